@@ -1,0 +1,95 @@
+//! Durations as people type and read them.
+
+use std::time::Duration;
+
+const DAY: f64 = 86_400.0;
+const LONGEST: f64 = 3650.0 * DAY;
+
+/// Reads `500ms`, `90m`, `1h30m`, `1.5h`, `2 Hours` and the like. A bare number other than 0 is
+/// refused: it is seconds to `sleep` and minutes to Slurm.
+pub fn parse(text: &str) -> Result<Duration, String> {
+    let shown = crate::text::quote(text);
+    let lower = text.trim().to_ascii_lowercase();
+    if lower == "0" {
+        return Ok(Duration::ZERO);
+    }
+    let malformed = || format!("{shown} is not a duration such as 90s, 15m, 1h30m or 2d");
+    let mut rest = lower.as_str();
+    let mut seconds = 0.0;
+    loop {
+        let (number, after) = take(rest, |c| c.is_ascii_digit() || c == '.');
+        let (unit, after) = take(after, |c| c.is_ascii_alphabetic());
+        let count: f64 = number.parse().map_err(|_| malformed())?;
+        let each = match unit {
+            "" if after.is_empty() => {
+                return Err(format!(
+                    "{shown} lacks a unit: write {number}s, {number}m or {number}h"
+                ));
+            }
+            "ms" | "msec" | "millisecond" | "milliseconds" => 0.001,
+            "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
+            "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
+            "h" | "hr" | "hrs" | "hour" | "hours" => 3600.0,
+            "d" | "day" | "days" => DAY,
+            "w" | "week" | "weeks" => 7.0 * DAY,
+            _ => return Err(malformed()),
+        };
+        seconds += count * each;
+        rest = after;
+        if rest.is_empty() {
+            break;
+        }
+    }
+    if seconds > LONGEST {
+        return Err(format!("{shown} is longer than ten years"));
+    }
+    Ok(Duration::from_millis((seconds * 1000.0).round() as u64))
+}
+
+/// Splits off the leading characters that `wanted` accepts, and the spaces after them.
+fn take(text: &str, wanted: impl Fn(char) -> bool) -> (&str, &str) {
+    let (head, tail) = text.split_at(text.find(|c| !wanted(c)).unwrap_or(text.len()));
+    (head, tail.trim_start())
+}
+
+/// The largest unit or two: `45s`, `12m`, `3h05m`, `2d04h`.
+pub fn brief(seconds: u64) -> String {
+    let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86_400);
+    match seconds {
+        0..60 => format!("{seconds}s"),
+        60..3600 => format!("{minutes}m"),
+        3600..86_400 => format!("{hours}h{:02}m", minutes % 60),
+        _ => format!("{days}d{:02}h", hours % 24),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_of_ninety_minutes() {
+        for text in ["90m", "1h30m", "1.5h", " 1 Hour 30 MIN ", "5400s", "5400000ms"] {
+            assert_eq!(parse(text), Ok(Duration::from_secs(5400)), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_bare_number_is_refused_by_name() {
+        assert_eq!(parse("15").unwrap_err(), "\"15\" lacks a unit: write 15s, 15m or 15h");
+        assert!(parse("1h30").unwrap_err().contains("lacks a unit"));
+        assert_eq!(parse("0"), Ok(Duration::ZERO));
+    }
+
+    #[test]
+    fn nonsense_is_refused() {
+        for text in ["", "h", "-1h", "1,5h", "1.2.3s", "2 fortnights", "1e9d", "99999d", "٣h"] {
+            assert!(parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn brief_keeps_the_largest_units() {
+        assert_eq!([59, 60, 3900, 187_200].map(brief), ["59s", "1m", "1h05m", "2d04h"]);
+    }
+}

@@ -1,0 +1,151 @@
+//! The socket protocol: one line of JSON each way, then the connection closes.
+//!
+//! An sshd keeps the module that it loaded for as long as its session lasts, so a daemon meets
+//! clients of older releases. Within a version, fields are only added, and unknown ones ignored.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Uid;
+
+pub const VERSION: u32 = 1;
+
+/// The longest request that the daemon reads, in bytes.
+pub const MAX_REQUEST: usize = 64 << 10;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Answered with a [`Welcome`].
+    Login(Login),
+    /// Answered with `null`.
+    Logout(Session),
+    /// Answered with a [`Status`](crate::status::Status).
+    Status {},
+}
+
+/// Names one login session.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Session {
+    /// Only root may name a user other than itself.
+    pub uid: Uid,
+    /// Chosen by the client. A request repeated with the same token takes no second hold.
+    pub token: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Login {
+    pub session: Session,
+    /// Spares the daemon a name lookup. Believed only from root.
+    pub user: String,
+    /// How long the daemon may wait for a board that is changing hands.
+    pub wait_ms: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Welcome {
+    /// `devices` is the value for `CUDA_VISIBLE_DEVICES`, empty when there is no board to give.
+    Export { devices: String, message: String },
+    /// The configuration leaves this user's logins alone.
+    Untouched { reason: String },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply<T> {
+    Done(T),
+    Refused { fault: Fault, message: String },
+}
+
+/// The kind of a refusal, for programs. People get a sentence beside it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fault {
+    Busy,
+    NotAllowed,
+    Invalid,
+    OverLimit,
+    Unsupported,
+    Lost,
+    TimedOut,
+    #[serde(other)]
+    Failed,
+}
+
+impl Fault {
+    pub fn errno(self) -> nix::errno::Errno {
+        use nix::errno::Errno;
+        match self {
+            Fault::Busy => Errno::EBUSY,
+            Fault::NotAllowed => Errno::EPERM,
+            Fault::Invalid => Errno::EINVAL,
+            Fault::OverLimit => Errno::EDQUOT,
+            Fault::Unsupported => Errno::EOPNOTSUPP,
+            Fault::Lost => Errno::ENODEV,
+            Fault::TimedOut => Errno::ETIMEDOUT,
+            Fault::Failed => Errno::EIO,
+        }
+    }
+
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Fault::Invalid => 2,
+            Fault::Busy | Fault::OverLimit | Fault::Lost => 75,
+            Fault::NotAllowed => 77,
+            Fault::Unsupported | Fault::TimedOut | Fault::Failed => 1,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Frame<T> {
+    version: u32,
+    body: T,
+}
+
+/// A message as one line, with its newline.
+pub fn encode<T: Serialize>(body: &T) -> serde_json::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(&Frame { version: VERSION, body })?;
+    line.push(b'\n');
+    Ok(line)
+}
+
+/// Reads a line, or says why it cannot be read.
+pub fn decode<T: serde::de::DeserializeOwned>(line: &[u8]) -> Result<T, String> {
+    // The version comes first: the body of another version may mean anything.
+    let Frame { version, .. } = serde_json::from_slice::<Frame<serde::de::IgnoredAny>>(line)
+        .map_err(|error| error.to_string())?;
+    if version != VERSION {
+        return Err(format!("protocol version {version} is not the known version {VERSION}"));
+    }
+    serde_json::from_slice::<Frame<T>>(line).map(|frame| frame.body).map_err(|e| e.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_requests_keep_their_meaning() {
+        let login = br#"{"version":1,"body":{"login":{"session":{"uid":1000,"token":7},"user":"alice","wait_ms":400}}}"#;
+        let logout = br#"{"version":1,"body":{"logout":{"uid":1000,"token":7,"added_later":1}}}"#;
+        let session = Session { uid: 1000, token: 7 };
+        let expected = Login { session: session.clone(), user: "alice".into(), wait_ms: 400 };
+        assert_eq!(decode(login), Ok(Request::Login(expected)));
+        assert_eq!(decode(logout), Ok(Request::Logout(session)));
+        assert_eq!(decode(br#"{"version":1,"body":{"status":{}}}"#), Ok(Request::Status {}));
+    }
+
+    #[test]
+    fn another_version_is_named() {
+        let error = decode::<Request>(br#"{"version":2,"body":{"teleport":1}}"#).unwrap_err();
+        assert!(error.contains("version 2"), "{error}");
+    }
+
+    #[test]
+    fn a_fault_from_a_later_release_is_still_a_refusal() {
+        let line = br#"{"version":1,"body":{"refused":{"fault":"novel","message":"no"}}}"#;
+        let refused = Reply::<()>::Refused { fault: Fault::Failed, message: "no".into() };
+        assert_eq!(decode(line), Ok(refused));
+    }
+}

@@ -1,0 +1,193 @@
+//! The JSON of `status.json` and `gpulock status --json`. A key that matches a file's name holds
+//! that file's value. Within a format version keys are only added.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Uid;
+
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub version: u32,
+    pub host: String,
+    pub time: String,
+    pub simulated: bool,
+    pub driver: Driver,
+    /// Seconds since the oldest sample among the boards that answer.
+    pub sample_age: Option<f64>,
+    pub free: Vec<u32>,
+    /// Faults that an administrator should see.
+    pub warnings: Vec<String>,
+    pub boards: Vec<Board>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Driver {
+    pub state: DriverState,
+    pub version: Option<String>,
+    /// Why it is not ready.
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DriverState {
+    #[default]
+    Starting,
+    Ready,
+    Hung,
+    Unavailable,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Board {
+    pub version: u32,
+    pub simulated: bool,
+    pub index: u32,
+    pub name: Option<String>,
+    pub uuid: Option<String>,
+    pub pci_bus_id: Option<String>,
+    pub minor: Option<u32>,
+    pub state: State,
+    /// Why the board is `blocked` or `lost`.
+    pub reason: Option<String>,
+    pub lock: bool,
+    pub blocked: bool,
+    pub owner: Option<String>,
+    pub owner_uid: Option<Uid>,
+    pub owned_seconds: Option<u64>,
+    /// For how long its owner has had it with no process on it.
+    pub idle_seconds: Option<u64>,
+    pub holds: Vec<Hold>,
+    #[serde(flatten)]
+    pub readings: Readings,
+    pub locked_clocks: Option<ClockRange>,
+    /// The current graphics clock over the application graphics clock.
+    pub clock_ratio: Option<f64>,
+    pub processes: Option<Vec<Process>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Free,
+    Held,
+    Lingering,
+    Busy,
+    Blocked,
+    Lost,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            State::Free => "free",
+            State::Held => "held",
+            State::Lingering => "lingering",
+            State::Busy => "busy",
+            State::Blocked => "blocked",
+            State::Lost => "lost",
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HoldKind {
+    Login,
+    Terminal,
+    Process,
+    Timed,
+    Hog,
+}
+
+impl fmt::Display for HoldKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            HoldKind::Login => "login",
+            HoldKind::Terminal => "terminal",
+            HoldKind::Process => "process",
+            HoldKind::Timed => "timed",
+            HoldKind::Hog => "hog",
+        })
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub kind: HoldKind,
+    pub user: String,
+    pub since: String,
+    /// The process with which the hold ends.
+    pub pid: Option<u32>,
+    pub until: Option<String>,
+}
+
+/// What a board reports; `None` where it cannot. Percent, MiB, °C, W and MHz.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Readings {
+    pub utilization: Option<u32>,
+    pub memory_utilization: Option<u32>,
+    pub fan: Option<u32>,
+    pub memory_used: Option<u64>,
+    pub memory_total: Option<u64>,
+    pub temperature: Option<i32>,
+    pub power: Option<f64>,
+    pub power_limit: Option<f64>,
+    pub clocks: Option<Clocks>,
+    pub max_clocks: Option<Clocks>,
+    pub app_clocks: Option<Clocks>,
+    pub default_app_clocks: Option<Clocks>,
+    pub persistence_mode: Option<bool>,
+    pub autoboost: Option<bool>,
+    pub mig: Option<bool>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Clocks {
+    pub memory: u32,
+    pub graphics: u32,
+}
+
+impl fmt::Display for Clocks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{},{}", self.memory, self.graphics)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClockRange {
+    pub min: u32,
+    pub max: u32,
+}
+
+impl fmt::Display for ClockRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{},{}", self.min, self.max)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    /// `None`, like the name, when the driver lists a pid that `/proc` lacks.
+    pub uid: Option<Uid>,
+    pub user: Option<String>,
+    pub name: Option<String>,
+    pub command: Option<String>,
+    /// False for a process that only draws.
+    pub compute: bool,
+    /// A display server, or named in `boards.ignore_processes`.
+    pub ignored: bool,
+    pub memory_used: Option<u64>,
+    pub utilization: Option<u32>,
+    pub memory_utilization: Option<u32>,
+}
+
+/// A value, or `N/A` where there is none.
+pub fn or_na(value: Option<impl fmt::Display>) -> String {
+    value.map_or_else(|| "N/A".to_owned(), |value| value.to_string())
+}
