@@ -1,0 +1,46 @@
+//! Why a command failed: the message, and the exit code.
+
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use common::client;
+
+const NO_DAEMON: u8 = 69;
+
+pub enum Failure {
+    Daemon(client::Error),
+    Output(io::Error),
+}
+
+impl From<client::Error> for Failure {
+    fn from(error: client::Error) -> Self {
+        Failure::Daemon(error)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Failure::Output(error)
+    }
+}
+
+impl Failure {
+    pub fn report(self, socket: &Path) -> ExitCode {
+        let (message, code) = match self {
+            // The reader has all that it wanted, as in `gpulock | head -1`.
+            Failure::Output(error) if error.kind() == ErrorKind::BrokenPipe => {
+                return ExitCode::SUCCESS;
+            }
+            Failure::Output(error) => (format!("cannot write the output: {error}"), 1),
+            Failure::Daemon(client::Error::Refused { fault, message }) => {
+                (message, fault.exit_code())
+            }
+            Failure::Daemon(error) => {
+                (format!("{error}\nIs gpufs running, on {}?", socket.display()), NO_DAEMON)
+            }
+        };
+        let _ = writeln!(io::stderr(), "gpulock: {message}");
+        ExitCode::from(code)
+    }
+}

@@ -1,0 +1,111 @@
+//! The arguments on the module's line in `/etc/pam.d`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use common::{duration, text};
+
+/// A typing slip such as `timeout=500m` must not let a stopped daemon keep people out for hours.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OnError {
+    /// Leave `CUDA_VISIBLE_DEVICES` alone.
+    Ignore,
+    /// Set it empty.
+    Hide,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Options {
+    pub services: Vec<String>,
+    pub timeout: Duration,
+    pub on_error: OnError,
+    pub quiet: bool,
+    pub debug: bool,
+    pub socket: PathBuf,
+}
+
+impl Options {
+    /// A bad argument is skipped, with a complaint for the log.
+    pub fn parse<'a>(arguments: impl IntoIterator<Item = &'a str>) -> (Self, Vec<String>) {
+        let mut options = Options {
+            services: vec!["sshd".into(), "login".into()],
+            timeout: Duration::from_millis(500),
+            on_error: OnError::Ignore,
+            quiet: false,
+            debug: false,
+            socket: common::DEFAULT_SOCKET.into(),
+        };
+        let mut complaints = Vec::new();
+        for argument in arguments {
+            if let Err(why) = options.set(argument) {
+                complaints.push(format!("skipping option {}: {why}", text::quote(argument)));
+            }
+        }
+        (options, complaints)
+    }
+
+    fn set(&mut self, argument: &str) -> Result<(), String> {
+        match argument.split_once('=') {
+            None if argument == "quiet" => self.quiet = true,
+            None if argument == "debug" => self.debug = true,
+            Some(("services", "")) => return Err("it names no service".into()),
+            // libpam puts the service's name in lower case.
+            Some(("services", list)) => {
+                self.services = list.split(',').map(|name| name.trim().to_lowercase()).collect();
+            }
+            Some(("timeout", value)) => match duration::parse(value)? {
+                timeout if timeout.is_zero() || timeout > LONGEST_TIMEOUT => {
+                    return Err("the timeout is from 1ms to 30s".into());
+                }
+                timeout => self.timeout = timeout,
+            },
+            Some(("on_error", "ignore")) => self.on_error = OnError::Ignore,
+            Some(("on_error", "hide")) => self.on_error = OnError::Hide,
+            Some(("on_error", _)) => return Err("on_error is ignore or hide".into()),
+            Some(("socket", path)) if path.starts_with('/') => self.socket = path.into(),
+            Some(("socket", _)) => return Err("the path must be absolute".into()),
+            _ => return Err("there is no such option".into()),
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_option_is_read() {
+        let line = "services=sshd,XRDP timeout=2s on_error=hide quiet debug socket=/tmp/s";
+        let expected = Options {
+            services: vec!["sshd".into(), "xrdp".into()],
+            timeout: Duration::from_secs(2),
+            on_error: OnError::Hide,
+            quiet: true,
+            debug: true,
+            socket: "/tmp/s".into(),
+        };
+        assert_eq!(Options::parse(line.split(' ')), (expected, vec![]));
+    }
+
+    #[test]
+    fn a_bad_option_is_reported_and_leaves_the_default() {
+        let bad = [
+            "timeout=500",
+            "timeout=500m",
+            "timeout=0",
+            "on_error=deny",
+            "socket=s",
+            "services=",
+            "loud",
+        ];
+        let (options, complaints) = Options::parse(bad);
+        assert_eq!(options, Options::parse([]).0);
+        assert_eq!(complaints.len(), bad.len());
+        for (complaint, argument) in complaints.iter().zip(bad) {
+            assert!(complaint.contains(argument), "{complaint}");
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The boundary with libpam: the entry points, and a safe view of the handle.
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
+
+use common::protocol::Session;
+use pam::constants::{PAM_SILENT, PAM_TEXT_INFO, PamFlag, PamResultCode};
+use pam::conv::Conv;
+use pam::items::{Service, User};
+use pam::module::{PamHandle, PamHooks};
+
+use crate::session;
+
+/// The data under this key outlives an upgrade of the module's file, so a change to `Session`'s
+/// layout needs a new key.
+const SESSION_KEY: &str = "pam_gpulock_session_1";
+
+// pam-bindings lacks these two.
+unsafe extern "C" {
+    fn pam_putenv(handle: *mut PamHandle, name_value: *const c_char) -> c_int;
+    fn pam_syslog(handle: *const PamHandle, priority: c_int, format: *const c_char, ...);
+}
+
+struct Module;
+pam::pam_hooks!(Module);
+
+impl PamHooks for Module {
+    fn sm_open_session(handle: &mut PamHandle, args: Vec<&CStr>, flags: PamFlag) -> PamResultCode {
+        run(handle, &args, |pam, args| session::open(pam, args, flags & PAM_SILENT != 0))
+    }
+
+    fn sm_close_session(handle: &mut PamHandle, args: Vec<&CStr>, _: PamFlag) -> PamResultCode {
+        run(handle, &args, session::close)
+    }
+}
+
+/// Succeeds whatever happens. pam-bindings would turn a panic into `PAM_ABORT`, and a stack whose
+/// only module says `PAM_IGNORE` fails: either could refuse a login.
+fn run(
+    handle: &mut PamHandle,
+    arguments: &[&CStr],
+    hook: impl FnOnce(&mut Pam<'_>, &[String]),
+) -> PamResultCode {
+    // The module has its own copy of the standard library, so this silences no other code.
+    static SILENCE: Once = Once::new();
+    SILENCE.call_once(|| panic::set_hook(Box::new(|_| {})));
+
+    let arguments: Vec<String> = arguments.iter().map(|a| a.to_string_lossy().into()).collect();
+    let mut pam = Pam(handle);
+    if panic::catch_unwind(AssertUnwindSafe(|| hook(&mut pam, &arguments))).is_err() {
+        pam.log(Level::Error, "internal error; the session goes on");
+    }
+    PamResultCode::PAM_SUCCESS
+}
+
+#[derive(Clone, Copy)]
+pub enum Level {
+    Error = libc::LOG_ERR as isize,
+    Warning = libc::LOG_WARNING as isize,
+    Debug = libc::LOG_DEBUG as isize,
+}
+
+pub struct Pam<'a>(&'a mut PamHandle);
+
+impl Pam<'_> {
+    pub fn service(&self) -> Option<String> {
+        Some(self.0.get_item::<Service<'_>>().ok()??.to_str().ok()?.to_owned())
+    }
+
+    /// Unlike `pam_get_user`, never prompts.
+    pub fn user(&self) -> Option<String> {
+        Some(self.0.get_item::<User<'_>>().ok()??.to_str().ok()?.to_owned())
+    }
+
+    pub fn show(&self, line: &str) {
+        if let Ok(Some(conversation)) = self.0.get_item::<Conv<'_>>() {
+            let _ = conversation.send(PAM_TEXT_INFO, line);
+        }
+    }
+
+    pub fn export(&mut self, name: &str, value: &str) {
+        let exported = CString::new(format!("{name}={value}")).is_ok_and(|pair| {
+            // SAFETY: the handle is live for this call, and libpam copies the string.
+            unsafe { pam_putenv(self.0, pair.as_ptr()) == 0 }
+        });
+        if !exported {
+            self.log(Level::Error, &format!("cannot export {name}"));
+        }
+    }
+
+    pub fn log(&self, level: Level, line: &str) {
+        if let Ok(line) = CString::new(common::text::escape(line)) {
+            // SAFETY: the handle is live, and the format takes exactly the one C string passed.
+            unsafe { pam_syslog(self.0, level as c_int, c"%s".as_ptr(), line.as_ptr()) }
+        }
+    }
+
+    pub fn remember(&mut self, session: Session) {
+        if self.0.set_data(SESSION_KEY, Box::new(session)).is_err() {
+            self.log(Level::Warning, "cannot note the session; its hold ends with this process");
+        }
+    }
+
+    pub fn remembered(&self) -> Option<Session> {
+        // SAFETY: only `remember` stores under this key, and it stores a `Session`.
+        unsafe { self.0.get_data::<Session>(SESSION_KEY) }.ok().cloned()
+    }
+}
