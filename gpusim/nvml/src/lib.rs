@@ -1,0 +1,12 @@
+//! gpusim's boards behind NVML's C interface, to be loaded as `libnvidia-ml.so.1`.
+//!
+//! `GPUSIM_SCENARIO` is a count of boards or a scenario file. `GPUSIM_STATE` may name a directory
+//! in which several clients share their settings.
+
+#![allow(non_snake_case)]
+
+#[allow(unsafe_code)]
+mod abi;
+#[allow(unsafe_code)]
+mod exports;
+mod library;

@@ -1,0 +1,96 @@
+//! The simulated library as a whole: its scenario, its faults and its boards.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::call::{Call, Result, code};
+use crate::device::Device;
+use crate::scenario::{Scenario, Script, Source};
+use crate::settings::Store;
+
+const HANG_POLL: Duration = Duration::from_millis(20);
+
+pub struct Driver {
+    script: Mutex<Script>,
+    pub(crate) store: Mutex<Store>,
+    turn: Mutex<()>,
+}
+
+impl Driver {
+    /// With `state`, settings live in that directory; without, in this process.
+    pub fn open(source: Source, state: Option<&Path>) -> std::result::Result<Self, String> {
+        let store = match state {
+            Some(dir) => Store::shared(dir).map_err(|e| format!("{}: {e}", dir.display()))?,
+            None => Store::Private(Default::default()),
+        };
+        let script = Mutex::new(Script::open(source)?);
+        Ok(Driver { script, store: Mutex::new(store), turn: Mutex::new(()) })
+    }
+
+    pub fn init(&self) -> Result<()> {
+        self.enter(None).map(drop)
+    }
+
+    pub fn version(&self) -> Result<String> {
+        let scenario = self.enter(None)?;
+        Ok(scenario.driver.version.clone().unwrap_or_else(|| "550.54.15".into()))
+    }
+
+    pub fn count(&self) -> Result<u32> {
+        Ok(self.enter(None)?.boards.len() as u32)
+    }
+
+    pub fn device(&self, index: u32) -> Result<Device<'_>> {
+        self.enter(Some((index, Call::GetHandleByIndex)))?;
+        Ok(self.handle(index))
+    }
+
+    /// The board behind a handle that was given out earlier.
+    pub fn handle(&self, index: u32) -> Device<'_> {
+        Device { driver: self, index }
+    }
+
+    pub fn has_symbol(&self, symbol: &str) -> bool {
+        !self.script.lock().current().driver.missing.iter().any(|missing| missing == symbol)
+    }
+
+    /// What every call goes through: it hangs or fails as the scenario says.
+    pub(crate) fn enter(&self, call: Option<(u32, Call)>) -> Result<Arc<Scenario>> {
+        let mut scenario = self.script.lock().current();
+        let _turn = scenario.driver.one_lock.then(|| self.turn.lock());
+        let hangs = |scenario: &Scenario| {
+            let board = call.and_then(|(index, _)| scenario.boards.get(index as usize));
+            scenario.driver.hang || board.is_some_and(|board| board.hang)
+        };
+        while hangs(&scenario) {
+            thread::sleep(HANG_POLL);
+            scenario = self.script.lock().current();
+        }
+        if let Some(error) = scenario.driver.error {
+            return Err(error);
+        }
+        if let Some((index, call)) = call {
+            let board = scenario.boards.get(index as usize).ok_or(code::INVALID_ARGUMENT)?;
+            if board.lost {
+                return Err(code::GPU_IS_LOST);
+            }
+            if let Some(error) = board.errors.get(&call) {
+                return Err(*error);
+            }
+            if call.is_application_clock() && retires_application_clocks(&scenario) {
+                return Err(code::DEPRECATED);
+            }
+        }
+        Ok(scenario)
+    }
+}
+
+/// Captures from drivers 590 and 595 show error 26 in their place.
+fn retires_application_clocks(scenario: &Scenario) -> bool {
+    let major = scenario.driver.version.as_ref().and_then(|v| v.split('.').next()?.parse().ok());
+    major.is_some_and(|major: u32| major >= 590)
+}

@@ -1,0 +1,18 @@
+//! Simulated NVIDIA boards. One model serves `gpufs --simulate` and the stand-in
+//! `libnvidia-ml.so.1`. Its calls, units and error codes are those of `nvml.h`.
+//! `docs/simulator.md` describes the scenario file.
+
+#![forbid(unsafe_code)]
+
+mod call;
+mod device;
+mod driver;
+mod model;
+mod scenario;
+mod settings;
+
+pub use call::{Code, Result, code};
+pub use device::{Device, Memory, ProcessList, ProcessLoad, RunningProcess};
+pub use driver::Driver;
+pub use model::Pair;
+pub use scenario::Source;

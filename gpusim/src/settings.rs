@@ -1,0 +1,84 @@
+//! Where the simulated driver keeps what was set: in memory, or in a directory that several
+//! processes share as they would share the kernel's driver.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::Pair;
+
+#[derive(Debug, Default, Clone, Copy, Serialize, Deserialize)]
+pub struct Settings {
+    pub app_clocks: Option<Pair>,
+    pub graphics_lock: Option<(u32, u32)>,
+    pub memory_lock: Option<(u32, u32)>,
+    pub milliwatts: Option<u32>,
+    pub persistent: bool,
+    pub autoboost_off: bool,
+}
+
+/// By UUID.
+type All = HashMap<String, Settings>;
+
+pub enum Store {
+    Private(All),
+    /// The file is this client's share of the lock that tells whether any client is left.
+    Shared {
+        dir: PathBuf,
+        _client: File,
+    },
+}
+
+impl Store {
+    pub fn shared(dir: &Path) -> io::Result<Self> {
+        let client = File::open(dir)?;
+        let first = client.try_lock().is_ok();
+        if first {
+            // Without persistence mode, settings go when the last client does.
+            update(dir, |all| all.retain(|_, settings| settings.persistent))?;
+        }
+        client.lock_shared()?;
+        Ok(Store::Shared { dir: dir.into(), _client: client })
+    }
+
+    pub fn get(&self, uuid: &str) -> Settings {
+        match self {
+            Store::Private(all) => all.get(uuid).copied(),
+            Store::Shared { dir, .. } => load(dir).remove(uuid),
+        }
+        .unwrap_or_default()
+    }
+
+    pub fn change(&mut self, uuid: &str, edit: impl FnOnce(&mut Settings)) -> io::Result<()> {
+        let edit = |all: &mut All| edit(all.entry(uuid.into()).or_default());
+        match self {
+            Store::Private(all) => edit(all),
+            Store::Shared { dir, .. } => update(dir, edit)?,
+        }
+        Ok(())
+    }
+
+    /// Adds a line to the directory's `calls`, where tests see what reached the driver.
+    pub fn record(&self, line: &str) -> io::Result<()> {
+        let Store::Shared { dir, .. } = self else { return Ok(()) };
+        let mut calls = File::options().create(true).append(true).open(dir.join("calls"))?;
+        calls.write_all(format!("{line}\n").as_bytes())
+    }
+}
+
+fn load(dir: &Path) -> All {
+    let bytes = fs::read(dir.join("settings.json")).unwrap_or_default();
+    serde_json::from_slice(&bytes).unwrap_or_default()
+}
+
+fn update(dir: &Path, edit: impl FnOnce(&mut All)) -> io::Result<()> {
+    let turn = File::create(dir.join("settings.lock"))?;
+    turn.lock()?;
+    let mut all = load(dir);
+    edit(&mut all);
+    fs::write(dir.join("settings.new"), serde_json::to_vec(&all)?)?;
+    fs::rename(dir.join("settings.new"), dir.join("settings.json"))
+}
