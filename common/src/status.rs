@@ -178,8 +178,8 @@ pub struct Process {
     pub user: Option<String>,
     pub name: Option<String>,
     pub command: Option<String>,
-    /// False for a process that only draws.
     pub compute: bool,
+    pub graphics: bool,
     /// A display server, or named in `boards.ignore_processes`.
     pub ignored: bool,
     pub memory_used: Option<u64>,

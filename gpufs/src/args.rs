@@ -1,0 +1,49 @@
+//! The daemon's command line.
+
+use std::path::PathBuf;
+
+use clap::Parser;
+
+use crate::driver::Backend;
+
+const AFTER_HELP: &str = "\
+gpufs stays in the foreground. SIGHUP reloads the configuration. SIGTERM stops it, and
+the holds wait for the next gpufs.
+
+Example, as an ordinary user:
+  gpufs --simulate 4 --mount ~/gpus --runtime-dir ~/.gpulock --data-dir ~/.gpulock";
+
+/// Share this server's NVIDIA GPUs, and show them as files
+#[derive(Parser)]
+#[command(version, after_help = AFTER_HELP)]
+pub struct Args {
+    /// The configuration [default: /etc/gpulock/config.toml, if there is one]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Where the boards appear
+    #[arg(long, value_name = "DIR", default_value = "/run/gpus")]
+    pub mount: PathBuf,
+    /// For the socket and the holds
+    #[arg(long, value_name = "DIR", default_value = "/run/gpulock")]
+    pub runtime_dir: PathBuf,
+    /// For what outlasts a reboot
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/gpulock")]
+    pub data_dir: PathBuf,
+    /// The driver's library [default: libnvidia-ml.so.1]
+    #[arg(long, value_name = "FILE")]
+    nvml_lib: Option<PathBuf>,
+    /// Use simulated boards: a count, or a scenario file
+    #[arg(long, value_name = "N|FILE", conflicts_with = "nvml_lib")]
+    simulate: Option<gpusim::Source>,
+    /// How the daemon starts its child.
+    #[arg(long, hide = true)]
+    pub driver_process: bool,
+}
+
+impl Args {
+    pub fn backend(&self) -> Backend {
+        self.simulate
+            .clone()
+            .map_or_else(|| Backend::Nvml(self.nvml_lib.clone()), Backend::Simulated)
+    }
+}

@@ -1,0 +1,115 @@
+//! What administrators do: force a release, change a setting, block a board, reload.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use common::Uid;
+use common::status::State;
+
+use super::Daemon;
+use crate::clock::Tick;
+use crate::config::Config;
+use crate::driver::wire::{Change, Order, Rejection, SetRequest};
+use crate::events::Event;
+use crate::process::caller::Caller;
+use crate::refusal::Refusal;
+
+const GROUP_PATIENCE: Duration = Duration::from_secs(2);
+const DRIVER_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Proof that the caller is an administrator. It holds the user to name in events.
+pub struct Admin(Uid);
+
+impl Daemon {
+    /// Root, the user whose daemon this is, and whoever the user database has in `admin_group` now.
+    pub fn admin(&self, caller: &Caller) -> Result<Admin, Refusal> {
+        if caller.uid == 0 || caller.uid == nix::unistd::geteuid().as_raw() {
+            return Ok(Admin(caller.user));
+        }
+        let group = self.read(|view| view.machine.config.admin_group.clone());
+        let deadline = Tick::now() + GROUP_PATIENCE;
+        match self.names.is_member(caller.uid, std::slice::from_ref(&group), deadline) {
+            Some(true) => Ok(Admin(caller.user)),
+            Some(false) => Err(Refusal::NotAdmin { group }),
+            None => Err(Refusal::LookupStalled),
+        }
+    }
+
+    pub fn force(&'static self, _: Admin, uuid: &str) {
+        self.update(|core, now| core.machine.ledger.force(uuid, now));
+    }
+
+    pub fn set(
+        &'static self,
+        by: Admin,
+        board: u32,
+        uuid: &str,
+        change: Change,
+    ) -> Result<(), Refusal> {
+        let (sender, outcome) = mpsc::channel();
+        let id = self.update(|core, now| {
+            let entry = core.machine.ledger.board(uuid).filter(|b| b.state() != State::Lost);
+            let index = entry.ok_or(Refusal::Lost { board })?.index;
+            core.next_request += 1;
+            let id = core.next_request;
+            core.settings_asked.insert(id, (by.0, sender));
+            let request =
+                SetRequest { id, uuid: uuid.into(), change, deadline: now + DRIVER_PATIENCE };
+            self.link.send(&Order::Set { index, request });
+            Ok(id)
+        })?;
+        let outcome = outcome.recv_timeout(DRIVER_PATIENCE);
+        self.core.lock().settings_asked.remove(&id);
+        let rejected = |Rejection { fault, why }| Refusal::Setting { board, fault, why };
+        outcome.map_err(|_| Refusal::Unanswered { board })?.map_err(rejected)
+    }
+
+    pub fn block(
+        &'static self,
+        by: Admin,
+        board: u32,
+        uuid: &str,
+        on: bool,
+    ) -> Result<(), Refusal> {
+        let _in_order = self.blocking.lock();
+        let (mut blocked, excluded) =
+            self.read(|view| (view.machine.blocked.clone(), view.machine.is_excluded(board, uuid)));
+        if excluded && !on {
+            return Err(Refusal::Excluded { board });
+        }
+        let changed = if on { blocked.insert(uuid.into()) } else { blocked.remove(uuid) };
+        if changed {
+            self.store
+                .save_blocked(&blocked)
+                .map_err(|e| Refusal::trouble("store the block", e))?;
+            self.update(|core, _| {
+                core.machine.blocked = blocked;
+                core.machine.apply_blocks();
+                let event = Event::Set { file: "blocked", value: u8::from(on).to_string() };
+                self.announce(&mut core.machine, event, Some(uuid), Some(by.0));
+            });
+        }
+        Ok(())
+    }
+
+    /// A file that cannot be read leaves the old settings, and a warning until one can.
+    pub fn reload(&'static self, config: Result<Config, String>) {
+        self.update(|core, _| {
+            let machine = &mut core.machine;
+            machine.warn("config", None);
+            match config {
+                Err(why) => machine.warn("config", Some(format!("the old settings stay: {why}"))),
+                Ok(config) => {
+                    self.names.gid(&config.admin_group);
+                    machine.reconfigure(config);
+                    self.announce(machine, Event::Reloaded, None, None);
+                    // `ignore_processes` is applied to samples as they come.
+                    machine
+                        .inventory
+                        .slots()
+                        .for_each(|(index, _)| self.link.send(&Order::Sample { index }));
+                }
+            }
+        });
+    }
+}

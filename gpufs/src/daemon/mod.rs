@@ -1,0 +1,252 @@
+//! The daemon's core: the [`Machine`] under its lock, and the carrying out of the ledger's actions.
+//!
+//! Whoever holds the lock does no more than compute and write the state file. Anything that can
+//! stall is done before taking it, on the requesting user's own lane.
+
+mod admin;
+mod holds;
+mod login;
+mod reports;
+mod survey;
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::mpsc::{Sender, SyncSender};
+use std::time::Duration;
+
+use common::Uid;
+pub use login::Peer;
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use crate::clock::{Calendar, Tick};
+use crate::config::Config;
+use crate::driver::Link;
+use crate::driver::wire::{Order, Rejection};
+use crate::events::{Event, Record};
+use crate::lanes::Lanes;
+use crate::ledger::{Action, What};
+use crate::machine::Machine;
+use crate::names::Names;
+use crate::process::watch::{Pinned, Watcher};
+use crate::refusal::Refusal;
+use crate::store::Store;
+use crate::view::View;
+
+/// How often a state that could not be stored is tried again.
+const STORE_RETRY: Duration = Duration::from_secs(1);
+
+/// There is one, and it lasts as long as the process.
+pub struct Daemon {
+    core: Mutex<Core>,
+    /// Notified after every change to the core.
+    changed: Condvar,
+    pub names: Names,
+    pub lanes: Lanes,
+    pub link: Link,
+    /// Rung when [`Daemon::tick`] is due sooner than it last said.
+    pub alarm: EventFd,
+    store: Store,
+    /// Keeps writes of the blocked boards in order, without the core's lock.
+    blocking: Mutex<()>,
+    mount: PathBuf,
+    simulated: bool,
+}
+
+struct Core {
+    machine: Machine,
+    watcher: Watcher,
+    /// The state file is behind.
+    unsaved: bool,
+    /// By owner: pokes the thread that follows what their ended holds left running.
+    surveyors: HashMap<Uid, SyncSender<()>>,
+    /// By request: the administrator, and where their write waits.
+    settings_asked: HashMap<u64, (Uid, Sender<Result<(), Rejection>>)>,
+    next_request: u64,
+}
+
+impl Daemon {
+    /// Takes up what an earlier daemon stored. Holds whose process has gone meanwhile end now.
+    pub fn start(
+        config: Config,
+        store: Store,
+        mount: PathBuf,
+        simulated: bool,
+    ) -> Result<&'static Daemon, String> {
+        let now = Tick::now();
+        let mut machine = Machine::restore(config, store.load()?, now);
+        let mut watcher = Watcher::new().map_err(|error| format!("epoll: {error}"))?;
+        let names = Names::default();
+        let owners: Vec<Uid> = machine.ledger.boards().filter_map(|(_, b)| b.owner()).collect();
+        owners.iter().for_each(|uid| names.prepare(*uid, now + Duration::from_millis(200)));
+        names.gid(&machine.config.admin_group);
+
+        let holds = machine.ledger.boards().flat_map(|(_, board)| board.holds());
+        for process in holds.filter_map(|hold| hold.term.process()).collect::<Vec<_>>() {
+            match Pinned::open(process) {
+                Ok(pinned) => watcher.add(pinned).map_err(|error| format!("epoll: {error}"))?,
+                Err(Refusal::NoSuchProcess { .. }) => machine.ledger.exited(process, now),
+                Err(other) => return Err(other.sentence(|uid| uid.to_string())),
+            }
+        }
+
+        let (surveyors, settings_asked) = (HashMap::new(), HashMap::new());
+        let core =
+            Core { machine, watcher, unsaved: true, surveyors, settings_asked, next_request: 0 };
+        let daemon = &*Box::leak(Box::new(Daemon {
+            core: Mutex::new(core),
+            changed: Condvar::new(),
+            names,
+            lanes: Lanes::default(),
+            link: Link::default(),
+            alarm: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
+                .map_err(|error| format!("eventfd: {error}"))?,
+            store,
+            blocking: Mutex::new(()),
+            mount,
+            simulated,
+        }));
+        let mut core = daemon.core.lock();
+        daemon.announce(&mut core.machine, Event::Started { simulated }, None, None);
+        daemon.settle(&mut core);
+        owners.into_iter().for_each(|owner| daemon.survey(&mut core, owner));
+        drop(core);
+        Ok(daemon)
+    }
+
+    pub fn read<T>(&self, look: impl FnOnce(View<'_>) -> T) -> T {
+        let machine = &self.core.lock().machine;
+        look(View {
+            machine,
+            names: &self.names,
+            calendar: Calendar::now(),
+            simulated: self.simulated,
+        })
+    }
+
+    /// For what concerns neither the ledger nor the store: readers of events, and last errors.
+    pub fn note<T>(&self, change: impl FnOnce(&mut Machine) -> T) -> T {
+        change(&mut self.core.lock().machine)
+    }
+
+    /// Readable while a holder's exit waits for [`Daemon::tick`].
+    pub fn exits(&self) -> io::Result<OwnedFd> {
+        self.core.lock().watcher.bell()
+    }
+
+    /// Ends what is due, and says how long it may be until the next call.
+    pub fn tick(&'static self) -> Option<Duration> {
+        self.update(|core, now| {
+            let due = core.machine.ledger.next_deadline().map(|deadline| deadline.since(now));
+            due.into_iter().chain(core.unsaved.then_some(STORE_RETRY)).min()
+        })
+    }
+
+    /// Waits until each board has been heard from, or the driver has failed.
+    pub fn await_boards(&self, deadline: Tick) {
+        let mut core = self.core.lock();
+        while core.machine.is_starting() && self.wait(&mut core, deadline) {}
+    }
+
+    /// Lets go of the lock until something changes. False once the deadline has passed.
+    fn wait(&self, core: &mut MutexGuard<'_, Core>, deadline: Tick) -> bool {
+        self.changed.wait_for(core, deadline.since(Tick::now()));
+        Tick::now() < deadline
+    }
+
+    fn update<T>(&'static self, change: impl FnOnce(&mut Core, Tick) -> T) -> T {
+        let mut core = self.core.lock();
+        let now = self.catch_up(&mut core);
+        let outcome = change(&mut core, now);
+        self.settle(&mut core);
+        self.changed.notify_all();
+        outcome
+    }
+
+    /// Comes before every decision, so that none rests on a holder that has already exited.
+    fn catch_up(&'static self, core: &mut Core) -> Tick {
+        loop {
+            let exited = core.watcher.exited();
+            let now = Tick::now();
+            exited.iter().for_each(|process| core.machine.ledger.exited(*process, now));
+            if exited.is_empty() {
+                core.machine.ledger.advance(now);
+                self.settle(core);
+                return now;
+            }
+        }
+    }
+
+    /// Carries out the ledger's actions, and stores the result.
+    fn settle(&'static self, core: &mut Core) {
+        let actions = core.machine.ledger.take_actions();
+        if !actions.is_empty() {
+            self.changed.notify_all();
+        }
+        for action in actions {
+            core.unsaved |= matches!(action.what, What::Ended(..) | What::Vacated);
+            self.carry_out(core, action);
+        }
+        if core.unsaved {
+            core.machine.forget_unlisted();
+            let saved = self.store.save_state(&core.machine.state_with(&core.machine.ledger));
+            core.unsaved = saved.is_err();
+            self.note_storage(core, &saved);
+        }
+    }
+
+    fn note_storage(&self, core: &mut Core, saved: &io::Result<()>) {
+        let warning = |error| format!("holds cannot be stored, so none are given out: {error}");
+        core.machine.warn("storage", saved.as_ref().err().map(warning));
+    }
+
+    fn carry_out(&'static self, core: &mut Core, Action { board, owner, what }: Action) {
+        let pid = |hold: crate::ledger::Hold| hold.term.process().map(|process| process.pid);
+        let event = match what {
+            What::Began(hold) => {
+                let until = hold.term.until().map(|until| Calendar::now().show(until));
+                if until.is_some() {
+                    let _ = self.alarm.write(1);
+                }
+                Event::HoldBegan { kind: hold.term.kind(), pid: pid(hold), until }
+            }
+            What::Ended(hold, why) => {
+                let ledger = &core.machine.ledger;
+                if let Some(process) = hold.term.process().filter(|p| !ledger.depends_on(*p)) {
+                    core.watcher.remove(process);
+                }
+                if let Some(entry) = ledger.board(&board) {
+                    self.link.send(&Order::Sample { index: entry.index });
+                }
+                if let Some(owner) = owner {
+                    self.survey(core, owner);
+                }
+                Event::HoldEnded { kind: hold.term.kind(), pid: pid(hold), why }
+            }
+            What::Lingering => Event::Lingering,
+            What::Vacated => Event::Vacated,
+            What::Lost => Event::Lost,
+            What::Found => Event::Found,
+        };
+        self.announce(&mut core.machine, event, Some(&board), owner);
+    }
+
+    fn announce(&self, machine: &mut Machine, event: Event, uuid: Option<&str>, uid: Option<Uid>) {
+        let calendar = Calendar::now();
+        let record = Record {
+            time: calendar.show(calendar.now),
+            event,
+            board: uuid.and_then(|uuid| machine.ledger.board(uuid)).map(|board| board.index),
+            uuid: uuid.map(String::from),
+            user: uid.map(|uid| self.names.user(uid)),
+            uid,
+        };
+        machine.events.push(&record);
+    }
+
+    pub fn explain(&self, refusal: &Refusal) -> String {
+        refusal.sentence(|uid| self.names.user(uid))
+    }
+}

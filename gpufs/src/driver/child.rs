@@ -1,0 +1,114 @@
+//! The driver process. Its standard input is a socket to the daemon, which it never outlives.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc::{self, RecvTimeoutError, SyncSender, TryRecvError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{self, Signal};
+use parking_lot::Mutex;
+
+use super::gpu::Library;
+use super::wire::{self, Order, Report, Start};
+use super::worker::{Job, Worker};
+use super::{Backend, nvml, simulated};
+
+const PERIOD: Duration = Duration::from_secs(1);
+/// How long a round waits for one board before it goes on to the next.
+const TURN: Duration = Duration::from_millis(200);
+/// Jobs that may wait for one board.
+const BACKLOG: usize = 64;
+
+pub struct Outbox(Mutex<UnixStream>);
+
+impl Outbox {
+    pub fn send(&self, report: &Report) {
+        if self.0.lock().write_all(&wire::line(report)).is_err() {
+            leave();
+        }
+    }
+
+    pub fn fail(&self, why: String) -> ! {
+        self.send(&Report::Failed { why });
+        leave()
+    }
+}
+
+/// An orderly exit would run the library's own handlers, which can hang like its calls.
+fn leave() -> ! {
+    let _ = signal::raise(Signal::SIGKILL);
+    std::process::abort()
+}
+
+pub fn run(backend: Backend) -> io::Result<()> {
+    nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+    // Run through /proc/self/exe, it would be listed as "exe".
+    nix::sys::prctl::set_name(c"gpufs-driver")?;
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let mut lines = BufReader::new(socket.try_clone()?).lines();
+    let start: Start = serde_json::from_str(&lines.next().transpose()?.unwrap_or_default())?;
+    let outbox = Outbox(Mutex::new(socket));
+
+    let opened: Result<Box<dyn Library>, String> = match backend {
+        Backend::Nvml(path) => nvml::open(path.as_deref()).map(|nvml| Box::new(nvml) as _),
+        Backend::Simulated(source) => simulated::open(source).map(|sim| Box::new(sim) as _),
+    };
+    let library = &*opened.unwrap_or_else(|why| outbox.fail(why));
+    let count = match library.count() {
+        Ok(0) => outbox.fail("the driver finds no board".into()),
+        Ok(count) => count,
+        Err(code) => outbox.fail(code.to_string()),
+    };
+    let version = library.version().ok().map(common::text::escape);
+    outbox.send(&Report::Started { version, count });
+
+    let begun = Instant::now();
+    let shunned =
+        move |index: u32| start.shun.is_some_and(|(i, time)| i == index && begun.elapsed() < time);
+    thread::scope(|scope| {
+        let hire = |index| {
+            let (sender, jobs) = mpsc::sync_channel(BACKLOG);
+            let (outbox, settings) = (&outbox, start.settings.clone());
+            scope.spawn(move || Worker::new(library, outbox, index, settings).run(jobs));
+            sender
+        };
+        let workers: Vec<SyncSender<Job>> = (0..count).map(hire).collect();
+        let sampled = workers.clone();
+        scope.spawn(move || sample_in_rounds(&sampled, shunned));
+
+        for order in lines.map_while(|line| serde_json::from_str(&line.ok()?).ok()) {
+            let (index, job) = match order {
+                Order::Sample { index } => (index, Job::Sample { _done: None }),
+                Order::Set { index, request } => (index, Job::Set(request)),
+            };
+            if let Some(worker) = workers.get(index as usize).filter(|_| !shunned(index)) {
+                // A worker this far behind is hung, which the daemon notices by its silence.
+                let _ = worker.try_send(job);
+            }
+        }
+        leave()
+    })
+}
+
+/// Boards are asked one after another. Should one hang the whole library, it is then the one whose
+/// last sample is the oldest, and the daemon knows which to have the next child shun.
+fn sample_in_rounds(workers: &[SyncSender<Job>], shunned: impl Fn(u32) -> bool) {
+    let mut overdue: Vec<Option<mpsc::Receiver<()>>> = workers.iter().map(|_| None).collect();
+    loop {
+        let next_round = Instant::now() + PERIOD;
+        for ((index, worker), overdue) in (0..).zip(workers).zip(&mut overdue) {
+            let still_busy =
+                overdue.as_ref().is_some_and(|o| o.try_recv() == Err(TryRecvError::Empty));
+            if still_busy || shunned(index) {
+                continue;
+            }
+            let (done, finished) = mpsc::channel();
+            let _ = worker.try_send(Job::Sample { _done: Some(done) });
+            let late = finished.recv_timeout(TURN) == Err(RecvTimeoutError::Timeout);
+            *overdue = late.then_some(finished);
+        }
+        thread::sleep(next_round.saturating_duration_since(Instant::now()));
+    }
+}

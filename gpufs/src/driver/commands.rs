@@ -1,0 +1,73 @@
+//! Command lines of the processes on a board.
+//!
+//! Reading `/proc/PID/cmdline` waits for the process's memory lock, which a process that is stuck
+//! in the driver or on NFS may never give up. So each is read once, on a thread of its own.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::Read;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock, OnceLock, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use common::text::{escape, shorten};
+
+const LONGEST: usize = 200;
+const PATIENCE: Duration = Duration::from_millis(20);
+const MOST_READERS: usize = 16;
+
+static READERS: AtomicUsize = AtomicUsize::new(0);
+
+/// Where the administrator hides other users' processes, their arguments are not ours to show.
+static HIDDEN: LazyLock<bool> = LazyLock::new(|| {
+    let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
+    let proc = mounts.lines().rfind(|line| line.contains(" /proc proc "));
+    proc.is_some_and(|line| line.contains("hidepid="))
+});
+
+/// By pid: the name that the process had, and its command line once that has been read.
+#[derive(Default)]
+pub struct Commands(HashMap<u32, (String, Arc<OnceLock<String>>)>);
+
+impl Commands {
+    pub fn retain(&mut self, listed: impl Fn(u32) -> bool) {
+        self.0.retain(|pid, _| listed(*pid));
+    }
+
+    /// The command line, or `name` while that is not to be had.
+    pub fn get(&mut self, pid: u32, name: &str) -> String {
+        let known = self.0.get(&pid).is_some_and(|(was, _)| was == name);
+        if !known && !*HIDDEN && READERS.load(Ordering::Relaxed) < MOST_READERS {
+            self.0.insert(pid, (name.to_owned(), fetch(pid)));
+        }
+        let command = self.0.get(&pid).filter(|(was, _)| was == name).and_then(|(_, c)| c.get());
+        command.map_or(name, String::as_str).to_owned()
+    }
+}
+
+fn fetch(pid: u32) -> Arc<OnceLock<String>> {
+    let cell = Arc::new(OnceLock::new());
+    let (done, finished) = mpsc::channel::<()>();
+    let filled = Arc::clone(&cell);
+    let reader = thread::Builder::new().spawn(move || {
+        READERS.fetch_add(1, Ordering::Relaxed);
+        if let Some(command) = read(pid) {
+            filled.get_or_init(|| command);
+        }
+        READERS.fetch_sub(1, Ordering::Relaxed);
+        drop(done);
+    });
+    if reader.is_ok() {
+        let _ = finished.recv_timeout(PATIENCE);
+    }
+    cell
+}
+
+fn read(pid: u32) -> Option<String> {
+    let mut bytes = Vec::new();
+    File::open(format!("/proc/{pid}/cmdline")).ok()?.take(4096).read_to_end(&mut bytes).ok()?;
+    let words = bytes.split(|byte| *byte == 0).filter(|word| !word.is_empty());
+    let command = words.map(escape).collect::<Vec<_>>().join(" ");
+    (!command.is_empty()).then(|| shorten(&command, LONGEST))
+}

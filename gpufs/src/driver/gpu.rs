@@ -1,0 +1,143 @@
+//! The calls that gpufs makes of a driver, one to one with NVML's, and what their errors mean.
+
+use std::fmt;
+
+use common::status::{ClockRange, Clocks};
+
+/// An `nvmlReturn_t` other than success.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Code(pub u32);
+
+pub type Result<T> = std::result::Result<T, Code>;
+
+impl Code {
+    pub const INVALID_ARGUMENT: Code = Code(2);
+    pub const NO_PERMISSION: Code = Code(4);
+    pub const NOT_FOUND: Code = Code(6);
+    pub const INSUFFICIENT_SIZE: Code = Code(7);
+    pub const TIMEOUT: Code = Code(10);
+    pub const FUNCTION_NOT_FOUND: Code = Code(13);
+    pub const FREQUENCY_NOT_SUPPORTED: Code = Code(24);
+
+    /// The board lacks the feature (3), the library the function (13), or it is retired (26).
+    pub fn is_unsupported(self) -> bool {
+        matches!(self.0, 3 | 13 | 26)
+    }
+
+    /// Nothing more can be asked of this board.
+    pub fn loses_board(self) -> bool {
+        matches!(self.0, 8 | 11 | 15 | 16 | 17 | 28)
+    }
+
+    /// Nothing more can be asked of this library, until it is loaded again.
+    pub fn loses_driver(self) -> bool {
+        matches!(self.0, 1 | 9 | 18)
+    }
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let meaning = match self.0 {
+            1 => "the library is not initialized",
+            2 => "the driver calls the value invalid",
+            3 => "the board does not support it",
+            4 => "the driver denies gpufs the permission",
+            8 => "a power cable is not attached",
+            9 => "the NVIDIA kernel driver is not loaded",
+            10 => "the driver timed out",
+            11 => "the board has an interrupt fault",
+            13 => "the library lacks the function",
+            15 => "the board has fallen off the bus",
+            16 => "the board needs a reset",
+            17 => "the operating system blocks access to the board",
+            18 => {
+                "the library's version is not the kernel driver's, as after an upgrade without a reboot"
+            }
+            24 => "the frequency is not supported",
+            26 => "the driver has retired it",
+            28 => "the board was not found",
+            _ => "the driver failed",
+        };
+        write!(f, "{meaning} (NVML error {})", self.0)
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum ClockKind {
+    Current,
+    Max,
+    App,
+    DefaultApp,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ProcessList {
+    Compute,
+    Graphics,
+    Mps,
+}
+
+/// In bytes, without what the driver reserves.
+pub struct Memory {
+    pub used: u64,
+    pub total: u64,
+}
+
+/// In percent.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Load {
+    pub core: u32,
+    pub memory: u32,
+}
+
+pub struct ProcessLoad {
+    pub pid: u32,
+    /// Microseconds, on the driver's clock.
+    pub time: u64,
+    pub load: Load,
+}
+
+/// A call that changes something. `None` resets.
+#[derive(Debug, Clone, Copy)]
+pub enum Command {
+    AppClocks(Option<Clocks>),
+    GraphicsLock(Option<ClockRange>),
+    MemoryLock(Option<u32>),
+    PowerLimit(u32),
+    Persistence(bool),
+    Autoboost(bool),
+}
+
+pub trait Library: Sync {
+    fn version(&self) -> Result<String>;
+    fn count(&self) -> Result<u32>;
+    /// By index: a lookup by UUID can fail when any board at all is lost.
+    fn gpu(&self, index: u32) -> Result<Box<dyn Gpu + '_>>;
+}
+
+/// Power is in mW.
+pub trait Gpu {
+    fn uuid(&self) -> Result<String>;
+    fn name(&self) -> Result<String>;
+    fn pci_bus_id(&self) -> Result<String>;
+    fn minor(&self) -> Result<u32>;
+    fn memory(&self) -> Result<Memory>;
+    fn load(&self) -> Result<Load>;
+    fn fan(&self) -> Result<u32>;
+    fn temperature(&self) -> Result<i32>;
+    fn power(&self) -> Result<u32>;
+    fn power_limit(&self) -> Result<u32>;
+    fn default_power_limit(&self) -> Result<u32>;
+    fn power_range(&self) -> Result<(u32, u32)>;
+    fn clocks(&self, kind: ClockKind) -> Result<Clocks>;
+    fn memory_clocks(&self) -> Result<Vec<u32>>;
+    fn graphics_clocks(&self, memory: u32) -> Result<Vec<u32>>;
+    fn persistence(&self) -> Result<bool>;
+    /// The default setting, which outlasts the process that makes it.
+    fn autoboost(&self) -> Result<bool>;
+    fn mig(&self) -> Result<bool>;
+    /// Pids, and their bytes where known.
+    fn processes(&self, list: ProcessList) -> Result<Vec<(u32, Option<u64>)>>;
+    fn process_loads(&self, since: u64) -> Result<Vec<ProcessLoad>>;
+    fn run(&mut self, command: Command) -> Result<()>;
+}

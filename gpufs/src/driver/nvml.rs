@@ -1,0 +1,173 @@
+//! The real driver, through `nvml-wrapper`.
+
+use std::path::Path;
+
+use common::status::{ClockRange, Clocks};
+use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
+use nvml_wrapper::enums::device::GpuLockedClocksSetting;
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::{Device, Nvml};
+
+use super::gpu::{
+    ClockKind, Code, Command, Gpu, Library, Load, Memory, ProcessList, ProcessLoad, Result,
+};
+use super::nvml_raw as raw;
+
+impl From<NvmlError> for Code {
+    fn from(error: NvmlError) -> Code {
+        match error {
+            NvmlError::FailedToLoadSymbol(_) => Code::FUNCTION_NOT_FOUND,
+            other => Code(other.into()),
+        }
+    }
+}
+
+pub fn open(path: Option<&Path>) -> std::result::Result<Nvml, String> {
+    let mut builder = Nvml::builder();
+    if let Some(path) = path {
+        builder.lib_path(path.as_os_str());
+    }
+    builder.init().map_err(|error| match error {
+        NvmlError::LibloadingError(why) => format!("NVML cannot be loaded ({why})"),
+        other => Code::from(other).to_string(),
+    })
+}
+
+impl Library for Nvml {
+    fn version(&self) -> Result<String> {
+        Ok(self.sys_driver_version()?)
+    }
+
+    fn count(&self) -> Result<u32> {
+        Ok(self.device_count()?)
+    }
+
+    fn gpu(&self, index: u32) -> Result<Box<dyn Gpu + '_>> {
+        Ok(Box::new(Board(self.device_by_index(index)?)))
+    }
+}
+
+struct Board<'a>(Device<'a>);
+
+impl Gpu for Board<'_> {
+    fn uuid(&self) -> Result<String> {
+        Ok(self.0.uuid()?)
+    }
+
+    fn name(&self) -> Result<String> {
+        Ok(self.0.name()?)
+    }
+
+    fn pci_bus_id(&self) -> Result<String> {
+        Ok(self.0.pci_info()?.bus_id)
+    }
+
+    fn minor(&self) -> Result<u32> {
+        Ok(self.0.minor_number()?)
+    }
+
+    fn memory(&self) -> Result<Memory> {
+        // The wrapper asks for version 2. Version 1 counts reserved memory as used, which alone
+        // can pass 5%, so it serves only drivers that have nothing else.
+        match self.0.memory_info().map_err(Code::from) {
+            Err(Code::FUNCTION_NOT_FOUND) => raw::memory_v1(&self.0),
+            answer => answer.map(|info| Memory { used: info.used, total: info.total }),
+        }
+    }
+
+    fn load(&self) -> Result<Load> {
+        let rates = self.0.utilization_rates()?;
+        Ok(Load { core: rates.gpu, memory: rates.memory })
+    }
+
+    fn fan(&self) -> Result<u32> {
+        Ok(self.0.fan_speed(0)?)
+    }
+
+    fn temperature(&self) -> Result<i32> {
+        // This call is due to go in NVML 14, and drivers 535 and 550 lack its successor.
+        match self.0.temperature(TemperatureSensor::Gpu).map_err(Code::from) {
+            Err(code) if code.is_unsupported() => raw::temperature(&self.0),
+            answer => answer.map(u32::cast_signed),
+        }
+    }
+
+    fn power(&self) -> Result<u32> {
+        Ok(self.0.power_usage()?)
+    }
+
+    fn power_limit(&self) -> Result<u32> {
+        Ok(self.0.power_management_limit()?)
+    }
+
+    fn default_power_limit(&self) -> Result<u32> {
+        Ok(self.0.power_management_limit_default()?)
+    }
+
+    fn power_range(&self) -> Result<(u32, u32)> {
+        let range = self.0.power_management_limit_constraints()?;
+        Ok((range.min_limit, range.max_limit))
+    }
+
+    fn clocks(&self, kind: ClockKind) -> Result<Clocks> {
+        let read = |clock| match kind {
+            ClockKind::Current => self.0.clock_info(clock),
+            ClockKind::Max => self.0.max_clock_info(clock),
+            ClockKind::App => self.0.applications_clock(clock),
+            ClockKind::DefaultApp => self.0.default_applications_clock(clock),
+        };
+        Ok(Clocks { memory: read(Clock::Memory)?, graphics: read(Clock::Graphics)? })
+    }
+
+    fn memory_clocks(&self) -> Result<Vec<u32>> {
+        Ok(self.0.supported_memory_clocks()?)
+    }
+
+    fn graphics_clocks(&self, memory: u32) -> Result<Vec<u32>> {
+        raw::graphics_clocks(&self.0, memory)
+    }
+
+    fn persistence(&self) -> Result<bool> {
+        Ok(self.0.is_in_persistent_mode()?)
+    }
+
+    fn autoboost(&self) -> Result<bool> {
+        Ok(self.0.auto_boosted_clocks_enabled()?.is_enabled_default)
+    }
+
+    fn mig(&self) -> Result<bool> {
+        Ok(self.0.mig_mode()?.current != 0)
+    }
+
+    fn processes(&self, list: ProcessList) -> Result<Vec<(u32, Option<u64>)>> {
+        raw::processes(&self.0, list)
+    }
+
+    fn process_loads(&self, since: u64) -> Result<Vec<ProcessLoad>> {
+        let samples = self.0.process_utilization_stats(since)?.into_iter().map(|sample| {
+            let load = Load { core: sample.sm_util, memory: sample.mem_util };
+            ProcessLoad { pid: sample.pid, time: sample.timestamp, load }
+        });
+        Ok(samples.collect())
+    }
+
+    fn run(&mut self, command: Command) -> Result<()> {
+        let device = &mut self.0;
+        Ok(match command {
+            Command::AppClocks(Some(to)) => device.set_applications_clocks(to.memory, to.graphics),
+            Command::AppClocks(None) => device.reset_applications_clocks(),
+            Command::GraphicsLock(Some(ClockRange { min, max })) => {
+                device.set_gpu_locked_clocks(GpuLockedClocksSetting::Numeric {
+                    min_clock_mhz: min,
+                    max_clock_mhz: max,
+                })
+            }
+            Command::GraphicsLock(None) => device.reset_gpu_locked_clocks(),
+            Command::MemoryLock(Some(clock)) => device.set_mem_locked_clocks(clock, clock),
+            Command::MemoryLock(None) => device.reset_mem_locked_clocks(),
+            Command::PowerLimit(milliwatts) => device.set_power_management_limit(milliwatts),
+            Command::Persistence(on) => device.set_persistent(on),
+            Command::Autoboost(on) => device.set_auto_boosted_clocks_default(on),
+        }?)
+    }
+}

@@ -1,0 +1,95 @@
+//! The few NVML calls that `nvml-wrapper` 0.13 lacks or gets wrong.
+
+use std::ffi::c_uint;
+
+use nvml_wrapper::Device;
+use nvml_wrapper_sys::bindings::{nvmlMemory_t, nvmlProcessInfo_t, nvmlTemperature_t};
+
+use super::gpu::{Code, Memory, ProcessList, Result};
+
+fn symbol<F: Copy, E>(loaded: &std::result::Result<F, E>) -> Result<F> {
+    loaded.as_ref().copied().map_err(|_| Code::FUNCTION_NOT_FOUND)
+}
+
+fn check(status: c_uint) -> Result<()> {
+    if status == 0 { Ok(()) } else { Err(Code(status)) }
+}
+
+/// Fetches a list that may grow between one call and the next. `call` is given a count and a
+/// buffer of at least that many entries.
+fn list<T: Copy>(blank: T, call: impl Fn(&mut c_uint, *mut T) -> c_uint) -> Result<Vec<T>> {
+    const LONGEST: c_uint = 1 << 16;
+    let mut room = 64;
+    while room <= LONGEST {
+        // Twice the room: some drivers have written larger entries than their header declares.
+        let mut entries = vec![blank; 2 * room as usize];
+        let mut count = room;
+        match check(call(&mut count, entries.as_mut_ptr())) {
+            Ok(()) => {
+                entries.truncate(count.min(room) as usize);
+                return Ok(entries);
+            }
+            Err(Code::INSUFFICIENT_SIZE) => room = count.max(room).saturating_mul(2),
+            Err(code) => return Err(code),
+        }
+    }
+    Err(Code::INSUFFICIENT_SIZE)
+}
+
+/// The wrapper returns zeros for a board with more than 128 steps.
+pub fn graphics_clocks(device: &Device<'_>, memory: u32) -> Result<Vec<u32>> {
+    let call = symbol(&device.nvml().lib().nvmlDeviceGetSupportedGraphicsClocks)?;
+    // SAFETY: the handle lives as long as `device`, and `list` passes room for `count` entries.
+    list(0, |count, entries| unsafe { call(device.handle(), memory, count, entries) })
+}
+
+/// The wrapper uses `_v3` and never retries. Drivers 535.43 to 535.98 changed the layout of `_v3`
+/// or dropped it, while `_v2` has kept its own, so `_v3` is only for a library without `_v2`.
+pub fn processes(device: &Device<'_>, which: ProcessList) -> Result<Vec<(u32, Option<u64>)>> {
+    let lib = device.nvml().lib();
+    let (v2, v3) = match which {
+        ProcessList::Compute => (
+            &lib.nvmlDeviceGetComputeRunningProcesses_v2,
+            &lib.nvmlDeviceGetComputeRunningProcesses_v3,
+        ),
+        ProcessList::Graphics => (
+            &lib.nvmlDeviceGetGraphicsRunningProcesses_v2,
+            &lib.nvmlDeviceGetGraphicsRunningProcesses_v3,
+        ),
+        ProcessList::Mps => (
+            &lib.nvmlDeviceGetMPSComputeRunningProcesses_v2,
+            &lib.nvmlDeviceGetMPSComputeRunningProcesses_v3,
+        ),
+    };
+    let blank =
+        nvmlProcessInfo_t { pid: 0, usedGpuMemory: 0, gpuInstanceId: 0, computeInstanceId: 0 };
+    let fetch = |loaded| {
+        let call: unsafe extern "C" fn(_, *mut c_uint, *mut nvmlProcessInfo_t) -> _ =
+            symbol(loaded)?;
+        // SAFETY: the handle lives as long as `device`, and `list` passes room for `count` entries.
+        list(blank, |count, entries| unsafe { call(device.handle(), count, entries) })
+    };
+    let entries = match fetch(v2) {
+        Err(code) if code.is_unsupported() => fetch(v3),
+        answer => answer,
+    }?;
+    let known = |bytes: u64| (bytes != u64::MAX).then_some(bytes);
+    Ok(entries.iter().map(|entry| (entry.pid, known(entry.usedGpuMemory))).collect())
+}
+
+pub fn memory_v1(device: &Device<'_>) -> Result<Memory> {
+    let call = symbol(&device.nvml().lib().nvmlDeviceGetMemoryInfo)?;
+    let mut info = nvmlMemory_t { total: 0, free: 0, used: 0 };
+    // SAFETY: the handle lives as long as `device`, and `info` is the structure that the call fills.
+    check(unsafe { call(device.handle(), &mut info) })?;
+    Ok(Memory { used: info.used, total: info.total })
+}
+
+pub fn temperature(device: &Device<'_>) -> Result<i32> {
+    let call = symbol(&device.nvml().lib().nvmlDeviceGetTemperatureV)?;
+    let version = size_of::<nvmlTemperature_t>() as c_uint | (1 << 24);
+    let mut reading = nvmlTemperature_t { version, sensorType: 0, temperature: 0 };
+    // SAFETY: the handle lives as long as `device`, and `reading` states its own size and version.
+    check(unsafe { call(device.handle(), &mut reading) })?;
+    Ok(reading.temperature)
+}

@@ -1,0 +1,147 @@
+//! gpusim's boards, for `--simulate`.
+
+use common::status::Clocks;
+use gpusim::{Device, Driver, Pair};
+
+use super::gpu::{
+    ClockKind, Code, Command, Gpu, Library, Load, Memory, ProcessList, ProcessLoad, Result,
+};
+
+impl From<gpusim::Code> for Code {
+    fn from(code: gpusim::Code) -> Code {
+        Code(code)
+    }
+}
+
+pub fn open(source: gpusim::Source) -> std::result::Result<Driver, String> {
+    let driver = Driver::open(source, None)?;
+    driver.init().map_err(|code| Code(code).to_string())?;
+    Ok(driver)
+}
+
+impl Library for Driver {
+    fn version(&self) -> Result<String> {
+        Ok(Driver::version(self)?)
+    }
+
+    fn count(&self) -> Result<u32> {
+        Ok(Driver::count(self)?)
+    }
+
+    fn gpu(&self, index: u32) -> Result<Box<dyn Gpu + '_>> {
+        Ok(Box::new(Board(self.device(index)?)))
+    }
+}
+
+struct Board<'a>(Device<'a>);
+
+impl Gpu for Board<'_> {
+    fn uuid(&self) -> Result<String> {
+        Ok(self.0.uuid()?)
+    }
+
+    fn name(&self) -> Result<String> {
+        Ok(self.0.name()? + " (simulated)")
+    }
+
+    fn pci_bus_id(&self) -> Result<String> {
+        Ok(self.0.pci()?.1)
+    }
+
+    fn minor(&self) -> Result<u32> {
+        Ok(self.0.minor()?)
+    }
+
+    fn memory(&self) -> Result<Memory> {
+        let gpusim::Memory { used, total, .. } = self.0.memory()?;
+        Ok(Memory { used, total })
+    }
+
+    fn load(&self) -> Result<Load> {
+        let (core, memory) = self.0.utilization()?;
+        Ok(Load { core, memory })
+    }
+
+    fn fan(&self) -> Result<u32> {
+        Ok(self.0.fan()?)
+    }
+
+    fn temperature(&self) -> Result<i32> {
+        Ok(self.0.temperature()?.cast_signed())
+    }
+
+    fn power(&self) -> Result<u32> {
+        Ok(self.0.power()?)
+    }
+
+    fn power_limit(&self) -> Result<u32> {
+        Ok(self.0.power_limit()?)
+    }
+
+    fn default_power_limit(&self) -> Result<u32> {
+        Ok(self.0.default_power_limit()?)
+    }
+
+    fn power_range(&self) -> Result<(u32, u32)> {
+        Ok(self.0.power_range()?)
+    }
+
+    fn clocks(&self, kind: ClockKind) -> Result<Clocks> {
+        let Pair { memory, graphics } = match kind {
+            ClockKind::Current => self.0.clocks(),
+            ClockKind::Max => self.0.max_clocks(),
+            ClockKind::App => self.0.app_clocks(),
+            ClockKind::DefaultApp => self.0.default_app_clocks(),
+        }?;
+        Ok(Clocks { memory, graphics })
+    }
+
+    fn memory_clocks(&self) -> Result<Vec<u32>> {
+        Ok(self.0.memory_clocks()?)
+    }
+
+    fn graphics_clocks(&self, memory: u32) -> Result<Vec<u32>> {
+        Ok(self.0.graphics_clocks(memory)?)
+    }
+
+    fn persistence(&self) -> Result<bool> {
+        Ok(self.0.persistence()?)
+    }
+
+    fn autoboost(&self) -> Result<bool> {
+        Ok(self.0.autoboost()?)
+    }
+
+    fn mig(&self) -> Result<bool> {
+        Ok(self.0.mig()?)
+    }
+
+    fn processes(&self, list: ProcessList) -> Result<Vec<(u32, Option<u64>)>> {
+        let listed = self.0.processes(match list {
+            ProcessList::Compute => gpusim::ProcessList::Compute,
+            ProcessList::Graphics => gpusim::ProcessList::Graphics,
+            ProcessList::Mps => gpusim::ProcessList::Mps,
+        })?;
+        Ok(listed.into_iter().map(|process| (process.pid, process.bytes)).collect())
+    }
+
+    fn process_loads(&self, since: u64) -> Result<Vec<ProcessLoad>> {
+        let samples = self.0.process_loads()?.into_iter().map(|sample| {
+            let load = Load { core: sample.core, memory: sample.memory };
+            ProcessLoad { pid: sample.pid, time: since + 1, load }
+        });
+        Ok(samples.collect())
+    }
+
+    fn run(&mut self, command: Command) -> Result<()> {
+        let pair = |Clocks { memory, graphics }| Pair { memory, graphics };
+        Ok(match command {
+            Command::AppClocks(clocks) => self.0.set_app_clocks(clocks.map(pair)),
+            Command::GraphicsLock(range) => self.0.lock_graphics(range.map(|r| (r.min, r.max))),
+            Command::MemoryLock(clock) => self.0.lock_memory(clock.map(|clock| (clock, clock))),
+            Command::PowerLimit(milliwatts) => self.0.set_power_limit(milliwatts),
+            Command::Persistence(on) => self.0.set_persistence(on),
+            Command::Autoboost(on) => self.0.set_autoboost(on),
+        }?)
+    }
+}

@@ -1,0 +1,197 @@
+//! The daemon's side of the driver process: starting it, listening to it, and replacing it.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::sync::mpsc::{self, SyncSender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::Backend;
+use super::wire::{self, Order, Report, Settings, Start};
+use crate::ledger::{LOST_AFTER, Uuid};
+
+/// A cold start takes up to 3 s a board.
+const START_PATIENCE: Duration = Duration::from_secs(60);
+/// A child that hangs in the kernel cannot be killed. With this many about, no more are made.
+const MOST_ABANDONED: usize = 3;
+const RETRY: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(4)];
+const SHUN: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(3600)];
+const ORDER_BACKLOG: usize = 1024;
+
+/// What the supervisor needs of the rest of the daemon.
+pub trait Listener {
+    fn settings(&self) -> BTreeMap<Uuid, Settings>;
+    fn report(&self, report: Report);
+    /// The child is gone without a word about the driver.
+    fn died(&self, why: String);
+    /// The child has said nothing for too long.
+    fn hung(&self);
+}
+
+/// Carries orders to whichever child there is. It never blocks.
+#[derive(Clone, Default)]
+pub struct Link(Arc<Mutex<Option<SyncSender<Vec<u8>>>>>);
+
+impl Link {
+    /// An order that cannot be passed on is dropped, and looks like one that was never answered.
+    pub fn send(&self, order: &Order) {
+        if let Some(sender) = &*self.0.lock() {
+            let _ = sender.try_send(wire::line(order));
+        }
+    }
+}
+
+enum End {
+    /// It said why, and exits.
+    Failed,
+    Died(String),
+    Hung,
+}
+
+pub fn supervise(backend: &Backend, link: &Link, listener: &impl Listener) -> ! {
+    let mut supervisor = Supervisor { abandoned: Vec::new(), answered: Vec::new(), shun: None };
+    let mut pause = RETRY[0];
+    loop {
+        let begun = Instant::now();
+        let start = Start { settings: listener.settings(), shun: supervisor.shun };
+        let end = match spawn(backend, link, &start) {
+            Ok((mut child, socket)) => {
+                let end = supervisor.listen(socket, listener);
+                *link.0.lock() = None;
+                let _ = child.kill();
+                supervisor.abandoned.push(child);
+                end
+            }
+            Err(error) => End::Died(format!("the driver process cannot be started ({error})")),
+        };
+        match end {
+            End::Failed => {}
+            End::Died(why) => listener.died(why),
+            End::Hung => supervisor.pick_suspect(),
+        }
+        pause = if begun.elapsed() > LOST_AFTER { RETRY[0] } else { (pause * 2).min(RETRY[1]) };
+        thread::sleep(pause);
+        while !supervisor.reap_below(MOST_ABANDONED + 1) {
+            thread::sleep(RETRY[1]);
+        }
+    }
+}
+
+struct Supervisor {
+    abandoned: Vec<Child>,
+    /// By index: when each board last answered the present child, and its UUID.
+    answered: Vec<(Option<Instant>, Uuid)>,
+    shun: Option<(u32, Duration)>,
+}
+
+impl Supervisor {
+    /// Whether fewer than `limit` abandoned children are left.
+    fn reap_below(&mut self, limit: usize) -> bool {
+        self.abandoned.retain_mut(|child| matches!(child.try_wait(), Ok(None)));
+        self.abandoned.len() < limit
+    }
+
+    /// A child that still answers for some boards is kept: the next might not even start.
+    fn listen(&mut self, socket: UnixStream, listener: &impl Listener) -> End {
+        self.answered.clear();
+        let mut reader = BufReader::new(socket);
+        let mut line = Vec::new();
+        let mut heard = Instant::now();
+        loop {
+            match reader.read_until(b'\n', &mut line) {
+                Ok(_) if line.ends_with(b"\n") => match serde_json::from_slice(&line) {
+                    Ok(report) => {
+                        let last = matches!(report, Report::Failed { .. });
+                        self.note(&report);
+                        listener.report(report);
+                        if last {
+                            return End::Failed;
+                        }
+                        line.clear();
+                        heard = Instant::now();
+                    }
+                    Err(error) => {
+                        return End::Died(format!("the driver process is garbled ({error})"));
+                    }
+                },
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    if heard.elapsed() >= LOST_AFTER {
+                        listener.hung();
+                    }
+                    let starting = self.answered.is_empty();
+                    let patience = if starting { START_PATIENCE } else { LOST_AFTER };
+                    if heard.elapsed() >= patience && self.reap_below(MOST_ABANDONED) {
+                        return End::Hung;
+                    }
+                }
+                _ => return End::Died("the driver process died".into()),
+            }
+        }
+    }
+
+    fn note(&mut self, report: &Report) {
+        let index = match report {
+            Report::Started { count, .. } => {
+                return self.answered = vec![Default::default(); *count as usize];
+            }
+            Report::Identified { index, facts } => {
+                if let Some((_, uuid)) = self.answered.get_mut(*index as usize) {
+                    uuid.clone_from(&facts.uuid);
+                }
+                return;
+            }
+            Report::Sampled { uuid, .. } => {
+                self.answered.iter().position(|(_, known)| known == uuid)
+            }
+            Report::Lost { index, .. } => Some(*index as usize),
+            _ => None,
+        };
+        if let Some((when, _)) = index.and_then(|index| self.answered.get_mut(index)) {
+            *when = Some(Instant::now());
+            self.shun.take_if(|(shunned, _)| Some(*shunned as usize) == index);
+        }
+    }
+
+    /// The board that has been silent longest is shunned, and for longer each time in a row.
+    fn pick_suspect(&mut self) {
+        let silent_longest = (0..).zip(&self.answered).min_by_key(|(_, (when, _))| *when);
+        let suspect = silent_longest.map(|(index, _)| index).filter(|_| self.answered.len() > 1);
+        self.shun = suspect.map(|index| match self.shun {
+            Some((last, time)) if last == index => (index, (time * 4).min(SHUN[1])),
+            _ => (index, SHUN[0]),
+        });
+        log::warn!("the driver process is hung, and will be replaced");
+    }
+}
+
+fn spawn(backend: &Backend, link: &Link, start: &Start) -> io::Result<(Child, UnixStream)> {
+    let (mut ours, theirs) = UnixStream::pair()?;
+    ours.set_read_timeout(Some(Duration::from_secs(1)))?;
+    let reader = ours.try_clone()?;
+
+    // A stopped child takes no orders, so a thread of its own does the waiting.
+    let (sender, orders) = mpsc::sync_channel(ORDER_BACKLOG);
+    let _ = sender.try_send(wire::line(start));
+    let write = move || orders.iter().try_for_each(|line: Vec<u8>| ours.write_all(&line));
+    thread::Builder::new().name("orders".into()).spawn(write)?;
+
+    // This is the running executable even after an upgrade has replaced its file.
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("gpufs").arg("--driver-process");
+    match backend {
+        Backend::Nvml(None) => &mut command,
+        Backend::Nvml(Some(path)) => command.arg("--nvml-lib").arg(path),
+        Backend::Simulated(gpusim::Source::Count(n)) => command.arg(format!("--simulate={n}")),
+        Backend::Simulated(gpusim::Source::File(path)) => command.arg("--simulate").arg(path),
+    };
+    let child = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
+    *link.0.lock() = Some(sender);
+    Ok((child, reader))
+}

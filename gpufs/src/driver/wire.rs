@@ -1,0 +1,151 @@
+//! What the daemon and its driver process say to each other, as lines of JSON. Both are the same
+//! executable, so this has no version; [`Settings`] is also stored, see `store`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use common::protocol::Fault;
+use common::status::{ClockRange, Clocks, Process, Readings};
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Tick;
+use crate::ledger::Uuid;
+
+/// The daemon's first line.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Start {
+    /// To be applied again.
+    pub settings: BTreeMap<Uuid, Settings>,
+    /// A board to leave alone for a while, because it may be what hung the last child.
+    pub shun: Option<(u32, Duration)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    Sample { index: u32 },
+    Set { index: u32, request: SetRequest },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SetRequest {
+    pub id: u64,
+    pub uuid: Uuid,
+    pub change: Change,
+    /// By then the writer has been told that it failed, so it must not be begun any later.
+    pub deadline: Tick,
+}
+
+/// One write to a settings file. `None` is `default`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Change {
+    AppClocks(Option<Clocks>),
+    LockedClocks(Option<ClockRange>),
+    /// In mW.
+    PowerLimit(Option<u32>),
+    Persistence(bool),
+    Autoboost(bool),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    Started {
+        version: Option<String>,
+        count: u32,
+    },
+    /// The child exits after this.
+    Failed {
+        why: String,
+    },
+    Identified {
+        index: u32,
+        facts: Facts,
+    },
+    Sampled {
+        uuid: Uuid,
+        sample: Sample,
+    },
+    Lost {
+        index: u32,
+        why: String,
+    },
+    /// The board's settings are now these, whether or not the change was taken.
+    Set {
+        id: u64,
+        uuid: Uuid,
+        change: Change,
+        settings: Settings,
+        outcome: Result<(), Rejection>,
+    },
+    /// A stored setting was not taken again, and is dropped.
+    NotRestored {
+        uuid: Uuid,
+        settings: Settings,
+        why: String,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rejection {
+    pub fault: Fault,
+    pub why: String,
+}
+
+/// What does not change while the driver is loaded.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Facts {
+    pub uuid: Uuid,
+    pub name: Option<String>,
+    pub pci_bus_id: Option<String>,
+    pub minor: Option<u32>,
+    pub max_clocks: Option<Clocks>,
+    pub default_app_clocks: Option<Clocks>,
+    pub supported_clocks: Vec<Clocks>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Sample {
+    pub started: Tick,
+    pub readings: Readings,
+    /// `None` where the driver cannot list them.
+    pub processes: Option<Vec<Process>>,
+}
+
+/// What was set through gpulock since boot. `None` is the board's default.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub persistence: Option<bool>,
+    pub milliwatts: Option<u32>,
+    pub autoboost: Option<bool>,
+    pub app_clocks: Option<Clocks>,
+    /// Locked clocks stand in for `app_clocks`.
+    pub app_clocks_by_locks: bool,
+    pub locked_clocks: Option<ClockRange>,
+    pub locked_memory: Option<u32>,
+}
+
+impl Change {
+    /// The file that asks for it, and the value as that file shows it.
+    pub fn describe(self) -> (&'static str, String) {
+        fn or_default(value: Option<impl ToString>) -> String {
+            value.map_or_else(|| "default".into(), |value| value.to_string())
+        }
+        match self {
+            Change::AppClocks(clocks) => ("app_clocks", or_default(clocks)),
+            Change::LockedClocks(range) => ("locked_clocks", or_default(range)),
+            Change::PowerLimit(milliwatts) => ("power_limit", or_default(milliwatts.map(watts))),
+            Change::Persistence(on) => ("persistence_mode", u8::from(on).to_string()),
+            Change::Autoboost(on) => ("autoboost", u8::from(on).to_string()),
+        }
+    }
+}
+
+pub fn watts(milliwatts: u32) -> f64 {
+    f64::from(milliwatts) / 1000.0
+}
+
+pub fn line(message: &impl Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(message).expect("messages have only string keys");
+    line.push(b'\n');
+    line
+}

@@ -1,0 +1,224 @@
+//! An open file: the snapshot that it reads, and what its writes have done.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use common::Uid;
+use parking_lot::Mutex;
+
+use super::table::{Accepts, Reads};
+use super::tree::FileAt;
+use super::values;
+use super::write::Write;
+use crate::clock::Tick;
+use crate::daemon::Daemon;
+use crate::ledger::{ProcessId, Uuid};
+use crate::limits::Ticket;
+use crate::process::caller::Caller;
+use crate::refusal::Refusal;
+use crate::view::View;
+
+/// Python writes a refused value again as it closes the file, and raises the first error even if
+/// that works. So for this long the same value on the same descriptor gets the same refusal.
+const REFUSAL_STANDS: Duration = Duration::from_millis(100);
+
+/// What a file says at one moment, to one reader.
+#[derive(Clone)]
+pub enum Snapshot {
+    Text(Arc<str>),
+    /// The events from this position on, those to come included.
+    Events(u64),
+}
+
+impl Snapshot {
+    pub fn take(at: FileAt, view: View<'_>, reader: Uid) -> Snapshot {
+        let board = at.board.and_then(|index| view.board(index));
+        let text = match at.file().reads {
+            Reads::Value(read) => board.map(|board| read(board) + "\n"),
+            Reads::Board(read) => board.map(read),
+            Reads::Machine(read) => Some(read(view, reader)),
+            Reads::Events => return Snapshot::Events(view.machine.events.recent()),
+            Reads::Answer => None,
+        };
+        Snapshot::Text(text.unwrap_or_default().into())
+    }
+
+    pub fn size(&self, daemon: &Daemon) -> u64 {
+        match self {
+            Snapshot::Text(text) => text.len() as u64,
+            Snapshot::Events(from) => daemon.read(|view| view.machine.events.end()) - from,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Writer {
+    pub uid: Uid,
+    pub thread: u32,
+    pub arrived: Tick,
+}
+
+pub struct Handle {
+    at: FileAt,
+    board: Option<(u32, Option<Uuid>)>,
+    opener: Uid,
+    opening_process: Option<ProcessId>,
+    progress: Mutex<Progress>,
+    _ticket: Ticket,
+}
+
+struct Progress {
+    snapshot: Snapshot,
+    /// Where the last read ended.
+    cursor: u64,
+    /// The last value that was taken, and the offset after its write.
+    taken: Option<(String, u64)>,
+    refused: Option<(String, Tick, Refusal)>,
+}
+
+impl Handle {
+    pub fn new(
+        daemon: &Daemon,
+        at: FileAt,
+        snapshot: Snapshot,
+        opener: Uid,
+        ticket: Ticket,
+    ) -> Self {
+        let uuid = |index| daemon.read(|view| view.board(index)?.slot.uuid().cloned());
+        let writable = !matches!(at.file().accepts, Accepts::Nothing);
+        Handle {
+            at,
+            board: at.board.filter(|_| writable).map(|index| (index, uuid(index))),
+            opener,
+            opening_process: None,
+            progress: Mutex::new(Progress { snapshot, cursor: 0, taken: None, refused: None }),
+            _ticket: ticket,
+        }
+    }
+
+    /// For `request`, whose holds belong to the opener. Call it on the opener's lane.
+    pub fn opened_by(self, thread: u32) -> Self {
+        Handle { opening_process: Caller::identify(self.opener, thread).process, ..self }
+    }
+
+    fn is_request(&self) -> bool {
+        matches!(self.at.file().reads, Reads::Answer)
+    }
+
+    pub fn size(&self, daemon: &Daemon) -> u64 {
+        let progress = self.progress.lock();
+        progress.snapshot.size(daemon) + self.answer_offset(&progress)
+    }
+
+    /// To those who go by offsets, the answer to a request follows what they wrote.
+    fn answer_offset(&self, progress: &Progress) -> u64 {
+        progress.taken.as_ref().filter(|_| self.is_request()).map_or(0, |(_, end)| *end)
+    }
+
+    pub fn read(&self, daemon: &Daemon, offset: u64, size: usize) -> Vec<u8> {
+        let mut progress = self.progress.lock();
+        // After a write to `request` the read comes at the offset where that ended, or at 0 from
+        // those who rewind. Either way it is for the start of the answer.
+        let offset = if self.is_request() && offset != 0 { progress.cursor } else { offset };
+        let bytes = match &mut progress.snapshot {
+            Snapshot::Text(text) => text.bytes().skip(offset as usize).take(size).collect(),
+            Snapshot::Events(from) => daemon.read(|view| {
+                let events = &view.machine.events;
+                // A reader that has fallen too far behind goes on from the oldest that is kept.
+                *from = (*from).max(events.start().saturating_sub(offset));
+                events.read(from.saturating_add(offset), size)
+            }),
+        };
+        progress.cursor = offset.saturating_add(bytes.len() as u64);
+        bytes
+    }
+
+    /// Whether a read would get something new. If not, `wake` is called when it would.
+    pub fn poll(&self, daemon: &Daemon, id: u64, wake: Box<dyn FnOnce() + Send>) -> bool {
+        let progress = self.progress.lock();
+        let Snapshot::Events(from) = progress.snapshot else { return true };
+        daemon.note(|machine| {
+            machine.events.wait(id, wake);
+            from.saturating_add(progress.cursor) < machine.events.end()
+        })
+    }
+
+    pub fn close(&self, daemon: &Daemon, id: u64) {
+        if matches!(self.at.file().reads, Reads::Events) {
+            daemon.note(|machine| machine.events.stop_waiting(id));
+        }
+    }
+
+    /// Takes effect or fails, and leaves the reason in `last_error`. Call it on the writer's lane.
+    pub fn write(
+        &self,
+        daemon: &'static Daemon,
+        by: Writer,
+        offset: u64,
+        bytes: &[u8],
+    ) -> Result<(), Refusal> {
+        let caller = Caller::identify(by.uid, by.thread);
+        let outcome = match values::normalize(bytes) {
+            // Else `passwd > lock`, say, would write its complaints as root.
+            _ if by.uid != self.opener => Err(Refusal::NotOpener),
+            Ok(text) => match self.precedent(&text, by.arrived) {
+                Some(Ok(())) => return Ok(()),
+                Some(refused) => refused,
+                None => self.attempt(daemon, caller, by.arrived, text, offset + bytes.len() as u64),
+            },
+            Err(why) => Err(Refusal::BadValue(why)),
+        };
+        let sentence = outcome.as_ref().err().map(|refusal| daemon.explain(refusal));
+        daemon.note(|machine| {
+            for uid in [caller.uid, caller.user, self.opener] {
+                machine.set_last_error(uid, sentence.clone());
+            }
+        });
+        outcome
+    }
+
+    /// The outcome of a write that only echoes an earlier one on this descriptor.
+    fn precedent(&self, text: &str, now: Tick) -> Option<Result<(), Refusal>> {
+        let progress = self.progress.lock();
+        if let Some((refused, when, refusal)) = &progress.refused {
+            // A newline that comes apart from its refused value must not replace the reason.
+            if text.is_empty() || (refused == text && now.since(*when) < REFUSAL_STANDS) {
+                return Some(Err(refusal.clone()));
+            }
+        }
+        let (taken, _) = progress.taken.as_ref()?;
+        // bash and unbuffered Python write a newline apart from what goes before it. And the same
+        // count again, with the answer still unread, is a retry, which takes no second hold.
+        let retry = self.is_request() && taken == text && progress.cursor == 0;
+        (text.is_empty() || retry).then_some(Ok(()))
+    }
+
+    fn attempt(
+        &self,
+        daemon: &'static Daemon,
+        caller: Caller,
+        arrived: Tick,
+        text: String,
+        end: u64,
+    ) -> Result<(), Refusal> {
+        let write = Write {
+            daemon,
+            board: self.board.as_ref(),
+            opener: self.opening_process,
+            caller,
+            arrived,
+        };
+        let outcome = write.perform(self.at.file().accepts, &text);
+        // A descriptor reads back what it has written, and a refused request has no answer.
+        let snapshot = match &outcome {
+            Ok(Some(answer)) => Snapshot::Text(answer.as_str().into()),
+            _ => daemon.read(|view| Snapshot::take(self.at, view, self.opener)),
+        };
+        let (taken, refused) = match &outcome {
+            Ok(_) => (Some((text, end)), None),
+            Err(refusal) => (None, Some((text, Tick::now(), refusal.clone()))),
+        };
+        *self.progress.lock() = Progress { snapshot, cursor: 0, taken, refused };
+        outcome.map(drop)
+    }
+}

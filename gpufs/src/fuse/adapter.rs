@@ -1,0 +1,398 @@
+//! The kernel's requests, mapped to the files. Reads are answered on the spot. Writes go to the
+//! writer's lane and are answered from there, each within its own deadline: a request that we have
+//! taken blocks its caller even through SIGKILL.
+
+use std::ffi::OsStr;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use common::Uid;
+use fuser::{
+    AccessFlags, BsdFileFlags, Errno, FileAttr, FileHandle, FileType, Filesystem, FopenFlags,
+    Generation, INodeNo, InitFlags, KernelConfig, LockOwner, OpenAccMode, OpenFlags, Owner,
+    PollEvents, PollFlags, PollNotifier, RenameFlags, ReplyAttr, ReplyCreate, ReplyData,
+    ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyPoll, ReplyWrite, Request, TimeOrNow,
+    WriteFlags,
+};
+use nix::unistd::{getegid, geteuid};
+use parking_lot::Mutex;
+
+use super::nodes::Nodes;
+use crate::clock::Tick;
+use crate::daemon::Daemon;
+use crate::files::{Accepts, Entry, Handle, Snapshot, Writer};
+use crate::lanes::Lane;
+use crate::limits::{MAX_WRITE, Quota};
+use crate::refusal::Refusal;
+
+/// How long the kernel may keep a directory.
+const DIRECTORY_TTL: Duration = Duration::from_secs(1);
+
+pub struct Adapter {
+    daemon: &'static Daemon,
+    nodes: Arc<Mutex<Nodes>>,
+    open_files: Quota,
+    owner: (u32, u32),
+    started: SystemTime,
+}
+
+/// Ids are missing only on an idmapped mount, which we do not allow.
+fn uid(request: &Request) -> Uid {
+    request.uid().unwrap_or(Uid::MAX)
+}
+
+fn errno(refusal: &Refusal) -> Errno {
+    match refusal {
+        Refusal::ReadOnly { .. } | Refusal::NoSuchFile { .. } => Errno::EACCES,
+        _ => Errno::from_i32(refusal.fault().errno() as i32),
+    }
+}
+
+fn kind(entry: Entry) -> FileType {
+    match entry {
+        Entry::File(_) => FileType::RegularFile,
+        Entry::Link(_) => FileType::Symlink,
+        _ => FileType::Directory,
+    }
+}
+
+impl Adapter {
+    pub fn new(daemon: &'static Daemon) -> Self {
+        let (nodes, open_files) = Default::default();
+        let owner = (geteuid().as_raw(), getegid().as_raw());
+        Adapter { daemon, nodes, open_files, owner, started: SystemTime::now() }
+    }
+
+    fn entry(&self, node: INodeNo) -> Option<Entry> {
+        Entry::numbered(node.0).or_else(|| self.nodes.lock().file(node.0).map(Entry::File))
+    }
+
+    fn attributes(&self, entry: Entry, size: u64) -> FileAttr {
+        let admins = || self.daemon.read(|view| view.names.gid(&view.machine.config.admin_group));
+        let (perm, size, group, time) = match entry {
+            Entry::File(at) => match at.file().accepts {
+                Accepts::Nothing => (0o444, size, None, SystemTime::now()),
+                Accepts::Lock | Accepts::Request => (0o666, size, None, SystemTime::now()),
+                Accepts::Blocked | Accepts::Setting(_) => {
+                    (0o664, size, admins(), SystemTime::now())
+                }
+            },
+            Entry::Link(index) => {
+                (0o777, Entry::link_target(index).len() as u64, None, self.started)
+            }
+            _ => (0o755, 0, None, self.started),
+        };
+        FileAttr {
+            ino: INodeNo(entry.number()),
+            size,
+            // With no blocks, cp and tar would take the file for one hole.
+            blocks: size.div_ceil(512),
+            atime: time,
+            mtime: time,
+            ctime: time,
+            crtime: time,
+            kind: kind(entry),
+            perm,
+            // On a directory, 1 tells find that the count of subdirectories is not kept.
+            nlink: 1,
+            uid: self.owner.0,
+            gid: group.unwrap_or(self.owner.1),
+            rdev: 0,
+            blksize: MAX_WRITE as u32,
+            flags: 0,
+        }
+    }
+
+    /// Unlike a lookup's, these carry the entry's lasting number and not the node's id: cp refuses
+    /// a file whose inode number changes between its `stat` and its `open`.
+    fn reply_attributes(&self, node: INodeNo, reply: ReplyAttr) {
+        let Some(entry) = self.entry(node) else { return reply.error(Errno::ENOENT) };
+        let size = self.nodes.lock().size(self.daemon, node.0);
+        let ttl = if kind(entry) == FileType::Directory { DIRECTORY_TTL } else { Duration::ZERO };
+        reply.attr(&ttl, &self.attributes(entry, size));
+    }
+
+    /// For a write that fails before it has a descriptor.
+    fn refuse(&self, request: &Request, refusal: &Refusal) -> Errno {
+        let sentence = self.daemon.explain(refusal);
+        self.daemon.note(|machine| machine.set_last_error(uid(request), Some(sentence)));
+        errno(refusal)
+    }
+}
+
+impl Filesystem for Adapter {
+    fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
+        // Room for a write over our limit to arrive in one piece, and be refused whole.
+        let _ = config.set_max_write(16 * MAX_WRITE as u32);
+        let _ = config.add_capabilities(InitFlags::FUSE_ATOMIC_O_TRUNC);
+        let _ = config.add_capabilities(InitFlags::FUSE_PARALLEL_DIROPS);
+        Ok(())
+    }
+
+    fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let found = self.daemon.read(|view| {
+            let entry = Entry::numbered(parent.0)?.child(view, name.to_str()?)?;
+            let Entry::File(at) = entry else { return Some((entry, None)) };
+            Some((entry, Some((at, Snapshot::take(at, view, uid(request))))))
+        });
+        match found {
+            None => reply.error(Errno::ENOENT),
+            Some((entry, None)) => {
+                let ttl =
+                    if kind(entry) == FileType::Directory { DIRECTORY_TTL } else { Duration::ZERO };
+                reply.entry(&ttl, &self.attributes(entry, 0), Generation(0));
+            }
+            Some((entry, Some((at, snapshot)))) => {
+                let size = snapshot.size(self.daemon);
+                let ino = INodeNo(self.nodes.lock().add(at, uid(request), snapshot, size));
+                reply.entry(
+                    &Duration::ZERO,
+                    &FileAttr { ino, ..self.attributes(entry, size) },
+                    Generation(0),
+                );
+            }
+        }
+    }
+
+    fn forget(&self, _: &Request, node: INodeNo, _: u64) {
+        self.nodes.lock().forget(node.0);
+    }
+
+    fn getattr(&self, _: &Request, node: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        self.reply_attributes(node, reply);
+    }
+
+    /// A redirect truncates first, and `touch` is harmless: both are accepted, and do nothing.
+    fn setattr(
+        &self,
+        _: &Request,
+        node: INodeNo,
+        mode: Option<u32>,
+        owner: Option<u32>,
+        group: Option<u32>,
+        _: Option<u64>,
+        _: Option<TimeOrNow>,
+        _: Option<TimeOrNow>,
+        _: Option<SystemTime>,
+        _: Option<FileHandle>,
+        _: Option<SystemTime>,
+        _: Option<SystemTime>,
+        _: Option<SystemTime>,
+        _: Option<BsdFileFlags>,
+        _: bool,
+        reply: ReplyAttr,
+    ) {
+        match mode.or(owner).or(group) {
+            Some(_) => reply.error(Errno::EPERM),
+            None => self.reply_attributes(node, reply),
+        }
+    }
+
+    fn access(&self, _: &Request, node: INodeNo, mask: AccessFlags, reply: ReplyEmpty) {
+        let denied = match self.entry(node) {
+            Some(Entry::File(at)) if matches!(at.file().accepts, Accepts::Nothing) => {
+                AccessFlags::W_OK | AccessFlags::X_OK
+            }
+            Some(Entry::File(_)) => AccessFlags::X_OK,
+            _ => AccessFlags::W_OK,
+        };
+        if mask.intersects(denied) { reply.error(Errno::EACCES) } else { reply.ok() }
+    }
+
+    fn readlink(&self, _: &Request, node: INodeNo, reply: ReplyData) {
+        match self.entry(node) {
+            Some(Entry::Link(index)) => reply.data(Entry::link_target(index).as_bytes()),
+            _ => reply.error(Errno::EINVAL),
+        }
+    }
+
+    fn readdir(
+        &self,
+        _: &Request,
+        node: INodeNo,
+        _: FileHandle,
+        offset: u64,
+        mut reply: ReplyDirectory,
+    ) {
+        let Some(directory) = Entry::numbered(node.0) else { return reply.error(Errno::ENOTDIR) };
+        let dots = [(".".to_owned(), directory), ("..".to_owned(), Entry::Root)];
+        let entries = dots.into_iter().chain(self.daemon.read(|view| directory.children(view)));
+        for (next, (name, entry)) in (1..).zip(entries).skip(offset as usize) {
+            if reply.add(INodeNo(entry.number()), next, kind(entry), name) {
+                break;
+            }
+        }
+        reply.ok();
+    }
+
+    /// Anyone may open a setting for writing, so that a refusal comes from `write`, like the rest.
+    fn open(&self, request: &Request, node: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
+        let Some(Entry::File(at)) = self.entry(node) else { return reply.error(Errno::ENOENT) };
+        let (daemon, opener, thread) = (self.daemon, uid(request), request.pid());
+        let writing = flags.acc_mode() != OpenAccMode::O_RDONLY;
+        if writing && matches!(at.file().accepts, Accepts::Nothing) {
+            let refusal = Refusal::ReadOnly { name: at.file().name.into() };
+            return reply.error(self.refuse(request, &refusal));
+        }
+        let Some(ticket) = self.open_files.take(opener) else {
+            return reply.error(self.refuse(request, &Refusal::TooMany("open files")));
+        };
+        let snapshot = self.nodes.lock().take_snapshot(node.0, opener);
+        let snapshot =
+            snapshot.unwrap_or_else(|| daemon.read(|view| Snapshot::take(at, view, opener)));
+        let handle = Handle::new(daemon, at, snapshot, opener, ticket);
+
+        let nodes = Arc::clone(&self.nodes);
+        let opened = move |handle| {
+            let id = nodes.lock().open(node.0, handle);
+            reply.opened(FileHandle(id), FopenFlags::FOPEN_DIRECT_IO | FopenFlags::FOPEN_NOFLUSH);
+        };
+        if writing && matches!(at.file().accepts, Accepts::Request) {
+            daemon.lanes.run(Lane::Requests(opener), move || opened(handle.opened_by(thread)));
+        } else {
+            opened(handle);
+        }
+    }
+
+    fn read(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        file: FileHandle,
+        offset: u64,
+        size: u32,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        reply: ReplyData,
+    ) {
+        let Some(handle) = self.nodes.lock().handle(file.0) else {
+            return reply.error(Errno::EBADF);
+        };
+        reply.data(&handle.read(self.daemon, offset, size as usize));
+    }
+
+    fn write(
+        &self,
+        request: &Request,
+        _: INodeNo,
+        file: FileHandle,
+        offset: u64,
+        data: &[u8],
+        _: WriteFlags,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        reply: ReplyWrite,
+    ) {
+        let Some(handle) = self.nodes.lock().handle(file.0) else {
+            return reply.error(Errno::EBADF);
+        };
+        let writer = Writer { uid: uid(request), thread: request.pid(), arrived: Tick::now() };
+        // One byte over the limit is enough to be refused for it.
+        let (daemon, bytes) = (self.daemon, data[..data.len().min(MAX_WRITE + 1)].to_vec());
+        daemon.lanes.run(Lane::Requests(writer.uid), move || {
+            match handle.write(daemon, writer, offset, &bytes) {
+                Ok(()) => reply.written(bytes.len() as u32),
+                Err(refusal) => reply.error(errno(&refusal)),
+            }
+        });
+    }
+
+    fn poll(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        file: FileHandle,
+        notifier: PollNotifier,
+        _: PollEvents,
+        _: PollFlags,
+        reply: ReplyPoll,
+    ) {
+        let Some(handle) = self.nodes.lock().handle(file.0) else {
+            return reply.error(Errno::EBADF);
+        };
+        let ready = handle.poll(self.daemon, file.0, Box::new(move || drop(notifier.notify())));
+        let all = PollEvents::POLLIN | PollEvents::POLLRDNORM | PollEvents::POLLOUT;
+        reply.poll(if ready { all } else { PollEvents::empty() });
+    }
+
+    fn release(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        file: FileHandle,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        _: bool,
+        reply: ReplyEmpty,
+    ) {
+        let handle = self.nodes.lock().close(file.0);
+        handle.inspect(|handle| handle.close(self.daemon, file.0));
+        reply.ok();
+    }
+
+    fn create(
+        &self,
+        request: &Request,
+        _: INodeNo,
+        name: &OsStr,
+        _: u32,
+        _: u32,
+        _: i32,
+        _: bool,
+        _: Owner,
+        reply: ReplyCreate,
+    ) {
+        let name = common::text::escape(name.as_encoded_bytes());
+        reply.error(self.refuse(request, &Refusal::NoSuchFile { name }));
+    }
+
+    fn mknod(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        _: &OsStr,
+        _: u32,
+        _: u32,
+        _: u32,
+        _: Owner,
+        reply: ReplyEntry,
+    ) {
+        reply.error(Errno::EPERM);
+    }
+
+    fn mkdir(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        _: &OsStr,
+        _: u32,
+        _: u32,
+        _: Owner,
+        reply: ReplyEntry,
+    ) {
+        reply.error(Errno::EPERM);
+    }
+
+    fn unlink(&self, _: &Request, _: INodeNo, _: &OsStr, reply: ReplyEmpty) {
+        reply.error(Errno::EPERM);
+    }
+
+    fn rmdir(&self, _: &Request, _: INodeNo, _: &OsStr, reply: ReplyEmpty) {
+        reply.error(Errno::EPERM);
+    }
+
+    fn rename(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        _: &OsStr,
+        _: INodeNo,
+        _: &OsStr,
+        _: RenameFlags,
+        _: Option<Owner>,
+        reply: ReplyEmpty,
+    ) {
+        reply.error(Errno::EPERM);
+    }
+}

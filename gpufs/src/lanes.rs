@@ -1,0 +1,90 @@
+//! Threads by user. Whatever a request waits for, it waits among that user's own requests.
+
+use std::collections::{HashMap, VecDeque};
+use std::thread;
+
+use common::Uid;
+use parking_lot::Mutex;
+
+const THREADS_A_LANE: usize = 4;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Lane {
+    /// What this user asks for.
+    Requests(Uid),
+    /// This user's logins, as root asks for them: even their own flood does not delay these.
+    Logins(Uid),
+}
+
+type Job = Box<dyn FnOnce() + Send>;
+
+#[derive(Default)]
+struct Queue {
+    jobs: VecDeque<Job>,
+    threads: usize,
+}
+
+/// Queues need no bound of their own: each job holds a counted connection or open file.
+#[derive(Default)]
+pub struct Lanes(Mutex<HashMap<Lane, Queue>>);
+
+impl Lanes {
+    /// If no thread can be had the job is dropped, which fails its request.
+    pub fn run(&'static self, lane: Lane, job: impl FnOnce() + Send + 'static) {
+        {
+            let mut lanes = self.0.lock();
+            let queue = lanes.entry(lane).or_default();
+            queue.jobs.push_back(Box::new(job));
+            if queue.threads == THREADS_A_LANE {
+                return;
+            }
+            queue.threads += 1;
+        }
+        let work = move || std::iter::from_fn(|| self.next(lane)).for_each(|job| job());
+        if let Err(error) = thread::Builder::new().name("request".into()).spawn(work) {
+            log::error!("cannot start a thread for a request: {error}");
+            while self.next(lane).is_some() {}
+        }
+    }
+
+    /// The next job or, if there is none, this thread's leave.
+    fn next(&self, lane: Lane) -> Option<Job> {
+        let mut lanes = self.0.lock();
+        let queue = lanes.get_mut(&lane)?;
+        let job = queue.jobs.pop_front();
+        if job.is_none() {
+            queue.threads -= 1;
+            if queue.threads == 0 {
+                lanes.remove(&lane);
+            }
+        }
+        job
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, RwLock, mpsc};
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_clogged_lane_delays_no_other_and_loses_no_job() {
+        let lanes: &Lanes = Box::leak(Box::default());
+        let gate = Arc::new(RwLock::new(()));
+        let closed = gate.write().unwrap();
+        let (done, finished) = mpsc::channel();
+        for _ in 0..20 {
+            let (gate, done) = (gate.clone(), done.clone());
+            lanes.run(Lane::Requests(1000), move || {
+                drop(gate.read());
+                done.send("request").unwrap();
+            });
+        }
+        lanes.run(Lane::Logins(1000), move || done.send("login").unwrap());
+        assert_eq!(finished.recv_timeout(Duration::from_secs(60)), Ok("login"));
+        drop(closed);
+        assert_eq!(finished.iter().count(), 20);
+    }
+}

@@ -1,0 +1,146 @@
+//! One board in the ledger, and the state that follows from what is known of it.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use common::Uid;
+use common::status::{HoldKind, State};
+use serde::{Deserialize, Serialize};
+
+use super::hold::{Hold, Trail};
+use crate::clock::Tick;
+use crate::refusal::Refusal;
+
+/// A board that has not answered for this long is lost.
+pub const LOST_AFTER: Duration = Duration::from_secs(10);
+
+/// For this long after a hold ends, what keeps its board from being free may be only an echo:
+/// a shell that has yet to die of its hang-up, or a load averaged over the past second.
+pub const ECHO: Duration = Duration::from_millis(1500);
+
+/// One user's unbroken ownership of a board. Holds live inside it, so a board cannot have holds
+/// of two users. With none left, the board is lingering.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tenure {
+    pub uid: Uid,
+    pub since: Tick,
+    pub holds: Vec<Hold>,
+    /// Of ended holds whose processes may live on. They count when the last hold ends.
+    pub trails: Vec<Trail>,
+    /// When a process was last on the board.
+    pub used_at: Tick,
+    /// When the owner last had a hold or did any work.
+    #[serde(skip)]
+    pub(super) active_at: Tick,
+    #[serde(skip)]
+    pub(super) lingering_announced: bool,
+}
+
+/// What a sample says about who is using a board. Display and ignored processes are left out.
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
+pub struct Usage {
+    /// Whose processes are on it. `None` stands for a listed pid that `/proc` lacks.
+    pub users: BTreeSet<Option<Uid>>,
+    /// Too much in use to be free.
+    pub occupied: bool,
+    /// Its processes are computing, or the driver cannot say.
+    pub working: bool,
+    pub mig: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Sight {
+    /// Known from before a restart, and not sampled since.
+    Awaited {
+        since: Tick,
+    },
+    Seen {
+        started: Tick,
+        usage: Usage,
+    },
+    Lost,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Board {
+    pub index: u32,
+    pub tenure: Option<Tenure>,
+    pub sight: Sight,
+    /// By an administrator, or by the configuration.
+    pub blocked: bool,
+    /// When a hold last ended.
+    pub(super) ended_at: Option<Tick>,
+}
+
+impl Usage {
+    /// Root's processes on an owned board are Docker's, usually, and count as the owner's. So
+    /// does one that cannot be told.
+    pub(super) fn includes_work_of(&self, owner: Uid) -> bool {
+        self.users.iter().any(|user| user.is_none_or(|uid| uid == owner || uid == 0))
+    }
+}
+
+impl Board {
+    pub fn state(&self) -> State {
+        match (self.usage(), &self.tenure) {
+            (None, _) => State::Lost,
+            (Some(usage), _) if self.blocked || usage.mig => State::Blocked,
+            (_, Some(tenure)) if tenure.holds.is_empty() => State::Lingering,
+            (_, Some(_)) => State::Held,
+            (Some(usage), None) if usage.occupied => State::Busy,
+            (Some(_), None) => State::Free,
+        }
+    }
+
+    pub fn owner(&self) -> Option<Uid> {
+        self.tenure.as_ref().map(|tenure| tenure.uid)
+    }
+
+    pub fn holds(&self) -> &[Hold] {
+        self.tenure.as_ref().map_or(&[], |tenure| &tenure.holds)
+    }
+
+    pub fn usage(&self) -> Option<&Usage> {
+        if let Sight::Seen { usage, .. } = &self.sight { Some(usage) } else { None }
+    }
+
+    pub(super) fn hold_of_kind(&self, kind: HoldKind) -> Option<&Hold> {
+        self.holds().iter().find(|hold| hold.term.kind() == kind)
+    }
+
+    /// Whether its sample was started after a hold last ended.
+    pub fn sampled_afresh(&self) -> bool {
+        matches!(self.sight, Sight::Seen { started, .. } if self.ended_at < Some(started))
+    }
+
+    /// Whether the next moment is likely to change what can be done with it.
+    pub(super) fn unsettled(&self, now: Tick) -> bool {
+        let usage = match &self.sight {
+            Sight::Awaited { .. } => return !self.blocked,
+            Sight::Seen { usage, .. } if !self.blocked && !usage.mig => usage,
+            _ => return false,
+        };
+        let in_the_way = usage.occupied || self.state() == State::Lingering;
+        let echo = self.ended_at.is_some_and(|end| now < end + ECHO)
+            && usage.users.iter().all(Option::is_none);
+        !self.sampled_afresh() || (in_the_way && echo)
+    }
+
+    /// The one test of whether `uid` may have a new hold on this board.
+    pub(super) fn open_to(&self, uid: Uid) -> Result<(), Refusal> {
+        let board = self.index;
+        let usage = self.usage().ok_or(Refusal::Lost { board })?;
+        match self.owner() {
+            Some(owner) if owner != uid => Err(Refusal::Owned { board, owner }),
+            _ if usage.mig => Err(Refusal::Mig { board }),
+            _ if self.blocked => Err(Refusal::Blocked { board }),
+            Some(_) => Ok(()),
+            None if !self.sampled_afresh() => Err(Refusal::Unanswered { board }),
+            None if !usage.occupied || usage.users.iter().eq([&Some(uid)]) => Ok(()),
+            None => Err(Refusal::InUse {
+                board,
+                users: usage.users.iter().flatten().copied().collect(),
+            }),
+        }
+    }
+}

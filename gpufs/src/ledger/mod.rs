@@ -1,0 +1,211 @@
+//! The ledger: who owns which board. It is a pure state machine. Events and the time go in,
+//! [`Action`]s come out, and it does no I/O.
+
+mod allocate;
+mod board;
+mod hold;
+#[cfg(test)]
+mod model_test;
+mod release;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub use allocate::{Ask, Grant, Want};
+pub use board::{Board, LOST_AFTER, Sight, Tenure, Usage};
+use common::Uid;
+pub use hold::{Hold, ProcessId, Term, Trail};
+pub use release::{Ending, Releaser};
+
+use crate::clock::Tick;
+
+pub type Uuid = String;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Policy {
+    /// How many boards one user's logins may spread over.
+    pub max_boards: u32,
+    pub linger: Duration,
+}
+
+/// Something that happened to a board, for the daemon to store, announce and follow up.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Action {
+    pub board: Uuid,
+    pub owner: Option<Uid>,
+    pub what: What,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum What {
+    Began(Hold),
+    Ended(Hold, Ending),
+    Lingering,
+    /// It has no owner any more.
+    Vacated,
+    Lost,
+    Found,
+}
+
+#[derive(Debug, Clone)]
+pub struct Ledger {
+    pub policy: Policy,
+    boards: BTreeMap<Uuid, Board>,
+    actions: Vec<Action>,
+}
+
+impl Ledger {
+    pub fn new(policy: Policy) -> Self {
+        Ledger { policy, boards: BTreeMap::new(), actions: Vec::new() }
+    }
+
+    pub fn board(&self, uuid: &str) -> Option<&Board> {
+        self.boards.get(uuid)
+    }
+
+    pub fn boards(&self) -> impl Iterator<Item = (&Uuid, &Board)> {
+        self.boards.iter()
+    }
+
+    pub fn take_actions(&mut self) -> Vec<Action> {
+        std::mem::take(&mut self.actions)
+    }
+
+    /// Enters a board, or moves it to another index. It is given to nobody before its first sample.
+    pub fn place(&mut self, uuid: &str, index: u32, now: Tick) {
+        let sight = Sight::Awaited { since: now };
+        let new = Board { index, tenure: None, sight, blocked: false, ended_at: None };
+        self.boards.entry(uuid.to_owned()).or_insert(new).index = index;
+    }
+
+    /// Enters a board as an earlier daemon stored it.
+    pub fn restore(&mut self, uuid: &str, index: u32, tenure: Option<Tenure>, now: Tick) {
+        self.place(uuid, index, now);
+        // Nobody watched the owner's work meanwhile, so their time to linger starts again.
+        let tenure = tenure.map(|tenure| Tenure { active_at: now, ..tenure });
+        self.update(uuid, |board, _| board.tenure = tenure);
+    }
+
+    /// Drops a board that nobody owns. Says whether it is gone.
+    pub fn forget(&mut self, uuid: &str) -> bool {
+        let owned = self.board(uuid).is_some_and(|board| board.tenure.is_some());
+        if !owned {
+            self.boards.remove(uuid);
+        }
+        !owned
+    }
+
+    /// Whether any hold ends with this process.
+    pub fn depends_on(&self, process: ProcessId) -> bool {
+        self.boards.values().flat_map(Board::holds).any(|h| h.term.process() == Some(process))
+    }
+
+    pub fn set_blocked(&mut self, uuid: &str, blocked: bool) {
+        self.update(uuid, |board, _| board.blocked = blocked);
+    }
+
+    /// A sample whose first call to the driver was made at `started`.
+    pub fn observe(&mut self, uuid: &str, started: Tick, usage: Usage, now: Tick) {
+        // A call that hung and then returned says nothing about the present.
+        if now >= started + LOST_AFTER {
+            return;
+        }
+        let linger = self.policy.linger;
+        self.update(uuid, |board, log| {
+            if board.sight == Sight::Lost {
+                log.push((board.owner(), What::Found));
+            }
+            if let Some(tenure) = &mut board.tenure {
+                if usage.occupied {
+                    tenure.used_at = now;
+                }
+                if usage.working && usage.includes_work_of(tenure.uid) {
+                    tenure.active_at = now;
+                }
+            }
+            board.sight = Sight::Seen { started, usage };
+            board.review_lingering(linger, now, log);
+        });
+    }
+
+    pub fn lose(&mut self, uuid: &str) {
+        self.update(uuid, Board::lose);
+    }
+
+    /// What a look at the owner's processes found: the trails that have none left, and whether
+    /// the rest use the CPU.
+    pub fn surveyed(&mut self, uuid: &str, owner: Uid, gone: &[Trail], working: bool, now: Tick) {
+        let linger = self.policy.linger;
+        self.update(uuid, |board, log| {
+            if let Some(tenure) = board.tenure.as_mut().filter(|tenure| tenure.uid == owner) {
+                tenure.trails.retain(|trail| !gone.contains(trail));
+                if working {
+                    tenure.active_at = now;
+                }
+            }
+            board.review_lingering(linger, now, log);
+        });
+    }
+
+    /// Lets time pass: timed holds end, and silent boards are lost.
+    pub fn advance(&mut self, now: Tick) {
+        self.update_all(|board, log| {
+            let due = |hold: &Hold| hold.term.until().is_some_and(|until| until <= now);
+            board.end_holds(due, Ending::Expired, now, log);
+            if board.lost_at().is_some_and(|moment| moment <= now) {
+                board.lose(log);
+            }
+        });
+    }
+
+    /// When [`advance`](Self::advance) will next have something to do.
+    pub fn next_deadline(&self) -> Option<Tick> {
+        let timed = self.boards.values().flat_map(Board::holds).filter_map(|h| h.term.until());
+        timed.chain(self.boards.values().filter_map(Board::lost_at)).min()
+    }
+
+    fn update(&mut self, uuid: &str, change: impl FnOnce(&mut Board, &mut Log)) {
+        if let Some(board) = self.boards.get_mut(uuid) {
+            apply(uuid, board, &mut self.actions, change);
+        }
+    }
+
+    fn update_all(&mut self, mut change: impl FnMut(&mut Board, &mut Log)) {
+        for (uuid, board) in &mut self.boards {
+            apply(uuid, board, &mut self.actions, &mut change);
+        }
+    }
+}
+
+/// What happened to one board, and whose it was at the time.
+type Log = Vec<(Option<Uid>, What)>;
+
+fn apply(
+    uuid: &str,
+    board: &mut Board,
+    actions: &mut Vec<Action>,
+    change: impl FnOnce(&mut Board, &mut Log),
+) {
+    let mut log = Log::new();
+    change(board, &mut log);
+    actions.extend(log.into_iter().map(|(owner, what)| Action { board: uuid.into(), owner, what }));
+}
+
+impl Board {
+    fn lost_at(&self) -> Option<Tick> {
+        match self.sight {
+            Sight::Awaited { since } | Sight::Seen { started: since, .. } => {
+                Some(since + LOST_AFTER)
+            }
+            Sight::Lost => None,
+        }
+    }
+
+    fn lose(&mut self, log: &mut Log) {
+        if std::mem::replace(&mut self.sight, Sight::Lost) != Sight::Lost {
+            log.push((self.owner(), What::Lost));
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! How holds end, and how a board lingers after the last of them.
+
+use std::time::Duration;
+
+use common::Uid;
+use common::status::HoldKind;
+use serde::Serialize;
+
+use super::board::ECHO;
+use super::{Board, Hold, Ledger, Log, ProcessId, Sight, What};
+use crate::clock::Tick;
+use crate::refusal::Refusal;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Logout,
+    Exited,
+    Expired,
+    /// A timed hold was given a new end.
+    Replaced,
+    /// The login had given up waiting, and never learned of its board.
+    Withdrawn,
+    Released,
+    Forced,
+}
+
+/// Who writes `0`.
+#[derive(Debug, Clone, Copy)]
+pub struct Releaser {
+    pub uid: Uid,
+    pub process: Option<ProcessId>,
+    pub terminal: Option<ProcessId>,
+}
+
+impl Ledger {
+    pub fn exited(&mut self, process: ProcessId, now: Tick) {
+        self.update_all(|board, log| {
+            board.end_holds(|hold| hold.term.process() == Some(process), Ending::Exited, now, log);
+        });
+    }
+
+    /// `why` is `Logout` or `Withdrawn`.
+    pub fn end_login(&mut self, uid: Uid, token: u64, why: Ending, now: Tick) {
+        self.update_all(|board, log| {
+            if board.owner() == Some(uid) {
+                board.end_holds(|hold| hold.term.token() == Some(token), why, now, log);
+            }
+        });
+    }
+
+    /// Ends the holds made from the releaser's terminal or, if there are none, all of theirs but
+    /// a running job's.
+    pub fn release(&mut self, uuid: &str, by: Releaser, now: Tick) -> Result<(), Refusal> {
+        let Some((board, owner)) = self.board(uuid).and_then(|b| Some((b, b.owner()?))) else {
+            return Ok(());
+        };
+        if owner != by.uid {
+            return Err(Refusal::NotOwner { board: board.index, owner });
+        }
+        let from_here = |hold: &Hold| {
+            let is_the_job =
+                hold.term.kind() == HoldKind::Process && hold.term.process() == by.process;
+            is_the_job || (hold.terminal.is_some() && hold.terminal == by.terminal)
+        };
+        let any_from_here = board.holds().iter().any(from_here);
+        let ends = |hold: &Hold| match any_from_here {
+            true => from_here(hold),
+            false => hold.term.kind() != HoldKind::Process,
+        };
+        if let [only] = board.holds()
+            && !ends(only)
+            && let Some(job) = only.term.process()
+        {
+            return Err(Refusal::JobRunning { board: board.index, pid: job.pid });
+        }
+        self.update(uuid, |board, log| board.end_holds(ends, Ending::Released, now, log));
+        Ok(())
+    }
+
+    /// Ends every hold on a board, whoever owns it.
+    pub fn force(&mut self, uuid: &str, now: Tick) {
+        self.update(uuid, |board, log| board.end_holds(|_| true, Ending::Forced, now, log));
+    }
+}
+
+impl Board {
+    pub(super) fn end_holds(
+        &mut self,
+        ends: impl Fn(&Hold) -> bool,
+        why: Ending,
+        now: Tick,
+        log: &mut Log,
+    ) {
+        let Some(tenure) = &mut self.tenure else { return };
+        for hold in tenure.holds.extract_if(.., |hold| ends(hold)) {
+            log.push((Some(tenure.uid), What::Ended(hold, why)));
+            if matches!(why, Ending::Logout | Ending::Exited) {
+                tenure.trails.extend(hold.term.trail());
+            }
+            tenure.active_at = now;
+            self.ended_at = Some(now);
+        }
+        // Who lets go of a board on purpose does not want it to linger.
+        if tenure.holds.is_empty() && matches!(why, Ending::Released | Ending::Forced) {
+            self.vacate(log);
+        }
+    }
+
+    /// Frees a board without holds once its owner's work is gone, or has been idle for `linger`.
+    pub(super) fn review_lingering(&mut self, linger: Duration, now: Tick, log: &mut Log) {
+        let Some(tenure) = self.tenure.as_ref().filter(|tenure| tenure.holds.is_empty()) else {
+            return;
+        };
+        let on_board = match &self.sight {
+            Sight::Seen { usage, .. } if self.sampled_afresh() => {
+                usage.includes_work_of(tenure.uid)
+            }
+            // There is no telling, so only time frees it. It goes to nobody while it is lost.
+            Sight::Lost => true,
+            _ => return,
+        };
+        let lives_on = on_board || !tenure.trails.is_empty();
+        if !lives_on || now >= tenure.active_at + linger {
+            self.vacate(log);
+        } else if self.ended_at.is_none_or(|end| now >= end + ECHO)
+            && let Some(tenure) = self.tenure.as_mut().filter(|tenure| !tenure.lingering_announced)
+        {
+            tenure.lingering_announced = true;
+            log.push((Some(tenure.uid), What::Lingering));
+        }
+    }
+
+    fn vacate(&mut self, log: &mut Log) {
+        log.push((self.tenure.take().map(|tenure| tenure.uid), What::Vacated));
+    }
+}

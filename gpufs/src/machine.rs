@@ -1,0 +1,177 @@
+//! Everything that the daemon knows, kept under one lock. Nothing here waits.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use common::Uid;
+use common::status::{Driver, DriverState};
+
+use crate::clock::Tick;
+use crate::config::Config;
+use crate::driver::wire::{Facts, Sample, Settings};
+use crate::events::Events;
+use crate::inventory::Inventory;
+use crate::ledger::{Ledger, Sight, Uuid};
+use crate::store::{State, Stored, StoredBoard};
+use crate::usage;
+
+/// Uids whose last error is kept; a user with subordinate uids has 65,536 of them.
+const MOST_ERRORS: usize = 4096;
+
+pub struct Machine {
+    pub config: Config,
+    pub ledger: Ledger,
+    pub inventory: Inventory,
+    pub driver: Driver,
+    /// By administrators. The ledger's `blocked` also takes in `boards.exclude`.
+    pub blocked: BTreeSet<Uuid>,
+    pub settings: BTreeMap<Uuid, Settings>,
+    pub events: Events,
+    /// Standing faults, by subject.
+    pub warnings: BTreeMap<&'static str, String>,
+    last_errors: BTreeMap<Uid, String>,
+}
+
+impl Machine {
+    pub fn restore(config: Config, stored: Stored, now: Tick) -> Self {
+        let mut machine = Machine {
+            ledger: Ledger::new(config.policy()),
+            config,
+            inventory: Inventory::default(),
+            driver: Driver::default(),
+            blocked: stored.blocked,
+            settings: stored.state.settings,
+            events: Events::default(),
+            warnings: BTreeMap::new(),
+            last_errors: BTreeMap::new(),
+        };
+        for StoredBoard { uuid, index, name, tenure } in stored.state.boards {
+            machine.ledger.restore(&uuid, index, tenure, now);
+            machine.identify(index, Facts { uuid, name, ..Facts::default() }, now);
+        }
+        machine.warn("damage", (!stored.warnings.is_empty()).then(|| stored.warnings.join("; ")));
+        machine
+    }
+
+    /// What to store, were `ledger` the ledger.
+    pub fn state_with(&self, ledger: &Ledger) -> State {
+        let boards = ledger.boards().map(|(uuid, board)| StoredBoard {
+            uuid: uuid.clone(),
+            index: board.index,
+            name: self.facts(board.index).and_then(|facts| facts.name.clone()),
+            tenure: board.tenure.clone(),
+        });
+        State { boards: boards.collect(), settings: self.settings.clone() }
+    }
+
+    pub fn facts(&self, index: u32) -> Option<&Facts> {
+        self.inventory.get(index)?.facts.as_ref()
+    }
+
+    pub fn reconfigure(&mut self, config: Config) {
+        self.ledger.policy = config.policy();
+        self.config = config;
+        self.apply_blocks();
+    }
+
+    pub fn is_excluded(&self, index: u32, uuid: &str) -> bool {
+        self.config.boards.exclude.iter().any(|name| name.names(index, uuid))
+    }
+
+    pub fn apply_blocks(&mut self) {
+        for (index, slot) in self.inventory.slots() {
+            if let Some(uuid) = slot.uuid() {
+                let blocked = self.blocked.contains(uuid) || self.is_excluded(index, uuid);
+                self.ledger.set_blocked(uuid, blocked);
+            }
+        }
+    }
+
+    pub fn count_boards(&mut self, count: u32) {
+        self.inventory.set_count(count);
+        for uuid in self.inventory.unlisted().into_iter().filter_map(|(_, uuid)| uuid) {
+            self.ledger.lose(&uuid);
+        }
+    }
+
+    pub fn identify(&mut self, index: u32, facts: Facts, now: Tick) {
+        self.ledger.place(&facts.uuid, index, now);
+        if let Some((spare, displaced)) = self.inventory.identify(index, facts) {
+            self.ledger.place(&displaced, spare, now);
+            self.ledger.lose(&displaced);
+        }
+        self.apply_blocks();
+    }
+
+    /// A board that the driver no longer lists stays on show only while someone owns it.
+    pub fn forget_unlisted(&mut self) {
+        for (index, uuid) in self.inventory.unlisted() {
+            if uuid.is_none_or(|uuid| self.ledger.forget(&uuid)) {
+                self.inventory.remove(index);
+            }
+        }
+    }
+
+    pub fn sampled(&mut self, uuid: &str, mut sample: Sample, now: Tick) {
+        usage::mark_ignored(&mut sample, &self.config.boards.ignore_processes);
+        self.ledger.observe(uuid, sample.started, usage::judge(&sample), now);
+        if let Some(slot) = self.ledger.board(uuid).and_then(|b| self.inventory.get_mut(b.index)) {
+            slot.record(sample);
+        }
+    }
+
+    pub fn lose(&mut self, index: u32, why: Option<String>) {
+        if let Some(slot) = self.inventory.get_mut(index) {
+            slot.trouble = why;
+            if let Some(uuid) = slot.uuid() {
+                self.ledger.lose(uuid);
+            }
+        }
+    }
+
+    /// Why there is no driver to ask, if there is none. Samples outlast the child that took them.
+    pub fn driver_fault(&self) -> Option<String> {
+        let sampled =
+            self.ledger.boards().any(|(_, board)| matches!(board.sight, Sight::Seen { .. }));
+        let starting = || "it is still starting".to_owned();
+        (self.driver.state != DriverState::Ready && !sampled)
+            .then(|| self.driver.error.clone().unwrap_or_else(starting))
+    }
+
+    /// Whether some board has yet to be heard from for the first time.
+    pub fn is_starting(&self) -> bool {
+        let unheard = |index, slot: &crate::inventory::Slot| {
+            self.inventory.is_listed(index) && slot.sample.is_none() && slot.trouble.is_none()
+        };
+        match self.driver.state {
+            DriverState::Starting => true,
+            DriverState::Ready => self.inventory.slots().any(|(index, slot)| unheard(index, slot)),
+            DriverState::Hung | DriverState::Unavailable => false,
+        }
+    }
+
+    /// Raises or clears a standing fault. It is logged once.
+    pub fn warn(&mut self, subject: &'static str, warning: Option<String>) {
+        match warning {
+            Some(warning) if self.warnings.get(subject) != Some(&warning) => {
+                log::warn!("{warning}");
+                self.warnings.insert(subject, warning);
+            }
+            Some(_) => {}
+            None => drop(self.warnings.remove(subject)),
+        }
+    }
+
+    pub fn last_error(&self, uid: Uid) -> &str {
+        self.last_errors.get(&uid).map_or("", String::as_str)
+    }
+
+    pub fn set_last_error(&mut self, uid: Uid, sentence: Option<String>) {
+        self.last_errors.remove(&uid);
+        if let Some(sentence) = sentence {
+            if self.last_errors.len() >= MOST_ERRORS {
+                self.last_errors.pop_last();
+            }
+            self.last_errors.insert(uid, sentence);
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! User and group names. A lookup can stall for minutes on LDAP, so each runs on a thread of its
+//! own, and callers either take what is known or wait until a deadline.
+
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::hash::Hash;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use common::Uid;
+use common::text::escape;
+use nix::unistd::{Gid, getgrouplist};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use crate::clock::Tick;
+
+const KEEP: Duration = Duration::from_secs(60);
+const MOST_AT_ONCE: usize = 64;
+const MOST_KEPT: usize = 8192;
+
+pub struct Names {
+    users: Arc<Lookups<Uid, Option<String>>>,
+    gids: Arc<Lookups<String, Option<u32>>>,
+    members: Arc<Lookups<(Uid, Vec<String>), bool>>,
+}
+
+impl Default for Names {
+    fn default() -> Self {
+        Names {
+            // A failed lookup looks like an unknown user, so a name once known is kept.
+            users: Lookups::new(|uid, known| {
+                let user = uzers::get_user_by_uid(*uid);
+                user.map(|user| escape(user.name().as_bytes())).or(known.flatten())
+            }),
+            gids: Lookups::new(|group, _| gid_of(group)),
+            members: Lookups::new(|(uid, groups), _| is_member(*uid, groups).unwrap_or(false)),
+        }
+    }
+}
+
+impl Names {
+    /// Never waits: the uid stands in while the name is unknown.
+    pub fn user(&self, uid: Uid) -> String {
+        self.users.known(&uid).flatten().unwrap_or_else(|| uid.to_string())
+    }
+
+    /// Waits for a name that has never been looked up, so that what follows can show it.
+    pub fn prepare(&self, uid: Uid, deadline: Tick) {
+        if self.users.known(&uid).is_none() {
+            self.users.fresh(&uid, deadline);
+        }
+    }
+
+    pub fn learn(&self, uid: Uid, name: &str) {
+        let name = common::text::shorten(&escape(name), 256);
+        self.users.entries.lock().entry(uid).or_default().answer = Some((Tick::now(), Some(name)));
+    }
+
+    /// Never waits.
+    pub fn gid(&self, group: &str) -> Option<u32> {
+        self.gids.known(&group.to_owned()).flatten()
+    }
+
+    /// Asks the user database now. `None` if it has not answered by the deadline.
+    pub fn is_member(&self, uid: Uid, groups: &[String], deadline: Tick) -> Option<bool> {
+        self.members.fresh(&(uid, groups.to_vec()), deadline)
+    }
+
+    /// The last answer to that question, however old.
+    pub fn was_member(&self, uid: Uid, groups: &[String]) -> Option<bool> {
+        let entries = self.members.entries.lock();
+        Some(entries.get(&(uid, groups.to_vec()))?.answer?.1)
+    }
+}
+
+fn gid_of(group: &str) -> Option<u32> {
+    Some(uzers::get_group_by_name(group)?.gid())
+}
+
+fn is_member(uid: Uid, groups: &[String]) -> Option<bool> {
+    let user = uzers::get_user_by_uid(uid)?;
+    let name = CString::new(user.name().as_bytes()).ok()?;
+    let gids = getgrouplist(&name, Gid::from_raw(user.primary_group_id())).ok()?;
+    Some(groups.iter().filter_map(|group| gid_of(group)).any(|gid| gids.contains(&gid.into())))
+}
+
+struct Entry<V> {
+    /// With the time at which it was asked for.
+    answer: Option<(Tick, V)>,
+    running: bool,
+}
+
+impl<V> Default for Entry<V> {
+    fn default() -> Self {
+        Entry { answer: None, running: false }
+    }
+}
+
+type Entries<K, V> = HashMap<K, Entry<V>>;
+
+struct Lookups<K, V> {
+    /// Is given the last answer too.
+    look_up: fn(&K, Option<V>) -> V,
+    entries: Mutex<Entries<K, V>>,
+    answered: Condvar,
+}
+
+impl<K: Clone + Eq + Hash + Send + 'static, V: Clone + Send + 'static> Lookups<K, V> {
+    fn new(look_up: fn(&K, Option<V>) -> V) -> Arc<Self> {
+        Arc::new(Lookups { look_up, entries: Mutex::default(), answered: Condvar::new() })
+    }
+
+    /// The last answer. If that is old or missing, a new one is sought for next time.
+    fn known(self: &Arc<Self>, key: &K) -> Option<V> {
+        let mut entries = self.entries.lock();
+        let answer = entries.get(key).and_then(|entry| entry.answer.clone());
+        if answer.as_ref().is_none_or(|(asked, _)| Tick::now().since(*asked) > KEEP) {
+            self.start(&mut entries, key);
+        }
+        answer.map(|(_, value)| value)
+    }
+
+    /// An answer that was sought after this call began.
+    fn fresh(self: &Arc<Self>, key: &K, deadline: Tick) -> Option<V> {
+        let called = Tick::now();
+        let mut entries = self.entries.lock();
+        loop {
+            match entries.get(key).and_then(|entry| entry.answer.as_ref()) {
+                Some((asked, value)) if *asked >= called => return Some(value.clone()),
+                _ => self.start(&mut entries, key),
+            }
+            if self.answered.wait_for(&mut entries, deadline.since(Tick::now())).timed_out() {
+                return None;
+            }
+        }
+    }
+
+    fn start(self: &Arc<Self>, entries: &mut MutexGuard<'_, Entries<K, V>>, key: &K) {
+        // Each running lookup holds one reference.
+        if Arc::strong_count(self) > MOST_AT_ONCE {
+            return;
+        }
+        if entries.len() >= MOST_KEPT {
+            entries.retain(|_, entry| entry.running);
+        }
+        let entry = entries.entry(key.clone()).or_default();
+        if entry.running {
+            return;
+        }
+        let (this, key, last) = (Arc::clone(self), key.clone(), entry.answer.clone());
+        let run = move || {
+            let answer = (Tick::now(), (this.look_up)(&key, last.map(|(_, value)| value)));
+            this.entries.lock().insert(key, Entry { answer: Some(answer), running: false });
+            this.answered.notify_all();
+        };
+        entry.running = thread::Builder::new().name("lookup".into()).spawn(run).is_ok();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn within(seconds: f64) -> Tick {
+        Tick::now() + Duration::from_secs_f64(seconds)
+    }
+
+    #[test]
+    fn a_stalled_lookup_holds_up_only_those_who_need_it() {
+        let lookups = Lookups::new(|key: &u32, _| {
+            while *key == 1 {
+                thread::park();
+            }
+            key * 10
+        });
+        assert_eq!(lookups.known(&1), None);
+        assert_eq!(lookups.fresh(&1, within(0.02)), None);
+        assert_eq!(lookups.fresh(&2, within(60.0)), Some(20));
+        assert_eq!(lookups.known(&2), Some(20));
+    }
+
+    #[test]
+    fn a_uid_without_a_name_is_shown_as_a_number() {
+        let names = Names::default();
+        for (uid, shown) in [(0, "root"), (3_999_999, "3999999")] {
+            names.prepare(uid, within(60.0));
+            assert_eq!(names.user(uid), shown);
+        }
+    }
+}

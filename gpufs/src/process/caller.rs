@@ -1,0 +1,77 @@
+//! Who is behind a write, and in which terminal.
+
+use common::Uid;
+
+use super::procfs::{self, Status};
+use crate::ledger::ProcessId;
+
+/// No real chain of parents is longer; a pid used again in mid-walk could make a loop.
+const DEEPEST: usize = 64;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Caller {
+    /// Whose rights it has.
+    pub uid: Uid,
+    /// Whose holds it takes: the invoking user's, when it is root through sudo.
+    pub user: Uid,
+    /// `None`, like the terminal, for a process that our pid namespace does not hold.
+    pub process: Option<ProcessId>,
+    /// Its pid as it knows it, if that is in a namespace beneath ours.
+    pub inner_pid: Option<u32>,
+    /// The leader of its POSIX session or, without one, the process itself.
+    pub terminal: Option<ProcessId>,
+}
+
+impl Caller {
+    /// `thread` is blocked in its request, so the number cannot pass to another meanwhile.
+    pub fn identify(uid: Uid, thread: u32) -> Caller {
+        let mut caller = Caller { uid, user: uid, process: None, inner_pid: None, terminal: None };
+        let Ok(status) = procfs::status(thread) else { return caller };
+        let Ok(stat) = procfs::stat(status.tgid) else { return caller };
+        let mut session = stat.session;
+        // sudo may run its command in a session of its own, which lasts no longer than that.
+        for _ in 0..DEEPEST {
+            let Some(outer) = sudo_behind_monitor(session) else { break };
+            session = outer.session;
+        }
+        let leader = procfs::stat(session).ok().filter(|leader| !leader.dead);
+        caller.process = Some(stat.id);
+        caller.inner_pid = status.inner_pid;
+        caller.terminal = Some(leader.unwrap_or(stat).id);
+        if uid == 0 {
+            caller.user = invoker(status.tgid, [stat.session, session]).unwrap_or(0);
+        }
+        caller
+    }
+}
+
+/// Anyone can call a process `sudo`, but not one that runs as root.
+fn is_sudo(status: &Status) -> bool {
+    status.effective_uid == 0 && matches!(status.name.as_str(), "sudo" | "sudo-rs")
+}
+
+/// If `leader` is sudo's monitor, the sudo that started it.
+fn sudo_behind_monitor(leader: u32) -> Option<procfs::Stat> {
+    let parent = procfs::status(leader).ok().filter(is_sudo)?.parent;
+    procfs::status(parent).ok().filter(is_sudo)?;
+    procfs::stat(parent).ok()
+}
+
+/// The user whose sudo started `pid`. The search stays within `sessions`: a service that was once
+/// started through sudo does not speak for that user ever after.
+fn invoker(mut pid: u32, sessions: [u32; 2]) -> Option<Uid> {
+    for _ in 0..DEEPEST {
+        let status = procfs::status(pid).ok().filter(|status| status.effective_uid == 0)?;
+        if is_sudo(&status) {
+            // Some versions keep the caller's real uid; others become root whole.
+            let parents = || procfs::status(status.parent).map_or(0, |parent| parent.uid);
+            if let uid @ 1.. = if status.uid == 0 { parents() } else { status.uid } {
+                return Some(uid);
+            }
+        } else if !sessions.contains(&procfs::stat(pid).ok()?.session) {
+            return None;
+        }
+        pid = status.parent;
+    }
+    None
+}

@@ -1,0 +1,6 @@
+//! The process edge: who is calling, when they exit, and what they leave running.
+
+pub mod caller;
+pub mod procfs;
+pub mod survivors;
+pub mod watch;

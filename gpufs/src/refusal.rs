@@ -1,0 +1,200 @@
+//! Why something was not done. The variants carry the facts; the kind, and with it the errno and
+//! the exit code, and the wording are each given once.
+
+use common::Uid;
+use common::protocol::Fault;
+use common::status::HoldKind;
+
+use crate::limits::PER_USER;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Refusal {
+    Owned {
+        board: u32,
+        owner: Uid,
+    },
+    InUse {
+        board: u32,
+        users: Vec<Uid>,
+    },
+    /// The caller's own hold of a kind that a board can have only one of.
+    Doubled {
+        board: u32,
+        kind: HoldKind,
+        pid: u32,
+    },
+    Blocked {
+        board: u32,
+    },
+    Excluded {
+        board: u32,
+    },
+    Mig {
+        board: u32,
+    },
+    Lost {
+        board: u32,
+    },
+    Unanswered {
+        board: u32,
+    },
+    TooFew {
+        wanted: u32,
+        available: u32,
+    },
+    MoreThanExist {
+        wanted: u32,
+        boards: u32,
+    },
+    /// Names what the user has too many of.
+    TooMany(&'static str),
+    NotOwner {
+        board: u32,
+        owner: Uid,
+    },
+    JobRunning {
+        board: u32,
+        pid: u32,
+    },
+    NotAdmin {
+        group: String,
+    },
+    NotOpener,
+    NotYourProcess {
+        pid: u32,
+    },
+    NoSuchProcess {
+        pid: u32,
+    },
+    SpeaksForAnother,
+    /// The caller is in a pid namespace whose numbers are not ours.
+    OtherNamespace,
+    ReadOnly {
+        name: String,
+    },
+    NoSuchFile {
+        name: String,
+    },
+    /// Says what is wrong with the value and what would be right.
+    BadValue(String),
+    /// The driver did not take a setting.
+    Setting {
+        board: u32,
+        fault: Fault,
+        why: String,
+    },
+    NoDriver(String),
+    LookupStalled,
+    /// The daemon itself failed at something, such as storing the change.
+    Trouble {
+        doing: &'static str,
+        why: String,
+    },
+}
+
+impl Refusal {
+    pub fn trouble(doing: &'static str, why: impl ToString) -> Self {
+        Refusal::Trouble { doing, why: why.to_string() }
+    }
+
+    pub fn fault(&self) -> Fault {
+        use Refusal::*;
+        match self {
+            Owned { .. } | InUse { .. } | Doubled { .. } | Blocked { .. } => Fault::Busy,
+            TooFew { .. } | JobRunning { .. } => Fault::Busy,
+            NotOwner { .. } | NotAdmin { .. } | NotOpener | SpeaksForAnother => Fault::NotAllowed,
+            NotYourProcess { .. } | Excluded { .. } => Fault::NotAllowed,
+            ReadOnly { .. } | NoSuchFile { .. } => Fault::NotAllowed,
+            BadValue(_) | MoreThanExist { .. } | NoSuchProcess { .. } => Fault::Invalid,
+            OtherNamespace => Fault::Invalid,
+            TooMany(_) => Fault::OverLimit,
+            Mig { .. } => Fault::Unsupported,
+            Lost { .. } | NoDriver(_) => Fault::Lost,
+            Unanswered { .. } | LookupStalled => Fault::TimedOut,
+            Setting { fault, .. } => *fault,
+            Trouble { .. } => Fault::Failed,
+        }
+    }
+
+    /// What went wrong and what to do, on one line.
+    pub fn sentence(&self, name: impl Fn(Uid) -> String) -> String {
+        use Refusal::*;
+        const ELSEWHERE: &str = "The file `free` lists the boards to be had.";
+        match self {
+            Owned { board, owner } => {
+                format!("GPU {board} belongs to {}. {ELSEWHERE}", name(*owner))
+            }
+            InUse { board, users } if users.is_empty() => {
+                format!("GPU {board} is in use, though nobody holds it. {ELSEWHERE}")
+            }
+            InUse { board, users } => {
+                let users = users.iter().copied().map(name).collect::<Vec<_>>().join(", ");
+                format!("GPU {board} is in use by {users}, without a hold. {ELSEWHERE}")
+            }
+            Doubled { board, kind, pid } => format!(
+                "GPU {board} already has a {kind} hold of yours (pid {pid}), and can have only \
+                 one. {ELSEWHERE}"
+            ),
+            Blocked { board } => {
+                format!("An administrator has taken GPU {board} out of service. {ELSEWHERE}")
+            }
+            Excluded { board } => format!(
+                "GPU {board} is in boards.exclude. Take it out of the configuration, and reload."
+            ),
+            Mig { board } => {
+                format!("GPU {board} is in MIG mode, and is never given out whole. {ELSEWHERE}")
+            }
+            Lost { board } => {
+                format!(
+                    "GPU {board} is lost: the driver cannot reach it. The file `status` says why."
+                )
+            }
+            Unanswered { board } => {
+                format!("The driver has not answered about GPU {board} in time. Try again shortly.")
+            }
+            TooFew { wanted, available } => format!(
+                "You asked for {wanted} and can have {available} now, so you got none. The file \
+                 `status` shows who has the others."
+            ),
+            MoreThanExist { wanted, boards } => {
+                format!("You asked for {wanted} boards, and this machine has {boards}.")
+            }
+            TooMany(things) => {
+                format!("You have reached the limit of {PER_USER} {things}. Give some up first.")
+            }
+            NotOwner { board, owner } => format!(
+                "GPU {board} belongs to {}. Only they can release it, or an administrator with \
+                 `force`.",
+                name(*owner)
+            ),
+            JobRunning { board, pid } => format!(
+                "GPU {board} is held by your running job, pid {pid}, and is released when that ends."
+            ),
+            NotAdmin { group } => format!(
+                "Only administrators may do that: root and the members of the group {group}."
+            ),
+            NotOpener => "The file was opened by one user and written by another. Let the writer \
+                          open it, as in `echo VALUE | sudo tee FILE`."
+                .into(),
+            NotYourProcess { pid } => format!("Process {pid} is not yours. Name one of your own."),
+            NoSuchProcess { pid } => {
+                format!("There is no process {pid}. Name one that is running.")
+            }
+            SpeaksForAnother => "Only root may speak for another user.".into(),
+            OtherNamespace => "Your pid namespace is not the daemon's, so it cannot tell which \
+                               process you mean. Write `for 2h` or `hog`."
+                .into(),
+            ReadOnly { name } => format!("The file `{name}` can only be read."),
+            NoSuchFile { name } => format!("There is no file `{name}`, and none can be made here."),
+            BadValue(why) => format!("{why}."),
+            Setting { board, why, .. } => format!("GPU {board}: {why}."),
+            NoDriver(why) => format!("There is no driver to ask: {why}."),
+            LookupStalled => "The user database did not say in time which groups you are in. Try \
+                              again shortly."
+                .into(),
+            Trouble { doing, why } => {
+                format!("Nothing was changed: gpufs cannot {doing} ({why}). Tell an administrator.")
+            }
+        }
+    }
+}
