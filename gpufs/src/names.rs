@@ -170,8 +170,8 @@ mod tests {
     #[test]
     fn a_stalled_lookup_holds_up_only_those_who_need_it() {
         let lookups = Lookups::new(|key: &u32, _| {
-            while *key == 1 {
-                thread::park();
+            if *key == 1 {
+                thread::sleep(Duration::MAX);
             }
             key * 10
         });

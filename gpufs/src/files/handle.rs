@@ -1,6 +1,7 @@
 //! An open file: the snapshot that it reads, and what its writes have done.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use common::Uid;
@@ -64,6 +65,8 @@ pub struct Handle {
     opener: Uid,
     opening_process: Option<ProcessId>,
     progress: Mutex<Progress>,
+    /// Where the last write to `request` ended. To those who go by offsets, the answer is there.
+    answer_offset: AtomicU64,
     _ticket: Ticket,
 }
 
@@ -71,8 +74,8 @@ struct Progress {
     snapshot: Snapshot,
     /// Where the last read ended.
     cursor: u64,
-    /// The last value that was taken, and the offset after its write.
-    taken: Option<(String, u64)>,
+    /// The last value, if it was taken.
+    taken: Option<String>,
     refused: Option<(String, Tick, Refusal)>,
 }
 
@@ -92,6 +95,7 @@ impl Handle {
             opener,
             opening_process: None,
             progress: Mutex::new(Progress { snapshot, cursor: 0, taken: None, refused: None }),
+            answer_offset: AtomicU64::new(0),
             _ticket: ticket,
         }
     }
@@ -101,18 +105,12 @@ impl Handle {
         Handle { opening_process: Caller::identify(self.opener, thread).process, ..self }
     }
 
-    fn is_request(&self) -> bool {
+    pub fn is_request(&self) -> bool {
         matches!(self.at.file().reads, Reads::Answer)
     }
 
     pub fn size(&self, daemon: &Daemon) -> u64 {
-        let progress = self.progress.lock();
-        progress.snapshot.size(daemon) + self.answer_offset(&progress)
-    }
-
-    /// To those who go by offsets, the answer to a request follows what they wrote.
-    fn answer_offset(&self, progress: &Progress) -> u64 {
-        progress.taken.as_ref().filter(|_| self.is_request()).map_or(0, |(_, end)| *end)
+        self.progress.lock().snapshot.size(daemon) + self.answer_offset.load(Relaxed)
     }
 
     pub fn read(&self, daemon: &Daemon, offset: u64, size: usize) -> Vec<u8> {
@@ -131,6 +129,17 @@ impl Handle {
         };
         progress.cursor = offset.saturating_add(bytes.len() as u64);
         bytes
+    }
+
+    /// For the page cache, through which `sendfile` and `splice` read, by offset alone.
+    pub fn read_page(&self, daemon: &Daemon, offset: u64, size: usize) -> Vec<u8> {
+        if !self.is_request() {
+            return self.read(daemon, offset, size);
+        }
+        let written = self.answer_offset.load(Relaxed);
+        let padding = std::iter::repeat_n(b'\n', written.saturating_sub(offset) as usize);
+        let answer = self.read(daemon, 0, usize::MAX).into_iter();
+        padding.chain(answer.skip(offset.saturating_sub(written) as usize)).take(size).collect()
     }
 
     /// Whether a read would get something new. If not, `wake` is called when it would.
@@ -157,6 +166,9 @@ impl Handle {
         offset: u64,
         bytes: &[u8],
     ) -> Result<(), Refusal> {
+        if self.is_request() {
+            self.answer_offset.store(offset.saturating_add(bytes.len() as u64), Relaxed);
+        }
         let caller = Caller::identify(by.uid, by.thread);
         let outcome = match values::normalize(bytes) {
             // Else `passwd > lock`, say, would write its complaints as root.
@@ -164,7 +176,7 @@ impl Handle {
             Ok(text) => match self.precedent(&text, by.arrived) {
                 Some(Ok(())) => return Ok(()),
                 Some(refused) => refused,
-                None => self.attempt(daemon, caller, by.arrived, text, offset + bytes.len() as u64),
+                None => self.attempt(daemon, caller, by.arrived, text),
             },
             Err(why) => Err(Refusal::BadValue(why)),
         };
@@ -186,7 +198,7 @@ impl Handle {
                 return Some(Err(refusal.clone()));
             }
         }
-        let (taken, _) = progress.taken.as_ref()?;
+        let taken = progress.taken.as_ref()?;
         // bash and unbuffered Python write a newline apart from what goes before it. And the same
         // count again, with the answer still unread, is a retry, which takes no second hold.
         let retry = self.is_request() && taken == text && progress.cursor == 0;
@@ -199,7 +211,6 @@ impl Handle {
         caller: Caller,
         arrived: Tick,
         text: String,
-        end: u64,
     ) -> Result<(), Refusal> {
         let write = Write {
             daemon,
@@ -215,7 +226,7 @@ impl Handle {
             _ => daemon.read(|view| Snapshot::take(self.at, view, self.opener)),
         };
         let (taken, refused) = match &outcome {
-            Ok(_) => (Some((text, end)), None),
+            Ok(_) => (Some(text), None),
             Err(refusal) => (None, Some((text, Tick::now(), refusal.clone()))),
         };
         *self.progress.lock() = Progress { snapshot, cursor: 0, taken, refused };

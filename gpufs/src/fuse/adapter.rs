@@ -4,14 +4,14 @@
 
 use std::ffi::OsStr;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use common::Uid;
 use fuser::{
     AccessFlags, BsdFileFlags, Errno, FileAttr, FileHandle, FileType, Filesystem, FopenFlags,
-    Generation, INodeNo, InitFlags, KernelConfig, LockOwner, OpenAccMode, OpenFlags, Owner,
-    PollEvents, PollFlags, PollNotifier, RenameFlags, ReplyAttr, ReplyCreate, ReplyData,
+    Generation, INodeNo, InitFlags, KernelConfig, LockOwner, Notifier, OpenAccMode, OpenFlags,
+    Owner, PollEvents, PollFlags, PollNotifier, RenameFlags, ReplyAttr, ReplyCreate, ReplyData,
     ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyPoll, ReplyWrite, Request, TimeOrNow,
     WriteFlags,
 };
@@ -32,6 +32,8 @@ const DIRECTORY_TTL: Duration = Duration::from_secs(1);
 pub struct Adapter {
     daemon: &'static Daemon,
     nodes: Arc<Mutex<Nodes>>,
+    /// Set once the mount is made.
+    kernel: Arc<OnceLock<Notifier>>,
     open_files: Quota,
     owner: (u32, u32),
     started: SystemTime,
@@ -58,10 +60,10 @@ fn kind(entry: Entry) -> FileType {
 }
 
 impl Adapter {
-    pub fn new(daemon: &'static Daemon) -> Self {
+    pub fn new(daemon: &'static Daemon, kernel: Arc<OnceLock<Notifier>>) -> Self {
         let (nodes, open_files) = Default::default();
         let owner = (geteuid().as_raw(), getegid().as_raw());
-        Adapter { daemon, nodes, open_files, owner, started: SystemTime::now() }
+        Adapter { daemon, nodes, kernel, open_files, owner, started: SystemTime::now() }
     }
 
     fn entry(&self, node: INodeNo) -> Option<Entry> {
@@ -263,19 +265,21 @@ impl Filesystem for Adapter {
         offset: u64,
         size: u32,
         _: OpenFlags,
-        _: Option<LockOwner>,
+        reader: Option<LockOwner>,
         reply: ReplyData,
     ) {
         let Some(handle) = self.nodes.lock().handle(file.0) else {
             return reply.error(Errno::EBADF);
         };
-        reply.data(&handle.read(self.daemon, offset, size as usize));
+        // Only a direct read comes with a lock owner.
+        let read = if reader.is_some() { Handle::read } else { Handle::read_page };
+        reply.data(&read(&handle, self.daemon, offset, size as usize));
     }
 
     fn write(
         &self,
         request: &Request,
-        _: INodeNo,
+        node: INodeNo,
         file: FileHandle,
         offset: u64,
         data: &[u8],
@@ -290,11 +294,17 @@ impl Filesystem for Adapter {
         let writer = Writer { uid: uid(request), thread: request.pid(), arrived: Tick::now() };
         // One byte over the limit is enough to be refused for it.
         let (daemon, bytes) = (self.daemon, data[..data.len().min(MAX_WRITE + 1)].to_vec());
+        let kernel = self.kernel.get().filter(|_| handle.is_request()).cloned();
         daemon.lanes.run(Lane::Requests(writer.uid), move || {
-            match handle.write(daemon, writer, offset, &bytes) {
-                Ok(()) => reply.written(bytes.len() as u32),
-                Err(refusal) => reply.error(errno(&refusal)),
+            if let Err(refusal) = handle.write(daemon, writer, offset, &bytes) {
+                return reply.error(errno(&refusal));
             }
+            // busybox's cat stops at the size that the kernel knows, without asking for it. Storing
+            // the answer's last byte makes that size take in the answer.
+            if let Some(kernel) = kernel {
+                let _ = kernel.store(node, handle.size(daemon).saturating_sub(1), b"\n");
+            }
+            reply.written(bytes.len() as u32);
         });
     }
 

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{Arc, OnceLock};
 
 use fuser::{Config, MountOption, Session, SessionACL};
 use nix::errno::Errno;
@@ -47,17 +48,19 @@ pub struct Mount(PathBuf);
 impl Mount {
     /// `ended` is called if the mount goes, as when someone unmounts it.
     pub fn new(daemon: &'static Daemon, dir: &Path, ended: fn()) -> io::Result<Mount> {
+        let kernel = Arc::new(OnceLock::new());
         let session = |acl| {
             let mut config = Config::default();
             config.acl = acl;
             config.mount_options = vec![MountOption::FSName("gpufs".into()), MountOption::NoExec];
-            Session::new(Adapter::new(daemon), dir, &config)
+            Session::new(Adapter::new(daemon, Arc::clone(&kernel)), dir, &config)
         };
         let session = match session(SessionACL::All) {
             // An ordinary user may share a mount only where /etc/fuse.conf has user_allow_other.
             Err(_) if !nix::unistd::geteuid().is_root() => session(SessionACL::Owner)?,
             outcome => outcome?,
         };
+        kernel.get_or_init(|| session.notifier());
         crate::spawn("fuse", move || {
             if let Err(error) = session.run() {
                 log::error!("the mount failed: {error}");
