@@ -1,0 +1,43 @@
+//! The script behind `make check-gpu`, against stand-ins for nvidia-smi and CUDA. That shows that
+//! it runs and that it can fail; it says nothing about real boards.
+
+use crate::harness::{Host, STAND_IN, assert_has, uuid};
+
+const CHECK: &str = "python3 /tmp/check/check_gpu.py /tmp/build";
+
+fn gpu_machine() -> Host {
+    let host = Host::without_daemon(&["minor = 1", "model = 'rtx-4000-ada'\nminor = 0"], "");
+    host.install_pynvml();
+    host.install("fixtures/nvidia_smi.py", "/usr/bin/nvidia-smi");
+    host.install("fixtures/cuda.c", "/tmp/cuda.c");
+    host.root(
+        "cc -Wall -Werror -shared -fPIC -o /usr/lib/gpulock/stand-in/libcuda.so.1 /tmp/cuda.c &&
+         mkdir /tmp/check /tmp/build && ln -s /usr/sbin/gpufs /tmp/build &&
+         ln -s /usr/lib/gpulock/pam_gpulock.so /tmp/build/libpam_gpulock.so && chmod 777 /run/sim",
+    );
+    for script in ["check_gpu", "cuda_devices", "session", "smi"] {
+        host.install(&format!("gpu/{script}.py"), &format!("/tmp/check/{script}.py"));
+    }
+    host
+}
+
+#[test]
+fn it_passes_for_an_ordinary_user_where_all_agrees_and_changes_no_setting() {
+    let host = gpu_machine();
+    let output = host.terminal("bob").ok(&format!("{STAND_IN} {CHECK}"));
+    assert_has(&output, &format!("ok   with CUDA_VISIBLE_DEVICES='1' CUDA sees ['{}']", uuid(1)));
+    assert_has(&output, "ok   with CUDA_VISIBLE_DEVICES='' CUDA sees []");
+    assert_has(&output, "49 passed, 0 failed");
+    assert_eq!(host.take_calls(), [""; 0]);
+}
+
+#[test]
+fn it_fails_on_a_reading_that_differs_and_on_a_board_that_cuda_mistakes() {
+    let host = gpu_machine();
+    let output = host
+        .terminal("root")
+        .fails(&format!("SMI_RUNS_HOT=9 CUDA_IGNORES_ORDER=1 {STAND_IN} {CHECK}"));
+    assert_has(&output, "FAIL 1/temperature: '34', nvidia-smi '43'");
+    assert_has(&output, &format!("FAIL with CUDA_VISIBLE_DEVICES='0' CUDA sees ['{}']", uuid(1)));
+    assert_has(&output, "45 passed, 4 failed");
+}

@@ -1,0 +1,246 @@
+//! A private world with a daemon in it.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
+use std::{env, fs, thread};
+
+use serde_json::Value;
+
+use super::{Shell, until};
+
+/// The environment in which a program finds the stand-in library as the driver.
+pub const STAND_IN: &str = "LD_LIBRARY_PATH=/usr/lib/gpulock/stand-in \
+    GPUSIM_SCENARIO=/run/sim/boards.toml GPUSIM_STATE=/run/sim";
+
+pub struct Host {
+    /// Root's shell, and the world's reason to exist.
+    console: Mutex<Shell>,
+    /// The world's pid 1, as we number it.
+    init: String,
+}
+
+fn source(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+impl Host {
+    pub fn with_boards(count: usize) -> Host {
+        Host::start(&vec![""; count], "")
+    }
+
+    /// Each board is given as its part of a scenario.
+    pub fn start(boards: &[&str], config: &str) -> Host {
+        let host = Host::without_daemon(boards, config);
+        host.start_daemon();
+        host
+    }
+
+    pub fn without_daemon(boards: &[&str], config: &str) -> Host {
+        let test = env::current_exe().unwrap();
+        let build = test.ancestors().nth(2).unwrap();
+        let mut console =
+            Shell::spawn(Command::new(source("world/enter.sh")).arg(build).arg("bash"));
+        // If the world cannot be made, its script has said why on standard error, and this fails.
+        console.ok("mkdir /run/sim");
+        let outer = console.id();
+        let init = fs::read_to_string(format!("/proc/{outer}/task/{outer}/children")).unwrap();
+        let host = Host { console: Mutex::new(console), init: init.trim().into() };
+        host.install("fixtures/put.py", "/usr/bin/put");
+        host.write_scenario("", boards);
+        host.write("/etc/gpulock/config.toml", config);
+        // A busy test machine is not the stopped daemon that the default timeout is for.
+        host.module_options("timeout=20s");
+        host
+    }
+
+    /// The same file as seen from outside the world.
+    pub fn path(&self, inside: &str) -> PathBuf {
+        format!("/proc/{}/root{inside}", self.init).into()
+    }
+
+    pub fn write(&self, file: &str, text: &str) {
+        let new = self.path(&format!("{file}.new"));
+        fs::write(&new, text).unwrap();
+        self.root(&format!("chmod 644 {file}.new && mv {file}.new {file}"));
+    }
+
+    /// Copies in a file of the `tests` folder.
+    pub fn install(&self, from: &str, to: &str) {
+        let copied = fs::copy(source(from), self.path(to));
+        copied.unwrap_or_else(|error| panic!("{from}: {error}; run the tests with `make test`"));
+        self.root(&format!("chmod 755 {to}"));
+    }
+
+    /// Lets the world's Python import `nvidia-ml-py`.
+    pub fn install_pynvml(&self) {
+        let mut pythons = fs::read_dir(source("../target/python/lib")).expect("run `make test`");
+        let module = pythons.next().unwrap().unwrap().path().join("site-packages/pynvml.py");
+        self.root("mkdir -p /usr/lib/python3/dist-packages");
+        self.install(module.to_str().unwrap(), "/usr/lib/python3/dist-packages/pynvml.py");
+    }
+
+    pub fn module_options(&self, options: &str) {
+        self.root(&format!(
+            "sed -i 's|pam_gpulock.so.*|pam_gpulock.so {options}|' /etc/pam.d/common-session"
+        ));
+    }
+
+    #[track_caller]
+    pub fn root(&self, command: &str) -> String {
+        self.console.lock().unwrap().ok(command)
+    }
+
+    fn enter(&self) -> Command {
+        let mut command = Command::new("nsenter");
+        command.args(["--mount", "--pid", "--net", "--uts", "--ipc", "--target", &self.init]);
+        // Only ssh's and bash's farewells would go there.
+        command.stderr(Stdio::null());
+        command.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").env("LANG", "C.UTF-8");
+        command
+    }
+
+    /// An SSH login that has been let in.
+    pub fn login(&self, user: &str) -> Shell {
+        let mut shell = self.begin_login(user);
+        shell.ok("true");
+        shell
+    }
+
+    pub fn begin_login(&self, user: &str) -> Shell {
+        Shell::spawn(self.enter().args(["ssh", &format!("{user}@gpuhost"), "bash"]))
+    }
+
+    /// A user's shell that leads its own session and has not been through PAM.
+    pub fn terminal(&self, user: &str) -> Shell {
+        let id = self.root(&format!("id -u {user} 2>/dev/null || echo {user}"));
+        let become_user = ["setpriv", "--reuid", &id, "--regid", &id, "--clear-groups"];
+        let mut command = self.enter();
+        command.env("HOME", format!("/home/{user}")).args(["setsid", "--wait"]);
+        Shell::spawn(command.args(become_user).arg("bash"))
+    }
+
+    pub fn start_daemon(&self) {
+        self.start_daemon_with("");
+    }
+
+    pub fn start_daemon_with(&self, options: &str) {
+        self.root(&format!(
+            "{STAND_IN} setsid -f sh -c 'echo $$ >/run/gpufs.pid; exec gpufs {options}' >>/var/log/gpufs.log 2>&1"
+        ));
+        until(|| fs::read(self.path("/run/gpus/status")).is_ok(), |mounted| *mounted);
+    }
+
+    pub fn daemon_pid(&self) -> String {
+        self.root("cat /run/gpufs.pid")
+    }
+
+    pub fn signal_daemon(&self, signal: &str) {
+        let pid = self.daemon_pid();
+        self.root(&format!("kill -{signal} {pid}"));
+        if matches!(signal, "KILL" | "TERM") {
+            self.await_exit(&pid);
+        }
+    }
+
+    /// The pids of the daemon's children.
+    pub fn driver_processes(&self) -> String {
+        self.root(&format!("pgrep -P {} -r R,S,D,T || true", self.daemon_pid()))
+    }
+
+    pub fn kill(&self, pid: &str) {
+        self.root(&format!("kill -KILL {pid}"));
+        self.await_exit(pid);
+    }
+
+    pub fn await_exit(&self, pid: &str) {
+        until(|| self.path(&format!("/proc/{pid}/exe")).read_link().ok(), Option::is_none);
+    }
+
+    pub fn reconfigure(&self, config: &str) {
+        let reloads = || self.events("reloaded").len();
+        let before = reloads();
+        self.write("/etc/gpulock/config.toml", config);
+        self.signal_daemon("HUP");
+        until(reloads, |count| *count > before);
+    }
+
+    pub fn write_scenario(&self, driver: &str, boards: &[&str]) {
+        let boards: String = boards.iter().map(|board| format!("[[board]]\n{board}\n")).collect();
+        self.write("/run/sim/boards.toml", &format!("[driver]\n{driver}\n{boards}"));
+    }
+
+    /// Changes the boards, and waits until the daemon has seen it.
+    pub fn set_boards(&self, boards: &[&str]) {
+        self.write_scenario("", boards);
+        self.await_samples();
+    }
+
+    /// Waits until each board that answers has been sampled since this call.
+    pub fn await_samples(&self) {
+        let called = Instant::now();
+        let look =
+            || (called.elapsed().as_secs_f64(), self.json("status.json")["sample_age"].as_f64());
+        until(look, |(waited, age)| age.is_some_and(|age| age + 0.001 < *waited));
+    }
+
+    /// A file under `/run/gpus`, less its last newline.
+    #[track_caller]
+    pub fn read(&self, file: &str) -> String {
+        let text = fs::read_to_string(self.path(&format!("/run/gpus/{file}"))).expect(file);
+        text.strip_suffix('\n').unwrap_or(&text).into()
+    }
+
+    pub fn json(&self, file: &str) -> Value {
+        serde_json::from_str(&self.read(file)).unwrap()
+    }
+
+    /// One file of every board.
+    pub fn each(&self, file: &str) -> Vec<String> {
+        let count = self.json("status.json")["boards"].as_array().unwrap().len();
+        (0..count).map(|index| self.read(&format!("{index}/{file}"))).collect()
+    }
+
+    /// The kinds of a board's holds.
+    pub fn holds(&self, board: u32) -> Vec<String> {
+        let holds = self.read(&format!("{board}/holds"));
+        holds.lines().map(|line| line.split(' ').next().unwrap().into()).collect()
+    }
+
+    pub fn events(&self, name: &str) -> Vec<Value> {
+        let all = self.read("events");
+        let events = all.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        events.filter(|event| event["event"] == name).collect()
+    }
+
+    #[track_caller]
+    pub fn until(&self, file: &str, expected: &str) {
+        until(|| self.read(file), |text| text == expected);
+    }
+
+    /// The settings that have reached the driver since the last call.
+    pub fn take_calls(&self) -> Vec<String> {
+        self.root("touch /run/sim/calls; cat /run/sim/calls; rm /run/sim/calls")
+            .lines()
+            .map(String::from)
+            .collect()
+    }
+
+    pub fn log(&self, name: &str) -> String {
+        String::from_utf8_lossy(
+            &fs::read(self.path(&format!("/var/log/{name}"))).unwrap_or_default(),
+        )
+        .into()
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            eprintln!("--- gpufs.log\n{}--- syslog\n{}", self.log("gpufs.log"), self.log("syslog"));
+        }
+        // That takes the world's pid 1 with it, and so every process there, stopped or stuck.
+        self.console.get_mut().unwrap_or_else(PoisonError::into_inner).kill();
+    }
+}

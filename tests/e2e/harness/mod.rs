@@ -1,0 +1,44 @@
+//! What the tests are written in.
+
+mod host;
+mod shell;
+
+use std::fmt::Debug;
+use std::thread;
+use std::time::{Duration, Instant};
+
+pub use host::{Host, STAND_IN};
+pub use shell::Shell;
+
+/// Only a test that is failing waits this long.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Looks until `good` is content with what it sees, and returns that.
+#[track_caller]
+pub fn until<T: Debug>(mut look: impl FnMut() -> T, good: impl Fn(&T) -> bool) -> T {
+    let start = Instant::now();
+    loop {
+        let seen = look();
+        if good(&seen) {
+            return seen;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting; last saw {seen:?}");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: impl AsRef<str>, part: &str) {
+    let text = text.as_ref();
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+/// A board's line in a scenario: one compute process.
+pub fn running(pid: &str) -> String {
+    format!("process = [{{ pid = {pid}, memory = 100 }}]")
+}
+
+/// The UUID that gpusim makes up for the board at an index.
+pub fn uuid(index: u32) -> String {
+    format!("GPU-51300000-0000-4000-8000-{index:012x}")
+}

@@ -1,0 +1,117 @@
+//! A shell in the world that stays open between commands.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+
+use super::PATIENCE;
+
+const END: &str = "@@end ";
+
+pub struct Shell {
+    child: Child,
+    lines: Receiver<String>,
+}
+
+impl Shell {
+    /// `command` must start a shell that reads its standard input.
+    pub fn spawn(command: &mut Command) -> Shell {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let output = BufReader::new(child.stdout.take().unwrap()).split(b'\n');
+        let (sender, lines) = mpsc::channel();
+        thread::spawn(move || {
+            output
+                .map_while(Result::ok)
+                .try_for_each(|l| sender.send(String::from_utf8_lossy(&l).into()))
+        });
+        Shell { child, lines }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Starts a command; `finish` waits for it.
+    pub fn begin(&mut self, command: &str) {
+        let script = format!("{{ {command}\n}} 2>&1 </dev/null; printf '\\n{END}%s\\n' $?\n");
+        // If the shell is gone, `finish` says so.
+        let _ = self.child.stdin.as_ref().unwrap().write_all(script.as_bytes());
+    }
+
+    /// The exit status, and both outputs, trimmed.
+    #[track_caller]
+    pub fn finish(&mut self) -> (i32, String) {
+        let mut output = String::new();
+        loop {
+            let line = match self.lines.recv_timeout(PATIENCE) {
+                Ok(line) => line,
+                Err(why) => panic!("the shell stopped answering ({why}) after:\n{output}"),
+            };
+            match line.strip_prefix(END) {
+                Some(status) => {
+                    return (status.parse().unwrap(), output.trim().replace('\r', ""));
+                }
+                None => output += &(line + "\n"),
+            }
+        }
+    }
+
+    #[track_caller]
+    pub fn run(&mut self, command: &str) -> (i32, String) {
+        self.begin(command);
+        self.finish()
+    }
+
+    #[track_caller]
+    pub fn ok(&mut self, command: &str) -> String {
+        let (status, output) = self.run(command);
+        assert_eq!(status, 0, "{command} failed:\n{output}");
+        output
+    }
+
+    #[track_caller]
+    pub fn fails(&mut self, command: &str) -> String {
+        let (status, output) = self.run(command);
+        assert_ne!(status, 0, "{command} succeeded:\n{output}");
+        output
+    }
+
+    #[track_caller]
+    pub fn python(&mut self, program: &str) -> String {
+        self.ok(&format!("python3 - <<'PYTHON'\n{program}\nPYTHON"))
+    }
+
+    /// Writes to a file under `/run/gpus`. Returns `ok` or the errno's name.
+    #[track_caller]
+    pub fn put(&mut self, value: &str, file: &str) -> String {
+        self.ok(&format!("put '{value}' {file}"))
+    }
+
+    #[track_caller]
+    pub fn last_error(&mut self) -> String {
+        self.ok("cat /run/gpus/last_error")
+    }
+
+    /// `CUDA_VISIBLE_DEVICES`, or `unset`.
+    #[track_caller]
+    pub fn devices(&mut self) -> String {
+        self.ok("echo \"${CUDA_VISIBLE_DEVICES-unset}\"")
+    }
+
+    /// Starts a command that outlives the shell, and returns its pid.
+    #[track_caller]
+    pub fn nohup(&mut self, command: &str) -> String {
+        self.ok(&format!("nohup {command} >/dev/null 2>&1 & echo $!"))
+    }
+
+    pub fn kill(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+
+    /// Ends the shell, and with it a login.
+    pub fn exit(mut self) {
+        drop(self.child.stdin.take());
+        super::until(|| self.child.try_wait().unwrap(), Option::is_some);
+    }
+}

@@ -1,0 +1,157 @@
+//! What becomes of a board after logout.
+
+use crate::harness::{Host, assert_has, running, until};
+
+/// Waits until the daemon has made up its mind that the board lingers.
+fn await_lingering(host: &Host, times: usize) {
+    until(|| host.events("lingering").len(), |count| *count == times);
+    assert_eq!(host.read("0/state"), "lingering");
+    assert_eq!(host.holds(0), [""; 0]);
+}
+
+#[test]
+fn logout_frees_the_board() {
+    let host = Host::with_boards(1);
+    host.login("alice").exit();
+    host.until("0/state", "free");
+    assert_eq!((host.read("0/owner"), host.read("0/lock")), ("".into(), "0".into()));
+    assert_eq!(host.events("hold_ended")[0]["why"], "logout");
+}
+
+#[test]
+fn a_login_straight_after_anothers_logout_gets_the_only_board() {
+    let host = Host::with_boards(1);
+    for user in ["alice", "bob", "carol", "alice", "bob"] {
+        assert_eq!(host.root(&format!("ssh {user}@gpuhost 'echo $CUDA_VISIBLE_DEVICES'")), "0");
+    }
+}
+
+#[test]
+fn sigkill_of_the_sessions_sshd_frees_the_board() {
+    let host = Host::with_boards(1);
+    let mut alice = host.login("alice");
+    let monitor = host.json("0/status.json")["holds"][0]["pid"].to_string();
+    assert_has(host.root(&format!("cat /proc/{monitor}/comm")), "sshd");
+    // Its unprivileged half carries the connection, and would keep the login's shell alive.
+    let carrier = alice.ok("echo $PPID");
+    host.root(&format!("kill -KILL {monitor} {carrier}"));
+    host.until("0/state", "free");
+    assert_eq!(host.events("hold_ended")[0]["why"], "exited");
+}
+
+#[test]
+fn a_shell_that_outlives_its_sshd_keeps_the_board_until_it_goes() {
+    let host = Host::with_boards(1);
+    let alice = host.login("alice");
+    host.kill(&host.json("0/status.json")["holds"][0]["pid"].to_string());
+    await_lingering(&host, 1);
+    alice.exit();
+    host.until("0/state", "free");
+}
+
+fn a_nohup_job_lingers_and_its_owner_gets_the_board_back(host: Host) {
+    let mut alice = host.login("alice");
+    let job = alice.nohup("sleep 600");
+    alice.exit();
+    await_lingering(&host, 1);
+    assert_eq!(host.read("0/owner"), "alice");
+
+    let mut bob = host.login("bob");
+    assert_eq!((bob.devices(), bob.put("1", "0/lock")), ("1".into(), "EBUSY".into()));
+    let mut alice = host.login("alice");
+    assert_eq!((alice.devices(), host.read("0/state")), ("0".into(), "held".into()));
+    alice.exit();
+    await_lingering(&host, 2);
+
+    host.kill(&job);
+    host.until("0/state", "free");
+}
+
+#[test]
+fn a_nohup_job_lingers() {
+    a_nohup_job_lingers_and_its_owner_gets_the_board_back(Host::with_boards(3));
+}
+
+#[test]
+fn a_nohup_job_lingers_without_audit_sessions() {
+    let host = Host::with_boards(3);
+    host.root("sed -i /pam_loginuid/d /etc/pam.d/sshd");
+    a_nohup_job_lingers_and_its_owner_gets_the_board_back(host);
+}
+
+#[test]
+fn tmux_keeps_the_boards_of_the_login_and_of_its_terminal_but_not_of_another_login() {
+    let host = Host::with_boards(4);
+    let [mut first, second] = ["alice", "alice"].map(|user| host.login(user));
+    first.ok("echo 1 > /run/gpus/2/lock; tmux new-session -d 'sleep 600'");
+    first.exit();
+    second.exit();
+    until(|| host.events("lingering").len(), |count| *count == 2);
+    assert_eq!(host.each("state"), ["lingering", "free", "lingering", "free"]);
+
+    let mut back = host.login("alice");
+    assert_eq!(back.devices(), "0");
+    back.ok("tmux kill-server");
+    back.exit();
+    host.until("free", "0,1,2,3");
+}
+
+#[test]
+fn a_pane_that_closes_frees_its_board_while_tmux_lives() {
+    let host = Host::with_boards(2);
+    let mut alice = host.login("alice");
+    alice.ok(
+        "tmux new-session -d 'sleep 600' \\; new-window 'echo 1 > /run/gpus/1/lock; sleep 600'",
+    );
+    host.until("1/owner", "alice");
+    alice.ok("tmux kill-window -t :1");
+    host.until("1/state", "free");
+}
+
+#[test]
+fn idle_leftovers_give_the_board_up_and_working_ones_keep_it() {
+    let host = Host::start(&["", "", ""], "login.linger = '3s'");
+    let [mut alice, mut bob, mut carol] = ["alice", "bob", "carol"].map(|user| host.login(user));
+    // Short-lived children do the work, as in a sweep.
+    let on_cpu = alice.nohup("sh -c 'while :; do timeout 0.1 yes >/dev/null; sleep 0.2; done'");
+    let on_gpu = bob.nohup("sleep 600");
+    carol.nohup("sleep 600");
+    host.set_boards(&["", &format!("process = [{{ pid = {on_gpu}, utilization = 80 }}]"), ""]);
+    alice.exit();
+    bob.exit();
+    // The others have lingered for longer than carol by the time that hers ends.
+    until(|| host.events("lingering").len(), |count| *count == 2);
+    carol.exit();
+    host.until("2/state", "free");
+    assert_eq!(host.each("state"), ["lingering", "lingering", "free"]);
+
+    host.root(&format!("kill -STOP {on_cpu}"));
+    host.set_boards(&["", &running(&on_gpu), ""]);
+    until(|| host.each("state"), |states| *states == ["free", "busy", "free"]);
+}
+
+#[test]
+fn roots_process_on_an_owned_board_counts_as_the_owners_and_anothers_does_not() {
+    let host = Host::with_boards(2);
+    let [alice, bob] = ["alice", "bob"].map(|user| host.login(user));
+    let [container, intruder] =
+        ["root", "carol"].map(|user| host.terminal(user).nohup("sleep 600"));
+    host.set_boards(&[&running(&container), &running(&intruder)]);
+    alice.exit();
+    bob.exit();
+    await_lingering(&host, 1);
+    host.until("1/state", "busy");
+    host.kill(&container);
+    host.until("0/state", "free");
+}
+
+#[test]
+fn writing_0_ends_lingering() {
+    let host = Host::with_boards(1);
+    let mut alice = host.login("alice");
+    alice.nohup("sleep 600");
+    alice.exit();
+    await_lingering(&host, 1);
+    assert_eq!(host.terminal("alice").put("0", "0/lock"), "ok");
+    assert_eq!(host.read("0/state"), "free");
+}

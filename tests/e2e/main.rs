@@ -1,0 +1,15 @@
+//! End-to-end tests. Each has a private world with a real sshd, libpam and FUSE mount, in which the
+//! daemon reads simulated boards through the real NVML path. Run them with `make test`.
+
+mod boards;
+mod check_gpu;
+mod crowd;
+mod daemon;
+mod harness;
+mod lingering;
+mod locking;
+mod login;
+mod outage;
+mod reading;
+mod settings;
+mod simulator;

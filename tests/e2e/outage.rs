@@ -1,0 +1,229 @@
+//! A daemon that is dead, stopped or without a driver, and one that comes back.
+
+use std::time::{Duration, Instant};
+
+use crate::harness::{Host, assert_has, until};
+
+/// Logs in under each `on_error`, and expects `why` in the log.
+fn logins_succeed(host: &Host, why: &str) {
+    // No benchmark: this only tells the module's deadline from a wait without one.
+    let far_past_the_timeout = Duration::from_secs(10);
+    for (options, expected) in [("", "unset"), ("on_error=hide timeout=200ms", "")] {
+        host.module_options(options);
+        let start = Instant::now();
+        let mut alice = host.login("alice");
+        assert_eq!(alice.devices(), expected);
+        alice.exit();
+        assert!(start.elapsed() < far_past_the_timeout);
+    }
+    until(
+        || host.log("syslog").matches(&format!("no board for alice: {why}")).count(),
+        |n| *n == 2,
+    );
+}
+
+#[test]
+fn login_works_before_any_daemon_has_run() {
+    logins_succeed(&Host::without_daemon(&[""], ""), "the daemon cannot be reached");
+}
+
+#[test]
+fn login_works_with_the_daemon_killed() {
+    let host = Host::with_boards(1);
+    host.signal_daemon("KILL");
+    logins_succeed(&host, "the daemon cannot be reached");
+    assert_eq!(host.terminal("bob").run("gpulock").0, 69);
+}
+
+#[test]
+fn login_works_with_the_daemon_stopped_and_leaves_no_hold_behind() {
+    let host = Host::with_boards(2);
+    host.signal_daemon("STOP");
+    logins_succeed(&host, "the daemon did not answer in time");
+    let mut still_in = host.login("bob");
+    assert_eq!(still_in.devices(), "");
+    host.signal_daemon("CONT");
+    host.module_options("timeout=20s");
+    assert_eq!(host.login("carol").devices(), "0");
+    assert_eq!(host.events("hold_began").len(), 1);
+}
+
+#[test]
+fn the_module_waits_for_no_longer_than_its_timeout() {
+    let host = Host::with_boards(1);
+    host.module_options("timeout=300ms");
+    host.signal_daemon("STOP");
+    // What the module asks the kernel to wait does not depend on how busy this machine is.
+    let trace = host.root("strace -xx -e trace=setsockopt pamtester sshd alice open_session");
+    assert_has(&trace, "successfully opened a session");
+    for option in ["SO_SNDTIMEO", "SO_RCVTIMEO"] {
+        let timevals = trace.lines().filter(|line| line.contains(option));
+        let waits: Vec<Duration> = timevals.map(timeval).collect();
+        assert!(!waits.is_empty(), "{trace}");
+        assert!(waits.iter().all(|wait| !wait.is_zero() && wait.as_millis() <= 300), "{waits:?}");
+    }
+}
+
+/// The `struct timeval` in a line of `strace -xx`.
+fn timeval(line: &str) -> Duration {
+    let hex = line.split('"').nth(1).unwrap().split("\\x").skip(1);
+    let bytes: Vec<u8> = hex.map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect();
+    let field = |at: usize| u64::from_ne_bytes(bytes[at..at + 8].try_into().unwrap());
+    Duration::from_secs(field(0)) + Duration::from_micros(field(8))
+}
+
+#[test]
+fn login_works_without_a_driver_and_the_daemon_finds_one_that_comes_later() {
+    let host = Host::without_daemon(&[""], "");
+    let library = "/usr/lib/gpulock/stand-in/libnvidia-ml.so.1";
+    host.root(&format!("mv {library} /tmp/library"));
+    host.start_daemon_with(&format!("--nvml-lib {library}"));
+    assert_has(host.read("status"), "No driver: NVML cannot be loaded");
+    logins_succeed(&host, "There is no driver to ask");
+    assert_eq!(host.terminal("bob").put("1", "request"), "ENODEV");
+
+    host.root(&format!("mv /tmp/library {library}"));
+    host.until("free", "0");
+    host.module_options("timeout=20s");
+    assert_eq!(host.login("bob").devices(), "0");
+}
+
+#[test]
+fn each_driver_error_is_explained_and_costs_no_hold() {
+    let host = Host::with_boards(1);
+    let _bob = host.login("bob");
+    for (code, why) in [(9, "kernel driver is not loaded"), (18, "upgrade without a reboot")] {
+        host.write_scenario(&format!("error = {code}"), &[""]);
+        until(|| host.read("status"), |status| status.contains(why));
+        assert_eq!(
+            [host.read("0/state"), host.read("0/owner"), host.read("0/power")],
+            ["lost", "bob", "N/A"]
+        );
+        assert_eq!(host.login("alice").devices(), "unset");
+        host.write_scenario("", &[""]);
+        host.until("0/state", "held");
+    }
+}
+
+#[test]
+fn after_sigkill_the_mount_is_back_and_no_hold_is_lost() {
+    let host = Host::with_boards(8);
+    let [alice, mut bob, mut carol] = ["alice", "bob", "carol"].map(|user| host.login(user));
+    bob.ok(
+        "cd /run/gpus; echo 1 > 3/lock; echo pid > 4/lock; echo for 1h > 5/lock; echo hog > 6/lock",
+    );
+    carol.nohup("sleep 600");
+    carol.exit();
+    until(|| host.events("lingering").len(), |count| *count == 1);
+    host.root("echo 1 > /run/gpus/7/blocked");
+    // Times are shown to the second, from a clock that may have been adjusted by a hair.
+    let without_times = |host: &Host| {
+        let holds = host.each("holds").join("\n");
+        let words = holds.split([' ', '\n']).filter(|word| !word.ends_with('Z')).map(String::from);
+        (words.collect::<Vec<_>>(), host.each("state"), host.each("owner"))
+    };
+    let before = without_times(&host);
+
+    let driver = host.driver_processes();
+    host.signal_daemon("KILL");
+    host.await_exit(&driver);
+    assert_has(bob.fails("cat /run/gpus/free"), "not connected");
+    host.start_daemon();
+    assert_eq!(without_times(&host), before);
+    assert_eq!(host.root("grep -c /run/gpus /proc/mounts"), "1");
+
+    // The new daemon watches the old one's holders.
+    alice.exit();
+    bob.exit();
+    host.until("free", "0,1,3,4");
+}
+
+#[test]
+fn holders_that_went_while_the_daemon_was_down_lose_their_holds() {
+    let host = Host::with_boards(4);
+    host.module_options("timeout=5s");
+    let [alice, mut bob] = ["alice", "bob"].map(|user| host.login(user));
+    let job = bob.nohup("sleep 600");
+    bob.ok(&format!("echo pid {job} > /run/gpus/2/lock"));
+    let mut carol = host.terminal("carol");
+    carol.ok("echo pid > /run/gpus/3/lock");
+    host.signal_daemon("TERM");
+    assert_eq!(host.root("ls /run/gpus; grep -c /run/gpus /proc/mounts || true"), "0");
+
+    alice.exit();
+    bob.exit();
+    // As if carol's pid now belonged to a process that was started later.
+    let pid = carol.ok("echo $$");
+    host.root(&format!(r#"sed -i -E 's/"pid":{pid},"start":[0-9]+/"pid":{pid},"start":1/g' /run/gpulock/state.json"#));
+    host.start_daemon();
+    until(|| host.each("state"), |states| *states == ["free", "lingering", "held", "free"]);
+}
+
+#[test]
+fn a_login_during_a_restart_waits_for_the_new_daemon() {
+    let host = Host::with_boards(1);
+    host.signal_daemon("TERM");
+    let mut alice = host.begin_login("alice");
+    until(|| host.log("syslog"), |log| log.contains("session opened for user alice"));
+    host.start_daemon();
+    assert_eq!(alice.devices(), "0");
+}
+
+#[test]
+fn a_reboot_clears_holds_and_settings_and_keeps_blocks() {
+    let host = Host::with_boards(2);
+    host.root("cd /run/gpus; echo hog > 0/lock; echo 200 > 0/power_limit; echo 1 > 1/blocked; cd");
+    host.signal_daemon("KILL");
+    host.root(r#"sed -i 's/"boot_id":"/&earlier-/' /run/gpulock/state.json"#);
+    host.start_daemon();
+    assert_eq!(host.each("state"), ["free", "blocked"]);
+    assert_eq!(host.read("0/power_limit"), "250");
+}
+
+#[test]
+fn a_hold_that_cannot_be_stored_is_not_confirmed() {
+    let host = Host::without_daemon(&["", ""], "");
+    host.root("mkdir /run/gpulock && mount -t tmpfs -o size=64k,mode=755 small /run/gpulock");
+    host.start_daemon();
+    let mut bob = host.terminal("bob");
+    assert_eq!(bob.put("hog", "1/lock"), "ok");
+    host.root("cat /dev/zero > /run/gpulock/filler 2>&-; true");
+    assert_eq!(bob.put("hog", "0/lock"), "EIO");
+    assert_has(bob.last_error(), "No space left");
+    assert_eq!(host.login("alice").devices(), "unset");
+    assert_eq!(host.each("owner"), ["", "bob"]);
+    assert_has(host.read("status"), "holds cannot be stored");
+
+    // A release is never refused, and is stored as soon as it can be.
+    assert_eq!(bob.put("0", "1/lock"), "ok");
+    host.root("rm /run/gpulock/filler");
+    until(|| host.read("status"), |status| !status.contains("cannot be stored"));
+    host.signal_daemon("KILL");
+    host.start_daemon();
+    assert_eq!(host.read("free"), "0,1");
+}
+
+#[test]
+fn a_killed_driver_process_is_replaced() {
+    let host = Host::with_boards(1);
+    let first = host.driver_processes();
+    host.kill(&first);
+    until(|| host.driver_processes(), |pid| !pid.is_empty() && *pid != first);
+    host.set_boards(&["temperature = 77"]);
+    assert_eq!(host.read("0/temperature"), "77");
+    assert_eq!(host.events("lost").len(), 0);
+}
+
+#[test]
+fn a_stalled_user_database_delays_no_login_and_no_read() {
+    let host = Host::without_daemon(&["", ""], "");
+    host.install("fixtures/stall_lookups.c", "/tmp/stall.c");
+    host.root("cc -Wall -Werror -shared -fPIC -o /usr/lib/stall.so /tmp/stall.c; export LD_PRELOAD=/usr/lib/stall.so");
+    host.start_daemon();
+    host.root("unset LD_PRELOAD");
+    let mut alice = host.login("alice");
+    assert_eq!(alice.devices(), "0");
+    let mut ada = host.terminal("ada");
+    assert_eq!([ada.put("1", "1/lock"), ada.put("200", "0/power_limit")], ["ok", "ETIMEDOUT"]);
+    assert_eq!(host.each("owner"), ["alice", "1003"]);
+}

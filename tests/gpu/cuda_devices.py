@@ -1,0 +1,31 @@
+"""A CUDA program: prints the UUID of each board that CUDA lets it see."""
+
+import ctypes
+import sys
+import uuid
+
+CUDA_ERROR_NO_DEVICE = 100
+
+
+def check(status: int) -> None:
+    if status != 0:
+        sys.exit(f"CUDA error {status}")
+
+
+def main() -> None:
+    cuda = ctypes.CDLL("libcuda.so.1")
+    status = cuda.cuInit(0)
+    if status == CUDA_ERROR_NO_DEVICE:
+        return
+    check(status)
+    count = ctypes.c_int()
+    check(cuda.cuDeviceGetCount(ctypes.byref(count)))
+    for ordinal in range(count.value):
+        device, raw = ctypes.c_int(), ctypes.create_string_buffer(16)
+        check(cuda.cuDeviceGet(ctypes.byref(device), ordinal))
+        check(cuda.cuDeviceGetUuid(raw, device))
+        print(f"GPU-{uuid.UUID(bytes=raw.raw)}")
+
+
+if __name__ == "__main__":
+    main()
