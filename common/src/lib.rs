@@ -6,6 +6,7 @@
 
 pub mod client;
 pub mod duration;
+pub mod module_options;
 pub mod protocol;
 pub mod status;
 pub mod table;

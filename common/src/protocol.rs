@@ -3,6 +3,9 @@
 //! An sshd keeps the module that it loaded for as long as its session lasts, so a daemon meets
 //! clients of older releases. Within a version, fields are only added, and unknown ones ignored.
 
+use std::path::PathBuf;
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Uid;
@@ -11,6 +14,9 @@ pub const VERSION: u32 = 1;
 
 /// The longest request that the daemon reads, in bytes.
 pub const MAX_REQUEST: usize = 64 << 10;
+
+/// The longest that the daemon takes over a pause or a resume. A cold start takes up to 3 s a board.
+pub const DRIVER_CHANGE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -21,6 +27,23 @@ pub enum Request {
     Logout(Session),
     /// Answered with a [`Status`](crate::status::Status).
     Status {},
+    /// Answered with a [`Setup`].
+    Setup {},
+    /// Answered with `null` once the daemon has let go of the driver.
+    Pause {},
+    /// Answered with `null` once the driver has answered again.
+    Resume {},
+}
+
+/// How the daemon was started.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Setup {
+    pub release: String,
+    pub mount: PathBuf,
+    /// The file that `--config` named.
+    pub config: Option<PathBuf>,
+    /// Whether that file, or the default one, still says what the daemon goes by.
+    pub config_is_loaded: bool,
 }
 
 /// Names one login session.

@@ -40,6 +40,7 @@ pub enum DriverState {
     Ready,
     Hung,
     Unavailable,
+    Paused,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

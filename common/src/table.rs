@@ -36,6 +36,7 @@ fn heading(status: &Status) -> String {
             let (free, all) = (status.free.len(), status.boards.len());
             format!("  driver {}  {free} of {all} free", or_na(driver.version.as_ref()))
         }
+        (DriverState::Paused, _) => "\nPaused: `gpulock resume` takes up the driver again.".into(),
         (_, Some(error)) => format!("\nNo driver: {error}. gpufs keeps trying."),
         (_, None) => "\nThe driver is starting.".to_owned(),
     };

@@ -35,6 +35,9 @@ pub struct Args {
     /// Use simulated boards: a count, or a scenario file
     #[arg(long, value_name = "N|FILE", conflicts_with = "nvml_lib")]
     simulate: Option<gpusim::Source>,
+    /// Check a configuration, print it with its defaults, and exit
+    #[arg(long, value_name = "FILE")]
+    pub check_config: Option<Option<PathBuf>>,
     /// How the daemon starts its child.
     #[arg(long, hide = true)]
     pub driver_process: bool,

@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use common::{Uid, text};
-use serde::Deserialize;
 use serde::de::{Deserializer, Error as _};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::ledger::Policy;
 use crate::limits::MAX_CONFIG;
 
 pub const DEFAULT_PATH: &str = "/etc/gpulock/config.toml";
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     #[serde(deserialize_with = "name")]
@@ -23,18 +23,18 @@ pub struct Config {
     pub boards: Boards,
 }
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [login] section")]
 pub struct Login {
     pub min_uid: Uid,
     #[serde(deserialize_with = "names")]
     pub groups: Vec<String>,
     pub max_boards: u32,
-    #[serde(deserialize_with = "duration")]
+    #[serde(deserialize_with = "duration", serialize_with = "show_duration")]
     pub linger: Duration,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [boards] section")]
 pub struct Boards {
     pub exclude: Vec<BoardName>,
@@ -43,7 +43,7 @@ pub struct Boards {
     pub ignore_processes: Vec<String>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Export {
     #[default]
@@ -52,7 +52,8 @@ pub enum Export {
     Uuid,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
 pub enum BoardName {
     Index(u32),
     Uuid(String),
@@ -152,6 +153,13 @@ fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
     common::duration::parse(&scalar(input)?).map_err(D::Error::custom)
 }
 
+fn show_duration<S: Serializer>(span: &Duration, output: S) -> Result<S::Ok, S::Error> {
+    let units = [("h", 3_600_000), ("m", 60_000), ("s", 1000)];
+    let whole = units.into_iter().find(|(_, each)| span.as_millis().is_multiple_of(*each));
+    let (unit, each) = whole.unwrap_or(("ms", 1));
+    output.collect_str(&format_args!("{}{unit}", span.as_millis() / each))
+}
+
 fn name<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
     match String::deserialize(input)?.trim() {
         name if name.is_empty() || name.contains(char::is_control) => {
@@ -196,6 +204,27 @@ ignore_processes = ["dcgm"]
         };
         assert_eq!(Config::parse(FULL.as_bytes()), Ok(expected));
         assert_eq!(Config::parse(b""), Ok(Config::default()));
+    }
+
+    #[test]
+    fn a_printed_configuration_reads_back_the_same() {
+        for linger in ["0", "1500ms", "90s", "1h30m", "2d"] {
+            let config = Config::parse(FULL.replace("1h30m", linger).as_bytes()).unwrap();
+            assert_eq!(Config::parse(toml::to_string(&config).unwrap().as_bytes()), Ok(config));
+        }
+    }
+
+    #[test]
+    fn the_installed_file_and_the_manual_show_every_key_with_its_default() {
+        let defaults = toml::Table::try_from(Config::default()).unwrap();
+        let installed = include_str!("../../etc/config.toml");
+        assert_eq!(Config::parse(installed.as_bytes()), Ok(Config::default()));
+        // A setting is commented out with a bare `#`, and prose has a space after it.
+        let settings = installed.lines().filter(|line| !line.starts_with("# "));
+        let uncommented: Vec<_> = settings.map(|line| line.trim_start_matches('#')).collect();
+        assert_eq!(uncommented.join("\n").parse(), Ok(defaults.clone()));
+        let manual = include_str!("../../docs/configuration.md").split("```").nth(1).unwrap();
+        assert_eq!(manual.trim_start_matches("toml").parse(), Ok(defaults));
     }
 
     #[test]

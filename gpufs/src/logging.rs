@@ -1,6 +1,8 @@
 //! Logging to standard error, by a thread of its own: a reader that stalls must not stall logins.
 
+use std::fmt::Display;
 use std::io::Write;
+use std::sync::LazyLock;
 use std::sync::mpsc::{self, Sender, SyncSender};
 use std::time::Duration;
 
@@ -8,6 +10,14 @@ use log::{Level, LevelFilter, Log, Metadata, Record};
 
 /// Lines beyond this many are dropped.
 const BACKLOG: usize = 4096;
+
+/// The journal takes a priority from the start of a line. systemd names its stream in a variable,
+/// which a shell may have inherited along with another standard error.
+static TO_JOURNAL: LazyLock<bool> = LazyLock::new(|| {
+    let stream =
+        nix::sys::stat::fstat(std::io::stderr()).map(|s| format!("{}:{}", s.st_dev, s.st_ino));
+    stream.is_ok_and(|stream| std::env::var("JOURNAL_STREAM") == Ok(stream))
+});
 
 enum Message {
     Line(String),
@@ -31,6 +41,23 @@ pub fn start() {
     }
 }
 
+/// Why the program is about to exit. It needs no logger.
+pub fn last_words(why: &str) {
+    let _ = std::io::stderr().write_all(line(Level::Error, &why).as_bytes());
+}
+
+fn line(level: Level, message: &dyn Display) -> String {
+    let prefix = match (*TO_JOURNAL, level) {
+        (true, Level::Error) => "<3>",
+        (true, Level::Warn) => "<4>",
+        (true, _) => "<6>",
+        (false, Level::Error) => "gpufs: error: ",
+        (false, Level::Warn) => "gpufs: warning: ",
+        (false, _) => "gpufs: ",
+    };
+    format!("{prefix}{message}\n")
+}
+
 impl Log for Logger {
     /// fuser warns of each operation that we leave out, which any user could fill the log with.
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
@@ -39,12 +66,7 @@ impl Log for Logger {
 
     fn log(&self, record: &Record<'_>) {
         if self.enabled(record.metadata()) {
-            let level = match record.level() {
-                Level::Error => "error: ",
-                Level::Warn => "warning: ",
-                _ => "",
-            };
-            let _ = self.0.try_send(Message::Line(format!("gpufs: {level}{}\n", record.args())));
+            let _ = self.0.try_send(Message::Line(line(record.level(), record.args())));
         }
     }
 

@@ -17,6 +17,8 @@ use crate::usage;
 /// Uids whose last error is kept; a user with subordinate uids has 65,536 of them.
 const MOST_ERRORS: usize = 4096;
 
+pub const PAUSED: &str = "an administrator has paused gpulock";
+
 pub struct Machine {
     pub config: Config,
     pub ledger: Ledger,
@@ -48,6 +50,11 @@ impl Machine {
             machine.ledger.restore(&uuid, index, tenure, now);
             machine.identify(index, Facts { uuid, name, ..Facts::default() }, now);
         }
+        if stored.state.paused {
+            machine.lose_all();
+            machine.driver.state = DriverState::Paused;
+            machine.driver.error = Some(PAUSED.into());
+        }
         machine.warn("damage", (!stored.warnings.is_empty()).then(|| stored.warnings.join("; ")));
         machine
     }
@@ -60,7 +67,11 @@ impl Machine {
             name: self.facts(board.index).and_then(|facts| facts.name.clone()),
             tenure: board.tenure.clone(),
         });
-        State { boards: boards.collect(), settings: self.settings.clone() }
+        State {
+            boards: boards.collect(),
+            settings: self.settings.clone(),
+            paused: self.is_paused(),
+        }
     }
 
     pub fn facts(&self, index: u32) -> Option<&Facts> {
@@ -121,11 +132,20 @@ impl Machine {
 
     pub fn lose(&mut self, index: u32, why: Option<String>) {
         if let Some(slot) = self.inventory.get_mut(index) {
-            slot.trouble = why;
+            (slot.sample, slot.trouble) = (None, why);
             if let Some(uuid) = slot.uuid() {
                 self.ledger.lose(uuid);
             }
         }
+    }
+
+    pub fn lose_all(&mut self) {
+        let indexes: Vec<u32> = self.inventory.slots().map(|(index, _)| index).collect();
+        indexes.into_iter().for_each(|index| self.lose(index, None));
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.driver.state == DriverState::Paused
     }
 
     /// Why there is no driver to ask, if there is none. Samples outlast the child that took them.
@@ -145,7 +165,7 @@ impl Machine {
         match self.driver.state {
             DriverState::Starting => true,
             DriverState::Ready => self.inventory.slots().any(|(index, slot)| unheard(index, slot)),
-            DriverState::Hung | DriverState::Unavailable => false,
+            DriverState::Hung | DriverState::Unavailable | DriverState::Paused => false,
         }
     }
 

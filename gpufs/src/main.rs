@@ -1,6 +1,7 @@
 //! `gpufs`: the daemon. `docs/architecture.md` has the map.
 
 mod args;
+mod check_config;
 mod clock;
 mod config;
 mod daemon;
@@ -28,7 +29,13 @@ mod view;
 
 use std::process::ExitCode;
 
+use args::Args;
 use clap::Parser;
+use config::Config;
+
+const FAILED: u8 = 1;
+/// `EX_CONFIG`, after which systemd does not start the daemon again.
+const BAD_CONFIG: u8 = 78;
 
 fn main() -> ExitCode {
     // A daemon short of a thread would go on half working. The next one starts from what is stored.
@@ -38,19 +45,28 @@ fn main() -> ExitCode {
         std::process::abort();
     }));
 
-    let args = args::Args::parse();
-    let outcome = match args.driver_process {
-        true => driver::run_child(args.backend()).map_err(|error| error.to_string()),
-        false => run::run(&args),
-    };
+    let outcome = dispatch(&Args::parse());
     log::logger().flush();
     outcome.map_or_else(
-        |why| {
-            eprintln!("gpufs: {why}");
-            ExitCode::FAILURE
+        |(code, why)| {
+            logging::last_words(&why);
+            ExitCode::from(code)
         },
         |()| ExitCode::SUCCESS,
     )
+}
+
+fn dispatch(args: &Args) -> Result<(), (u8, String)> {
+    if args.driver_process {
+        return driver::run_child(args.backend()).map_err(|error| (FAILED, error.to_string()));
+    }
+    let file = args.check_config.clone().flatten().or_else(|| args.config.clone());
+    let config = Config::load(file.as_deref()).map_err(|why| (BAD_CONFIG, why))?;
+    match args.check_config {
+        Some(_) => check_config::report(&config).map_err(|error| error.to_string()),
+        None => run::run(args, config),
+    }
+    .map_err(|why| (FAILED, why))
 }
 
 /// Starts one of the threads that last as long as the daemon.

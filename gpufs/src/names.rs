@@ -75,7 +75,8 @@ impl Names {
     }
 }
 
-fn gid_of(group: &str) -> Option<u32> {
+/// Asks the user database on this thread.
+pub fn gid_of(group: &str) -> Option<u32> {
     Some(uzers::get_group_by_name(group)?.gid())
 }
 

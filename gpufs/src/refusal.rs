@@ -84,6 +84,8 @@ pub enum Refusal {
         why: String,
     },
     NoDriver(String),
+    /// The driver process cannot be ended.
+    DriverStuck,
     LookupStalled,
     /// The daemon itself failed at something, such as storing the change.
     Trouble {
@@ -110,7 +112,7 @@ impl Refusal {
             TooMany(_) => Fault::OverLimit,
             Mig { .. } => Fault::Unsupported,
             Lost { .. } | NoDriver(_) => Fault::Lost,
-            Unanswered { .. } | LookupStalled => Fault::TimedOut,
+            Unanswered { .. } | DriverStuck | LookupStalled => Fault::TimedOut,
             Setting { fault, .. } => *fault,
             Trouble { .. } => Fault::Failed,
         }
@@ -189,6 +191,9 @@ impl Refusal {
             BadValue(why) => format!("{why}."),
             Setting { board, why, .. } => format!("GPU {board}: {why}."),
             NoDriver(why) => format!("There is no driver to ask: {why}."),
+            DriverStuck => "gpulock is paused, but its driver process is stuck in the kernel and \
+                            still has the driver open. Only a reboot may end it."
+                .into(),
             LookupStalled => "The user database did not say in time which groups you are in. Try \
                               again shortly."
                 .into(),

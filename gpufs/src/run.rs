@@ -5,7 +5,7 @@ use std::fs::{DirBuilder, File, TryLockError};
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, absolute};
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -14,11 +14,12 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::stat::{Mode, umask};
+use sd_notify::NotifyState;
 
 use crate::args::Args;
 use crate::clock::Tick;
 use crate::config::Config;
-use crate::daemon::Daemon;
+use crate::daemon::{Daemon, Launch};
 use crate::driver::{self, Backend};
 use crate::fuse::{self, Mount};
 use crate::process::procfs;
@@ -34,7 +35,16 @@ fn about<E: Display>(subject: impl Display) -> impl FnOnce(E) -> String {
     move |error| format!("{subject}: {error}")
 }
 
-pub fn run(args: &Args) -> Result<(), String> {
+fn about_dir(dir: &Path) -> impl FnOnce(io::Error) -> String {
+    const OWN: &str = "\nAs an ordinary user, name directories of your own with --mount, \
+                       --runtime-dir and --data-dir.";
+    move |error| {
+        let hint = if error.kind() == io::ErrorKind::PermissionDenied { OWN } else { "" };
+        format!("{}: {error}{hint}", dir.display())
+    }
+}
+
+pub fn run(args: &Args, config: Config) -> Result<(), String> {
     // Before any thread starts, so that each inherits the mask.
     let signals = SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM, UNMOUNTED]);
     signals.thread_block().map_err(about("signals"))?;
@@ -42,7 +52,6 @@ pub fn run(args: &Args) -> Result<(), String> {
         .map_err(about("signals"))?;
     logging::start();
 
-    let config = Config::load(args.config.as_deref())?;
     let backend = args.backend();
     if let Backend::Simulated(source) = &backend {
         gpusim::Driver::open(source.clone(), None)?;
@@ -57,16 +66,20 @@ pub fn run(args: &Args) -> Result<(), String> {
     // Everyone must reach the socket and the mount, whatever the umask of the shell that ran us.
     umask(Mode::from_bits_truncate(0o022));
     for dir in [&args.runtime_dir, &args.data_dir] {
-        DirBuilder::new().recursive(true).mode(0o755).create(dir).map_err(about(dir.display()))?;
+        DirBuilder::new().recursive(true).mode(0o755).create(dir).map_err(about_dir(dir))?;
     }
-    let _only_daemon = claim(&args.runtime_dir).map_err(about(args.runtime_dir.display()))?;
-    let mount_dir = std::path::absolute(&args.mount).map_err(about(args.mount.display()))?;
-    fuse::prepare(&mount_dir).map_err(about(mount_dir.display()))?;
+    let _only_daemon = claim(&args.runtime_dir).map_err(about_dir(&args.runtime_dir))?;
+    let mount_dir = absolute(&args.mount).map_err(about(args.mount.display()))?;
+    fuse::prepare(&mount_dir).map_err(about_dir(&mount_dir))?;
 
     let store =
         Store::new(&args.runtime_dir, &args.data_dir, procfs::boot_id().map_err(about("boot id"))?);
-    let simulated = matches!(backend, Backend::Simulated(_));
-    let daemon = Daemon::start(config, store, mount_dir.clone(), simulated)?;
+    let launch = Launch {
+        config: args.config.as_deref().map(absolute).transpose().map_err(about("--config"))?,
+        mount: mount_dir.clone(),
+        simulated: matches!(backend, Backend::Simulated(_)),
+    };
+    let daemon = Daemon::start(config, store, launch)?;
     spawn("driver", move || driver::supervise(&backend, &daemon.link, &daemon));
     let socket_path = args.runtime_dir.join("socket");
     let listener = socket::bind(&socket_path).map_err(about(socket_path.display()))?;
@@ -80,7 +93,7 @@ pub fn run(args: &Args) -> Result<(), String> {
         .map_err(about(format_args!("cannot mount {}", mount_dir.display())))?;
     log::info!("the boards are under {}", mount_dir.display());
 
-    if keep(daemon, &signals, args.config.as_deref()).map_err(about("poll"))? == UNMOUNTED {
+    if keep(daemon, &signals).map_err(about("poll"))? == UNMOUNTED {
         return Err(format!("{} was unmounted", mount_dir.display()));
     }
     mount.detach().map_err(about(format_args!("cannot unmount {}", mount_dir.display())))
@@ -102,11 +115,21 @@ fn claim(runtime_dir: &Path) -> io::Result<File> {
 }
 
 /// Returns the signal that ends the daemon.
-fn keep(daemon: &'static Daemon, signals: &SignalFd, config: Option<&Path>) -> io::Result<Signal> {
+fn keep(daemon: &'static Daemon, signals: &SignalFd) -> io::Result<Signal> {
     let exits = daemon.exits()?;
+    // Outside systemd, these tell nobody.
+    let watchdog = sd_notify::watchdog_enabled().map(|limit| limit / 3);
+    let _ = sd_notify::notify(&[NotifyState::Ready]);
+    let mut fed = Tick::now();
     loop {
+        // A tick needs the core's lock, so a daemon that has deadlocked stops feeding the watchdog.
+        let due = daemon.tick();
+        if watchdog.is_some_and(|period| Tick::now().since(fed) >= period) {
+            fed = Tick::now();
+            let _ = sd_notify::notify(&[NotifyState::Watchdog]);
+        }
         // Rounded up, so as not to wake just before it is time.
-        let timeout = daemon.tick().map_or(PollTimeout::NONE, |wait| {
+        let timeout = due.into_iter().chain(watchdog).min().map_or(PollTimeout::NONE, |wait| {
             PollTimeout::try_from(wait + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX)
         });
         let bells = [signals.as_fd(), exits.as_fd(), daemon.alarm.as_fd()];
@@ -119,7 +142,7 @@ fn keep(daemon: &'static Daemon, signals: &SignalFd, config: Option<&Path>) -> i
             .map(|info| Signal::try_from(info.ssi_signo as i32))
             .transpose()?
         {
-            Some(Signal::SIGHUP) => daemon.reload(Config::load(config)),
+            Some(Signal::SIGHUP) => daemon.reload(),
             Some(signal) => return Ok(signal),
             None => {}
         }

@@ -20,6 +20,7 @@ use crate::daemon::{Daemon, Peer};
 use crate::lanes::Lane;
 use crate::ledger::Ending;
 use crate::limits::{Quota, Ticket};
+use crate::process::caller::Caller;
 use crate::refusal::Refusal;
 
 /// How long a client has to send its request, and again to take the answer.
@@ -164,7 +165,11 @@ impl Connection {
     fn answer(self, daemon: &'static Daemon) -> io::Result<()> {
         self.stream.set_nonblocking(false)?;
         self.stream.set_write_timeout(Some(PATIENCE))?;
+        let admin = || daemon.admin(&Caller::identify(self.peer.uid, self.peer.pid));
         match protocol::decode(&self.request) {
+            Ok(Request::Setup {}) => self.reply(daemon, Ok(daemon.setup())),
+            Ok(Request::Pause {}) => self.reply(daemon, admin().and_then(|by| daemon.pause(by))),
+            Ok(Request::Resume {}) => self.reply(daemon, admin().and_then(|by| daemon.resume(by))),
             Ok(Request::Status {}) => self.reply(daemon, Ok(daemon.read(|view| view.status()))),
             Ok(Request::Logout(session)) => {
                 self.reply(daemon, daemon.logout(self.peer, &session, Ending::Logout))

@@ -21,6 +21,8 @@ const VERSION: u32 = 1;
 pub struct State {
     pub boards: Vec<StoredBoard>,
     pub settings: BTreeMap<Uuid, Settings>,
+    #[serde(default)]
+    pub paused: bool,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

@@ -11,6 +11,8 @@ const NO_DAEMON: u8 = 69;
 pub enum Failure {
     Daemon(client::Error),
     Output(io::Error),
+    /// `doctor` has found faults, and printed them.
+    Faults,
 }
 
 impl From<client::Error> for Failure {
@@ -32,13 +34,18 @@ impl Failure {
             Failure::Output(error) if error.kind() == ErrorKind::BrokenPipe => {
                 return ExitCode::SUCCESS;
             }
+            Failure::Faults => return ExitCode::FAILURE,
             Failure::Output(error) => (format!("cannot write the output: {error}"), 1),
             Failure::Daemon(client::Error::Refused { fault, message }) => {
                 (message, fault.exit_code())
             }
-            Failure::Daemon(error) => {
-                (format!("{error}\nIs gpufs running, on {}?", socket.display()), NO_DAEMON)
-            }
+            Failure::Daemon(error) => (
+                format!(
+                    "{error}\nIs gpufs running, on {}? `gpulock doctor` checks.",
+                    socket.display()
+                ),
+                NO_DAEMON,
+            ),
         };
         let _ = writeln!(io::stderr(), "gpulock: {message}");
         ExitCode::from(code)

@@ -3,6 +3,8 @@
 #![forbid(unsafe_code)]
 
 mod args;
+mod doctor;
+mod driver;
 mod failure;
 mod status;
 
@@ -16,6 +18,10 @@ fn main() -> ExitCode {
     let socket = args::socket();
     let outcome = match args.command.unwrap_or(Command::Status(args.status)) {
         Command::Status(options) => status::run(&socket, &options),
+        Command::Doctor => doctor::run(&socket),
+        Command::Pause => driver::pause(&socket),
+        Command::Resume => driver::resume(&socket),
+        Command::Completions { shell } => args::print_completions(shell),
     };
     outcome.map_or_else(|failure| failure.report(&socket), |()| ExitCode::SUCCESS)
 }

@@ -11,7 +11,7 @@ use common::{client, table};
 use crate::args::StatusOptions;
 use crate::failure::Failure;
 
-const TIMEOUT: Duration = Duration::from_secs(2);
+pub const TIMEOUT: Duration = Duration::from_secs(2);
 
 pub fn run(socket: &Path, options: &StatusOptions) -> Result<(), Failure> {
     let status: Status = client::call_patiently(socket, TIMEOUT, |_| Request::Status {})?;

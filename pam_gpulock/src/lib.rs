@@ -15,7 +15,6 @@
     )
 )]
 
-mod options;
 mod session;
 #[allow(unsafe_code)]
 mod sys;

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use common::client;
+use common::module_options::{OnError, Options};
 use common::protocol::{Login, Request, Session, Welcome};
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::User;
 
-use crate::options::{OnError, Options};
 use crate::sys::{Level, Pam};
 
 const DEVICES: &str = "CUDA_VISIBLE_DEVICES";
@@ -34,7 +34,10 @@ pub fn open(pam: &mut Pam<'_>, arguments: &[String], silent: bool) {
         return debug(pam, "root is left untouched");
     }
 
-    let session = Session { uid: user.uid.as_raw(), token: new_token() };
+    // In a stack that has the module twice, the second request is a repeat of the first.
+    let uid = user.uid.as_raw();
+    let earlier = pam.remembered().filter(|session| session.uid == uid);
+    let session = earlier.unwrap_or_else(|| Session { uid, token: new_token() });
     let login = |left: Duration| {
         // The rest of the time is for the answer to arrive.
         let wait_ms = (left.as_millis() * 7 / 10) as u64;

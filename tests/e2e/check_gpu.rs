@@ -12,7 +12,7 @@ fn gpu_machine() -> Host {
     host.install("fixtures/cuda.c", "/tmp/cuda.c");
     host.root(
         "cc -Wall -Werror -shared -fPIC -o /usr/lib/gpulock/stand-in/libcuda.so.1 /tmp/cuda.c &&
-         mkdir /tmp/check /tmp/build && ln -s /usr/sbin/gpufs /tmp/build &&
+         mkdir /tmp/check /tmp/build && ln -s /usr/bin/gpufs /tmp/build &&
          ln -s /usr/lib/gpulock/pam_gpulock.so /tmp/build/libpam_gpulock.so && chmod 777 /run/sim",
     );
     for script in ["check_gpu", "cuda_devices", "session", "smi"] {

@@ -65,7 +65,7 @@ fn it_refuses_to_start_where_it_would_do_harm_and_says_why() {
         ("--runtime-dir /tmp/r", 1, "another gpufs may be mounted there"),
         ("--runtime-dir /tmp/r --mount /etc", 1, "would hide its files"),
         ("--runtime-dir /tmp/newer --mount /tmp/m", 1, "from a newer gpulock"),
-        ("--config /tmp/none.toml", 1, "/tmp/none.toml: No such file"),
+        ("--config /tmp/none.toml", 78, "/tmp/none.toml: No such file"),
         ("--simulate /tmp/none.toml", 1, "/tmp/none.toml: No such file"),
         ("--simulate 0", 2, "a count from 1"),
         ("--simulate 1 --nvml-lib x", 2, "cannot be used with"),

@@ -40,7 +40,7 @@ copy_programs() {
     cp -r "$packages/usr" "$world/usr"
     cp -r "$scripts" "$world/scripts"
     chmod -R a+rX "$world"
-    install -D "$build/gpufs" "$world/usr/sbin/gpufs"
+    install -D "$build/gpufs" "$world/usr/bin/gpufs"
     install -D "$build/gpulock" "$world/usr/bin/gpulock"
     install -D "$build/libpam_gpulock.so" "$lib/pam_gpulock.so"
     install -D "$build/libgpusim_nvml.so" "$lib/stand-in/libnvidia-ml.so.1"

@@ -1,16 +1,18 @@
-//! What administrators do: force a release, change a setting, block a board, reload.
+//! What administrators do: force a release, change a setting, block a board, pause, reload.
 
 use std::sync::mpsc;
 use std::time::Duration;
 
 use common::Uid;
-use common::status::State;
+use common::protocol::{DRIVER_CHANGE, Setup};
+use common::status::{DriverState, State};
 
 use super::Daemon;
 use crate::clock::Tick;
 use crate::config::Config;
 use crate::driver::wire::{Change, Order, Rejection, SetRequest};
 use crate::events::Event;
+use crate::machine::PAUSED;
 use crate::process::caller::Caller;
 use crate::refusal::Refusal;
 
@@ -92,8 +94,45 @@ impl Daemon {
         Ok(())
     }
 
+    /// Returns once no process of ours has the driver open, as a reset or an unload needs.
+    pub fn pause(&'static self, by: Admin) -> Result<(), Refusal> {
+        self.update(|core, _| {
+            self.set_driver(core, DriverState::Paused, Some(PAUSED.into()), Some(by.0));
+            core.machine.lose_all();
+            core.unsaved = true;
+            self.link.set_paused(true);
+        });
+        self.link.await_release(DRIVER_CHANGE).then_some(()).ok_or(Refusal::DriverStuck)
+    }
+
+    /// Returns once each board has answered, and so has its settings again.
+    pub fn resume(&'static self, by: Admin) -> Result<(), Refusal> {
+        self.update(|core, _| {
+            if core.machine.is_paused() {
+                self.set_driver(core, DriverState::Starting, None, Some(by.0));
+                core.unsaved = true;
+                self.link.set_paused(false);
+            }
+        });
+        self.await_boards(Tick::now() + DRIVER_CHANGE);
+        self.read(|view| view.machine.driver_fault())
+            .map_or(Ok(()), |why| Err(Refusal::NoDriver(why)))
+    }
+
+    /// Reads the configuration file: call it on the asking user's lane.
+    pub fn setup(&self) -> Setup {
+        let on_disk = Config::load(self.launch.config.as_deref());
+        Setup {
+            release: env!("CARGO_PKG_VERSION").into(),
+            mount: self.launch.mount.clone(),
+            config: self.launch.config.clone(),
+            config_is_loaded: self.read(|view| on_disk.as_ref() == Ok(&view.machine.config)),
+        }
+    }
+
     /// A file that cannot be read leaves the old settings, and a warning until one can.
-    pub fn reload(&'static self, config: Result<Config, String>) {
+    pub fn reload(&'static self) {
+        let config = Config::load(self.launch.config.as_deref());
         self.update(|core, _| {
             let machine = &mut core.machine;
             machine.warn("config", None);

@@ -65,7 +65,7 @@ impl Daemon {
         Ok(self.read(|view| {
             match boards.first().and_then(|id| Some((view.board_by_uuid(id)?, id))) {
                 Some((board, uuid)) => greeting::assigned(board, uuid),
-                None => greeting::nothing(view, &self.mount),
+                None => greeting::nothing(view, &self.launch.mount),
             }
         }))
     }

@@ -51,8 +51,14 @@ pub struct Daemon {
     store: Store,
     /// Keeps writes of the blocked boards in order, without the core's lock.
     blocking: Mutex<()>,
-    mount: PathBuf,
-    simulated: bool,
+    launch: Launch,
+}
+
+/// What the command line has fixed for the daemon's life.
+pub struct Launch {
+    pub config: Option<PathBuf>,
+    pub mount: PathBuf,
+    pub simulated: bool,
 }
 
 struct Core {
@@ -69,12 +75,7 @@ struct Core {
 
 impl Daemon {
     /// Takes up what an earlier daemon stored. Holds whose process has gone meanwhile end now.
-    pub fn start(
-        config: Config,
-        store: Store,
-        mount: PathBuf,
-        simulated: bool,
-    ) -> Result<&'static Daemon, String> {
+    pub fn start(config: Config, store: Store, launch: Launch) -> Result<&'static Daemon, String> {
         let now = Tick::now();
         let mut machine = Machine::restore(config, store.load()?, now);
         let mut watcher = Watcher::new().map_err(|error| format!("epoll: {error}"))?;
@@ -105,11 +106,16 @@ impl Daemon {
                 .map_err(|error| format!("eventfd: {error}"))?,
             store,
             blocking: Mutex::new(()),
-            mount,
-            simulated,
+            launch,
         }));
         let mut core = daemon.core.lock();
-        daemon.announce(&mut core.machine, Event::Started { simulated }, None, None);
+        daemon.link.set_paused(core.machine.is_paused());
+        daemon.announce(
+            &mut core.machine,
+            Event::Started { simulated: daemon.launch.simulated },
+            None,
+            None,
+        );
         daemon.settle(&mut core);
         owners.into_iter().for_each(|owner| daemon.survey(&mut core, owner));
         drop(core);
@@ -122,7 +128,7 @@ impl Daemon {
             machine,
             names: &self.names,
             calendar: Calendar::now(),
-            simulated: self.simulated,
+            simulated: self.launch.simulated,
         })
     }
 

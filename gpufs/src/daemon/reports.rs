@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use common::Uid;
 use common::status::DriverState;
 
 use super::{Core, Daemon};
@@ -33,15 +34,15 @@ impl Listener for &'static Daemon {
 impl Daemon {
     fn take_in(&self, core: &mut Core, report: Report, now: Tick) {
         match report {
+            // The last words of a child that is being let go.
+            Report::Sampled { .. } | Report::Lost { .. } if core.machine.is_paused() => {}
             Report::Started { version, count } => {
                 core.machine.driver.version = version;
                 core.machine.count_boards(count);
                 core.unsaved = true;
             }
             Report::Failed { why } => {
-                let indexes: Vec<u32> =
-                    core.machine.inventory.slots().map(|(index, _)| index).collect();
-                indexes.into_iter().for_each(|index| core.machine.lose(index, None));
+                core.machine.lose_all();
                 self.driver_is(core, DriverState::Unavailable, Some(why));
             }
             Report::Identified { index, facts } => {
@@ -80,11 +81,24 @@ impl Daemon {
         }
     }
 
+    /// What the driver process says of itself does not end a pause.
     fn driver_is(&self, core: &mut Core, state: DriverState, error: Option<String>) {
+        if !core.machine.is_paused() {
+            self.set_driver(core, state, error, None);
+        }
+    }
+
+    pub(super) fn set_driver(
+        &self,
+        core: &mut Core,
+        state: DriverState,
+        error: Option<String>,
+        by: Option<Uid>,
+    ) {
         let driver = &mut core.machine.driver;
         if (driver.state, &driver.error) != (state, &error) {
             (driver.state, driver.error) = (state, error.clone());
-            self.announce(&mut core.machine, Event::Driver { state, error }, None, None);
+            self.announce(&mut core.machine, Event::Driver { state, error }, None, by);
             // Boards now have a time by which they are lost.
             let _ = self.alarm.write(1);
         }

@@ -1,10 +1,11 @@
 //! The driver edge. NVML can hang for good and is not fork-safe, so it runs in a child process.
 //!
-//! `supervisor` is the daemon's side and `wire` what the two say. The rest runs in the child.
+//! `supervisor` and `link` are the daemon's side, and `wire` what the two say. The rest runs in the child.
 
 mod child;
 mod commands;
 mod gpu;
+mod link;
 mod nvml;
 #[allow(unsafe_code)]
 mod nvml_raw;
@@ -18,7 +19,8 @@ mod worker;
 use std::path::PathBuf;
 
 pub use child::run as run_child;
-pub use supervisor::{Link, Listener, supervise};
+pub use link::Link;
+pub use supervisor::{Listener, supervise};
 
 /// Where the boards come from.
 #[derive(Debug, Clone)]

@@ -1,20 +1,17 @@
 //! The daemon's side of the driver process: starting it, listening to it, and replacing it.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::sync::Arc;
-use std::sync::mpsc::{self, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
 use super::Backend;
-use super::wire::{self, Order, Report, Settings, Start};
+use super::link::Link;
+use super::wire::{Report, Settings, Start};
 use crate::ledger::{LOST_AFTER, Uuid};
 
 /// A cold start takes up to 3 s a board.
@@ -23,7 +20,6 @@ const START_PATIENCE: Duration = Duration::from_secs(60);
 const MOST_ABANDONED: usize = 3;
 const RETRY: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(4)];
 const SHUN: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(3600)];
-const ORDER_BACKLOG: usize = 1024;
 
 /// What the supervisor needs of the rest of the daemon.
 pub trait Listener {
@@ -33,19 +29,6 @@ pub trait Listener {
     fn died(&self, why: String);
     /// The child has said nothing for too long.
     fn hung(&self);
-}
-
-/// Carries orders to whichever child there is. It never blocks.
-#[derive(Clone, Default)]
-pub struct Link(Arc<Mutex<Option<SyncSender<Vec<u8>>>>>);
-
-impl Link {
-    /// An order that cannot be passed on is dropped, and looks like one that was never answered.
-    pub fn send(&self, order: &Order) {
-        if let Some(sender) = &*self.0.lock() {
-            let _ = sender.try_send(wire::line(order));
-        }
-    }
 }
 
 enum End {
@@ -59,12 +42,16 @@ pub fn supervise(backend: &Backend, link: &Link, listener: &impl Listener) -> ! 
     let mut supervisor = Supervisor { abandoned: Vec::new(), answered: Vec::new(), shun: None };
     let mut pause = RETRY[0];
     loop {
+        if link.is_paused() {
+            link.sit_out_pause(|| supervisor.reap_below(1));
+            (pause, supervisor.shun) = (RETRY[0], None);
+        }
         let begun = Instant::now();
         let start = Start { settings: listener.settings(), shun: supervisor.shun };
         let end = match spawn(backend, link, &start) {
             Ok((mut child, socket)) => {
                 let end = supervisor.listen(socket, listener);
-                *link.0.lock() = None;
+                link.disconnect();
                 let _ = child.kill();
                 supervisor.abandoned.push(child);
                 end
@@ -77,7 +64,7 @@ pub fn supervise(backend: &Backend, link: &Link, listener: &impl Listener) -> ! 
             End::Hung => supervisor.pick_suspect(),
         }
         pause = if begun.elapsed() > LOST_AFTER { RETRY[0] } else { (pause * 2).min(RETRY[1]) };
-        thread::sleep(pause);
+        link.rest(pause);
         while !supervisor.reap_below(MOST_ABANDONED + 1) {
             thread::sleep(RETRY[1]);
         }
@@ -172,15 +159,9 @@ impl Supervisor {
 }
 
 fn spawn(backend: &Backend, link: &Link, start: &Start) -> io::Result<(Child, UnixStream)> {
-    let (mut ours, theirs) = UnixStream::pair()?;
+    let (ours, theirs) = UnixStream::pair()?;
     ours.set_read_timeout(Some(Duration::from_secs(1)))?;
-    let reader = ours.try_clone()?;
-
-    // A stopped child takes no orders, so a thread of its own does the waiting.
-    let (sender, orders) = mpsc::sync_channel(ORDER_BACKLOG);
-    let _ = sender.try_send(wire::line(start));
-    let write = move || orders.iter().try_for_each(|line: Vec<u8>| ours.write_all(&line));
-    thread::Builder::new().name("orders".into()).spawn(write)?;
+    link.connect(&ours, start)?;
 
     // This is the running executable even after an upgrade has replaced its file.
     let mut command = Command::new("/proc/self/exe");
@@ -192,6 +173,5 @@ fn spawn(backend: &Backend, link: &Link, start: &Start) -> io::Result<(Child, Un
         Backend::Simulated(gpusim::Source::File(path)) => command.arg("--simulate").arg(path),
     };
     let child = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
-    *link.0.lock() = Some(sender);
-    Ok((child, reader))
+    Ok((child, ours))
 }

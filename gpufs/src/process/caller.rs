@@ -23,7 +23,7 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// `thread` is blocked in its request, so the number cannot pass to another meanwhile.
+    /// `thread` is waiting for our answer, so the number cannot pass to another meanwhile.
     pub fn identify(uid: Uid, thread: u32) -> Caller {
         let mut caller = Caller { uid, user: uid, process: None, inner_pid: None, terminal: None };
         let Ok(status) = procfs::status(thread) else { return caller };

@@ -1,9 +1,9 @@
-//! The arguments on the module's line in `/etc/pam.d`.
+//! The arguments on the module's line in `/etc/pam.d`, which the module and `doctor` both read.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use common::{duration, text};
+use crate::{duration, text};
 
 /// A typing slip such as `timeout=500m` must not let a stopped daemon keep people out for hours.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -35,7 +35,7 @@ impl Options {
             on_error: OnError::Ignore,
             quiet: false,
             debug: false,
-            socket: common::DEFAULT_SOCKET.into(),
+            socket: crate::DEFAULT_SOCKET.into(),
         };
         let mut complaints = Vec::new();
         for argument in arguments {

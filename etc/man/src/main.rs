@@ -1,0 +1,75 @@
+//! `gpulock-man DOCS_DIR MAN_DIR`: writes the manual pages, from the same text as the manual.
+
+#![forbid(unsafe_code)]
+
+mod convert;
+
+use std::path::PathBuf;
+use std::{env, fs, io};
+
+pub struct Page {
+    source: &'static str,
+    name: &'static str,
+    section: &'static str,
+    summary: &'static str,
+    synopsis: &'static str,
+}
+
+const PAGES: &[Page] = &[
+    Page {
+        source: "gpulock.md",
+        name: "gpulock",
+        section: "1",
+        summary: "see and share this server's NVIDIA GPUs",
+        synopsis: "gpulock [COMMAND] [OPTION]...",
+    },
+    Page {
+        source: "files.md",
+        name: "gpulock-files",
+        section: "5",
+        summary: "the files under /run/gpus",
+        synopsis: "/run/gpus",
+    },
+    Page {
+        source: "configuration.md",
+        name: "gpulock-config",
+        section: "5",
+        summary: "the configuration of gpufs",
+        synopsis: "/etc/gpulock/config.toml",
+    },
+    Page {
+        source: "holds.md",
+        name: "gpulock-holds",
+        section: "7",
+        summary: "who owns a GPU, and until when",
+        synopsis: "/run/gpus/N/holds",
+    },
+    Page {
+        source: "gpufs.md",
+        name: "gpufs",
+        section: "8",
+        summary: "daemon that shares NVIDIA GPUs and shows them as files",
+        synopsis: "gpufs [OPTION]...",
+    },
+    Page {
+        source: "login.md",
+        name: "pam_gpulock",
+        section: "8",
+        summary: "PAM module that gives each login a locked GPU",
+        synopsis: "session optional pam_gpulock.so [OPTION]...",
+    },
+];
+
+fn main() -> io::Result<()> {
+    let arguments: Vec<PathBuf> = env::args_os().skip(1).map(PathBuf::from).collect();
+    let [docs, man] = &arguments[..] else {
+        return Err(io::Error::other("usage: gpulock-man DOCS_DIR MAN_DIR"));
+    };
+    for page in PAGES {
+        let dir = man.join(format!("man{}", page.section));
+        fs::create_dir_all(&dir)?;
+        let roff = convert::page(page, PAGES, &fs::read_to_string(docs.join(page.source))?);
+        fs::write(dir.join(format!("{}.{}", page.name, page.section)), roff)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,103 @@
+//! The rest of the daemon's handle on whichever driver process there is.
+
+use std::io::{self, Write};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc::{self, SyncSender};
+use std::thread;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+use super::wire::{self, Order, Start};
+
+const ORDER_BACKLOG: usize = 1024;
+const EXIT_POLL: Duration = Duration::from_millis(10);
+
+#[derive(Default)]
+pub struct Link {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    child: Option<(SyncSender<Vec<u8>>, UnixStream)>,
+    paused: bool,
+    /// Paused, and every child has exited.
+    released: bool,
+}
+
+impl State {
+    /// Both the child and the supervisor take the closed socket for the end.
+    fn hang_up_if_paused(&self) {
+        if let Some((_, socket)) = self.child.as_ref().filter(|_| self.paused) {
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+    }
+}
+
+impl Link {
+    /// Never blocks. An order that cannot be passed on looks like one that was never answered.
+    pub fn send(&self, order: &Order) {
+        if let Some((sender, _)) = &self.state.lock().child {
+            let _ = sender.try_send(wire::line(order));
+        }
+    }
+
+    /// Never blocks.
+    pub fn set_paused(&self, paused: bool) {
+        let mut state = self.state.lock();
+        state.paused = paused;
+        state.released &= paused;
+        state.hang_up_if_paused();
+        self.changed.notify_all();
+    }
+
+    /// Waits until no child is left, or the pause is over. False if that takes too long.
+    pub fn await_release(&self, patience: Duration) -> bool {
+        let holding = |state: &mut State| state.paused && !state.released;
+        !self.changed.wait_while_for(&mut self.state.lock(), holding, patience).timed_out()
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.state.lock().paused
+    }
+
+    pub(super) fn connect(&self, socket: &UnixStream, start: &Start) -> io::Result<()> {
+        // A stopped child takes no orders, so a thread of its own does the waiting.
+        let (sender, orders) = mpsc::sync_channel(ORDER_BACKLOG);
+        let _ = sender.try_send(wire::line(start));
+        let mut writer = socket.try_clone()?;
+        let write = move || orders.iter().try_for_each(|line: Vec<u8>| writer.write_all(&line));
+        thread::Builder::new().name("orders".into()).spawn(write)?;
+
+        let mut state = self.state.lock();
+        state.child = Some((sender, socket.try_clone()?));
+        state.hang_up_if_paused();
+        Ok(())
+    }
+
+    pub(super) fn disconnect(&self) {
+        self.state.lock().child = None;
+    }
+
+    /// Sleeps between two children, unless a pause begins.
+    pub(super) fn rest(&self, time: Duration) {
+        self.changed.wait_while_for(&mut self.state.lock(), |state| !state.paused, time);
+    }
+
+    /// Returns when the pause is over.
+    pub(super) fn sit_out_pause(&self, mut all_exited: impl FnMut() -> bool) {
+        let mut state = self.state.lock();
+        while state.paused {
+            if all_exited() {
+                state.released = true;
+                self.changed.notify_all();
+                self.changed.wait(&mut state);
+            } else {
+                self.changed.wait_for(&mut state, EXIT_POLL);
+            }
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Checking the daemon, its configuration, its driver and its mount.
+
+use std::io::ErrorKind;
+use std::path::Path;
+use std::process::Command;
+use std::sync::mpsc;
+use std::{env, fs, thread};
+
+use common::client;
+use common::protocol::{Request, Setup};
+use common::status::{DriverState, State, Status, or_na};
+
+use super::Report;
+use crate::status::TIMEOUT;
+
+const RESTART: &str = "sudo systemctl restart gpufs";
+const RELOAD: &str = "sudo systemctl reload gpufs";
+
+pub fn check(report: &mut Report, socket: &Path) {
+    let answers = client::call::<Setup>(socket, &Request::Setup {}, TIMEOUT).and_then(|setup| {
+        Ok((setup, client::call::<Status>(socket, &Request::Status {}, TIMEOUT)?))
+    });
+    match answers {
+        Ok((setup, status)) => {
+            daemon(report, &setup, &status);
+            config(report, Some(&setup));
+            driver(report, &status);
+            mount(report, &setup.mount);
+        }
+        Err(error) => {
+            let fix = format!("{RESTART}; `journalctl -u gpufs` says why it stopped");
+            report.fault("daemon", format!("{}: {error}", socket.display()), fix);
+            config(report, None);
+            report.warn(
+                "driver",
+                "neither it nor the mount can be checked",
+                "start the daemon first",
+            );
+        }
+    }
+}
+
+fn daemon(report: &mut Report, setup: &Setup, status: &Status) {
+    match env!("CARGO_PKG_VERSION") {
+        ours if ours == setup.release => report.fine("daemon", format!("gpufs {ours} answers")),
+        ours => {
+            let what = format!("gpufs {} is running, and this is gpulock {ours}", setup.release);
+            report.warn("daemon", what, RESTART);
+        }
+    }
+    for warning in &status.warnings {
+        report.fault("daemon", warning, format!("mend that, then {RELOAD}"));
+    }
+}
+
+/// The daemon's own reader is the judge of the file, also while no daemon runs.
+fn config(report: &mut Report, setup: Option<&Setup>) {
+    let beside_us = env::current_exe().map(|exe| exe.with_file_name("gpufs"));
+    let mut gpufs =
+        Command::new(beside_us.ok().filter(|path| path.exists()).unwrap_or("gpufs".into()));
+    gpufs.arg("--check-config").args(setup.and_then(|setup| setup.config.as_ref()));
+    let output = match gpufs.output() {
+        Ok(output) => output,
+        Err(error) => {
+            let what = format!("`gpufs --check-config` cannot be run: {error}");
+            return report.warn("config", what, "put gpufs on the PATH");
+        }
+    };
+    let complaints = String::from_utf8_lossy(&output.stderr);
+    if !output.status.success() {
+        let what = complaints.trim().trim_start_matches("gpufs: error: ");
+        return report.fault("config", what, format!("correct the file, then {RESTART}"));
+    }
+    let doubts: Vec<_> =
+        complaints.lines().filter_map(|l| l.strip_prefix("gpufs: warning: ")).collect();
+    for doubt in &doubts {
+        report.fault("config", *doubt, "make the group with groupadd, or correct its name");
+    }
+    if setup.is_some_and(|setup| !setup.config_is_loaded) {
+        report.warn("config", "the file has changed since the daemon read it", RELOAD);
+    } else if doubts.is_empty() {
+        report.fine("config", "it is valid");
+    }
+}
+
+fn driver(report: &mut Report, status: &Status) {
+    let driver = &status.driver;
+    let why = driver.error.as_deref().unwrap_or("it is still starting");
+    match driver.state {
+        DriverState::Ready if status.simulated => {
+            report.warn("driver", "the boards are simulated", "start gpufs without --simulate");
+        }
+        DriverState::Ready => {
+            let (version, count) = (or_na(driver.version.as_ref()), status.boards.len());
+            report.fine("driver", format!("version {version}; boards: {count}"));
+        }
+        DriverState::Starting => return report.warn("driver", why, "run this again in a minute"),
+        DriverState::Paused => return report.fault("driver", why, "gpulock resume"),
+        DriverState::Hung => {
+            return report.fault(
+                "driver",
+                why,
+                "look for Xid errors in dmesg; it may take a reboot",
+            );
+        }
+        DriverState::Unavailable => {
+            let fix = "make nvidia-smi work, by installing the driver or by a reboot after its \
+                       upgrade; gpufs then finds it by itself";
+            return report.fault("driver", why, fix);
+        }
+    }
+    for board in status.boards.iter().filter(|board| board.state == State::Lost) {
+        let what = format!("GPU {} is lost: {}", board.index, or_na(board.reason.as_ref()));
+        let fix = format!(
+            "gpulock pause; nvidia-smi --gpu-reset -i {}; gpulock resume; or reboot",
+            board.index
+        );
+        report.fault("driver", what, fix);
+    }
+}
+
+fn mount(report: &mut Report, dir: &Path) {
+    // On a thread, which we can leave behind if the mount never answers.
+    let (sender, outcome) = mpsc::channel();
+    let file = dir.join("status.json");
+    thread::spawn(move || sender.send(fs::read(file)));
+    let dir = dir.display();
+    match outcome.recv_timeout(TIMEOUT) {
+        Ok(Ok(_)) => report.fine("mount", format!("{dir} can be read")),
+        Ok(Err(error)) if error.kind() == ErrorKind::NotFound => report.fault(
+            "mount",
+            format!("the daemon has mounted {dir}, but it cannot be seen from here"),
+            "take PrivateTmp=, ProtectSystem=, ProtectHome= and the like out of \
+             `systemctl cat gpufs`: they hide its mounts",
+        ),
+        Ok(Err(error)) => report.fault("mount", format!("{dir} cannot be read: {error}"), RESTART),
+        Err(_) => report.fault("mount", format!("{dir} does not answer"), RESTART),
+    }
+}

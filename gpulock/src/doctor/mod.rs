@@ -1,0 +1,98 @@
+//! `gpulock doctor`: checks the installation from the driver to a login's environment.
+//! It only reads, and any user can run it.
+
+mod daemon;
+mod overrides;
+mod pam;
+mod pam_stack;
+mod sshd;
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use common::text::escape;
+
+use crate::failure::Failure;
+
+pub fn run(socket: &Path) -> Result<(), Failure> {
+    let mut report = Report::default();
+    daemon::check(&mut report, socket);
+    let stacks = pam::check(&mut report, socket);
+    let mut overriding = overrides::find(&stacks);
+    overriding.extend(sshd::check(&mut report));
+    overrides::report(&mut report, &overriding);
+
+    let count = |level| report.findings.iter().filter(|finding| finding.level == level).count();
+    let (faults, warnings) = (count(Level::Fault), count(Level::Warning));
+    let mut text: String = report.findings.iter().map(Finding::lines).collect();
+    text += &format!("\nFaults: {faults}. Warnings: {warnings}.\n");
+    let printed = io::stdout().write_all(text.as_bytes());
+    if faults > 0 { Err(Failure::Faults) } else { Ok(printed?) }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Level {
+    Fine,
+    /// Logins get their boards, but not as well as they could; or it could not be checked.
+    Warning,
+    Fault,
+}
+
+struct Finding {
+    level: Level,
+    subject: &'static str,
+    what: String,
+    fix: String,
+}
+
+impl Finding {
+    fn lines(&self) -> String {
+        let word = match self.level {
+            Level::Fine => "ok",
+            Level::Warning => "warn",
+            Level::Fault => "FAULT",
+        };
+        let line = format!("{word:<5} {}: {}\n", self.subject, escape(&self.what));
+        match self.level {
+            Level::Fine => line,
+            _ => format!("{line}      fix: {}\n", escape(&self.fix)),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Report {
+    findings: Vec<Finding>,
+}
+
+impl Report {
+    fn fine(&mut self, subject: &'static str, what: impl Into<String>) {
+        self.add(Level::Fine, subject, what.into(), String::new());
+    }
+
+    fn warn(&mut self, subject: &'static str, what: impl Into<String>, fix: impl Into<String>) {
+        self.add(Level::Warning, subject, what.into(), fix.into());
+    }
+
+    fn fault(&mut self, subject: &'static str, what: impl Into<String>, fix: impl Into<String>) {
+        self.add(Level::Fault, subject, what.into(), fix.into());
+    }
+
+    /// Services share files, so the same line can be at fault twice.
+    fn add(&mut self, level: Level, subject: &'static str, what: String, fix: String) {
+        if !self.findings.iter().any(|finding| finding.what == what) {
+            self.findings.push(Finding { level, subject, what, fix });
+        }
+    }
+}
+
+/// A file's lines with their numbers, whatever its encoding.
+fn numbered_lines(path: &Path) -> io::Result<Vec<(usize, String)>> {
+    let bytes = std::fs::read(path)?;
+    Ok((1..).zip(String::from_utf8_lossy(&bytes).lines().map(String::from)).collect())
+}
+
+/// The files that a pattern names, in order.
+fn matching(pattern: &str) -> impl Iterator<Item = std::path::PathBuf> + use<> {
+    glob::glob(pattern).into_iter().flatten().flatten()
+}

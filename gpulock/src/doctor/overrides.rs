@@ -1,0 +1,186 @@
+//! Finding what sets our variables after the module has: `pam_env`, and shells' start-up files.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use super::pam::MODULE;
+use super::pam_stack::Rule;
+use super::{Report, matching, numbered_lines};
+
+const DEVICES: &str = "CUDA_VISIBLE_DEVICES";
+const ORDER: &str = "CUDA_DEVICE_ORDER";
+
+const SYSTEM_SCRIPTS: &[&str] = &[
+    "/etc/profile",
+    "/etc/profile.d/*sh",
+    "/etc/bash.bashrc",
+    "/etc/bashrc",
+    "/etc/zsh/z*",
+    "/etc/z[slp][hor]*",
+    "/etc/csh.*",
+    "/etc/fish/config.fish",
+    "/etc/fish/conf.d/*.fish",
+];
+const USER_SCRIPTS: &[&str] = &[
+    ".profile",
+    ".bash_profile",
+    ".bash_login",
+    ".bashrc",
+    ".zshenv",
+    ".zprofile",
+    ".zshrc",
+    ".zlogin",
+    ".cshrc",
+    ".tcshrc",
+    ".config/fish/config.fish",
+];
+
+pub struct Override {
+    /// `FILE:LINE`.
+    place: String,
+    variable: &'static str,
+}
+
+/// An override, if giving `name` this value undoes what the module exported.
+pub fn setting(place: &str, name: &str, value: &str) -> Option<Override> {
+    let variable = [DEVICES, ORDER].into_iter().find(|variable| *variable == name)?;
+    // Such as `${CUDA_VISIBLE_DEVICES-0}`. With `:-` it would undo the empty value of a full machine.
+    let keeps =
+        value.contains(&format!("${{{name}-")) || value.trim_matches('"') == format!("${name}");
+    let same = variable == ORDER && value.contains("PCI_BUS_ID");
+    (!keeps && !same).then(|| Override { place: place.into(), variable })
+}
+
+pub fn find(stacks: &[Vec<Rule>]) -> Vec<Override> {
+    let home = env::var_os("HOME").map(PathBuf::from);
+    let mut found = Vec::new();
+    let mut search = |file: &Path, settings: fn(&str) -> Vec<(&str, &str)>| {
+        for (number, line) in numbered_lines(file).unwrap_or_default() {
+            let place = format!("{}:{number}", file.display());
+            found.extend(
+                settings(&line)
+                    .into_iter()
+                    .filter_map(|(name, value)| setting(&place, name, value)),
+            );
+        }
+    };
+    let after_us = stacks.iter().flat_map(|stack| stack.iter().skip_while(|rule| !rule.is(MODULE)));
+    for rule in after_us.filter(|rule| rule.is("pam_env.so")) {
+        pam_env_files(rule, home.as_deref()).iter().for_each(|file| search(file, pam_env_settings));
+    }
+    let own = home.iter().flat_map(|home| USER_SCRIPTS.iter().map(|name| home.join(name)));
+    for script in SYSTEM_SCRIPTS.iter().copied().flat_map(matching).chain(own) {
+        search(&script, script_settings);
+    }
+    found
+}
+
+pub fn report(report: &mut Report, overrides: &[Override]) {
+    for Override { place, variable } in overrides {
+        let what = format!("{place} overrides {variable}, so programs may use another's board");
+        report.fault("environment", what, "take that setting out");
+    }
+    if overrides.is_empty() {
+        report.fine("environment", format!("nothing was found that overrides {DEVICES}"));
+    }
+}
+
+fn pam_env_files(rule: &Rule, home: Option<&Path>) -> Vec<PathBuf> {
+    let mut files: Vec<PathBuf> = match rule.argument("conffile") {
+        Some(file) => vec![file.into()],
+        None => ["/etc/security/pam_env.conf", "/etc/security/pam_env.conf.d/*.conf"]
+            .into_iter()
+            .flat_map(matching)
+            .collect(),
+    };
+    if rule.argument("readenv") != Some("0") {
+        files.push(rule.argument("envfile").unwrap_or("/etc/environment").into());
+    }
+    if rule.argument("user_readenv") == Some("1") {
+        files.extend(
+            home.map(|h| h.join(rule.argument("user_envfile").unwrap_or(".pam_environment"))),
+        );
+    }
+    files
+}
+
+/// `NAME=value`, with or without `export`, or `NAME DEFAULT=value`, which also replaces.
+fn pam_env_settings(line: &str) -> Vec<(&str, &str)> {
+    let line = line.trim().trim_start_matches("export ").trim_start();
+    vec![line.split_once(|c: char| c == '=' || c.is_whitespace()).unwrap_or((line, ""))]
+}
+
+/// The variables that a line of sh, csh or fish sets or unsets for the shell itself. An
+/// assignment in front of a command, or inside an alias, is for that command alone.
+fn script_settings(line: &str) -> Vec<(&str, &str)> {
+    if line.trim_start().starts_with("alias ") {
+        return Vec::new();
+    }
+    let code = line.split(" #").next().unwrap_or_default();
+    let commands =
+        code.split([';', '&', '|']).take_while(|part| !part.trim_start().starts_with('#'));
+    commands.flat_map(command_settings).collect()
+}
+
+fn command_settings(command: &str) -> Vec<(&str, &str)> {
+    let is_glue = |word: &&str| ["then", "else", "do", "{", "and", "or"].contains(word);
+    let words: Vec<&str> = command.split_whitespace().skip_while(is_glue).collect();
+    let operands = || words.iter().copied().skip(1).filter(|word| !word.starts_with('-'));
+    let assignments = || words.iter().filter_map(|word| word.split_once('=')).collect();
+    match words.first().copied().unwrap_or_default() {
+        "export" | "declare" | "typeset" | "readonly" => assignments(),
+        "unset" | "unsetenv" => operands().map(|name| (name, "")).collect(),
+        "setenv" | "set" => {
+            operands().take(1).map(|name| (name, operands().nth(1).unwrap_or(""))).collect()
+        }
+        // A value from a command, as in `NAME=$(pick one)`, has spaces of its own.
+        first if first.contains("=$(") || first.contains("=\"$(") || first.contains("=`") => {
+            assignments()
+        }
+        _ if words.iter().all(|word| word.contains('=')) => assignments(),
+        _ => Vec::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn overrides(line: &str) -> bool {
+        script_settings(line).iter().any(|(name, value)| setting("", name, value).is_some())
+    }
+
+    #[test]
+    fn lines_that_override() {
+        for line in [
+            "export CUDA_VISIBLE_DEVICES=0,1",
+            "  CUDA_VISIBLE_DEVICES=0; export CUDA_VISIBLE_DEVICES",
+            "CUDA_VISIBLE_DEVICES=$(gpu_lock --id)",
+            "[ -n \"$SSH_TTY\" ] && export A=1 CUDA_VISIBLE_DEVICES=",
+            "if true; then unset -v CUDA_VISIBLE_DEVICES; fi",
+            "export CUDA_VISIBLE_DEVICES=${CUDA_VISIBLE_DEVICES:-0}",
+            "setenv CUDA_VISIBLE_DEVICES 0",
+            "set -gx CUDA_VISIBLE_DEVICES 0",
+            "export CUDA_DEVICE_ORDER=FASTEST_FIRST",
+        ] {
+            assert!(overrides(line), "{line}");
+        }
+    }
+
+    #[test]
+    fn lines_that_do_not() {
+        for line in [
+            "# export CUDA_VISIBLE_DEVICES=0; export CUDA_VISIBLE_DEVICES=1",
+            "true # ; export CUDA_VISIBLE_DEVICES=0",
+            "alias cpu='cd; CUDA_VISIBLE_DEVICES='",
+            "CUDA_VISIBLE_DEVICES=0 python train.py",
+            "echo \"CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES\"",
+            "export CUDA_VISIBLE_DEVICES",
+            "export CUDA_VISIBLE_DEVICES=${CUDA_VISIBLE_DEVICES-}",
+            "export MY_CUDA_VISIBLE_DEVICES=0",
+            "export CUDA_DEVICE_ORDER=\"PCI_BUS_ID\"",
+        ] {
+            assert!(!overrides(line), "{line}");
+        }
+    }
+}
