@@ -9,7 +9,8 @@ use crate::names::gid_of;
 pub fn report(config: &Config) -> io::Result<()> {
     let admins = [("admin_group", &config.admin_group)];
     let logins = config.login.groups.iter().map(|group| ("login.groups", group));
-    for (key, group) in admins.into_iter().chain(logins).filter(|(_, name)| gid_of(name).is_none())
+    for (key, group) in
+        admins.into_iter().chain(logins).filter(|(_, name)| gid_of(name) == Ok(None))
     {
         writeln!(io::stderr(), "gpufs: warning: {key}: there is no group {group}")?;
     }

@@ -26,6 +26,13 @@ pub fn assigned(board: BoardView<'_>, uuid: &str) -> Welcome {
 }
 
 pub fn nothing(view: View<'_>, mount: &Path) -> Welcome {
+    if view.machine.is_starting(view.calendar.now) {
+        let message = format!(
+            "{}: the driver is still starting, so this login has no GPU. Log in again in a moment.",
+            prefix(view)
+        );
+        return Welcome::Export { devices: String::new(), message };
+    }
     let describe = |board: BoardView<'_>| {
         let users = board.processes().unwrap_or_default().into_iter().filter(|p| !p.ignored);
         let user = board.owner_name().or_else(|| users.filter_map(|process| process.user).next());

@@ -14,6 +14,8 @@ pub enum Lane {
     Requests(Uid),
     /// This user's logins, as root asks for them: even their own flood does not delay these.
     Logins(Uid),
+    /// What this user sets on the board with this index, which waits for the driver.
+    Settings(Uid, u32),
 }
 
 type Job = Box<dyn FnOnce() + Send>;

@@ -10,7 +10,7 @@ use crate::config::Config;
 use crate::driver::wire::{Facts, Sample, Settings};
 use crate::events::Events;
 use crate::inventory::Inventory;
-use crate::ledger::{Ledger, Sight, Uuid};
+use crate::ledger::{LOST_AFTER, Ledger, Sight, Uuid};
 use crate::store::{State, Stored, StoredBoard};
 use crate::usage;
 
@@ -31,6 +31,8 @@ pub struct Machine {
     /// Standing faults, by subject.
     pub warnings: BTreeMap<&'static str, String>,
     last_errors: BTreeMap<Uid, String>,
+    /// When the driver process last started.
+    counted_at: Tick,
 }
 
 impl Machine {
@@ -45,6 +47,7 @@ impl Machine {
             events: Events::default(),
             warnings: BTreeMap::new(),
             last_errors: BTreeMap::new(),
+            counted_at: now,
         };
         for StoredBoard { uuid, index, name, tenure } in stored.state.boards {
             machine.ledger.restore(&uuid, index, tenure, now);
@@ -97,7 +100,8 @@ impl Machine {
         }
     }
 
-    pub fn count_boards(&mut self, count: u32) {
+    pub fn count_boards(&mut self, count: u32, now: Tick) {
+        self.counted_at = now;
         self.inventory.set_count(count);
         for uuid in self.inventory.unlisted().into_iter().filter_map(|(_, uuid)| uuid) {
             self.ledger.lose(&uuid);
@@ -122,12 +126,16 @@ impl Machine {
         }
     }
 
-    pub fn sampled(&mut self, uuid: &str, mut sample: Sample, now: Tick) {
+    /// Says whether the sample has changed what is stored.
+    pub fn sampled(&mut self, uuid: &str, mut sample: Sample, now: Tick) -> bool {
+        let idle_since = |ledger: &Ledger| ledger.board(uuid)?.tenure.as_ref()?.idle_since;
+        let before = idle_since(&self.ledger);
         usage::mark_ignored(&mut sample, &self.config.boards.ignore_processes);
         self.ledger.observe(uuid, sample.started, usage::judge(&sample), now);
         if let Some(slot) = self.ledger.board(uuid).and_then(|b| self.inventory.get_mut(b.index)) {
             slot.record(sample);
         }
+        idle_since(&self.ledger) != before
     }
 
     pub fn lose(&mut self, index: u32, why: Option<String>) {
@@ -157,14 +165,17 @@ impl Machine {
             .then(|| self.driver.error.clone().unwrap_or_else(starting))
     }
 
-    /// Whether some board has yet to be heard from for the first time.
-    pub fn is_starting(&self) -> bool {
+    /// Whether some board has yet to be heard from for the first time, and is not overdue.
+    pub fn is_starting(&self, now: Tick) -> bool {
         let unheard = |index, slot: &crate::inventory::Slot| {
             self.inventory.is_listed(index) && slot.sample.is_none() && slot.trouble.is_none()
         };
         match self.driver.state {
             DriverState::Starting => true,
-            DriverState::Ready => self.inventory.slots().any(|(index, slot)| unheard(index, slot)),
+            DriverState::Ready => {
+                now < self.counted_at + LOST_AFTER
+                    && self.inventory.slots().any(|(index, slot)| unheard(index, slot))
+            }
             DriverState::Hung | DriverState::Unavailable | DriverState::Paused => false,
         }
     }
@@ -193,5 +204,22 @@ impl Machine {
             }
             self.last_errors.insert(uid, sentence);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_board_that_is_hung_from_the_start_is_waited_for_only_until_it_is_overdue() {
+        let start = Tick::default();
+        let mut machine = Machine::restore(Config::default(), Stored::default(), start);
+        machine.count_boards(2, start);
+        machine.identify(0, Facts { uuid: "GPU-a".into(), ..Facts::default() }, start);
+        machine.sampled("GPU-a", Sample::default(), start);
+        machine.driver.state = DriverState::Ready;
+        assert!(machine.is_starting(start));
+        assert!(!machine.is_starting(start + LOST_AFTER));
     }
 }

@@ -11,10 +11,11 @@ use std::time::Duration;
 
 use common::Uid;
 use common::text::escape;
-use nix::unistd::{Gid, getgrouplist};
+use nix::unistd::{Gid, Group, User, getgrouplist};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::clock::Tick;
+use crate::config::Config;
 
 const KEEP: Duration = Duration::from_secs(60);
 const MOST_AT_ONCE: usize = 64;
@@ -23,7 +24,7 @@ const MOST_KEPT: usize = 8192;
 pub struct Names {
     users: Arc<Lookups<Uid, Option<String>>>,
     gids: Arc<Lookups<String, Option<u32>>>,
-    members: Arc<Lookups<(Uid, Vec<String>), bool>>,
+    members: Arc<Lookups<(Uid, Vec<String>), Answers>>,
 }
 
 impl Default for Names {
@@ -34,8 +35,16 @@ impl Default for Names {
                 let user = uzers::get_user_by_uid(*uid);
                 user.map(|user| escape(user.name().as_bytes())).or(known.flatten())
             }),
-            gids: Lookups::new(|group, _| gid_of(group)),
-            members: Lookups::new(|(uid, groups), _| is_member(*uid, groups).unwrap_or(false)),
+            gids: Lookups::new(|group, known| {
+                gid_of(group).map_or(known.flatten(), |gid| gid.map(Gid::as_raw))
+            }),
+            members: Lookups::new(|(uid, groups), known: Option<Answers>| {
+                let now = membership(*uid, groups);
+                match now {
+                    Some(Membership::Member(member)) => Answers { now, last: Some(member) },
+                    _ => Answers { now, last: known.and_then(|known| known.last) },
+                }
+            }),
         }
     }
 }
@@ -63,28 +72,52 @@ impl Names {
         self.gids.known(&group.to_owned()).flatten()
     }
 
-    /// Asks the user database now. `None` if it has not answered by the deadline.
-    pub fn is_member(&self, uid: Uid, groups: &[String], deadline: Tick) -> Option<bool> {
-        self.members.fresh(&(uid, groups.to_vec()), deadline)
+    /// Starts looking up the groups that a configuration names.
+    pub fn prepare_groups(&self, config: &Config) {
+        for group in config.login.groups.iter().chain([&config.admin_group]) {
+            self.gid(group);
+        }
     }
 
-    /// The last answer to that question, however old.
+    /// Never waits, and is false until the user database has said that there is no such group.
+    pub fn lacks_group(&self, group: &str) -> bool {
+        self.gids.known(&group.to_owned()) == Some(None)
+    }
+
+    /// Asks the user database now. `None` if it fails, or has not answered by the deadline.
+    pub fn membership(&self, uid: Uid, groups: &[String], deadline: Tick) -> Option<Membership> {
+        self.members.fresh(&(uid, groups.to_vec()), deadline)?.now
+    }
+
+    /// The last yes or no to that question, however old.
     pub fn was_member(&self, uid: Uid, groups: &[String]) -> Option<bool> {
-        let entries = self.members.entries.lock();
-        Some(entries.get(&(uid, groups.to_vec()))?.answer?.1)
+        self.members.entries.lock().get(&(uid, groups.to_vec()))?.answer?.1.last
     }
 }
 
-/// Asks the user database on this thread.
-pub fn gid_of(group: &str) -> Option<u32> {
-    Some(uzers::get_group_by_name(group)?.gid())
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Membership {
+    Member(bool),
+    NoSuchUser,
 }
 
-fn is_member(uid: Uid, groups: &[String]) -> Option<bool> {
-    let user = uzers::get_user_by_uid(uid)?;
-    let name = CString::new(user.name().as_bytes()).ok()?;
-    let gids = getgrouplist(&name, Gid::from_raw(user.primary_group_id())).ok()?;
-    Some(groups.iter().filter_map(|group| gid_of(group)).any(|gid| gids.contains(&gid.into())))
+#[derive(Clone, Copy)]
+struct Answers {
+    now: Option<Membership>,
+    last: Option<bool>,
+}
+
+/// Asks the user database on this thread. Unlike uzers, nix tells a failure from an unknown name.
+pub fn gid_of(group: &str) -> nix::Result<Option<Gid>> {
+    Ok(Group::from_name(group)?.map(|group| group.gid))
+}
+
+fn membership(uid: Uid, groups: &[String]) -> Option<Membership> {
+    let Some(user) = User::from_uid(uid.into()).ok()? else { return Some(Membership::NoSuchUser) };
+    let gids = getgrouplist(&CString::new(user.name).ok()?, user.gid).ok()?;
+    let wanted: Vec<_> = groups.iter().map(|group| gid_of(group)).collect();
+    let member = wanted.iter().flatten().flatten().any(|gid| gids.contains(gid));
+    (member || wanted.iter().all(Result::is_ok)).then_some(Membership::Member(member))
 }
 
 struct Entry<V> {

@@ -75,6 +75,8 @@ pub enum Refusal {
     NoSuchFile {
         name: String,
     },
+    /// `flock` or `fcntl` on one of the files.
+    FileLock,
     /// Says what is wrong with the value and what would be right.
     BadValue(String),
     /// The driver did not take a setting.
@@ -110,7 +112,7 @@ impl Refusal {
             BadValue(_) | MoreThanExist { .. } | NoSuchProcess { .. } => Fault::Invalid,
             OtherNamespace => Fault::Invalid,
             TooMany(_) => Fault::OverLimit,
-            Mig { .. } => Fault::Unsupported,
+            Mig { .. } | FileLock => Fault::Unsupported,
             Lost { .. } | NoDriver(_) => Fault::Lost,
             Unanswered { .. } | DriverStuck | LookupStalled => Fault::TimedOut,
             Setting { fault, .. } => *fault,
@@ -188,6 +190,9 @@ impl Refusal {
                 .into(),
             ReadOnly { name } => format!("The file `{name}` can only be read."),
             NoSuchFile { name } => format!("There is no file `{name}`, and none can be made here."),
+            FileLock => {
+                "A file lock takes no board. Write `1` or `pid` to the board's `lock`.".into()
+            }
             BadValue(why) => format!("{why}."),
             Setting { board, why, .. } => format!("GPU {board}: {why}."),
             NoDriver(why) => format!("There is no driver to ask: {why}."),

@@ -77,9 +77,17 @@ impl<'a> View<'a> {
                 .values()
                 .cloned()
                 .chain(self.idle_exclusions())
+                .chain(self.unknown_groups())
                 .collect(),
             boards: self.boards().map(BoardView::status).collect(),
         }
+    }
+
+    /// A slip in `login.groups` leaves everyone's login untouched.
+    fn unknown_groups(self) -> impl Iterator<Item = String> {
+        let unknown =
+            self.machine.config.login.groups.iter().filter(move |g| self.names.lacks_group(g));
+        unknown.map(|group| format!("login.groups: there is no group {group}"))
     }
 
     /// A slip in `boards.exclude` leaves the board that was meant in service.
@@ -175,7 +183,6 @@ impl<'a> BoardView<'a> {
     pub fn status(self) -> status::Board {
         let (facts, readings) = (self.facts(), self.readings());
         let tenure = self.entry.and_then(|entry| entry.tenure.as_ref());
-        let in_use = self.entry.and_then(ledger::Board::usage).is_none_or(|usage| usage.occupied);
         let seconds = |since| self.view.calendar.now.since(since).as_secs();
         let clocks = readings.clocks.zip(readings.app_clocks).filter(|(_, app)| app.graphics > 0);
         status::Board {
@@ -193,7 +200,9 @@ impl<'a> BoardView<'a> {
             owner: self.owner_name(),
             owner_uid: self.owner(),
             owned_seconds: tenure.map(|tenure| seconds(tenure.since)),
-            idle_seconds: tenure.filter(|_| !in_use).map(|tenure| seconds(tenure.used_at)),
+            idle_seconds: tenure
+                .and_then(|tenure| self.sample().and(tenure.idle_since))
+                .map(seconds),
             holds: self.holds(),
             readings,
             locked_clocks: self.settings().locked_clocks,

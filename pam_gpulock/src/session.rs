@@ -1,5 +1,6 @@
 //! What the module does when a session opens and closes.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use common::client;
@@ -13,7 +14,8 @@ use crate::sys::{Level, Pam};
 const DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 
 pub fn open(pam: &mut Pam<'_>, arguments: &[String], silent: bool) {
-    let (options, complaints) = Options::parse(arguments.iter().map(String::as_str));
+    let (mut options, complaints) = Options::parse(arguments.iter().map(String::as_str));
+    options.quiet |= silent;
     for complaint in complaints {
         pam.log(Level::Error, &complaint);
     }
@@ -26,13 +28,13 @@ pub fn open(pam: &mut Pam<'_>, arguments: &[String], silent: bool) {
     if !options.services.contains(&service) {
         return debug(pam, &format!("service {service} is not in services="));
     }
-    let Some(user) = pam.user().and_then(|name| User::from_name(&name).ok().flatten()) else {
-        return pam.log(Level::Error, "cannot tell who is logging in");
+    // Root is how a broken machine gets mended: its login waits for neither a lookup nor the daemon.
+    let name = pam.user().unwrap_or_default();
+    let user = match (name != "root").then(|| User::from_name(&name)) {
+        Some(Ok(Some(user))) if !user.uid.is_root() => user,
+        Some(Ok(Some(_))) | None => return debug(pam, "root is left untouched"),
+        Some(_) => return fail(pam, &options, &name, &"the user cannot be looked up"),
     };
-    // Root is how a broken machine gets mended: its login never waits for the daemon.
-    if user.uid.is_root() {
-        return debug(pam, "root is left untouched");
-    }
 
     // In a stack that has the module twice, the second request is a repeat of the first.
     let uid = user.uid.as_raw();
@@ -43,28 +45,32 @@ pub fn open(pam: &mut Pam<'_>, arguments: &[String], silent: bool) {
         let wait_ms = (left.as_millis() * 7 / 10) as u64;
         Request::Login(Login { session: session.clone(), user: user.name.clone(), wait_ms })
     };
-    let message = match client::call_patiently(&options.socket, options.timeout, login) {
-        Ok(Welcome::Untouched { reason }) => return debug(pam, &reason),
+    match client::call_patiently(&options.socket, options.timeout, login) {
+        Ok(Welcome::Untouched { reason }) => debug(pam, &reason),
         Ok(Welcome::Export { devices, message }) => {
-            debug(pam, &format!("{} gets {DEVICES}={devices}", user.name));
+            debug(pam, &format!("{name} gets {DEVICES}={devices}"));
             pam.export(DEVICES, &devices);
             pam.export("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
             if !devices.is_empty() {
                 pam.remember(session);
             }
-            message
+            tell(pam, &options, &message);
         }
-        Err(error) => {
-            pam.log(Level::Warning, &format!("no board for {}: {error}", user.name));
-            match options.on_error {
-                OnError::Ignore => return,
-                OnError::Hide => pam.export(DEVICES, ""),
-            }
-            format!("gpulock: the GPUs are hidden from this login: {error}")
-        }
-    };
-    if !options.quiet && !silent {
-        pam.show(&common::text::escape(message));
+        Err(error) => fail(pam, &options, &name, &error),
+    }
+}
+
+fn fail(pam: &mut Pam<'_>, options: &Options, user: &str, why: &dyn Display) {
+    pam.log(Level::Warning, &format!("no board for {user}: {why}"));
+    if options.on_error == OnError::Hide {
+        pam.export(DEVICES, "");
+        tell(pam, options, &format!("gpulock: the GPUs are hidden from this login: {why}"));
+    }
+}
+
+fn tell(pam: &Pam<'_>, options: &Options, line: &str) {
+    if !options.quiet {
+        pam.show(&common::text::escape(line));
     }
 }
 

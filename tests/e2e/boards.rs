@@ -57,6 +57,17 @@ fn a_hung_board_is_lost_after_ten_seconds_and_the_others_go_on() {
 }
 
 #[test]
+fn a_login_that_comes_before_the_boards_have_answered_is_told_so() {
+    let host = Host::with_boards(2);
+    let _alice = host.login("alice");
+    host.signal_daemon("KILL");
+    host.write_scenario("", &["", "hang = true"]);
+    host.module_options("timeout=2s");
+    host.start_daemon();
+    assert_has(host.root("pamtester sshd bob open_session"), "the driver is still starting");
+}
+
+#[test]
 fn a_board_that_hangs_the_whole_library_is_shunned_by_the_next_driver_process() {
     let host = Host::with_boards(3);
     let first = host.driver_processes();
@@ -178,16 +189,23 @@ fn a_board_that_reports_no_memory_is_judged_by_its_processes() {
 }
 
 #[test]
-fn a_list_of_processes_that_is_unsupported_or_fails_does_not_make_a_board_free() {
+fn a_board_without_a_list_of_processes_goes_by_load_and_one_whose_reading_fails_is_lost() {
     let unlisted = "errors = { GetComputeRunningProcesses = 3 }";
     let boards = [
         unlisted,
         &format!("utilization = 3\n{unlisted}"),
         "errors = { GetComputeRunningProcesses = 999 }",
         "errors = { GetFanSpeed = 999 }",
+        "errors = { GetComputeRunningProcesses = 4 }",
+        "errors = { GetMemoryInfo = 4 }",
+        "errors = { GetComputeRunningProcesses = 3, GetUtilizationRates = 999 }",
+        "model = 'a100'\nmig = true\nerrors = { GetComputeRunningProcesses = 4, GetMemoryInfo = 4 }",
     ];
     let host = Host::start(&boards, "");
-    assert_eq!(host.each("state"), ["free", "busy", "lost", "free"]);
+    assert_eq!(
+        host.each("state"),
+        ["free", "busy", "lost", "free", "lost", "lost", "lost", "blocked"]
+    );
     assert_eq!([host.read("0/processes"), host.read("3/fan")], ["N/A", "N/A"]);
 }
 

@@ -97,6 +97,21 @@ fn tmux_keeps_the_boards_of_the_login_and_of_its_terminal_but_not_of_another_log
 }
 
 #[test]
+fn a_pane_opened_in_an_older_tmux_keeps_the_later_logins_board() {
+    let host = Host::with_boards(3);
+    let mut first = host.login("alice");
+    first.ok("tmux new-session -d 'sleep 600'; echo 0 > /run/gpus/0/lock");
+    let _bob = host.login("bob");
+    let mut second = host.login("alice");
+    assert_eq!(second.devices(), "1");
+    second.ok("tmux new-session -d -s later 'sleep 600'");
+    second.exit();
+    until(|| host.events("lingering"), |events| events.iter().any(|event| event["board"] == 1));
+    first.ok("tmux kill-session -t later");
+    host.until("1/state", "free");
+}
+
+#[test]
 fn a_pane_that_closes_frees_its_board_while_tmux_lives() {
     let host = Host::with_boards(2);
     let mut alice = host.login("alice");
@@ -146,12 +161,15 @@ fn roots_process_on_an_owned_board_counts_as_the_owners_and_anothers_does_not() 
 }
 
 #[test]
-fn writing_0_ends_lingering() {
+fn writing_0_ends_lingering_unless_it_only_undoes_a_lock() {
     let host = Host::with_boards(1);
     let mut alice = host.login("alice");
     alice.nohup("sleep 600");
     alice.exit();
     await_lingering(&host, 1);
-    assert_eq!(host.terminal("alice").put("0", "0/lock"), "ok");
+    let mut script = host.terminal("alice");
+    script.ok("echo 1 > /run/gpus/0/lock; echo 0 > /run/gpus/0/lock");
+    await_lingering(&host, 2);
+    assert_eq!(script.put("0", "0/lock"), "ok");
     assert_eq!(host.read("0/state"), "free");
 }

@@ -223,6 +223,17 @@ fn writers_in_other_pid_namespaces_get_only_holds_that_can_be_watched() {
 }
 
 #[test]
+fn a_file_lock_is_refused_rather_than_seem_to_take_the_board() {
+    let host = Host::with_boards(1);
+    let mut alice = host.terminal("alice");
+    assert_has(alice.fails("flock /run/gpus/0/lock true"), "not supported");
+    assert_has(alice.last_error(), "A file lock takes no board");
+    let lockf =
+        "python3 -c 'import fcntl; fcntl.lockf(open(\"/run/gpus/0/lock\", \"w\"), fcntl.LOCK_EX)'";
+    assert_has(alice.fails(lockf), "not supported");
+}
+
+#[test]
 fn bad_writes_are_refused_with_their_cause() {
     let host = Host::with_boards(1);
     let mut alice = host.terminal("alice");

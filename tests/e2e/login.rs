@@ -107,6 +107,7 @@ fn system_users_and_those_outside_the_groups_are_left_untouched() {
     host.reconfigure("[login]\nmin_uid = 900\ngroups = [\"lab\", \"backup\", \"no-such-group\"]");
     let mut logins = ["bob", "alice", "backup"].map(|user| host.login(user));
     assert_eq!(logins.each_mut().map(|login| login.devices()), ["unset", "0", "1"]);
+    until(|| host.read("status"), |status| status.contains("there is no group no-such-group"));
 }
 
 #[test]
@@ -157,6 +158,14 @@ fn closing_the_session_frees_the_board_while_its_process_lives() {
     let output = host.root("pamtester login alice open_session close_session");
     assert_has(output, "GPU 0");
     assert_eq!(host.events("hold_ended")[0]["why"], "logout");
+}
+
+#[test]
+fn a_stack_that_has_the_module_twice_takes_one_hold() {
+    let host = Host::with_boards(3);
+    host.root("echo '@include common-session' >> /etc/pam.d/sshd");
+    assert_eq!(host.login("alice").devices(), "0");
+    assert_eq!(host.events("hold_began").len(), 1);
 }
 
 #[test]

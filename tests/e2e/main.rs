@@ -10,6 +10,7 @@ mod lingering;
 mod locking;
 mod login;
 mod outage;
+mod pause;
 mod reading;
 mod settings;
 mod simulator;

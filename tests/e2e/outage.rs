@@ -160,6 +160,20 @@ fn holders_that_went_while_the_daemon_was_down_lose_their_holds() {
 }
 
 #[test]
+fn a_restart_keeps_when_a_board_fell_idle() {
+    let host = Host::with_boards(1);
+    host.terminal("alice").ok("echo hog > /run/gpus/0/lock");
+    host.set_boards(&["utilization = 90"]);
+    until(|| host.json("0/status.json"), |board| board["owned_seconds"].as_u64() >= Some(3));
+    host.set_boards(&[""]);
+    host.signal_daemon("KILL");
+    host.start_daemon();
+    let board = host.json("0/status.json");
+    let seconds = |key: &str| board[key].as_u64().unwrap();
+    assert!(seconds("idle_seconds") + 2 <= seconds("owned_seconds"), "{board}");
+}
+
+#[test]
 fn a_login_during_a_restart_waits_for_the_new_daemon() {
     let host = Host::with_boards(1);
     host.signal_daemon("TERM");
@@ -214,13 +228,33 @@ fn a_killed_driver_process_is_replaced() {
     assert_eq!(host.events("lost").len(), 0);
 }
 
-#[test]
-fn a_stalled_user_database_delays_no_login_and_no_read() {
-    let host = Host::without_daemon(&["", ""], "");
-    host.install("fixtures/stall_lookups.c", "/tmp/stall.c");
-    host.root("cc -Wall -Werror -shared -fPIC -o /usr/lib/stall.so /tmp/stall.c; export LD_PRELOAD=/usr/lib/stall.so");
+/// For the daemon alone: see the fixture.
+fn start_with_a_bad_directory(host: &Host) {
+    host.install("fixtures/bad_directory.c", "/tmp/directory.c");
+    host.root("cc -Wall -Werror -shared -fPIC -o /usr/lib/directory.so /tmp/directory.c");
+    host.root("export LD_PRELOAD=/usr/lib/directory.so");
     host.start_daemon();
     host.root("unset LD_PRELOAD");
+}
+
+#[test]
+fn a_failed_group_lookup_is_not_taken_for_a_no() {
+    let host = Host::without_daemon(&["", ""], "login.groups = ['lab']");
+    host.module_options("on_error=hide timeout=20s");
+    start_with_a_bad_directory(&host);
+    let mut first = host.login("alice");
+    host.root("touch /tmp/directory-fails");
+    // The last answer serves for her. There is none about bob.
+    let mut later = ["alice", "bob"].map(|user| host.login(user));
+    assert_eq!([first.devices(), later[0].devices(), later[1].devices()], ["0", "0", ""]);
+    assert_eq!(host.terminal("ada").put("200", "0/power_limit"), "ETIMEDOUT");
+}
+
+#[test]
+fn logins_locks_and_reads_go_on_while_the_daemons_lookups_never_return() {
+    let host = Host::without_daemon(&["", ""], "");
+    start_with_a_bad_directory(&host);
+    host.root("touch /tmp/directory-stalls");
     let mut alice = host.login("alice");
     assert_eq!(alice.devices(), "0");
     let mut ada = host.terminal("ada");

@@ -219,7 +219,8 @@ fn a_lost_or_hung_board_refuses_settings_and_they_do_not_land_later() {
     refused(&host, &mut ada, ("200", "0/power_limit"), "ENODEV", "GPU 0 is lost");
 
     host.write_scenario("", &["", "hang = true"]);
-    ada.begin("put 200 1/power_limit");
+    // More writers than one user has threads.
+    ada.begin("for _ in {1..9}; do put 200 1/power_limit & done | sort -u");
     host.until("0/state", "free");
     assert_eq!(other.put("210", "0/power_limit"), "ok");
     assert_eq!(ada.finish().1, "ETIMEDOUT");

@@ -13,6 +13,7 @@ use crate::config::Config;
 use crate::driver::wire::{Change, Order, Rejection, SetRequest};
 use crate::events::Event;
 use crate::machine::PAUSED;
+use crate::names::Membership;
 use crate::process::caller::Caller;
 use crate::refusal::Refusal;
 
@@ -30,9 +31,9 @@ impl Daemon {
         }
         let group = self.read(|view| view.machine.config.admin_group.clone());
         let deadline = Tick::now() + GROUP_PATIENCE;
-        match self.names.is_member(caller.uid, std::slice::from_ref(&group), deadline) {
-            Some(true) => Ok(Admin(caller.user)),
-            Some(false) => Err(Refusal::NotAdmin { group }),
+        match self.names.membership(caller.uid, std::slice::from_ref(&group), deadline) {
+            Some(Membership::Member(true)) => Ok(Admin(caller.user)),
+            Some(_) => Err(Refusal::NotAdmin { group }),
             None => Err(Refusal::LookupStalled),
         }
     }
@@ -47,20 +48,21 @@ impl Daemon {
         board: u32,
         uuid: &str,
         change: Change,
+        arrived: Tick,
     ) -> Result<(), Refusal> {
         let (sender, outcome) = mpsc::channel();
-        let id = self.update(|core, now| {
+        let deadline = arrived + DRIVER_PATIENCE;
+        let id = self.update(|core, _| {
             let entry = core.machine.ledger.board(uuid).filter(|b| b.state() != State::Lost);
             let index = entry.ok_or(Refusal::Lost { board })?.index;
             core.next_request += 1;
             let id = core.next_request;
             core.settings_asked.insert(id, (by.0, sender));
-            let request =
-                SetRequest { id, uuid: uuid.into(), change, deadline: now + DRIVER_PATIENCE };
+            let request = SetRequest { id, uuid: uuid.into(), change, deadline };
             self.link.send(&Order::Set { index, request });
             Ok(id)
         })?;
-        let outcome = outcome.recv_timeout(DRIVER_PATIENCE);
+        let outcome = outcome.recv_timeout(deadline.since(Tick::now()));
         self.core.lock().settings_asked.remove(&id);
         let rejected = |Rejection { fault, why }| Refusal::Setting { board, fault, why };
         outcome.map_err(|_| Refusal::Unanswered { board })?.map_err(rejected)
@@ -139,7 +141,7 @@ impl Daemon {
             match config {
                 Err(why) => machine.warn("config", Some(format!("the old settings stay: {why}"))),
                 Ok(config) => {
-                    self.names.gid(&config.admin_group);
+                    self.names.prepare_groups(&config);
                     machine.reconfigure(config);
                     self.announce(machine, Event::Reloaded, None, None);
                     // `ignore_processes` is applied to samples as they come.

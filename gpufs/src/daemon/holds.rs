@@ -22,7 +22,7 @@ impl Daemon {
             ask.hold.since = now;
             let machine = &core.machine;
             let decision = machine.ledger.decide(&ask, now);
-            let starting = machine.is_starting() && !matches!(ask.want, Want::Board(_));
+            let starting = machine.is_starting(now) && !matches!(ask.want, Want::Board(_));
             if (decision.provisional || starting) && now < deadline {
                 self.wait(&mut core, deadline.min(now + RECHECK));
                 continue;

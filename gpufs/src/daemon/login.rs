@@ -9,6 +9,7 @@ use super::Daemon;
 use crate::clock::Tick;
 use crate::greeting;
 use crate::ledger::{Ask, Ending, Hold, Term, Want};
+use crate::names::Membership;
 use crate::process::procfs;
 use crate::refusal::Refusal;
 
@@ -81,8 +82,12 @@ impl Daemon {
         }
         let earlier = self.names.was_member(uid, &login.groups);
         let deadline = earlier.map_or(deadline, |_| deadline.min(Tick::now() + FRESH_GROUPS));
-        let member = self.names.is_member(uid, &login.groups, deadline).or(earlier);
-        let outside = !member.ok_or(Refusal::LookupStalled)?;
+        // Someone who is logging in exists, so "no such user" is the database's failure too. Taken
+        // for a no, it would leave the login untouched, with every board in sight.
+        let outside = match self.names.membership(uid, &login.groups, deadline) {
+            Some(Membership::Member(member)) => !member,
+            _ => !earlier.ok_or(Refusal::LookupStalled)?,
+        };
         Ok(outside.then(|| format!("uid {uid} is in none of login.groups")))
     }
 

@@ -17,6 +17,7 @@ use std::sync::mpsc::{Sender, SyncSender};
 use std::time::Duration;
 
 use common::Uid;
+use common::status::DriverState;
 pub use login::Peer;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -82,7 +83,7 @@ impl Daemon {
         let names = Names::default();
         let owners: Vec<Uid> = machine.ledger.boards().filter_map(|(_, b)| b.owner()).collect();
         owners.iter().for_each(|uid| names.prepare(*uid, now + Duration::from_millis(200)));
-        names.gid(&machine.config.admin_group);
+        names.prepare_groups(&machine.config);
 
         let holds = machine.ledger.boards().flat_map(|(_, board)| board.holds());
         for process in holds.filter_map(|hold| hold.term.process()).collect::<Vec<_>>() {
@@ -153,7 +154,11 @@ impl Daemon {
     /// Waits until each board has been heard from, or the driver has failed.
     pub fn await_boards(&self, deadline: Tick) {
         let mut core = self.core.lock();
-        while core.machine.is_starting() && self.wait(&mut core, deadline) {}
+        // A cold start of many boards is silent for long enough to be called hung.
+        let awaited = |machine: &Machine| {
+            machine.is_starting(Tick::now()) || machine.driver.state == DriverState::Hung
+        };
+        while awaited(&core.machine) && self.wait(&mut core, deadline) {}
     }
 
     /// Lets go of the lock until something changes. False once the deadline has passed.

@@ -38,7 +38,7 @@ impl Daemon {
             Report::Sampled { .. } | Report::Lost { .. } if core.machine.is_paused() => {}
             Report::Started { version, count } => {
                 core.machine.driver.version = version;
-                core.machine.count_boards(count);
+                core.machine.count_boards(count, now);
                 core.unsaved = true;
             }
             Report::Failed { why } => {
@@ -54,7 +54,7 @@ impl Daemon {
                 let users = sample.processes.iter().flatten().filter_map(|process| process.uid);
                 users.for_each(|uid| drop(self.names.user(uid)));
                 self.driver_is(core, DriverState::Ready, None);
-                core.machine.sampled(&uuid, sample, now);
+                core.unsaved |= core.machine.sampled(&uuid, sample, now);
             }
             Report::Lost { index, why } => {
                 self.driver_is(core, DriverState::Ready, None);

@@ -7,7 +7,8 @@ use common::text::escape;
 
 use super::commands::Commands;
 use super::gpu::{ClockKind, Code, Gpu, Load, ProcessList, Result};
-use super::wire::{Facts, watts};
+use super::wire::{Facts, Sample, watts};
+use crate::clock::Tick;
 use crate::process::procfs;
 
 /// For a reading that only informs: any error short of losing the board makes it unknown.
@@ -22,8 +23,7 @@ fn optional<T>(answer: Result<T>) -> Result<Option<T>> {
 /// without. A list of processes that failed must not pass for an empty one.
 fn decisive<T>(answer: Result<T>) -> Result<Option<T>> {
     match answer {
-        // An unprivileged client may not read a board in MIG mode.
-        Err(code) if code.is_unsupported() || code == Code::NO_PERMISSION => Ok(None),
+        Err(code) if code.is_unsupported() => Ok(None),
         answer => answer.map(Some),
     }
 }
@@ -51,9 +51,23 @@ pub fn facts(gpu: &dyn Gpu) -> Result<Facts> {
     })
 }
 
-pub fn readings(gpu: &dyn Gpu, facts: &Facts) -> Result<Readings> {
-    let memory = decisive(gpu.memory())?;
-    let load = optional(gpu.load())?;
+/// Reads one board, sample after sample.
+#[derive(Default)]
+pub struct Sampler {
+    /// The time of the newest load that the driver has given for a process.
+    loads_since: u64,
+    commands: Commands,
+}
+
+/// MIG mode is one excuse: such a board goes to nobody, and only root may read all of it.
+fn decisive_unless<T>(excused: bool, answer: Result<T>) -> Result<Option<T>> {
+    if excused { optional(answer) } else { decisive(answer) }
+}
+
+fn readings(gpu: &dyn Gpu, facts: &Facts, mig: Option<bool>, listed: bool) -> Result<Readings> {
+    let memory = decisive_unless(mig == Some(true), gpu.memory())?;
+    // Without a list of processes, load is what shows a job that has little memory.
+    let load = decisive_unless(mig == Some(true) || listed, gpu.load())?;
     Ok(Readings {
         utilization: load.map(|load| load.core),
         memory_utilization: load.map(|load| load.memory),
@@ -69,24 +83,23 @@ pub fn readings(gpu: &dyn Gpu, facts: &Facts) -> Result<Readings> {
         default_app_clocks: facts.default_app_clocks,
         persistence_mode: optional(gpu.persistence())?,
         autoboost: optional(gpu.autoboost())?,
-        mig: decisive(gpu.mig())?,
+        mig,
     })
 }
 
-/// Lists one board's processes, sample after sample.
-#[derive(Default)]
-pub struct ProcessReader {
-    /// The time of the newest load that the driver has given.
-    loads_since: u64,
-    commands: Commands,
-}
+impl Sampler {
+    pub fn take(&mut self, gpu: &dyn Gpu, facts: &Facts) -> Result<Sample> {
+        let started = Tick::now();
+        let mig = decisive(gpu.mig())?;
+        let processes = self.processes(gpu, mig == Some(true))?;
+        Ok(Sample { started, readings: readings(gpu, facts, mig, processes.is_some())?, processes })
+    }
 
-impl ProcessReader {
-    pub fn read(&mut self, gpu: &dyn Gpu) -> Result<Option<Vec<Process>>> {
+    fn processes(&mut self, gpu: &dyn Gpu, mig: bool) -> Result<Option<Vec<Process>>> {
         // A process that both draws and computes is in two lists, with the same memory.
         let mut processes = BTreeMap::<u32, Process>::new();
         for list in [ProcessList::Compute, ProcessList::Graphics, ProcessList::Mps] {
-            let entries = match decisive(gpu.processes(list))? {
+            let entries = match decisive_unless(mig, gpu.processes(list))? {
                 None if list == ProcessList::Compute => return Ok(None),
                 entries => entries.unwrap_or_default(),
             };

@@ -1,15 +1,17 @@
 //! The thread that makes every call about one board, so that a board that hangs stops only it.
 
+use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, Sender};
 
 use common::protocol::Fault;
 
 use super::child::Outbox;
 use super::gpu::{Gpu, Library, Result};
-use super::sample::{self, ProcessReader};
+use super::sample::{self, Sampler};
 use super::settings::Setter;
-use super::wire::{Facts, Rejection, Report, Sample, SetRequest, Settings};
+use super::wire::{Facts, Rejection, Report, SetRequest, Settings};
 use crate::clock::Tick;
+use crate::ledger::Uuid;
 
 /// Every job ends with a sample.
 pub enum Job {
@@ -25,10 +27,10 @@ pub struct Worker<'a> {
     outbox: &'a Outbox,
     index: u32,
     /// By UUID, since which board has this index is not known until it answers.
-    settings: std::collections::BTreeMap<String, Settings>,
+    settings: BTreeMap<Uuid, Settings>,
     /// `None` until the board answers, and again while it is lost.
     facts: Option<Facts>,
-    processes: ProcessReader,
+    sampler: Sampler,
 }
 
 impl<'a> Worker<'a> {
@@ -36,9 +38,9 @@ impl<'a> Worker<'a> {
         library: &'a dyn Library,
         outbox: &'a Outbox,
         index: u32,
-        settings: std::collections::BTreeMap<String, Settings>,
+        settings: BTreeMap<Uuid, Settings>,
     ) -> Self {
-        Worker { library, outbox, index, settings, facts: None, processes: Default::default() }
+        Worker { library, outbox, index, settings, facts: None, sampler: Sampler::default() }
     }
 
     pub fn run(mut self, jobs: Receiver<Job>) {
@@ -83,14 +85,7 @@ impl<'a> Worker<'a> {
     fn sample(&mut self) -> Result<Report> {
         let (gpu, facts) = self.open()?;
         let facts = self.facts.insert(facts);
-        // Not before `open`, whose first run can take so long that the sample would be born stale.
-        let started = Tick::now();
-        let readings = sample::readings(&*gpu, facts)?;
-        let processes = self.processes.read(&*gpu)?;
-        Ok(Report::Sampled {
-            uuid: facts.uuid.clone(),
-            sample: Sample { started, readings, processes },
-        })
+        Ok(Report::Sampled { uuid: facts.uuid.clone(), sample: self.sampler.take(&*gpu, facts)? })
     }
 
     fn set(&mut self, request: &SetRequest) -> Option<Report> {

@@ -13,6 +13,7 @@ use super::values;
 use super::write::Write;
 use crate::clock::Tick;
 use crate::daemon::Daemon;
+use crate::lanes::Lane;
 use crate::ledger::{ProcessId, Uuid};
 use crate::limits::Ticket;
 use crate::process::caller::Caller;
@@ -103,6 +104,14 @@ impl Handle {
     /// For `request`, whose holds belong to the opener. Call it on the opener's lane.
     pub fn opened_by(self, thread: u32) -> Self {
         Handle { opening_process: Caller::identify(self.opener, thread).process, ..self }
+    }
+
+    /// Where this user's writes to it are served.
+    pub fn lane(&self, writer: Uid) -> Lane {
+        match (self.at.file().accepts, self.at.board) {
+            (Accepts::Setting(_), Some(board)) => Lane::Settings(writer, board),
+            _ => Lane::Requests(writer),
+        }
     }
 
     pub fn is_request(&self) -> bool {

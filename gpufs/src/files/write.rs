@@ -46,7 +46,8 @@ impl Write<'_> {
             Accepts::Setting(parse) => {
                 let admin = daemon.admin(&self.caller)?;
                 let change = parse(text).map_err(Refusal::BadValue)?;
-                self.board().and_then(|(index, uuid)| daemon.set(admin, index, uuid, change))
+                self.board()
+                    .and_then(|(index, uuid)| daemon.set(admin, index, uuid, change, self.arrived))
             }
         }
         .map(|()| None)

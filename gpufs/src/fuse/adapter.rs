@@ -26,9 +26,6 @@ use crate::lanes::Lane;
 use crate::limits::{MAX_WRITE, Quota};
 use crate::refusal::Refusal;
 
-/// How long the kernel may keep a directory.
-const DIRECTORY_TTL: Duration = Duration::from_secs(1);
-
 pub struct Adapter {
     daemon: &'static Daemon,
     nodes: Arc<Mutex<Nodes>>,
@@ -59,6 +56,11 @@ fn kind(entry: Entry) -> FileType {
     }
 }
 
+/// How long the kernel may keep what it is told.
+fn ttl(entry: Entry) -> Duration {
+    Duration::from_secs(u64::from(kind(entry) == FileType::Directory))
+}
+
 impl Adapter {
     pub fn new(daemon: &'static Daemon, kernel: Arc<OnceLock<Notifier>>) -> Self {
         let (nodes, open_files) = Default::default();
@@ -70,20 +72,19 @@ impl Adapter {
         Entry::numbered(node.0).or_else(|| self.nodes.lock().file(node.0).map(Entry::File))
     }
 
-    fn attributes(&self, entry: Entry, size: u64) -> FileAttr {
+    /// `file` is a file's size, and the time of its snapshot.
+    fn attributes(&self, entry: Entry, file: Option<(u64, SystemTime)>) -> FileAttr {
         let admins = || self.daemon.read(|view| view.names.gid(&view.machine.config.admin_group));
-        let (perm, size, group, time) = match entry {
+        // tar looks an empty file up twice, and complains if its time has moved.
+        let (size, time) = file.filter(|(size, _)| *size > 0).unwrap_or((0, self.started));
+        let (perm, size, group) = match entry {
             Entry::File(at) => match at.file().accepts {
-                Accepts::Nothing => (0o444, size, None, SystemTime::now()),
-                Accepts::Lock | Accepts::Request => (0o666, size, None, SystemTime::now()),
-                Accepts::Blocked | Accepts::Setting(_) => {
-                    (0o664, size, admins(), SystemTime::now())
-                }
+                Accepts::Nothing => (0o444, size, None),
+                Accepts::Lock | Accepts::Request => (0o666, size, None),
+                Accepts::Blocked | Accepts::Setting(_) => (0o664, size, admins()),
             },
-            Entry::Link(index) => {
-                (0o777, Entry::link_target(index).len() as u64, None, self.started)
-            }
-            _ => (0o755, 0, None, self.started),
+            Entry::Link(index) => (0o777, Entry::link_target(index).len() as u64, None),
+            _ => (0o755, size, None),
         };
         FileAttr {
             ino: INodeNo(entry.number()),
@@ -110,9 +111,15 @@ impl Adapter {
     /// a file whose inode number changes between its `stat` and its `open`.
     fn reply_attributes(&self, node: INodeNo, reply: ReplyAttr) {
         let Some(entry) = self.entry(node) else { return reply.error(Errno::ENOENT) };
-        let size = self.nodes.lock().size(self.daemon, node.0);
-        let ttl = if kind(entry) == FileType::Directory { DIRECTORY_TTL } else { Duration::ZERO };
-        reply.attr(&ttl, &self.attributes(entry, size));
+        let file = self.nodes.lock().size_and_time(self.daemon, node.0);
+        reply.attr(&ttl(entry), &self.attributes(entry, file));
+    }
+
+    fn refuse_file_lock(&self, request: &Request, kind: i32, reply: ReplyEmpty) {
+        match kind {
+            libc::F_UNLCK => reply.ok(),
+            _ => reply.error(self.refuse(request, &Refusal::FileLock)),
+        }
     }
 
     /// For a write that fails before it has a descriptor.
@@ -129,6 +136,8 @@ impl Filesystem for Adapter {
         let _ = config.set_max_write(16 * MAX_WRITE as u32);
         let _ = config.add_capabilities(InitFlags::FUSE_ATOMIC_O_TRUNC);
         let _ = config.add_capabilities(InitFlags::FUSE_PARALLEL_DIROPS);
+        // Left to the kernel, these would succeed for everyone at once, each on a node of their own.
+        let _ = config.add_capabilities(InitFlags::FUSE_FLOCK_LOCKS | InitFlags::FUSE_POSIX_LOCKS);
         Ok(())
     }
 
@@ -141,16 +150,14 @@ impl Filesystem for Adapter {
         match found {
             None => reply.error(Errno::ENOENT),
             Some((entry, None)) => {
-                let ttl =
-                    if kind(entry) == FileType::Directory { DIRECTORY_TTL } else { Duration::ZERO };
-                reply.entry(&ttl, &self.attributes(entry, 0), Generation(0));
+                reply.entry(&ttl(entry), &self.attributes(entry, None), Generation(0));
             }
             Some((entry, Some((at, snapshot)))) => {
                 let size = snapshot.size(self.daemon);
                 let ino = INodeNo(self.nodes.lock().add(at, uid(request), snapshot, size));
                 reply.entry(
                     &Duration::ZERO,
-                    &FileAttr { ino, ..self.attributes(entry, size) },
+                    &FileAttr { ino, ..self.attributes(entry, Some((size, SystemTime::now()))) },
                     Generation(0),
                 );
             }
@@ -295,7 +302,7 @@ impl Filesystem for Adapter {
         // One byte over the limit is enough to be refused for it.
         let (daemon, bytes) = (self.daemon, data[..data.len().min(MAX_WRITE + 1)].to_vec());
         let kernel = self.kernel.get().filter(|_| handle.is_request()).cloned();
-        daemon.lanes.run(Lane::Requests(writer.uid), move || {
+        daemon.lanes.run(handle.lane(writer.uid), move || {
             if let Err(refusal) = handle.write(daemon, writer, offset, &bytes) {
                 return reply.error(errno(&refusal));
             }
@@ -339,6 +346,36 @@ impl Filesystem for Adapter {
         let handle = self.nodes.lock().close(file.0);
         handle.inspect(|handle| handle.close(self.daemon, file.0));
         reply.ok();
+    }
+
+    fn flock(
+        &self,
+        request: &Request,
+        _: INodeNo,
+        _: FileHandle,
+        _: LockOwner,
+        kind: i32,
+        _: u32,
+        _: bool,
+        reply: ReplyEmpty,
+    ) {
+        self.refuse_file_lock(request, kind, reply);
+    }
+
+    fn setlk(
+        &self,
+        request: &Request,
+        _: INodeNo,
+        _: FileHandle,
+        _: LockOwner,
+        _: u64,
+        _: u64,
+        kind: i32,
+        _: u32,
+        _: bool,
+        reply: ReplyEmpty,
+    ) {
+        self.refuse_file_lock(request, kind, reply);
     }
 
     fn create(

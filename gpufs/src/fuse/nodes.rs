@@ -6,11 +6,10 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use common::Uid;
 
-use crate::clock::Tick;
 use crate::daemon::Daemon;
 use crate::files::{FileAt, Handle, Snapshot};
 use crate::limits::{Quota, Ticket};
@@ -22,7 +21,7 @@ const FRESH: Duration = Duration::from_secs(1);
 
 pub struct Node {
     pub at: FileAt,
-    looked_up: Tick,
+    looked_up: SystemTime,
     reader: Uid,
     size: u64,
     /// For the open that follows. It is counted, because a user can keep any number of nodes.
@@ -47,7 +46,8 @@ impl Nodes {
     pub fn add(&mut self, at: FileAt, reader: Uid, snapshot: Snapshot, size: u64) -> u64 {
         let snapshot = self.snapshots.take(reader).map(|ticket| (snapshot, ticket));
         let id = self.new_id();
-        let node = Node { at, looked_up: Tick::now(), reader, size, snapshot, open: Weak::new() };
+        let node =
+            Node { at, looked_up: SystemTime::now(), reader, size, snapshot, open: Weak::new() };
         self.nodes.insert(id, node);
         id
     }
@@ -61,15 +61,15 @@ impl Nodes {
         Some(self.nodes.get(&id)?.at)
     }
 
-    pub fn size(&self, daemon: &Daemon, id: u64) -> u64 {
-        let size = |node: &Node| node.open.upgrade().map_or(node.size, |open| open.size(daemon));
-        self.nodes.get(&id).map_or(0, size)
+    pub fn size_and_time(&self, daemon: &Daemon, id: u64) -> Option<(u64, SystemTime)> {
+        let node = self.nodes.get(&id)?;
+        Some((node.open.upgrade().map_or(node.size, |open| open.size(daemon)), node.looked_up))
     }
 
     /// The snapshot whose size the kernel was given, if it is fit for this open.
     pub fn take_snapshot(&mut self, id: u64, opener: Uid) -> Option<Snapshot> {
         let node = self.nodes.get_mut(&id)?;
-        let fit = node.reader == opener && Tick::now().since(node.looked_up) < FRESH;
+        let fit = node.reader == opener && node.looked_up.elapsed().is_ok_and(|age| age < FRESH);
         node.snapshot.take().filter(|_| fit).map(|(snapshot, _)| snapshot)
     }
 

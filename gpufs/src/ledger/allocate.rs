@@ -4,6 +4,7 @@
 use common::Uid;
 use common::status::{HoldKind, State};
 
+use super::board::Watch;
 use super::{Board, Ending, Hold, Ledger, Tenure, Uuid, What};
 use crate::clock::Tick;
 use crate::limits::PER_USER;
@@ -85,12 +86,11 @@ impl Ledger {
                     since: now,
                     holds: Vec::new(),
                     trails: Vec::new(),
-                    used_at: now,
-                    active_at: now,
-                    lingering_announced: false,
+                    idle_since: Some(now),
+                    watch: Watch::from(now),
                 });
                 assert_eq!(tenure.uid, uid, "a grant outlived the ledger that decided it");
-                tenure.lingering_announced = false;
+                tenure.watch.lingering_announced = false;
                 match tenure.holds.iter_mut().find(|held| held.term.repeats(hold.term)) {
                     None => tenure.holds.push(hold),
                     Some(held) if held.term.until() == hold.term.until() => return,

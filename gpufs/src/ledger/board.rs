@@ -27,13 +27,28 @@ pub struct Tenure {
     pub holds: Vec<Hold>,
     /// Of ended holds whose processes may live on. They count when the last hold ends.
     pub trails: Vec<Trail>,
-    /// When a process was last on the board.
-    pub used_at: Tick,
+    /// `None` while the board is in use.
+    pub idle_since: Option<Tick>,
+    #[serde(skip)]
+    pub(super) watch: Watch,
+}
+
+/// What this daemon has seen of the owner's work. The next one starts watching afresh.
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
+pub(super) struct Watch {
     /// When the owner last had a hold or did any work.
-    #[serde(skip)]
-    pub(super) active_at: Tick,
-    #[serde(skip)]
-    pub(super) lingering_announced: bool,
+    pub active_at: Tick,
+    /// Trails so new that their processes may just be slow to die, with when their holds ended.
+    pub new_trails: Vec<(Trail, Tick)>,
+    /// Since a hold last ended, an older trail has been found alive.
+    pub lives_on: bool,
+    pub lingering_announced: bool,
+}
+
+impl Watch {
+    pub fn from(now: Tick) -> Self {
+        Watch { active_at: now, ..Watch::default() }
+    }
 }
 
 /// What a sample says about who is using a board. Display and ignored processes are left out.
@@ -123,7 +138,9 @@ impl Board {
         let in_the_way = usage.occupied || self.state() == State::Lingering;
         let echo = self.ended_at.is_some_and(|end| now < end + ECHO)
             && usage.users.iter().all(Option::is_none);
-        !self.sampled_afresh() || (in_the_way && echo)
+        let lingers_for_good = self.state() == State::Lingering
+            && self.tenure.as_ref().is_some_and(|tenure| tenure.watch.lives_on);
+        !self.sampled_afresh() || (in_the_way && echo && !lingers_for_good)
     }
 
     /// The one test of whether `uid` may have a new hold on this board.

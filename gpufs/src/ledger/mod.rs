@@ -15,6 +15,7 @@ use std::time::Duration;
 
 pub use allocate::{Ask, Grant, Want};
 pub use board::{Board, LOST_AFTER, Sight, Tenure, Usage};
+use board::{ECHO, Watch};
 use common::Uid;
 pub use hold::{Hold, ProcessId, Term, Trail};
 pub use release::{Ending, Releaser};
@@ -84,7 +85,7 @@ impl Ledger {
     pub fn restore(&mut self, uuid: &str, index: u32, tenure: Option<Tenure>, now: Tick) {
         self.place(uuid, index, now);
         // Nobody watched the owner's work meanwhile, so their time to linger starts again.
-        let tenure = tenure.map(|tenure| Tenure { active_at: now, ..tenure });
+        let tenure = tenure.map(|tenure| Tenure { watch: Watch::from(now), ..tenure });
         self.update(uuid, |board, _| board.tenure = tenure);
     }
 
@@ -118,11 +119,9 @@ impl Ledger {
                 log.push((board.owner(), What::Found));
             }
             if let Some(tenure) = &mut board.tenure {
-                if usage.occupied {
-                    tenure.used_at = now;
-                }
+                tenure.idle_since = tenure.idle_since.or(Some(now)).filter(|_| !usage.occupied);
                 if usage.working && usage.includes_work_of(tenure.uid) {
-                    tenure.active_at = now;
+                    tenure.watch.active_at = now;
                 }
             }
             board.sight = Sight::Seen { started, usage };
@@ -140,9 +139,14 @@ impl Ledger {
         let linger = self.policy.linger;
         self.update(uuid, |board, log| {
             if let Some(tenure) = board.tenure.as_mut().filter(|tenure| tenure.uid == owner) {
-                tenure.trails.retain(|trail| !gone.contains(trail));
+                let Tenure { trails, watch, .. } = tenure;
+                trails.retain(|trail| !gone.contains(trail));
+                watch
+                    .new_trails
+                    .retain(|(trail, ended)| now < *ended + ECHO && !gone.contains(trail));
+                watch.lives_on = trails.len() > watch.new_trails.len();
                 if working {
-                    tenure.active_at = now;
+                    watch.active_at = now;
                 }
             }
             board.review_lingering(linger, now, log);

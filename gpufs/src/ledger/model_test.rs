@@ -269,7 +269,11 @@ impl Model {
         if board.owner.is_some_and(|owner| owner != uid) {
             return None;
         } else if board.holds.iter().any(from_here) {
+            let lingers_on = board.survivors;
             board.end(self.now, true, from_here);
+            if lingers_on {
+                (board.owner, board.survivors) = (Some(uid), true);
+            }
         } else if board.holds.len() == 1 && board.first(HoldKind::Process).is_some() {
             return None;
         } else {

@@ -74,13 +74,24 @@ impl Ledger {
         {
             return Err(Refusal::JobRunning { board: board.index, pid: job.pid });
         }
-        self.update(uuid, |board, log| board.end_holds(ends, Ending::Released, now, log));
+        self.update(uuid, |board, log| {
+            board.end_holds(ends, Ending::Released, now, log);
+            // A script that locks and unlocks has not spoken for what an earlier login left running.
+            let others_live_on =
+                board.tenure.as_ref().is_some_and(|tenure| !tenure.trails.is_empty());
+            if board.holds().is_empty() && !(any_from_here && others_live_on) {
+                board.vacate(log);
+            }
+        });
         Ok(())
     }
 
     /// Ends every hold on a board, whoever owns it.
     pub fn force(&mut self, uuid: &str, now: Tick) {
-        self.update(uuid, |board, log| board.end_holds(|_| true, Ending::Forced, now, log));
+        self.update(uuid, |board, log| {
+            board.end_holds(|_| true, Ending::Forced, now, log);
+            board.vacate(log);
+        });
     }
 }
 
@@ -97,13 +108,10 @@ impl Board {
             log.push((Some(tenure.uid), What::Ended(hold, why)));
             if matches!(why, Ending::Logout | Ending::Exited) {
                 tenure.trails.extend(hold.term.trail());
+                tenure.watch.new_trails.extend(hold.term.trail().map(|trail| (trail, now)));
             }
-            tenure.active_at = now;
+            (tenure.watch.active_at, tenure.watch.lives_on) = (now, false);
             self.ended_at = Some(now);
-        }
-        // Who lets go of a board on purpose does not want it to linger.
-        if tenure.holds.is_empty() && matches!(why, Ending::Released | Ending::Forced) {
-            self.vacate(log);
         }
     }
 
@@ -121,17 +129,18 @@ impl Board {
             _ => return,
         };
         let lives_on = on_board || !tenure.trails.is_empty();
-        if !lives_on || now >= tenure.active_at + linger {
+        if !lives_on || now >= tenure.watch.active_at + linger {
             self.vacate(log);
         } else if self.ended_at.is_none_or(|end| now >= end + ECHO)
-            && let Some(tenure) = self.tenure.as_mut().filter(|tenure| !tenure.lingering_announced)
+            && let Some(tenure) =
+                self.tenure.as_mut().filter(|tenure| !tenure.watch.lingering_announced)
         {
-            tenure.lingering_announced = true;
+            tenure.watch.lingering_announced = true;
             log.push((Some(tenure.uid), What::Lingering));
         }
     }
 
     fn vacate(&mut self, log: &mut Log) {
-        log.push((self.tenure.take().map(|tenure| tenure.uid), What::Vacated));
+        log.extend(self.tenure.take().map(|tenure| (Some(tenure.uid), What::Vacated)));
     }
 }

@@ -2,7 +2,6 @@
 
 use common::status::State;
 
-use super::board::ECHO;
 use super::*;
 use crate::limits::PER_USER;
 use crate::refusal::Refusal;
@@ -148,6 +147,24 @@ fn a_request_waits_out_an_echo_but_not_a_live_process() {
     assert!(lab.would_wait(BOB, Want::Any(1)));
     lab.now = lab.now + ECHO;
     assert!(!lab.would_wait(BOB, Want::Any(1)));
+}
+
+#[test]
+fn nobody_waits_for_a_board_that_an_old_nohup_keeps_however_many_jobs_end_on_it() {
+    let mut lab = Lab::with_boards(1);
+    let settle = |lab: &mut Lab| {
+        lab.sample(0, Usage::default());
+        lab.ledger.surveyed(&uuid(0), ALICE, &[], true, lab.now);
+    };
+    lab.login(ALICE, 1);
+    lab.exit(1);
+    settle(&mut lab);
+    assert!(lab.would_wait(BOB, Want::Login), "her shell may yet die");
+    lab.now = lab.now + ECHO;
+    lab.job(ALICE, 1, 2).unwrap();
+    lab.exit(2);
+    settle(&mut lab);
+    assert!(!lab.would_wait(BOB, Want::Login));
 }
 
 #[test]

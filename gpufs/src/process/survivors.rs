@@ -50,29 +50,45 @@ impl Census {
 
     pub fn survivors(&self, trail: Trail) -> impl Iterator<Item = Stat> {
         let belongs = move |candidate: &&Candidate| match trail {
-            // At logout sshd itself is still there, and is no work of the user's.
-            Trail::Login { process, audit: Some(audit) } => {
-                candidate.audit == Some(audit) && candidate.stat.id != process
+            Trail::Login { process, audit } => {
+                let its_own = match audit {
+                    // At logout sshd itself is still there, and is no work of the user's.
+                    Some(_) => candidate.audit == audit && candidate.stat.id != process,
+                    None => self.detached_since(candidate, process),
+                };
+                its_own || self.in_new_pane(candidate, process)
             }
-            Trail::Login { process, audit: None } => self.detached_since(candidate, process),
-            // The leader's pid is used again only once its whole session is gone.
             Trail::Terminal { leader, audit } => {
+                // The leader's pid is used again only once its whole session is gone.
                 let reused = self.0.get(&leader.pid).is_some_and(|now| now.stat.id != leader);
-                (candidate.stat.session == leader.pid && !reused)
-                    || (candidate.audit == audit && self.detached_since(candidate, leader))
+                // Among one login's panes, a later one is no work of an earlier one's.
+                let started_here = match candidate.audit == audit {
+                    true => self.detached_since(candidate, leader),
+                    false => self.in_new_pane(candidate, leader),
+                };
+                (candidate.stat.session == leader.pid && !reused) || started_here
             }
         };
         self.0.values().filter(belongs).map(|candidate| candidate.stat)
     }
 
-    /// Whether it hangs from a process of the owner's that began after `origin` and was left to
-    /// init, as nohup's and tmux's are. That may take in too much, which only costs a longer linger.
-    fn detached_since(&self, candidate: &Candidate, origin: ProcessId) -> bool {
+    /// When the owner's process that it hangs from began, if that one was left to init, as nohup's
+    /// and tmux's are. Going by this may take in too much, which only costs a longer linger.
+    fn detached_start(&self, candidate: &Candidate) -> Option<u64> {
         let parent = |child: &&Candidate| self.0.get(&child.stat.parent).filter(|up| up.owners);
-        let top = std::iter::successors(Some(candidate), parent).take(self.0.len()).last();
-        top.is_some_and(|top| {
-            top.owners && top.stat.parent == 1 && top.stat.id.start >= origin.start
-        })
+        let top = std::iter::successors(Some(candidate), parent).take(self.0.len()).last()?;
+        (top.owners && top.stat.parent == 1).then_some(top.stat.id.start)
+    }
+
+    fn detached_since(&self, candidate: &Candidate, origin: ProcessId) -> bool {
+        self.detached_start(candidate) >= Some(origin.start)
+    }
+
+    /// Whether it is in a session that a tmux or screen from before `origin` has opened since.
+    fn in_new_pane(&self, candidate: &Candidate, origin: ProcessId) -> bool {
+        let leader = self.0.get(&candidate.stat.session);
+        leader.is_some_and(|leader| leader.stat.id.start >= origin.start)
+            && self.detached_start(candidate).is_some_and(|server| server < origin.start)
     }
 }
 
@@ -146,6 +162,15 @@ mod tests {
         assert_eq!(survivors(terminal(21, 210), &[21]), [0; 0]);
         assert_eq!(survivors(terminal(22, 220), &[22]), [23]);
         assert_eq!(survivors(terminal(22, 205), &[]), [0; 0], "pid 22 is another process now");
+    }
+
+    #[test]
+    fn a_later_login_leaves_the_panes_that_it_opened_in_the_old_tmux() {
+        let process = ProcessId { pid: 40, start: 215 };
+        assert_eq!(survivors(Trail::Login { process, audit: Some(9) }, &[]), [22, 23]);
+        assert_eq!(survivors(Trail::Terminal { leader: process, audit: Some(9) }, &[]), [22, 23]);
+        let process = ProcessId { pid: 40, start: 225 };
+        assert_eq!(survivors(Trail::Login { process, audit: Some(9) }, &[]), [0; 0]);
     }
 
     #[test]

@@ -22,8 +22,8 @@ pub fn check(report: &mut Report, socket: &Path) {
     });
     match answers {
         Ok((setup, status)) => {
-            daemon(report, &setup, &status);
             config(report, Some(&setup));
+            daemon(report, &setup, &status);
             driver(report, &status);
             mount(report, &setup.mount);
         }
