@@ -1,39 +1,64 @@
 # `make demo REAL=1` and `make demo-shell REAL=1` use the machine's own boards.
 BOARDS := $(if $(filter-out 0,$(REAL)),real,simulated)
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
-TARGET := $(or $(CARGO_TARGET_DIR),target)
 PYTHON := target/python/bin
-SCRIPTS := .ci/run tests/setup.sh $(wildcard tests/world/*.sh)
+SCRIPTS := .ci/run etc/remove-from-pam $(addprefix etc/deb/,postinst prerm postrm) \
+	$(wildcard etc/*.sh etc/*/*.sh tests/*.sh tests/*/*.sh)
+export BUILD := $(or $(CARGO_TARGET_DIR),target)/release
 
-.PHONY: build demo demo-shell test lint check-gpu
+# Only the end-to-end tests run as root, and nothing is compiled as root on another's behalf.
+E2E := cargo test --workspace --locked --test e2e \
+	$(if $(SUDO),--config 'target."cfg(unix)".runner="sudo"')
+
+.PHONY: build deb rpm install uninstall demo demo-shell test test-world test-system lint check-gpu
+.NOTPARALLEL:
 
 build:
-	@tests/setup.sh build
+	@! command -v apt-get >/dev/null || tests/setup.sh build
 	cargo build --release --workspace --locked
+
+deb rpm: build
+	etc/$@/build.sh
+
+# With DESTDIR or PREFIX it only lays out the files, for packagers. Without, it goes by the package.
+ifeq ($(DESTDIR)$(PREFIX),)
+install:
+	@etc/deb/install.sh
+else
+install: $(if $(shell command -v cargo),build)
+	DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' PAMDIR='$(PAMDIR)' etc/install.sh
+endif
+
+uninstall:
+	apt-get -y purge gpulock
 
 demo demo-shell: build
 	@tests/setup.sh world
-	@$(SUDO) tests/world/enter.sh $(TARGET)/release \
+	@$(SUDO) tests/world/enter.sh $(BUILD) \
 		bash /run/world/scripts/demo.sh $(if $(filter demo,$@),play,shell) $(BOARDS)
 
-# Only the end-to-end tests run as root, and nothing is compiled as root on another's behalf.
-# `make test ONLY=login` runs those whose names have that word.
-test:
+# `make test-world ONLY=login` runs the tests whose names have that word.
+test: test-world test-system
+
+test-world:
 	@tests/setup.sh build python world
 	cargo build --workspace --locked
 	cargo test --workspace --locked --exclude gpulock-tests -- $(ONLY)
-	cargo test --workspace --locked --test e2e \
-		$(if $(SUDO),--config 'target."cfg(unix)".runner="sudo"') -- $(ONLY)
+	$(E2E) -- --skip system:: $(ONLY)
+
+test-system: deb rpm
+	@tests/setup.sh system
+	$(E2E) -- system::$(ONLY)
 
 lint:
 	@tests/setup.sh build python lint
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
-	shellcheck $(SCRIPTS)
+	shellcheck -x $(SCRIPTS)
 	$(PYTHON)/ruff check tests
 	$(PYTHON)/ruff format --check tests
 	$(PYTHON)/mypy --strict tests/gpu
 
 # Without Rust, this uses a target/release that was built elsewhere.
 check-gpu: $(if $(shell command -v cargo),build)
-	python3 tests/gpu/check_gpu.py $(TARGET)/release
+	python3 tests/gpu/check_gpu.py $(BUILD)

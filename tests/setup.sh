@@ -4,36 +4,20 @@
 #   build   a C toolchain
 #   world   the programs of the private world, unpacked under target/world
 #   python  a virtual environment under target/python, with requirements.txt
+#   system  the root file system of the booted tests, under target/system, and lintian
 #   lint    shellcheck
 #
 # sshd, sudo and the rest of the world are never installed: that would give this machine a new
 # user, a new PAM file and a running server.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+# shellcheck source=etc/needs.sh
+. etc/needs.sh
 
 WORLD_PACKAGES=(
     busybox dash fuse3 iproute2 openssh-client openssh-server openssh-sftp-server
     pamtester procps python3 rsync strace sudo tmux
 )
-
-missing() {
-    local package
-    for package; do
-        [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
-            echo "$package"
-    done
-}
-
-install_on_host() {
-    local packages sudo=()
-    mapfile -t packages < <(missing "$@")
-    ((${#packages[@]})) || return 0
-    ((EUID == 0)) || sudo=(sudo)
-    echo "Installing ${packages[*]}"
-    "${sudo[@]}" apt-get -qq update
-    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
-        apt-get -qq install --no-install-recommends "${packages[@]}" >/dev/null
-}
 
 unpack_world() {
     # What has to be unpacked depends on what the machine has, and in which versions.
@@ -67,24 +51,32 @@ unpack_world() {
 
 python_tools() {
     cmp -s tests/requirements.txt target/python/requirements.txt && return 0
-    install_on_host python3-venv
+    install_missing python3-venv
     rm -rf target/python
     /usr/bin/python3 -m venv target/python
     target/python/bin/pip install --quiet -r tests/requirements.txt
     cp tests/requirements.txt target/python
 }
 
-if ! command -v apt-get >/dev/null; then
-    echo "This needs Debian or Ubuntu: there is no apt-get." >&2
-    exit 1
-fi
+# The tarball is made again when the script that makes it changes.
+root_file_system() {
+    install_missing debootstrap lintian man-db
+    mkdir -p target/system
+    [[ -e target/system/root.tar ]] && cmp -s {tests,target}/system/bootstrap.sh && return 0
+    echo "Making the test system's root file system"
+    as_root tests/system/bootstrap.sh target/system/root.tar
+    cp {tests,target}/system/bootstrap.sh
+}
+
+require_apt
 mkdir -p target
 for need; do
     case $need in
-    build) install_on_host gcc libc6-dev ;;
+    build) install_missing gcc libc6-dev ;;
+    system) root_file_system ;;
     world) unpack_world ;;
     python) python_tools ;;
-    lint) install_on_host shellcheck ;;
+    lint) install_missing shellcheck ;;
     *) echo "unknown need: $need" >&2 && exit 2 ;;
     esac
 done

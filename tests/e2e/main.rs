@@ -1,5 +1,6 @@
 //! End-to-end tests. Each has a private world with a real sshd, libpam and FUSE mount, in which the
-//! daemon reads simulated boards through the real NVML path. Run them with `make test`.
+//! daemon reads simulated boards through the real NVML path. Those under `system` boot a whole
+//! system and install the package. Run them with `make test`.
 
 mod boards;
 mod check_gpu;
@@ -14,3 +15,4 @@ mod pause;
 mod reading;
 mod settings;
 mod simulator;
+mod system;

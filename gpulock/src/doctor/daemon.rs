@@ -23,7 +23,7 @@ pub fn check(report: &mut Report, socket: &Path) {
     match answers {
         Ok((setup, status)) => {
             config(report, Some(&setup));
-            daemon(report, &setup, &status);
+            daemon(report, &setup.release, &status.warnings);
             driver(report, &status);
             mount(report, &setup.mount);
         }
@@ -40,15 +40,15 @@ pub fn check(report: &mut Report, socket: &Path) {
     }
 }
 
-fn daemon(report: &mut Report, setup: &Setup, status: &Status) {
+fn daemon(report: &mut Report, release: &str, warnings: &[String]) {
     match env!("CARGO_PKG_VERSION") {
-        ours if ours == setup.release => report.fine("daemon", format!("gpufs {ours} answers")),
+        ours if ours == release => report.fine("daemon", format!("gpufs {ours} answers")),
         ours => {
-            let what = format!("gpufs {} is running, and this is gpulock {ours}", setup.release);
+            let what = format!("gpufs {release} is running, and this is gpulock {ours}");
             report.warn("daemon", what, RESTART);
         }
     }
-    for warning in &status.warnings {
+    for warning in warnings {
         report.fault("daemon", warning, format!("mend that, then {RELOAD}"));
     }
 }
@@ -135,5 +135,21 @@ fn mount(report: &mut Report, dir: &Path) {
         ),
         Ok(Err(error)) => report.fault("mount", format!("{dir} cannot be read: {error}"), RESTART),
         Err(_) => report.fault("mount", format!("{dir} does not answer"), RESTART),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_daemon_of_another_release_is_a_warning() {
+        let mut report = Report::default();
+        daemon(&mut report, "0.0.1", &[]);
+        let lines = report.findings[0].lines();
+        assert!(
+            lines.starts_with("warn  daemon: gpufs 0.0.1 is running") && lines.contains(RESTART),
+            "{lines}"
+        );
     }
 }

@@ -1,7 +1,7 @@
 //! A private world with a daemon in it.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 use std::{env, fs, thread};
@@ -15,14 +15,26 @@ pub const STAND_IN: &str = "LD_LIBRARY_PATH=/usr/lib/gpulock/stand-in \
     GPUSIM_SCENARIO=/run/sim/boards.toml GPUSIM_STATE=/run/sim";
 
 pub struct Host {
-    /// Root's shell, and the world's reason to exist.
-    console: Mutex<Shell>,
+    /// Root's shell. A plain world lasts as long as this.
+    pub(super) console: Mutex<Shell>,
     /// The world's pid 1, as we number it.
-    init: String,
+    pub(super) init: String,
+    /// The script that keeps a booted system up.
+    pub(super) booted: Option<Child>,
 }
 
-fn source(path: &str) -> PathBuf {
+/// A path from the `tests` folder.
+pub fn source(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub(super) fn enter(init: &str) -> Command {
+    let mut command = Command::new("nsenter");
+    command.args(["--mount", "--pid", "--net", "--uts", "--ipc", "--target", init]);
+    // Only ssh's and bash's farewells would go there.
+    command.stderr(Stdio::null());
+    command.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").env("LANG", "C.UTF-8");
+    command
 }
 
 impl Host {
@@ -46,7 +58,7 @@ impl Host {
         console.ok("mkdir /run/sim");
         let outer = console.id();
         let init = fs::read_to_string(format!("/proc/{outer}/task/{outer}/children")).unwrap();
-        let host = Host { console: Mutex::new(console), init: init.trim().into() };
+        let host = Host { console: Mutex::new(console), init: init.trim().into(), booted: None };
         host.install("fixtures/put.py", "/usr/bin/put");
         host.write_scenario("", boards);
         host.write("/etc/gpulock/config.toml", config);
@@ -92,15 +104,6 @@ impl Host {
         self.console.lock().unwrap().ok(command)
     }
 
-    fn enter(&self) -> Command {
-        let mut command = Command::new("nsenter");
-        command.args(["--mount", "--pid", "--net", "--uts", "--ipc", "--target", &self.init]);
-        // Only ssh's and bash's farewells would go there.
-        command.stderr(Stdio::null());
-        command.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").env("LANG", "C.UTF-8");
-        command
-    }
-
     /// An SSH login that has been let in.
     pub fn login(&self, user: &str) -> Shell {
         let mut shell = self.begin_login(user);
@@ -109,14 +112,14 @@ impl Host {
     }
 
     pub fn begin_login(&self, user: &str) -> Shell {
-        Shell::spawn(self.enter().args(["ssh", &format!("{user}@gpuhost"), "bash"]))
+        Shell::spawn(enter(&self.init).args(["ssh", &format!("{user}@gpuhost"), "bash"]))
     }
 
     /// A user's shell that leads its own session and has not been through PAM.
     pub fn terminal(&self, user: &str) -> Shell {
         let id = self.root(&format!("id -u {user} 2>/dev/null || echo {user}"));
         let become_user = ["setpriv", "--reuid", &id, "--regid", &id, "--clear-groups"];
-        let mut command = self.enter();
+        let mut command = enter(&self.init);
         command.env("HOME", format!("/home/{user}")).args(["setsid", "--wait"]);
         Shell::spawn(command.args(become_user).arg("bash"))
     }
@@ -133,7 +136,10 @@ impl Host {
     }
 
     pub fn daemon_pid(&self) -> String {
-        self.root("cat /run/gpufs.pid")
+        self.root(match self.booted {
+            Some(_) => "systemctl show -P MainPID gpufs",
+            None => "cat /run/gpufs.pid",
+        })
     }
 
     pub fn signal_daemon(&self, signal: &str) {
@@ -239,8 +245,17 @@ impl Drop for Host {
     fn drop(&mut self) {
         if thread::panicking() {
             eprintln!("--- gpufs.log\n{}--- syslog\n{}", self.log("gpufs.log"), self.log("syslog"));
+            if self.booted.is_some() {
+                let journal = enter(&self.init).args(["journalctl", "-n", "60"]).output();
+                eprintln!(
+                    "{}",
+                    String::from_utf8_lossy(&journal.map(|j| j.stdout).unwrap_or_default())
+                );
+            }
         }
-        // That takes the world's pid 1 with it, and so every process there, stopped or stuck.
+        // Either takes the world's pid 1 with it, and so every process there, stopped or stuck.
+        // Waiting for the script closes its standard input first.
+        let _ = self.booted.as_mut().map(Child::wait);
         self.console.get_mut().unwrap_or_else(PoisonError::into_inner).kill();
     }
 }

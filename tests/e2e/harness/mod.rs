@@ -1,5 +1,6 @@
 //! What the tests are written in.
 
+mod boot;
 mod host;
 mod shell;
 
@@ -7,7 +8,8 @@ use std::fmt::Debug;
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use host::{Host, STAND_IN};
+pub use boot::{INSTALL, package, release};
+pub use host::{Host, STAND_IN, source};
 pub use shell::Shell;
 
 /// Only a test that is failing waits this long.

@@ -1,0 +1,55 @@
+#!/usr/bin/env bash
+# Lays out every installed file, from a finished build. The packages are made from this too.
+#
+#   DESTDIR  where the tree goes                      (default: /)
+#   PREFIX   /usr, /usr/local and the like            (default: /usr/local)
+#   PAMDIR   where the module goes                    (default: under /usr, beside pam_permit.so;
+#                                                      else PREFIX/lib/security)
+#   BUILD    the directory of the built programs      (default: target/release)
+set -euo pipefail
+cd "$(dirname "$0")/.."
+umask 022
+: "${DESTDIR:=}" "${PREFIX:=/usr/local}" "${BUILD:=target/release}"
+PREFIX=${PREFIX%/}
+
+system_pamdir=$PREFIX/lib/security
+for dir in /usr/lib/"$(uname -m)"-linux-*/security /usr/lib64/security /usr/lib/security; do
+    if [[ -e $dir/pam_permit.so || -e ${dir#/usr}/pam_permit.so ]]; then
+        system_pamdir=$dir
+        break
+    fi
+done
+if [[ $PREFIX == /usr ]]; then
+    : "${PAMDIR:=$system_pamdir}"
+    module=pam_gpulock.so
+else
+    : "${PAMDIR:=$PREFIX/lib/security}"
+    module=$PAMDIR/pam_gpulock.so
+fi
+
+# put MODE PATH: installs standard input. The file is new, so programs that have the old one mapped,
+# such as every sshd with an open session, go on with that.
+put() {
+    mkdir -p "$(dirname "$DESTDIR$2")"
+    cat >"$DESTDIR$2.new"
+    chmod "$1" "$DESTDIR$2.new"
+    mv "$DESTDIR$2.new" "$DESTDIR$2"
+}
+
+share=$PREFIX/share
+put 755 "$PREFIX/bin/gpufs" <"$BUILD/gpufs"
+put 755 "$PREFIX/bin/gpulock" <"$BUILD/gpulock"
+put 644 "$PAMDIR/pam_gpulock.so" <"$BUILD/libpam_gpulock.so"
+put 755 "$share/gpulock/remove-from-pam" <etc/remove-from-pam
+sed "s|@MODULE@|$module|" etc/pam-config | put 644 "$share/pam-configs/gpulock"
+sed "s|@BINDIR@|$PREFIX/bin|" etc/gpufs.service | put 644 "$PREFIX/lib/systemd/system/gpufs.service"
+put 644 "$PREFIX/lib/sysusers.d/gpulock.conf" <etc/sysusers.conf
+[[ -e $DESTDIR/etc/gpulock/config.toml ]] || put 644 /etc/gpulock/config.toml <etc/config.toml
+
+"$BUILD/gpulock" completions bash | put 644 "$share/bash-completion/completions/gpulock"
+"$BUILD/gpulock" completions zsh | put 644 "$share/zsh/${ZSH_COMPLETIONS:-site-functions}/_gpulock"
+"$BUILD/gpulock" completions fish | put 644 "$share/fish/vendor_completions.d/gpulock.fish"
+"$BUILD/gpulock-man" docs "$DESTDIR$share/man"
+for doc in README.md docs/*.md; do
+    put 644 "$share/doc/gpulock/$doc" <"$doc"
+done

@@ -1,0 +1,54 @@
+# Packs the tree that etc/install.sh has laid out; etc/rpm/build.sh defines `release_version`.
+%global debug_package %{nil}
+%global _build_id_links none
+%global __os_install_post %{nil}
+
+Name: gpulock
+Version: %{release_version}
+Release: 1
+Summary: Share a server's NVIDIA GPUs among the people who log in
+License: MIT
+Requires: pam, systemd, util-linux
+
+%description
+A PAM module gives each login a locked GPU and exports CUDA_VISIBLE_DEVICES.
+A daemon shows every board under /run/gpus, where any language can read it,
+lock it or set its clocks. The module never refuses a login.
+
+%install
+cp -a %{tree}/. %{buildroot}
+
+%post
+systemd-sysusers gpulock.conf || :
+if [ "$1" -eq 1 ]; then
+    systemctl enable gpufs.service || :
+    # authselect owns the shared stacks and has no way to add a module, so that is left to a person.
+    echo "gpulock: add 'session optional pam_gpulock.so' at the end of /etc/pam.d/sshd,"
+    echo "then run 'gpulock doctor'."
+fi
+if [ -d /run/systemd/system ]; then
+    systemctl daemon-reload || :
+    if [ "$1" -eq 1 ]; then systemctl start gpufs.service; else systemctl try-restart gpufs.service; fi || :
+fi
+
+%preun
+if [ "$1" -eq 0 ]; then
+    /usr/share/gpulock/remove-from-pam
+    systemctl disable --now gpufs.service || :
+    rm -f /run/gpulock/socket
+fi
+
+%files
+%dir /etc/gpulock
+%config(noreplace) /etc/gpulock/config.toml
+/usr/bin/*
+/usr/lib/systemd/system/*
+/usr/lib/sysusers.d/*
+/usr/lib64/security/*
+/usr/share/bash-completion/completions/*
+/usr/share/fish/vendor_completions.d/*
+/usr/share/zsh/site-functions/*
+/usr/share/gpulock
+%doc /usr/share/doc/gpulock
+%doc /usr/share/man/man*/*
+%license /usr/share/licenses/gpulock

@@ -1,0 +1,78 @@
+//! A booted system, with systemd, logind and the distribution's own sshd and PAM files.
+
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::Mutex;
+use std::{env, fs};
+
+use super::Shell;
+use super::host::{Host, enter, source};
+
+/// As `make install` does it, less the package's name.
+pub const INSTALL: &str = "DEBIAN_FRONTEND=noninteractive apt-get -q -y install --reinstall \
+    --no-install-recommends -o Dpkg::Options::=--force-confold";
+
+const SET_UP: &str = r#"
+for user in alice bob carol ada; do useradd -m -s /bin/bash $user || exit; done
+echo 'alice ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/alice
+ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/user_key
+echo 'AuthorizedKeysFile /etc/ssh/user_key.pub' > /etc/ssh/sshd_config.d/test.conf
+printf '%s\n' 'IdentityFile /etc/ssh/user_key' 'StrictHostKeyChecking no' 'BatchMode yes' \
+    'KexAlgorithms curve25519-sha256' 'LogLevel ERROR' > /etc/ssh/ssh_config.d/test.conf
+mkdir /run/sim /etc/systemd/system/gpufs.service.d
+printf '%s\n' '[Service]' 'Environment=GPUSIM_SCENARIO=/run/sim/boards.toml GPUSIM_STATE=/run/sim' \
+    > /etc/systemd/system/gpufs.service.d/stand-in.conf
+systemctl restart ssh"#;
+
+/// The built package with this extension.
+pub fn package(extension: &str) -> PathBuf {
+    let all = fs::read_dir(source("../target/packages")).expect("run `make test-system`");
+    let mut paths = all.map(|entry| entry.unwrap().path());
+    paths.find(|path| path.extension().is_some_and(|e| e == extension)).expect(extension)
+}
+
+/// The directory of the release build.
+pub fn release() -> PathBuf {
+    env::current_exe().unwrap().ancestors().nth(3).unwrap().join("release")
+}
+
+impl Host {
+    /// A server with neither a driver nor gpulock. The package lies at `/tmp/gpulock.deb`.
+    pub fn boot(boards: usize) -> Host {
+        let mut script = Command::new(source("system/boot.sh"));
+        script
+            .arg(source("../target/system/root.tar"))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
+        let mut booted = script.spawn().unwrap();
+        let init = BufReader::new(booted.stdout.take().unwrap()).lines().next();
+        let init = init.expect("the system did not boot: see the error above").unwrap();
+        let console = Mutex::new(Shell::spawn(enter(&init).arg("bash")));
+        let host = Host { console, init, booted: Some(booted) };
+        host.root("systemctl is-system-running --wait; systemctl is-active ssh systemd-logind");
+        host.root(SET_UP);
+        host.install("fixtures/put.py", "/usr/bin/put");
+        host.install(package("deb").to_str().unwrap(), "/tmp/gpulock.deb");
+        host.write_scenario("", &vec![""; boards]);
+        host
+    }
+
+    /// A server with the stand-in library as its driver, and the package installed.
+    pub fn installed(boards: usize) -> Host {
+        let host = Host::boot(boards);
+        host.install_driver();
+        host.install_package();
+        host
+    }
+
+    pub fn install_driver(&self) {
+        self.install(release().join("libgpusim_nvml.so").to_str().unwrap(), "/tmp/driver");
+        self.root("mv /tmp/driver /usr/lib/libnvidia-ml.so.1");
+    }
+
+    pub fn install_package(&self) {
+        self.root(&format!("{INSTALL} /tmp/gpulock.deb && adduser -q ada gpuadmin"));
+        self.module_options("timeout=20s");
+    }
+}

@@ -1,0 +1,65 @@
+//! Logins through the distribution's own PAM stacks, with logind.
+
+use crate::harness::{Host, assert_has, until};
+
+#[test]
+fn logins_get_boards_and_see_and_use_the_mount() {
+    let host = Host::installed(3);
+    let [mut alice, mut ada] = ["alice", "ada"].map(|user| host.login(user));
+    assert_eq!([alice.devices(), ada.devices()], ["0", "1"]);
+    assert_has(alice.ok("cat /proc/self/cgroup"), "/user-1000.slice/session-");
+    assert_eq!(alice.ok("echo 1 > /run/gpus/2/lock; cat /run/gpus/?/owner"), "alice\nada\nalice");
+    assert_eq!(
+        [alice.put("3505,1002", "0/app_clocks"), ada.put("3505,1002", "0/app_clocks")],
+        ["EPERM", "ok"]
+    );
+    assert_has(host.root("ssh -tt ada@gpuhost <<< exit"), "gpulock: GPU 1");
+    alice.exit();
+    ada.exit();
+    host.until("free", "0,1,2");
+    until(
+        || host.root("journalctl -u gpufs -p info..info -o cat"),
+        |log| log.contains("hold_ended"),
+    );
+}
+
+#[test]
+fn nohup_and_tmux_keep_their_boards_after_logout() {
+    let host = Host::installed(3);
+    let [mut alice, mut bob, carol] = ["alice", "bob", "carol"].map(|user| host.login(user));
+    let job = alice.nohup("sleep 600");
+    bob.ok("tmux new-session -d 'sleep 600'");
+    [alice, bob, carol].into_iter().for_each(|login| login.exit());
+    until(|| host.events("lingering").len(), |count| *count == 2);
+    assert_eq!(host.each("state"), ["lingering", "lingering", "free"]);
+
+    let mut bob = host.login("bob");
+    assert_eq!(bob.devices(), "1");
+    bob.ok("tmux kill-server");
+    bob.exit();
+    host.kill(&job);
+    host.until("free", "0,1,2");
+}
+
+#[test]
+fn a_console_login_gets_a_board() {
+    let host = Host::installed(1);
+    host.install("fixtures/console_login.py", "/tmp/console.py");
+    let screen = host.root("python3 /tmp/console.py");
+    assert_has(&screen, "gpulock: GPU 0");
+    assert_has(&screen, "board 0 is login carol ");
+    host.until("free", "0");
+}
+
+#[test]
+fn su_and_sudo_take_no_second_board() {
+    let host = Host::installed(3);
+    let mut alice = host.login("alice");
+    for become_another in ["sudo -i", "sudo -i -u bob", "sudo su - bob -c", "sudo su bob -c"] {
+        assert_eq!(
+            alice.ok(&format!("{become_another} gpulock | head -1 | grep -o '. of 3 free'")),
+            "2 of 3 free"
+        );
+    }
+    assert_eq!((host.events("hold_began").len(), host.events("hold_ended").len()), (1, 0));
+}

@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# bootstrap.sh TARBALL
+#
+# Makes a minimal root file system with systemd, logind and sshd. It is of this machine's own
+# release and from its own mirror, so that what is built here runs there.
+set -euo pipefail
+tarball=$(realpath "$1")
+
+# debootstrap mounts things and runs packages' scripts, so it gets namespaces of its own.
+if [[ $$ != 1 ]]; then
+    exec unshare --mount --propagation private --pid --uts --ipc --fork --kill-child --mount-proc \
+        bash "$0" "$@"
+fi
+# shellcheck source=/dev/null
+suite=$(. /etc/os-release && echo "$VERSION_CODENAME")
+# shellcheck disable=SC2016 # These are apt's fields.
+mirrors=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' "Release: $suite" 'Component: main')
+if [[ ! $mirrors ]]; then
+    echo "apt has no source for $suite." >&2
+    exit 1
+fi
+
+root=$(mktemp -d)
+trap 'umount -l "$root"; rmdir "$root"' EXIT
+mount -t tmpfs -o mode=755 system "$root"
+include=systemd,systemd-sysv,dbus,libpam-systemd,openssh-server,iproute2,login,procps,python3,sudo,tmux
+if ! log=$(debootstrap --variant=minbase "--include=$include" "$suite" "$root" "${mirrors%%$'\n'*}" 2>&1); then
+    echo "$log" >&2
+    exit 1
+fi
+rm -rf "$root"/var/cache/apt/archives/*.deb "$root"/var/lib/apt/lists/*_*
+tar -C "$root" --one-file-system --exclude='./dev/*' -cf "$tarball.new" .
+mv "$tarball.new" "$tarball"
