@@ -16,8 +16,10 @@ trap 'rm -rf "$work"' EXIT
 tree=$work/debian/gpulock
 doc=$tree/usr/share/doc/gpulock
 
-DESTDIR=$tree PREFIX=/usr ZSH_COMPLETIONS=vendor-completions etc/install.sh
-mapfile -t programs < <(find "$tree/usr" -path '*/bin/*' -o -name '*.so')
+# Under /lib or /usr/lib, whichever dpkg knows the other modules by.
+PAMDIR=$(dirname "$(dpkg-query -L libpam-modules | grep /pam_permit.so)") \
+    DESTDIR=$tree PREFIX=/usr ZSH_COMPLETIONS=vendor-completions etc/install.sh
+mapfile -t programs < <(find "$tree" -type f -path '*/bin/*' -o -name '*.so')
 strip --strip-unneeded --remove-section=.comment "${programs[@]}"
 {
     cat LICENSE
@@ -33,7 +35,7 @@ gzip -9n "$doc/changelog" "$tree"/usr/share/man/man*/*
 mkdir "$tree/DEBIAN"
 install -m 755 etc/deb/{postinst,prerm,postrm} "$tree/DEBIAN"
 echo /etc/gpulock/config.toml >"$tree/DEBIAN/conffiles"
-(cd "$tree" && find usr -type f -print0 | sort -z | xargs -0 md5sum >DEBIAN/md5sums)
+(cd "$tree" && find . -type f ! -path './etc/*' ! -path './DEBIAN/*' -printf '%P\0' | sort -z | xargs -0 md5sum >DEBIAN/md5sums)
 printf 'Source: gpulock\n\nPackage: gpulock\nArchitecture: any\n' >"$work/debian/control"
 libraries=$(cd "$work" && dpkg-shlibdeps -O "${programs[@]}")
 sed -e "s|@VERSION@|$version|; s|@ARCH@|$(dpkg --print-architecture)|; s|@MAINTAINER@|$maintainer|" \

@@ -99,7 +99,8 @@ impl Config {
             let line = text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
             // Where the syntax is at fault there is no key yet, but the line shows it.
             let key = key.unwrap_or_else(|| text::quote(text.lines().nth(line).unwrap_or("")));
-            text::escape(format!("line {}: {key}: {}", line + 1, error.message().trim_end()))
+            let why = error.message().trim_end().replace("expected u32", "expected a whole number");
+            text::escape(format!("line {}: {key}: {why}", line + 1))
         };
         let document = toml::Deserializer::parse(&text).map_err(|error| explain(&error, None))?;
         serde_path_to_error::deserialize(document)
@@ -240,6 +241,10 @@ ignore_processes = ["dcgm"]
         for (text, start) in [
             ("\n[login]\nlinger = 15", "line 3: login.linger: \"15\" lacks a unit"),
             ("[login]\nmax_boards = -1", "line 2: login.max_boards: invalid value"),
+            (
+                "login.min_uid = '5'",
+                "line 1: login.min_uid: invalid type: string \"5\", expected a whole",
+            ),
             ("[login]\nmaxboards = 1", "line 2: login.maxboards: unknown field"),
             ("[login]\ngroups = [\"\"]", "line 2: login.groups[0]: \"\" is not a name"),
             ("[boards]\nexport = \"name\"", "line 2: boards.export: unknown variant"),
