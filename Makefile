@@ -25,7 +25,8 @@ ifeq ($(DESTDIR)$(PREFIX),)
 install:
 	@etc/deb/install.sh
 else
-install: $(if $(shell command -v cargo),build)
+install:
+	$(if $(shell command -v cargo),cargo build --release --workspace --locked)
 	DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' PAMDIR='$(PAMDIR)' etc/install.sh
 endif
 

@@ -65,4 +65,4 @@ DEBIAN_FRONTEND=noninteractive apt-get -q -y install --reinstall --no-install-re
     -o Dpkg::Options::=--force-confold "$copy"/*.deb
 
 echo
-gpulock doctor || echo "gpulock is installed, and logins work, but see the faults above."
+gpulock doctor || echo "gpulock is installed, but see the faults above."

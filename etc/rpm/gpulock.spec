@@ -28,12 +28,13 @@ if [ "$1" -eq 1 ]; then
 fi
 if [ -d /run/systemd/system ]; then
     systemctl daemon-reload || :
-    if [ "$1" -eq 1 ]; then systemctl start gpufs.service; else systemctl try-restart gpufs.service; fi || :
+    if [ "$1" -eq 1 ]; then systemctl start gpufs.service; fi || :
+    if [ "$1" -gt 1 ] && gpufs --check-config >/dev/null; then systemctl try-restart gpufs.service; fi || :
 fi
 
 %preun
 if [ "$1" -eq 0 ]; then
-    /usr/share/gpulock/remove-from-pam
+    /usr/share/gpulock/remove-from-pam --forget || exit
     systemctl disable --now gpufs.service || :
     rm -f /run/gpulock/socket
 fi

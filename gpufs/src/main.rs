@@ -64,7 +64,7 @@ fn dispatch(args: &Args) -> Result<(), (u8, String)> {
     let config = Config::load(file.as_deref()).map_err(|why| (BAD_CONFIG, why))?;
     match args.check_config {
         Some(_) => check_config::report(&config).map_err(|error| error.to_string()),
-        None => run::run(args, config),
+        None => run::run(args, config).inspect_err(|_| run::brake()),
     }
     .map_err(|why| (FAILED, why))
 }

@@ -99,6 +99,14 @@ pub fn run(args: &Args, config: Config) -> Result<(), String> {
     mount.detach().map_err(about(format_args!("cannot unmount {}", mount_dir.display())))
 }
 
+/// systemd starts a daemon that has failed again at once, as suits a crash. One that cannot start
+/// would spin, and before version 254 systemd has no way to slow down.
+pub fn brake() {
+    if std::env::var_os("NOTIFY_SOCKET").is_some() {
+        std::thread::sleep(Duration::from_secs(2));
+    }
+}
+
 /// Two daemons on one state would each give out every board.
 fn claim(runtime_dir: &Path) -> io::Result<File> {
     // Whoever can open the file can lock it, and so keep the daemon from starting.

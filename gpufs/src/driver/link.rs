@@ -23,6 +23,8 @@ pub struct Link {
 #[derive(Default)]
 struct State {
     child: Option<(SyncSender<Vec<u8>>, UnixStream)>,
+    /// A pause has ended this child, even if the pause is over by now.
+    dismissed: bool,
     paused: bool,
     /// Paused, and every child has exited.
     released: bool,
@@ -30,9 +32,10 @@ struct State {
 
 impl State {
     /// Both the child and the supervisor take the closed socket for the end.
-    fn hang_up_if_paused(&self) {
+    fn hang_up_if_paused(&mut self) {
         if let Some((_, socket)) = self.child.as_ref().filter(|_| self.paused) {
             let _ = socket.shutdown(Shutdown::Both);
+            self.dismissed = true;
         }
     }
 }
@@ -78,8 +81,11 @@ impl Link {
         Ok(())
     }
 
-    pub(super) fn disconnect(&self) {
-        self.state.lock().child = None;
+    /// Says whether it was a pause that ended the child.
+    pub(super) fn disconnect(&self) -> bool {
+        let mut state = self.state.lock();
+        state.child = None;
+        std::mem::take(&mut state.dismissed)
     }
 
     /// Sleeps between two children, unless a pause begins.

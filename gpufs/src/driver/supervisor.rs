@@ -32,8 +32,8 @@ pub trait Listener {
 }
 
 enum End {
-    /// It said why, and exits.
-    Failed,
+    /// It has said why it exits, or was told to.
+    Expected,
     Died(String),
     Hung,
 }
@@ -51,7 +51,7 @@ pub fn supervise(backend: &Backend, link: &Link, listener: &impl Listener) -> ! 
         let end = match spawn(backend, link, &start) {
             Ok((mut child, socket)) => {
                 let end = supervisor.listen(socket, listener);
-                link.disconnect();
+                let end = if link.disconnect() { End::Expected } else { end };
                 let _ = child.kill();
                 supervisor.abandoned.push(child);
                 end
@@ -59,7 +59,7 @@ pub fn supervise(backend: &Backend, link: &Link, listener: &impl Listener) -> ! 
             Err(error) => End::Died(format!("the driver process cannot be started ({error})")),
         };
         match end {
-            End::Failed => {}
+            End::Expected => {}
             End::Died(why) => listener.died(why),
             End::Hung => supervisor.pick_suspect(),
         }
@@ -99,7 +99,7 @@ impl Supervisor {
                         self.note(&report);
                         listener.report(report);
                         if last {
-                            return End::Failed;
+                            return End::Expected;
                         }
                         line.clear();
                         heard = Instant::now();

@@ -117,6 +117,8 @@ impl Ledger {
         self.update(uuid, |board, log| {
             if board.sight == Sight::Lost {
                 log.push((board.owner(), What::Found));
+                // While it was out of sight, nobody could tell that its owner was idle.
+                board.tenure.iter_mut().for_each(|tenure| tenure.watch.active_at = now);
             }
             if let Some(tenure) = &mut board.tenure {
                 tenure.idle_since = tenure.idle_since.or(Some(now)).filter(|_| !usage.occupied);

@@ -168,8 +168,8 @@ impl PlainBoard {
     }
 
     fn stop_lingering_if_due(&mut self, now: u64) {
-        let known = self.lost || !(self.stale || self.unheard);
-        let lives_on = self.lost || self.survivors || self.owners_work_on_board();
+        let known = !(self.lost || self.stale || self.unheard);
+        let lives_on = self.survivors || self.owners_work_on_board();
         if self.holds.is_empty() && known && (!lives_on || now >= self.last_work + LINGER.as_secs())
         {
             (self.owner, self.survivors) = (None, false);
@@ -177,6 +177,9 @@ impl PlainBoard {
     }
 
     fn sample(&mut self, now: u64, users: Vec<Uid>, working: bool, late: bool) {
+        if self.lost {
+            self.last_work = now;
+        }
         (self.users, self.heard, self.lost, self.unheard) = (users, now, false, false);
         self.stale &= late;
         if working && self.owners_work_on_board() {

@@ -7,7 +7,7 @@ use common::status::HoldKind;
 use serde::Serialize;
 
 use super::board::ECHO;
-use super::{Board, Hold, Ledger, Log, ProcessId, Sight, What};
+use super::{Board, Hold, Ledger, Log, ProcessId, What};
 use crate::clock::Tick;
 use crate::refusal::Refusal;
 
@@ -120,15 +120,8 @@ impl Board {
         let Some(tenure) = self.tenure.as_ref().filter(|tenure| tenure.holds.is_empty()) else {
             return;
         };
-        let on_board = match &self.sight {
-            Sight::Seen { usage, .. } if self.sampled_afresh() => {
-                usage.includes_work_of(tenure.uid)
-            }
-            // There is no telling, so only time frees it. It goes to nobody while it is lost.
-            Sight::Lost => true,
-            _ => return,
-        };
-        let lives_on = on_board || !tenure.trails.is_empty();
+        let Some(usage) = self.usage().filter(|_| self.sampled_afresh()) else { return };
+        let lives_on = usage.includes_work_of(tenure.uid) || !tenure.trails.is_empty();
         if !lives_on || now >= tenure.watch.active_at + linger {
             self.vacate(log);
         } else if self.ended_at.is_none_or(|end| now >= end + ECHO)

@@ -213,6 +213,18 @@ fn work_of_either_kind_prolongs_lingering_and_idleness_ends_it() {
 }
 
 #[test]
+fn time_out_of_sight_is_not_idle_time() {
+    let mut lab = Lab::with_boards(1);
+    lab.login(ALICE, 1);
+    lab.exit(1);
+    lab.ledger.lose(&uuid(0));
+    lab.now = lab.now + 2 * LINGER;
+    lab.ledger.surveyed(&uuid(0), ALICE, &[], false, lab.now);
+    lab.sample(0, Usage::default());
+    assert_eq!(lab.board(0).state(), State::Lingering);
+}
+
+#[test]
 fn a_sample_that_hung_for_ten_seconds_finds_no_board() {
     let mut lab = Lab::with_boards(1);
     let started = lab.step();

@@ -20,6 +20,9 @@ pub fn check(report: &mut Report, socket: &Path) {
     let answers = client::call::<Setup>(socket, &Request::Setup {}, TIMEOUT).and_then(|setup| {
         Ok((setup, client::call::<Status>(socket, &Request::Status {}, TIMEOUT)?))
     });
+    if socket == Path::new(common::DEFAULT_SOCKET) {
+        unit(report);
+    }
     match answers {
         Ok((setup, status)) => {
             config(report, Some(&setup));
@@ -38,6 +41,17 @@ pub fn check(report: &mut Report, socket: &Path) {
             );
         }
     }
+}
+
+/// Says nothing where there is no systemd or no such unit: the daemon may be run some other way.
+fn unit(report: &mut Report) {
+    let output = Command::new("systemctl").args(["is-enabled", "gpufs.service"]).output();
+    let (what, fix) = match output.as_ref().map(|output| output.stdout.trim_ascii()) {
+        Ok(b"disabled") => ("is disabled, and will not start at boot", "enable gpufs"),
+        Ok(b"masked" | b"masked-runtime") => ("is masked", "unmask gpufs"),
+        _ => return,
+    };
+    report.fault("daemon", format!("gpufs.service {what}"), format!("sudo systemctl {fix}"));
 }
 
 fn daemon(report: &mut Report, release: &str, warnings: &[String]) {
@@ -69,6 +83,9 @@ fn config(report: &mut Report, setup: Option<&Setup>) {
     let complaints = String::from_utf8_lossy(&output.stderr);
     if !output.status.success() {
         let what = complaints.trim().trim_start_matches("gpufs: error: ");
+        if what.ends_with("(os error 13)") {
+            return report.warn("config", what, "run `sudo gpulock doctor`");
+        }
         return report.fault("config", what, format!("correct the file, then {RESTART}"));
     }
     let doubts: Vec<_> =

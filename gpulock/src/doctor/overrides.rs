@@ -39,6 +39,8 @@ pub struct Override {
     /// `FILE:LINE`.
     place: String,
     variable: &'static str,
+    /// It stands in a function or under a condition, and may never run.
+    conditional: bool,
 }
 
 /// An override, if giving `name` this value undoes what the module exported.
@@ -48,37 +50,37 @@ pub fn setting(place: &str, name: &str, value: &str) -> Option<Override> {
     let keeps =
         value.contains(&format!("${{{name}-")) || value.trim_matches('"') == format!("${name}");
     let same = variable == ORDER && value.contains("PCI_BUS_ID");
-    (!keeps && !same).then(|| Override { place: place.into(), variable })
+    (!keeps && !same).then(|| Override { place: place.into(), variable, conditional: false })
 }
 
 pub fn find(stacks: &[Vec<Rule>]) -> Vec<Override> {
     let home = env::var_os("HOME").map(PathBuf::from);
     let mut found = Vec::new();
-    let mut search = |file: &Path, settings: fn(&str) -> Vec<(&str, &str)>| {
+    let mut search = |file: &Path, overrides: fn(&str, &str) -> Vec<Override>| {
         for (number, line) in numbered_lines(file).unwrap_or_default() {
-            let place = format!("{}:{number}", file.display());
-            found.extend(
-                settings(&line)
-                    .into_iter()
-                    .filter_map(|(name, value)| setting(&place, name, value)),
-            );
+            found.extend(overrides(&format!("{}:{number}", file.display()), &line));
         }
     };
     let after_us = stacks.iter().flat_map(|stack| stack.iter().skip_while(|rule| !rule.is(MODULE)));
     for rule in after_us.filter(|rule| rule.is("pam_env.so")) {
-        pam_env_files(rule, home.as_deref()).iter().for_each(|file| search(file, pam_env_settings));
+        pam_env_files(rule, home.as_deref()).iter().for_each(|file| search(file, in_pam_env));
     }
     let own = home.iter().flat_map(|home| USER_SCRIPTS.iter().map(|name| home.join(name)));
     for script in SYSTEM_SCRIPTS.iter().copied().flat_map(matching).chain(own) {
-        search(&script, script_settings);
+        search(&script, in_script);
     }
     found
 }
 
 pub fn report(report: &mut Report, overrides: &[Override]) {
-    for Override { place, variable } in overrides {
-        let what = format!("{place} overrides {variable}, so programs may use another's board");
-        report.fault("environment", what, "take that setting out");
+    for Override { place, variable, conditional } in overrides {
+        if *conditional {
+            let what = format!("{place} overrides {variable}, if it runs");
+            report.warn("environment", what, "take that setting out, if it runs at login");
+        } else {
+            let what = format!("{place} overrides {variable}, so programs may use another's board");
+            report.fault("environment", what, "take that setting out");
+        }
     }
     if overrides.is_empty() {
         report.fine("environment", format!("nothing was found that overrides {DEVICES}"));
@@ -105,26 +107,40 @@ fn pam_env_files(rule: &Rule, home: Option<&Path>) -> Vec<PathBuf> {
 }
 
 /// `NAME=value`, with or without `export`, or `NAME DEFAULT=value`, which also replaces.
-fn pam_env_settings(line: &str) -> Vec<(&str, &str)> {
+fn in_pam_env(place: &str, line: &str) -> Vec<Override> {
     let line = line.trim().trim_start_matches("export ").trim_start();
-    vec![line.split_once(|c: char| c == '=' || c.is_whitespace()).unwrap_or((line, ""))]
+    let (name, value) =
+        line.split_once(|c: char| c == '=' || c.is_whitespace()).unwrap_or((line, ""));
+    Vec::from_iter(setting(place, name, value))
 }
 
-/// The variables that a line of sh, csh or fish sets or unsets for the shell itself. An
-/// assignment in front of a command, or inside an alias, is for that command alone.
-fn script_settings(line: &str) -> Vec<(&str, &str)> {
+/// What a line of sh, csh or fish sets or unsets for the shell itself. An assignment in front of a
+/// command, or inside an alias, is for that command alone.
+fn in_script(place: &str, line: &str) -> Vec<Override> {
     if line.trim_start().starts_with("alias ") {
         return Vec::new();
     }
     let code = line.split(" #").next().unwrap_or_default();
     let commands =
         code.split([';', '&', '|']).take_while(|part| !part.trim_start().starts_with('#'));
-    commands.flat_map(command_settings).collect()
+    let mut found = Vec::new();
+    for (position, command) in commands.enumerate() {
+        let words = shlex::split(command).unwrap_or_default();
+        let words: Vec<&str> = words.iter().map(String::as_str).collect();
+        let is_pattern = |word: &&str| word.ends_with(')') && !word.contains('=');
+        let start = words.iter().position(is_pattern).filter(|at| *at == 0 || words[0] == "case");
+        let is_glue = |word: &&str| ["then", "else", "do", "{", "and", "or"].contains(word);
+        let rest = words[start.map_or(0, |at| at + 1)..].iter().copied().skip_while(is_glue);
+        let conditional = position > 0 || start.is_some() || line.starts_with(char::is_whitespace);
+        let settings = command_settings(&rest.collect::<Vec<_>>());
+        let overrides =
+            settings.into_iter().filter_map(|(name, value)| setting(place, name, value));
+        found.extend(overrides.map(|found| Override { conditional, ..found }));
+    }
+    found
 }
 
-fn command_settings(command: &str) -> Vec<(&str, &str)> {
-    let is_glue = |word: &&str| ["then", "else", "do", "{", "and", "or"].contains(word);
-    let words: Vec<&str> = command.split_whitespace().skip_while(is_glue).collect();
+fn command_settings<'a>(words: &[&'a str]) -> Vec<(&'a str, &'a str)> {
     let operands = || words.iter().copied().skip(1).filter(|word| !word.starts_with('-'));
     let assignments = || words.iter().filter_map(|word| word.split_once('=')).collect();
     match words.first().copied().unwrap_or_default() {
@@ -134,9 +150,7 @@ fn command_settings(command: &str) -> Vec<(&str, &str)> {
             operands().take(1).map(|name| (name, operands().nth(1).unwrap_or(""))).collect()
         }
         // A value from a command, as in `NAME=$(pick one)`, has spaces of its own.
-        first if first.contains("=$(") || first.contains("=\"$(") || first.contains("=`") => {
-            assignments()
-        }
+        first if first.contains("=$(") || first.contains("=`") => assignments(),
         _ if words.iter().all(|word| word.contains('=')) => assignments(),
         _ => Vec::new(),
     }
@@ -146,41 +160,60 @@ fn command_settings(command: &str) -> Vec<(&str, &str)> {
 mod tests {
     use super::*;
 
-    fn overrides(line: &str) -> bool {
-        script_settings(line).iter().any(|(name, value)| setting("", name, value).is_some())
+    #[track_caller]
+    fn assert_conditional(expected: &[bool], lines: &[&str]) {
+        for line in lines {
+            let found: Vec<bool> =
+                in_script("", line).iter().map(|found| found.conditional).collect();
+            assert_eq!(found, expected, "{line}");
+        }
     }
 
     #[test]
     fn lines_that_override() {
-        for line in [
-            "export CUDA_VISIBLE_DEVICES=0,1",
-            "  CUDA_VISIBLE_DEVICES=0; export CUDA_VISIBLE_DEVICES",
-            "CUDA_VISIBLE_DEVICES=$(gpu_lock --id)",
-            "[ -n \"$SSH_TTY\" ] && export A=1 CUDA_VISIBLE_DEVICES=",
-            "if true; then unset -v CUDA_VISIBLE_DEVICES; fi",
-            "export CUDA_VISIBLE_DEVICES=${CUDA_VISIBLE_DEVICES:-0}",
-            "setenv CUDA_VISIBLE_DEVICES 0",
-            "set -gx CUDA_VISIBLE_DEVICES 0",
-            "export CUDA_DEVICE_ORDER=FASTEST_FIRST",
-        ] {
-            assert!(overrides(line), "{line}");
-        }
+        assert_conditional(
+            &[false],
+            &[
+                "export CUDA_VISIBLE_DEVICES=0,1",
+                "export \"CUDA_VISIBLE_DEVICES=0\"",
+                "CUDA_VISIBLE_DEVICES=\"0, 1\"; export CUDA_VISIBLE_DEVICES",
+                "CUDA_VISIBLE_DEVICES=$(gpu_lock --id)",
+                "export CUDA_VISIBLE_DEVICES=${CUDA_VISIBLE_DEVICES:-0}",
+                "setenv CUDA_VISIBLE_DEVICES 0",
+                "set -gx CUDA_VISIBLE_DEVICES 0",
+                "export CUDA_DEVICE_ORDER=FASTEST_FIRST",
+            ],
+        );
+    }
+
+    #[test]
+    fn lines_that_may() {
+        assert_conditional(
+            &[true],
+            &[
+                "    export CUDA_VISIBLE_DEVICES=$1",
+                "[ -n \"$SSH_TTY\" ] && export A=1 CUDA_VISIBLE_DEVICES=",
+                "if true; then unset -v CUDA_VISIBLE_DEVICES; fi",
+                "case $- in *i*) export CUDA_VISIBLE_DEVICES=0;; esac",
+            ],
+        );
     }
 
     #[test]
     fn lines_that_do_not() {
-        for line in [
-            "# export CUDA_VISIBLE_DEVICES=0; export CUDA_VISIBLE_DEVICES=1",
-            "true # ; export CUDA_VISIBLE_DEVICES=0",
-            "alias cpu='cd; CUDA_VISIBLE_DEVICES='",
-            "CUDA_VISIBLE_DEVICES=0 python train.py",
-            "echo \"CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES\"",
-            "export CUDA_VISIBLE_DEVICES",
-            "export CUDA_VISIBLE_DEVICES=${CUDA_VISIBLE_DEVICES-}",
-            "export MY_CUDA_VISIBLE_DEVICES=0",
-            "export CUDA_DEVICE_ORDER=\"PCI_BUS_ID\"",
-        ] {
-            assert!(!overrides(line), "{line}");
-        }
+        assert_conditional(
+            &[],
+            &[
+                "# export CUDA_VISIBLE_DEVICES=0; export CUDA_VISIBLE_DEVICES=1",
+                "true # ; export CUDA_VISIBLE_DEVICES=0",
+                "alias cpu='cd; CUDA_VISIBLE_DEVICES='",
+                "CUDA_VISIBLE_DEVICES=0 python train.py",
+                "echo \"CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES\"",
+                "export CUDA_VISIBLE_DEVICES",
+                "export CUDA_VISIBLE_DEVICES=${CUDA_VISIBLE_DEVICES-}",
+                "export MY_CUDA_VISIBLE_DEVICES=0",
+                "export CUDA_DEVICE_ORDER=\"PCI_BUS_ID\"",
+            ],
+        );
     }
 }

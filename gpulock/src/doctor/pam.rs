@@ -47,22 +47,17 @@ pub fn check(report: &mut Report, socket: &Path) -> Vec<Vec<Rule>> {
 fn check_stack(report: &mut Report, service: &str, stack: &[Rule], socket: &Path) -> bool {
     let Some(position) = stack.iter().position(|rule| rule.is(MODULE)) else {
         let fix = format!(
-            "sudo pam-auth-update --enable gpulock; or add `session optional {MODULE}` at the end \
-             of /etc/pam.d/{service}"
+            "sudo pam-auth-update --enable gpulock. That leaves alone a common-session that was \
+             edited by hand: then add `session optional {MODULE}` at the end of /etc/pam.d/{service}"
         );
-        let what = format!("{service} does not run {MODULE}");
-        // A server may well leave its console alone.
-        match service {
-            "sshd" => report.fault("pam", what, fix),
-            _ => report.warn("pam", what, fix),
-        }
+        unserved(report, service, format!("{service} does not run {MODULE}"), fix);
         return false;
     };
     let (before, rule, after) = (&stack[..position], &stack[position], &stack[position + 1..]);
     let place = &rule.place;
 
-    if !is_installed(&rule.module) {
-        let what = format!("{place}: there is no {}", rule.module.display());
+    if let Some(flaw) = flaw(&rule.module) {
+        let what = format!("{place}: {} is {flaw}", rule.module.display());
         report.fault("pam", what, "install gpulock again, or take the line out");
     }
     if rule.control != "optional" {
@@ -83,6 +78,12 @@ fn check_stack(report: &mut Report, service: &str, stack: &[Rule], socket: &Path
         let what = format!("{}: this can end the stack before {MODULE}", exit.place);
         report.fault("pam", what, format!("put {MODULE} before it"));
     }
+    if let Some((_, jump)) =
+        (1..).zip(before.iter().rev()).find(|(back, r)| longest_jump(r) >= *back)
+    {
+        let what = format!("{}: this can jump over {MODULE}", jump.place);
+        report.warn("pam", what, "correct the count, unless that is meant");
+    }
     for earlier in ["pam_systemd.so", "pam_loginuid.so"] {
         if let Some(late) = after.iter().find(|rule| rule.is(earlier)) {
             let what = format!("{place}: {MODULE} comes before {earlier} ({})", late.place);
@@ -95,6 +96,14 @@ fn check_stack(report: &mut Report, service: &str, stack: &[Rule], socket: &Path
         report.warn("pam", what, format!("add `session required pam_loginuid.so` before {MODULE}"));
     }
     check_options(report, service, rule, socket)
+}
+
+/// A server may well leave its console alone, but not sshd.
+fn unserved(report: &mut Report, service: &str, what: String, fix: String) {
+    match service {
+        "sshd" => report.fault("pam", what, fix),
+        _ => report.warn("pam", what, fix),
+    }
 }
 
 fn check_options(report: &mut Report, service: &str, rule: &Rule, socket: &Path) -> bool {
@@ -111,17 +120,32 @@ fn check_options(report: &mut Report, service: &str, rule: &Rule, socket: &Path)
     }
     let served = options.services.iter().any(|name| name == service);
     if !served {
-        report.warn(
-            "pam",
+        unserved(
+            report,
+            service,
             format!("{place}: services= leaves out {service}"),
-            "add it, unless that is meant",
+            "add it".into(),
         );
     }
     served
 }
 
-/// libpam looks for a bare name in the directory of its own modules.
-fn is_installed(module: &Path) -> bool {
-    let dirs = MODULE_DIRS.into_iter().flat_map(matching);
-    dirs.filter(|dir| dir.join("pam_permit.so").exists()).any(|dir| dir.join(module).exists())
+/// What is wrong with the module's file. libpam looks for a bare name among its own modules.
+fn flaw(module: &Path) -> Option<&'static str> {
+    let dirs =
+        MODULE_DIRS.into_iter().flat_map(matching).filter(|dir| dir.join("pam_permit.so").exists());
+    let Some(file) = dirs.map(|dir| dir.join(module)).find(|file| file.exists()) else {
+        return Some("missing");
+    };
+    // The names of the sections come last in the file, so one that was cut short lacks them.
+    let bytes = std::fs::read(file).ok()?;
+    let has = |text: &str| bytes.windows(text.len()).any(|window| window == text.as_bytes());
+    (!(bytes.starts_with(b"\x7fELF") && has("pam_sm_open_session") && has(".shstrtab")))
+        .then_some("damaged")
+}
+
+/// How many of the rules after it this one can skip, as with `[success=1]`.
+fn longest_jump(rule: &Rule) -> usize {
+    let actions = rule.control.split_whitespace().filter_map(|pair| pair.split_once('='));
+    actions.filter_map(|(_, action)| action.parse().ok()).max().unwrap_or(0)
 }

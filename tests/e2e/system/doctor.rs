@@ -41,11 +41,31 @@ fn in_the_files_of_pam_sshd_and_the_shells() {
     for (harm, start, part) in [
         (line("d"), "FAULT pam", "sshd does not run pam_gpulock.so"),
         ("sed -i /common-session/d /etc/pam.d/login".into(), "warn  pam", "login does not run"),
-        (line("s|pam_gpulock|/opt/&|"), "FAULT pam", "there is no /opt/pam_gpulock.so"),
+        (line("s|pam_gpulock|/opt/&|"), "FAULT pam", "/opt/pam_gpulock.so is missing"),
+        (
+            format!(
+                "head -c 99999 /usr/lib/*/security/pam_gpulock.so > /tmp/pam_gpulock.so; {}",
+                line("s|pam_gpulock|/tmp/&|")
+            ),
+            "FAULT pam",
+            "is damaged",
+        ),
+        (line("i session [success=1 default=ignore] pam_permit.so"), "warn  pam", "can jump over"),
+        ("chmod 600 /etc/gpulock/config.toml".into(), "warn  config", "Permission denied"),
+        (
+            "echo 'CUDA_VISIBLE_DEVICES=0' > /home/bob/.pam_environment".into(),
+            "FAULT environment",
+            ".pam_environment",
+        ),
+        (
+            "echo 'gpu() { true; export CUDA_VISIBLE_DEVICES=$1; }' >> /home/bob/.bashrc".into(),
+            "warn  environment",
+            "if it runs",
+        ),
         (line("s/optional/required/"), "FAULT pam", "it is `required`"),
         (line("s/$/ timeout=5/"), "FAULT pam", "lacks a unit"),
         (line("s|$| socket=/tmp/s|"), "FAULT pam", "it asks /tmp/s"),
-        (line("s/$/ services=login/"), "warn  pam", "leaves out sshd"),
+        (line("s/$/ services=login/"), "FAULT pam", "leaves out sshd"),
         (line("p"), "warn  pam", "a second time"),
         (
             format!("echo 'session optional pam_systemd.so' >> {session}"),
@@ -155,7 +175,14 @@ fn in_the_daemon_its_driver_and_its_mount() {
     with("");
     is_content(&host);
 
-    host.root("systemctl stop gpufs");
+    host.root("systemctl disable gpufs");
+    finds(&host, "FAULT daemon", "is disabled");
+    host.root("systemctl mask gpufs");
+    finds(&host, "FAULT daemon", "is masked");
+    host.root("systemctl unmask gpufs; systemctl enable gpufs; mount -t tmpfs -o mode=700 cover /run/gpus");
+    finds(&host, "FAULT mount", "cannot be read");
+
+    host.root("umount /run/gpus; systemctl stop gpufs");
     finds(&host, "FAULT daemon", "cannot be reached");
     host.write("/etc/gpulock/config.toml", "linger = 1");
     finds(&host, "FAULT config", "line 1: linger");

@@ -30,7 +30,7 @@ fn lintian_finds_no_error_and_no_warning() {
 }
 
 #[test]
-fn the_rpm_has_the_same_programs_and_keeps_its_configuration() {
+fn the_rpm_lists_the_programs_and_marks_its_configuration_to_be_kept() {
     let query = |options: &str| {
         here(&format!(
             "db=$(mktemp -d); rpm --dbpath $db -qp {options} '{}'; rm -r $db",
@@ -58,7 +58,7 @@ fn files_can_be_laid_out_under_another_prefix() {
     let output = here(
         "tree=$(mktemp -d); trap 'rm -r $tree' EXIT
          mkdir -p $tree/etc/gpulock; echo '# ours' > $tree/etc/gpulock/config.toml
-         PATH=/usr/bin:/bin make -s install DESTDIR=$tree PREFIX=/opt/lab BUILD=$BUILD -o build >/dev/null
+         PATH=/usr/bin:/bin make -s install DESTDIR=$tree PREFIX=/opt/lab BUILD=$BUILD >/dev/null
          cd $tree; find . -type f ! -path './opt/lab/*'; cat etc/gpulock/config.toml; cd opt/lab
          grep -h -e ExecStart= -e optional lib/systemd/system/gpufs.service share/pam-configs/gpulock
          ls lib/security
@@ -104,19 +104,26 @@ fn after_a_purge_the_pam_files_are_as_before_and_logins_work() {
     assert_eq!(host.root(PAM_FILES), before);
     assert_eq!(host.root("grep gpufs /proc/1/mounts; pgrep gpufs; true"), "");
     let traces = "find /etc /run /usr /var/lib -name '*gpulock*' -o -name '*gpufs*' -o -name gpus";
-    assert_eq!(host.root(traces), "");
-    assert_eq!(alice.ok("echo still here"), "still here");
-    alice.exit();
+    assert_eq!(host.root(traces), "/run/gpulock", "only the record of alice's hold");
     assert_eq!(host.login("bob").devices(), "unset");
+
+    // She still uses board 0, and a new installation knows it.
+    host.install_package();
+    assert_eq!(alice.ok("cat /run/gpus/0/owner"), "alice");
+    alice.exit();
+    host.root("echo 0 > /run/gpus/0/lock; apt-get -q -y purge gpulock");
+    assert_eq!((host.root(traces), host.root(PAM_FILES)), (String::new(), before));
 }
 
 #[test]
 fn removal_disarms_a_line_added_by_hand_and_a_new_installation_has_the_holds() {
     let host = Host::installed(2);
     let mut alice = host.login("alice");
-    host.root("echo 'session required pam_gpulock.so quiet' >> /etc/pam.d/sshd");
-    assert_has(host.root("apt-get -q -y remove gpulock"), "/etc/pam.d/sshd had the module");
-    assert_eq!(host.root("grep -r pam_gpulock /etc/pam.d; true"), "");
+    host.root(r"printf '%s\n' 'session required pam_gpulock.so quiet' 'session optional pam_gpulock.so \' \
+        'on_error=hide' 'session required \' '  pam_gpulock.so' >> /etc/pam.d/sshd");
+    assert_has(host.root("apt-get -q -y remove gpulock"), "left the module in /etc/pam.d/sshd");
+    assert_eq!(host.root("grep -r 'pam_gpulock\\|on_error' /etc/pam.d; true"), "");
+    assert_eq!(host.root("tail -3 /etc/pam.d/sshd | grep -c '^session .* pam_permit.so #'"), "3");
     assert_eq!(host.login("bob").devices(), "unset");
 
     host.root(&format!("{INSTALL} /tmp/gpulock.deb"));
@@ -131,12 +138,40 @@ fn the_manuals_recovery_lets_people_in_again_and_can_be_undone() {
     host.root("sed -i '/pam_gpulock/s/optional/required/' /etc/pam.d/common-session");
     host.root("module=$(echo /usr/lib/*/security/pam_gpulock.so); mv $module /tmp/module");
     host.terminal("root").fails("ssh alice@gpuhost true");
-    host.root("/usr/share/gpulock/remove-from-pam");
+    // As when an apt that is stuck has debconf locked.
+    host.root("flock /var/cache/debconf/config.dat /usr/share/gpulock/remove-from-pam");
     assert_eq!(host.login("alice").devices(), "unset");
 
     host.root("mv /tmp/module $module; DEBIAN_FRONTEND=noninteractive pam-auth-update --force --enable gpulock");
     host.module_options("timeout=20s");
     assert_eq!(host.login("alice").devices(), "0");
+}
+
+#[test]
+fn a_module_that_was_taken_out_stays_out_through_upgrades_of_other_packages() {
+    let host = Host::installed(1);
+    host.root("/usr/share/gpulock/remove-from-pam; DEBIAN_FRONTEND=noninteractive dpkg-reconfigure libpam-systemd");
+    assert_eq!(host.login("alice").devices(), "unset");
+}
+
+#[test]
+fn removal_is_refused_while_a_line_that_it_cannot_disarm_names_the_module() {
+    let host = Host::installed(1);
+    host.root("echo 'account required pam_gpulock.so' >> /etc/pam.d/sshd");
+    assert_has(
+        host.terminal("root").fails("apt-get -q -y remove gpulock"),
+        "take the lines above out",
+    );
+    assert_eq!(host.login("alice").ok("echo in"), "in");
+}
+
+#[test]
+fn an_upgrade_over_a_bad_configuration_leaves_the_daemon_running() {
+    let host = Host::installed(1);
+    let pid = host.daemon_pid();
+    host.write("/etc/gpulock/config.toml", "bogus = 1");
+    assert_has(host.root(&format!("{INSTALL} /tmp/gpulock.deb")), "line 1: bogus");
+    assert_eq!((host.daemon_pid(), host.login("alice").devices()), (pid, "0".into()));
 }
 
 #[test]
