@@ -10,6 +10,7 @@ use std::{fmt, thread};
 
 use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType, UnixAddr};
+use nix::time::{ClockId, clock_gettime};
 use serde::de::DeserializeOwned;
 
 use crate::protocol::{self, Fault, Reply, Request};
@@ -54,14 +55,83 @@ pub fn call<T: DeserializeOwned>(
     timeout: Duration,
 ) -> Result<T, Error> {
     let deadline = Instant::now() + timeout;
-    let line = protocol::encode(request).map_err(|error| Error::Garbled(error.to_string()))?;
-    let stream = connect(socket, deadline)?;
-    // A daemon that refuses the connection says why and closes it, perhaps before we have sent.
-    let sent = send(&stream, &line, deadline);
-    let answer = receive(&stream, deadline).map_err(|error| sent.err().unwrap_or(error))?;
-    match protocol::decode(&answer).map_err(Error::Garbled)? {
-        Reply::Done(value) => Ok(value),
-        Reply::Refused { fault, message } => Err(Error::Refused { fault, message }),
+    Conversation::open(socket, request, deadline)?.last(deadline)
+}
+
+/// Names one request, so that asking again takes no second hold: 22 bits of pid, then microseconds.
+pub fn new_token() -> u64 {
+    let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from).unwrap_or_default();
+    ((now.as_micros() as u64) << 22) | u64::from(std::process::id())
+}
+
+/// A request that has been sent.
+pub struct Conversation {
+    stream: UnixStream,
+    unread: Vec<u8>,
+    /// A daemon that refuses the connection says why and closes it, perhaps before we have sent.
+    unsent: Option<io::Error>,
+}
+
+impl Conversation {
+    pub fn open(socket: &Path, request: &Request, deadline: Instant) -> Result<Self, Error> {
+        let line = protocol::encode(request).map_err(|error| Error::Garbled(error.to_string()))?;
+        let stream = connect(socket, deadline)?;
+        let unsent = send(&stream, &line, deadline).err();
+        Ok(Conversation { stream, unread: Vec::new(), unsent })
+    }
+
+    /// The next answer, or `None` if there is none by the deadline.
+    pub fn next<T: DeserializeOwned>(&mut self, deadline: Instant) -> Result<Option<T>, Error> {
+        loop {
+            if let Some(answer) = self.take_answer()? {
+                return Ok(Some(answer));
+            }
+            let Ok(left) = time_left(deadline) else { return Ok(None) };
+            self.stream.set_read_timeout(left)?;
+            if !self.read_more()? {
+                let hung_up = || io::Error::new(ErrorKind::UnexpectedEof, "it hung up");
+                return Err(self.unsent.take().unwrap_or_else(hung_up).into());
+            }
+        }
+    }
+
+    /// The next answer, for a caller that gives up at the deadline. From then on the daemon's write
+    /// fails, and it takes back what it granted. An answer that came first can still be read, so
+    /// the two sides agree on whether there is a hold.
+    pub fn last<T: DeserializeOwned>(&mut self, deadline: Instant) -> Result<T, Error> {
+        if let Some(answer) = self.next(deadline)? {
+            return Ok(answer);
+        }
+        self.stream.shutdown(Shutdown::Read)?;
+        while self.read_more()? {}
+        self.take_answer()?.ok_or(Error::TimedOut)
+    }
+
+    fn take_answer<T: DeserializeOwned>(&mut self) -> Result<Option<T>, Error> {
+        let Some(end) = self.unread.iter().position(|byte| *byte == b'\n') else { return Ok(None) };
+        let line: Vec<u8> = self.unread.drain(..=end).collect();
+        match protocol::decode(&line).map_err(Error::Garbled)? {
+            Reply::Done(value) => Ok(Some(value)),
+            Reply::Refused { fault, message } => Err(Error::Refused { fault, message }),
+        }
+    }
+
+    /// False at the end of the stream.
+    fn read_more(&mut self) -> io::Result<bool> {
+        let mut chunk = [0; 16 << 10];
+        match self.stream.read(&mut chunk) {
+            Ok(count) if self.unread.len() + count > MAX_REPLY => {
+                Err(io::Error::other("its answer is too long"))
+            }
+            Ok(count) => {
+                self.unread.extend(chunk.iter().take(count));
+                Ok(count > 0)
+            }
+            Err(e) if matches!(e.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) => {
+                Ok(true)
+            }
+            Err(error) => Err(error),
+        }
     }
 }
 
@@ -86,7 +156,8 @@ pub fn call_patiently<T: DeserializeOwned>(
     }
 }
 
-fn restarting(error: &io::Error) -> bool {
+/// Whether the daemon was there, and may be back in a moment.
+pub fn restarting(error: &io::Error) -> bool {
     use ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, UnexpectedEof};
     matches!(error.kind(), ConnectionRefused | ConnectionReset | BrokenPipe | UnexpectedEof)
 }
@@ -124,34 +195,6 @@ fn send(stream: &UnixStream, mut bytes: &[u8], deadline: Instant) -> io::Result<
         }
     }
     Ok(())
-}
-
-fn receive(mut stream: &UnixStream, deadline: Instant) -> io::Result<Vec<u8>> {
-    let mut line = Vec::new();
-    let mut chunk = [0; 8192];
-    let mut gave_up = false;
-    while !line.ends_with(b"\n") {
-        match time_left(deadline) {
-            Ok(left) => stream.set_read_timeout(left)?,
-            // From here on the daemon's write fails, and it takes back what it granted. An answer
-            // that came first can still be read, so the two sides agree on whether there is a hold.
-            Err(_) => {
-                stream.shutdown(Shutdown::Read)?;
-                gave_up = true;
-            }
-        }
-        match stream.read(&mut chunk) {
-            Ok(0) if gave_up => return Err(ErrorKind::TimedOut.into()),
-            Ok(0) => return Err(io::Error::new(ErrorKind::UnexpectedEof, "it hung up")),
-            Ok(count) if line.len() + count > MAX_REPLY => {
-                return Err(io::Error::other("its answer is too long"));
-            }
-            Ok(count) => line.extend(chunk.iter().take(count)),
-            Err(e) if matches!(e.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(line)
 }
 
 #[cfg(test)]

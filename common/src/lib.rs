@@ -5,9 +5,11 @@
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
 pub mod client;
+mod commands;
 pub mod duration;
 pub mod module_options;
 pub mod protocol;
+pub mod size;
 pub mod status;
 pub mod table;
 pub mod text;
@@ -17,3 +19,13 @@ pub type Uid = u32;
 
 /// Where the daemon listens unless it is given another runtime directory.
 pub const DEFAULT_SOCKET: &str = "/run/gpulock/socket";
+
+/// Beside the socket: a file for each uid, whose text changes when that user's shells may need
+/// another `CUDA_VISIBLE_DEVICES`. Unlike the mount, it can be read while the daemon is stopped.
+pub const STAMPS: &str = "stamps";
+
+pub const DEVICES: &str = "CUDA_VISIBLE_DEVICES";
+pub const ORDER: &str = "CUDA_DEVICE_ORDER";
+pub const BY_BUS: &str = "PCI_BUS_ID";
+/// What gpulock last put in `CUDA_VISIBLE_DEVICES`. If the two differ, the user has set it by hand.
+pub const MARK: &str = "GPULOCK_DEVICES";

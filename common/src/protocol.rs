@@ -1,4 +1,5 @@
-//! The socket protocol: one line of JSON each way, then the connection closes.
+//! The socket protocol: one line of JSON each way, then the connection closes. Only a request
+//! that waits in the queue gets a second line.
 //!
 //! An sshd keeps the module that it loaded for as long as its session lasts, so a daemon meets
 //! clients of older releases. Within a version, fields are only added, and unknown ones ignored.
@@ -9,6 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::Uid;
+pub use crate::commands::*;
 
 pub const VERSION: u32 = 1;
 
@@ -33,6 +35,20 @@ pub enum Request {
     Pause {},
     /// Answered with `null` once the driver has answered again.
     Resume {},
+    /// Answered with a [`Turn`], and if that is `Waiting`, with another.
+    Lock(Lock),
+    /// Answered with the indexes of the boards on which holds were ended.
+    Unlock(Unlock),
+    /// Answered with a [`ShellEnv`]. `login` is the pid of a shell that PAM has not served.
+    Env { login: Option<u32> },
+    /// Answered with `null`. The board is an index or a UUID, and each change a file and a value.
+    Set { board: String, changes: Vec<(String, String)> },
+    /// Answered with a list of [`Waiter`](crate::status::Waiter)s.
+    Queue {},
+    /// Answered with [`Events`].
+    Events { after: Option<Cursor> },
+    /// Changes the preferences that are given, and is answered with the caller's [`Prefs`].
+    Prefs { login: Option<bool>, email: Option<String> },
 }
 
 /// How the daemon was started.

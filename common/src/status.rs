@@ -22,6 +22,38 @@ pub struct Status {
     /// Faults that an administrator should see.
     pub warnings: Vec<String>,
     pub boards: Vec<Board>,
+    #[serde(default)]
+    pub queue: Vec<Waiter>,
+}
+
+/// A request in the queue.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Waiter {
+    /// From 1.
+    pub place: u32,
+    pub user: String,
+    pub uid: Uid,
+    pub pid: u32,
+    pub since: String,
+    pub waited_seconds: u64,
+    pub count: u32,
+    /// The boards that would do, unless any would.
+    pub among: Option<Vec<u32>>,
+    /// It needs a board that is held with no end in sight, and so keeps nobody waiting.
+    pub stalled: bool,
+    /// The program's name, without its arguments.
+    pub command: String,
+}
+
+/// How two boards are joined, the closest first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Link {
+    Nvlink,
+    Switch,
+    Node,
+    /// Across NUMA nodes, or unknown.
+    System,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,6 +101,15 @@ pub struct Board {
     /// The current graphics clock over the application graphics clock.
     pub clock_ratio: Option<f64>,
     pub processes: Option<Vec<Process>>,
+    /// The waiter's user, if it is free but kept for one.
+    #[serde(default)]
+    pub kept_for: Option<String>,
+    /// The user whose `/dev/shm/gpu_lock_N` makes it busy.
+    #[serde(default)]
+    pub script_lock: Option<String>,
+    /// The boards that are closer to it than `System`, with their indexes.
+    #[serde(default)]
+    pub links: Vec<(u32, Link)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

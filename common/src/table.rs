@@ -1,5 +1,7 @@
 //! The machine's status for people: `/run/gpus/status` and `gpulock status`.
 
+use std::collections::BTreeMap;
+
 use crate::duration::brief;
 use crate::status::{Board, DriverState, Status, or_na};
 use crate::text::shorten;
@@ -9,23 +11,69 @@ const HEADINGS: [&str; 9] =
     ["GPU", "MODEL", "LOAD", "MEM GiB", "STATE", "OWNER", "FOR", "IDLE", "PROCESSES"];
 const RIGHT_ALIGNED: [usize; 5] = [0, 2, 3, 6, 7];
 const MODEL: usize = 1;
+const STATE: usize = 4;
+const OWNER: usize = 5;
 
 type Row = [String; HEADINGS.len()];
 
-pub fn render(status: &Status) -> String {
-    let mut lines = vec![heading(status)];
+/// `colour` is for a terminal.
+pub fn render(status: &Status, colour: bool) -> String {
+    let mut lines: Vec<String> = heading(status).lines().flat_map(wrap).collect();
     if !status.boards.is_empty() {
         let rows = [HEADINGS.map(String::from)].into_iter().chain(status.boards.iter().map(row));
-        lines.extend(align(&rows.collect::<Vec<_>>()));
+        lines.extend(align(&rows.collect::<Vec<_>>(), colour));
     }
+    lines.extend(notes(status).iter().flat_map(|note| wrap(note)));
+    lines.join("\n") + "\n"
+}
+
+fn notes(status: &Status) -> Vec<String> {
+    let mut notes = Vec::new();
     for board in &status.boards {
+        let index = board.index;
         // Without a driver the heading has given the reason for all of them.
-        if let (Some(reason), DriverState::Ready) = (&board.reason, status.driver.state) {
-            lines.push(format!("GPU {} is {}: {reason}.", board.index, board.state));
+        let reason = board.reason.as_ref().filter(|_| status.driver.state == DriverState::Ready);
+        notes.extend(reason.map(|reason| format!("GPU {index} is {}: {reason}.", board.state)));
+        notes.extend(board.kept_for.iter().map(|user| format!("GPU {index} is kept for {user}.")));
+        let locked = |user| format!("GPU {index} is locked by {user}, with an old script.");
+        notes.extend(board.script_lock.iter().map(locked));
+    }
+    let mut waiting = BTreeMap::<&str, usize>::new();
+    status.queue.iter().for_each(|waiter| *waiting.entry(&waiter.user).or_default() += 1);
+    if !waiting.is_empty() {
+        let users: Vec<_> = waiting.iter().map(|(user, count)| format!("{user} {count}")).collect();
+        notes.push(format!("Waiting: {}. See `gpulock queue`.", users.join(", ")));
+    }
+    notes.extend(status.warnings.iter().map(|warning| format!("Warning: {warning}.")));
+    notes
+}
+
+/// Breaks a line at spaces, and indents the rest.
+fn wrap(line: &str) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in line.split(' ') {
+        match lines.last_mut() {
+            Some(last) if last.chars().count() + 1 + word.chars().count() <= WIDTH => {
+                *last += &format!(" {word}");
+            }
+            Some(_) => lines.push(format!("  {word}")),
+            None => lines.push(word.into()),
         }
     }
-    lines.extend(status.warnings.iter().map(|warning| format!("Warning: {warning}.")));
-    lines.join("\n") + "\n"
+    lines
+}
+
+/// The SGR code of a cell.
+fn style(row: &Row, column: usize) -> Option<u8> {
+    match (column, row[STATE].as_str()) {
+        (_, "STATE") => Some(2),
+        (STATE, "free") => Some(32),
+        (STATE, "held") => Some(36),
+        (STATE, "lingering" | "busy") => Some(33),
+        (STATE, _) => Some(31),
+        (OWNER, _) => Some(1),
+        _ => None,
+    }
 }
 
 fn heading(status: &Status) -> String {
@@ -76,7 +124,7 @@ fn processes(board: &Board) -> String {
     names.collect::<Vec<_>>().join(" ")
 }
 
-fn align(rows: &[Row]) -> Vec<String> {
+fn align(rows: &[Row], colour: bool) -> Vec<String> {
     const LAST: usize = HEADINGS.len() - 1;
     let widest = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
     let mut widths: [usize; HEADINGS.len()] = std::array::from_fn(|i| widest(i).unwrap_or(0));
@@ -88,11 +136,12 @@ fn align(rows: &[Row]) -> Vec<String> {
     let line = |row: &Row| {
         let cells = row.iter().zip(widths).enumerate().map(|(column, (cell, width))| {
             let cell = shorten(cell, width);
-            if RIGHT_ALIGNED.contains(&column) {
-                format!("{cell:>width$}")
-            } else {
-                format!("{cell:<width$}")
-            }
+            let padding = " ".repeat(width.saturating_sub(cell.chars().count()));
+            let cell = match style(row, column).filter(|_| colour) {
+                Some(code) => format!("\x1b[{code}m{cell}\x1b[0m"),
+                None => cell,
+            };
+            if RIGHT_ALIGNED.contains(&column) { padding + &cell } else { cell + &padding }
         });
         cells.collect::<Vec<_>>().join(" ").trim_end().to_owned()
     };

@@ -32,6 +32,15 @@ pub fn shorten(text: &str, width: usize) -> String {
     text.chars().take(width.saturating_sub(1)).chain(['~']).collect()
 }
 
+/// Yes or no, in any of the usual words.
+pub fn switch(text: &str) -> Option<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "1" | "on" | "true" | "yes" | "enabled" => Some(true),
+        "0" | "off" | "false" | "no" | "disabled" => Some(false),
+        _ => None,
+    }
+}
+
 /// Someone's input, for use inside an error message.
 pub fn quote(text: &str) -> String {
     format!("\"{}\"", shorten(&escape(text.trim()), 60))

@@ -21,6 +21,13 @@ pub struct Config {
     pub admin_group: String,
     pub login: Login,
     pub boards: Boards,
+    pub legacy: Legacy,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [legacy] section")]
+pub struct Legacy {
+    pub publish_locks: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -65,6 +72,7 @@ impl Default for Config {
             admin_group: "gpuadmin".into(),
             login: Login::default(),
             boards: Boards::default(),
+            legacy: Legacy::default(),
         }
     }
 }
@@ -191,6 +199,8 @@ linger = "1h30m"
 exclude = [0, "2", "GPU-abc"]
 export = "uuid"
 ignore_processes = ["dcgm"]
+[legacy]
+publish_locks = true
 "#;
 
     #[test]
@@ -200,6 +210,7 @@ ignore_processes = ["dcgm"]
             vec![BoardName::Index(0), BoardName::Index(2), BoardName::Uuid("GPU-abc".into())];
         let expected = Config {
             admin_group: "wheel".into(),
+            legacy: Legacy { publish_locks: true },
             login: Login { min_uid: 500, groups: vec!["lab".into()], max_boards: 1, linger },
             boards: Boards { exclude, export: Export::Uuid, ignore_processes: vec!["dcgm".into()] },
         };

@@ -3,10 +3,11 @@
 use std::collections::{HashMap, VecDeque};
 
 use common::Uid;
+use common::protocol::{self, Cursor};
 use common::status::{DriverState, HoldKind};
 use serde::Serialize;
 
-use crate::ledger::Ending;
+use crate::ledger::{Departure, Ending};
 
 /// How many a new reader sees.
 const SHOWN: usize = 256;
@@ -21,6 +22,8 @@ pub enum Event {
     Driver { state: DriverState, error: Option<String> },
     HoldBegan { kind: HoldKind, pid: Option<u32>, until: Option<String> },
     HoldEnded { kind: HoldKind, pid: Option<u32>, why: Ending },
+    WaitBegan { pid: u32, count: u32 },
+    WaitEnded { pid: u32, why: Departure },
     Lingering,
     Vacated,
     Lost,
@@ -88,6 +91,19 @@ impl Events {
         let first = self.lines.partition_point(|(position, _)| *position <= from).saturating_sub(1);
         let bytes = self.lines.range(first..).flat_map(|(_, line)| line.bytes());
         bytes.skip(from.saturating_sub(self.position(first)) as usize).take(size).collect()
+    }
+
+    /// What came after a cursor or, without one, the recent events.
+    pub fn since(&self, after: Option<Cursor>) -> protocol::Events {
+        let daemon = std::process::id();
+        let from = match after {
+            None => self.recent(),
+            Some(cursor) if cursor.daemon == daemon => cursor.position,
+            Some(_) => 0,
+        };
+        let new = self.lines.iter().filter(|(position, _)| *position >= from);
+        let lines = new.map(|(_, line)| line.trim_end().to_owned()).collect();
+        protocol::Events { lines, cursor: Cursor { daemon, position: self.end } }
     }
 
     /// Calls `wake` at the next event.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use common::Uid;
+use common::protocol::Prefs;
 use common::status::{Driver, DriverState};
 
 use crate::clock::Tick;
@@ -27,6 +28,7 @@ pub struct Machine {
     /// By administrators. The ledger's `blocked` also takes in `boards.exclude`.
     pub blocked: BTreeSet<Uuid>,
     pub settings: BTreeMap<Uuid, Settings>,
+    pub prefs: BTreeMap<Uid, Prefs>,
     pub events: Events,
     /// Standing faults, by subject.
     pub warnings: BTreeMap<&'static str, String>,
@@ -44,6 +46,7 @@ impl Machine {
             driver: Driver::default(),
             blocked: stored.blocked,
             settings: stored.state.settings,
+            prefs: stored.prefs,
             events: Events::default(),
             warnings: BTreeMap::new(),
             last_errors: BTreeMap::new(),
@@ -53,6 +56,7 @@ impl Machine {
             machine.ledger.restore(&uuid, index, tenure, now);
             machine.identify(index, Facts { uuid, name, ..Facts::default() }, now);
         }
+        machine.ledger.restore_queue(stored.state.queue, now);
         if stored.state.paused {
             machine.lose_all();
             machine.driver.state = DriverState::Paused;
@@ -74,6 +78,7 @@ impl Machine {
             boards: boards.collect(),
             settings: self.settings.clone(),
             paused: self.is_paused(),
+            queue: ledger.queue().clone(),
         }
     }
 

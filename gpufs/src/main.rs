@@ -20,6 +20,9 @@ mod names;
 mod process;
 mod refusal;
 mod run;
+mod script_locks;
+mod select;
+mod shell;
 mod socket;
 mod store;
 #[allow(unsafe_code)]

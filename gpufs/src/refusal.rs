@@ -17,6 +17,12 @@ pub enum Refusal {
         board: u32,
         users: Vec<Uid>,
     },
+    Kept {
+        board: u32,
+        waiter: Uid,
+    },
+    /// Says why no wait would help.
+    Never(String),
     /// The caller's own hold of a kind that a board can have only one of.
     Doubled {
         board: u32,
@@ -85,6 +91,11 @@ pub enum Refusal {
         fault: Fault,
         why: String,
     },
+    /// One of several settings was refused, when these had been made.
+    After {
+        done: Vec<&'static str>,
+        refusal: Box<Refusal>,
+    },
     NoDriver(String),
     /// The driver process cannot be ended.
     DriverStuck,
@@ -105,7 +116,7 @@ impl Refusal {
         use Refusal::*;
         match self {
             Owned { .. } | InUse { .. } | Doubled { .. } | Blocked { .. } => Fault::Busy,
-            TooFew { .. } | JobRunning { .. } => Fault::Busy,
+            TooFew { .. } | JobRunning { .. } | Kept { .. } | Never(_) => Fault::Busy,
             NotOwner { .. } | NotAdmin { .. } | NotOpener | SpeaksForAnother => Fault::NotAllowed,
             NotYourProcess { .. } | Excluded { .. } => Fault::NotAllowed,
             ReadOnly { .. } | NoSuchFile { .. } => Fault::NotAllowed,
@@ -116,14 +127,16 @@ impl Refusal {
             Lost { .. } | NoDriver(_) => Fault::Lost,
             Unanswered { .. } | DriverStuck | LookupStalled => Fault::TimedOut,
             Setting { fault, .. } => *fault,
+            After { refusal, .. } => refusal.fault(),
             Trouble { .. } => Fault::Failed,
         }
     }
 
     /// What went wrong and what to do, on one line.
-    pub fn sentence(&self, name: impl Fn(Uid) -> String) -> String {
+    pub fn sentence(&self, name: &dyn Fn(Uid) -> String) -> String {
         use Refusal::*;
-        const ELSEWHERE: &str = "The file `free` lists the boards to be had.";
+        const ELSEWHERE: &str =
+            "`gpulock status` shows the others, and `gpulock run` waits for one.";
         match self {
             Owned { board, owner } => {
                 format!("GPU {board} belongs to {}. {ELSEWHERE}", name(*owner))
@@ -139,6 +152,11 @@ impl Refusal {
                 "GPU {board} already has a {kind} hold of yours (pid {pid}), and can have only \
                  one. {ELSEWHERE}"
             ),
+            Kept { board, waiter } => format!(
+                "GPU {board} is kept for {}, who is in the queue. `gpulock run` waits its turn.",
+                name(*waiter)
+            ),
+            Never(why) => format!("{why}. `gpulock status` shows what this machine has."),
             Blocked { board } => {
                 format!("An administrator has taken GPU {board} out of service. {ELSEWHERE}")
             }
@@ -150,15 +168,15 @@ impl Refusal {
             }
             Lost { board } => {
                 format!(
-                    "GPU {board} is lost: the driver cannot reach it. The file `status` says why."
+                    "GPU {board} is lost: the driver cannot reach it. `gpulock status` says why."
                 )
             }
             Unanswered { board } => {
                 format!("The driver has not answered about GPU {board} in time. Try again shortly.")
             }
             TooFew { wanted, available } => format!(
-                "You asked for {wanted} and can have {available} now, so you got none. The file \
-                 `status` shows who has the others."
+                "You asked for {wanted} and can have {available} now, so you got none. To wait \
+                 your turn, use `gpulock run` or `gpulock lock --wait`."
             ),
             MoreThanExist { wanted, boards } => {
                 format!("You asked for {wanted} boards, and this machine has {boards}.")
@@ -168,7 +186,7 @@ impl Refusal {
             }
             NotOwner { board, owner } => format!(
                 "GPU {board} belongs to {}. Only they can release it, or an administrator with \
-                 `force`.",
+                 `gpulock unlock --force {board}`.",
                 name(*owner)
             ),
             JobRunning { board, pid } => format!(
@@ -195,6 +213,9 @@ impl Refusal {
             }
             BadValue(why) => format!("{why}."),
             Setting { board, why, .. } => format!("GPU {board}: {why}."),
+            After { done, refusal } => {
+                format!("{} Already set: {}.", refusal.sentence(name), done.join(", "))
+            }
             NoDriver(why) => format!("There is no driver to ask: {why}."),
             DriverStuck => "gpulock is paused, but its driver process is stuck in the kernel and \
                             still has the driver open. Only a reboot may end it."

@@ -77,6 +77,7 @@ pub fn run(args: &Args, config: Config) -> Result<(), String> {
     let launch = Launch {
         config: args.config.as_deref().map(absolute).transpose().map_err(about("--config"))?,
         mount: mount_dir.clone(),
+        runtime_dir: args.runtime_dir.clone(),
         simulated: matches!(backend, Backend::Simulated(_)),
     };
     let daemon = Daemon::start(config, store, launch)?;

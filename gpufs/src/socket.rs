@@ -7,6 +7,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use common::protocol::{self, MAX_REQUEST, Reply, Request};
@@ -17,6 +18,7 @@ use serde::Serialize;
 
 use crate::clock::Tick;
 use crate::daemon::{Daemon, Peer};
+use crate::files;
 use crate::lanes::Lane;
 use crate::ledger::Ending;
 use crate::limits::{Quota, Ticket};
@@ -165,8 +167,33 @@ impl Connection {
     fn answer(self, daemon: &'static Daemon) -> io::Result<()> {
         self.stream.set_nonblocking(false)?;
         self.stream.set_write_timeout(Some(PATIENCE))?;
-        let admin = || daemon.admin(&Caller::identify(self.peer.uid, self.peer.pid));
+        let caller = || Caller::identify(self.peer.uid, self.peer.pid);
+        let admin = || daemon.admin(&caller());
         match protocol::decode(&self.request) {
+            Ok(Request::Lock(lock)) => {
+                // Turns are told under the daemon's lock. Two short lines always fit the buffer.
+                self.stream.set_nonblocking(true)?;
+                let (caller, arrived, this) = (caller(), self.arrived, Arc::new(self));
+                let client = Arc::clone(&this);
+                let tell = Box::new(move |turn| client.reply(daemon, Ok(turn)));
+                daemon
+                    .lock(&caller, &lock, arrived, tell)
+                    .or_else(|no| this.reply::<()>(daemon, Err(no)))
+            }
+            Ok(Request::Unlock(unlock)) => self.reply(daemon, daemon.unlock(&caller(), &unlock)),
+            Ok(Request::Env { login }) => {
+                self.reply(daemon, daemon.shell_env(&caller(), login, self.arrived))
+            }
+            Ok(Request::Set { board, changes }) => {
+                self.reply(daemon, files::set(daemon, caller(), &board, &changes))
+            }
+            Ok(Request::Queue {}) => self.reply(daemon, Ok(daemon.read(|view| view.queue()))),
+            Ok(Request::Events { after }) => {
+                self.reply(daemon, Ok(daemon.read(|view| view.machine.events.since(after))))
+            }
+            Ok(Request::Prefs { login, email }) => {
+                self.reply(daemon, daemon.prefs(caller().user, login, email))
+            }
             Ok(Request::Setup {}) => self.reply(daemon, Ok(daemon.setup())),
             Ok(Request::Pause {}) => self.reply(daemon, admin().and_then(|by| daemon.pause(by))),
             Ok(Request::Resume {}) => self.reply(daemon, admin().and_then(|by| daemon.resume(by))),

@@ -1,7 +1,7 @@
 //! What outlasts the daemon: `state.json` in the runtime directory, until a reboot, and
-//! `blocked.json` in the data directory, beyond it. Each is replaced whole, by a rename.
+//! `blocked.json` and `prefs.json` in the data directory, beyond it. Each is replaced whole, by a rename.
 //!
-//! Both are promised to every later release. `gpufs/tests/formats` keeps a sample of each version.
+//! All are promised to every later release. `gpufs/tests/formats` keeps a sample of each version.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -9,11 +9,13 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use common::Uid;
+use common::protocol::Prefs;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::driver::wire::Settings;
-use crate::ledger::{Tenure, Uuid};
+use crate::ledger::{Queue, Tenure, Uuid};
 
 const VERSION: u32 = 1;
 
@@ -23,6 +25,8 @@ pub struct State {
     pub settings: BTreeMap<Uuid, Settings>,
     #[serde(default)]
     pub paused: bool,
+    #[serde(default)]
+    pub queue: Queue,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -46,9 +50,16 @@ struct BlockedFile<B> {
     blocked: B,
 }
 
+#[derive(Serialize, Deserialize)]
+struct PrefsFile<U> {
+    version: u32,
+    users: U,
+}
+
 pub struct Store {
     state: PathBuf,
     blocked: PathBuf,
+    prefs: PathBuf,
     boot_id: String,
 }
 
@@ -56,6 +67,7 @@ pub struct Store {
 pub struct Stored {
     pub state: State,
     pub blocked: BTreeSet<Uuid>,
+    pub prefs: BTreeMap<Uid, Prefs>,
     /// About files that could not be read and were set aside.
     pub warnings: Vec<String>,
 }
@@ -65,6 +77,7 @@ impl Store {
         Store {
             state: runtime_dir.join("state.json"),
             blocked: data_dir.join("blocked.json"),
+            prefs: data_dir.join("prefs.json"),
             boot_id,
         }
     }
@@ -74,7 +87,9 @@ impl Store {
         let mut warnings = Vec::new();
         let state: Option<StateFile<State>> = read(&self.state, &mut warnings)?;
         let blocked: Option<BlockedFile<_>> = read(&self.blocked, &mut warnings)?;
+        let prefs: Option<PrefsFile<_>> = read(&self.prefs, &mut warnings)?;
         Ok(Stored {
+            prefs: prefs.map(|file| file.users).unwrap_or_default(),
             state: state.filter(|f| f.boot_id == self.boot_id).map(|f| f.state).unwrap_or_default(),
             blocked: blocked.map(|file| file.blocked).unwrap_or_default(),
             warnings,
@@ -88,10 +103,17 @@ impl Store {
     }
 
     pub fn save_blocked(&self, blocked: &BTreeSet<Uuid>) -> io::Result<()> {
-        let bytes = serde_json::to_vec_pretty(&BlockedFile { version: VERSION, blocked })?;
-        replace(&self.blocked, &bytes, File::sync_all)?;
-        self.blocked.parent().map_or(Ok(()), |dir| File::open(dir)?.sync_all())
+        save_for_good(&self.blocked, &BlockedFile { version: VERSION, blocked })
     }
+
+    pub fn save_prefs(&self, users: &BTreeMap<Uid, Prefs>) -> io::Result<()> {
+        save_for_good(&self.prefs, &PrefsFile { version: VERSION, users })
+    }
+}
+
+fn save_for_good(path: &Path, file: &impl Serialize) -> io::Result<()> {
+    replace(path, &serde_json::to_vec_pretty(file)?, File::sync_all)?;
+    path.parent().map_or(Ok(()), |dir| File::open(dir)?.sync_all())
 }
 
 fn read<T: DeserializeOwned>(path: &Path, warnings: &mut Vec<String>) -> Result<Option<T>, String> {
@@ -141,11 +163,13 @@ mod tests {
 
     const STATE_1: &str = include_str!("../tests/formats/state-1.json");
     const BLOCKED_1: &str = include_str!("../tests/formats/blocked-1.json");
+    const PREFS_1: &str = include_str!("../tests/formats/prefs-1.json");
 
     fn store_with(state: &str, boot_id: &str) -> (tempfile::TempDir, Store) {
         let dir = tempfile::tempdir().unwrap();
         fs::write(dir.path().join("state.json"), state).unwrap();
         fs::write(dir.path().join("blocked.json"), BLOCKED_1).unwrap();
+        fs::write(dir.path().join("prefs.json"), PREFS_1).unwrap();
         let store = Store::new(dir.path(), dir.path(), boot_id.into());
         (dir, store)
     }
@@ -153,7 +177,7 @@ mod tests {
     #[test]
     fn version_1_opens_whole_and_is_written_back_the_same() {
         let (_dir, store) = store_with(STATE_1, "this-boot");
-        let Stored { state, blocked, warnings } = store.load().unwrap();
+        let Stored { state, blocked, prefs, warnings } = store.load().unwrap();
         assert_eq!(warnings, [""; 0]);
         let tenure = state.boards[0].tenure.as_ref().unwrap();
         let kinds: Vec<_> = tenure.holds.iter().map(|hold| hold.term.kind()).collect();
@@ -161,16 +185,19 @@ mod tests {
 
         store.save_state(&state).unwrap();
         store.save_blocked(&blocked).unwrap();
+        store.save_prefs(&prefs).unwrap();
         let json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
         assert_eq!(json(&fs::read_to_string(&store.state).unwrap()), json(STATE_1));
         assert_eq!(json(&fs::read_to_string(&store.blocked).unwrap()), json(BLOCKED_1));
+        assert_eq!(json(&fs::read_to_string(&store.prefs).unwrap()), json(PREFS_1));
     }
 
     #[test]
-    fn a_reboot_clears_holds_and_settings_but_not_blocks() {
+    fn a_reboot_clears_holds_and_settings_but_not_blocks_or_preferences() {
         let stored = store_with(STATE_1, "next-boot").1.load().unwrap();
         assert_eq!(stored.state, State::default());
         assert_eq!(Vec::from_iter(stored.blocked), ["GPU-b"]);
+        assert!(!stored.prefs[&1000].login);
     }
 
     #[test]

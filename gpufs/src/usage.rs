@@ -59,6 +59,7 @@ pub fn judge(sample: &Sample) -> Usage {
         occupied: full || loaded || counted.iter().any(|process| process.compute),
         working: readings.utilization != Some(0) || counted.iter().any(|p| p.utilization > Some(0)),
         mig: readings.mig == Some(true),
+        memory_used: readings.memory_used.unwrap_or(0),
     }
 }
 

@@ -1,13 +1,15 @@
 //! The machine as it is shown: the one source of the files, the JSON and the login's message.
 
+use std::collections::BTreeSet;
+
 use common::Uid;
-use common::status::{self, FORMAT_VERSION, Process, Readings, State, Status};
+use common::status::{self, FORMAT_VERSION, Link, Process, Readings, State, Status};
 
 use crate::clock::Calendar;
 use crate::config::Export;
 use crate::driver::wire::{Facts, Sample, Settings};
 use crate::inventory::Slot;
-use crate::ledger::{self, LOST_AFTER, Sight};
+use crate::ledger::{self, Kept, LOST_AFTER, Sight, Uuid};
 use crate::machine::Machine;
 use crate::names::Names;
 
@@ -43,8 +45,42 @@ impl<'a> View<'a> {
         self.machine.inventory.slots().filter_map(move |(index, _)| self.board(index))
     }
 
+    /// Those that anyone can have: not the ones that are kept for a waiter.
     pub fn free(self) -> Vec<u32> {
-        self.boards().filter(|board| board.state() == State::Free).map(|b| b.index).collect()
+        let kept =
+            self.machine.ledger.kept(self.calendar.now).map(|kept| kept.boards).unwrap_or_default();
+        let open = |b: &BoardView<'_>| b.slot.uuid().is_some_and(|uuid| !kept.contains(uuid));
+        self.boards().filter(|b| b.state() == State::Free).filter(open).map(|b| b.index).collect()
+    }
+
+    pub fn indexes(self, uuids: &[Uuid]) -> Vec<u32> {
+        uuids.iter().filter_map(|uuid| Some(self.board_by_uuid(uuid)?.index)).collect()
+    }
+
+    /// The value of `CUDA_VISIBLE_DEVICES` for these boards.
+    pub fn devices(self, uuids: &[Uuid]) -> String {
+        match self.exports_uuids() {
+            true => uuids.join(","),
+            false => self.indexes(uuids).iter().map(u32::to_string).collect::<Vec<_>>().join(","),
+        }
+    }
+
+    pub fn queue(self) -> Vec<status::Waiter> {
+        let (ledger, calendar) = (&self.machine.ledger, self.calendar);
+        let waiters = (1..).zip(ledger.prospects(calendar.now));
+        let shown = waiters.map(|(place, (waiter, within_reach))| status::Waiter {
+            place,
+            user: self.names.user(waiter.uid),
+            uid: waiter.uid,
+            pid: waiter.client.pid,
+            since: calendar.show(waiter.hold.since),
+            waited_seconds: calendar.now.since(waiter.hold.since).as_secs(),
+            count: waiter.job.count,
+            among: waiter.job.among.as_ref().map(|among| self.indexes(among)),
+            stalled: !within_reach,
+            command: waiter.command.clone(),
+        });
+        shown.collect()
     }
 
     /// Whether `CUDA_VISIBLE_DEVICES` must name boards by UUID. CUDA counts only the boards that
@@ -57,6 +93,11 @@ impl<'a> View<'a> {
             Export::Index => false,
             Export::Uuid => true,
         }
+    }
+
+    pub fn board_statuses(self) -> Vec<status::Board> {
+        let kept = self.machine.ledger.kept(self.calendar.now);
+        self.boards().map(|board| board.status_with(kept.as_ref())).collect()
     }
 
     pub fn status(self) -> Status {
@@ -79,7 +120,8 @@ impl<'a> View<'a> {
                 .chain(self.idle_exclusions())
                 .chain(self.unknown_groups())
                 .collect(),
-            boards: self.boards().map(BoardView::status).collect(),
+            boards: self.board_statuses(),
+            queue: self.queue(),
         }
     }
 
@@ -181,6 +223,22 @@ impl<'a> BoardView<'a> {
     }
 
     pub fn status(self) -> status::Board {
+        self.status_with(self.view.machine.ledger.kept(self.view.calendar.now).as_ref())
+    }
+
+    fn links(self) -> Vec<(u32, Link)> {
+        let close =
+            self.entry.iter().flat_map(|e| e.links.iter()).filter(|(_, l)| **l != Link::System);
+        let by_index =
+            close.filter_map(|(uuid, link)| Some((self.view.board_by_uuid(uuid)?.index, *link)));
+        by_index.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    fn status_with(self, kept: Option<&Kept>) -> status::Board {
+        let is_kept = |kept: &&Kept| {
+            self.state() == State::Free
+                && self.slot.uuid().is_some_and(|id| kept.boards.contains(id))
+        };
         let (facts, readings) = (self.facts(), self.readings());
         let tenure = self.entry.and_then(|entry| entry.tenure.as_ref());
         let seconds = |since| self.view.calendar.now.since(since).as_secs();
@@ -210,6 +268,12 @@ impl<'a> BoardView<'a> {
                 (f64::from(now.graphics) / f64::from(app.graphics) * 1000.0).round() / 1000.0
             }),
             processes: self.processes(),
+            kept_for: kept.filter(is_kept).map(|kept| self.view.names.user(kept.uid)),
+            script_lock: self
+                .entry
+                .and_then(|e| e.script_lock)
+                .map(|uid| self.view.names.user(uid)),
+            links: self.links(),
         }
     }
 }

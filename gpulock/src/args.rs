@@ -1,21 +1,49 @@
 //! The command line's grammar.
 
-use std::io::{self, Write};
+use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum, value_parser};
+use common::protocol::Selectors;
+use common::{duration, size};
 
+use crate::ask;
 use crate::failure::Failure;
 
 const AFTER_HELP: &str = "\
 Examples:
-  gpulock                       who has which board
-  gpulock status --json         the same for programs
-  gpulock doctor                why a login gets no board
-  echo 1 > /run/gpus/1/lock     take board 1 until this terminal closes
+  gpulock                                  who has which board
+  gpulock run -- python train.py           wait for a board, and run there
+  gpulock lock --for 2h                    keep a board for two hours
+  gpulock doctor                           why a login gets no board
 
 Environment:
-  GPULOCK_SOCKET                the daemon's socket [default: /run/gpulock/socket]";
+  GPULOCK_SOCKET   the daemon's socket [default: /run/gpulock/socket]
+  NO_COLOR         if not empty, no colour
+
+Exit codes: 2 usage, 69 no daemon, 75 no board to be had, 77 not allowed.";
+
+const RUN_HELP: &str = "\
+Examples:
+  gpulock run -n 2 -- torchrun --nproc-per-node 2 train.py
+  gpulock run --model a100 --min-memory 40G --timeout 1h -- python train.py
+  for seed in $(seq 200); do gpulock run -q -- python train.py $seed & done; wait
+
+Boards that you own and are not using come first. The exit status is the command's, or
+75 if there was no board to be had, or 126 or 127 if the command cannot be run.";
+
+const LOCK_HELP: &str = "\
+Examples:
+  gpulock lock 1                   board 1, until this terminal closes
+  gpulock lock -n 2 --for 90m      any two, for an hour and a half
+  gpulock lock --wait --pid $$     the next that is free, until this shell exits";
+
+const UNLOCK_HELP: &str = "\
+Examples:
+  gpulock unlock                   what this terminal has locked, or else all your locks
+  gpulock unlock 0                 board 0, even if it is your login's
+  gpulock unlock --force 1,2       whoever has them (administrators)";
 
 /// Share this server's NVIDIA GPUs
 #[derive(Parser)]
@@ -24,13 +52,58 @@ pub struct Args {
     #[command(subcommand)]
     pub command: Option<Command>,
     #[command(flatten)]
-    pub status: StatusOptions,
+    pub status: Format,
 }
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Show each board, its load and its owner (the default)
-    Status(StatusOptions),
+    Status(Format),
+    /// Wait for boards, and run a command on them
+    #[command(after_help = RUN_HELP)]
+    Run(Run),
+    /// Take boards, and print their indexes
+    #[command(after_help = LOCK_HELP)]
+    Lock(Lock),
+    /// Give boards back
+    #[command(after_help = UNLOCK_HELP)]
+    Unlock(Unlock),
+    /// Print the exports for this shell's boards
+    #[command(after_help = "Example:\n  eval \"$(gpulock env)\"")]
+    Env(Env),
+    /// Print a hook that keeps a shell's CUDA_VISIBLE_DEVICES current
+    #[command(
+        after_help = "Examples:\n  eval \"$(gpulock shell-init bash)\"\n  gpulock shell-init fish | source"
+    )]
+    ShellInit { shell: Shell },
+    /// Change a board's settings (administrators)
+    #[command(after_help = "Example:\n  gpulock set 0 app_clocks=3505,1002 power_limit=200")]
+    Set {
+        /// An index or a UUID
+        board: String,
+        /// app_clocks, locked_clocks, power_limit, persistence_mode, autoboost or blocked
+        #[arg(value_name = "KEY=VALUE", required = true, value_parser = pair)]
+        changes: Vec<(String, String)>,
+    },
+    /// Show who waits, and for what
+    Queue(Format),
+    /// Show what has happened
+    Events {
+        /// Go on showing new ones
+        #[arg(short, long)]
+        follow: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show or change your preferences
+    #[command(
+        after_help = "Examples:\n  gpulock prefs login=off\n  gpulock prefs email=me@example.org"
+    )]
+    Prefs {
+        /// login=on|off, or email=ADDRESS
+        #[arg(value_name = "KEY=VALUE", value_parser = pair)]
+        changes: Vec<(String, String)>,
+    },
     /// Check the installation, and say how to mend each fault
     Doctor,
     /// Let go of the driver, for a reset, an upgrade or a MIG change; holds stay (administrators)
@@ -42,10 +115,127 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct StatusOptions {
-    /// Print the status as JSON
+pub struct Format {
+    /// Print JSON
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Choice {
+    /// How many boards [default: all that are listed, or else 1]
+    #[arg(short = 'n', long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    count: Option<u32>,
+    /// Only these: indexes or UUIDs, between commas
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    gpu: Vec<String>,
+    /// Only boards whose name has this text
+    #[arg(long, value_name = "TEXT")]
+    model: Option<String>,
+    /// Only boards with this much memory, such as 20G
+    #[arg(long, value_name = "SIZE", value_parser = size::parse_mib)]
+    min_memory: Option<u64>,
+    /// If none is unused, share those of your own that have the least memory used
+    #[arg(long)]
+    least_used: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Patience {
+    /// Fail at once if the boards are not to be had
+    #[arg(long)]
+    pub no_wait: bool,
+    /// Wait no longer than this, such as 90m
+    #[arg(long, value_name = "TIME", value_parser = duration::parse, conflicts_with = "no_wait")]
+    pub timeout: Option<Duration>,
+    /// Do not show the place in the queue
+    #[arg(short, long)]
+    pub quiet: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub choice: Choice,
+    #[command(flatten)]
+    pub patience: Patience,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct Lock {
+    /// Indexes or UUIDs, between commas
+    #[arg(value_name = "LIST", value_delimiter = ',', conflicts_with = "gpu")]
+    pub boards: Vec<String>,
+    #[command(flatten)]
+    pub choice: Choice,
+    /// Hold them for this long, such as 2h [default: until this terminal closes]
+    #[arg(long = "for", value_name = "TIME", value_parser = duration::parse, group = "until")]
+    pub span: Option<Duration>,
+    /// Hold them until they are unlocked, or a reboot
+    #[arg(long, group = "until")]
+    pub hog: bool,
+    /// Hold them until this process exits
+    #[arg(long, group = "until")]
+    pub pid: Option<u32>,
+    /// Wait in the queue, as --timeout also does
+    #[arg(long, conflicts_with = "no_wait")]
+    pub wait: bool,
+    #[command(flatten)]
+    pub patience: Patience,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(clap::Args)]
+pub struct Unlock {
+    /// Indexes or UUIDs, between commas
+    #[arg(value_name = "LIST", value_delimiter = ',')]
+    pub boards: Vec<String>,
+    /// End everyone's holds on them (administrators)
+    #[arg(long, requires = "boards")]
+    pub force: bool,
+    /// End only the holds that were taken for this process
+    #[arg(long, conflicts_with = "force")]
+    pub pid: Option<u32>,
+}
+
+#[derive(clap::Args)]
+pub struct Env {
+    /// Whose syntax to print [default: that of the shell that runs this]
+    #[arg(long)]
+    pub shell: Option<Shell>,
+    /// For the hook: be quick, and silent about failures.
+    #[arg(long, hide = true)]
+    pub hook: bool,
+    /// For the hook: take a login board for this shell.
+    #[arg(long, hide = true)]
+    pub login: Option<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Shell {
+    Bash,
+    Zsh,
+    Fish,
+}
+
+fn pair(word: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = word.split_once('=').ok_or("write KEY=VALUE")?;
+    Ok((key.trim().into(), value.trim().into()))
+}
+
+pub fn trimmed(boards: Vec<String>) -> Vec<String> {
+    boards.iter().map(|board| board.trim().to_owned()).collect()
+}
+
+impl Choice {
+    pub fn selectors(self, listed: Vec<String>) -> Selectors {
+        let Choice { count, gpu, model, min_memory, least_used } = self;
+        Selectors { count, boards: trimmed([listed, gpu].concat()), model, min_memory, least_used }
+    }
 }
 
 pub fn socket() -> PathBuf {
@@ -56,5 +246,5 @@ pub fn socket() -> PathBuf {
 pub fn print_completions(shell: clap_complete::Shell) -> Result<(), Failure> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Args::command(), "gpulock", &mut script);
-    Ok(io::stdout().write_all(&script)?)
+    ask::print(&String::from_utf8_lossy(&script))
 }

@@ -6,8 +6,8 @@ use std::path::Path;
 use common::client;
 use common::protocol::{DRIVER_CHANGE, Request};
 
+use crate::ask::TIMEOUT;
 use crate::failure::Failure;
-use crate::status::TIMEOUT;
 
 pub fn pause(socket: &Path) -> Result<(), Failure> {
     let done = "Paused: gpufs has let go of the driver. Holds stay, and no board is given out \

@@ -11,8 +11,10 @@ const NO_DAEMON: u8 = 69;
 pub enum Failure {
     Daemon(client::Error),
     Output(io::Error),
-    /// `doctor` has found faults, and printed them.
-    Faults,
+    /// What there was to say has been said.
+    Silent,
+    /// With its exit code.
+    Said(u8, String),
 }
 
 impl From<client::Error> for Failure {
@@ -28,13 +30,19 @@ impl From<io::Error> for Failure {
 }
 
 impl Failure {
+    pub fn usage(message: impl Into<String>) -> Self {
+        Failure::Said(2, message.into())
+    }
+
+    /// Prints it, and gives the exit code.
     pub fn report(self, socket: &Path) -> ExitCode {
         let (message, code) = match self {
             // The reader has all that it wanted, as in `gpulock | head -1`.
             Failure::Output(error) if error.kind() == ErrorKind::BrokenPipe => {
                 return ExitCode::SUCCESS;
             }
-            Failure::Faults => return ExitCode::FAILURE,
+            Failure::Said(code, message) => (message, code),
+            Failure::Silent => return ExitCode::FAILURE,
             Failure::Output(error) => (format!("cannot write the output: {error}"), 1),
             Failure::Daemon(client::Error::Refused { fault, message }) => {
                 (message, fault.exit_code())
@@ -47,7 +55,12 @@ impl Failure {
                 NO_DAEMON,
             ),
         };
-        let _ = writeln!(io::stderr(), "gpulock: {message}");
+        say(&message);
         ExitCode::from(code)
     }
+}
+
+/// To standard error, in one write, so that the lines of a sweep's jobs do not mix.
+pub fn say(message: &str) {
+    let _ = io::stderr().write_all(format!("gpulock: {message}\n").as_bytes());
 }

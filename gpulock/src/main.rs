@@ -1,27 +1,58 @@
-//! `gpulock`: the command line, a client of the daemon's socket.
+//! `gpulock`: the command line, a client of the daemon's socket. Under the names `gpu_lock`,
+//! `gpu_usage` and `cuthon` it stands in for those scripts.
 
 #![forbid(unsafe_code)]
 
 mod args;
+mod ask;
 mod doctor;
 mod driver;
+mod events;
 mod failure;
+mod legacy;
+mod lock;
+mod prefs;
+mod queue;
+mod run;
+mod shell;
 mod status;
+mod wait;
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use args::{Args, Command};
 use clap::Parser;
+use failure::Failure;
 
 fn main() -> ExitCode {
-    let args = Args::parse();
     let socket = args::socket();
-    let outcome = match args.command.unwrap_or(Command::Status(args.status)) {
-        Command::Status(options) => status::run(&socket, &options),
-        Command::Doctor => doctor::run(&socket),
-        Command::Pause => driver::pause(&socket),
-        Command::Resume => driver::resume(&socket),
-        Command::Completions { shell } => args::print_completions(shell),
+    let mut words = std::env::args_os();
+    let name = PathBuf::from(words.next().unwrap_or_default());
+    let outcome = match name.file_name().and_then(|name| name.to_str()) {
+        Some("gpu_lock" | "gpu_lock.py") => legacy::gpu_lock(&socket, words.collect()),
+        Some("gpu_usage") => legacy::gpu_usage(&socket),
+        Some("cuthon") => legacy::cuthon(&socket, words.collect()),
+        _ => dispatch(&socket, Args::parse()),
     };
     outcome.map_or_else(|failure| failure.report(&socket), |()| ExitCode::SUCCESS)
+}
+
+fn dispatch(socket: &Path, args: Args) -> Result<(), Failure> {
+    match args.command.unwrap_or(Command::Status(args.status)) {
+        Command::Status(format) => status::run(socket, format.json),
+        Command::Run(options) => run::run(socket, options),
+        Command::Lock(options) => lock::lock(socket, options),
+        Command::Unlock(options) => lock::unlock(socket, options),
+        Command::Env(options) => shell::env(socket, &options),
+        Command::ShellInit { shell } => shell::init(socket, shell),
+        Command::Set { board, changes } => prefs::set(socket, board, changes),
+        Command::Queue(format) => queue::run(socket, format.json),
+        Command::Events { follow, format } => events::run(socket, follow, format.json),
+        Command::Prefs { changes } => prefs::prefs(socket, changes),
+        Command::Doctor => doctor::run(socket),
+        Command::Pause => driver::pause(socket),
+        Command::Resume => driver::resume(socket),
+        Command::Completions { shell } => args::print_completions(shell),
+    }
 }

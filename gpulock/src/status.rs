@@ -1,24 +1,24 @@
 //! `gpulock status`.
 
-use std::io::{self, Write};
+use std::env;
+use std::io::{self, IsTerminal};
 use std::path::Path;
-use std::time::Duration;
 
 use common::protocol::Request;
 use common::status::Status;
-use common::{client, table};
+use common::table;
 
-use crate::args::StatusOptions;
+use crate::ask;
 use crate::failure::Failure;
 
-pub const TIMEOUT: Duration = Duration::from_secs(2);
+pub fn fetch(socket: &Path) -> Result<Status, Failure> {
+    ask::read(socket, &Request::Status {})
+}
 
-pub fn run(socket: &Path, options: &StatusOptions) -> Result<(), Failure> {
-    let status: Status = client::call_patiently(socket, TIMEOUT, |_| Request::Status {})?;
-    let text = if options.json {
-        serde_json::to_string_pretty(&status).map_err(io::Error::from)? + "\n"
-    } else {
-        table::render(&status)
-    };
-    Ok(io::stdout().write_all(text.as_bytes())?)
+pub fn run(socket: &Path, json: bool) -> Result<(), Failure> {
+    let status = fetch(socket)?;
+    let colour = io::stdout().is_terminal()
+        && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && env::var_os("TERM").is_none_or(|terminal| terminal != "dumb");
+    if json { ask::print_json(&status) } else { ask::print(&table::render(&status, colour)) }
 }

@@ -48,6 +48,8 @@ pub enum Call {
     GetPersistenceMode,
     GetAutoBoostedClocksEnabled,
     GetMigMode,
+    GetP2PStatus,
+    GetTopologyCommonAncestor,
     GetComputeRunningProcesses,
     GetGraphicsRunningProcesses,
     GetMPSComputeRunningProcesses,

@@ -28,6 +28,13 @@ pub enum ProcessList {
     Mps,
 }
 
+/// With its `nvmlGpuTopologyLevel_t`.
+pub enum Ancestor {
+    Switch = 10,
+    Node = 40,
+    System = 50,
+}
+
 pub struct RunningProcess {
     pub pid: u32,
     pub bytes: Option<u64>,
@@ -201,6 +208,22 @@ impl Device<'_> {
 
     pub fn mig(&self) -> Result<bool> {
         self.get(Call::GetMigMode, |board, model| supported(model.mig).map(|()| board.mig))
+    }
+
+    pub fn nvlink_to(&self, other: Device<'_>) -> Result<bool> {
+        let group =
+            |device: &Device<'_>| device.get(Call::GetP2PStatus, |board, _| Ok(board.nvlink));
+        Ok(group(self)?.is_some() && group(self)? == group(&other)?)
+    }
+
+    pub fn common_ancestor(&self, other: Device<'_>) -> Result<Ancestor> {
+        let place =
+            |d: &Device<'_>| d.get(Call::GetTopologyCommonAncestor, |b, _| Ok((b.switch, b.node)));
+        Ok(match (place(self)?, place(&other)?) {
+            ((Some(ours), _), (Some(theirs), _)) if ours == theirs => Ancestor::Switch,
+            ((_, ours), (_, theirs)) if ours == theirs => Ancestor::Node,
+            _ => Ancestor::System,
+        })
     }
 
     pub fn processes(&self, list: ProcessList) -> Result<Vec<RunningProcess>> {

@@ -12,7 +12,7 @@ mod scenario;
 mod settings;
 
 pub use call::{Code, Result, code};
-pub use device::{Device, Memory, ProcessList, ProcessLoad, RunningProcess};
+pub use device::{Ancestor, Device, Memory, ProcessList, ProcessLoad, RunningProcess};
 pub use driver::Driver;
 pub use model::Pair;
 pub use scenario::Source;

@@ -43,6 +43,10 @@ pub struct Board {
     pub uuid: Option<String>,
     pub minor: Option<u32>,
     pub bus: Option<u8>,
+    /// Boards with the same number share an NVLink, a PCIe switch, a NUMA node.
+    pub nvlink: Option<u32>,
+    pub switch: Option<u32>,
+    pub node: u32,
     pub utilization: Option<u32>,
     pub memory_utilization: Option<u32>,
     /// MiB in use besides what the processes have.

@@ -3,15 +3,12 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use common::client;
 use common::module_options::{OnError, Options};
 use common::protocol::{Login, Request, Session, Welcome};
-use nix::time::{ClockId, clock_gettime};
+use common::{BY_BUS, DEVICES, MARK, ORDER, client};
 use nix::unistd::User;
 
 use crate::sys::{Level, Pam};
-
-const DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 
 pub fn open(pam: &mut Pam<'_>, arguments: &[String], silent: bool) {
     let (mut options, complaints) = Options::parse(arguments.iter().map(String::as_str));
@@ -39,7 +36,7 @@ pub fn open(pam: &mut Pam<'_>, arguments: &[String], silent: bool) {
     // In a stack that has the module twice, the second request is a repeat of the first.
     let uid = user.uid.as_raw();
     let earlier = pam.remembered().filter(|session| session.uid == uid);
-    let session = earlier.unwrap_or_else(|| Session { uid, token: new_token() });
+    let session = earlier.unwrap_or_else(|| Session { uid, token: client::new_token() });
     let login = |left: Duration| {
         // The rest of the time is for the answer to arrive.
         let wait_ms = (left.as_millis() * 7 / 10) as u64;
@@ -50,7 +47,8 @@ pub fn open(pam: &mut Pam<'_>, arguments: &[String], silent: bool) {
         Ok(Welcome::Export { devices, message }) => {
             debug(pam, &format!("{name} gets {DEVICES}={devices}"));
             pam.export(DEVICES, &devices);
-            pam.export("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+            pam.export(MARK, &devices);
+            pam.export(ORDER, BY_BUS);
             if !devices.is_empty() {
                 pam.remember(session);
             }
@@ -64,6 +62,7 @@ fn fail(pam: &mut Pam<'_>, options: &Options, user: &str, why: &dyn Display) {
     pam.log(Level::Warning, &format!("no board for {user}: {why}"));
     if options.on_error == OnError::Hide {
         pam.export(DEVICES, "");
+        pam.export(MARK, "");
         tell(pam, options, &format!("gpulock: the GPUs are hidden from this login: {why}"));
     }
 }
@@ -83,10 +82,4 @@ pub fn close(pam: &mut Pam<'_>, arguments: &[String]) {
         Ok(()) if options.debug => pam.log(Level::Debug, "reported the logout"),
         Ok(()) => {}
     }
-}
-
-/// Differs between any two sessions that are open at once: 22 bits of pid, then microseconds.
-fn new_token() -> u64 {
-    let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from).unwrap_or_default();
-    ((now.as_micros() as u64) << 22) | u64::from(std::process::id())
 }

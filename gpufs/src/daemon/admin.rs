@@ -38,7 +38,7 @@ impl Daemon {
         }
     }
 
-    pub fn force(&'static self, _: Admin, uuid: &str) {
+    pub fn force(&'static self, _: &Admin, uuid: &str) {
         self.update(|core, now| core.machine.ledger.force(uuid, now));
     }
 

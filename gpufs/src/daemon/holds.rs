@@ -2,13 +2,21 @@
 
 use std::time::Duration;
 
+use common::Uid;
+use common::protocol::{Unlock, Which};
+
 use super::{Core, Daemon};
 use crate::clock::Tick;
-use crate::ledger::{Ask, Grant, Releaser, Uuid, Want};
+use crate::ledger::{Ask, Grant, Ledger, Releaser, Scope, Uuid, Want};
 use crate::process::caller::Caller;
 use crate::process::watch::Pinned;
 use crate::refusal::Refusal;
+use crate::select;
 
+/// How long a caller waits for a board that is changing hands.
+pub const HAND_OVER: Duration = Duration::from_secs(2);
+/// How long it waits to learn a new owner's name, so that `owner` has it straight after.
+pub const NAME: Duration = Duration::from_millis(200);
 /// A board also settles by time alone, which nobody announces.
 const RECHECK: Duration = Duration::from_millis(100);
 
@@ -18,7 +26,7 @@ impl Daemon {
         let pinned = ask.hold.term.process().map(Pinned::open).transpose()?;
         let mut core = self.core.lock();
         loop {
-            let now = self.catch_up(&mut core);
+            let now = self.prepare_to_decide(&mut core);
             ask.hold.since = now;
             let machine = &core.machine;
             let decision = machine.ledger.decide(&ask, now);
@@ -29,32 +37,46 @@ impl Daemon {
             }
             let boards = machine.inventory.slots().count() as u32;
             return match (decision.answer, machine.driver_fault(), ask.want) {
-                (Ok(grant), ..) => self.grant(&mut core, &grant, pinned, now),
+                (Ok(grant), ..) => {
+                    core.watch(pinned)?;
+                    self.grant(&mut core, &grant, now)
+                }
                 (Err(_), Some(why), _) => Err(Refusal::NoDriver(why)),
-                (Err(_), _, Want::Any(wanted)) if wanted > boards => {
-                    Err(Refusal::MoreThanExist { wanted, boards })
+                (Err(_), _, Want::Any(job)) if job.count > boards => {
+                    Err(Refusal::MoreThanExist { wanted: job.count, boards })
                 }
                 (Err(refusal), ..) => Err(refusal),
             };
         }
     }
 
-    /// The ledger that has the new hold replaces the old one only once it is stored.
-    fn grant(
+    /// Waiters come first, and so does an old script that has just taken its lock.
+    pub(super) fn prepare_to_decide(&'static self, core: &mut Core) -> Tick {
+        self.catch_up(core);
+        core.script_locks.sync(&mut core.machine, true);
+        self.serve_queue(core);
+        Tick::now()
+    }
+
+    pub(super) fn grant(
         &'static self,
         core: &mut Core,
         grant: &Grant,
-        pinned: Option<Pinned>,
         now: Tick,
     ) -> Result<Vec<Uuid>, Refusal> {
+        core.script_locks.claim(&core.machine, grant)?;
+        self.transact(core, |ledger| ledger.commit(grant, now))?;
+        Ok(grant.boards().to_vec())
+    }
+
+    /// The changed ledger replaces the old one only once it is stored.
+    pub(super) fn transact(
+        &'static self,
+        core: &mut Core,
+        change: impl FnOnce(&mut Ledger),
+    ) -> Result<(), Refusal> {
         let mut next = core.machine.ledger.clone();
-        next.commit(grant, now);
-        // Should storing fail, the process stays watched for nothing until it exits.
-        if let Some(pinned) = pinned {
-            core.watcher
-                .add(pinned)
-                .map_err(|error| Refusal::trouble("watch the process", error))?;
-        }
+        change(&mut next);
         let saved = self.store.save_state(&core.machine.state_with(&next));
         self.note_storage(core, &saved);
         core.unsaved = saved.is_err();
@@ -62,18 +84,84 @@ impl Daemon {
         core.machine.ledger = next;
         self.settle(core);
         self.changed.notify_all();
-        Ok(grant.boards().to_vec())
+        Ok(())
     }
 
-    /// Root ends anyone's holds. Through sudo, the invoking user's own come first.
-    pub fn release(&'static self, uuid: &str, caller: &Caller) -> Result<(), Refusal> {
+    /// Says whether anything was released. Root's `0` ends anyone's holds, but through sudo the
+    /// invoking user's own come first.
+    pub fn release(
+        &'static self,
+        uuid: &str,
+        caller: &Caller,
+        scope: Scope,
+    ) -> Result<bool, Refusal> {
         let by = Releaser { uid: caller.user, process: caller.process, terminal: caller.terminal };
-        self.update(|core, now| match core.machine.ledger.release(uuid, by, now) {
-            Err(_) if caller.uid == 0 => {
+        self.update(|core, now| match core.machine.ledger.release(uuid, by, scope, now) {
+            Err(_) if caller.uid == 0 && scope == Scope::Written => {
                 core.machine.ledger.force(uuid, now);
-                Ok(())
+                Ok(true)
             }
             outcome => outcome,
         })
+    }
+
+    /// `gpulock unlock`. Returns the indexes of the boards on which holds were ended.
+    pub fn unlock(&'static self, caller: &Caller, unlock: &Unlock) -> Result<Vec<u32>, Refusal> {
+        let boards: Vec<(u32, Uuid, Option<Uid>)> = self.read(|view| {
+            let ledger = &view.machine.ledger;
+            let own = ledger.boards().filter(|(_, board)| board.owner() == Some(caller.user));
+            let uuids = match unlock.boards.is_empty() {
+                true => own.map(|(uuid, _)| uuid.clone()).collect(),
+                false => select::boards(view, &unlock.boards)?,
+            };
+            let entry =
+                |uuid: Uuid| ledger.board(&uuid).map(|board| (board.index, uuid, board.owner()));
+            Ok(uuids.into_iter().filter_map(entry).collect())
+        })?;
+        let scopes: &[Scope] = match unlock.which {
+            Which::Force => {
+                let admin = self.admin(caller)?;
+                boards.iter().for_each(|(_, uuid, _)| self.force(&admin, uuid));
+                return Ok(boards
+                    .iter()
+                    .filter(|board| board.2.is_some())
+                    .map(|board| board.0)
+                    .collect());
+            }
+            Which::Process(pid) => &[Scope::Process(pid)],
+            Which::Scripts => &[Scope::Scripts],
+            // A login's board is let go only by name.
+            Which::Mine if unlock.boards.is_empty() => &[Scope::Terminal, Scope::Locks],
+            Which::Mine => &[Scope::Written],
+        };
+        // A list with someone else's board in it releases nothing.
+        let foreign = |&(board, _, owner): &(u32, Uuid, Option<Uid>)| {
+            Some(Refusal::NotOwner { board, owner: owner.filter(|uid| *uid != caller.user)? })
+        };
+        if let Some(refusal) = boards.iter().find_map(foreign).filter(|_| caller.uid != 0) {
+            return Err(refusal);
+        }
+        let mut released = Vec::new();
+        for scope in scopes {
+            for (index, uuid, _) in &boards {
+                released.extend(self.release(uuid, caller, *scope)?.then_some(*index));
+            }
+            if !released.is_empty() {
+                break;
+            }
+        }
+        released.sort_unstable();
+        Ok(released)
+    }
+}
+
+impl Core {
+    /// Should its request then fail, a process stays watched for nothing until it exits.
+    pub(super) fn watch(
+        &mut self,
+        processes: impl IntoIterator<Item = Pinned>,
+    ) -> Result<(), Refusal> {
+        let added = processes.into_iter().try_for_each(|process| self.watcher.add(process));
+        added.map_err(|error| Refusal::trouble("watch the process", error))
     }
 }

@@ -1,18 +1,22 @@
-//! Logins and logouts.
+//! Logins and logouts, through PAM or the shell hook.
 
 use std::time::Duration;
 
 use common::Uid;
-use common::protocol::{Login, Session, Welcome};
+use common::protocol::{Login, Session, ShellEnv, Welcome};
 
 use super::Daemon;
 use crate::clock::Tick;
 use crate::greeting;
 use crate::ledger::{Ask, Ending, Hold, Term, Want};
 use crate::names::Membership;
+use crate::process::caller::Caller;
 use crate::process::procfs;
 use crate::refusal::Refusal;
+use crate::shell::Shell;
 
+/// Within the time for which the shell hook waits.
+const PROMPT_WAIT: Duration = Duration::from_millis(200);
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
 /// How long a login waits for its groups when an earlier answer could serve.
 const FRESH_GROUPS: Duration = Duration::from_millis(50);
@@ -57,22 +61,60 @@ impl Daemon {
         let audit = procfs::audit_session(peer.pid);
         let audit = audit.filter(|_| audit != procfs::audit_session(stat.parent));
         let term = Term::Login { process: stat.id, token, audit };
-        let ask =
-            Ask { uid, want: Want::Login, hold: Hold { term, since: arrived, terminal: None } };
+        let ask = Ask { uid, want: Want::Login, hold: Hold::new(term, arrived, None) };
         let boards = match self.acquire(ask, deadline) {
             Err(Refusal::TooFew { .. } | Refusal::TooMany(_)) => Vec::new(),
             outcome => outcome?,
         };
-        Ok(self.read(|view| {
-            match boards.first().and_then(|id| Some((view.board_by_uuid(id)?, id))) {
-                Some((board, uuid)) => greeting::assigned(board, uuid),
-                None => greeting::nothing(view, &self.launch.mount),
+        Ok(self.read(|view| greeting::welcome(view, &boards)))
+    }
+
+    /// The boards of the caller's shell. With `login`, a shell that PAM has not served gets one.
+    pub fn shell_env(
+        &'static self,
+        caller: &Caller,
+        login: Option<u32>,
+        arrived: Tick,
+    ) -> Result<ShellEnv, Refusal> {
+        let (uid, shell) = (caller.user, Shell::of(caller));
+        let unserved = login.filter(|pid| {
+            // After su or sudo the login is someone else's, and no board comes with it.
+            shell.descends_from(*pid)
+                && procfs::login_uid(*pid).is_none_or(|who| who == uid)
+                && self.read(|view| shell.own_login(&view.machine.ledger).is_none())
+        });
+        let mut message = None;
+        if let Some(pid) = unserved {
+            let session = Session { uid, token: pid.into() };
+            let login = Login {
+                session,
+                user: self.names.user(uid),
+                wait_ms: PROMPT_WAIT.as_millis() as u64,
+            };
+            if let Welcome::Export { message: told, .. } =
+                self.login(Peer { uid, pid }, &login, arrived)?
+            {
+                message = Some(told);
             }
-        }))
+        }
+        let (devices, no_driver) = self.read(|view| {
+            (view.devices(&shell.boards(&view.machine.ledger)), view.machine.driver_fault())
+        });
+        // With no board, the variable is as the module would leave it.
+        match no_driver.filter(|_| devices.is_empty()) {
+            Some(why) => Err(Refusal::NoDriver(why)),
+            None if devices.is_empty() && self.exemption(uid, arrived + PROMPT_WAIT)?.is_some() => {
+                Ok(ShellEnv { devices: None, message })
+            }
+            None => Ok(ShellEnv { devices: Some(devices), message }),
+        }
     }
 
     /// Why this user's logins are left alone, if they are.
     fn exemption(&self, uid: Uid, deadline: Tick) -> Result<Option<String>, Refusal> {
+        if self.read(|view| view.machine.prefs.get(&uid).is_some_and(|prefs| !prefs.login)) {
+            return Ok(Some(format!("uid {uid} has set login=off")));
+        }
         let login = self.read(|view| view.machine.config.login.clone());
         if uid < login.min_uid {
             return Ok(Some(format!("uid {uid} is below login.min_uid")));
@@ -99,7 +141,7 @@ impl Daemon {
     ) -> Result<(), Refusal> {
         peer.may_speak_for(session)?;
         self.update(|core, now| {
-            core.machine.ledger.end_login(session.uid, session.token, why, now)
+            core.machine.ledger.end_request(session.uid, session.token, why, now)
         });
         Ok(())
     }

@@ -1,11 +1,13 @@
 //! The daemon's core: the [`Machine`] under its lock, and the carrying out of the ledger's actions.
 //!
-//! Whoever holds the lock does no more than compute and write the state file. Anything that can
+//! Whoever holds the lock does no more than compute and touch files in memory. Anything that can
 //! stall is done before taking it, on the requesting user's own lane.
 
 mod admin;
 mod holds;
 mod login;
+mod prefs;
+mod queue;
 mod reports;
 mod survey;
 
@@ -18,6 +20,7 @@ use std::time::Duration;
 
 use common::Uid;
 use common::status::DriverState;
+pub use holds::{HAND_OVER, NAME};
 pub use login::Peer;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -27,12 +30,15 @@ use crate::config::Config;
 use crate::driver::Link;
 use crate::driver::wire::{Order, Rejection};
 use crate::events::{Event, Record};
+use crate::greeting;
 use crate::lanes::Lanes;
-use crate::ledger::{Action, What};
+use crate::ledger::{Action, ProcessId, What};
 use crate::machine::Machine;
 use crate::names::Names;
 use crate::process::watch::{Pinned, Watcher};
 use crate::refusal::Refusal;
+use crate::script_locks::ScriptLocks;
+use crate::shell::Stamps;
 use crate::store::Store;
 use crate::view::View;
 
@@ -50,7 +56,7 @@ pub struct Daemon {
     /// Rung when [`Daemon::tick`] is due sooner than it last said.
     pub alarm: EventFd,
     store: Store,
-    /// Keeps writes of the blocked boards in order, without the core's lock.
+    /// Keeps writes to the data directory in order, without the core's lock.
     blocking: Mutex<()>,
     launch: Launch,
 }
@@ -59,6 +65,7 @@ pub struct Daemon {
 pub struct Launch {
     pub config: Option<PathBuf>,
     pub mount: PathBuf,
+    pub runtime_dir: PathBuf,
     pub simulated: bool,
 }
 
@@ -72,6 +79,10 @@ struct Core {
     /// By request: the administrator, and where their write waits.
     settings_asked: HashMap<u64, (Uid, Sender<Result<(), Rejection>>)>,
     next_request: u64,
+    /// By uid and token: the waiters that are connected.
+    clients: HashMap<(Uid, u64), queue::Client>,
+    script_locks: ScriptLocks,
+    stamps: Stamps,
 }
 
 impl Daemon {
@@ -85,18 +96,26 @@ impl Daemon {
         owners.iter().for_each(|uid| names.prepare(*uid, now + Duration::from_millis(200)));
         names.prepare_groups(&machine.config);
 
-        let holds = machine.ledger.boards().flat_map(|(_, board)| board.holds());
-        for process in holds.filter_map(|hold| hold.term.process()).collect::<Vec<_>>() {
+        for process in machine.ledger.processes().collect::<Vec<_>>() {
             match Pinned::open(process) {
                 Ok(pinned) => watcher.add(pinned).map_err(|error| format!("epoll: {error}"))?,
                 Err(Refusal::NoSuchProcess { .. }) => machine.ledger.exited(process, now),
-                Err(other) => return Err(other.sentence(|uid| uid.to_string())),
+                Err(other) => return Err(other.sentence(&|uid| uid.to_string())),
             }
         }
 
-        let (surveyors, settings_asked) = (HashMap::new(), HashMap::new());
-        let core =
-            Core { machine, watcher, unsaved: true, surveyors, settings_asked, next_request: 0 };
+        let core = Core {
+            machine,
+            watcher,
+            unsaved: true,
+            surveyors: HashMap::new(),
+            settings_asked: HashMap::new(),
+            next_request: 0,
+            clients: HashMap::new(),
+            script_locks: ScriptLocks::new(&launch.mount),
+            stamps: Stamps::open(&launch.runtime_dir, now)
+                .map_err(|error| format!("stamps: {error}"))?,
+        };
         let daemon = &*Box::leak(Box::new(Daemon {
             core: Mutex::new(core),
             changed: Condvar::new(),
@@ -124,13 +143,16 @@ impl Daemon {
     }
 
     pub fn read<T>(&self, look: impl FnOnce(View<'_>) -> T) -> T {
-        let machine = &self.core.lock().machine;
-        look(View {
+        look(self.view(&self.core.lock().machine))
+    }
+
+    fn view<'a>(&'a self, machine: &'a Machine) -> View<'a> {
+        View {
             machine,
             names: &self.names,
             calendar: Calendar::now(),
             simulated: self.launch.simulated,
-        })
+        }
     }
 
     /// For what concerns neither the ledger nor the store: readers of events, and last errors.
@@ -172,6 +194,7 @@ impl Daemon {
         let now = self.catch_up(&mut core);
         let outcome = change(&mut core, now);
         self.settle(&mut core);
+        self.serve_queue(&mut core);
         self.changed.notify_all();
         outcome
     }
@@ -193,13 +216,17 @@ impl Daemon {
     /// Carries out the ledger's actions, and stores the result.
     fn settle(&'static self, core: &mut Core) {
         let actions = core.machine.ledger.take_actions();
-        if !actions.is_empty() {
+        let eventful = !actions.is_empty();
+        if eventful {
             self.changed.notify_all();
         }
         for action in actions {
             core.unsaved |= matches!(action.what, What::Ended(..) | What::Vacated);
             self.carry_out(core, action);
         }
+        self.see_off_waiters(core);
+        core.script_locks.sync(&mut core.machine, eventful);
+        core.stamps.sync(self.view(&core.machine));
         if core.unsaved {
             core.machine.forget_unlisted();
             let saved = self.store.save_state(&core.machine.state_with(&core.machine.ledger));
@@ -224,11 +251,8 @@ impl Daemon {
                 Event::HoldBegan { kind: hold.term.kind(), pid: pid(hold), until }
             }
             What::Ended(hold, why) => {
-                let ledger = &core.machine.ledger;
-                if let Some(process) = hold.term.process().filter(|p| !ledger.depends_on(*p)) {
-                    core.watcher.remove(process);
-                }
-                if let Some(entry) = ledger.board(&board) {
+                core.stop_watching(hold.term.process());
+                if let Some(entry) = core.machine.ledger.board(&board) {
                     self.link.send(&Order::Sample { index: entry.index });
                 }
                 if let Some(owner) = owner {
@@ -257,7 +281,29 @@ impl Daemon {
         machine.events.push(&record);
     }
 
+    /// Takes the lock, and may wait a moment for the name of a user whom the refusal concerns.
     pub fn explain(&self, refusal: &Refusal) -> String {
-        refusal.sentence(|uid| self.names.user(uid))
+        let deadline = Tick::now() + NAME;
+        let sentence = refusal.sentence(&|uid| {
+            self.names.prepare(uid, deadline);
+            self.names.user(uid)
+        });
+        match refusal {
+            Refusal::TooFew { .. } => {
+                format!("{sentence} The boards: {}.", self.read(greeting::holders))
+            }
+            _ => sentence,
+        }
+    }
+}
+
+impl Core {
+    /// Of these processes, those that no hold or wait depends on any more.
+    fn stop_watching(&mut self, processes: impl IntoIterator<Item = ProcessId>) {
+        for process in processes {
+            if !self.machine.ledger.processes().any(|needed| needed == process) {
+                self.watcher.remove(process);
+            }
+        }
     }
 }

@@ -52,13 +52,18 @@ impl Daemon {
             Report::Sampled { uuid, sample } => {
                 // Starts the lookups, so that the names are there when someone reads.
                 let users = sample.processes.iter().flatten().filter_map(|process| process.uid);
-                users.for_each(|uid| drop(self.names.user(uid)));
+                let script_lock =
+                    core.machine.ledger.board(&uuid).and_then(|board| board.script_lock);
+                users.chain(script_lock).for_each(|uid| drop(self.names.user(uid)));
                 self.driver_is(core, DriverState::Ready, None);
                 core.unsaved |= core.machine.sampled(&uuid, sample, now);
             }
             Report::Lost { index, why } => {
                 self.driver_is(core, DriverState::Ready, None);
                 core.machine.lose(index, Some(why));
+            }
+            Report::Linked(links) => {
+                links.iter().for_each(|([a, b], link)| core.machine.ledger.set_link([a, b], *link));
             }
             Report::Set { id, uuid, change, settings, outcome } => {
                 // The writer may have given up; what the driver has taken is recorded regardless.

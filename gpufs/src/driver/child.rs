@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::gpu::Library;
 use super::wire::{self, Order, Report, Start};
 use super::worker::{Job, Worker};
-use super::{Backend, nvml, simulated};
+use super::{Backend, nvml, sample, simulated};
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// How long a round waits for one board before it goes on to the next.
@@ -76,7 +76,13 @@ pub fn run(backend: Backend) -> io::Result<()> {
         };
         let workers: Vec<SyncSender<Job>> = (0..count).map(hire).collect();
         let sampled = workers.clone();
-        scope.spawn(move || sample_in_rounds(&sampled, shunned));
+        let outbox = &outbox;
+        scope.spawn(move || {
+            // On a thread of its own: these calls touch two boards each.
+            let chart =
+                |answering| drop(scope.spawn(move || outbox.send(&links(library, answering))));
+            sample_in_rounds(&sampled, shunned, chart);
+        });
 
         for order in lines.map_while(|line| serde_json::from_str(&line.ok()?).ok()) {
             let (index, job) = match order {
@@ -94,7 +100,13 @@ pub fn run(backend: Backend) -> io::Result<()> {
 
 /// Boards are asked one after another. Should one hang the whole library, it is then the one whose
 /// last sample is the oldest, and the daemon knows which to have the next child shun.
-fn sample_in_rounds(workers: &[SyncSender<Job>], shunned: impl Fn(u32) -> bool) {
+/// `chart` is given the boards that answer in time, whenever there are more of them than ever.
+fn sample_in_rounds(
+    workers: &[SyncSender<Job>],
+    shunned: impl Fn(u32) -> bool,
+    chart: impl Fn(Vec<u32>),
+) {
+    let mut charted = 0;
     let mut overdue: Vec<Option<mpsc::Receiver<()>>> = workers.iter().map(|_| None).collect();
     loop {
         let next_round = Instant::now() + PERIOD;
@@ -109,6 +121,24 @@ fn sample_in_rounds(workers: &[SyncSender<Job>], shunned: impl Fn(u32) -> bool) 
             let late = finished.recv_timeout(TURN) == Err(RecvTimeoutError::Timeout);
             *overdue = late.then_some(finished);
         }
+        let answering =
+            (0..).zip(&overdue).filter(|(index, late)| late.is_none() && !shunned(*index));
+        let answering: Vec<u32> = answering.map(|(index, _)| index).collect();
+        if answering.len() > charted {
+            charted = answering.len();
+            chart(answering);
+        }
         thread::sleep(next_round.saturating_duration_since(Instant::now()));
     }
+}
+
+fn links(library: &dyn Library, indexes: Vec<u32>) -> Report {
+    let uuid = |index| Some((index, sample::uuid(&*library.gpu(index).ok()?).ok()?));
+    let boards: Vec<_> = indexes.into_iter().filter_map(uuid).collect();
+    let pairs =
+        boards.iter().flat_map(|a| boards.iter().filter(|b| a.0 < b.0).map(move |b| (a, b)));
+    let link = |(a, b): (&(u32, String), &(u32, String))| {
+        Some(([a.1.clone(), b.1.clone()], library.link(a.0, b.0).ok()?))
+    };
+    Report::Linked(pairs.filter_map(link).collect())
 }

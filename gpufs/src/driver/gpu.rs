@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use common::status::{ClockRange, Clocks};
+use common::status::{ClockRange, Clocks, Link};
 
 /// An `nvmlReturn_t` other than success.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -113,6 +113,7 @@ pub trait Library: Sync {
     fn count(&self) -> Result<u32>;
     /// By index: a lookup by UUID can fail when any board at all is lost.
     fn gpu(&self, index: u32) -> Result<Box<dyn Gpu + '_>>;
+    fn link(&self, a: u32, b: u32) -> Result<Link>;
 }
 
 /// Power is in mW.

@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
-use common::status::{ClockRange, Clocks};
-use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
+use common::status::{ClockRange, Clocks, Link};
+use nvml_wrapper::enum_wrappers::device::{
+    Clock, P2pCapabilitiesIndex, P2pStatus, TemperatureSensor, TopologyLevel,
+};
 use nvml_wrapper::enums::device::GpuLockedClocksSetting;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
@@ -44,6 +46,20 @@ impl Library for Nvml {
 
     fn gpu(&self, index: u32) -> Result<Box<dyn Gpu + '_>> {
         Ok(Box::new(Board(self.device_by_index(index)?)))
+    }
+
+    fn link(&self, a: u32, b: u32) -> Result<Link> {
+        use TopologyLevel::{HostBridge, Internal, Multiple, Node, Single, System};
+        let (a, b) = (self.device_by_index(a)?, self.device_by_index(b)?);
+        // This also holds for boards that are joined through an NVSwitch.
+        if matches!(a.p2p_status(&b, P2pCapabilitiesIndex::NvLink), Ok(P2pStatus::Ok)) {
+            return Ok(Link::Nvlink);
+        }
+        Ok(match a.topology_common_ancestor(b)? {
+            Internal | Single => Link::Switch,
+            Multiple | HostBridge | Node => Link::Node,
+            System => Link::System,
+        })
     }
 }
 

@@ -45,6 +45,7 @@ pub fn facts(gpu: &dyn Gpu) -> Result<Facts> {
         name: optional(gpu.name())?.map(escape),
         pci_bus_id: optional(gpu.pci_bus_id())?.map(escape),
         minor: optional(gpu.minor())?,
+        memory_total: optional(gpu.memory())?.map(|memory| memory.total >> 20),
         max_clocks: optional(gpu.clocks(ClockKind::Max))?,
         default_app_clocks: optional(gpu.clocks(ClockKind::DefaultApp))?,
         supported_clocks,

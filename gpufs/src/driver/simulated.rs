@@ -1,7 +1,7 @@
 //! gpusim's boards, for `--simulate`.
 
-use common::status::Clocks;
-use gpusim::{Device, Driver, Pair};
+use common::status::{Clocks, Link};
+use gpusim::{Ancestor, Device, Driver, Pair};
 
 use super::gpu::{
     ClockKind, Code, Command, Gpu, Library, Load, Memory, ProcessList, ProcessLoad, Result,
@@ -30,6 +30,16 @@ impl Library for Driver {
 
     fn gpu(&self, index: u32) -> Result<Box<dyn Gpu + '_>> {
         Ok(Box::new(Board(self.device(index)?)))
+    }
+
+    fn link(&self, a: u32, b: u32) -> Result<Link> {
+        let (a, b) = (self.device(a)?, self.device(b)?);
+        Ok(match a.common_ancestor(b)? {
+            _ if a.nvlink_to(b)? => Link::Nvlink,
+            Ancestor::Switch => Link::Switch,
+            Ancestor::Node => Link::Node,
+            Ancestor::System => Link::System,
+        })
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use common::protocol::Fault;
-use common::status::{ClockRange, Clocks, Process, Readings};
+use common::status::{ClockRange, Clocks, Link, Process, Readings};
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Tick;
@@ -68,6 +68,8 @@ pub enum Report {
         index: u32,
         why: String,
     },
+    /// Between boards that have given their UUIDs.
+    Linked(Vec<([Uuid; 2], Link)>),
     /// The board's settings are now these, whether or not the change was taken.
     Set {
         id: u64,
@@ -97,6 +99,8 @@ pub struct Facts {
     pub name: Option<String>,
     pub pci_bus_id: Option<String>,
     pub minor: Option<u32>,
+    /// In MiB.
+    pub memory_total: Option<u64>,
     pub max_clocks: Option<Clocks>,
     pub default_app_clocks: Option<Clocks>,
     pub supported_clocks: Vec<Clocks>,

@@ -10,3 +10,4 @@ mod write;
 pub use handle::{Handle, Snapshot, Writer};
 pub use table::Accepts;
 pub use tree::{Entry, FileAt};
+pub use write::set;

@@ -1,10 +1,10 @@
 //! The files that are more than one value.
 
-use common::status::or_na;
+use common::status::{Waiter, or_na};
 use serde::Serialize;
 
 use crate::inventory::HISTORY;
-use crate::view::BoardView;
+use crate::view::{BoardView, View};
 
 const NOT_AVAILABLE: &str = "N/A\n";
 
@@ -21,6 +21,16 @@ pub fn holds(board: BoardView<'_>) -> String {
         let pid = hold.pid.map(|pid| format!(" pid={pid}")).unwrap_or_default();
         let until = hold.until.map(|until| format!(" until={until}")).unwrap_or_default();
         format!("{} {} since={}{pid}{until}\n", hold.kind, word(&hold.user), hold.since)
+    });
+    lines.collect()
+}
+
+pub fn queue(view: View<'_>) -> String {
+    let lines = view.queue().into_iter().map(|waiter| {
+        let Waiter { place, user, pid, since, count, command, .. } = waiter;
+        let among = waiter.among.map(|among| format!(" among={}", indexes(among).trim_end()));
+        let (user, among) = (word(&user), among.unwrap_or_default());
+        format!("{place} {user} since={since} pid={pid} count={count}{among} {command}\n")
     });
     lines.collect()
 }

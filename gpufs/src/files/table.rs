@@ -95,12 +95,11 @@ pub static BOARD_FILES: &[File] = &[
 ];
 
 pub static ROOT_FILES: &[File] = &[
-    machine("status", |view, _| common::table::render(&view.status())),
+    machine("status", |view, _| common::table::render(&view.status(), false)),
     machine("status.json", |view, _| render::json(&view.status())),
     machine("free", |view, _| render::indexes(view.free())),
     File { name: "request", reads: Reads::Answer, accepts: Accepts::Request },
-    // A line a waiter. Every way of asking gets its answer at once, so there is never one.
-    machine("queue", |_, _| String::new()),
+    machine("queue", |view, _| render::queue(view)),
     File { name: "events", reads: Reads::Events, accepts: Accepts::Nothing },
     machine("last_error", |view, reader| format!("{}\n", view.machine.last_error(reader))),
 ];

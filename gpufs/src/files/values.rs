@@ -34,11 +34,7 @@ pub fn normalize(bytes: &[u8]) -> Result<String, String> {
 }
 
 pub fn switch(text: &str) -> Result<bool, String> {
-    match text {
-        "1" | "on" | "true" | "yes" | "enabled" => Ok(true),
-        "0" | "off" | "false" | "no" | "disabled" => Ok(false),
-        _ => Err(format!("{} is neither 1 nor 0", quote(text))),
-    }
+    text::switch(text).ok_or_else(|| format!("{} is neither 1 nor 0", quote(text)))
 }
 
 pub fn lock(text: &str) -> Result<LockWord, String> {

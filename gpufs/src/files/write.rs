@@ -1,23 +1,17 @@
 //! What a write to each file does.
 
-use std::time::Duration;
-
 use common::Uid;
+use common::text::quote;
 
 use super::render;
-use super::table::Accepts;
+use super::table::{Accepts, BOARD_FILES, File};
 use super::values::{self, LockWord};
 use crate::clock::Tick;
-use crate::daemon::Daemon;
-use crate::ledger::{Ask, Hold, ProcessId, Term, Uuid, Want};
+use crate::daemon::{Daemon, HAND_OVER, NAME};
+use crate::ledger::{Ask, Hold, Job, ProcessId, Scope, Term, Uuid, Want};
 use crate::process::caller::Caller;
-use crate::process::procfs;
 use crate::refusal::Refusal;
-
-/// How long a write waits for a board that is changing hands.
-const HAND_OVER: Duration = Duration::from_secs(2);
-/// How long it waits to learn a new owner's name, so that `owner` has it straight after.
-const NAME: Duration = Duration::from_millis(200);
+use crate::select;
 
 pub struct Write<'a> {
     pub daemon: &'static Daemon,
@@ -62,52 +56,66 @@ impl Write<'_> {
         let (daemon, caller) = (self.daemon, &self.caller);
         let (_, uuid) = self.board()?;
         let (uid, term) = match word {
-            LockWord::Release => return daemon.release(uuid, caller),
-            LockWord::Force => return daemon.admin(caller).map(|admin| daemon.force(admin, uuid)),
+            LockWord::Release => return daemon.release(uuid, caller, Scope::Written).map(drop),
+            LockWord::Force => return daemon.admin(caller).map(|admin| daemon.force(&admin, uuid)),
             LockWord::Hog => (caller.user, Term::Hog),
             LockWord::For(span) => (caller.user, Term::Timed { until: self.arrived + span }),
-            LockWord::Terminal => {
-                let leader = caller.terminal.ok_or(Refusal::OtherNamespace)?;
-                (caller.user, Term::Terminal { leader, audit: procfs::audit_session(leader.pid) })
-            }
+            LockWord::Terminal => (caller.user, caller.terminal_term()?),
             LockWord::Process(pid) => {
-                self.process(pid).map(|(uid, process)| (uid, Term::Process(process)))?
+                caller.named_process(pid).map(|(uid, process)| (uid, Term::Process(process)))?
             }
         };
+        daemon.names.prepare(uid, self.arrived + NAME);
         self.acquire(uid, Want::Board(uuid.into()), term).map(drop)
-    }
-
-    /// The process that `pid N` names, and whose the hold is to be. Root may name anyone's.
-    fn process(&self, pid: Option<u32>) -> Result<(Uid, ProcessId), Refusal> {
-        let caller = &self.caller;
-        let own = caller.process.ok_or(Refusal::OtherNamespace)?;
-        let pid = match pid {
-            Some(pid) if caller.inner_pid.is_none() => pid,
-            Some(pid) if caller.inner_pid != Some(pid) => return Err(Refusal::OtherNamespace),
-            _ => return Ok((caller.user, own)),
-        };
-        let missing = |_| Refusal::NoSuchProcess { pid };
-        let status = procfs::status(pid).map_err(missing)?;
-        let uid = match (caller.uid, status.uid) {
-            (0, 0) => caller.user,
-            (writer, owner) if writer == 0 || writer == owner => owner,
-            _ => return Err(Refusal::NotYourProcess { pid }),
-        };
-        self.daemon.names.prepare(uid, self.arrived + NAME);
-        Ok((uid, procfs::stat(status.tgid).map_err(missing)?.id))
     }
 
     fn request(&self, text: &str) -> Result<String, Refusal> {
         let count = values::count(text).map_err(Refusal::BadValue)?;
         let term = Term::Process(self.opener.ok_or(Refusal::OtherNamespace)?);
-        let boards = self.acquire(self.caller.user, Want::Any(count), term)?;
-        Ok(self.daemon.read(|view| {
-            render::indexes(boards.iter().filter_map(|uuid| Some(view.board_by_uuid(uuid)?.index)))
-        }))
+        let boards = self.acquire(self.caller.user, Want::Any(Job::any(count)), term)?;
+        Ok(render::indexes(self.daemon.read(|view| view.indexes(&boards))))
     }
 
     fn acquire(&self, uid: Uid, want: Want, term: Term) -> Result<Vec<Uuid>, Refusal> {
-        let hold = Hold { term, since: self.arrived, terminal: self.caller.terminal };
+        let hold = Hold::new(term, self.arrived, self.caller.terminal);
         self.daemon.acquire(Ask { uid, want, hold }, self.arrived + HAND_OVER)
     }
+}
+
+/// `gpulock set`: the settings files by name. Every value is read before any is written.
+pub fn set(
+    daemon: &'static Daemon,
+    caller: Caller,
+    board: &str,
+    changes: &[(String, String)],
+) -> Result<(), Refusal> {
+    let settable = |file: &&File| matches!(file.accepts, Accepts::Setting(_) | Accepts::Blocked);
+    let parse = |(key, value): &(String, String)| {
+        let name = key.to_lowercase().replace('-', "_");
+        let Some(file) = BOARD_FILES.iter().filter(settable).find(|file| file.name == name) else {
+            let names: Vec<_> = BOARD_FILES.iter().filter(settable).map(|file| file.name).collect();
+            return Err(format!("{} is not one of the settings {}", quote(key), names.join(", ")));
+        };
+        let text = values::normalize(value.as_bytes())?;
+        match file.accepts {
+            Accepts::Setting(parse) => parse(&text).map(drop),
+            _ => values::switch(&text).map(drop),
+        }
+        .map_or_else(|why| Err(format!("{name}: {why}")), |()| Ok((file, text)))
+    };
+    let changes: Vec<_> =
+        changes.iter().map(parse).collect::<Result<_, _>>().map_err(Refusal::BadValue)?;
+    let board = daemon.read(|view| select::board(view, board).map(|(i, uuid)| (i, Some(uuid))))?;
+    for (done, (file, text)) in changes.iter().enumerate() {
+        let write =
+            Write { daemon, board: Some(&board), opener: None, caller, arrived: Tick::now() };
+        write.perform(file.accepts, text).map_err(|refusal| match done {
+            0 => refusal,
+            _ => Refusal::After {
+                done: changes[..done].iter().map(|(f, _)| f.name).collect(),
+                refusal: refusal.into(),
+            },
+        })?;
+    }
+    Ok(())
 }

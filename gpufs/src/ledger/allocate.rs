@@ -5,7 +5,8 @@ use common::Uid;
 use common::status::{HoldKind, State};
 
 use super::board::Watch;
-use super::{Board, Ending, Hold, Ledger, Tenure, Uuid, What};
+use super::queue::Kept;
+use super::{Board, Ending, Hold, Job, Ledger, Tenure, Uuid, What};
 use crate::clock::Tick;
 use crate::limits::PER_USER;
 use crate::refusal::Refusal;
@@ -15,8 +16,7 @@ pub enum Want {
     /// One board, by the rules for logins.
     Login,
     Board(Uuid),
-    /// This many, all or none.
-    Any(u32),
+    Any(Job),
 }
 
 #[derive(Debug, Clone)]
@@ -35,6 +35,10 @@ pub struct Grant {
 }
 
 impl Grant {
+    pub fn uid(&self) -> Uid {
+        self.uid
+    }
+
     /// In the order of their indexes.
     pub fn boards(&self) -> &[Uuid] {
         &self.boards
@@ -48,20 +52,80 @@ pub struct Decision {
     pub provisional: bool,
 }
 
-type Entry<'a> = (&'a Uuid, &'a Board);
-type Choice<'a> = (Result<Vec<Entry<'a>>, Refusal>, bool);
+pub(super) type Entry<'a> = (&'a Uuid, &'a Board);
+/// The boards or the refusal, and whether that is provisional.
+pub(super) type Choice<'a> = (Result<Vec<Entry<'a>>, Refusal>, bool);
+
+/// The boards as one asker finds them.
+pub(super) struct Scene<'a> {
+    /// By index.
+    pub boards: &'a [Entry<'a>],
+    pub ask: &'a Ask,
+    /// For a waiter who is ahead of the asker.
+    pub kept: Option<&'a Kept>,
+    /// Another user is waiting.
+    pub contested: bool,
+    pub now: Tick,
+}
+
+impl Scene<'_> {
+    /// [`Board::open_to`], and what the queue adds to it.
+    pub fn open(&self, (uuid, board): Entry<'_>) -> Result<(), Refusal> {
+        board.open_to(self.ask.uid)?;
+        match (board.state(), self.kept) {
+            (State::Free, Some(kept)) if kept.boards.contains(uuid) => {
+                Err(Refusal::Kept { board: board.index, waiter: kept.uid })
+            }
+            // Every board lingers for a moment after its job. Were it its owner's to take again in
+            // that moment, a sweep would never let go of it.
+            (State::Lingering, _) if self.contested && board.unsettled(self.now) => {
+                Err(Refusal::Unanswered { board: board.index })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the board, closed to the asker now, may be open in a moment.
+    fn may_come_free(&self, entry: Entry<'_>) -> bool {
+        let board = entry.1;
+        board.unsettled(self.now)
+            && self.open(entry).is_err()
+            && (board.holds().is_empty() || board.owner() == Some(self.ask.uid))
+    }
+}
 
 impl Ledger {
+    /// For a caller that does not wait, and so comes after all who do.
     pub fn decide(&self, ask: &Ask, now: Tick) -> Decision {
+        let boards = self.by_index();
+        self.decide_in(&self.scene(&boards, ask, self.kept(now).as_ref(), now))
+    }
+
+    pub(super) fn by_index(&self) -> Vec<Entry<'_>> {
         let mut boards: Vec<Entry<'_>> = self.boards().collect();
         boards.sort_by_key(|(_, board)| board.index);
+        boards
+    }
+
+    pub(super) fn scene<'a>(
+        &self,
+        boards: &'a [Entry<'a>],
+        ask: &'a Ask,
+        kept: Option<&'a Kept>,
+        now: Tick,
+    ) -> Scene<'a> {
+        Scene { boards, ask, kept, contested: self.queue.has_others_than(ask.uid), now }
+    }
+
+    pub(super) fn decide_in(&self, scene: &Scene<'_>) -> Decision {
+        let Scene { boards, ask, .. } = *scene;
         let (chosen, provisional) = match &ask.want {
-            Want::Login => for_login(&boards, ask, self.policy.max_boards, now),
+            Want::Login => for_login(scene, self.policy.max_boards),
             Want::Board(uuid) => match self.boards.get_key_value(uuid) {
-                Some(entry) => by_name(entry, ask, now),
+                Some(entry) => by_name(scene, entry),
                 None => (Err(Refusal::TooFew { wanted: 1, available: 0 }), false),
             },
-            Want::Any(count) => for_job(&boards, ask.uid, *count, now),
+            Want::Any(job) => job.choose(scene),
         };
         let answer = chosen.and_then(|mut chosen| {
             let owned = boards.iter().filter(|(_, board)| board.owner() == Some(ask.uid));
@@ -79,6 +143,7 @@ impl Ledger {
 
     pub fn commit(&mut self, grant: &Grant, now: Tick) {
         let &Grant { uid, hold, .. } = grant;
+        self.served(uid, hold.token);
         for uuid in &grant.boards {
             self.update(uuid, |board, log| {
                 let tenure = board.tenure.get_or_insert_with(|| Tenure {
@@ -94,6 +159,8 @@ impl Ledger {
                 match tenure.holds.iter_mut().find(|held| held.term.repeats(hold.term)) {
                     None => tenure.holds.push(hold),
                     Some(held) if held.term.until() == hold.term.until() => return,
+                    // The same request again, whose first answer was lost.
+                    Some(held) if hold.token.is_some_and(|token| held.answers(token)) => return,
                     Some(held) => {
                         let replaced = std::mem::replace(held, hold);
                         log.push((Some(uid), What::Ended(replaced, Ending::Replaced)));
@@ -105,19 +172,12 @@ impl Ledger {
     }
 }
 
-fn is_repeat(board: &Board, ask: &Ask) -> bool {
+pub(super) fn is_repeat(board: &Board, ask: &Ask) -> bool {
     board.owner() == Some(ask.uid) && board.holds().iter().any(|h| h.term.repeats(ask.hold.term))
 }
 
-/// Whether the board, closed to `uid` now, may be open in a moment.
-fn may_come_free(board: &Board, uid: Uid, now: Tick) -> bool {
-    board.unsettled(now)
-        && board.open_to(uid).is_err()
-        && (board.holds().is_empty() || board.owner() == Some(uid))
-}
-
-fn by_name<'a>(entry: Entry<'a>, ask: &Ask, now: Tick) -> Choice<'a> {
-    let board = entry.1;
+pub(super) fn by_name<'a>(scene: &Scene<'_>, entry: Entry<'a>) -> Choice<'a> {
+    let (board, ask) = (entry.1, scene.ask);
     let kind = ask.hold.term.kind();
     // A repeat that only confirms is harmless anywhere. A new end time needs a board in service.
     if kind != HoldKind::Timed && is_repeat(board, ask) {
@@ -126,19 +186,21 @@ fn by_name<'a>(entry: Entry<'a>, ask: &Ask, now: Tick) -> Choice<'a> {
     let rival = matches!(kind, HoldKind::Process | HoldKind::Terminal)
         .then(|| board.hold_of_kind(kind)?.term.process())
         .flatten();
-    let answer = board.open_to(ask.uid).and(match rival {
+    let answer = scene.open(entry).and(match rival {
         Some(rival) => Err(Refusal::Doubled { board: board.index, kind, pid: rival.pid }),
         None => Ok(vec![entry]),
     });
-    (answer, may_come_free(board, ask.uid, now))
+    (answer, scene.may_come_free(entry))
 }
 
-fn for_login<'a>(boards: &[Entry<'a>], ask: &Ask, max_boards: u32, now: Tick) -> Choice<'a> {
+fn for_login<'a>(scene: &Scene<'a>, max_boards: u32) -> Choice<'a> {
+    let Scene { boards, ask, .. } = *scene;
     if let Some(entry) = boards.iter().find(|(_, board)| is_repeat(board, ask)) {
         return (Ok(vec![*entry]), false);
     }
     let open = |state: State| {
-        let usable = move |(_, b): &Entry<'_>| b.state() == state && b.open_to(ask.uid).is_ok();
+        let usable =
+            move |entry: &Entry<'_>| entry.1.state() == state && scene.open(*entry).is_ok();
         boards.iter().copied().filter(usable)
     };
     if let Some(entry) = open(State::Lingering).chain(open(State::Busy)).next() {
@@ -158,36 +220,8 @@ fn for_login<'a>(boards: &[Entry<'a>], ask: &Ask, max_boards: u32, now: Tick) ->
         return (Ok(open(State::Free).take(1).collect()), false);
     }
 
-    let provisional = (may_spread || share.is_none())
-        && boards.iter().any(|(_, board)| may_come_free(board, ask.uid, now));
+    let provisional =
+        (may_spread || share.is_none()) && boards.iter().any(|entry| scene.may_come_free(*entry));
     let nothing = Refusal::TooFew { wanted: 1, available: 0 };
     (share.map(|entry| vec![entry]).ok_or(nothing), provisional)
-}
-
-fn for_job<'a>(boards: &[Entry<'a>], uid: Uid, wanted: u32, now: Tick) -> Choice<'a> {
-    let own = |board: &Board| board.owner() == Some(uid);
-    let jobless = |board: &Board| board.hold_of_kind(HoldKind::Process).is_none();
-    let ready = |board: &Board| {
-        let unused =
-            |usage: &super::Usage| !usage.occupied && (!own(board) || usage.users.is_empty());
-        board.open_to(uid).is_ok() && jobless(board) && board.usage().is_some_and(unused)
-    };
-    let coming = |board: &Board| {
-        !ready(board)
-            && board.unsettled(now)
-            && (board.holds().is_empty() || (own(board) && jobless(board)))
-    };
-    let count =
-        |test: &dyn Fn(&Board) -> bool| boards.iter().filter(|(_, b)| test(b)).count() as u32;
-
-    let available = count(&ready);
-    if available < wanted {
-        let provisional = available + count(&coming) >= wanted;
-        return (Err(Refusal::TooFew { wanted, available }), provisional);
-    }
-    let mut chosen: Vec<_> = boards.iter().copied().filter(|(_, board)| ready(board)).collect();
-    chosen.sort_by_key(|(_, board)| !own(board));
-    chosen.truncate(wanted as usize);
-    let spills = chosen.iter().any(|(_, board)| !own(board));
-    (Ok(chosen), spills && count(&|board| own(board) && coming(board)) > 0)
 }

@@ -1,12 +1,14 @@
 //! One board in the ledger, and the state that follows from what is known of it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use common::Uid;
-use common::status::{HoldKind, State};
+use common::status::{HoldKind, Link, State};
 use serde::{Deserialize, Serialize};
 
+use super::Uuid;
 use super::hold::{Hold, Trail};
 use crate::clock::Tick;
 use crate::refusal::Refusal;
@@ -61,6 +63,8 @@ pub struct Usage {
     /// Its processes are computing, or the driver cannot say.
     pub working: bool,
     pub mig: bool,
+    /// In MiB.
+    pub memory_used: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -83,6 +87,10 @@ pub struct Board {
     pub sight: Sight,
     /// By an administrator, or by the configuration.
     pub blocked: bool,
+    /// Who has it by one of the old scripts' locks.
+    pub script_lock: Option<Uid>,
+    /// To the boards that are known to be closer than `System`.
+    pub links: Arc<BTreeMap<Uuid, Link>>,
     /// When a hold last ended.
     pub(super) ended_at: Option<Tick>,
 }
@@ -102,7 +110,7 @@ impl Board {
             (Some(usage), _) if self.blocked || usage.mig => State::Blocked,
             (_, Some(tenure)) if tenure.holds.is_empty() => State::Lingering,
             (_, Some(_)) => State::Held,
-            (Some(usage), None) if usage.occupied => State::Busy,
+            (Some(usage), None) if usage.occupied || self.script_lock.is_some() => State::Busy,
             (Some(_), None) => State::Free,
         }
     }
@@ -152,6 +160,9 @@ impl Board {
             _ if usage.mig => Err(Refusal::Mig { board }),
             _ if self.blocked => Err(Refusal::Blocked { board }),
             Some(_) => Ok(()),
+            None if self.script_lock.is_some_and(|holder| holder != uid) => {
+                Err(Refusal::InUse { board, users: Vec::from_iter(self.script_lock) })
+            }
             None if !self.sampled_afresh() => Err(Refusal::Unanswered { board }),
             None if !usage.occupied || usage.users.iter().eq([&Some(uid)]) => Ok(()),
             None => Err(Refusal::InUse {

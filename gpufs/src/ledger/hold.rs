@@ -41,6 +41,19 @@ pub struct Hold {
     pub since: Tick,
     /// The leader of the terminal from which it was made.
     pub terminal: Option<ProcessId>,
+    /// Names the command that asked for it, should that ask again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<u64>,
+}
+
+impl Hold {
+    pub fn new(term: Term, since: Tick, terminal: Option<ProcessId>) -> Self {
+        Hold { term, since, terminal, token: None }
+    }
+
+    pub(super) fn answers(&self, token: u64) -> bool {
+        self.term.token().or(self.token) == Some(token)
+    }
 }
 
 /// How to find the processes that an ended login or terminal left running.

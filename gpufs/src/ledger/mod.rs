@@ -4,21 +4,30 @@
 mod allocate;
 mod board;
 mod hold;
+mod job;
 #[cfg(test)]
 mod model_test;
+mod queue;
+#[cfg(test)]
+mod queue_tests;
 mod release;
 #[cfg(test)]
 mod tests;
+mod topology;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use allocate::{Ask, Grant, Want};
 pub use board::{Board, LOST_AFTER, Sight, Tenure, Usage};
 use board::{ECHO, Watch};
 use common::Uid;
+use common::status::Link;
 pub use hold::{Hold, ProcessId, Term, Trail};
-pub use release::{Ending, Releaser};
+pub use job::Job;
+pub use queue::{Departure, Kept, Queue, Waiter};
+pub use release::{Ending, Releaser, Scope};
 
 use crate::clock::Tick;
 
@@ -54,12 +63,15 @@ pub enum What {
 pub struct Ledger {
     pub policy: Policy,
     boards: BTreeMap<Uuid, Board>,
+    queue: Queue,
     actions: Vec<Action>,
+    departures: Vec<(Waiter, Departure)>,
 }
 
 impl Ledger {
     pub fn new(policy: Policy) -> Self {
-        Ledger { policy, boards: BTreeMap::new(), actions: Vec::new() }
+        let (boards, queue, actions, departures) = Default::default();
+        Ledger { policy, boards, queue, actions, departures }
     }
 
     pub fn board(&self, uuid: &str) -> Option<&Board> {
@@ -77,7 +89,15 @@ impl Ledger {
     /// Enters a board, or moves it to another index. It is given to nobody before its first sample.
     pub fn place(&mut self, uuid: &str, index: u32, now: Tick) {
         let sight = Sight::Awaited { since: now };
-        let new = Board { index, tenure: None, sight, blocked: false, ended_at: None };
+        let new = Board {
+            index,
+            tenure: None,
+            sight,
+            blocked: false,
+            script_lock: None,
+            links: Default::default(),
+            ended_at: None,
+        };
         self.boards.entry(uuid.to_owned()).or_insert(new).index = index;
     }
 
@@ -98,9 +118,22 @@ impl Ledger {
         !owned
     }
 
-    /// Whether any hold ends with this process.
-    pub fn depends_on(&self, process: ProcessId) -> bool {
-        self.boards.values().flat_map(Board::holds).any(|h| h.term.process() == Some(process))
+    /// The processes whose exit ends a hold or a wait.
+    pub fn processes(&self) -> impl Iterator<Item = ProcessId> {
+        let holders = self.boards.values().flat_map(Board::holds).filter_map(|h| h.term.process());
+        holders.chain(self.queue.waiters().iter().flat_map(Waiter::processes))
+    }
+
+    pub fn set_script_lock(&mut self, uuid: &str, holder: Option<Uid>) {
+        self.update(uuid, |board, _| board.script_lock = holder);
+    }
+
+    pub fn set_link(&mut self, ends: [&str; 2], link: Link) {
+        for (from, to) in [(ends[0], ends[1]), (ends[1], ends[0])] {
+            self.update(from, |board, _| {
+                Arc::make_mut(&mut board.links).insert(to.into(), link);
+            });
+        }
     }
 
     pub fn set_blocked(&mut self, uuid: &str, blocked: bool) {
@@ -155,8 +188,9 @@ impl Ledger {
         });
     }
 
-    /// Lets time pass: timed holds end, and silent boards are lost.
+    /// Lets time pass: timed holds end, silent boards are lost, absent waiters lose their place.
     pub fn advance(&mut self, now: Tick) {
+        self.drop_absentees(now);
         self.update_all(|board, log| {
             let due = |hold: &Hold| hold.term.until().is_some_and(|until| until <= now);
             board.end_holds(due, Ending::Expired, now, log);

@@ -347,7 +347,7 @@ fn play(lab: &mut Lab, model: &Model, event: &Event) -> Option<Vec<u32>> {
     let ask = |uid, want, term, terminal: Option<u32>| Ask {
         uid,
         want,
-        hold: Hold { term, since: now, terminal: terminal.map(process) },
+        hold: Hold::new(term, now, terminal.map(process)),
     };
     let ledger = &mut lab.ledger;
     match *event {
@@ -356,7 +356,9 @@ fn play(lab: &mut Lab, model: &Model, event: &Event) -> Option<Vec<u32>> {
             return lab.take(ask(uid, Want::Login, term, None)).ok();
         }
         Event::Request { uid, count, pid } => {
-            return lab.take(ask(uid, Want::Any(count), Term::Process(process(pid)), None)).ok();
+            return lab
+                .take(ask(uid, Want::Any(Job::any(count)), Term::Process(process(pid)), None))
+                .ok();
         }
         Event::Lock { uid, board, kind, pid, terminal } => {
             let term = match kind {
@@ -369,9 +371,9 @@ fn play(lab: &mut Lab, model: &Model, event: &Event) -> Option<Vec<u32>> {
         }
         Event::Release { uid, board, terminal } => {
             let by = Releaser { uid, process: None, terminal: Some(process(terminal)) };
-            ledger.release(&uuid(board), by, now).ok()?;
+            ledger.release(&uuid(board), by, Scope::Written, now).ok()?;
         }
-        Event::Logout { uid, pid } => ledger.end_login(uid, pid.into(), Ending::Logout, now),
+        Event::Logout { uid, pid } => ledger.end_request(uid, pid.into(), Ending::Logout, now),
         Event::Exit { pid } => ledger.exited(process(pid), now),
         Event::Force { board } => ledger.force(&uuid(board), now),
         Event::Sample { board, ref users, working, late } => {

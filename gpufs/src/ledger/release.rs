@@ -7,7 +7,7 @@ use common::status::HoldKind;
 use serde::Serialize;
 
 use super::board::ECHO;
-use super::{Board, Hold, Ledger, Log, ProcessId, What};
+use super::{Board, Departure, Hold, Ledger, Log, ProcessId, What};
 use crate::clock::Tick;
 use crate::refusal::Refusal;
 
@@ -19,13 +19,28 @@ pub enum Ending {
     Expired,
     /// A timed hold was given a new end.
     Replaced,
-    /// The login had given up waiting, and never learned of its board.
+    /// The caller had given up waiting, and never learned of its boards.
     Withdrawn,
     Released,
     Forced,
 }
 
-/// Who writes `0`.
+/// Which of a user's holds a release is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    /// Those made from the releaser's terminal or, if there are none, all but a running job's.
+    Written,
+    /// Only those made from the releaser's terminal.
+    Terminal,
+    /// Terminal, timed and hog holds, wherever they were made.
+    Locks,
+    /// The process hold of this pid.
+    Process(u32),
+    /// Those that the old scripts' calls make.
+    Scripts,
+}
+
+/// Who lets go.
 #[derive(Debug, Clone, Copy)]
 pub struct Releaser {
     pub uid: Uid,
@@ -35,55 +50,71 @@ pub struct Releaser {
 
 impl Ledger {
     pub fn exited(&mut self, process: ProcessId, now: Tick) {
+        self.leave(Departure::Exited, |waiter| waiter.processes().any(|own| own == process));
         self.update_all(|board, log| {
             board.end_holds(|hold| hold.term.process() == Some(process), Ending::Exited, now, log);
         });
     }
 
-    /// `why` is `Logout` or `Withdrawn`.
-    pub fn end_login(&mut self, uid: Uid, token: u64, why: Ending, now: Tick) {
+    /// Ends the holds that a login or a command took. `why` is `Logout` or `Withdrawn`.
+    pub fn end_request(&mut self, uid: Uid, token: u64, why: Ending, now: Tick) {
         self.update_all(|board, log| {
             if board.owner() == Some(uid) {
-                board.end_holds(|hold| hold.term.token() == Some(token), why, now, log);
+                board.end_holds(|hold| hold.answers(token), why, now, log);
             }
         });
     }
 
-    /// Ends the holds made from the releaser's terminal or, if there are none, all of theirs but
-    /// a running job's.
-    pub fn release(&mut self, uuid: &str, by: Releaser, now: Tick) -> Result<(), Refusal> {
+    /// Says whether anything was released.
+    pub fn release(
+        &mut self,
+        uuid: &str,
+        by: Releaser,
+        scope: Scope,
+        now: Tick,
+    ) -> Result<bool, Refusal> {
         let Some((board, owner)) = self.board(uuid).and_then(|b| Some((b, b.owner()?))) else {
-            return Ok(());
+            return Ok(false);
         };
         if owner != by.uid {
             return Err(Refusal::NotOwner { board: board.index, owner });
         }
+        let job =
+            |hold: &Hold| hold.term.process().filter(|_| hold.term.kind() == HoldKind::Process);
         let from_here = |hold: &Hold| {
-            let is_the_job =
-                hold.term.kind() == HoldKind::Process && hold.term.process() == by.process;
-            is_the_job || (hold.terminal.is_some() && hold.terminal == by.terminal)
+            (job(hold).is_some() && job(hold) == by.process)
+                || (hold.terminal.is_some() && hold.terminal == by.terminal)
         };
-        let any_from_here = board.holds().iter().any(from_here);
-        let ends = |hold: &Hold| match any_from_here {
-            true => from_here(hold),
-            false => hold.term.kind() != HoldKind::Process,
+        let everything = scope == Scope::Written && !board.holds().iter().any(from_here);
+        let ends = |hold: &Hold| match (scope, hold.term.kind()) {
+            _ if everything => job(hold).is_none(),
+            (Scope::Written | Scope::Terminal, _) => from_here(hold),
+            (Scope::Locks, kind) => !matches!(kind, HoldKind::Login | HoldKind::Process),
+            (Scope::Process(pid), _) => job(hold).is_some_and(|job| job.pid == pid),
+            // The hold of a `gpulock run` is made from no terminal.
+            (Scope::Scripts, kind) => {
+                kind == HoldKind::Hog || (job(hold).is_some() && hold.terminal.is_some())
+            }
         };
-        if let [only] = board.holds()
-            && !ends(only)
-            && let Some(job) = only.term.process()
-        {
-            return Err(Refusal::JobRunning { board: board.index, pid: job.pid });
+        if !board.holds().iter().any(ends) {
+            match board.holds().iter().find_map(job) {
+                Some(job) if everything => {
+                    return Err(Refusal::JobRunning { board: board.index, pid: job.pid });
+                }
+                _ if everything => {}
+                _ => return Ok(false),
+            }
         }
         self.update(uuid, |board, log| {
             board.end_holds(ends, Ending::Released, now, log);
             // A script that locks and unlocks has not spoken for what an earlier login left running.
             let others_live_on =
                 board.tenure.as_ref().is_some_and(|tenure| !tenure.trails.is_empty());
-            if board.holds().is_empty() && !(any_from_here && others_live_on) {
+            if board.holds().is_empty() && (everything || !others_live_on) {
                 board.vacate(log);
             }
         });
-        Ok(())
+        Ok(true)
     }
 
     /// Ends every hold on a board, whoever owns it.

@@ -6,8 +6,8 @@ use super::*;
 use crate::limits::PER_USER;
 use crate::refusal::Refusal;
 
-const ALICE: Uid = 1000;
-const BOB: Uid = 1001;
+pub const ALICE: Uid = 1000;
+pub const BOB: Uid = 1001;
 pub const LINGER: Duration = Duration::from_secs(60);
 
 pub fn process(pid: u32) -> ProcessId {
@@ -58,8 +58,8 @@ impl Lab {
         self.ledger.board(&uuid(index)).unwrap()
     }
 
-    fn ask(&self, uid: Uid, want: Want, term: Term) -> Ask {
-        Ask { uid, want, hold: Hold { term, since: self.now, terminal: None } }
+    pub fn ask(&self, uid: Uid, want: Want, term: Term) -> Ask {
+        Ask { uid, want, hold: Hold::new(term, self.now, None) }
     }
 
     pub fn take(&mut self, ask: Ask) -> Result<Vec<u32>, Refusal> {
@@ -69,16 +69,16 @@ impl Lab {
         Ok(grant.boards().iter().map(|uuid| self.ledger.board(uuid).unwrap().index).collect())
     }
 
-    fn login(&mut self, uid: Uid, pid: u32) -> Option<u32> {
+    pub fn login(&mut self, uid: Uid, pid: u32) -> Option<u32> {
         let term = Term::Login { process: process(pid), token: pid.into(), audit: None };
         self.take(self.ask(uid, Want::Login, term)).ok().map(|boards| boards[0])
     }
 
-    fn job(&mut self, uid: Uid, count: u32, pid: u32) -> Result<Vec<u32>, Refusal> {
-        self.take(self.ask(uid, Want::Any(count), Term::Process(process(pid))))
+    pub fn job(&mut self, uid: Uid, count: u32, pid: u32) -> Result<Vec<u32>, Refusal> {
+        self.take(self.ask(uid, Want::Any(Job::any(count)), Term::Process(process(pid))))
     }
 
-    fn exit(&mut self, pid: u32) {
+    pub fn exit(&mut self, pid: u32) {
         let now = self.step();
         self.ledger.exited(process(pid), now);
     }
@@ -128,11 +128,11 @@ fn a_board_changes_hands_only_on_a_sample_started_after_its_last_hold() {
     let now = lab.step();
     lab.ledger.observe(&uuid(0), under_way, Usage::default(), now);
     assert!(lab.job(BOB, 1, 2).is_err());
-    for want in [Want::Any(1), Want::Board(uuid(0)), Want::Login] {
+    for want in [Want::Any(Job::any(1)), Want::Board(uuid(0)), Want::Login] {
         assert!(lab.would_wait(BOB, want));
     }
     lab.sample(0, Usage::default());
-    assert!(!lab.would_wait(BOB, Want::Any(1)));
+    assert!(!lab.would_wait(BOB, Want::Any(Job::any(1))));
     assert_eq!(lab.job(BOB, 1, 2), Ok(vec![0]));
 }
 
@@ -142,11 +142,11 @@ fn a_request_waits_out_an_echo_but_not_a_live_process() {
     lab.job(ALICE, 1, 1).unwrap();
     lab.exit(1);
     lab.sample(0, used_by(&[ALICE]));
-    assert!(!lab.would_wait(BOB, Want::Any(1)));
+    assert!(!lab.would_wait(BOB, Want::Any(Job::any(1))));
     lab.sample(0, Usage { occupied: true, ..Usage::default() });
-    assert!(lab.would_wait(BOB, Want::Any(1)));
+    assert!(lab.would_wait(BOB, Want::Any(Job::any(1))));
     lab.now = lab.now + ECHO;
-    assert!(!lab.would_wait(BOB, Want::Any(1)));
+    assert!(!lab.would_wait(BOB, Want::Any(Job::any(1))));
 }
 
 #[test]
@@ -174,7 +174,7 @@ fn the_next_job_waits_for_its_owners_board_rather_than_spill() {
     assert_eq!(lab.job(ALICE, 1, 2), Ok(vec![0]));
     lab.sample(0, used_by(&[ALICE]));
     lab.exit(2);
-    assert!(lab.would_wait(ALICE, Want::Any(1)));
+    assert!(lab.would_wait(ALICE, Want::Any(Job::any(1))));
     lab.sample(0, Usage::default());
     assert_eq!(lab.job(ALICE, 1, 3), Ok(vec![0]));
 }

@@ -3,7 +3,8 @@
 use common::Uid;
 
 use super::procfs::{self, Status};
-use crate::ledger::ProcessId;
+use crate::ledger::{ProcessId, Term};
+use crate::refusal::Refusal;
 
 /// No real chain of parents is longer; a pid used again in mid-walk could make a loop.
 const DEEPEST: usize = 64;
@@ -42,6 +43,38 @@ impl Caller {
             caller.user = invoker(status.tgid, [stat.session, session]).unwrap_or(0);
         }
         caller
+    }
+
+    pub fn terminal_term(&self) -> Result<Term, Refusal> {
+        let leader = self.terminal.ok_or(Refusal::OtherNamespace)?;
+        Ok(Term::Terminal { leader, audit: procfs::audit_session(leader.pid) })
+    }
+
+    /// The process that it names, or else itself, and whose the hold is to be. Root may name anyone's.
+    pub fn named_process(&self, pid: Option<u32>) -> Result<(Uid, ProcessId), Refusal> {
+        let own = self.process.ok_or(Refusal::OtherNamespace)?;
+        let pid = match pid {
+            Some(pid) if self.inner_pid.is_none() => pid,
+            Some(pid) if self.inner_pid != Some(pid) => return Err(Refusal::OtherNamespace),
+            _ => return Ok((self.user, own)),
+        };
+        let missing = |_| Refusal::NoSuchProcess { pid };
+        let status = procfs::status(pid).map_err(missing)?;
+        let uid = match (self.uid, status.uid) {
+            (0, 0) => self.user,
+            (caller, owner) if caller == 0 || caller == owner => owner,
+            _ => return Err(Refusal::NotYourProcess { pid }),
+        };
+        Ok((uid, procfs::stat(status.tgid).map_err(missing)?.id))
+    }
+
+    /// The pids above it, the nearest first.
+    pub fn ancestors(&self) -> Vec<u32> {
+        let parent = |pid: &u32| Some(procfs::status(*pid).ok()?.parent);
+        std::iter::successors(self.process.map(|own| own.pid), parent)
+            .skip(1)
+            .take(DEEPEST)
+            .collect()
     }
 }
 

@@ -43,7 +43,16 @@ pub fn stat(pid: u32) -> io::Result<Stat> {
 
 /// The audit session, which `pam_loginuid` starts and no ordinary process can leave.
 pub fn audit_session(pid: u32) -> Option<u32> {
-    let text = fs::read_to_string(format!("/proc/{pid}/sessionid")).ok()?;
+    audit_number(pid, "sessionid")
+}
+
+/// Who logged in, which su and sudo leave as it is.
+pub fn login_uid(pid: u32) -> Option<Uid> {
+    audit_number(pid, "loginuid")
+}
+
+fn audit_number(pid: u32, file: &str) -> Option<u32> {
+    let text = fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?;
     text.trim().parse().ok().filter(|id| *id != u32::MAX)
 }
 

@@ -11,7 +11,7 @@ use common::protocol::{Request, Setup};
 use common::status::{DriverState, State, Status, or_na};
 
 use super::Report;
-use crate::status::TIMEOUT;
+use crate::ask::TIMEOUT;
 
 const RESTART: &str = "sudo systemctl restart gpufs";
 const RELOAD: &str = "sudo systemctl reload gpufs";

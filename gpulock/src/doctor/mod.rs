@@ -27,7 +27,7 @@ pub fn run(socket: &Path) -> Result<(), Failure> {
     let mut text: String = report.findings.iter().map(Finding::lines).collect();
     text += &format!("\nFaults: {faults}. Warnings: {warnings}.\n");
     let printed = io::stdout().write_all(text.as_bytes());
-    if faults > 0 { Err(Failure::Faults) } else { Ok(printed?) }
+    if faults > 0 { Err(Failure::Silent) } else { Ok(printed?) }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

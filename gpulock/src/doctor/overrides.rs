@@ -3,12 +3,11 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
+use common::{BY_BUS, DEVICES, ORDER};
+
 use super::pam::MODULE;
 use super::pam_stack::Rule;
 use super::{Report, matching, numbered_lines};
-
-const DEVICES: &str = "CUDA_VISIBLE_DEVICES";
-const ORDER: &str = "CUDA_DEVICE_ORDER";
 
 const SYSTEM_SCRIPTS: &[&str] = &[
     "/etc/profile",
@@ -49,7 +48,7 @@ pub fn setting(place: &str, name: &str, value: &str) -> Option<Override> {
     // Such as `${CUDA_VISIBLE_DEVICES-0}`. With `:-` it would undo the empty value of a full machine.
     let keeps =
         value.contains(&format!("${{{name}-")) || value.trim_matches('"') == format!("${name}");
-    let same = variable == ORDER && value.contains("PCI_BUS_ID");
+    let same = variable == ORDER && value.contains(BY_BUS);
     (!keeps && !same).then(|| Override { place: place.into(), variable, conditional: false })
 }
 

@@ -11,6 +11,10 @@ use crate::library;
 /// An `nvmlDevice_t`: opaque to the caller, the index plus one to us.
 type Handle = usize;
 
+fn index_of(handle: Handle) -> Result<u32> {
+    handle.checked_sub(1).and_then(|index| index.try_into().ok()).ok_or(code::INVALID_ARGUMENT)
+}
+
 fn status(call: impl FnOnce() -> Result<()>) -> c_uint {
     call().err().unwrap_or(0)
 }
@@ -32,8 +36,7 @@ macro_rules! system {
 macro_rules! device {
     ($device:ident: $($name:ident($($argument:ident: $type:ty),*) $body:block)*) => {
         system! { driver: $($name(handle: Handle $(, $argument: $type)*) {
-            let index = handle.checked_sub(1).and_then(|index| u32::try_from(index).ok());
-            let $device = driver.handle(index.ok_or(code::INVALID_ARGUMENT)?);
+            let $device = driver.handle(index_of(handle)?);
             $body
         })*}
     };
@@ -82,6 +85,15 @@ system! { driver:
     nvmlDeviceGetHandleByIndex_v2(index: c_uint, out: Out<Handle>) {
         driver.device(index)?;
         out.put(index as Handle + 1)
+    }
+    nvmlDeviceGetTopologyCommonAncestor(a: Handle, b: Handle, out: Out<c_uint>) {
+        let (a, b) = (driver.handle(index_of(a)?), driver.handle(index_of(b)?));
+        out.put(a.common_ancestor(b)? as c_uint)
+    }
+    nvmlDeviceGetP2PStatus(a: Handle, b: Handle, capability: c_uint, out: Out<c_uint>) {
+        let (nvlink, ok, not_supported) = (2, 0, 5);
+        let joined = driver.handle(index_of(a)?).nvlink_to(driver.handle(index_of(b)?))?;
+        out.put(if joined || capability != nvlink { ok } else { not_supported })
     }
 }
 

@@ -1,0 +1,161 @@
+//! Requests from the command line, and serving those that wait.
+
+use std::io;
+use std::time::Duration;
+
+use common::Uid;
+use common::protocol::{Granted, Lock, Turn, Until};
+use common::text::{escape, shorten};
+
+use super::{Core, Daemon, HAND_OVER, NAME};
+use crate::clock::Tick;
+use crate::events::Event;
+use crate::ledger::{Departure, Ending, Hold, Term, Uuid, Waiter};
+use crate::process::caller::Caller;
+use crate::process::watch::Pinned;
+use crate::refusal::Refusal;
+use crate::{greeting, select};
+
+/// Tells a caller its turn, without blocking. It fails if the caller has gone or given up.
+pub type Client = Box<dyn Fn(Turn) -> io::Result<()> + Send>;
+
+impl Daemon {
+    /// Unless it is refused, the caller hears through `client`, now or when its turn comes.
+    pub fn lock(
+        &'static self,
+        caller: &Caller,
+        lock: &Lock,
+        arrived: Tick,
+        client: Client,
+    ) -> Result<(), Refusal> {
+        let (uid, term) = match lock.until {
+            Until::Job => caller.named_process(None).map(|(uid, own)| (uid, Term::Process(own)))?,
+            Until::Process(pid) => {
+                caller.named_process(Some(pid)).map(|(uid, it)| (uid, Term::Process(it)))?
+            }
+            Until::Terminal => (caller.user, caller.terminal_term()?),
+            Until::Milliseconds(span) => {
+                (caller.user, Term::Timed { until: arrived + Duration::from_millis(span) })
+            }
+            Until::Hog => (caller.user, Term::Hog),
+        };
+        // An `unlock` in the terminal must not take the board from under a job that it started.
+        let terminal = caller.terminal.filter(|_| lock.until != Until::Job);
+        let hold = Hold { token: Some(lock.token), ..Hold::new(term, arrived, terminal) };
+        self.names.prepare(uid, arrived + NAME);
+
+        // After a restart, even if the driver cannot yet say which boards there are.
+        let mut core = self.core.lock();
+        if core.machine.ledger.rejoin(uid, lock.token) {
+            self.park(&mut core, uid, lock.token, client);
+            return Ok(());
+        }
+        while core.machine.is_starting(Tick::now()) && self.wait(&mut core, arrived + HAND_OVER) {}
+        let job = select::job(self.view(&core.machine), &lock.selectors, lock.script)?;
+        drop(core);
+
+        let waiter = Waiter {
+            uid,
+            client: caller.process.ok_or(Refusal::OtherNamespace)?,
+            job,
+            hold,
+            command: shorten(&escape(&lock.command), 40),
+            absent_since: None,
+        };
+        if lock.wait {
+            return self.wait_in_line(waiter, lock.token, client);
+        }
+        let boards = self.acquire(waiter.ask(arrived), arrived + HAND_OVER)?;
+        self.update(|core, _| self.deliver(core, uid, lock.token, &boards, &client));
+        Ok(())
+    }
+
+    fn wait_in_line(
+        &'static self,
+        waiter: Waiter,
+        token: u64,
+        client: Client,
+    ) -> Result<(), Refusal> {
+        let pinned: Vec<Pinned> = waiter.processes().map(Pinned::open).collect::<Result<_, _>>()?;
+        let (uid, core) = (waiter.uid, &mut *self.core.lock());
+        let now = self.prepare_to_decide(core);
+        core.watch(pinned)?;
+        let decision = core.machine.ledger.decide(&waiter.ask(now), now);
+        match decision.answer {
+            Err(refusal @ Refusal::TooMany(_)) => return Err(refusal),
+            // Whoever waits has just been served, so these are boards that none of them can use.
+            Ok(grant) if !decision.provisional => match self.grant(core, &grant, now) {
+                Err(Refusal::InUse { .. }) => {}
+                outcome => {
+                    return outcome.map(|boards| self.deliver(core, uid, token, &boards, &client));
+                }
+            },
+            _ => {}
+        }
+        core.machine.ledger.may_join(uid)?;
+        let event = Event::WaitBegan { pid: waiter.client.pid, count: waiter.job.count };
+        self.transact(core, |ledger| ledger.join(waiter))?;
+        self.announce(&mut core.machine, event, None, Some(uid));
+        self.park(core, uid, token, client);
+        Ok(())
+    }
+
+    fn park(&'static self, core: &mut Core, uid: Uid, token: u64, client: Client) {
+        let view = self.view(&core.machine);
+        let mut places = (1..).zip(core.machine.ledger.prospects(view.calendar.now));
+        if let Some((place, (_, within_reach))) = places.find(|(_, (w, _))| w.is(uid, Some(token)))
+        {
+            // One that has gone is dropped when its exit is noticed.
+            let _ = client(Turn::Waiting {
+                place,
+                stalled: !within_reach,
+                holders: greeting::holders(view),
+            });
+        }
+        drop(places);
+        core.clients.insert((uid, token), client);
+        self.serve_queue(core);
+    }
+
+    /// Gives boards to each waiter that can have them now.
+    pub(super) fn serve_queue(&'static self, core: &mut Core) {
+        while !core.clients.is_empty() {
+            let now = Tick::now();
+            let Some((token, grant)) = core.machine.ledger.next_turn(now) else { return };
+            // If it cannot be stored, or an old script was quicker, the next change tries again.
+            let Ok(boards) = self.grant(core, &grant, now) else { return };
+            if let Some(client) = core.clients.remove(&(grant.uid(), token)) {
+                self.deliver(core, grant.uid(), token, &boards, &client);
+            }
+        }
+    }
+
+    /// A caller that cannot be told of its boards does not keep them.
+    fn deliver(
+        &'static self,
+        core: &mut Core,
+        uid: Uid,
+        token: u64,
+        boards: &[Uuid],
+        client: &Client,
+    ) {
+        let view = self.view(&core.machine);
+        let granted = Granted { indexes: view.indexes(boards), devices: view.devices(boards) };
+        if client(Turn::Granted(granted)).is_err() {
+            core.machine.ledger.end_request(uid, token, Ending::Withdrawn, Tick::now());
+            self.settle(core);
+        }
+    }
+
+    pub(super) fn see_off_waiters(&self, core: &mut Core) {
+        for (waiter, why) in core.machine.ledger.take_departures() {
+            if why != Departure::Served {
+                core.clients.remove(&(waiter.uid, waiter.hold.token.unwrap_or_default()));
+                core.unsaved = true;
+            }
+            core.stop_watching(waiter.processes());
+            let event = Event::WaitEnded { pid: waiter.client.pid, why };
+            self.announce(&mut core.machine, event, None, Some(waiter.uid));
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Choosing boards for a request that any of several would satisfy.
+
+use std::time::Duration;
+
+use common::status::{HoldKind, State};
+use serde::{Deserialize, Serialize};
+
+use super::allocate::{Choice, Entry, Scene, by_name};
+use super::{Board, Uuid, topology};
+use crate::refusal::Refusal;
+
+/// For this long after a hold ends, what is still on the board is expected to go: a job's workers
+/// can take a while to die.
+const WINDING_DOWN: Duration = Duration::from_secs(30);
+
+/// Stored with a waiter: see `store`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Job {
+    /// All or none.
+    pub count: u32,
+    /// The boards that would do, unless any would.
+    pub among: Option<Vec<Uuid>>,
+    /// It may share its owner's boards with what already runs there.
+    pub least_used: bool,
+    /// It keeps off the boards that its owner has hogged.
+    pub script: bool,
+}
+
+impl Job {
+    pub fn any(count: u32) -> Self {
+        Job { count, among: None, least_used: false, script: false }
+    }
+
+    /// Whether it leaves no choice. Each board is then taken as if its `lock` were written.
+    fn is_named(&self) -> bool {
+        self.among.as_ref().is_some_and(|among| among.len() == self.count as usize)
+    }
+
+    fn eligible<'a>(&self, scene: &Scene<'a>) -> impl Iterator<Item = Entry<'a>> {
+        let would_do =
+            |(uuid, _): &Entry<'_>| self.among.as_ref().is_none_or(|all| all.contains(uuid));
+        scene.boards.iter().copied().filter(would_do)
+    }
+
+    /// Whether one of the asker's own holds keeps the job off the board.
+    fn clashes(&self, scene: &Scene<'_>, board: &Board) -> bool {
+        let has = |kind| board.hold_of_kind(kind).is_some();
+        has(HoldKind::Process)
+            || has(scene.ask.hold.term.kind())
+            || (self.script && has(HoldKind::Hog))
+    }
+
+    /// Whether nothing at all runs or is about to run on a board that the asker could have.
+    fn is_unused(&self, scene: &Scene<'_>, board: &Board) -> bool {
+        let own = board.owner().is_some();
+        let idle =
+            board.usage().is_some_and(|usage| !usage.occupied && (!own || usage.users.is_empty()));
+        idle && board.script_lock.is_none() && !self.clashes(scene, board)
+    }
+
+    fn is_ready(&self, scene: &Scene<'_>, entry: Entry<'_>) -> bool {
+        // A waiter's own boards are kept too, from that user's later jobs.
+        let kept = scene.kept.is_some_and(|kept| kept.boards.contains(entry.0));
+        let usable = match self {
+            Job { least_used: true, .. } => scene.open(entry).is_ok(),
+            _ if self.is_named() => by_name(scene, entry).0.is_ok(),
+            _ => scene.open(entry).is_ok() && self.is_unused(scene, entry.1),
+        };
+        usable && !kept
+    }
+
+    /// The boards that it could have now.
+    pub(super) fn ready<'a>(&self, scene: &Scene<'a>) -> Vec<Entry<'a>> {
+        self.eligible(scene).filter(|entry| self.is_ready(scene, *entry)).collect()
+    }
+
+    /// Whether enough boards are ready, or will be without anyone's giving up an open-ended hold.
+    pub(super) fn is_within_reach(&self, scene: &Scene<'_>) -> bool {
+        let frees_by_itself = |board: &Board| {
+            let own = board.owner() == Some(scene.ask.uid);
+            let ends = |kind| matches!(kind, HoldKind::Process | HoldKind::Timed);
+            let kinds = || board.holds().iter().map(|hold| hold.term.kind());
+            let winding_down = board.ended_at.is_some_and(|end| scene.now < end + WINDING_DOWN);
+            let will_linger = board.tenure.as_ref().is_some_and(|tenure| !tenure.trails.is_empty());
+            match board.state() {
+                State::Lost | State::Blocked => false,
+                _ if own => {
+                    let doubled =
+                        kinds().any(|kind| kind == scene.ask.hold.term.kind() && !ends(kind));
+                    !doubled && (winding_down || kinds().any(|kind| kind == HoldKind::Process))
+                }
+                State::Held => kinds().all(ends) && !will_linger,
+                _ => {
+                    board.unsettled(scene.now)
+                        || (winding_down && !will_linger && board.script_lock.is_none())
+                }
+            }
+        };
+        let hopeful = |entry: &Entry<'_>| self.is_ready(scene, *entry) || frees_by_itself(entry.1);
+        self.eligible(scene).filter(hopeful).count() >= self.count as usize
+    }
+
+    pub(super) fn choose<'a>(&self, scene: &Scene<'a>) -> Choice<'a> {
+        let (ask, count) = (scene.ask, self.count as usize);
+        let own = |board: &Board| board.owner() == Some(ask.uid);
+        let answered = |(_, board): &Entry<'_>| {
+            own(board)
+                && ask
+                    .hold
+                    .token
+                    .is_some_and(|token| board.holds().iter().any(|h| h.answers(token)))
+        };
+        let earlier: Vec<_> = scene.boards.iter().copied().filter(answered).collect();
+        if !earlier.is_empty() {
+            return (Ok(earlier), false);
+        }
+
+        let coming: Vec<_> = (self.eligible(scene))
+            .filter(|entry| entry.1.unsettled(scene.now) && !self.is_ready(scene, *entry))
+            .filter(|(_, board)| {
+                board.holds().is_empty() || (own(board) && !self.clashes(scene, board))
+            })
+            .collect();
+        let mut ready = self.ready(scene);
+        if ready.len() < count {
+            let named = self.eligible(scene).filter(|_| self.is_named());
+            let too_few = Refusal::TooFew { wanted: self.count, available: ready.len() as u32 };
+            let refusal = named.filter_map(|entry| by_name(scene, entry).0.err()).next();
+            return (Err(refusal.unwrap_or(too_few)), ready.len() + coming.len() >= count);
+        }
+
+        let (unused, mut used): (Vec<_>, Vec<_>) =
+            ready.drain(..).partition(|(_, b)| self.is_unused(scene, b));
+        let (mine, free): (Vec<_>, Vec<_>) = unused.into_iter().partition(|(_, board)| own(board));
+        let spills = mine.len() < count;
+        let mut chosen = topology::closest(Vec::new(), mine, count);
+        chosen = topology::closest(chosen, free, count);
+        used.sort_by_key(|(_, board)| {
+            (board.usage().map(|usage| usage.memory_used), board.holds().len())
+        });
+        chosen.extend(used.into_iter().take(count - chosen.len()));
+        // One of its owner's boards is about to be ready, and comes before any other.
+        (
+            Ok(chosen),
+            spills && coming.iter().any(|(_, board)| own(board) && !board.holds().is_empty()),
+        )
+    }
+}

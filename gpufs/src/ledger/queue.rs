@@ -1,0 +1,210 @@
+//! The queue: who waits, in which order, and which boards are kept for whom.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use common::Uid;
+use serde::{Deserialize, Serialize};
+
+use super::{Ask, Grant, Hold, Job, Ledger, ProcessId, Term, Uuid, Want};
+use crate::clock::Tick;
+use crate::limits::PER_USER;
+use crate::refusal::Refusal;
+
+/// How long a place is kept for a waiter that has not come back after a restart.
+pub const ABSENCE: Duration = Duration::from_secs(30);
+
+/// Stored: see `store`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Waiter {
+    pub uid: Uid,
+    /// The process that waits.
+    pub client: ProcessId,
+    pub job: Job,
+    /// As it would have been, had it been granted on arrival. Its token names the waiter.
+    pub hold: Hold,
+    pub command: String,
+    /// While it is not connected it has its place, but is given nothing: it could not be told.
+    #[serde(skip)]
+    pub absent_since: Option<Tick>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Departure {
+    Served,
+    Exited,
+    Absent,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Queue {
+    /// The users who wait, the one whose turn is next first.
+    rotation: Vec<Uid>,
+    /// As they arrived.
+    waiters: Vec<Waiter>,
+}
+
+/// The boards that nobody may take, because the first waiter with a prospect needs them.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Kept {
+    pub uid: Uid,
+    pub boards: Vec<Uuid>,
+}
+
+impl Waiter {
+    /// The exit of either ends the wait.
+    pub fn processes(&self) -> impl Iterator<Item = ProcessId> + use<> {
+        [self.client].into_iter().chain(self.hold.term.process())
+    }
+
+    pub fn is(&self, uid: Uid, token: Option<u64>) -> bool {
+        (self.uid, self.hold.token) == (uid, token)
+    }
+
+    /// A timed hold runs from its grant.
+    pub fn ask(&self, now: Tick) -> Ask {
+        let term = match self.hold.term {
+            Term::Timed { until } => Term::Timed { until: now + until.since(self.hold.since) },
+            term => term,
+        };
+        let hold = Hold { term, since: now, ..self.hold };
+        Ask { uid: self.uid, want: Want::Any(self.job.clone()), hold }
+    }
+
+    /// Whether the two have the same prospects, as a sweep's jobs do.
+    fn is_like(&self, other: &Waiter) -> bool {
+        (self.uid, &self.job, self.hold.term.kind())
+            == (other.uid, &other.job, other.hold.term.kind())
+    }
+}
+
+impl Queue {
+    pub fn waiters(&self) -> &[Waiter] {
+        &self.waiters
+    }
+
+    pub(super) fn has_others_than(&self, uid: Uid) -> bool {
+        self.rotation.iter().any(|other| *other != uid)
+    }
+
+    /// Each user's first, in rotation; then each user's second; and so on.
+    pub fn in_order(&self) -> Vec<&Waiter> {
+        let turns: HashMap<Uid, usize> = self.rotation.iter().copied().zip(0..).collect();
+        let mut rounds = HashMap::<Uid, usize>::new();
+        let mut placed: Vec<_> = (self.waiters.iter())
+            .map(|waiter| {
+                let round = rounds.entry(waiter.uid).and_modify(|round| *round += 1).or_default();
+                ((*round, turns.get(&waiter.uid).copied()), waiter)
+            })
+            .collect();
+        placed.sort_by_key(|(place, _)| *place);
+        placed.into_iter().map(|(_, waiter)| waiter).collect()
+    }
+}
+
+impl Ledger {
+    pub fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    pub fn restore_queue(&mut self, mut queue: Queue, now: Tick) {
+        queue.waiters.iter_mut().for_each(|waiter| waiter.absent_since = Some(now));
+        self.queue = queue;
+    }
+
+    pub fn take_departures(&mut self) -> Vec<(Waiter, Departure)> {
+        std::mem::take(&mut self.departures)
+    }
+
+    /// Whether this request has a place, which is then its own again.
+    pub fn rejoin(&mut self, uid: Uid, token: u64) -> bool {
+        let known = self.queue.waiters.iter_mut().find(|waiter| waiter.is(uid, Some(token)));
+        known.map(|waiter| waiter.absent_since = None).is_some()
+    }
+
+    pub fn may_join(&self, uid: Uid) -> Result<(), Refusal> {
+        let waits = self.queue.waiters.iter().filter(|waiter| waiter.uid == uid).count();
+        if waits < PER_USER { Ok(()) } else { Err(Refusal::TooMany("waits")) }
+    }
+
+    pub fn join(&mut self, waiter: Waiter) {
+        let Queue { rotation, waiters } = &mut self.queue;
+        if !rotation.contains(&waiter.uid) {
+            rotation.push(waiter.uid);
+        }
+        // Requests are read in order, but may overtake each other on their way here.
+        waiters
+            .insert(waiters.partition_point(|other| other.hold.since <= waiter.hold.since), waiter);
+    }
+
+    pub(super) fn leave(&mut self, why: Departure, leaves: impl Fn(&Waiter) -> bool) {
+        let Queue { rotation, waiters } = &mut self.queue;
+        let before = waiters.len();
+        self.departures.extend(waiters.extract_if(.., |waiter| leaves(waiter)).map(|w| (w, why)));
+        if waiters.len() < before {
+            rotation.retain(|uid| waiters.iter().any(|waiter| waiter.uid == *uid));
+        }
+    }
+
+    pub(super) fn drop_absentees(&mut self, now: Tick) {
+        let overdue =
+            |waiter: &Waiter| waiter.absent_since.is_some_and(|since| now >= since + ABSENCE);
+        self.leave(Departure::Absent, overdue);
+    }
+
+    /// If the request with this token was waiting, it is no more, and its user's turn is over.
+    pub(super) fn served(&mut self, uid: Uid, token: Option<u64>) {
+        if self.queue.waiters.iter().any(|waiter| waiter.is(uid, token)) {
+            self.queue.rotation.sort_by_key(|user| *user == uid);
+            self.leave(Departure::Served, |waiter| waiter.is(uid, token));
+        }
+    }
+
+    /// The waiters in order, each with whether it can be satisfied without anyone's giving up a
+    /// login, a terminal or a hog.
+    pub fn prospects(&self, now: Tick) -> impl Iterator<Item = (&Waiter, bool)> {
+        let boards = self.by_index();
+        let mut known: Vec<(&Waiter, bool)> = Vec::new();
+        self.queue.in_order().into_iter().map(move |waiter| {
+            let like = known.iter().find(|(other, _)| other.is_like(waiter)).map(|known| known.1);
+            let within_reach = like.unwrap_or_else(|| {
+                let found =
+                    waiter.job.is_within_reach(&self.scene(&boards, &waiter.ask(now), None, now));
+                known.push((waiter, found));
+                found
+            });
+            (waiter, within_reach)
+        })
+    }
+
+    pub fn kept(&self, now: Tick) -> Option<Kept> {
+        let (first, _) = self.prospects(now).find(|(_, within_reach)| *within_reach)?;
+        let (boards, ask) = (self.by_index(), first.ask(now));
+        let scene = self.scene(&boards, &ask, None, now);
+        let needed = first.job.choose(&scene).0.unwrap_or_else(|_| first.job.ready(&scene));
+        Some(Kept {
+            uid: first.uid,
+            boards: needed.into_iter().map(|(uuid, _)| uuid.clone()).collect(),
+        })
+    }
+
+    /// The first waiter that can be served now, by its token. Commit the grant, and ask again.
+    pub fn next_turn(&self, now: Tick) -> Option<(u64, Grant)> {
+        let (boards, kept) = (self.by_index(), self.kept(now));
+        let mut refused: Vec<&Waiter> = Vec::new();
+        let hopeful = self.prospects(now).filter(|(_, within_reach)| *within_reach);
+        for (position, (waiter, _)) in hopeful.enumerate() {
+            if waiter.absent_since.is_some() || refused.iter().any(|other| other.is_like(waiter)) {
+                continue;
+            }
+            let (ask, kept) = (waiter.ask(now), kept.as_ref().filter(|_| position > 0));
+            let decision = self.decide_in(&self.scene(&boards, &ask, kept, now));
+            match decision.answer {
+                Ok(grant) if !decision.provisional => return Some((waiter.hold.token?, grant)),
+                _ => refused.push(waiter),
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,98 @@
+//! The old scripts' locks: `/dev/shm/gpu_lock_N`, a symlink whose owner is the holder.
+//! Anyone can make one and point it anywhere, so none is ever followed.
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, lchown, symlink};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use common::Uid;
+
+use crate::clock::Tick;
+use crate::ledger::{Grant, Uuid};
+use crate::machine::Machine;
+use crate::refusal::Refusal;
+
+/// Between decisions, a look this often keeps `state` current.
+const PERIOD: Duration = Duration::from_millis(500);
+
+pub struct ScriptLocks {
+    /// Our own locks point at their board's directory, and are known by that.
+    mount: PathBuf,
+    synced: Tick,
+}
+
+#[derive(PartialEq)]
+enum Lock {
+    Ours(Uid),
+    Theirs(Uid),
+}
+
+fn path(index: u32) -> PathBuf {
+    format!("/dev/shm/gpu_lock_{index}").into()
+}
+
+impl ScriptLocks {
+    pub fn new(mount: &Path) -> Self {
+        ScriptLocks { mount: mount.into(), synced: Tick::default() }
+    }
+
+    fn target(&self, index: u32) -> PathBuf {
+        self.mount.join(index.to_string())
+    }
+
+    fn look(&self, index: u32) -> Option<Lock> {
+        let holder = fs::symlink_metadata(path(index)).ok()?.uid();
+        let ours = fs::read_link(path(index)).is_ok_and(|target| target == self.target(index));
+        Some(if ours { Lock::Ours(holder) } else { Lock::Theirs(holder) })
+    }
+
+    /// Does nothing where there is a lock already.
+    fn publish(&self, index: u32, holder: Uid) {
+        if symlink(self.target(index), path(index)).is_ok() {
+            // Only root can; an ordinary user's daemon leaves the lock in its own name.
+            let _ = lchown(path(index), Some(holder), None);
+        }
+    }
+
+    /// Tells the ledger of their locks, and makes ours match it.
+    pub fn sync(&mut self, machine: &mut Machine, at_once: bool) {
+        let now = Tick::now();
+        if !at_once && now < self.synced + PERIOD {
+            return;
+        }
+        self.synced = now;
+        let publishing = machine.config.legacy.publish_locks;
+        let boards: Vec<(Uuid, u32, Option<Uid>)> =
+            machine.ledger.boards().map(|(uuid, b)| (uuid.clone(), b.index, b.owner())).collect();
+        for (uuid, index, owner) in boards {
+            let (found, wanted) = (self.look(index), owner.filter(|_| publishing));
+            let theirs = if let Some(Lock::Theirs(holder)) = found { Some(holder) } else { None };
+            machine.ledger.set_script_lock(&uuid, theirs);
+            if theirs.is_none() && found != wanted.map(Lock::Ours) {
+                if found.is_some() {
+                    let _ = fs::remove_file(path(index));
+                }
+                wanted.inspect(|holder| self.publish(index, *holder));
+            }
+        }
+    }
+
+    /// The last look before a grant. With `publish_locks`, making the link settles a race with an
+    /// old script as it would between two of them.
+    pub fn claim(&self, machine: &Machine, grant: &Grant) -> Result<(), Refusal> {
+        let boards = grant.boards().iter().filter_map(|uuid| machine.ledger.board(uuid));
+        for board in boards.filter(|board| board.owner().is_none()).map(|board| board.index) {
+            if machine.config.legacy.publish_locks {
+                self.publish(board, grant.uid());
+            }
+            match self.look(board) {
+                Some(Lock::Theirs(holder)) if holder != grant.uid() => {
+                    return Err(Refusal::InUse { board, users: vec![holder] });
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}

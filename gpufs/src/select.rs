@@ -1,0 +1,74 @@
+//! From a command's selectors to the boards that would do.
+
+use common::protocol::Selectors;
+use common::text::quote;
+
+use crate::ledger::{Job, Uuid};
+use crate::refusal::Refusal;
+use crate::view::{BoardView, View};
+
+/// A board by its index or its UUID.
+pub fn board(view: View<'_>, name: &str) -> Result<(u32, Uuid), Refusal> {
+    let named = |board: &BoardView<'_>| {
+        name.parse() == Ok(board.index)
+            || board.slot.uuid().is_some_and(|id| id.eq_ignore_ascii_case(name))
+    };
+    let Some(board) = view.boards().find(named) else {
+        let unknown = || {
+            Refusal::BadValue(format!(
+                "There is no GPU {}; `gpulock status` lists them",
+                quote(name)
+            ))
+        };
+        return Err(view.machine.driver_fault().map_or_else(unknown, Refusal::NoDriver));
+    };
+    Ok((board.index, board.slot.uuid().ok_or(Refusal::Lost { board: board.index })?.clone()))
+}
+
+/// In the order of their indexes, each once.
+pub fn boards(view: View<'_>, names: &[String]) -> Result<Vec<Uuid>, Refusal> {
+    let found: std::collections::BTreeMap<_, _> =
+        names.iter().map(|name| board(view, name)).collect::<Result<_, _>>()?;
+    Ok(found.into_values().collect())
+}
+
+/// Refuses a request that no wait could satisfy. A lost or blocked board may come back.
+pub fn job(view: View<'_>, selectors: &Selectors, script: bool) -> Result<Job, Refusal> {
+    let listed = boards(view, &selectors.boards)?;
+    let count = selectors.count.unwrap_or(listed.len().max(1) as u32);
+    if count == 0 {
+        return Err(Refusal::BadValue("The count of boards must be 1 or more".into()));
+    }
+    let fits = |board: &BoardView<'_>| {
+        let Some(facts) = board.facts() else { return false };
+        let name = facts.name.as_deref().unwrap_or_default().to_lowercase();
+        // A board that is sold as 12 GB reports a little under 12 GiB.
+        let big_enough =
+            |wanted: u64| facts.memory_total.is_some_and(|total| total + total / 100 >= wanted);
+        (listed.is_empty() || listed.contains(&facts.uuid))
+            && selectors
+                .model
+                .as_ref()
+                .is_none_or(|part| name.contains(part.trim().to_lowercase().as_str()))
+            && selectors.min_memory.is_none_or(big_enough)
+    };
+    let fitting: Vec<_> = view.boards().filter(fits).collect();
+    let ever = |board: &&BoardView<'_>| {
+        board.readings().mig != Some(true)
+            && !board.slot.uuid().is_some_and(|id| view.machine.is_excluded(board.index, id))
+    };
+    let possible = fitting.iter().filter(ever).count();
+    let choosy = !listed.is_empty() || selectors.model.is_some() || selectors.min_memory.is_some();
+    if possible < count as usize {
+        let which = if choosy { "of the kind that you ask for " } else { "" };
+        let never = || {
+            Refusal::Never(format!(
+                "You asked for {count}, and the boards {which}that can ever be given out number {possible}"
+            ))
+        };
+        return Err(view.machine.driver_fault().map_or_else(never, Refusal::NoDriver));
+    }
+    let among =
+        choosy.then(|| fitting.iter().filter_map(|board| board.slot.uuid().cloned()).collect());
+    Ok(Job { count, among, least_used: selectors.least_used, script })
+}

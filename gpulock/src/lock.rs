@@ -1,0 +1,39 @@
+//! `gpulock lock` and `gpulock unlock`.
+
+use std::path::Path;
+
+use common::protocol::{self, Request, Until, Which};
+
+use crate::args::{Lock, Unlock, trimmed};
+use crate::failure::{Failure, say};
+use crate::{ask, wait};
+
+pub fn lock(socket: &Path, options: Lock) -> Result<(), Failure> {
+    let until = match (options.span, options.pid) {
+        (Some(span), _) if span.is_zero() => return Err(Failure::usage("--for cannot be no time")),
+        (Some(span), _) => Until::Milliseconds(span.as_millis() as u64),
+        (_, Some(pid)) => Until::Process(pid),
+        _ if options.hog => Until::Hog,
+        _ => Until::Terminal,
+    };
+    let request = wait::request(options.choice.selectors(options.boards), until, "gpulock lock");
+    let request =
+        protocol::Lock { wait: options.wait || options.patience.timeout.is_some(), ..request };
+    let granted = wait::boards(socket, request, &options.patience)?;
+    match options.format.json {
+        true => ask::print_json(&granted),
+        false => ask::print(&(ask::list(&granted.indexes) + "\n")),
+    }
+}
+
+pub fn unlock(socket: &Path, options: Unlock) -> Result<(), Failure> {
+    let which =
+        if options.force { Which::Force } else { options.pid.map_or(Which::Mine, Which::Process) };
+    let request = Request::Unlock(protocol::Unlock { boards: trimmed(options.boards), which });
+    let released: Vec<u32> = ask::change(socket, &request)?;
+    if released.is_empty() {
+        say("there was nothing to unlock. A login's board is unlocked only by its number.");
+        return Ok(());
+    }
+    ask::print(&(ask::list(&released) + "\n"))
+}

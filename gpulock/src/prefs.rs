@@ -1,0 +1,34 @@
+//! The commands that take `KEY=VALUE`: `gpulock prefs` and `gpulock set`.
+
+use std::path::Path;
+
+use common::client;
+use common::protocol::{Prefs, Request};
+use common::text::{quote, switch};
+
+use crate::ask;
+use crate::failure::Failure;
+
+pub fn prefs(socket: &Path, changes: Vec<(String, String)>) -> Result<(), Failure> {
+    let (mut login, mut email) = (None, None);
+    for (key, value) in changes {
+        match key.to_lowercase().as_str() {
+            "login" => {
+                let neither =
+                    || Failure::usage(format!("login is on or off, not {}", quote(&value)));
+                login = Some(switch(&value).ok_or_else(neither)?);
+            }
+            "email" => email = Some(value),
+            _ => return Err(Failure::usage(format!("{} is neither login nor email", quote(&key)))),
+        }
+    }
+    let prefs: Prefs = ask::change(socket, &Request::Prefs { login, email })?;
+    let login = if prefs.login { "on" } else { "off" };
+    ask::print(&format!("login={login}\nemail={}\n", prefs.email.unwrap_or_default()))
+}
+
+pub fn set(socket: &Path, board: String, changes: Vec<(String, String)>) -> Result<(), Failure> {
+    // Each may wait for the driver.
+    let timeout = ask::LONG_TIMEOUT * changes.len() as u32;
+    Ok(client::call(socket, &Request::Set { board, changes }, timeout)?)
+}

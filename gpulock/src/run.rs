@@ -1,0 +1,69 @@
+//! `gpulock run`.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, ErrorKind};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use common::protocol::{Granted, Lock, Until};
+use common::text::escape;
+use common::{BY_BUS, DEVICES, MARK, ORDER};
+use nix::unistd::{AccessFlags, access};
+
+use crate::args::Run;
+use crate::failure::Failure;
+use crate::wait;
+
+pub fn run(socket: &Path, options: Run) -> Result<(), Failure> {
+    let (program, arguments) = options.command.split_first().expect("clap requires a command");
+    // Better now than after an hour in the queue.
+    check(program)?;
+    let name = Path::new(program).file_name().unwrap_or(program).to_string_lossy();
+    let request = wait::request(options.choice.selectors(Vec::new()), Until::Job, &name);
+    let request = Lock { wait: !options.patience.no_wait, ..request };
+    become_job(program, arguments, &wait::boards(socket, request, &options.patience)?)
+}
+
+/// The hold is this process's, so the command has its pid, its signals and its exit status.
+pub fn become_job(
+    program: &OsStr,
+    arguments: &[OsString],
+    granted: &Granted,
+) -> Result<(), Failure> {
+    let mut command = Command::new(program);
+    // Without the mark, the hook of a shell in the job takes the variable as set by hand.
+    command.args(arguments).env(DEVICES, &granted.devices).env(ORDER, BY_BUS).env_remove(MARK);
+    Err(cannot_run(program, &command.exec()))
+}
+
+/// Fails as `execvp` would.
+pub fn check(program: &OsStr) -> Result<(), Failure> {
+    let candidates: Vec<PathBuf> = match program.as_encoded_bytes().contains(&b'/') {
+        true => vec![program.into()],
+        false => {
+            let path = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
+            env::split_paths(&path)
+                .map(|dir| dir.join(program))
+                .filter(|file| file.is_file())
+                .collect()
+        }
+    };
+    if candidates.iter().any(|file| file.is_file() && access(file, AccessFlags::X_OK).is_ok()) {
+        return Ok(());
+    }
+    let there = candidates.iter().any(|file| file.exists());
+    Err(cannot_run(
+        program,
+        &if there { ErrorKind::PermissionDenied } else { ErrorKind::NotFound }.into(),
+    ))
+}
+
+fn cannot_run(program: &OsStr, error: &io::Error) -> Failure {
+    let program = escape(program.as_encoded_bytes());
+    match error.kind() {
+        ErrorKind::NotFound => Failure::Said(127, format!("{program}: command not found")),
+        _ => Failure::Said(126, format!("{program}: {error}")),
+    }
+}

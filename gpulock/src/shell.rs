@@ -1,0 +1,67 @@
+//! `gpulock env` and `gpulock shell-init`.
+
+use std::path::Path;
+use std::time::Duration;
+use std::{env, fs};
+
+use common::client::{self, Error};
+use common::protocol::{Request, ShellEnv};
+use common::{BY_BUS, DEVICES, MARK, ORDER, STAMPS};
+
+use crate::args::{Env, Shell};
+use crate::ask;
+use crate::failure::Failure;
+
+/// The longest that a prompt is held up.
+const HOOK_TIMEOUT: Duration = Duration::from_millis(300);
+
+pub fn env(socket: &Path, options: &Env) -> Result<(), Failure> {
+    let request = Request::Env { login: options.login };
+    let answer: ShellEnv = match options.hook.then(|| client::call(socket, &request, HOOK_TIMEOUT))
+    {
+        None => ask::read(socket, &request)?,
+        Some(Ok(answer)) => answer,
+        // This failure has the hook try again at the next prompt. The others last until the stamp
+        // changes.
+        Some(Err(Error::TimedOut)) => return Err(Failure::Silent),
+        Some(Err(_)) => return Ok(()),
+    };
+    if let Some(message) = answer.message {
+        eprintln!("{}", common::text::escape(message));
+    }
+    let fish = options.shell.map_or_else(parent_is_fish, |shell| shell == Shell::Fish);
+    let export = |name: &str, value: &str| match fish {
+        true => format!("set -gx {name} {};\n", quoted(value)),
+        false => format!("export {name}={};\n", quoted(value)),
+    };
+    ask::print(&match answer.devices {
+        Some(devices) => {
+            export(DEVICES, &devices) + &export(MARK, &devices) + &export(ORDER, BY_BUS)
+        }
+        None if fish => format!("set -e {DEVICES}; set -e {MARK};\n"),
+        None => format!("unset {DEVICES} {MARK};\n"),
+    })
+}
+
+fn parent_is_fish() -> bool {
+    fs::read(format!("/proc/{}/comm", std::os::unix::process::parent_id()))
+        .is_ok_and(|name| name == b"fish\n")
+}
+
+/// The same in sh and fish, which differ only in what a backslash does inside single quotes.
+fn quoted(text: &str) -> String {
+    let escaped =
+        |c: char| if matches!(c, '\'' | '\\') { format!("'\\{c}'") } else { c.to_string() };
+    format!("'{}'", text.chars().map(escaped).collect::<String>())
+}
+
+pub fn init(socket: &Path, shell: Shell) -> Result<(), Failure> {
+    let script = match shell {
+        Shell::Bash | Shell::Zsh => include_str!("../../etc/shell/hook.sh"),
+        Shell::Fish => include_str!("../../etc/shell/hook.fish"),
+    };
+    let stamp =
+        std::path::absolute(socket)?.with_file_name(STAMPS).join(nix::unistd::getuid().to_string());
+    let script = script.replace("'@GPULOCK@'", &quoted(&env::current_exe()?.to_string_lossy()));
+    ask::print(&script.replace("'@STAMP@'", &quoted(&stamp.to_string_lossy())))
+}

@@ -1,0 +1,143 @@
+//! Asking for boards, and waiting in the queue for them.
+
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use common::client::{self, Conversation, Error};
+use common::duration::brief;
+use common::protocol::{Fault, Granted, Lock, Request, Selectors, Turn, Until};
+use common::status::Waiter;
+use nix::unistd::{getpgrp, tcgetpgrp};
+
+use crate::args::Patience;
+use crate::ask::{LONG_TIMEOUT, TIMEOUT};
+use crate::failure::{Failure, say};
+
+/// A wait shorter than this, as for a hand-over, is not worth a word.
+const UNREMARKED: Duration = Duration::from_millis(300);
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
+/// How long the daemon may be away: before it has answered, and once we have a place.
+const RESTART: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(300)];
+const RECONNECT: Duration = Duration::from_millis(100);
+
+/// A request that does not wait.
+pub fn request(selectors: Selectors, until: Until, command: &str) -> Lock {
+    let (token, command) = (client::new_token(), command.into());
+    Lock { selectors, until, script: false, wait: false, token, command }
+}
+
+pub fn at_once(socket: &Path, lock: Lock) -> Result<Granted, Failure> {
+    boards(socket, lock, &Patience { no_wait: true, timeout: None, quiet: true })
+}
+
+/// Rides out a restart of the daemon: the same request finds its place, or its boards, again.
+pub fn boards(socket: &Path, lock: Lock, patience: &Patience) -> Result<Granted, Failure> {
+    let begun = Instant::now();
+    let mut wait = Wait { socket, patience, begun, heard: begun, holders: None, shown: None };
+    let request = Request::Lock(lock);
+    loop {
+        match wait.converse(&request) {
+            Ok(Some(granted)) => return Ok(granted),
+            Err(Error::Unreachable(error)) if wait.expects_restart(&error) => {
+                thread::sleep(RECONNECT)
+            }
+            Err(error) if wait.holders.is_none() || !wait.is_over() => return Err(error.into()),
+            Ok(None) | Err(_) => return Err(wait.gave_up()),
+        }
+    }
+}
+
+struct Wait<'a> {
+    socket: &'a Path,
+    patience: &'a Patience,
+    begun: Instant,
+    /// When the daemon was last known to be there.
+    heard: Instant,
+    /// Who had the boards when we were given a place.
+    holders: Option<String>,
+    /// The place that was last shown.
+    shown: Option<u32>,
+}
+
+impl Wait<'_> {
+    fn deadline(&self) -> Option<Instant> {
+        self.patience.timeout.map(|timeout| self.begun + timeout)
+    }
+
+    fn is_over(&self) -> bool {
+        self.deadline().is_some_and(|deadline| Instant::now() >= deadline)
+    }
+
+    fn expects_restart(&self, error: &io::Error) -> bool {
+        let queued = self.holders.is_some();
+        (client::restarting(error) || (queued && error.kind() == ErrorKind::NotFound))
+            && self.heard.elapsed() < RESTART[usize::from(queued)]
+            && !(queued && self.is_over())
+    }
+
+    /// `None` when the time is up.
+    fn converse(&mut self, request: &Request) -> Result<Option<Granted>, Error> {
+        let first_answer = Instant::now() + LONG_TIMEOUT;
+        let mut conversation = Conversation::open(self.socket, request, first_answer)?;
+        let (place, stalled) = match conversation.last(first_answer)? {
+            Turn::Granted(granted) => return Ok(Some(granted)),
+            Turn::Waiting { place, stalled, holders } => {
+                self.holders = Some(holders);
+                (place, stalled)
+            }
+        };
+        let mut pause = UNREMARKED;
+        loop {
+            let next_look = Instant::now() + pause;
+            let turn = match self.deadline().filter(|deadline| *deadline <= next_look) {
+                Some(deadline) => conversation.last(deadline).map(Some),
+                None => conversation.next(next_look),
+            };
+            self.heard = Instant::now();
+            match turn {
+                Ok(Some(Turn::Granted(granted))) => return Ok(Some(granted)),
+                Err(Error::TimedOut) => return Ok(None),
+                other => other.map(drop)?,
+            }
+            self.show(place, stalled);
+            pause = LOOK_AGAIN;
+        }
+    }
+
+    /// Once; and then each change, but only in the foreground of a terminal, not from a whole sweep.
+    fn show(&mut self, first_place: u32, stalled: bool) {
+        match self.shown {
+            _ if self.patience.quiet => {}
+            None => {
+                let holders = self.holders.as_deref().unwrap_or_default();
+                let outlook =
+                    if stalled { " It needs a board whose holder has set no end." } else { "" };
+                say(&format!("waiting, number {first_place} in the queue ({holders}).{outlook}"));
+                self.shown = Some(first_place);
+            }
+            Some(shown) if tcgetpgrp(io::stderr()) == Ok(getpgrp()) => {
+                let queue = client::call::<Vec<Waiter>>(self.socket, &Request::Queue {}, TIMEOUT);
+                let own =
+                    queue.into_iter().flatten().find(|waiter| waiter.pid == std::process::id());
+                if let Some(place) = own.map(|waiter| waiter.place).filter(|place| *place != shown)
+                {
+                    say(&format!("now number {place} in the queue."));
+                    self.shown = Some(place);
+                }
+            }
+            Some(_) => {}
+        }
+    }
+
+    fn gave_up(&self) -> Failure {
+        let (waited, holders) =
+            (brief(self.begun.elapsed().as_secs()), self.holders.as_deref().unwrap_or_default());
+        let message = format!(
+            "gave up after {waited} ({holders}). `gpulock queue` shows who waits; a longer --timeout, \
+             or none, waits for longer."
+        );
+        Failure::Said(Fault::Busy.exit_code(), message)
+    }
+}
