@@ -10,7 +10,8 @@ export BUILD := $(or $(CARGO_TARGET_DIR),target)/release
 E2E := cargo test --workspace --locked --test e2e \
 	$(if $(SUDO),--config 'target."cfg(unix)".runner="sudo"')
 
-.PHONY: build deb rpm install uninstall demo demo-shell test test-world test-system lint check-gpu
+.PHONY: build deb rpm install uninstall demo demo-shell test test-world test-system test-python2 \
+	lint check-gpu
 .NOTPARALLEL:
 
 build:
@@ -51,14 +52,21 @@ test-system: deb rpm
 	@tests/setup.sh system
 	$(E2E) -- system::$(ONLY)
 
+# Apart from `make test`, because no current Debian or Ubuntu has the interpreter.
+test-python2:
+	@tests/setup.sh build python world python2
+	cargo build --workspace --locked
+	$(E2E) -- --ignored python_2
+
 lint:
 	@tests/setup.sh build python lint
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	shellcheck -x $(SCRIPTS)
-	$(PYTHON)/ruff check tests
-	$(PYTHON)/ruff format --check tests
-	$(PYTHON)/mypy --strict tests/gpu
+	$(PYTHON)/ruff check etc tests
+	$(PYTHON)/ruff format --check etc tests
+	$(PYTHON)/mypy --strict tests/gpu etc/python/gpu_lock.py
+	luacheck --quiet etc/lua
 
 # Without Rust, this uses a target/release that was built elsewhere.
 check-gpu: $(if $(shell command -v cargo),build)

@@ -5,6 +5,7 @@
 #   PREFIX   /usr, /usr/local and the like            (default: /usr/local)
 #   PAMDIR   where the module goes                    (default: under /usr, beside pam_permit.so;
 #                                                      else PREFIX/lib/security)
+#   PYTHONDIRS  where the Python module goes          (default: Debian's, for 3 and 2.7)
 #   BUILD    the directory of the built programs      (default: target/release)
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -46,10 +47,25 @@ sed "s|@BINDIR@|$PREFIX/bin|" etc/gpufs.service | put 644 "$PREFIX/lib/systemd/s
 put 644 "$PREFIX/lib/sysusers.d/gpulock.conf" <etc/sysusers.conf
 [[ -e $DESTDIR/etc/gpulock/config.toml ]] || put 644 /etc/gpulock/config.toml <etc/config.toml
 
+[[ -e $DESTDIR/etc/profile.d/gpulock.sh ]] || put 644 /etc/profile.d/gpulock.sh <etc/shell/profile.sh
+put 644 "$share/fish/vendor_conf.d/gpulock.fish" <etc/shell/conf.fish
+for name in gpu_lock gpu_lock.py gpu_usage cuthon; do
+    ln -sf gpulock "$DESTDIR$PREFIX/bin/$name"
+done
+for dir in ${PYTHONDIRS:-$PREFIX/lib/python3/dist-packages $PREFIX/lib/python2.7/dist-packages}; do
+    put 644 "$dir/gpu_lock.py" <etc/python/gpu_lock.py
+done
+for lua in 5.1 5.2 5.3 5.4; do
+    put 644 "$share/lua/$lua/obtain_gpu_lock_id.lua" <etc/lua/obtain_gpu_lock_id.lua
+done
+
 "$BUILD/gpulock" completions bash | put 644 "$share/bash-completion/completions/gpulock"
 "$BUILD/gpulock" completions zsh | put 644 "$share/zsh/${ZSH_COMPLETIONS:-site-functions}/_gpulock"
 "$BUILD/gpulock" completions fish | put 644 "$share/fish/vendor_completions.d/gpulock.fish"
 "$BUILD/gpulock-man" docs "$DESTDIR$share/man"
+for name in gpu_lock.py gpu_usage cuthon; do
+    echo ".so man1/gpu_lock.1" | put 644 "$share/man/man1/$name.1"
+done
 for doc in README.md docs/*.md; do
     put 644 "$share/doc/gpulock/$doc" <"$doc"
 done

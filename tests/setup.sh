@@ -5,7 +5,8 @@
 #   world   the programs of the private world, unpacked under target/world
 #   python  a virtual environment under target/python, with requirements.txt
 #   system  the root file system of the booted tests, under target/system, and lintian
-#   lint    shellcheck
+#   python2 Python 2.7 under target/python2, from conda-forge
+#   lint    shellcheck and luacheck
 #
 # sshd, sudo and the rest of the world are never installed: that would give this machine a new
 # user, a new PAM file and a running server.
@@ -15,8 +16,8 @@ cd "$(dirname "$0")/.."
 . etc/needs.sh
 
 WORLD_PACKAGES=(
-    busybox dash fuse3 iproute2 openssh-client openssh-server openssh-sftp-server
-    pamtester procps python3 rsync strace sudo tmux
+    busybox cron dash fish fuse3 iproute2 lua5.1 lua5.2 lua5.3 lua5.4 luajit openssh-client
+    openssh-server openssh-sftp-server pamtester procps python3 rsync strace sudo tmux zsh
 )
 
 unpack_world() {
@@ -42,7 +43,7 @@ unpack_world() {
     for dir in bin lib sbin; do
         [[ ! -d $work/$dir ]] || cp -a "$work/$dir" "$work/usr"
     done
-    rm -rf target/world "$work"/usr/share/{doc,locale,man}
+    rm -rf target/world "$work"/usr/share/{doc,locale,man,fish/{completions,man,tools},zsh/{functions/Completion,help}}
     mkdir target/world
     mv "$work/usr" target/world
     rm -rf "$work"
@@ -55,6 +56,8 @@ python_tools() {
     rm -rf target/python
     /usr/bin/python3 -m venv target/python
     target/python/bin/pip install --quiet -r tests/requirements.txt
+    # The notebook's kernel, apart, to be copied into a world.
+    target/python/bin/pip install --quiet --target target/python/kernel ipykernel==6.29.5
     cp tests/requirements.txt target/python
 }
 
@@ -68,6 +71,15 @@ root_file_system() {
     cp {tests,target}/system/bootstrap.sh
 }
 
+python_2() {
+    [[ ! -x target/python2/bin/python2.7 ]] || return 0
+    if ! command -v micromamba >/dev/null; then
+        echo "Debian has no Python 2.7 any more. Install micromamba, which can fetch one." >&2
+        exit 1
+    fi
+    micromamba create --quiet --yes --prefix "$PWD/target/python2" --channel conda-forge python=2.7
+}
+
 require_apt
 mkdir -p target
 for need; do
@@ -76,7 +88,8 @@ for need; do
     system) root_file_system ;;
     world) unpack_world ;;
     python) python_tools ;;
-    lint) install_missing shellcheck ;;
+    python2) python_2 ;;
+    lint) install_missing shellcheck lua-check ;;
     *) echo "unknown need: $need" >&2 && exit 2 ;;
     esac
 done

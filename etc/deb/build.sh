@@ -34,7 +34,8 @@ gzip -9n "$doc/changelog" "$tree"/usr/share/man/man*/*
 
 mkdir "$tree/DEBIAN"
 install -m 755 etc/deb/{postinst,prerm,postrm} "$tree/DEBIAN"
-echo /etc/gpulock/config.toml >"$tree/DEBIAN/conffiles"
+(cd "$tree" && find etc -type f -printf '/%p\n' | sort >DEBIAN/conffiles)
+install -D -m 644 etc/deb/lintian-overrides "$tree/usr/share/lintian/overrides/gpulock"
 (cd "$tree" && find . -type f ! -path './etc/*' ! -path './DEBIAN/*' -printf '%P\0' | sort -z | xargs -0 md5sum >DEBIAN/md5sums)
 printf 'Source: gpulock\n\nPackage: gpulock\nArchitecture: any\n' >"$work/debian/control"
 libraries=$(cd "$work" && dpkg-shlibdeps -O "${programs[@]}")

@@ -42,7 +42,10 @@ fi
 %files
 %dir /etc/gpulock
 %config(noreplace) /etc/gpulock/config.toml
+%config(noreplace) /etc/profile.d/gpulock.sh
 /usr/bin/*
+/usr/share/lua/*/*
+/usr/share/fish/vendor_conf.d/*
 /usr/lib/systemd/system/*
 /usr/lib/sysusers.d/*
 /usr/lib64/security/*

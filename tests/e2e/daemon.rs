@@ -43,7 +43,7 @@ fn a_bad_configuration_is_refused_with_its_line_and_key_and_the_old_one_stays() 
     host.signal_daemon("HUP");
     let complaint = "/etc/gpulock/config.toml: line 4: login.linger: \"soon\" is not a duration";
     until(|| host.log("gpufs.log"), |log| log.contains(complaint));
-    assert_has(host.read("status"), complaint);
+    assert_has(host.json("status.json")["warnings"][0].as_str().unwrap(), complaint);
     assert_eq!(host.read("free"), "1");
     assert_has(host.terminal("root").fails("gpufs"), complaint);
 

@@ -41,7 +41,7 @@ fn a_full_machine_lets_you_in_with_no_board_and_says_who_has_them() {
     assert_eq!(logins.each_mut().map(|login| login.devices()), ["0", "0", "1", ""]);
     let screen = host.root("ssh -tt carol@gpuhost <<< exit");
     assert_has(&screen, "gpulock: no GPU is free (0 alice, 1 bob)");
-    assert_has(&screen, "/run/gpus/free");
+    assert_has(&screen, "gpulock run");
 }
 
 #[test]

@@ -4,15 +4,20 @@
 
 mod boards;
 mod check_gpu;
+mod commands;
 mod crowd;
 mod daemon;
 mod harness;
+mod hook;
 mod lingering;
 mod locking;
 mod login;
+mod old_scripts;
 mod outage;
 mod pause;
+mod queue;
 mod reading;
+mod recipes;
 mod settings;
 mod simulator;
 mod system;

@@ -94,7 +94,10 @@ fn each_driver_error_is_explained_and_costs_no_hold() {
     let _bob = host.login("bob");
     for (code, why) in [(9, "kernel driver is not loaded"), (18, "upgrade without a reboot")] {
         host.write_scenario(&format!("error = {code}"), &[""]);
-        until(|| host.read("status"), |status| status.contains(why));
+        until(
+            || host.json("status.json")["driver"]["error"].to_string(),
+            |said| said.contains(why),
+        );
         assert_eq!(
             [host.read("0/state"), host.read("0/owner"), host.read("0/power")],
             ["lost", "bob", "N/A"]

@@ -7,11 +7,18 @@ fn nvidias_python_binding_reads_the_recorded_facts() {
     let host = Host::without_daemon(&[""], "");
     let pid = host.terminal("alice").nohup("sleep 600");
     let titan = format!(
-        "minor = 5\ntemperature = 61\nmemory_utilization = 11\nprocess = [
+        "switch = 1\nminor = 5\ntemperature = 61\nmemory_utilization = 11\nprocess = [
          {{ pid = {pid}, kind = 'both', memory = 2048, utilization = 80, memory_utilization = 30 }},
          {{ pid = 999999, stale = true }}, {{ pid = 999998 }}]"
     );
-    let others = ["'p400'", "'t4'", "'a100'\nmig = true", "'rtx-3090'", "'rtx-4000-ada'", "'gb10'"];
+    let others = [
+        "'p400'\nswitch = 1",
+        "'t4'",
+        "'a100'\nmig = true",
+        "'rtx-3090'\nnvlink = 1",
+        "'rtx-4000-ada'\nnvlink = 1",
+        "'gb10'\nnode = 1",
+    ];
     let others = others.map(|model| format!("model = {model}"));
     let boards: Vec<&str> =
         [&titan].into_iter().chain(&others).map(String::as_str).chain(["lost = true"]).collect();

@@ -42,6 +42,9 @@ copy_programs() {
     chmod -R a+rX "$world"
     install -D "$build/gpufs" "$world/usr/bin/gpufs"
     install -D "$build/gpulock" "$world/usr/bin/gpulock"
+    for name in gpu_lock gpu_lock.py gpu_usage cuthon; do
+        ln -sf gpulock "$world/usr/bin/$name"
+    done
     install -D "$build/libpam_gpulock.so" "$lib/pam_gpulock.so"
     install -D "$build/libgpusim_nvml.so" "$lib/stand-in/libnvidia-ml.so.1"
     for program in sudo fusermount3; do

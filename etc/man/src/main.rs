@@ -24,6 +24,20 @@ const PAGES: &[Page] = &[
         synopsis: "gpulock [COMMAND] [OPTION]...",
     },
     Page {
+        source: "old-scripts.md",
+        name: "gpu_lock",
+        section: "1",
+        summary: "the calls of the scripts that gpulock replaces",
+        synopsis: "gpu_lock, gpu_usage, cuthon",
+    },
+    Page {
+        source: "guide.md",
+        name: "gpulock-guide",
+        section: "7",
+        summary: "a day's work on a shared GPU server",
+        synopsis: "gpulock run -- COMMAND",
+    },
+    Page {
         source: "files.md",
         name: "gpulock-files",
         section: "5",

@@ -225,6 +225,41 @@ impl Host {
         until(|| self.read(file), |text| text == expected);
     }
 
+    /// The pids in the queue, in order.
+    pub fn queue(&self) -> Vec<String> {
+        let waiters = self.json("status.json")["queue"].take();
+        waiters.as_array().unwrap().iter().map(|waiter| waiter["pid"].to_string()).collect()
+    }
+
+    /// Starts a command that will wait, and returns its pid once it does.
+    pub fn enqueue(&self, shell: &mut Shell, command: &str) -> String {
+        let pid = shell.nohup(command);
+        until(|| self.queue(), |queue| queue.contains(&pid));
+        pid
+    }
+
+    /// Lets the world's Python and Lua find our modules.
+    pub fn install_modules(&self) {
+        self.root("mkdir -p /usr/lib/python3/dist-packages /usr/share/lua/5.{1..4}");
+        self.install("../etc/python/gpu_lock.py", "/usr/lib/python3/dist-packages/gpu_lock.py");
+        for version in 1..=4 {
+            let module = "obtain_gpu_lock_id.lua";
+            self.install(
+                &format!("../etc/lua/{module}"),
+                &format!("/usr/share/lua/5.{version}/{module}"),
+            );
+        }
+    }
+
+    /// Copies in a directory of `target`.
+    pub fn install_tree(&self, from: &str, to: &str) {
+        let mut copy = Command::new("cp");
+        copy.args(["-r", "--no-preserve=ownership"])
+            .arg(source("../target").join(from))
+            .arg(self.path(to));
+        assert!(copy.status().unwrap().success(), "run the tests through make");
+    }
+
     /// The settings that have reached the driver since the last call.
     pub fn take_calls(&self) -> Vec<String> {
         self.root("touch /run/sim/calls; cat /run/sim/calls; rm /run/sim/calls")

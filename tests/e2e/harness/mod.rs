@@ -2,6 +2,7 @@
 
 mod boot;
 mod host;
+mod screen;
 mod shell;
 
 use std::fmt::Debug;
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 
 pub use boot::{INSTALL, package, release};
 pub use host::{Host, STAND_IN, source};
+pub use screen::Screen;
 pub use shell::Shell;
 
 /// Only a test that is failing waits this long.

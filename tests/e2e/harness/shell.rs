@@ -35,8 +35,25 @@ impl Shell {
     /// Starts a command; `finish` waits for it.
     pub fn begin(&mut self, command: &str) {
         let script = format!("{{ {command}\n}} 2>&1 </dev/null; printf '\\n{END}%s\\n' $?\n");
-        // If the shell is gone, `finish` says so.
-        let _ = self.child.stdin.as_ref().unwrap().write_all(script.as_bytes());
+        self.send(&script);
+    }
+
+    /// If the shell is gone, whatever waits for it next says so.
+    pub(super) fn send(&self, keys: &str) {
+        let _ = self.child.stdin.as_ref().unwrap().write_all(keys.as_bytes());
+    }
+
+    /// Skips to the next line that has this text.
+    #[track_caller]
+    pub fn line_with(&self, part: &str) -> String {
+        let mut seen = Vec::new();
+        while let Ok(line) = self.lines.recv_timeout(PATIENCE) {
+            if line.contains(part) {
+                return line;
+            }
+            seen.push(line);
+        }
+        panic!("no line has {part:?}: {seen:#?}");
     }
 
     /// The exit status, and both outputs, trimmed.

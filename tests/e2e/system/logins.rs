@@ -1,6 +1,6 @@
 //! Logins through the distribution's own PAM stacks, with logind.
 
-use crate::harness::{Host, assert_has, until};
+use crate::harness::{Host, Screen, assert_has, until};
 
 #[test]
 fn logins_get_boards_and_see_and_use_the_mount() {
@@ -62,4 +62,29 @@ fn su_and_sudo_take_no_second_board() {
         );
     }
     assert_eq!((host.events("hold_began").len(), host.events("hold_ended").len()), (1, 0));
+}
+
+#[test]
+fn the_package_brings_the_shell_hook_the_queue_and_the_old_scripts() {
+    let host = Host::installed(3);
+    let mut screen = Screen::open(&host, "alice", "bash -l");
+    screen.enter("echo 1 > /run/gpus/2/lock");
+    assert_eq!(screen.devices(), "0,2");
+
+    let mut bob = host.terminal("bob");
+    assert_eq!(
+        bob.ok("gpu_lock.py --id-to-hog; cuthon -- -V 2>&-; echo $?; gpu_usage | wc -l"),
+        "1\n75\n3"
+    );
+    assert_eq!(bob.python("import gpu_lock; print(gpu_lock.owner_of_lock(1))"), "bob");
+    bob.ok("ls /usr/share/lua/5.{1..4}/obtain_gpu_lock_id.lua");
+    host.enqueue(&mut bob, "gpulock run --gpu 2 -- sleep 600");
+    host.write("/etc/gpulock/config.toml", "legacy.publish_locks = true");
+    host.root("systemctl restart gpufs");
+    screen.enter("gpulock unlock");
+    until(
+        || host.root("stat -c %U /dev/shm/gpu_lock_?; true"),
+        |holders| holders == "alice\nbob\nbob",
+    );
+    assert_eq!(host.root("apt-get -q -y remove gpulock >/dev/null 2>&1; ls /dev/shm"), "");
 }

@@ -59,10 +59,12 @@ fn files_can_be_laid_out_under_another_prefix() {
         "tree=$(mktemp -d); trap 'rm -r $tree' EXIT
          mkdir -p $tree/etc/gpulock; echo '# ours' > $tree/etc/gpulock/config.toml
          PATH=/usr/bin:/bin make -s install DESTDIR=$tree PREFIX=/opt/lab BUILD=$BUILD >/dev/null
-         cd $tree; find . -type f ! -path './opt/lab/*'; cat etc/gpulock/config.toml; cd opt/lab
+         cd $tree; find . -type f ! -path './opt/lab/*' | sort; cat etc/gpulock/config.toml; cd opt/lab
          grep -h -e ExecStart= -e optional lib/systemd/system/gpufs.service share/pam-configs/gpulock
          ls lib/security
-         for page in share/man/*/*; do MANWIDTH=80 man --warnings -l $page | sed -n '/^NAME/{n;p}'; done
+         for page in $(grep -L '^.so' share/man/*/* | LC_ALL=C sort); do
+             MANWIDTH=80 man --warnings -l $page | sed -n '/^NAME/{n;p}'
+         done
          . share/bash-completion/completions/gpulock
          COMP_WORDS=(gpulock doc) COMP_CWORD=1; _gpulock gpulock doc gpulock; echo ${COMPREPLY[*]}",
     );
@@ -70,13 +72,16 @@ fn files_can_be_laid_out_under_another_prefix() {
         output.lines().map(|line| line.split(" - ").next().unwrap().trim()).collect();
     let expected = [
         "./etc/gpulock/config.toml",
+        "./etc/profile.d/gpulock.sh",
         "# ours",
         "ExecStart=/opt/lab/bin/gpufs",
         "optional\t/opt/lab/lib/security/pam_gpulock.so",
         "pam_gpulock.so",
+        "gpu_lock",
         "gpulock",
         "gpulock-config",
         "gpulock-files",
+        "gpulock-guide",
         "gpulock-holds",
         "gpufs",
         "pam_gpulock",
@@ -98,12 +103,13 @@ fn after_a_purge_the_pam_files_are_as_before_and_logins_work() {
     );
     let mut alice = host.login("alice");
     alice.ok("cd /run/gpus/0; exec 3< owner");
+    host.root("python3 -c 'import gpu_lock'");
     host.root("echo 1 > /run/gpus/1/blocked; rm -r /etc/systemd/system/gpufs.service.d");
 
     host.root("apt-get -q -y purge gpulock");
     assert_eq!(host.root(PAM_FILES), before);
     assert_eq!(host.root("grep gpufs /proc/1/mounts; pgrep gpufs; true"), "");
-    let traces = "find /etc /run /usr /var/lib -name '*gpulock*' -o -name '*gpufs*' -o -name gpus";
+    let traces = "find /etc /run /usr /var/lib -name '*gpulock*' -o -name '*gpufs*' -o -name '*gpu_lock*' -o -name gpus";
     assert_eq!(host.root(traces), "/run/gpulock", "only the record of alice's hold");
     assert_eq!(host.login("bob").devices(), "unset");
 

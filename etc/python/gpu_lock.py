@@ -1,0 +1,179 @@
+"""Take NVIDIA boards from gpulock, in Python 2.7 or 3.
+
+New code wants `boards`. The other functions are those of the old gpu_lock script, and mean what
+they did there. All of them need the `gpulock` command on the PATH.
+"""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+
+MYPY = False
+if MYPY:
+    from typing import Any, Dict, Iterator, List, Optional, Sequence  # noqa: F401
+
+__all__ = [
+    "NoBoard",
+    "board_ids",
+    "boards",
+    "free_lock",
+    "obtain_lock_id",
+    "obtain_lock_id_to_hog",
+    "owner_of_lock",
+]
+
+_DEVICES = "CUDA_VISIBLE_DEVICES"
+_ORDER = "CUDA_DEVICE_ORDER"
+_MARK = "GPULOCK_DEVICES"
+
+
+class NoBoard(RuntimeError):
+    """The boards were not to be had. The message says why."""
+
+
+def _start(arguments, stderr=None):
+    # type: (Sequence[str], Optional[int]) -> subprocess.Popen[str]
+    """The first argument is the name that gpulock is to go by."""
+    # It would warn of the variable that we are about to mend.
+    env = {name: value for name, value in os.environ.items() if name != _DEVICES}
+    return subprocess.Popen(
+        arguments,
+        executable="gpulock",
+        env=env,
+        stdout=subprocess.PIPE,
+        stderr=stderr,
+        universal_newlines=True,
+    )
+
+
+def _output(*arguments):
+    # type: (*str) -> Optional[str]
+    """None if it fails, in which case it has said why on standard error."""
+    try:
+        process = _start(arguments)
+    except OSError as error:
+        sys.stderr.write("gpu_lock: cannot run gpulock: %s\n" % error)
+        return None
+    output = process.communicate()[0]
+    return output.strip() if process.returncode == 0 else None
+
+
+def _boards():
+    # type: () -> List[Dict[str, Any]]
+    status = _output("gpulock", "status", "--json")
+    return list(json.loads(status)["boards"]) if status else []
+
+
+def board_ids():
+    # type: () -> List[int]
+    """The index of every board."""
+    return [board["index"] for board in _boards()]
+
+
+def owner_of_lock(id):
+    # type: (int) -> str
+    """The name of the user who has the board, or "" if nobody has."""
+    holders = (b["owner"] or b["script_lock"] for b in _boards() if b["index"] == int(id))
+    holder = next(holders, None) or ""
+    return holder if isinstance(holder, str) else holder.encode("utf-8")
+
+
+def _obtain(*options):
+    # type: (*str) -> int
+    index = int(_output("gpu_lock", *options) or -1)
+    if index >= 0:
+        # The caller will pass the index to cudaSetDevice, so CUDA must count boards as we do.
+        os.environ.pop(_DEVICES, None)
+        os.environ[_ORDER] = "PCI_BUS_ID"
+    return index
+
+
+def obtain_lock_id(pid=None):
+    # type: (Optional[int]) -> int
+    """Locks a board until `pid`, by default this process, exits. Returns its index, or -1."""
+    return _obtain("--id", str(os.getpid() if pid is None else pid))
+
+
+def obtain_lock_id_to_hog():
+    # type: () -> int
+    """Locks a board until it is freed. Returns its index, or -1."""
+    return _obtain("--id-to-hog")
+
+
+def free_lock(id):
+    # type: (int) -> bool
+    """Frees a board that one of the two functions above has locked. Says whether it did."""
+    return _output("gpu_lock", "--free", str(int(id))) == "Lock freed"
+
+
+def _release(granted):
+    # type: (Dict[str, Any]) -> None
+    indexes = ",".join(str(index) for index in granted["indexes"])
+    _output("gpulock", "unlock", "--pid", str(os.getpid()), indexes)
+
+
+def _lock(options):
+    # type: (List[str]) -> Dict[str, Any]
+    command = ["gpulock", "lock", "--json", "--pid", str(os.getpid())]
+    try:
+        process = _start(command + options, stderr=subprocess.PIPE)
+    except OSError as error:
+        raise NoBoard("cannot run gpulock: %s" % error)  # noqa: B904
+    assert process.stderr is not None
+    complaints = []
+    try:
+        # A notebook shows what goes through sys.stderr.
+        for line in iter(process.stderr.readline, ""):
+            if line.startswith(("gpulock: waiting", "gpulock: now")):
+                sys.stderr.write(line)
+            else:
+                complaints.append(line)
+    except BaseException:
+        # Interrupted. That ends the wait, unless the boards came at this very moment.
+        process.terminate()
+        output = process.communicate()[0]
+        if output:
+            _release(json.loads(output))
+        raise
+    output = process.communicate()[0]
+    if process.returncode != 0:
+        raise NoBoard("".join(complaints).strip())
+    return dict(json.loads(output))
+
+
+@contextlib.contextmanager
+def boards(count=1, model=None, min_memory=None, wait=True, timeout=None):
+    # type: (int, Optional[str], Optional[str], bool, Optional[float]) -> Iterator[List[int]]
+    """Takes `count` boards for a `with` block, and sets CUDA_VISIBLE_DEVICES to them.
+
+    It gives their indexes; to CUDA they are devices 0 to count - 1. It waits its turn, for at most
+    `timeout` seconds, unless `wait` is false, and raises NoBoard if it gets none. `min_memory` is
+    such as "20G". CUDA reads the variable once, so enter this before anything first uses a GPU.
+    """
+    options = ["--count=%d" % count]
+    if model is not None:
+        options.append("--model=%s" % model)
+    if min_memory is not None:
+        options.append("--min-memory=%s" % min_memory)
+    if wait:
+        options.append("--wait" if timeout is None else "--timeout=%.3fs" % timeout)
+    granted = _lock(options)
+
+    before = {name: os.environ.get(name) for name in (_DEVICES, _ORDER, _MARK)}
+    try:
+        os.environ.update({_DEVICES: str(granted["devices"]), _ORDER: "PCI_BUS_ID"})
+        os.environ.pop(_MARK, None)
+        yield list(granted["indexes"])
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+        _release(granted)
+
+
+if __name__ == "__main__":
+    os.execvp("gpulock", ["gpu_lock"] + sys.argv[1:])
