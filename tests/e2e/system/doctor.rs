@@ -98,13 +98,13 @@ fn in_the_files_of_pam_sshd_and_the_shells() {
             "/home/bob/.bashrc",
         ),
         (
-            "echo 'bogus = 1' >> /etc/gpulock/config.toml".into(),
+            "echo 'boards.bogus = 1' > /etc/gpulock/config.toml".into(),
             "FAULT config",
             "boards.bogus: unknown field",
         ),
         ("sed -i /^gpuadmin/d /etc/group".into(), "FAULT config", "there is no group gpuadmin"),
         (
-            "echo 'export = \"uuid\"' >> /etc/gpulock/config.toml".into(),
+            "echo 'login.max_boards = 1' > /etc/gpulock/config.toml".into(),
             "warn  config",
             "has changed",
         ),
@@ -163,7 +163,7 @@ fn in_the_daemon_its_driver_and_its_mount() {
     host.root("gpulock pause");
     finds(&host, "FAULT driver", "paused");
     host.root(
-        "gpulock resume; echo 'exclude = [9]' >> /etc/gpulock/config.toml; systemctl reload gpufs",
+        "gpulock resume; echo 'boards.exclude = [9]' > /etc/gpulock/config.toml; systemctl reload gpufs",
     );
     finds(&host, "FAULT daemon", "boards.exclude names 9");
     host.write("/etc/gpulock/config.toml", "");

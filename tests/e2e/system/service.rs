@@ -65,7 +65,7 @@ fn the_watchdog_replaces_a_stopped_daemon_and_spares_a_working_one() {
 fn an_upgrade_loses_nothing_and_leaves_the_configuration_and_the_modules_options() {
     loses_nothing(|host| {
         let ours = "cat /etc/gpulock/config.toml /etc/pam.d/common-session";
-        host.root("echo 'ignore_processes = [\"dcgm\"]' >> /etc/gpulock/config.toml");
+        host.root("sed -i 's/^#min_uid.*/min_uid = 999/' /etc/gpulock/config.toml");
         let before = host.root(ours);
         host.root(&format!(
             "dpkg-deb -R /tmp/gpulock.deb /tmp/next && cd /tmp/next &&
