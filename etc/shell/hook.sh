@@ -21,10 +21,12 @@ if [[ $- == *i* ]]; then
         eval "$('@GPULOCK@' env --hook --shell bash --login $$)"
     fi
 
+    # Through a variable: a bash that inherits an exported PROMPT_COMMAND may lack the function.
+    _gpulock_hook=_gpulock_refresh
     if [[ -n ${ZSH_VERSION-} ]]; then
         autoload -Uz add-zsh-hook
         add-zsh-hook precmd _gpulock_refresh
-    elif [[ ${PROMPT_COMMAND[*]-} != *_gpulock_refresh* ]]; then
-        PROMPT_COMMAND="_gpulock_refresh${PROMPT_COMMAND:+$'\n'$PROMPT_COMMAND}"
+    elif [[ ${PROMPT_COMMAND[*]-} != *_gpulock_hook* ]]; then
+        PROMPT_COMMAND="\${_gpulock_hook-}${PROMPT_COMMAND:+$'\n'$PROMPT_COMMAND}"
     fi
 fi

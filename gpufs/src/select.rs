@@ -32,8 +32,14 @@ pub fn boards(view: View<'_>, names: &[String]) -> Result<Vec<Uuid>, Refusal> {
     Ok(found.into_values().collect())
 }
 
-/// Refuses a request that no wait could satisfy. A lost or blocked board may come back.
-pub fn job(view: View<'_>, selectors: &Selectors, script: bool) -> Result<Job, Refusal> {
+/// Refuses a request that no wait could satisfy. A lost or blocked board may come back; one that
+/// is held for a job that the caller runs `inside` of will not, while the caller waits.
+pub fn job(
+    view: View<'_>,
+    selectors: &Selectors,
+    script: bool,
+    inside: &[Uuid],
+) -> Result<Job, Refusal> {
     let listed = boards(view, &selectors.boards)?;
     let count = selectors.count.unwrap_or(listed.len().max(1) as u32);
     if count == 0 {
@@ -68,7 +74,18 @@ pub fn job(view: View<'_>, selectors: &Selectors, script: bool) -> Result<Job, R
         };
         return Err(view.machine.driver_fault().map_or_else(never, Refusal::NoDriver));
     }
+    let ours = fitting
+        .iter()
+        .filter(ever)
+        .filter(|b| b.slot.uuid().is_some_and(|id| inside.contains(id)))
+        .count();
+    if possible - ours < count as usize && !selectors.least_used {
+        return Err(Refusal::Never(format!(
+            "You asked for {count} of {possible}, and a job or shell that this command runs inside of holds {ours} of them"
+        )));
+    }
+    let named = listed.len() == count as usize;
     let among =
         choosy.then(|| fitting.iter().filter_map(|board| board.slot.uuid().cloned()).collect());
-    Ok(Job { count, among, least_used: selectors.least_used, script })
+    Ok(Job { count, among, named, least_used: selectors.least_used, script })
 }

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::protocol::{self, MAX_REQUEST, Reply, Request};
+use common::protocol::{self, MAX_REQUEST, Reply, Request, Session, Turn, Until};
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::socket::{getsockopt, sockopt};
@@ -175,7 +175,17 @@ impl Connection {
                 self.stream.set_nonblocking(true)?;
                 let (caller, arrived, this) = (caller(), self.arrived, Arc::new(self));
                 let client = Arc::clone(&this);
-                let tell = Box::new(move |turn| client.reply(daemon, Ok(turn)));
+                let session = Session { uid: caller.user, token: lock.token };
+                let tell = Box::new(move |turn| {
+                    // A job's hold ends with the caller, whether it has read this or not.
+                    let outlives = matches!(turn, Turn::Granted(_)) && lock.until != Until::Job;
+                    client.reply(daemon, Ok(turn))?;
+                    if outlives {
+                        Arc::clone(&client).see_it_read(daemon, session.clone())
+                    } else {
+                        Ok(())
+                    }
+                });
                 daemon
                     .lock(&caller, &lock, arrived, tell)
                     .or_else(|no| this.reply::<()>(daemon, Err(no)))
@@ -217,6 +227,19 @@ impl Connection {
                 )
             }
         }
+    }
+
+    /// Takes the holds back if the caller, suspended perhaps, goes without reading of them. The
+    /// kernel resets a connection that is closed with something unread.
+    fn see_it_read(self: Arc<Self>, daemon: &'static Daemon, session: Session) -> io::Result<()> {
+        let watch = move || {
+            let closed =
+                self.stream.set_nonblocking(false).and_then(|()| (&self.stream).read(&mut [0]));
+            if closed.is_err_and(|error| error.kind() == ErrorKind::ConnectionReset) {
+                let _ = daemon.logout(self.peer, &session, Ending::Withdrawn);
+            }
+        };
+        std::thread::Builder::new().name("receipt".into()).spawn(watch).map(drop)
     }
 
     fn reply<T: Serialize>(&self, daemon: &Daemon, outcome: Result<T, Refusal>) -> io::Result<()> {

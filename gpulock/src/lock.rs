@@ -29,10 +29,17 @@ pub fn lock(socket: &Path, options: Lock) -> Result<(), Failure> {
 pub fn unlock(socket: &Path, options: Unlock) -> Result<(), Failure> {
     let which =
         if options.force { Which::Force } else { options.pid.map_or(Which::Mine, Which::Process) };
+    let hint = if options.boards.is_empty() {
+        " A login's board is unlocked only by its number."
+    } else {
+        ""
+    };
     let request = Request::Unlock(protocol::Unlock { boards: trimmed(options.boards), which });
-    let released: Vec<u32> = ask::change(socket, &request)?;
+    // Only this kind ends no more for being asked twice, and so can ride out a restart.
+    let send = if options.pid.is_some() { ask::read } else { ask::change };
+    let released: Vec<u32> = send(socket, &request)?;
     if released.is_empty() {
-        say("there was nothing to unlock. A login's board is unlocked only by its number.");
+        say(&format!("there was no hold to end.{hint}"));
         return Ok(());
     }
     ask::print(&(ask::list(&released) + "\n"))

@@ -81,6 +81,24 @@ fn selectors_pick_boards_and_what_can_never_be_met_is_refused_at_once() {
 }
 
 #[test]
+fn a_selector_that_fits_one_board_does_not_name_it() {
+    let host = Host::start(&["", "model = 'a100'"], "");
+    let mut alice = host.terminal("alice");
+    assert_eq!(alice.ok("gpulock lock --model a100 --for 8h"), "1");
+    refused(&mut alice, "gpulock lock --model a100 --for 1s", 75, "1 alice");
+}
+
+#[test]
+fn a_bare_unlock_spares_a_script_that_runs_in_the_background() {
+    let host = Host::with_boards(1);
+    let mut alice = host.terminal("alice");
+    alice.nohup("sh -c 'gpu_lock --id $$; sleep 600'");
+    host.until("0/owner", "alice");
+    assert_has(alice.ok("gpulock unlock"), "no hold to end");
+    assert_eq!(host.holds(0), ["process"]);
+}
+
+#[test]
 fn least_used_shares_its_users_own_boards_and_never_anothers() {
     let host = Host::with_boards(3);
     let [mut alice, mut bob] = ["alice", "bob"].map(|user| host.terminal(user));
@@ -143,7 +161,7 @@ fn lock_takes_each_kind_of_hold_and_unlock_gives_back_the_right_ones() {
     assert_eq!(login.ok("gpulock unlock --pid $$; gpulock unlock"), "3\n1,2");
     assert_eq!(host.terminal("ada").ok("gpulock unlock --force 5"), "5");
     assert_eq!(login.ok("gpulock unlock"), "4");
-    assert_has(login.ok("gpulock unlock"), "nothing to unlock");
+    assert_has(login.ok("gpulock unlock"), "no hold to end");
     assert_eq!((host.read("free"), login.ok("gpulock unlock 0")), ("1,2,3,4,5".into(), "0".into()));
 }
 

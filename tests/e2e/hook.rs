@@ -53,6 +53,14 @@ fn the_next_prompt_has_the_new_boards_unless_the_value_was_set_by_hand() {
 }
 
 #[test]
+fn an_exported_prompt_command_does_not_trouble_a_bash_without_the_hook() {
+    let host = hooked(1, "");
+    let mut screen = Screen::open(&host, "alice", "bash");
+    screen.enter("export PROMPT_COMMAND");
+    assert_eq!(screen.output_of("bash --norc -i <<< true 2>&1 | grep -c 'not found'"), "0");
+}
+
+#[test]
 fn a_shell_inside_a_job_keeps_the_jobs_boards() {
     let host = hooked(2, "");
     let mut screen = Screen::open(&host, "alice", "gpulock run --gpu 1 -- bash");

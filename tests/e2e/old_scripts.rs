@@ -190,7 +190,8 @@ fn an_old_copys_lock_makes_its_board_busy_and_is_never_followed() {
     assert_eq!([host.read("0/state"), host.login("alice").devices()], ["busy", "1"]);
     assert_has(alice.ok("gpu_lock"), "Board 0: bob");
     host.enqueue(&mut alice, "gpulock run --gpu 0 -- sleep 600");
-    bob.ok("rm /dev/shm/gpu_lock_0");
+    assert_eq!(alice.ok("gpu_lock --free 0"), "Failed to free lock id=0 owned by bob");
+    assert_eq!(bob.ok("gpu_lock --free 0"), "Lock freed");
     host.until("0/owner", "alice");
     assert_eq!(host.root("ls /dev/shm"), "");
 }

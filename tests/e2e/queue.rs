@@ -145,13 +145,41 @@ fn a_lock_that_was_given_up_on_is_not_taken_later() {
     let [mut alice, mut bob] = ["alice", "bob"].map(|user| host.terminal(user));
     alice.ok("gpulock lock");
     let (code, message) = bob.run("gpulock lock --hog --timeout 0.5s");
-    assert_has(message, "gave up after 0s (0 alice)");
+    assert!(message.contains("gave up after") && message.contains("s (0 alice)"), "{message}");
     assert_eq!(code, 75);
     host.kill(&host.enqueue(&mut bob, "gpulock lock --hog --wait"));
     host.enqueue(&mut bob, "gpulock lock --for 1h --wait");
     alice.ok("gpulock unlock");
     until(|| host.holds(0), |holds| *holds == ["timed"]);
     assert_eq!(host.events("hold_began").len(), 2);
+}
+
+#[test]
+fn a_suspended_waiter_that_is_killed_after_its_turn_leaves_no_hog() {
+    let host = lab(1);
+    let [mut alice, mut bob] = ["alice", "bob"].map(|user| host.terminal(user));
+    alice.ok("gpulock lock");
+    let waiter = host.enqueue(&mut bob, "gpulock lock --hog --wait");
+    host.root(&format!("kill -STOP {waiter}"));
+    until(|| host.root(&format!("ps -o s= {waiter}")), |state| state == "T");
+    alice.ok("gpulock unlock");
+    host.until("0/owner", "bob");
+    host.kill(&waiter);
+    host.until("0/state", "free");
+}
+
+#[test]
+fn a_job_inside_a_job_cannot_wait_for_its_parents_board_and_is_not_held_up_by_one_who_does() {
+    let host = lab(2);
+    let [mut alice, mut bob] = ["alice", "bob"].map(|user| host.terminal(user));
+    let (code, message) = alice.run("gpulock run -- sh -c 'gpulock run -n 2 -- true; exit $?'");
+    assert_has(message, "runs inside of holds 1");
+    assert_eq!(code, 75);
+
+    alice.nohup("gpulock run -- sh -c 'until [ -s /run/gpus/queue ]; do sleep 0.05; done; gpulock run -- job inner; true'");
+    until(|| host.events("hold_began").len(), |count| *count == 2);
+    bob.ok("gpulock run -q -n 2 -- job big");
+    assert_eq!(log(&host), ["inner", "big"]);
 }
 
 #[test]

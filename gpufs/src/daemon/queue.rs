@@ -10,7 +10,7 @@ use common::text::{escape, shorten};
 use super::{Core, Daemon, HAND_OVER, NAME};
 use crate::clock::Tick;
 use crate::events::Event;
-use crate::ledger::{Departure, Ending, Hold, Term, Uuid, Waiter};
+use crate::ledger::{Departure, Ending, Hold, ProcessId, Term, Uuid, Waiter};
 use crate::process::caller::Caller;
 use crate::process::watch::Pinned;
 use crate::refusal::Refusal;
@@ -42,6 +42,7 @@ impl Daemon {
         // An `unlock` in the terminal must not take the board from under a job that it started.
         let terminal = caller.terminal.filter(|_| lock.until != Until::Job);
         let hold = Hold { token: Some(lock.token), ..Hold::new(term, arrived, terminal) };
+        let ancestors = caller.ancestors();
         self.names.prepare(uid, arrived + NAME);
 
         // After a restart, even if the driver cannot yet say which boards there are.
@@ -51,7 +52,19 @@ impl Daemon {
             return Ok(());
         }
         while core.machine.is_starting(Tick::now()) && self.wait(&mut core, arrived + HAND_OVER) {}
-        let job = select::job(self.view(&core.machine), &lock.selectors, lock.script)?;
+        // Naming a board that is already held for the same process is only a repeat.
+        let repeats = |job| Some(job) == term.process() && !lock.selectors.boards.is_empty();
+        let (inside, enclosing): (Vec<Uuid>, Vec<ProcessId>) = (core.machine.ledger.boards())
+            .flat_map(|(uuid, board)| board.holds().iter().map(move |hold| (uuid, hold)))
+            .filter(|(_, hold)| lock.wait && hold.token != Some(lock.token))
+            .filter_map(|(uuid, hold)| {
+                if let Term::Process(job) = hold.term { Some((uuid.clone(), job)) } else { None }
+            })
+            .filter(|(_, job)| {
+                !repeats(*job) && (ancestors.contains(&job.pid) || Some(*job) == term.process())
+            })
+            .unzip();
+        let job = select::job(self.view(&core.machine), &lock.selectors, lock.script, &inside)?;
         drop(core);
 
         let waiter = Waiter {
@@ -60,6 +73,7 @@ impl Daemon {
             job,
             hold,
             command: shorten(&escape(&lock.command), 40),
+            enclosing,
             absent_since: None,
         };
         if lock.wait {
@@ -112,7 +126,6 @@ impl Daemon {
                 holders: greeting::holders(view),
             });
         }
-        drop(places);
         core.clients.insert((uid, token), client);
         self.serve_queue(core);
     }

@@ -5,7 +5,7 @@ use common::Uid;
 use common::status::{HoldKind, State};
 
 use super::board::Watch;
-use super::queue::Kept;
+use super::queue::{Kept, Queue};
 use super::{Board, Ending, Hold, Job, Ledger, Tenure, Uuid, What};
 use crate::clock::Tick;
 use crate::limits::PER_USER;
@@ -63,8 +63,7 @@ pub(super) struct Scene<'a> {
     pub ask: &'a Ask,
     /// For a waiter who is ahead of the asker.
     pub kept: Option<&'a Kept>,
-    /// Another user is waiting.
-    pub contested: bool,
+    pub queue: &'a Queue,
     pub now: Tick,
 }
 
@@ -78,7 +77,9 @@ impl Scene<'_> {
             }
             // Every board lingers for a moment after its job. Were it its owner's to take again in
             // that moment, a sweep would never let go of it.
-            (State::Lingering, _) if self.contested && board.unsettled(self.now) => {
+            (State::Lingering, _)
+                if self.queue.has_others_than(self.ask.uid) && board.unsettled(self.now) =>
+            {
                 Err(Refusal::Unanswered { board: board.index })
             }
             _ => Ok(()),
@@ -108,13 +109,13 @@ impl Ledger {
     }
 
     pub(super) fn scene<'a>(
-        &self,
+        &'a self,
         boards: &'a [Entry<'a>],
         ask: &'a Ask,
         kept: Option<&'a Kept>,
         now: Tick,
     ) -> Scene<'a> {
-        Scene { boards, ask, kept, contested: self.queue.has_others_than(ask.uid), now }
+        Scene { boards, ask, kept, queue: &self.queue, now }
     }
 
     pub(super) fn decide_in(&self, scene: &Scene<'_>) -> Decision {
@@ -143,7 +144,7 @@ impl Ledger {
 
     pub fn commit(&mut self, grant: &Grant, now: Tick) {
         let &Grant { uid, hold, .. } = grant;
-        self.served(uid, hold.token);
+        self.served(uid, hold.token, now);
         for uuid in &grant.boards {
             self.update(uuid, |board, log| {
                 let tenure = board.tenure.get_or_insert_with(|| Tenure {

@@ -6,6 +6,7 @@ use common::status::{HoldKind, State};
 use serde::{Deserialize, Serialize};
 
 use super::allocate::{Choice, Entry, Scene, by_name};
+use super::queue::Kept;
 use super::{Board, Uuid, topology};
 use crate::refusal::Refusal;
 
@@ -20,6 +21,8 @@ pub struct Job {
     pub count: u32,
     /// The boards that would do, unless any would.
     pub among: Option<Vec<Uuid>>,
+    /// It lists its boards, and each is taken as if its `lock` were written.
+    pub named: bool,
     /// It may share its owner's boards with what already runs there.
     pub least_used: bool,
     /// It keeps off the boards that its owner has hogged.
@@ -28,12 +31,7 @@ pub struct Job {
 
 impl Job {
     pub fn any(count: u32) -> Self {
-        Job { count, among: None, least_used: false, script: false }
-    }
-
-    /// Whether it leaves no choice. Each board is then taken as if its `lock` were written.
-    fn is_named(&self) -> bool {
-        self.among.as_ref().is_some_and(|among| among.len() == self.count as usize)
+        Job { count, among: None, named: false, least_used: false, script: false }
     }
 
     fn eligible<'a>(&self, scene: &Scene<'a>) -> impl Iterator<Item = Entry<'a>> {
@@ -62,8 +60,14 @@ impl Job {
         // A waiter's own boards are kept too, from that user's later jobs.
         let kept = scene.kept.is_some_and(|kept| kept.boards.contains(entry.0));
         let usable = match self {
-            Job { least_used: true, .. } => scene.open(entry).is_ok(),
-            _ if self.is_named() => by_name(scene, entry).0.is_ok(),
+            // Jobs that pile onto a board would keep it from ever coming free for another's waiter.
+            Job { least_used: true, .. } => {
+                let awaited =
+                    |kept: &Kept| kept.uid != scene.ask.uid && kept.awaited.contains(entry.0);
+                scene.open(entry).is_ok()
+                    && !(self.clashes(scene, entry.1) && scene.kept.is_some_and(awaited))
+            }
+            _ if self.named => by_name(scene, entry).0.is_ok(),
             _ => scene.open(entry).is_ok() && self.is_unused(scene, entry.1),
         };
         usable && !kept
@@ -74,8 +78,8 @@ impl Job {
         self.eligible(scene).filter(|entry| self.is_ready(scene, *entry)).collect()
     }
 
-    /// Whether enough boards are ready, or will be without anyone's giving up an open-ended hold.
-    pub(super) fn is_within_reach(&self, scene: &Scene<'_>) -> bool {
+    /// The boards that are ready, or will be without anyone's giving up an open-ended hold.
+    pub(super) fn within_reach<'a>(&self, scene: &Scene<'a>) -> Vec<Entry<'a>> {
         let frees_by_itself = |board: &Board| {
             let own = board.owner() == Some(scene.ask.uid);
             let ends = |kind| matches!(kind, HoldKind::Process | HoldKind::Timed);
@@ -84,6 +88,8 @@ impl Job {
             let will_linger = board.tenure.as_ref().is_some_and(|tenure| !tenure.trails.is_empty());
             match board.state() {
                 State::Lost | State::Blocked => false,
+                // A job that is itself waiting, through a command inside it, cannot be waited for.
+                _ if board.holds().iter().any(|hold| scene.queue.is_held_up(hold)) => false,
                 _ if own => {
                     let doubled =
                         kinds().any(|kind| kind == scene.ask.hold.term.kind() && !ends(kind));
@@ -97,7 +103,7 @@ impl Job {
             }
         };
         let hopeful = |entry: &Entry<'_>| self.is_ready(scene, *entry) || frees_by_itself(entry.1);
-        self.eligible(scene).filter(hopeful).count() >= self.count as usize
+        self.eligible(scene).filter(hopeful).collect()
     }
 
     pub(super) fn choose<'a>(&self, scene: &Scene<'a>) -> Choice<'a> {
@@ -123,7 +129,7 @@ impl Job {
             .collect();
         let mut ready = self.ready(scene);
         if ready.len() < count {
-            let named = self.eligible(scene).filter(|_| self.is_named());
+            let named = self.eligible(scene).filter(|_| self.named);
             let too_few = Refusal::TooFew { wanted: self.count, available: ready.len() as u32 };
             let refusal = named.filter_map(|entry| by_name(scene, entry).0.err()).next();
             return (Err(refusal.unwrap_or(too_few)), ready.len() + coming.len() >= count);

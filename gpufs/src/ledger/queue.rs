@@ -6,6 +6,7 @@ use std::time::Duration;
 use common::Uid;
 use serde::{Deserialize, Serialize};
 
+use super::allocate::Entry;
 use super::{Ask, Grant, Hold, Job, Ledger, ProcessId, Term, Uuid, Want};
 use crate::clock::Tick;
 use crate::limits::PER_USER;
@@ -24,6 +25,8 @@ pub struct Waiter {
     /// As it would have been, had it been granted on arrival. Its token names the waiter.
     pub hold: Hold,
     pub command: String,
+    /// The holders that it runs inside of, which are not to be expected to exit before it.
+    pub enclosing: Vec<ProcessId>,
     /// While it is not connected it has its place, but is given nothing: it could not be told.
     #[serde(skip)]
     pub absent_since: Option<Tick>,
@@ -39,8 +42,13 @@ pub enum Departure {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Queue {
-    /// The users who wait, the one whose turn is next first.
+    /// The users who wait. Boards are kept for the first that has a prospect, who goes to the back
+    /// only when that very request is served.
     rotation: Vec<Uid>,
+    /// Those of them who have been served at all, the latest last. They take turns by this at the
+    /// boards that the first waiter cannot use.
+    #[serde(skip)]
+    served: Vec<Uid>,
     /// As they arrived.
     waiters: Vec<Waiter>,
 }
@@ -50,6 +58,8 @@ pub struct Queue {
 pub struct Kept {
     pub uid: Uid,
     pub boards: Vec<Uuid>,
+    /// Those, and the ones that it expects to come free.
+    pub(super) awaited: Vec<Uuid>,
 }
 
 impl Waiter {
@@ -88,18 +98,9 @@ impl Queue {
         self.rotation.iter().any(|other| *other != uid)
     }
 
-    /// Each user's first, in rotation; then each user's second; and so on.
-    pub fn in_order(&self) -> Vec<&Waiter> {
-        let turns: HashMap<Uid, usize> = self.rotation.iter().copied().zip(0..).collect();
-        let mut rounds = HashMap::<Uid, usize>::new();
-        let mut placed: Vec<_> = (self.waiters.iter())
-            .map(|waiter| {
-                let round = rounds.entry(waiter.uid).and_modify(|round| *round += 1).or_default();
-                ((*round, turns.get(&waiter.uid).copied()), waiter)
-            })
-            .collect();
-        placed.sort_by_key(|(place, _)| *place);
-        placed.into_iter().map(|(_, waiter)| waiter).collect()
+    pub(super) fn is_held_up(&self, hold: &Hold) -> bool {
+        let Term::Process(job) = hold.term else { return false };
+        self.waiters.iter().any(|waiter| waiter.enclosing.contains(&job))
     }
 }
 
@@ -129,7 +130,7 @@ impl Ledger {
     }
 
     pub fn join(&mut self, waiter: Waiter) {
-        let Queue { rotation, waiters } = &mut self.queue;
+        let Queue { rotation, waiters, .. } = &mut self.queue;
         if !rotation.contains(&waiter.uid) {
             rotation.push(waiter.uid);
         }
@@ -139,11 +140,12 @@ impl Ledger {
     }
 
     pub(super) fn leave(&mut self, why: Departure, leaves: impl Fn(&Waiter) -> bool) {
-        let Queue { rotation, waiters } = &mut self.queue;
+        let Queue { rotation, waiters, .. } = &mut self.queue;
         let before = waiters.len();
         self.departures.extend(waiters.extract_if(.., |waiter| leaves(waiter)).map(|w| (w, why)));
         if waiters.len() < before {
             rotation.retain(|uid| waiters.iter().any(|waiter| waiter.uid == *uid));
+            self.queue.served.retain(|uid| self.queue.rotation.contains(uid));
         }
     }
 
@@ -153,52 +155,90 @@ impl Ledger {
         self.leave(Departure::Absent, overdue);
     }
 
-    /// If the request with this token was waiting, it is no more, and its user's turn is over.
-    pub(super) fn served(&mut self, uid: Uid, token: Option<u64>) {
-        if self.queue.waiters.iter().any(|waiter| waiter.is(uid, token)) {
-            self.queue.rotation.sort_by_key(|user| *user == uid);
-            self.leave(Departure::Served, |waiter| waiter.is(uid, token));
+    /// If the request with this token was waiting, it is no more, and its user has had a turn.
+    pub(super) fn served(&mut self, uid: Uid, token: Option<u64>, now: Tick) {
+        if !self.queue.waiters.iter().any(|waiter| waiter.is(uid, token)) {
+            return;
         }
+        let users_first = self.hopeful(now).into_iter().find(|waiter| waiter.uid == uid);
+        if users_first.is_none_or(|first| first.is(uid, token)) {
+            self.queue.rotation.sort_by_key(|user| *user == uid);
+        }
+        self.queue.served.retain(|user| *user != uid);
+        self.queue.served.push(uid);
+        self.leave(Departure::Served, |waiter| waiter.is(uid, token));
     }
 
-    /// The waiters in order, each with whether it can be satisfied without anyone's giving up a
-    /// login, a terminal or a hog.
-    pub fn prospects(&self, now: Tick) -> impl Iterator<Item = (&Waiter, bool)> {
+    /// The waiters, each with whether it can be satisfied without anyone's giving up a login, a
+    /// terminal or a hog. Each user's first with such a prospect comes in rotation, then each
+    /// user's second, and so on.
+    pub fn prospects(&self, now: Tick) -> Vec<(&Waiter, bool)> {
+        if self.queue.waiters.is_empty() {
+            return Vec::new();
+        }
         let boards = self.by_index();
+        let turns: HashMap<Uid, usize> = self.queue.rotation.iter().copied().zip(0..).collect();
         let mut known: Vec<(&Waiter, bool)> = Vec::new();
-        self.queue.in_order().into_iter().map(move |waiter| {
+        let mut rounds = HashMap::<Uid, (usize, usize)>::new();
+        let mut placed = Vec::new();
+        for waiter in &self.queue.waiters {
             let like = known.iter().find(|(other, _)| other.is_like(waiter)).map(|known| known.1);
-            let within_reach = like.unwrap_or_else(|| {
-                let found =
-                    waiter.job.is_within_reach(&self.scene(&boards, &waiter.ask(now), None, now));
-                known.push((waiter, found));
-                found
+            let hopeful = like.unwrap_or_else(|| {
+                let reach = waiter
+                    .job
+                    .within_reach(&self.scene(&boards, &waiter.ask(now), None, now))
+                    .len();
+                known.push((waiter, reach >= waiter.job.count as usize));
+                reach >= waiter.job.count as usize
             });
-            (waiter, within_reach)
-        })
+            // One without a prospect pushes back only others like it.
+            let (with_prospect, all) = rounds.entry(waiter.uid).or_default();
+            let round = if hopeful { *with_prospect } else { *all };
+            placed.push(((round, turns.get(&waiter.uid).copied()), (waiter, hopeful)));
+            *with_prospect += usize::from(hopeful);
+            *all += 1;
+        }
+        placed.sort_by_key(|(place, _)| *place);
+        placed.into_iter().map(|(_, prospect)| prospect).collect()
+    }
+
+    fn hopeful(&self, now: Tick) -> Vec<&Waiter> {
+        self.prospects(now)
+            .into_iter()
+            .filter_map(|(waiter, hopeful)| hopeful.then_some(waiter))
+            .collect()
     }
 
     pub fn kept(&self, now: Tick) -> Option<Kept> {
-        let (first, _) = self.prospects(now).find(|(_, within_reach)| *within_reach)?;
-        let (boards, ask) = (self.by_index(), first.ask(now));
+        self.hopeful(now).first().map(|first| self.kept_for(first, now))
+    }
+
+    fn kept_for(&self, waiter: &Waiter, now: Tick) -> Kept {
+        let (boards, ask) = (self.by_index(), waiter.ask(now));
         let scene = self.scene(&boards, &ask, None, now);
-        let needed = first.job.choose(&scene).0.unwrap_or_else(|_| first.job.ready(&scene));
-        Some(Kept {
-            uid: first.uid,
-            boards: needed.into_iter().map(|(uuid, _)| uuid.clone()).collect(),
-        })
+        let uuids =
+            |entries: Vec<Entry<'_>>| entries.into_iter().map(|(uuid, _)| uuid.clone()).collect();
+        let needed = waiter.job.choose(&scene).0.unwrap_or_else(|_| waiter.job.ready(&scene));
+        Kept {
+            uid: waiter.uid,
+            boards: uuids(needed),
+            awaited: uuids(waiter.job.within_reach(&scene)),
+        }
     }
 
     /// The first waiter that can be served now, by its token. Commit the grant, and ask again.
     pub fn next_turn(&self, now: Tick) -> Option<(u64, Grant)> {
-        let (boards, kept) = (self.by_index(), self.kept(now));
+        let mut hopeful = self.hopeful(now);
+        let (boards, kept) = (self.by_index(), self.kept_for(hopeful.first()?, now));
+        // A user whose first request must go on waiting still gets a turn with a later one.
+        hopeful[1..]
+            .sort_by_key(|waiter| self.queue.served.iter().position(|uid| *uid == waiter.uid));
         let mut refused: Vec<&Waiter> = Vec::new();
-        let hopeful = self.prospects(now).filter(|(_, within_reach)| *within_reach);
-        for (position, (waiter, _)) in hopeful.enumerate() {
+        for (position, waiter) in hopeful.into_iter().enumerate() {
             if waiter.absent_since.is_some() || refused.iter().any(|other| other.is_like(waiter)) {
                 continue;
             }
-            let (ask, kept) = (waiter.ask(now), kept.as_ref().filter(|_| position > 0));
+            let (ask, kept) = (waiter.ask(now), (position > 0).then_some(&kept));
             let decision = self.decide_in(&self.scene(&boards, &ask, kept, now));
             match decision.answer {
                 Ok(grant) if !decision.provisional => return Some((waiter.hold.token?, grant)),

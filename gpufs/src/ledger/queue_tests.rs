@@ -13,17 +13,22 @@ const CAROL: Uid = 1002;
 
 impl Lab {
     fn wait(&mut self, uid: Uid, count: u32, pid: u32) {
+        self.wait_for(uid, Job::any(count), pid, Vec::new());
+    }
+
+    fn wait_for(&mut self, uid: Uid, job: Job, pid: u32, enclosing: Vec<ProcessId>) {
         let hold = Hold {
             token: Some(pid.into()),
             ..Hold::new(Term::Process(process(pid)), self.step(), None)
         };
-        let (client, job) = (process(pid), Job::any(count));
+        let client = process(pid);
         self.ledger.join(Waiter {
             uid,
             client,
             job,
             hold,
             command: String::new(),
+            enclosing,
             absent_since: None,
         });
     }
@@ -89,10 +94,54 @@ fn a_waiter_that_needs_anothers_login_blocks_nobody_and_is_served_after_it() {
     lab.wait(BOB, 3, 4);
     lab.wait(CAROL, 1, 5);
     lab.wait(ALICE, 1, 6);
-    assert_eq!((lab.serve(), lab.ledger.kept(lab.now)), (vec![5, 6], None));
+    assert_eq!((lab.serve(), lab.ledger.kept(lab.now)), (vec![6, 5], None));
     [2, 4, 5].into_iter().for_each(|pid| lab.exit(pid));
     lab.ledger.force(&uuid(1), lab.now);
     assert_eq!(lab.finish(6), [3]);
+}
+
+fn among(count: u32, boards: &[u32]) -> Job {
+    Job { among: Some(boards.iter().copied().map(uuid).collect()), ..Job::any(count) }
+}
+
+#[test]
+fn a_request_that_must_go_on_waiting_neither_buries_its_users_other_jobs_nor_loses_its_boards() {
+    for carols in [Term::Hog, Term::Process(process(99))] {
+        let mut lab = Lab::with_boards(3);
+        lab.take(lab.ask(CAROL, Want::Board(uuid(2)), carols)).unwrap();
+        lab.wait_for(ALICE, among(2, &[1, 2]), 1, Vec::new());
+        (11..=14).for_each(|pid| lab.wait_for(BOB, among(1, &[0]), pid, Vec::new()));
+        (2..=3).for_each(|pid| lab.wait_for(ALICE, among(1, &[0]), pid, Vec::new()));
+        let mut started = lab.serve();
+        for _ in 0..3 {
+            started.extend(lab.finish(*started.last().unwrap()));
+            let keeps = lab.ledger.kept(lab.now).is_some_and(|kept| kept.boards == [uuid(1)]);
+            assert_eq!(keeps, carols != Term::Hog);
+        }
+        assert!(started == [2, 11, 3, 12] || started == [11, 2, 12, 3], "{started:?}");
+    }
+}
+
+#[test]
+fn nobody_waits_for_a_job_that_is_itself_waiting() {
+    let mut lab = Lab::with_boards(2);
+    lab.job(ALICE, 1, 1).unwrap();
+    lab.wait(BOB, 2, 11);
+    lab.wait_for(ALICE, Job::any(1), 2, vec![process(1)]);
+    assert_eq!([lab.serve(), lab.finish(2), lab.finish(1)], [vec![2], vec![], vec![11]]);
+}
+
+#[test]
+fn least_used_jobs_do_not_pile_onto_a_board_that_anothers_waiter_counts_on() {
+    let mut lab = Lab::with_boards(1);
+    let least = || Job { least_used: true, ..Job::any(1) };
+    assert_eq!(
+        [lab.select(ALICE, least(), 1), lab.select(ALICE, least(), 2)],
+        [Ok(vec![0]), Ok(vec![0])]
+    );
+    lab.wait(BOB, 1, 11);
+    assert!(lab.select(ALICE, least(), 3).is_err());
+    assert_eq!([lab.finish(1), lab.finish(2)], [vec![], vec![11]]);
 }
 
 #[test]

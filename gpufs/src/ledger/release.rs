@@ -30,7 +30,7 @@ pub enum Ending {
 pub enum Scope {
     /// Those made from the releaser's terminal or, if there are none, all but a running job's.
     Written,
-    /// Only those made from the releaser's terminal.
+    /// Those made from the releaser's terminal, but for jobs that it has started.
     Terminal,
     /// Terminal, timed and hog holds, wherever they were made.
     Locks,
@@ -88,7 +88,10 @@ impl Ledger {
         let everything = scope == Scope::Written && !board.holds().iter().any(from_here);
         let ends = |hold: &Hold| match (scope, hold.term.kind()) {
             _ if everything => job(hold).is_none(),
-            (Scope::Written | Scope::Terminal, _) => from_here(hold),
+            (Scope::Written, _) => from_here(hold),
+            (Scope::Terminal, _) => {
+                from_here(hold) && job(hold).is_none_or(|job| Some(job) == by.terminal)
+            }
             (Scope::Locks, kind) => !matches!(kind, HoldKind::Login | HoldKind::Process),
             (Scope::Process(pid), _) => job(hold).is_some_and(|job| job.pid == pid),
             // The hold of a `gpulock run` is made from no terminal.

@@ -83,6 +83,13 @@ fn free(socket: &Path, board: &str) -> Result<(), Failure> {
     let listed = status::fetch(socket)?.boards.into_iter().find(|b| board.parse() == Ok(b.index));
     let not_set = format!("Lock id={board} was not set\n");
     let Some(holder) = listed.clone().and_then(holder) else { return ask::print(&not_set) };
+    // An old copy's lock. As ever, /dev/shm lets only its owner remove it.
+    let old_lock = listed.as_ref().filter(|board| board.script_lock.is_some());
+    if old_lock
+        .is_some_and(|old| std::fs::remove_file(format!("/dev/shm/gpu_lock_{}", old.index)).is_ok())
+    {
+        return ask::print("Lock freed\n");
+    }
     let failed = format!("Failed to free lock id={board} owned by {holder}\n");
     let request = Request::Unlock(Unlock { boards: vec![board.into()], which: Which::Scripts });
     ask::print(&match ask::change::<Vec<u32>>(socket, &request) {
