@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Index;
+
 /// Which boards would do.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -46,10 +48,12 @@ pub struct Lock {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Turn {
-    /// `stalled` is as in [`Waiter`](crate::status::Waiter).
+    /// `stalled` and `limited` are as in [`Waiter`](crate::status::Waiter).
     Waiting {
         place: u32,
         stalled: bool,
+        #[serde(default)]
+        limited: bool,
         holders: String,
     },
     Granted(Granted),
@@ -57,9 +61,17 @@ pub enum Turn {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Granted {
-    pub indexes: Vec<u32>,
+    pub indexes: Vec<Index>,
     /// For `CUDA_VISIBLE_DEVICES`.
     pub devices: String,
+    #[serde(default)]
+    pub uuids: Vec<String>,
+    /// The device filter is on: CUDA counts only the caller's boards, and a job can be confined.
+    #[serde(default)]
+    pub filtered: bool,
+    /// The caller's `limits.max_hold`.
+    #[serde(default)]
+    pub max_hold_seconds: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,12 +7,15 @@
 pub mod client;
 mod commands;
 pub mod duration;
+mod index;
 pub mod module_options;
 pub mod protocol;
 pub mod size;
 pub mod status;
 pub mod table;
 pub mod text;
+
+pub use index::Index;
 
 /// A numeric user id.
 pub type Uid = u32;
@@ -24,8 +27,13 @@ pub const DEFAULT_SOCKET: &str = "/run/gpulock/socket";
 /// another `CUDA_VISIBLE_DEVICES`. Unlike the mount, it can be read while the daemon is stopped.
 pub const STAMPS: &str = "stamps";
 
+/// Every mail system installs a program of this name.
+pub const SENDMAIL: &str = "/usr/sbin/sendmail";
+
 pub const DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 pub const ORDER: &str = "CUDA_DEVICE_ORDER";
 pub const BY_BUS: &str = "PCI_BUS_ID";
+/// A job's boards by names that mean the same outside it, as to a container engine.
+pub const UUIDS: &str = "GPULOCK_UUIDS";
 /// What gpulock last put in `CUDA_VISIBLE_DEVICES`. If the two differ, the user has set it by hand.
 pub const MARK: &str = "GPULOCK_DEVICES";

@@ -37,6 +37,9 @@ pub enum Request {
     Resume {},
     /// Answered with a [`Turn`], and if that is `Waiting`, with another.
     Lock(Lock),
+    /// Confines the caller to the boards that its `Lock` with this token got. Answered with the
+    /// value for `CUDA_VISIBLE_DEVICES` from then on.
+    Confine { token: u64 },
     /// Answered with the indexes of the boards on which holds were ended.
     Unlock(Unlock),
     /// Answered with a [`ShellEnv`]. `login` is the pid of a shell that PAM has not served.

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Uid;
+use crate::{Index, Uid};
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -18,12 +18,28 @@ pub struct Status {
     pub driver: Driver,
     /// Seconds since the oldest sample among the boards that answer.
     pub sample_age: Option<f64>,
-    pub free: Vec<u32>,
+    pub free: Vec<Index>,
     /// Faults that an administrator should see.
     pub warnings: Vec<String>,
     pub boards: Vec<Board>,
     #[serde(default)]
     pub queue: Vec<Waiter>,
+    /// What is in force: `warn` where `deny` is asked for and cannot be had.
+    #[serde(default)]
+    pub enforcement: Mode,
+    /// Why it cannot. `warnings` has this too.
+    #[serde(default)]
+    pub enforcement_error: Option<String>,
+}
+
+/// What is done about a process on someone else's board.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    Off,
+    #[default]
+    Warn,
+    Deny,
 }
 
 /// A request in the queue.
@@ -38,9 +54,12 @@ pub struct Waiter {
     pub waited_seconds: u64,
     pub count: u32,
     /// The boards that would do, unless any would.
-    pub among: Option<Vec<u32>>,
+    pub among: Option<Vec<Index>>,
     /// It needs a board that is held with no end in sight, and so keeps nobody waiting.
     pub stalled: bool,
+    /// It is held back by its user's limit on boards, and so keeps nobody waiting.
+    #[serde(default)]
+    pub limited: bool,
     /// The program's name, without its arguments.
     pub command: String,
 }
@@ -79,7 +98,7 @@ pub enum DriverState {
 pub struct Board {
     pub version: u32,
     pub simulated: bool,
-    pub index: u32,
+    pub index: Index,
     pub name: Option<String>,
     pub uuid: Option<String>,
     pub pci_bus_id: Option<String>,
@@ -109,7 +128,7 @@ pub struct Board {
     pub script_lock: Option<String>,
     /// The boards that are closer to it than `System`, with their indexes.
     #[serde(default)]
-    pub links: Vec<(u32, Link)>,
+    pub links: Vec<(Index, Link)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -165,6 +184,7 @@ pub struct Hold {
     pub since: String,
     /// The process with which the hold ends.
     pub pid: Option<u32>,
+    /// When it is timed, or `limits.max_hold` applies.
     pub until: Option<String>,
 }
 
@@ -224,6 +244,9 @@ pub struct Process {
     pub graphics: bool,
     /// A display server, or named in `boards.ignore_processes`.
     pub ignored: bool,
+    /// The board is someone else's.
+    #[serde(default)]
+    pub intruder: bool,
     pub memory_used: Option<u64>,
     pub utilization: Option<u32>,
     pub memory_utilization: Option<u32>,

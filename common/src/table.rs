@@ -1,9 +1,9 @@
 //! The machine's status for people: `/run/gpus/status` and `gpulock status`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::duration::brief;
-use crate::status::{Board, DriverState, Status, or_na};
+use crate::status::{Board, DriverState, Mode, Status, or_na};
 use crate::text::shorten;
 
 const WIDTH: usize = 80;
@@ -33,10 +33,21 @@ fn notes(status: &Status) -> Vec<String> {
         let index = board.index;
         // Without a driver the heading has given the reason for all of them.
         let reason = board.reason.as_ref().filter(|_| status.driver.state == DriverState::Ready);
+        let shown_in_parts =
+            |other: &Board| other.index.is_instance() && other.index.whole() == index;
+        let reason =
+            reason.filter(|_| !is_split(board) || !status.boards.iter().any(shown_in_parts));
         notes.extend(reason.map(|reason| format!("GPU {index} is {}: {reason}.", board.state)));
         notes.extend(board.kept_for.iter().map(|user| format!("GPU {index} is kept for {user}.")));
         let locked = |user| format!("GPU {index} is locked by {user}, with an old script.");
         notes.extend(board.script_lock.iter().map(locked));
+        let intruders = board.processes.iter().flatten().filter(|process| process.intruder);
+        let users: BTreeSet<&str> =
+            intruders.filter_map(|process| process.user.as_deref()).collect();
+        if !users.is_empty() {
+            let (users, owner) = (Vec::from_iter(users).join(", "), or_na(board.owner.as_ref()));
+            notes.push(format!("! GPU {index} belongs to {owner}, and is being used by {users}."));
+        }
     }
     let mut waiting = BTreeMap::<&str, usize>::new();
     status.queue.iter().for_each(|waiter| *waiting.entry(&waiter.user).or_default() += 1);
@@ -66,7 +77,7 @@ fn wrap(line: &str) -> Vec<String> {
 /// The SGR code of a cell.
 fn style(row: &Row, column: usize) -> Option<u8> {
     match (column, row[STATE].as_str()) {
-        (_, "STATE") => Some(2),
+        (_, "STATE") | (STATE, "split") => Some(2),
         (STATE, "free") => Some(32),
         (STATE, "held") => Some(36),
         (STATE, "lingering" | "busy" | "kept") => Some(33),
@@ -81,8 +92,11 @@ fn heading(status: &Status) -> String {
     let driver = &status.driver;
     let summary = match (driver.state, &driver.error) {
         (DriverState::Ready, _) => {
-            let (free, all) = (status.free.len(), status.boards.len());
-            format!("  driver {}  {free} of {all} free", or_na(driver.version.as_ref()))
+            let whole_or_part = |board: &&Board| board.readings.mig != Some(true);
+            let (free, all) =
+                (status.free.len(), status.boards.iter().filter(whole_or_part).count());
+            let deny = if status.enforcement == Mode::Deny { "  deny mode" } else { "" };
+            format!("  driver {}  {free} of {all} free{deny}", or_na(driver.version.as_ref()))
         }
         (DriverState::Paused, _) => "\nPaused: `gpulock resume` takes up the driver again.".into(),
         (_, Some(error)) => format!("\nNo driver: {error}. gpufs keeps trying."),
@@ -91,19 +105,31 @@ fn heading(status: &Status) -> String {
     format!("{}{simulated}{summary}", status.host)
 }
 
+/// In MIG mode, which is no trouble.
+fn is_split(board: &Board) -> bool {
+    board.readings.mig == Some(true) && !board.blocked
+}
+
 fn row(board: &Board) -> Row {
     let readings = &board.readings;
     let gib = |mib: u64| mib as f64 / 1024.0;
     let memory = readings.memory_used.zip(readings.memory_total);
     let model = or_na(board.name.as_ref());
     let model = model.trim_start_matches("NVIDIA ").trim_start_matches("GeForce ");
+    // An instance is listed beneath its board, whose name it repeats.
+    let model =
+        model.find("MIG ").map_or(model, |at| &model[at..]).trim_end_matches(" (simulated)");
     let span = |seconds: Option<u64>| seconds.map_or("-".to_owned(), brief);
     [
         board.index.to_string(),
-        model.trim_end_matches(" (simulated)").to_owned(),
+        model.to_owned(),
         or_na(readings.utilization.map(|percent| format!("{percent}%"))),
         or_na(memory.map(|(used, total)| format!("{:.1}/{:.0}", gib(used), gib(total)))),
-        if board.kept_for.is_some() { "kept".into() } else { board.state.to_string() },
+        match board.kept_for {
+            Some(_) => "kept".into(),
+            None if is_split(board) => "split".into(),
+            None => board.state.to_string(),
+        },
         shorten(board.owner.as_deref().unwrap_or("-"), 12),
         span(board.owned_seconds),
         span(board.idle_seconds),
@@ -113,10 +139,12 @@ fn row(board: &Board) -> Row {
 
 /// Names each process, and its user where that is not the board's owner.
 fn processes(board: &Board) -> String {
-    let listed = board.processes.iter().flatten().filter(|process| !process.ignored);
+    let listed =
+        board.processes.iter().flatten().filter(|process| !process.ignored && !is_split(board));
     let names = listed.map(|process| {
         let name = process.name.clone().unwrap_or_else(|| format!("pid {}", process.pid));
         match &process.user {
+            Some(user) if process.intruder => format!("!{user}:{name}"),
             Some(user) if process.uid != board.owner_uid => format!("{user}:{name}"),
             _ => name,
         }

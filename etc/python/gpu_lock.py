@@ -60,16 +60,20 @@ def _output(*arguments):
     return output.strip() if process.returncode == 0 else None
 
 
+def _status():
+    # type: () -> Dict[str, Any]
+    return dict(json.loads(_output("gpulock", "status", "--json") or "{}"))
+
+
 def _boards():
     # type: () -> List[Dict[str, Any]]
-    status = _output("gpulock", "status", "--json")
-    return list(json.loads(status)["boards"]) if status else []
+    return list(_status().get("boards", []))
 
 
 def board_ids():
     # type: () -> List[int]
-    """The index of every board."""
-    return [board["index"] for board in _boards()]
+    """The index of every board. MIG instances have no number, and are left out."""
+    return [board["index"] for board in _boards() if isinstance(board["index"], int)]
 
 
 def owner_of_lock(id):
@@ -87,6 +91,11 @@ def _obtain(*options):
         # The caller will pass the index to cudaSetDevice, so CUDA must count boards as we do.
         os.environ.pop(_DEVICES, None)
         os.environ[_ORDER] = "PCI_BUS_ID"
+        status = _status()
+        # Under the device filter it cannot. Better an error than the wrong one of the user's boards.
+        if status.get("enforcement") == "deny":
+            uuids = (board["uuid"] for board in status["boards"] if board["index"] == index)
+            os.environ[_DEVICES] = str(next(uuids, ""))
     return index
 
 
@@ -145,12 +154,13 @@ def _lock(options):
 
 @contextlib.contextmanager
 def boards(count=1, model=None, min_memory=None, wait=True, timeout=None):
-    # type: (int, Optional[str], Optional[str], bool, Optional[float]) -> Iterator[List[int]]
+    # type: (int, Optional[str], Optional[str], bool, Optional[float]) -> Iterator[List[Any]]
     """Takes `count` boards for a `with` block, and sets CUDA_VISIBLE_DEVICES to them.
 
-    It gives their indexes; to CUDA they are devices 0 to count - 1. It waits its turn, for at most
-    `timeout` seconds, unless `wait` is false, and raises NoBoard if it gets none. `min_memory` is
-    such as "20G". CUDA reads the variable once, so enter this before anything first uses a GPU.
+    It gives their indexes, such as 1, or "0/mig/2" for a MIG instance; to CUDA they are devices 0
+    to count - 1. It waits its turn, for at most `timeout` seconds, unless `wait` is false, and
+    raises NoBoard if it gets none. `min_memory` is such as "20G". CUDA reads the variable once, so
+    enter this before anything first uses a GPU.
     """
     options = ["--count=%d" % count]
     if model is not None:

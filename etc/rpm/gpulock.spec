@@ -36,6 +36,7 @@ fi
 if [ "$1" -eq 0 ]; then
     /usr/share/gpulock/remove-from-pam --forget || exit
     systemctl disable --now gpufs.service || :
+    gpufs --remove-filter || exit
     rm -f /run/gpulock/socket
 fi
 

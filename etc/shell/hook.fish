@@ -1,6 +1,7 @@
 # gpulock's hook for fish: keeps CUDA_VISIBLE_DEVICES current at each prompt.
 if status is-interactive
-    function _gpulock_refresh --on-event fish_prompt
+    # Before a command too, since a board can be reclaimed while the prompt waits.
+    function _gpulock_refresh --on-event fish_prompt --on-event fish_preexec
         set -l current unset
         set -l ours unset
         set -q CUDA_VISIBLE_DEVICES; and set current "$CUDA_VISIBLE_DEVICES"

@@ -26,6 +26,8 @@ if [[ $- == *i* ]]; then
     if [[ -n ${ZSH_VERSION-} ]]; then
         autoload -Uz add-zsh-hook
         add-zsh-hook precmd _gpulock_refresh
+        # A board can be reclaimed while the prompt waits. bash has no such hook.
+        add-zsh-hook preexec _gpulock_refresh
     elif [[ ${PROMPT_COMMAND[*]-} != *_gpulock_hook* ]]; then
         PROMPT_COMMAND="\${_gpulock_hook-}${PROMPT_COMMAND:+$'\n'$PROMPT_COMMAND}"
     fi

@@ -38,6 +38,9 @@ pub struct Args {
     /// Check a configuration, print it with its defaults, and exit
     #[arg(long, value_name = "FILE")]
     pub check_config: Option<Option<PathBuf>>,
+    /// Take off the device filter that a stopped daemon has left, and exit
+    #[arg(long, conflicts_with = "check_config")]
+    pub remove_filter: bool,
     /// How the daemon starts its child.
     #[arg(long, hide = true)]
     pub driver_process: bool,

@@ -2,9 +2,9 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use common::Uid;
 use common::protocol::{self, Cursor};
-use common::status::{DriverState, HoldKind};
+use common::status::{DriverState, HoldKind, Mode};
+use common::{Index, Uid};
 use serde::Serialize;
 
 use crate::ledger::{Departure, Ending};
@@ -17,18 +17,59 @@ const KEPT: usize = 1024;
 #[derive(Debug, Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
-    Started { simulated: bool },
+    Started {
+        simulated: bool,
+    },
     Reloaded,
-    Driver { state: DriverState, error: Option<String> },
-    HoldBegan { kind: HoldKind, pid: Option<u32>, until: Option<String> },
-    HoldEnded { kind: HoldKind, pid: Option<u32>, why: Ending },
-    WaitBegan { pid: u32, count: u32 },
-    WaitEnded { pid: u32, why: Departure },
+    Driver {
+        state: DriverState,
+        error: Option<String>,
+    },
+    HoldBegan {
+        kind: HoldKind,
+        pid: Option<u32>,
+        until: Option<String>,
+    },
+    HoldEnded {
+        kind: HoldKind,
+        pid: Option<u32>,
+        why: Ending,
+    },
+    /// Without a kind, it is the lingering that is about to end.
+    HoldEnding {
+        kind: Option<HoldKind>,
+        at: String,
+        why: Ending,
+    },
+    Intrusion {
+        pid: u32,
+        name: Option<String>,
+        intruder: String,
+        intruder_uid: Uid,
+    },
+    Xid {
+        code: u64,
+    },
+    Enforcement {
+        mode: Mode,
+        error: Option<String>,
+    },
+    WaitBegan {
+        pid: u32,
+        count: u32,
+    },
+    WaitEnded {
+        pid: u32,
+        why: Departure,
+    },
     Lingering,
     Vacated,
     Lost,
     Found,
-    Set { file: &'static str, value: String },
+    Set {
+        file: &'static str,
+        value: String,
+    },
 }
 
 #[derive(Debug, Serialize)]
@@ -37,7 +78,7 @@ pub struct Record {
     #[serde(flatten)]
     pub event: Event,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub board: Option<u32>,
+    pub board: Option<Index>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uuid: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -129,7 +170,7 @@ mod tests {
             events.push(&Record {
                 time,
                 event,
-                board: Some(board),
+                board: Some(board.into()),
                 uuid: None,
                 user: None,
                 uid: None,

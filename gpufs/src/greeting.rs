@@ -33,6 +33,15 @@ pub fn welcome(view: View<'_>, boards: &[Uuid]) -> Welcome {
             holders(view)
         ),
     };
+    export(view, boards, &news)
+}
+
+/// For a login that is kept from a board by something other than a full machine.
+pub fn refused(view: View<'_>, why: &str) -> Welcome {
+    export(view, &[], &format!("this login has no GPU. {why}"))
+}
+
+fn export(view: View<'_>, boards: &[Uuid], news: &str) -> Welcome {
     let prefix = if view.simulated { "gpulock (simulated boards)" } else { "gpulock" };
     Welcome::Export { devices: view.devices(boards), message: format!("{prefix}: {news}") }
 }
@@ -50,7 +59,12 @@ pub fn holders(view: View<'_>) -> String {
             (state, ..) => format!("{} {state}", board.index),
         }
     };
-    let mut holders: Vec<String> = view.board_statuses().into_iter().map(describe).collect();
+    let mut holders: Vec<String> = view
+        .board_statuses()
+        .into_iter()
+        .filter(|board| board.readings.mig != Some(true) || board.lock)
+        .map(describe)
+        .collect();
     if holders.len() > MOST_LISTED {
         let more = holders.drain(MOST_LISTED..).count();
         holders.push(format!("{more} more"));

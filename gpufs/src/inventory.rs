@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use common::Index;
 use common::status::Clocks;
 
 use crate::clock::Tick;
@@ -29,11 +30,13 @@ pub struct Slot {
     pub history: VecDeque<Point>,
     /// Why the driver cannot reach it.
     pub trouble: Option<String>,
+    /// A MIG instance that its board has ceased to list.
+    destroyed: bool,
 }
 
 #[derive(Default)]
 pub struct Inventory {
-    slots: BTreeMap<u32, Slot>,
+    slots: BTreeMap<Index, Slot>,
     /// How many boards the driver lists. Any at a later index it has ceased to list.
     listed: Option<u32>,
 }
@@ -57,28 +60,40 @@ impl Slot {
 }
 
 impl Inventory {
-    pub fn slots(&self) -> impl Iterator<Item = (u32, &Slot)> {
+    pub fn slots(&self) -> impl Iterator<Item = (Index, &Slot)> {
         self.slots.iter().map(|(index, slot)| (*index, slot))
     }
 
-    pub fn get(&self, index: u32) -> Option<&Slot> {
+    pub fn get(&self, index: Index) -> Option<&Slot> {
         self.slots.get(&index)
     }
 
-    pub fn get_mut(&mut self, index: u32) -> Option<&mut Slot> {
+    pub fn get_mut(&mut self, index: Index) -> Option<&mut Slot> {
         self.slots.get_mut(&index)
     }
 
-    pub fn remove(&mut self, index: u32) {
+    pub fn remove(&mut self, index: Index) {
         self.slots.remove(&index);
     }
 
-    pub fn is_listed(&self, index: u32) -> bool {
-        self.listed.is_none_or(|count| index < count)
+    pub fn is_listed(&self, index: Index) -> bool {
+        self.listed.is_none_or(|count| index.board < count)
+            && !self.get(index).is_some_and(|slot| slot.destroyed)
+    }
+
+    /// A board's MIG instances.
+    pub fn instances(&self, board: u32) -> impl Iterator<Item = (Index, &Slot)> {
+        let at = |instance| Index { board, instance: Some(instance) };
+        self.slots.range(at(0)..=at(u32::MAX)).map(|(index, slot)| (*index, slot))
+    }
+
+    /// Says whether that is news.
+    pub fn destroy(&mut self, index: Index) -> bool {
+        self.get_mut(index).is_some_and(|slot| !std::mem::replace(&mut slot.destroyed, true))
     }
 
     /// The boards that the driver has ceased to list.
-    pub fn unlisted(&self) -> Vec<(u32, Option<Uuid>)> {
+    pub fn unlisted(&self) -> Vec<(Index, Option<Uuid>)> {
         let unlisted = self.slots().filter(|(index, _)| !self.is_listed(*index));
         unlisted.map(|(index, slot)| (index, slot.uuid().cloned())).collect()
     }
@@ -86,24 +101,32 @@ impl Inventory {
     pub fn set_count(&mut self, count: u32) {
         self.listed = Some(count);
         for index in 0..count {
-            self.slots.entry(index).or_default();
+            self.slots.entry(index.into()).or_default();
         }
     }
 
     /// Puts a board at its index. If another was there, that one moves to after the last, and is
     /// returned with its new index.
-    pub fn identify(&mut self, index: u32, facts: Facts) -> Option<(u32, Uuid)> {
+    pub fn identify(&mut self, index: Index, facts: Facts) -> Option<(Index, Uuid)> {
         let was_at =
             self.slots().find(|(_, slot)| slot.uuid() == Some(&facts.uuid)).map(|(at, _)| at);
         let mut slot = was_at.and_then(|at| self.slots.remove(&at)).unwrap_or_default();
-        slot.facts = Some(facts);
+        // A lost board's old node may be another's by now.
+        let stale = |known: &&mut Facts| !index.is_instance() && known.nodes == facts.nodes;
+        let others = self.slots.values_mut().filter_map(|slot| slot.facts.as_mut());
+        others.filter(stale).for_each(|known| known.nodes.clear());
+        (slot.facts, slot.destroyed) = (Some(facts), false);
         let displaced = self.slots.insert(index, slot);
         if let Some(count) = self.listed {
             self.set_count(count);
         }
-        let displaced = displaced?;
+        let mut displaced = displaced?;
         let uuid = displaced.uuid()?.clone();
-        let spare = self.slots.last_key_value().map_or(0, |(last, _)| last + 1);
+        displaced.destroyed = index.is_instance();
+        let spare = match self.instances(index.board).last().filter(|_| index.is_instance()) {
+            Some((last, _)) => Index { instance: last.instance.map(|last| last + 1), ..last },
+            None => self.slots.last_key_value().map_or(0, |(last, _)| last.board + 1).into(),
+        };
         self.slots.insert(spare, displaced);
         Some((spare, uuid))
     }
@@ -118,13 +141,13 @@ mod tests {
         let facts = |uuid: &str| Facts { uuid: uuid.into(), ..Facts::default() };
         let mut inventory = Inventory::default();
         inventory.set_count(2);
-        assert_eq!(inventory.identify(0, facts("a")), None);
-        assert_eq!(inventory.identify(1, facts("b")), None);
-        assert_eq!(inventory.identify(0, facts("b")), Some((2, "a".into())));
-        assert_eq!(inventory.unlisted(), [(2, Some("a".into()))]);
-        assert_eq!(inventory.identify(1, facts("a")), None);
+        assert_eq!(inventory.identify(0.into(), facts("a")), None);
+        assert_eq!(inventory.identify(1.into(), facts("b")), None);
+        assert_eq!(inventory.identify(0.into(), facts("b")), Some((2.into(), "a".into())));
+        assert_eq!(inventory.unlisted(), [(2.into(), Some("a".into()))]);
+        assert_eq!(inventory.identify(1.into(), facts("a")), None);
         let uuids: Vec<_> =
-            inventory.slots().map(|(i, s)| (i, s.uuid().unwrap().as_str())).collect();
+            inventory.slots().map(|(i, s)| (i.board, s.uuid().unwrap().as_str())).collect();
         assert_eq!(uuids, [(0, "b"), (1, "a")]);
     }
 

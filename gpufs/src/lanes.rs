@@ -3,8 +3,10 @@
 use std::collections::{HashMap, VecDeque};
 use std::thread;
 
-use common::Uid;
+use common::{Index, Uid};
 use parking_lot::Mutex;
+
+use crate::notices::Channel;
 
 const THREADS_A_LANE: usize = 4;
 
@@ -15,7 +17,9 @@ pub enum Lane {
     /// This user's logins, as root asks for them: even their own flood does not delay these.
     Logins(Uid),
     /// What this user sets on the board with this index, which waits for the driver.
-    Settings(Uid, u32),
+    Settings(Uid, Index),
+    /// What this user is told in one way.
+    Notices(Uid, Channel),
 }
 
 type Job = Box<dyn FnOnce() + Send>;
@@ -26,7 +30,7 @@ struct Queue {
     threads: usize,
 }
 
-/// Queues need no bound of their own: each job holds a counted connection or open file.
+/// Queues need no bound of their own: each job holds a counted connection, open file or notice.
 #[derive(Default)]
 pub struct Lanes(Mutex<HashMap<Lane, Queue>>);
 

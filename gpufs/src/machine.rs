@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use common::Uid;
 use common::protocol::Prefs;
-use common::status::{Driver, DriverState};
+use common::status::{Driver, DriverState, Mode};
+use common::{Index, Uid};
 
 use crate::clock::Tick;
 use crate::config::Config;
-use crate::driver::wire::{Facts, Sample, Settings};
+use crate::driver::wire::{Facts, Instance, Node, Sample, Settings};
 use crate::events::Events;
-use crate::inventory::Inventory;
-use crate::ledger::{LOST_AFTER, Ledger, Sight, Uuid};
+use crate::inventory::{Inventory, Slot};
+use crate::ledger::{Board, LOST_AFTER, Ledger, Sight, Uuid};
 use crate::store::{State, Stored, StoredBoard};
 use crate::usage;
 
@@ -19,6 +19,9 @@ use crate::usage;
 const MOST_ERRORS: usize = 4096;
 
 pub const PAUSED: &str = "an administrator has paused gpulock";
+
+/// The subject of the warning that `deny` mode is not in force, or has not gone.
+pub const ENFORCE: &str = "enforce";
 
 pub struct Machine {
     pub config: Config,
@@ -30,6 +33,8 @@ pub struct Machine {
     pub settings: BTreeMap<Uuid, Settings>,
     pub prefs: BTreeMap<Uid, Prefs>,
     pub events: Events,
+    /// The device filter is attached, and its map is right.
+    pub denying: bool,
     /// Standing faults, by subject.
     pub warnings: BTreeMap<&'static str, String>,
     last_errors: BTreeMap<Uid, String>,
@@ -48,13 +53,14 @@ impl Machine {
             settings: stored.state.settings,
             prefs: stored.prefs,
             events: Events::default(),
+            denying: false,
             warnings: BTreeMap::new(),
             last_errors: BTreeMap::new(),
             counted_at: now,
         };
-        for StoredBoard { uuid, index, name, tenure } in stored.state.boards {
+        for StoredBoard { uuid, index, name, nodes, tenure } in stored.state.boards {
             machine.ledger.restore(&uuid, index, tenure, now);
-            machine.identify(index, Facts { uuid, name, ..Facts::default() }, now);
+            machine.identify(index, Facts { uuid, name, nodes, ..Facts::default() }, now);
         }
         machine.ledger.restore_queue(stored.state.queue, now);
         if stored.state.paused {
@@ -72,6 +78,7 @@ impl Machine {
             uuid: uuid.clone(),
             index: board.index,
             name: self.facts(board.index).and_then(|facts| facts.name.clone()),
+            nodes: self.nodes(board.index).to_vec(),
             tenure: board.tenure.clone(),
         });
         State {
@@ -82,24 +89,43 @@ impl Machine {
         }
     }
 
-    pub fn facts(&self, index: u32) -> Option<&Facts> {
+    pub fn facts(&self, index: Index) -> Option<&Facts> {
         self.inventory.get(index)?.facts.as_ref()
     }
 
+    /// None for a board that the driver has ceased to list: they may be another's by now.
+    pub fn nodes(&self, index: Index) -> &[Node] {
+        self.facts(index)
+            .filter(|_| self.inventory.is_listed(index))
+            .map_or(&[], |facts| &facts.nodes)
+    }
+
     pub fn reconfigure(&mut self, config: Config) {
+        self.ledger.set_limits(BTreeMap::new());
         self.ledger.policy = config.policy();
         self.config = config;
         self.apply_blocks();
     }
 
-    pub fn is_excluded(&self, index: u32, uuid: &str) -> bool {
+    pub fn is_excluded(&self, index: Index, uuid: &str) -> bool {
         self.config.boards.exclude.iter().any(|name| name.names(index, uuid))
+    }
+
+    /// The whole board that an instance is a part of.
+    pub fn parent(&self, index: Index) -> Option<&Board> {
+        let slot = self.inventory.get(index.whole()).filter(|_| index.is_instance())?;
+        self.ledger.board(slot.uuid()?)
     }
 
     pub fn apply_blocks(&mut self) {
         for (index, slot) in self.inventory.slots() {
             if let Some(uuid) = slot.uuid() {
-                let blocked = self.blocked.contains(uuid) || self.is_excluded(index, uuid);
+                // Whoever held a board from before MIG mode would land on its first instance.
+                let inherited = self
+                    .parent(index)
+                    .is_some_and(|whole| whole.blocked || whole.owner().is_some());
+                let blocked =
+                    inherited || self.blocked.contains(uuid) || self.is_excluded(index, uuid);
                 self.ledger.set_blocked(uuid, blocked);
             }
         }
@@ -113,7 +139,7 @@ impl Machine {
         }
     }
 
-    pub fn identify(&mut self, index: u32, facts: Facts, now: Tick) {
+    pub fn identify(&mut self, index: Index, facts: Facts, now: Tick) {
         self.ledger.place(&facts.uuid, index, now);
         if let Some((spare, displaced)) = self.inventory.identify(index, facts) {
             self.ledger.place(&displaced, spare, now);
@@ -143,7 +169,45 @@ impl Machine {
         idle_since(&self.ledger) != before
     }
 
-    pub fn lose(&mut self, index: u32, why: Option<String>) {
+    /// Takes in all the instances that a board has. Says whether that has changed what is stored.
+    pub fn partitioned(&mut self, board: u32, instances: Vec<Instance>, now: Tick) -> bool {
+        let listed = |slot: &Slot| instances.iter().any(|it| Some(&it.facts.uuid) == slot.uuid());
+        let gone = self.inventory.instances(board).filter(|(_, slot)| !listed(slot));
+        let mut changed = false;
+        for index in gone.map(|(index, _)| index).collect::<Vec<_>>() {
+            changed |= self.inventory.destroy(index);
+            self.lose_one(index, None);
+            // No work can be left on it, and no sample will come to say so.
+            if let Some(uuid) = self.inventory.get(index).and_then(Slot::uuid)
+                && self.ledger.board(uuid).is_some_and(|board| board.holds().is_empty())
+            {
+                self.ledger.force(uuid, now);
+            }
+        }
+        if !instances.is_empty() {
+            self.apply_blocks();
+        }
+        for Instance { number, facts, sample } in instances {
+            let (index, uuid) = (Index { board, instance: Some(number) }, facts.uuid.clone());
+            if self.facts(index) != Some(&facts) || !self.inventory.is_listed(index) {
+                self.identify(index, facts, now);
+                changed = true;
+            }
+            match sample {
+                Ok(sample) => changed |= self.sampled(&uuid, sample, now),
+                Err(why) => self.lose_one(index, Some(why)),
+            }
+        }
+        changed
+    }
+
+    /// A board, and its instances with it.
+    pub fn lose(&mut self, board: u32, why: Option<String>) {
+        let parts: Vec<Index> = self.inventory.instances(board).map(|(index, _)| index).collect();
+        [board.into()].into_iter().chain(parts).for_each(|index| self.lose_one(index, why.clone()));
+    }
+
+    fn lose_one(&mut self, index: Index, why: Option<String>) {
         if let Some(slot) = self.inventory.get_mut(index) {
             (slot.sample, slot.trouble) = (None, why);
             if let Some(uuid) = slot.uuid() {
@@ -153,8 +217,16 @@ impl Machine {
     }
 
     pub fn lose_all(&mut self) {
-        let indexes: Vec<u32> = self.inventory.slots().map(|(index, _)| index).collect();
-        indexes.into_iter().for_each(|index| self.lose(index, None));
+        let indexes: Vec<Index> = self.inventory.slots().map(|(index, _)| index).collect();
+        indexes.into_iter().for_each(|index| self.lose_one(index, None));
+    }
+
+    pub fn enforcement(&self) -> Mode {
+        match self.config.enforce.mode {
+            _ if self.denying => Mode::Deny,
+            Mode::Off => Mode::Off,
+            Mode::Warn | Mode::Deny => Mode::Warn,
+        }
     }
 
     pub fn is_paused(&self) -> bool {
@@ -172,7 +244,7 @@ impl Machine {
 
     /// Whether some board has yet to be heard from for the first time, and is not overdue.
     pub fn is_starting(&self, now: Tick) -> bool {
-        let unheard = |index, slot: &crate::inventory::Slot| {
+        let unheard = |index, slot: &Slot| {
             self.inventory.is_listed(index) && slot.sample.is_none() && slot.trouble.is_none()
         };
         match self.driver.state {
@@ -221,7 +293,7 @@ mod tests {
         let start = Tick::default();
         let mut machine = Machine::restore(Config::default(), Stored::default(), start);
         machine.count_boards(2, start);
-        machine.identify(0, Facts { uuid: "GPU-a".into(), ..Facts::default() }, start);
+        machine.identify(0.into(), Facts { uuid: "GPU-a".into(), ..Facts::default() }, start);
         machine.sampled("GPU-a", Sample::default(), start);
         machine.driver.state = DriverState::Ready;
         assert!(machine.is_starting(start));

@@ -8,6 +8,7 @@ mod daemon;
 mod driver;
 mod events;
 mod files;
+mod filter;
 mod fuse;
 mod greeting;
 mod inventory;
@@ -17,6 +18,7 @@ mod limits;
 mod logging;
 mod machine;
 mod names;
+mod notices;
 mod process;
 mod refusal;
 mod run;
@@ -64,7 +66,14 @@ fn dispatch(args: &Args) -> Result<(), (u8, String)> {
         return driver::run_child(args.backend()).map_err(|error| (FAILED, error.to_string()));
     }
     let file = args.check_config.clone().flatten().or_else(|| args.config.clone());
-    let config = Config::load(file.as_deref()).map_err(|why| (BAD_CONFIG, why))?;
+    let config = Config::load(file.as_deref());
+    if args.remove_filter {
+        // A package must come off even with a broken configuration.
+        let cgroup = config.ok().and_then(|config| config.enforce.cgroup);
+        let removed = filter::purge(&args.runtime_dir, cgroup.as_deref());
+        return removed.map_err(|error| (FAILED, format!("the device filter stays: {error}")));
+    }
+    let config = config.map_err(|why| (BAD_CONFIG, why))?;
     match args.check_config {
         Some(_) => check_config::report(&config).map_err(|error| error.to_string()),
         None => run::run(args, config).inspect_err(|_| run::brake()),

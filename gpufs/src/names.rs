@@ -17,6 +17,8 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use crate::clock::Tick;
 use crate::config::Config;
 
+/// How long a caller waits for its groups when an earlier answer could serve.
+pub const FRESH_GROUPS: Duration = Duration::from_millis(50);
 const KEEP: Duration = Duration::from_secs(60);
 const MOST_AT_ONCE: usize = 64;
 const MOST_KEPT: usize = 8192;
@@ -25,6 +27,8 @@ pub struct Names {
     users: Arc<Lookups<Uid, Option<String>>>,
     gids: Arc<Lookups<String, Option<u32>>>,
     members: Arc<Lookups<(Uid, Vec<String>), Answers>>,
+    /// `None` until the user database has answered once.
+    identities: Arc<Lookups<(Uid, Vec<String>), Option<Identity>>>,
 }
 
 impl Default for Names {
@@ -45,6 +49,10 @@ impl Default for Names {
                     _ => Answers { now, last: known.and_then(|known| known.last) },
                 }
             }),
+            identities: Lookups::new(|(uid, groups), known: Option<Option<Identity>>| {
+                let (now, known) = (identity(*uid, groups), known.flatten());
+                if now.as_ref().is_some_and(|now| now.name.is_some()) { now } else { known.or(now) }
+            }),
         }
     }
 }
@@ -62,6 +70,14 @@ impl Names {
         }
     }
 
+    /// The same, but only one caller ever waits for a lookup that stalls.
+    pub fn prepare_once(&self, uid: Uid, deadline: Tick) {
+        let new = !self.users.entries.lock().contains_key(&uid);
+        if new {
+            self.users.fresh(&uid, deadline);
+        }
+    }
+
     pub fn learn(&self, uid: Uid, name: &str) {
         let name = common::text::shorten(&escape(name), 256);
         self.users.entries.lock().entry(uid).or_default().answer = Some((Tick::now(), Some(name)));
@@ -74,7 +90,7 @@ impl Names {
 
     /// Starts looking up the groups that a configuration names.
     pub fn prepare_groups(&self, config: &Config) {
-        for group in config.login.groups.iter().chain([&config.admin_group]) {
+        for group in config.groups().map(|(_, group)| group).chain([&config.admin_group]) {
             self.gid(group);
         }
     }
@@ -89,6 +105,24 @@ impl Names {
         self.members.fresh(&(uid, groups.to_vec()), deadline)?.now
     }
 
+    /// Never waits.
+    pub fn identity(&self, uid: Uid, groups: Vec<String>) -> Option<Identity> {
+        self.identities.known(&(uid, groups)).flatten()
+    }
+
+    /// Asks the user database again, and waits only briefly if an earlier answer could serve.
+    pub fn prepare_identity(&self, uid: Uid, groups: Vec<String>, deadline: Tick) {
+        let key = (uid, groups);
+        let known = self
+            .identities
+            .entries
+            .lock()
+            .get(&key)
+            .is_some_and(|entry| matches!(entry.answer, Some((_, Some(_)))));
+        self.identities
+            .fresh(&key, if known { deadline.min(Tick::now() + FRESH_GROUPS) } else { deadline });
+    }
+
     /// The last yes or no to that question, however old.
     pub fn was_member(&self, uid: Uid, groups: &[String]) -> Option<bool> {
         self.members.entries.lock().get(&(uid, groups.to_vec()))?.answer?.1.last
@@ -99,6 +133,14 @@ impl Names {
 pub enum Membership {
     Member(bool),
     NoSuchUser,
+}
+
+/// What limits go by.
+#[derive(Debug, Clone, Default)]
+pub struct Identity {
+    pub name: Option<String>,
+    /// Those of the groups asked about that the user is in.
+    pub groups: Vec<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -112,12 +154,28 @@ pub fn gid_of(group: &str) -> nix::Result<Option<Gid>> {
     Ok(Group::from_name(group)?.map(|group| group.gid))
 }
 
+fn gids_of(user: &User) -> Option<Vec<Gid>> {
+    getgrouplist(&CString::new(user.name.as_str()).ok()?, user.gid).ok()
+}
+
 fn membership(uid: Uid, groups: &[String]) -> Option<Membership> {
     let Some(user) = User::from_uid(uid.into()).ok()? else { return Some(Membership::NoSuchUser) };
-    let gids = getgrouplist(&CString::new(user.name).ok()?, user.gid).ok()?;
+    let gids = gids_of(&user)?;
     let wanted: Vec<_> = groups.iter().map(|group| gid_of(group)).collect();
     let member = wanted.iter().flatten().flatten().any(|gid| gids.contains(gid));
     (member || wanted.iter().all(Result::is_ok)).then_some(Membership::Member(member))
+}
+
+fn identity(uid: Uid, groups: &[String]) -> Option<Identity> {
+    let Some(user) = User::from_uid(uid.into()).ok()? else { return Some(Identity::default()) };
+    let gids = if groups.is_empty() { Vec::new() } else { gids_of(&user)? };
+    let mut identity = Identity { name: Some(user.name), groups: Vec::new() };
+    for group in groups {
+        if gid_of(group).ok()?.is_some_and(|gid| gids.contains(&gid)) {
+            identity.groups.push(group.clone());
+        }
+    }
+    Some(identity)
 }
 
 struct Entry<V> {

@@ -1,48 +1,48 @@
 //! Why something was not done. The variants carry the facts; the kind, and with it the errno and
 //! the exit code, and the wording are each given once.
 
-use common::Uid;
 use common::protocol::Fault;
 use common::status::HoldKind;
+use common::{Index, Uid};
 
 use crate::limits::PER_USER;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Refusal {
     Owned {
-        board: u32,
+        board: Index,
         owner: Uid,
     },
     InUse {
-        board: u32,
+        board: Index,
         users: Vec<Uid>,
     },
     Kept {
-        board: u32,
+        board: Index,
         waiter: Uid,
     },
     /// Says why no wait would help.
     Never(String),
     /// The caller's own hold of a kind that a board can have only one of.
     Doubled {
-        board: u32,
+        board: Index,
         kind: HoldKind,
         pid: u32,
     },
     Blocked {
-        board: u32,
+        board: Index,
     },
     Excluded {
-        board: u32,
+        board: Index,
     },
     Mig {
-        board: u32,
+        board: Index,
     },
     Lost {
-        board: u32,
+        board: Index,
     },
     Unanswered {
-        board: u32,
+        board: Index,
     },
     TooFew {
         wanted: u32,
@@ -52,14 +52,19 @@ pub enum Refusal {
         wanted: u32,
         boards: u32,
     },
+    /// By `limits.boards_per_user`.
+    OverLimit {
+        limit: u32,
+        owned: Vec<Index>,
+    },
     /// Names what the user has too many of.
     TooMany(&'static str),
     NotOwner {
-        board: u32,
+        board: Index,
         owner: Uid,
     },
     JobRunning {
-        board: u32,
+        board: Index,
         pid: u32,
     },
     NotAdmin {
@@ -87,7 +92,7 @@ pub enum Refusal {
     BadValue(String),
     /// The driver did not take a setting.
     Setting {
-        board: u32,
+        board: Index,
         fault: Fault,
         why: String,
     },
@@ -122,7 +127,7 @@ impl Refusal {
             ReadOnly { .. } | NoSuchFile { .. } => Fault::NotAllowed,
             BadValue(_) | MoreThanExist { .. } | NoSuchProcess { .. } => Fault::Invalid,
             OtherNamespace => Fault::Invalid,
-            TooMany(_) => Fault::OverLimit,
+            TooMany(_) | OverLimit { .. } => Fault::OverLimit,
             Mig { .. } | FileLock => Fault::Unsupported,
             Lost { .. } | NoDriver(_) => Fault::Lost,
             Unanswered { .. } | DriverStuck | LookupStalled => Fault::TimedOut,
@@ -164,7 +169,9 @@ impl Refusal {
                 "GPU {board} is in boards.exclude. Take it out of the configuration, and reload."
             ),
             Mig { board } => {
-                format!("GPU {board} is in MIG mode, and is never given out whole. {ELSEWHERE}")
+                format!(
+                    "GPU {board} is in MIG mode, and is never given out whole. Take an instance under {board}/mig."
+                )
             }
             Lost { board } => {
                 format!(
@@ -181,6 +188,13 @@ impl Refusal {
             MoreThanExist { wanted, boards } => {
                 format!("You asked for {wanted} boards, and this machine has {boards}.")
             }
+            OverLimit { limit, owned } if owned.is_empty() => format!(
+                "That is more than your limit of boards, which is {limit}. An administrator can raise it."
+            ),
+            OverLimit { limit, owned } => format!(
+                "That would take you past your limit of boards, which is {limit}: you have GPU {}. `gpulock unlock N` gives one back.",
+                Index::list(owned)
+            ),
             TooMany(things) => {
                 format!("You have reached the limit of {PER_USER} {things}. Give some up first.")
             }

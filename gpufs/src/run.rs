@@ -82,6 +82,7 @@ pub fn run(args: &Args, config: Config) -> Result<(), String> {
     };
     let daemon = Daemon::start(config, store, launch)?;
     spawn("driver", move || driver::supervise(&backend, &daemon.link, &daemon));
+    spawn("patrol", move || daemon.patrol());
     let socket_path = args.runtime_dir.join("socket");
     let listener = socket::bind(&socket_path).map_err(about(socket_path.display()))?;
     spawn("socket", move || socket::serve(daemon, listener).expect("the socket failed"));

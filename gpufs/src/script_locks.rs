@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use common::Uid;
+use common::{Index, Uid};
 
 use crate::clock::Tick;
 use crate::ledger::{Grant, Uuid};
@@ -63,13 +63,15 @@ impl ScriptLocks {
         }
         self.synced = now;
         let publishing = machine.config.legacy.publish_locks;
-        let boards: Vec<(Uuid, u32, Option<Uid>)> =
+        let boards: Vec<(Uuid, Index, Option<Uid>)> =
             machine.ledger.boards().map(|(uuid, b)| (uuid.clone(), b.index, b.owner())).collect();
-        for (uuid, index, owner) in boards {
+        for (uuid, Index { board: index, instance }, owner) in boards {
             let (found, wanted) = (self.look(index), owner.filter(|_| publishing));
             let theirs = if let Some(Lock::Theirs(holder)) = found { Some(holder) } else { None };
-            machine.ledger.set_script_lock(&uuid, theirs);
-            if theirs.is_none() && found != wanted.map(Lock::Ours) {
+            // Under the filter such a lock gives nobody a board, and could only keep others off it.
+            machine.ledger.set_script_lock(&uuid, theirs.filter(|_| !machine.denying));
+            // An old script that takes a board in MIG mode lands on an instance of it.
+            if theirs.is_none() && instance.is_none() && found != wanted.map(Lock::Ours) {
                 if found.is_some() {
                     let _ = fs::remove_file(path(index));
                 }
@@ -83,11 +85,11 @@ impl ScriptLocks {
     pub fn claim(&self, machine: &Machine, grant: &Grant) -> Result<(), Refusal> {
         let boards = grant.boards().iter().filter_map(|uuid| machine.ledger.board(uuid));
         for board in boards.filter(|board| board.owner().is_none()).map(|board| board.index) {
-            if machine.config.legacy.publish_locks {
-                self.publish(board, grant.uid());
+            if machine.config.legacy.publish_locks && !board.is_instance() {
+                self.publish(board.board, grant.uid());
             }
-            match self.look(board) {
-                Some(Lock::Theirs(holder)) if holder != grant.uid() => {
+            match self.look(board.board) {
+                Some(Lock::Theirs(holder)) if holder != grant.uid() && !machine.denying => {
                     return Err(Refusal::InUse { board, users: vec![holder] });
                 }
                 _ => {}

@@ -1,6 +1,7 @@
 //! From a command's selectors to the boards that would do.
 
-use common::protocol::Selectors;
+use common::Index;
+use common::protocol::{Lock, Until};
 use common::text::quote;
 
 use crate::ledger::{Job, Uuid};
@@ -8,7 +9,7 @@ use crate::refusal::Refusal;
 use crate::view::{BoardView, View};
 
 /// A board by its index or its UUID.
-pub fn board(view: View<'_>, name: &str) -> Result<(u32, Uuid), Refusal> {
+pub fn board(view: View<'_>, name: &str) -> Result<(Index, Uuid), Refusal> {
     let named = |board: &BoardView<'_>| {
         name.parse() == Ok(board.index)
             || board.slot.uuid().is_some_and(|id| id.eq_ignore_ascii_case(name))
@@ -34,17 +35,16 @@ pub fn boards(view: View<'_>, names: &[String]) -> Result<Vec<Uuid>, Refusal> {
 
 /// Refuses a request that no wait could satisfy. A lost or blocked board may come back; one that
 /// is held for a job that the caller runs `inside` of will not, while the caller waits.
-pub fn job(
-    view: View<'_>,
-    selectors: &Selectors,
-    script: bool,
-    inside: &[Uuid],
-) -> Result<Job, Refusal> {
+pub fn job(view: View<'_>, lock: &Lock, inside: &[Uuid]) -> Result<Job, Refusal> {
+    let Lock { selectors, script, .. } = lock;
     let listed = boards(view, &selectors.boards)?;
     let count = selectors.count.unwrap_or(listed.len().max(1) as u32);
     if count == 0 {
         return Err(Refusal::BadValue("The count of boards must be 1 or more".into()));
     }
+    // The old calls give their caller a number for CUDA, which an instance does not have.
+    let by_number = *script && lock.until != Until::Job;
+    let whole_only = by_number || (count > 1 && listed.is_empty());
     let fits = |board: &BoardView<'_>| {
         let Some(facts) = board.facts() else { return false };
         let name = facts.name.as_deref().unwrap_or_default().to_lowercase();
@@ -52,6 +52,7 @@ pub fn job(
         let big_enough =
             |wanted: u64| facts.memory_total.is_some_and(|total| total + total / 100 >= wanted);
         (listed.is_empty() || listed.contains(&facts.uuid))
+            && !(whole_only && board.index.is_instance())
             && selectors
                 .model
                 .as_ref()
@@ -67,9 +68,14 @@ pub fn job(
     let choosy = !listed.is_empty() || selectors.model.is_some() || selectors.min_memory.is_some();
     if possible < count as usize {
         let which = if choosy { "of the kind that you ask for " } else { "" };
+        let mig = match view.boards().any(|board| whole_only && board.index.is_instance()) {
+            true if by_number => ". This call takes no MIG instance; `gpulock run` does",
+            true => ". MIG instances are given one at a time, unless --gpu lists them",
+            false => "",
+        };
         let never = || {
             Refusal::Never(format!(
-                "You asked for {count}, and the boards {which}that can ever be given out number {possible}"
+                "You asked for {count}, and the boards {which}that can ever be given out number {possible}{mig}"
             ))
         };
         return Err(view.machine.driver_fault().map_or_else(never, Refusal::NoDriver));
@@ -85,7 +91,7 @@ pub fn job(
         )));
     }
     let named = listed.len() == count as usize;
-    let among =
-        choosy.then(|| fitting.iter().filter_map(|board| board.slot.uuid().cloned()).collect());
-    Ok(Job { count, among, named, least_used: selectors.least_used, script })
+    let among = (choosy || (by_number && view.boards().any(|board| board.index.is_instance())))
+        .then(|| fitting.iter().filter_map(|board| board.slot.uuid().cloned()).collect());
+    Ok(Job { count, among, named, least_used: selectors.least_used, script: *script })
 }

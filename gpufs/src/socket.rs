@@ -190,6 +190,7 @@ impl Connection {
                     .lock(&caller, &lock, arrived, tell)
                     .or_else(|no| this.reply::<()>(daemon, Err(no)))
             }
+            Ok(Request::Confine { token }) => self.reply(daemon, daemon.confine(&caller(), token)),
             Ok(Request::Unlock(unlock)) => self.reply(daemon, daemon.unlock(&caller(), &unlock)),
             Ok(Request::Env { login }) => {
                 self.reply(daemon, daemon.shell_env(&caller(), login, self.arrived))

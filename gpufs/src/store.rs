@@ -9,12 +9,12 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use common::Uid;
 use common::protocol::Prefs;
+use common::{Index, Uid};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::driver::wire::Settings;
+use crate::driver::wire::{Node, Settings};
 use crate::ledger::{Queue, Tenure, Uuid};
 
 const VERSION: u32 = 1;
@@ -32,8 +32,11 @@ pub struct State {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct StoredBoard {
     pub uuid: Uuid,
-    pub index: u32,
+    pub index: Index,
     pub name: Option<String>,
+    /// For the device filter, before the driver has answered.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<Node>,
     pub tenure: Option<Tenure>,
 }
 

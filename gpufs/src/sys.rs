@@ -1,7 +1,13 @@
-//! The one system call that `nix` lacks.
+//! What `nix` and the standard library lack for dealing with processes.
 
 use std::io;
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::SigSet;
 
 /// A descriptor that becomes readable when the process exits. Needs Linux 5.3.
 pub fn pidfd_open(pid: u32) -> io::Result<OwnedFd> {
@@ -12,4 +18,15 @@ pub fn pidfd_open(pid: u32) -> io::Result<OwnedFd> {
     }
     // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
+}
+
+pub fn exits_within(pidfd: &OwnedFd, time: Duration) -> io::Result<bool> {
+    let timeout = PollTimeout::try_from(time).unwrap_or(PollTimeout::MAX);
+    Ok(poll(&mut [PollFd::new(pidfd.as_fd(), PollFlags::POLLIN)], timeout)? > 0)
+}
+
+/// A child would inherit the daemon's mask, and be deaf to SIGTERM.
+pub fn unblock_signals(command: &mut Command) -> &mut Command {
+    // SAFETY: between fork and exec this only sets the signal mask, which is async-signal-safe.
+    unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) }
 }

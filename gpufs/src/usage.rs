@@ -56,6 +56,7 @@ pub fn judge(sample: &Sample) -> Usage {
             || readings.memory_utilization >= Some(MEMORY_LOAD_PERCENT));
     Usage {
         users: counted.iter().map(|process| process.uid).collect(),
+        processes: counted.iter().filter_map(|process| Some((process.pid, process.uid?))).collect(),
         occupied: full || loaded || counted.iter().any(|process| process.compute),
         working: readings.utilization != Some(0) || counted.iter().any(|p| p.utilization > Some(0)),
         mig: readings.mig == Some(true),

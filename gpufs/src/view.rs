@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use common::Uid;
-use common::status::{self, FORMAT_VERSION, Link, Process, Readings, State, Status};
+use common::status::{self, FORMAT_VERSION, Link, Mode, Process, Readings, State, Status};
+use common::{Index, Uid};
 
 use crate::clock::Calendar;
 use crate::config::Export;
 use crate::driver::wire::{Facts, Sample, Settings};
 use crate::inventory::Slot;
-use crate::ledger::{self, Kept, LOST_AFTER, Sight, Uuid};
-use crate::machine::Machine;
+use crate::ledger::{self, Kept, LOST_AFTER, Outlook, Sight, Uuid};
+use crate::machine::{ENFORCE, Machine};
 use crate::names::Names;
 
 #[derive(Clone, Copy)]
@@ -24,14 +24,14 @@ pub struct View<'a> {
 #[derive(Clone, Copy)]
 pub struct BoardView<'a> {
     pub view: View<'a>,
-    pub index: u32,
+    pub index: Index,
     pub slot: &'a Slot,
     /// `None` for a board that has never given its UUID.
     entry: Option<&'a ledger::Board>,
 }
 
 impl<'a> View<'a> {
-    pub fn board(self, index: u32) -> Option<BoardView<'a>> {
+    pub fn board(self, index: Index) -> Option<BoardView<'a>> {
         let slot = self.machine.inventory.get(index)?;
         let entry = slot.uuid().and_then(|uuid| self.machine.ledger.board(uuid));
         Some(BoardView { view: self, index, slot, entry })
@@ -46,29 +46,29 @@ impl<'a> View<'a> {
     }
 
     /// Those that anyone can have: not the ones that are kept for a waiter.
-    pub fn free(self) -> Vec<u32> {
+    pub fn free(self) -> Vec<Index> {
         let kept =
             self.machine.ledger.kept(self.calendar.now).map(|kept| kept.boards).unwrap_or_default();
         let open = |b: &BoardView<'_>| b.slot.uuid().is_some_and(|uuid| !kept.contains(uuid));
         self.boards().filter(|b| b.state() == State::Free).filter(open).map(|b| b.index).collect()
     }
 
-    pub fn indexes(self, uuids: &[Uuid]) -> Vec<u32> {
+    pub fn indexes(self, uuids: &[Uuid]) -> Vec<Index> {
         uuids.iter().filter_map(|uuid| Some(self.board_by_uuid(uuid)?.index)).collect()
     }
 
     /// The value of `CUDA_VISIBLE_DEVICES` for these boards.
     pub fn devices(self, uuids: &[Uuid]) -> String {
-        match self.exports_uuids() {
-            true => uuids.join(","),
-            false => self.indexes(uuids).iter().map(u32::to_string).collect::<Vec<_>>().join(","),
-        }
+        let indexes = self.indexes(uuids);
+        // CUDA has no number for an instance.
+        let by_uuid = self.exports_uuids() || indexes.iter().any(|index| index.is_instance());
+        if by_uuid { uuids.join(",") } else { Index::list(&indexes) }
     }
 
     pub fn queue(self) -> Vec<status::Waiter> {
         let (ledger, calendar) = (&self.machine.ledger, self.calendar);
         let waiters = (1..).zip(ledger.prospects(calendar.now));
-        let shown = waiters.map(|(place, (waiter, within_reach))| status::Waiter {
+        let shown = waiters.map(|(place, (waiter, outlook))| status::Waiter {
             place,
             user: self.names.user(waiter.uid),
             uid: waiter.uid,
@@ -77,7 +77,8 @@ impl<'a> View<'a> {
             waited_seconds: calendar.now.since(waiter.hold.since).as_secs(),
             count: waiter.job.count,
             among: waiter.job.among.as_ref().map(|among| self.indexes(among)),
-            stalled: !within_reach,
+            stalled: outlook == Outlook::Stalled,
+            limited: outlook == Outlook::Limited,
             command: waiter.command.clone(),
         });
         shown.collect()
@@ -87,9 +88,12 @@ impl<'a> View<'a> {
     /// it can use whole, in the order of the PCI bus.
     pub fn exports_uuids(self) -> bool {
         let miscounted = |b: BoardView<'_>| b.sample().is_none_or(|s| s.readings.mig == Some(true));
-        let addresses = self.boards().filter_map(|board| board.facts()?.pci_bus_id.as_ref());
+        let whole = || self.boards().filter(|board| !board.index.is_instance());
+        let addresses = whole().filter_map(|board| board.facts()?.pci_bus_id.as_ref());
         match self.machine.config.boards.export {
-            Export::Auto => self.boards().any(miscounted) || !addresses.is_sorted(),
+            // Under the filter it counts only those that the user owns.
+            _ if self.machine.config.enforce.mode == Mode::Deny || self.machine.denying => true,
+            Export::Auto => whole().any(miscounted) || !addresses.is_sorted(),
             Export::Index => false,
             Export::Uuid => true,
         }
@@ -100,12 +104,16 @@ impl<'a> View<'a> {
         self.boards().map(|board| board.status_with(kept.as_ref())).collect()
     }
 
+    pub fn host(self) -> String {
+        common::text::escape(nix::unistd::gethostname().unwrap_or_default().as_encoded_bytes())
+    }
+
     pub fn status(self) -> Status {
         let oldest = self.boards().filter_map(|board| Some(board.sample()?.started)).min();
-        let host = nix::unistd::gethostname().unwrap_or_default();
+
         Status {
             version: FORMAT_VERSION,
-            host: common::text::escape(host.as_encoded_bytes()),
+            host: self.host(),
             time: self.calendar.show(self.calendar.now),
             simulated: self.simulated,
             driver: self.machine.driver.clone(),
@@ -119,17 +127,32 @@ impl<'a> View<'a> {
                 .cloned()
                 .chain(self.idle_exclusions())
                 .chain(self.unknown_groups())
+                .chain(self.unfiltered())
                 .collect(),
             boards: self.board_statuses(),
             queue: self.queue(),
+            enforcement: self.machine.enforcement(),
+            enforcement_error: self.machine.warnings.get(ENFORCE).cloned(),
         }
     }
 
-    /// A slip in `login.groups` leaves everyone's login untouched.
+    /// Boards for which the filter does less than it should.
+    fn unfiltered(self) -> impl Iterator<Item = String> {
+        let seen =
+            self.boards().filter(move |board| self.machine.denying && board.sample().is_some());
+        seen.filter_map(move |BoardView { index, .. }| match self.machine.nodes(index).len() {
+0 => Some(format!("GPU {index} has no known device node, so its owner cannot open it")),
+1 if index.is_instance() => Some(format!("GPU {index} is not in /proc/driver/nvidia-caps/mig-minors, so the filter cannot tell it from its board's other instances")),
+_ => None,
+})
+    }
+
+    /// A slip in `login.groups` leaves everyone's login untouched, and one in `limits` lifts a limit.
     fn unknown_groups(self) -> impl Iterator<Item = String> {
         let unknown =
-            self.machine.config.login.groups.iter().filter(move |g| self.names.lacks_group(g));
-        unknown.map(|group| format!("login.groups: there is no group {group}"))
+            self.machine.config.groups().filter(move |(_, group)| self.names.lacks_group(group));
+        unknown
+            .map(|(key, group)| format!("{key}: there is no group {}", common::text::escape(group)))
     }
 
     /// A slip in `boards.exclude` leaves the board that was meant in service.
@@ -171,7 +194,9 @@ impl<'a> BoardView<'a> {
     }
 
     pub fn settings(self) -> Settings {
-        let settings = self.slot.uuid().and_then(|uuid| self.view.machine.settings.get(uuid));
+        let whole = self.view.machine.inventory.get(self.index.whole());
+        let settings =
+            whole.and_then(Slot::uuid).and_then(|uuid| self.view.machine.settings.get(uuid));
         settings.copied().unwrap_or_default()
     }
 
@@ -189,33 +214,51 @@ impl<'a> BoardView<'a> {
             user: user.clone(),
             since: calendar.show(hold.since),
             pid: hold.term.process().map(|process| process.pid),
-            until: hold.term.until().map(|until| calendar.show(until)),
+            until: self
+                .owner()
+                .and_then(|owner| self.view.machine.ledger.end_of(owner, hold))
+                .map(|end| calendar.show(end)),
         };
         self.entry.iter().flat_map(|entry| entry.holds()).map(shown).collect()
     }
 
     pub fn processes(self) -> Option<Vec<Process>> {
+        let watched = self.view.machine.ledger.policy.notes_intruders
+            && self.sample()?.readings.mig != Some(true);
+        let tenure = self.entry?.tenure.as_ref().filter(|_| watched);
         let named = |process: &Process| Process {
+            intruder: !process.ignored
+                && tenure.zip(process.uid).is_some_and(|(tenure, uid)| tenure.is_intruder(uid)),
             user: process.uid.map(|uid| self.view.names.user(uid)),
             ..process.clone()
         };
         Some(self.sample()?.processes.as_ref()?.iter().map(named).collect())
     }
 
-    fn reason(self) -> Option<String> {
+    pub fn is_awaited(self) -> bool {
+        self.entry.is_none_or(|entry| matches!(entry.sight, Sight::Awaited { .. }))
+    }
+
+    pub fn reason(self) -> Option<String> {
         let machine = self.view.machine;
         let excluded = self.slot.uuid().is_some_and(|uuid| machine.is_excluded(self.index, uuid));
-        let awaited = self.entry.is_none_or(|entry| matches!(entry.sight, Sight::Awaited { .. }));
+
         Some(match self.state() {
             State::Blocked if excluded => "it is in boards.exclude".into(),
-            State::Blocked if self.is_blocked() => "an administrator took it out of service".into(),
-            State::Blocked => "it is in MIG mode".into(),
+            State::Blocked if self.slot.uuid().is_some_and(|id| machine.blocked.contains(id)) => {
+                "an administrator took it out of service".into()
+            }
+            State::Blocked => match machine.parent(self.index) {
+                Some(whole) if whole.blocked => format!("GPU {} is blocked", whole.index),
+                Some(whole) => format!("GPU {} is still held as a whole", whole.index),
+                None => "it is in MIG mode".into(),
+            },
             State::Lost => match self.slot.trouble.as_ref().or(machine.driver.error.as_ref()) {
                 _ if !machine.inventory.is_listed(self.index) => {
                     "the driver no longer lists it".into()
                 }
                 Some(why) => why.clone(),
-                None if awaited => "the driver has yet to answer about it".into(),
+                None if self.is_awaited() => "the driver has yet to answer about it".into(),
                 None => format!("the driver has not answered for {} s", LOST_AFTER.as_secs()),
             },
             _ => return None,
@@ -226,7 +269,7 @@ impl<'a> BoardView<'a> {
         self.status_with(self.view.machine.ledger.kept(self.view.calendar.now).as_ref())
     }
 
-    fn links(self) -> Vec<(u32, Link)> {
+    fn links(self) -> Vec<(Index, Link)> {
         let close =
             self.entry.iter().flat_map(|e| e.links.iter()).filter(|(_, l)| **l != Link::System);
         let by_index =

@@ -32,7 +32,3 @@ pub fn print(text: &str) -> Result<(), Failure> {
 pub fn print_json(value: &impl Serialize) -> Result<(), Failure> {
     print(&(serde_json::to_string_pretty(value).map_err(io::Error::from)? + "\n"))
 }
-
-pub fn list(indexes: &[u32]) -> String {
-    indexes.iter().map(u32::to_string).collect::<Vec<_>>().join(",")
-}

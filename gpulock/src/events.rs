@@ -47,6 +47,15 @@ fn in_words(line: &str) -> String {
     let what = match key("event").as_str() {
         "hold_began" => format!("{user} takes a {kind} hold{pid}{}", part(", until ", "until")),
         "hold_ended" => format!("{user}'s {kind} hold ends{pid} ({})", key("why")),
+        "hold_ending" if kind.is_empty() => {
+            format!("{user}'s lingering will end at {} ({})", key("at"), key("why"))
+        }
+        "hold_ending" => format!("{user}'s {kind} hold will end at {} ({})", key("at"), key("why")),
+        "intrusion" => {
+            format!("{} is on {user}'s board{}{pid}", key("intruder"), part(" with ", "name"))
+        }
+        "xid" => format!("reports Xid error {}", key("code")),
+        "enforcement" => format!("{} mode is in force{}", key("mode"), part(": ", "error")),
         "wait_began" => format!("{user} waits for {}{pid}", key("count")),
         "wait_ended" => format!("{user}'s wait ends{pid} ({})", key("why")),
         "lingering" => format!("lingers for {user}"),

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use common::Index;
+use common::duration::brief;
 use common::protocol::{self, Request, Until, Which};
 
 use crate::args::{Lock, Unlock, trimmed};
@@ -20,9 +22,14 @@ pub fn lock(socket: &Path, options: Lock) -> Result<(), Failure> {
     let request =
         protocol::Lock { wait: options.wait || options.patience.timeout.is_some(), ..request };
     let granted = wait::boards(socket, request, &options.patience)?;
+    let cut_short =
+        |most: &u64| options.hog || options.span.is_some_and(|span| span.as_secs() > *most);
+    if let Some(most) = granted.max_hold_seconds.filter(cut_short) {
+        say(&format!("this ends after {}, which is your limit on a hold.", brief(most)));
+    }
     match options.format.json {
         true => ask::print_json(&granted),
-        false => ask::print(&(ask::list(&granted.indexes) + "\n")),
+        false => ask::print(&(Index::list(&granted.indexes) + "\n")),
     }
 }
 
@@ -37,10 +44,10 @@ pub fn unlock(socket: &Path, options: Unlock) -> Result<(), Failure> {
     let request = Request::Unlock(protocol::Unlock { boards: trimmed(options.boards), which });
     // Only this kind ends no more for being asked twice, and so can ride out a restart.
     let send = if options.pid.is_some() { ask::read } else { ask::change };
-    let released: Vec<u32> = send(socket, &request)?;
+    let released: Vec<Index> = send(socket, &request)?;
     if released.is_empty() {
         say(&format!("there was no hold to end.{hint}"));
         return Ok(());
     }
-    ask::print(&(ask::list(&released) + "\n"))
+    ask::print(&(Index::list(&released) + "\n"))
 }

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use common::client;
 use common::protocol::{Prefs, Request};
 use common::text::{quote, switch};
+use common::{SENDMAIL, client};
 
 use crate::ask;
-use crate::failure::Failure;
+use crate::failure::{Failure, say};
 
 pub fn prefs(socket: &Path, changes: Vec<(String, String)>) -> Result<(), Failure> {
     let (mut login, mut email) = (None, None);
@@ -22,7 +22,13 @@ pub fn prefs(socket: &Path, changes: Vec<(String, String)>) -> Result<(), Failur
             _ => return Err(Failure::usage(format!("{} is neither login nor email", quote(&key)))),
         }
     }
+    let sets_address = email.as_ref().is_some_and(|address| !address.is_empty());
     let prefs: Prefs = ask::change(socket, &Request::Prefs { login, email })?;
+    if sets_address && !Path::new(SENDMAIL).exists() {
+        say(&format!(
+            "this server has no {SENDMAIL}, so no mail will come until an administrator installs one."
+        ));
+    }
     let login = if prefs.login { "on" } else { "off" };
     ask::print(&format!("login={login}\nemail={}\n", prefs.email.unwrap_or_default()))
 }

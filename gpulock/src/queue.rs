@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use common::Index;
 use common::duration::brief;
 use common::protocol::Request;
 use common::status::Waiter;
@@ -20,8 +21,14 @@ pub fn run(socket: &Path, json: bool) -> Result<(), Failure> {
     }
     let mut text = row(["PLACE", "USER", "PID", "FOR", "WANTS", "COMMAND"].map(String::from));
     for waiter in &queue {
-        let among = waiter.among.as_ref().map(|among| format!(" of {}", ask::list(among)));
-        let mark = if waiter.stalled { "*" } else { "" };
+        let among = waiter.among.as_ref().map(|among| format!(" of {}", Index::list(among)));
+        let mark = if waiter.stalled {
+            "*"
+        } else if waiter.limited {
+            "+"
+        } else {
+            ""
+        };
         text += &row([
             waiter.place.to_string(),
             shorten(&waiter.user, 12),
@@ -33,6 +40,9 @@ pub fn run(socket: &Path, json: bool) -> Result<(), Failure> {
     }
     if queue.iter().any(|waiter| waiter.stalled) {
         text += "* Needs a board whose holder has set no end, and keeps nobody waiting.\n";
+    }
+    if queue.iter().any(|waiter| waiter.limited) {
+        text += "+ Held back by its user's limit on boards, and keeps nobody waiting.\n";
     }
     ask::print(&text)
 }

@@ -7,14 +7,14 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use common::protocol::{Granted, Lock, Until};
+use common::protocol::{Granted, Lock, Request, Until};
 use common::text::escape;
-use common::{BY_BUS, DEVICES, MARK, ORDER};
+use common::{BY_BUS, DEVICES, MARK, ORDER, UUIDS};
 use nix::unistd::{AccessFlags, access};
 
 use crate::args::Run;
 use crate::failure::Failure;
-use crate::wait;
+use crate::{ask, wait};
 
 pub fn run(socket: &Path, options: Run) -> Result<(), Failure> {
     let (program, arguments) = options.command.split_first().expect("clap requires a command");
@@ -23,19 +23,30 @@ pub fn run(socket: &Path, options: Run) -> Result<(), Failure> {
     let name = Path::new(program).file_name().unwrap_or(program).to_string_lossy();
     let request = wait::request(options.choice.selectors(Vec::new()), Until::Job, &name);
     let request = Lock { wait: !options.patience.no_wait, ..request };
-    become_job(program, arguments, &wait::boards(socket, request, &options.patience)?)
+    become_job(
+        socket,
+        program,
+        arguments,
+        request.token,
+        wait::boards(socket, request, &options.patience)?,
+    )
 }
 
 /// The hold is this process's, so the command has its pid, its signals and its exit status.
 pub fn become_job(
+    socket: &Path,
     program: &OsStr,
     arguments: &[OsString],
-    granted: &Granted,
+    token: u64,
+    granted: Granted,
 ) -> Result<(), Failure> {
+    // The UUIDs are right whether or not the job comes to be confined.
+    let confined = granted.filtered.then(|| ask::change(socket, &Request::Confine { token }).ok());
+    let devices: String = confined.flatten().unwrap_or(granted.devices);
     let mut command = Command::new(program);
     // Without the mark, the hook of a shell in the job takes the variable as set by hand.
-    command.args(arguments).env(DEVICES, &granted.devices).env(ORDER, BY_BUS).env_remove(MARK);
-    Err(cannot_run(program, &command.exec()))
+    command.args(arguments).env(DEVICES, devices).env(ORDER, BY_BUS).env_remove(MARK);
+    Err(cannot_run(program, &command.env(UUIDS, granted.uuids.join(",")).exec()))
 }
 
 /// Fails as `execvp` would.

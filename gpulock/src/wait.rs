@@ -81,11 +81,16 @@ impl Wait<'_> {
     fn converse(&mut self, request: &Request) -> Result<Option<Granted>, Error> {
         let first_answer = Instant::now() + LONG_TIMEOUT;
         let mut conversation = Conversation::open(self.socket, request, first_answer)?;
-        let (place, stalled) = match conversation.last(first_answer)? {
+        let (place, outlook) = match conversation.last(first_answer)? {
             Turn::Granted(granted) => return Ok(Some(granted)),
-            Turn::Waiting { place, stalled, holders } => {
+            Turn::Waiting { place, stalled, limited, holders } => {
                 self.holders = Some(holders);
-                (place, stalled)
+                let outlook = match (limited, stalled) {
+                    (true, _) => " You have as many boards as your limit allows.",
+                    (_, true) => " It needs a board whose holder has set no end.",
+                    _ => "",
+                };
+                (place, outlook)
             }
         };
         let mut pause = UNREMARKED;
@@ -101,19 +106,18 @@ impl Wait<'_> {
                 Err(Error::TimedOut) => return Ok(None),
                 other => other.map(drop)?,
             }
-            self.show(place, stalled);
+            self.show(place, outlook);
             pause = LOOK_AGAIN;
         }
     }
 
     /// Once; and then each change, but only in the foreground of a terminal, not from a whole sweep.
-    fn show(&mut self, first_place: u32, stalled: bool) {
+    fn show(&mut self, first_place: u32, outlook: &str) {
         match self.shown {
             _ if self.patience.quiet => {}
             None => {
                 let holders = self.holders.as_deref().unwrap_or_default();
-                let outlook =
-                    if stalled { " It needs a board whose holder has set no end." } else { "" };
+
                 say(&format!("waiting, number {first_place} in the queue ({holders}).{outlook}"));
                 self.shown = Some(first_place);
             }

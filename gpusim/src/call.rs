@@ -16,6 +16,7 @@ pub mod code {
     pub const NOT_FOUND: Code = 6;
     pub const INSUFFICIENT_SIZE: Code = 7;
     pub const DRIVER_NOT_LOADED: Code = 9;
+    pub const TIMEOUT: Code = 10;
     pub const FUNCTION_NOT_FOUND: Code = 13;
     pub const GPU_IS_LOST: Code = 15;
     pub const LIB_RM_VERSION_MISMATCH: Code = 18;
@@ -48,6 +49,11 @@ pub enum Call {
     GetPersistenceMode,
     GetAutoBoostedClocksEnabled,
     GetMigMode,
+    GetMaxMigDeviceCount,
+    GetMigDeviceHandleByIndex,
+    GetGpuInstanceId,
+    GetComputeInstanceId,
+    RegisterEvents,
     GetP2PStatus,
     GetTopologyCommonAncestor,
     GetComputeRunningProcesses,

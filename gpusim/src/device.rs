@@ -3,15 +3,17 @@
 use crate::call::{Call, Result, code};
 use crate::driver::Driver;
 use crate::model::{Architecture, Model, Pair, Watts};
-use crate::scenario::{Board, ProcessKind};
+use crate::scenario::{Board, Process, ProcessKind};
 use crate::settings::Settings;
 
-const MIB: u64 = 1 << 20;
+pub(crate) const MIB: u64 = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Device<'a> {
     pub(crate) driver: &'a Driver,
     pub(crate) index: u32,
+    /// For the handle of a MIG device.
+    pub(crate) instance: Option<u32>,
 }
 
 /// In bytes. `used` leaves out `reserved`.
@@ -60,8 +62,14 @@ fn watts(model: &Model) -> Result<Watts> {
 
 /// Reading.
 impl Device<'_> {
-    fn get<T>(&self, call: Call, answer: impl FnOnce(&Board, &Model) -> Result<T>) -> Result<T> {
+    /// For a call that takes only a whole board.
+    pub(crate) fn get<T>(
+        &self,
+        call: Call,
+        answer: impl FnOnce(&Board, &Model) -> Result<T>,
+    ) -> Result<T> {
         let scenario = self.driver.enter(Some((self.index, call)))?;
+        valid(self.instance.is_none())?;
         let board = &scenario.boards[self.index as usize];
         answer(board, board.model.model())
     }
@@ -76,10 +84,16 @@ impl Device<'_> {
     }
 
     pub fn name(&self) -> Result<String> {
+        if self.instance.is_some() {
+            return self.instance_name();
+        }
         self.get(Call::GetName, |b, model| Ok(b.name.as_deref().unwrap_or(model.name).into()))
     }
 
     pub fn uuid(&self) -> Result<String> {
+        if self.instance.is_some() {
+            return self.instance_uuid();
+        }
         self.get(Call::GetUUID, |board, _| Ok(self.uuid_of(board)))
     }
 
@@ -94,6 +108,9 @@ impl Device<'_> {
     }
 
     pub fn memory(&self) -> Result<Memory> {
+        if self.instance.is_some() {
+            return self.instance_memory();
+        }
         self.get(Call::GetMemoryInfo, |board, model| {
             let (total, reserved) = model.memory.ok_or(code::NOT_SUPPORTED)?;
             let listed = board.running().filter_map(|process| process.memory);
@@ -233,11 +250,15 @@ impl Device<'_> {
             ProcessList::Graphics => (Call::GetGraphicsRunningProcesses, &[Graphics, Both][..]),
             ProcessList::Mps => (Call::GetMPSComputeRunningProcesses, &[Mps][..]),
         };
-        self.get(call, |board, _| {
-            let listed = board.running().filter(|process| kinds.contains(&process.kind));
+        let show = |running: Vec<&Process>| {
+            let listed = running.into_iter().filter(|process| kinds.contains(&process.kind));
             let bytes = |mib: u64| mib.saturating_mul(MIB);
-            Ok(listed.map(|p| RunningProcess { pid: p.pid, bytes: p.memory.map(bytes) }).collect())
-        })
+            listed.map(|p| RunningProcess { pid: p.pid, bytes: p.memory.map(bytes) }).collect()
+        };
+        match self.instance {
+            Some(_) => self.get_instance(call, |it| show(it.running().collect())),
+            None => self.get(call, |board, _| Ok(show(board.running().collect()))),
+        }
     }
 
     /// Only processes that did some work have a sample.

@@ -51,7 +51,7 @@ impl Driver {
 
     /// The board behind a handle that was given out earlier.
     pub fn handle(&self, index: u32) -> Device<'_> {
-        Device { driver: self, index }
+        Device { driver: self, index, instance: None }
     }
 
     pub fn has_symbol(&self, symbol: &str) -> bool {

@@ -7,12 +7,15 @@
 mod call;
 mod device;
 mod driver;
+mod mig;
 mod model;
 mod scenario;
 mod settings;
+mod xids;
 
 pub use call::{Code, Result, code};
 pub use device::{Ancestor, Device, Memory, ProcessList, ProcessLoad, RunningProcess};
 pub use driver::Driver;
 pub use model::Pair;
-pub use scenario::Source;
+pub use scenario::{Source, Xid};
+pub use xids::XidWatch;

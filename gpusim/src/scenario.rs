@@ -60,6 +60,51 @@ pub struct Board {
     pub ignores: Vec<Call>,
     #[serde(rename = "process")]
     pub processes: Vec<Process>,
+    /// They exist only while `mig` is true.
+    #[serde(rename = "instance")]
+    pub instances: Vec<Instance>,
+    /// One that is added to the end happens then.
+    pub xids: Vec<Xid>,
+}
+
+/// A MIG device.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Instance {
+    pub profile: Profile,
+    /// Without it: its position in the list.
+    pub index: Option<u32>,
+    /// Without it: its index plus one.
+    pub gpu_instance: Option<u32>,
+    #[serde(default)]
+    pub compute_instance: u32,
+    #[serde(default, rename = "process")]
+    pub processes: Vec<Process>,
+}
+
+/// As in `1g.10gb`.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Profile {
+    pub name: String,
+    pub gigabytes: u16,
+}
+
+impl TryFrom<String> for Profile {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        let size =
+            name.rsplit_once("g.").and_then(|(_, size)| size.strip_suffix("gb")?.parse().ok());
+        Ok(Profile { gigabytes: size.ok_or("expected a profile such as 1g.10gb")?, name })
+    }
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Xid {
+    pub code: u64,
+    pub gpu_instance: Option<u32>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -89,15 +134,26 @@ pub enum ProcessKind {
     Mps,
 }
 
-impl Board {
-    /// The processes that the driver would list now.
-    pub fn running(&self) -> impl Iterator<Item = &Process> {
+impl Process {
+    /// Whether the driver would list it now.
+    pub fn is_listed(&self) -> bool {
         // A process that has exited has no `exe`, even while it waits to be reaped.
-        let exited = |pid| {
-            let link = fs::read_link(format!("/proc/{pid}/exe"));
-            link.is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
-        };
-        self.processes.iter().filter(move |process| process.stale || !exited(process.pid))
+        let link = || fs::read_link(format!("/proc/{}/exe", self.pid));
+        self.stale || !link().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+    }
+}
+
+impl Board {
+    /// With their indexes.
+    pub fn instances(&self) -> impl Iterator<Item = (u32, &Instance)> {
+        let all = (0..).zip(&self.instances).filter(|_| self.mig);
+        all.map(|(position, instance)| (instance.index.unwrap_or(position), instance))
+    }
+
+    /// The processes that the driver would list now, its instances' too.
+    pub fn running(&self) -> impl Iterator<Item = &Process> {
+        let within = self.instances().flat_map(|(_, instance)| &instance.processes);
+        self.processes.iter().chain(within).filter(|process| process.is_listed())
     }
 
     pub fn load(&self) -> u32 {

@@ -6,16 +6,16 @@ use crate::harness::{Host, STAND_IN, assert_has, uuid};
 const CHECK: &str = "python3 /tmp/check/check_gpu.py /tmp/build";
 
 fn gpu_machine() -> Host {
-    let host = Host::without_daemon(&["minor = 1", "model = 'rtx-4000-ada'\nminor = 0"], "");
+    let host = Host::in_cgroup(&["minor = 1", "model = 'rtx-4000-ada'\nminor = 0"], "");
     host.install_pynvml();
     host.install("fixtures/nvidia_smi.py", "/usr/bin/nvidia-smi");
     host.install("fixtures/cuda.c", "/tmp/cuda.c");
     host.root(
         "cc -Wall -Werror -shared -fPIC -o /usr/lib/gpulock/stand-in/libcuda.so.1 /tmp/cuda.c &&
-         mkdir /tmp/check /tmp/build && ln -s /usr/bin/gpufs /tmp/build &&
+         mkdir /tmp/check /tmp/build && ln -s /usr/bin/gpufs /usr/bin/gpulock /tmp/build &&
          ln -s /usr/lib/gpulock/pam_gpulock.so /tmp/build/libpam_gpulock.so && chmod 777 /run/sim",
     );
-    for script in ["check_gpu", "cuda_devices", "session", "smi"] {
+    for script in ["cgroup", "check_gpu", "cuda_devices", "session", "smi"] {
         host.install(&format!("gpu/{script}.py"), &format!("/tmp/check/{script}.py"));
     }
     host
@@ -27,17 +27,29 @@ fn it_passes_for_an_ordinary_user_where_all_agrees_and_changes_no_setting() {
     let output = host.terminal("bob").ok(&format!("{STAND_IN} {CHECK}"));
     assert_has(&output, &format!("ok   with CUDA_VISIBLE_DEVICES='1' CUDA sees ['{}']", uuid(1)));
     assert_has(&output, "ok   with CUDA_VISIBLE_DEVICES='' CUDA sees []");
-    assert_has(&output, "49 passed, 0 failed");
+    assert_has(&output, "Not checked: the device filter, which needs root.\n\n49 passed, 0 failed");
     assert_eq!(host.take_calls(), [""; 0]);
 }
 
 #[test]
 fn it_fails_on_a_reading_that_differs_and_on_a_board_that_cuda_mistakes() {
     let host = gpu_machine();
-    let output = host
-        .terminal("root")
-        .fails(&format!("SMI_RUNS_HOT=9 CUDA_IGNORES_ORDER=1 {STAND_IN} {CHECK}"));
+    let faults = "SMI_RUNS_HOT=9 CUDA_IGNORES_ORDER=1 CUDA_IGNORES_FILTER=1";
+    let output = host.root(&format!("! {faults} {STAND_IN} {CHECK}"));
+    assert_has(&output, "FAIL under the filter, with no board, CUDA sees ['GPU-");
     assert_has(&output, "FAIL 1/temperature: '34', nvidia-smi '43'");
     assert_has(&output, &format!("FAIL with CUDA_VISIBLE_DEVICES='0' CUDA sees ['{}']", uuid(1)));
-    assert_has(&output, "45 passed, 4 failed");
+    assert_has(&output, "47 passed, 8 failed");
+}
+
+#[test]
+fn as_root_it_tries_the_filter_on_a_cgroup_that_it_removes_again() {
+    let host = gpu_machine();
+    let output = host.root(&format!("{STAND_IN} {CHECK}"));
+    assert_has(&output, &format!("ok   a job on 1 has ['0'], and CUDA sees ['{}']", uuid(1)));
+    assert_has(&output, "55 passed, 0 failed");
+    assert_eq!(
+        (host.root("find /sys/fs/cgroup -mindepth 1 -type d"), host.filters()),
+        (String::new(), 0)
+    );
 }

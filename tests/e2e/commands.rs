@@ -197,7 +197,7 @@ fn preferences_are_each_users_own_and_outlast_a_reboot() {
     let host = Host::with_boards(2);
     let mut alice = host.terminal("alice");
     assert_eq!(alice.ok("gpulock prefs"), "login=on\nemail=");
-    alice.ok("gpulock prefs login=OFF email=alice@example.org");
+    assert_has(alice.ok("gpulock prefs login=OFF email=alice@example.org"), "no mail will come");
     refused(&mut alice, "gpulock prefs login=on email=alice", 2, "not an address");
     refused(&mut alice, "gpulock prefs colour=red", 2, "neither login nor email");
     host.signal_daemon("KILL");

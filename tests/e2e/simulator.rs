@@ -14,7 +14,7 @@ fn nvidias_python_binding_reads_the_recorded_facts() {
     let others = [
         "'p400'\nswitch = 1",
         "'t4'",
-        "'a100'\nmig = true",
+        "'a100'\nmig = true\ninstance = [{ profile = '3g.40gb', index = 1, gpu_instance = 5, process = [{ pid = 1, memory = 7 }] }]",
         "'rtx-3090'\nnvlink = 1",
         "'rtx-4000-ada'\nnvlink = 1",
         "'gb10'\nnode = 1",

@@ -4,8 +4,9 @@
     check_gpu.py BUILD_DIR
 
 It runs its own gpufs on temporary directories, compares each board's files with nvidia-smi, opens
-a session through the PAM module, and asks CUDA what it sees under the exported variables. It
-changes no setting and none of the machine's PAM files, and needs only Python's standard library.
+a session through the PAM module, and asks CUDA what it sees under the exported variables. As
+root it also tries the device filter, on a cgroup of its own. It changes no setting and none of the
+machine's PAM files, and needs only Python's standard library.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ import contextlib
 import json
 import os
 import pwd
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -22,6 +24,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import smi
+from cgroup import own_cgroup, run_in
 from session import pam_session
 
 # How far a reading that moves may lie outside what nvidia-smi showed just before and after it.
@@ -62,10 +65,10 @@ class Report:
 
 
 @contextlib.contextmanager
-def daemon(build: Path, work: Path, export: str) -> Iterator[Path]:
+def daemon(build: Path, work: Path, settings: str) -> Iterator[Path]:
     """Runs gpufs until each board has answered, and gives its mount."""
     mount, config = work / "gpus", work / "config.toml"
-    config.write_text(f'login.min_uid = 1\nboards.export = "{export}"\n')
+    config.write_text(f"login.min_uid = 1\n{settings}\n")
     options = {"config": config, "mount": mount, "runtime-dir": work, "data-dir": work}
     with open(work / "log", "w+") as log:
         command = [str(build / "gpufs"), *(f"--{key}={path}" for key, path in options.items())]
@@ -94,7 +97,7 @@ def ready(mount: Path) -> bool:
 
 def read_board(board: Path) -> dict[str, str]:
     """Each file, in the form that `smi.expected` gives."""
-    files = {path.name: path.read_text().strip() for path in board.iterdir()}
+    files = {path.name: path.read_text().strip() for path in board.iterdir() if path.is_file()}
     files["supported_clocks"] = " ".join(sorted(files["supported_clocks"].split()))
     rows = files["processes"].splitlines()
     files["processes"] = " ".join(sorted(row.split()[0] for row in rows if row != "N/A"))
@@ -145,7 +148,9 @@ def check_logins(report: Report, build: Path, work: Path, mount: Path) -> None:
     user = pwd.getpwuid(os.getuid()).pw_name if os.getuid() else "nobody"
     free = [index for index in (mount / "free").read_text().strip().split(",") if index]
     report.check(bool(free), f"free boards to log in to: {free}")
-    indexes = [path.name for path in mount.iterdir() if path.name.isdigit()]
+    boards = json.loads((mount / "status.json").read_text())["boards"]
+    # Blocking a board in MIG mode would block its instances too.
+    indexes = [str(board["index"]) for board in boards if not board["mig"]]
     for wanted in [*free, None]:
         # These blocks are in this daemon's own books. They do not reach the driver.
         for index in indexes:
@@ -154,8 +159,51 @@ def check_logins(report: Report, build: Path, work: Path, mount: Path) -> None:
         with pam_session(build / "libpam_gpulock.so", work, user) as variables:
             seen = cuda_sees(variables)
             value = variables.get("CUDA_VISIBLE_DEVICES")
-            good = value is not None and seen == expected
+            good = value is not None and list(map(bare, seen)) == list(map(bare, expected))
             report.check(good, f"with CUDA_VISIBLE_DEVICES={value!r} CUDA sees {seen}")
+
+
+def check_filter(report: Report, build: Path) -> None:
+    """Attaches the filter to a new cgroup, in which `nobody` holds each free board in turn."""
+    with tempfile.TemporaryDirectory(prefix="gpulock-") as name, own_cgroup() as cgroup:
+        work = Path(name)
+        work.chmod(0o755)
+        for program in build / "gpulock", Path(__file__).with_name("cuda_devices.py"):
+            Path(shutil.copy(program, work)).chmod(0o755)
+        gpulock, cuda = [str(work / "gpulock")], [sys.executable, str(work / "cuda_devices.py")]
+
+        def nobody(*command: str) -> list[str]:
+            return run_in(cgroup, "nobody", command, {"GPULOCK_SOCKET": str(work / "socket")})
+
+        with daemon(build, work, f'enforce = {{ mode = "deny", cgroup = "{cgroup}" }}') as mount:
+            status = json.loads((mount / "status.json").read_text())
+            good = status["enforcement"] == "deny" and not status["warnings"]
+            report.check(good, f"the filter is attached to {cgroup}; warnings {status['warnings']}")
+            seen = nobody(*cuda)
+            report.check(seen == [], f"under the filter, with no board, CUDA sees {seen}")
+            for index in map(str, status["free"]):
+                expected = [bare((mount / index / "uuid").read_text().strip())]
+                nobody(*gpulock, "lock", "--hog", index)
+                seen = nobody(*cuda)
+                good = [bare(uuid) for uuid in seen] == expected
+                report.check(good, f"under the filter, owning {index}, CUDA sees {seen}")
+                nobody(*gpulock, "unlock", index)
+
+            # With every board its user's, only confinement makes device 0 the job's own.
+            for index in map(str, status["free"]):
+                nobody(*gpulock, "lock", "--hog", index)
+            for index in map(str, status["free"]):
+                uuid = (mount / index / "uuid").read_text().strip()
+                job = [*gpulock, "run", "--no-wait", "--gpu", index, "--"]
+                value, seen = nobody(*job, "printenv", "CUDA_VISIBLE_DEVICES"), nobody(*job, *cuda)
+                good = value == ["0" if index.isdigit() else uuid]
+                good = good and [bare(each) for each in seen] == [bare(uuid)]
+                report.check(good, f"a job on {index} has {value}, and CUDA sees {seen}")
+
+
+def bare(uuid: str) -> str:
+    """CUDA does not say whether a UUID is a board's or a MIG instance's."""
+    return uuid.partition("-")[2]
 
 
 def main() -> int:
@@ -169,14 +217,19 @@ def main() -> int:
     for export in "auto", "uuid":
         with tempfile.TemporaryDirectory(prefix="gpulock-") as name:
             work = Path(name)
-            with daemon(build, work, export) as mount:
+            with daemon(build, work, f'boards.export = "{export}"') as mount:
                 if export == "auto":
                     print((mount / "status").read_text())
-                    boards = len(json.loads((mount / "status.json").read_text())["boards"])
+                    boards = sum(path.name.isdigit() for path in mount.iterdir())
                     report.check(boards == count, f"{boards} boards, nvidia-smi {count}")
                     for index in range(min(boards, count)):
                         compare_board(report, mount, index)
                 check_logins(report, build, work, mount)
+    if os.getuid() == 0:
+        check_filter(report, build)
+    else:
+        print("Not checked: the device filter, which needs root.")
+
     print(f"\n{report.passed} passed, {report.failed} failed")
     return 1 if report.failed else 0
 

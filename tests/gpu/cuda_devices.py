@@ -23,7 +23,8 @@ def main() -> None:
     for ordinal in range(count.value):
         device, raw = ctypes.c_int(), ctypes.create_string_buffer(16)
         check(cuda.cuDeviceGet(ctypes.byref(device), ordinal))
-        check(cuda.cuDeviceGetUuid(raw, device))
+        # The first version gives a MIG instance its board's UUID.
+        check(getattr(cuda, "cuDeviceGetUuid_v2", cuda.cuDeviceGetUuid)(raw, device))
         print(f"GPU-{uuid.UUID(bytes=raw.raw)}")
 
 

@@ -28,7 +28,7 @@ inside() {
     ln -s pts/ptmx dev/ptmx
     echo gpuhost >etc/hostname
     echo "127.0.0.1 localhost gpuhost" >etc/hosts
-    for unit in console-getty.service getty-static.service systemd-journald-audit.socket; do
+    for unit in exim4.service console-getty.service getty-static.service systemd-journald-audit.socket; do
         ln -s /dev/null "etc/systemd/system/$unit"
     done
 

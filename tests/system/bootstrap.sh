@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # bootstrap.sh TARBALL
 #
-# Makes a minimal root file system with systemd, logind and sshd. It is of this machine's own
-# release and from its own mirror, so that what is built here runs there.
+# Makes a minimal root file system with systemd, logind, sshd, cron and Exim. It is of this machine's
+# own release and from its own mirror, so that what is built here runs there.
 set -euo pipefail
 tarball=$(realpath "$1")
 
@@ -24,6 +24,7 @@ root=$(mktemp -d)
 trap 'umount -l "$root"; rmdir "$root"' EXIT
 mount -t tmpfs -o mode=755 system "$root"
 include=systemd,systemd-sysv,dbus,libpam-systemd,openssh-server,iproute2,login,procps,python3,sudo,tmux
+include+=,cron,exim4-daemon-light
 if ! log=$(debootstrap --variant=minbase "--include=$include" "$suite" "$root" "${mirrors%%$'\n'*}" 2>&1); then
     echo "$log" >&2
     exit 1

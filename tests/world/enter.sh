@@ -4,6 +4,9 @@
 # Runs COMMAND as root in a private world: new mount, pid, network, UTS and IPC namespaces, with
 # their own users, PAM stack, /run and /dev, gpulock from BUILD_DIR, and a real sshd on loopback.
 # All of it is in memory, and goes when COMMAND ends. This folder appears as /run/world/scripts.
+#
+# It has no cgroups, unless WORLD_CGROUP names one that was made for it. That is then the root of all
+# that it sees.
 set -euo pipefail
 
 if ((EUID != 0)); then
@@ -12,8 +15,10 @@ if ((EUID != 0)); then
 fi
 # Nothing below this runs anywhere but as pid 1 of the namespaces that are made here.
 if [[ $$ != 1 || ${1-} != --inside ]]; then
+    [[ ! ${WORLD_CGROUP-} ]] || echo $$ >"$WORLD_CGROUP/cgroup.procs"
     exec env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/root LANG=C.UTF-8 TERM="${TERM:-dumb}" \
-        unshare --mount --propagation private --pid --net --uts --ipc --fork --kill-child \
+        WORLD_CGROUP="${WORLD_CGROUP-}" \
+        unshare --mount --propagation private --pid --net --uts --ipc --cgroup --fork --kill-child \
         bash "$0" --inside "$@"
 fi
 build=$(realpath "$2")
@@ -78,9 +83,13 @@ cover_the_host() {
     for dir in /etc/{gpulock,pam.d,profile.d,ssh} /home /root /usr/local /var; do
         fresh "$dir"
     done
+    fresh /sys/fs/cgroup
+    [[ ! $WORLD_CGROUP ]] || mount -t cgroup2 cgroup2 /sys/fs/cgroup
     fresh /tmp 1777
     mkdir -p /run/sshd /usr/local/bin /var/lib /var/log
     ln -s /run /var/run
+    # A test's mail must not reach a real mail system.
+    rm -f /usr/sbin/sendmail
     # Some of these may be links to elsewhere, which writing would follow.
     rm -f /etc/{fuse.conf,group,gshadow,hosts,nsswitch.conf,passwd,shadow,sudo.conf,sudoers}
     cd /root

@@ -59,6 +59,20 @@ const PAGES: &[Page] = &[
         synopsis: "/run/gpus/N/holds",
     },
     Page {
+        source: "sharing.md",
+        name: "gpulock-sharing",
+        section: "7",
+        summary: "idle reclaim, limits, enforcement, notices and MIG",
+        synopsis: "/etc/gpulock/config.toml",
+    },
+    Page {
+        source: "security.md",
+        name: "gpulock-security",
+        section: "7",
+        summary: "who can do what, and what deny mode does not stop",
+        synopsis: "enforce.mode = \"deny\"",
+    },
+    Page {
         source: "gpufs.md",
         name: "gpufs",
         section: "8",

@@ -3,9 +3,9 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
-use common::Uid;
-use common::protocol::{DRIVER_CHANGE, Setup};
+use common::protocol::{DRIVER_CHANGE, Fault, Setup};
 use common::status::{DriverState, State};
+use common::{Index, Uid};
 
 use super::Daemon;
 use crate::clock::Tick;
@@ -45,16 +45,23 @@ impl Daemon {
     pub fn set(
         &'static self,
         by: Admin,
-        board: u32,
+        board: Index,
         uuid: &str,
         change: Change,
         arrived: Tick,
     ) -> Result<(), Refusal> {
+        if board.is_instance() {
+            let why = format!(
+                "an instance has no settings of its own; set them on GPU {}",
+                board.whole()
+            );
+            return Err(Refusal::Setting { board, fault: Fault::Unsupported, why });
+        }
         let (sender, outcome) = mpsc::channel();
         let deadline = arrived + DRIVER_PATIENCE;
         let id = self.update(|core, _| {
             let entry = core.machine.ledger.board(uuid).filter(|b| b.state() != State::Lost);
-            let index = entry.ok_or(Refusal::Lost { board })?.index;
+            let index = entry.ok_or(Refusal::Lost { board })?.index.board;
             core.next_request += 1;
             let id = core.next_request;
             core.settings_asked.insert(id, (by.0, sender));
@@ -71,7 +78,7 @@ impl Daemon {
     pub fn block(
         &'static self,
         by: Admin,
-        board: u32,
+        board: Index,
         uuid: &str,
         on: bool,
     ) -> Result<(), Refusal> {
@@ -117,6 +124,7 @@ impl Daemon {
             }
         });
         self.await_boards(Tick::now() + DRIVER_CHANGE);
+        self.update(|core, _| self.tell_losses(core, None));
         self.read(|view| view.machine.driver_fault())
             .map_or(Ok(()), |why| Err(Refusal::NoDriver(why)))
     }
@@ -135,6 +143,7 @@ impl Daemon {
     /// A file that cannot be read leaves the old settings, and a warning until one can.
     pub fn reload(&'static self) {
         let config = Config::load(self.launch.config.as_deref());
+        let loaded = config.is_ok();
         self.update(|core, _| {
             let machine = &mut core.machine;
             machine.warn("config", None);
@@ -143,14 +152,17 @@ impl Daemon {
                 Ok(config) => {
                     self.names.prepare_groups(&config);
                     machine.reconfigure(config);
-                    self.announce(machine, Event::Reloaded, None, None);
+                    machine.warn("notify", None);
                     // `ignore_processes` is applied to samples as they come.
-                    machine
-                        .inventory
-                        .slots()
-                        .for_each(|(index, _)| self.link.send(&Order::Sample { index }));
+                    machine.inventory.slots().for_each(|(index, _)| {
+                        self.link.send(&Order::Sample { index: index.board })
+                    });
                 }
             }
         });
+        self.enforce();
+        if loaded {
+            self.update(|core, _| self.announce(&mut core.machine, Event::Reloaded, None, None));
+        }
     }
 }

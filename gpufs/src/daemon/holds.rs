@@ -1,13 +1,16 @@
 //! Taking and releasing holds.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use common::Uid;
 use common::protocol::{Unlock, Which};
+use common::{Index, Uid};
 
 use super::{Core, Daemon};
 use crate::clock::Tick;
+use crate::config::{Config, LimitRules};
 use crate::ledger::{Ask, Grant, Ledger, Releaser, Scope, Uuid, Want};
+use crate::machine::Machine;
 use crate::process::caller::Caller;
 use crate::process::watch::Pinned;
 use crate::refusal::Refusal;
@@ -24,9 +27,10 @@ impl Daemon {
     /// Gets the boards, stored, or none. Waits until `deadline` for any that are changing hands.
     pub fn acquire(&'static self, mut ask: Ask, deadline: Tick) -> Result<Vec<Uuid>, Refusal> {
         let pinned = ask.hold.term.process().map(Pinned::open).transpose()?;
+        self.learn_limits(ask.uid, deadline);
         let mut core = self.core.lock();
         loop {
-            let now = self.prepare_to_decide(&mut core);
+            let now = self.prepare_to_decide(&mut core, ask.uid);
             ask.hold.since = now;
             let machine = &core.machine;
             let decision = machine.ledger.decide(&ask, now);
@@ -35,6 +39,15 @@ impl Daemon {
                 self.wait(&mut core, deadline.min(now + RECHECK));
                 continue;
             }
+            if decision.answer.is_err()
+                && now < deadline
+                && core.machine.ledger.reclaim_for(&ask, now)
+            {
+                self.settle(&mut core);
+                self.wait(&mut core, deadline.min(now + RECHECK));
+                continue;
+            }
+            let machine = &core.machine;
             let boards = machine.inventory.slots().count() as u32;
             return match (decision.answer, machine.driver_fault(), ask.want) {
                 (Ok(grant), ..) => {
@@ -50,9 +63,34 @@ impl Daemon {
         }
     }
 
+    /// Waits for the user database, if limits go by who is asking. Call it before taking the lock.
+    pub(super) fn learn_limits(&self, uid: Uid, deadline: Tick) {
+        let groups = |rules: &LimitRules| {
+            rules.are_personal().then(|| rules.group.keys().cloned().collect())
+        };
+        if let Some(groups) = self.read(|view| groups(&view.machine.config.limits)) {
+            self.names.prepare_identity(uid, groups, deadline);
+        }
+    }
+
+    /// Tells the ledger the limits of all whom it is about to deal with.
+    pub(super) fn update_limits(&self, core: &mut Core, asker: Option<Uid>) {
+        let Machine { config: Config { limits: rules, .. }, ledger, .. } = &mut core.machine;
+        if rules.are_personal() {
+            let users: BTreeSet<Uid> = ledger.users().chain(asker).collect();
+            let identity = |uid| self.names.identity(uid, rules.group.keys().cloned().collect());
+            ledger.set_limits(
+                users
+                    .into_iter()
+                    .filter_map(|uid| Some((uid, rules.of(uid, &identity(uid)?))))
+                    .collect(),
+            );
+        }
+    }
+
     /// Waiters come first, and so does an old script that has just taken its lock.
-    pub(super) fn prepare_to_decide(&'static self, core: &mut Core) -> Tick {
-        self.catch_up(core);
+    pub(super) fn prepare_to_decide(&'static self, core: &mut Core, asker: Uid) -> Tick {
+        self.catch_up(core, Some(asker));
         core.script_locks.sync(&mut core.machine, true);
         self.serve_queue(core);
         Tick::now()
@@ -106,8 +144,8 @@ impl Daemon {
     }
 
     /// `gpulock unlock`. Returns the indexes of the boards on which holds were ended.
-    pub fn unlock(&'static self, caller: &Caller, unlock: &Unlock) -> Result<Vec<u32>, Refusal> {
-        let boards: Vec<(u32, Uuid, Option<Uid>)> = self.read(|view| {
+    pub fn unlock(&'static self, caller: &Caller, unlock: &Unlock) -> Result<Vec<Index>, Refusal> {
+        let boards: Vec<(Index, Uuid, Option<Uid>)> = self.read(|view| {
             let ledger = &view.machine.ledger;
             let own = ledger.boards().filter(|(_, board)| board.owner() == Some(caller.user));
             let uuids = match unlock.boards.is_empty() {
@@ -135,7 +173,7 @@ impl Daemon {
             Which::Mine => &[Scope::Written],
         };
         // A list with someone else's board in it releases nothing.
-        let foreign = |&(board, _, owner): &(u32, Uuid, Option<Uid>)| {
+        let foreign = |&(board, _, owner): &(Index, Uuid, Option<Uid>)| {
             Some(Refusal::NotOwner { board, owner: owner.filter(|uid| *uid != caller.user)? })
         };
         if let Some(refusal) = boards.iter().find_map(foreign).filter(|_| caller.uid != 0) {

@@ -9,7 +9,7 @@ use super::Daemon;
 use crate::clock::Tick;
 use crate::greeting;
 use crate::ledger::{Ask, Ending, Hold, Term, Want};
-use crate::names::Membership;
+use crate::names::{FRESH_GROUPS, Membership};
 use crate::process::caller::Caller;
 use crate::process::procfs;
 use crate::refusal::Refusal;
@@ -18,8 +18,6 @@ use crate::shell::Shell;
 /// Within the time for which the shell hook waits.
 const PROMPT_WAIT: Duration = Duration::from_millis(200);
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
-/// How long a login waits for its groups when an earlier answer could serve.
-const FRESH_GROUPS: Duration = Duration::from_millis(50);
 
 /// The other end of a connection, as the kernel names it.
 #[derive(Debug, Clone, Copy)]
@@ -63,6 +61,10 @@ impl Daemon {
         let term = Term::Login { process: stat.id, token, audit };
         let ask = Ask { uid, want: Want::Login, hold: Hold::new(term, arrived, None) };
         let boards = match self.acquire(ask, deadline) {
+            Err(refusal @ (Refusal::OverLimit { .. } | Refusal::LookupStalled)) => {
+                let why = self.explain(&refusal);
+                return Ok(self.read(|view| greeting::refused(view, &why)));
+            }
             Err(Refusal::TooFew { .. } | Refusal::TooMany(_)) => Vec::new(),
             outcome => outcome?,
         };

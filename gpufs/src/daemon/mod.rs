@@ -3,15 +3,18 @@
 //! Whoever holds the lock does no more than compute and touch files in memory. Anything that can
 //! stall is done before taking it, on the requesting user's own lane.
 
+mod actions;
 mod admin;
+mod enforce;
 mod holds;
 mod login;
 mod prefs;
 mod queue;
 mod reports;
 mod survey;
+mod tell;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -28,13 +31,15 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use crate::clock::{Calendar, Tick};
 use crate::config::Config;
 use crate::driver::Link;
-use crate::driver::wire::{Order, Rejection};
+use crate::driver::wire::Rejection;
 use crate::events::{Event, Record};
+use crate::filter::{Access, Filter, Jobs};
 use crate::greeting;
 use crate::lanes::Lanes;
-use crate::ledger::{Action, ProcessId, What};
+use crate::ledger::{ProcessId, What};
 use crate::machine::Machine;
 use crate::names::Names;
+use crate::notices::Post;
 use crate::process::watch::{Pinned, Watcher};
 use crate::refusal::Refusal;
 use crate::script_locks::ScriptLocks;
@@ -59,6 +64,10 @@ pub struct Daemon {
     /// Keeps writes to the data directory in order, without the core's lock.
     blocking: Mutex<()>,
     launch: Launch,
+    /// Taken before the core's lock, never under it.
+    filter: Mutex<Filter>,
+    jobs: Jobs,
+    post: Post,
 }
 
 /// What the command line has fixed for the daemon's life.
@@ -80,9 +89,14 @@ struct Core {
     settings_asked: HashMap<u64, (Uid, Sender<Result<(), Rejection>>)>,
     next_request: u64,
     /// By uid and token: the waiters that are connected.
-    clients: HashMap<(Uid, u64), queue::Client>,
+    clients: HashMap<(Uid, u64), queue::Parked>,
     script_locks: ScriptLocks,
     stamps: Stamps,
+    /// From the first time that `deny` mode is asked for.
+    access: Option<Access>,
+    told: tell::Told,
+    /// Those who wait, and have been told of a turn since they began to.
+    turns_told: HashSet<Uid>,
 }
 
 impl Daemon {
@@ -112,6 +126,9 @@ impl Daemon {
             settings_asked: HashMap::new(),
             next_request: 0,
             clients: HashMap::new(),
+            access: None,
+            told: Default::default(),
+            turns_told: HashSet::new(),
             script_locks: ScriptLocks::new(&launch.mount),
             stamps: Stamps::open(&launch.runtime_dir, now)
                 .map_err(|error| format!("stamps: {error}"))?,
@@ -126,6 +143,9 @@ impl Daemon {
                 .map_err(|error| format!("eventfd: {error}"))?,
             store,
             blocking: Mutex::new(()),
+            filter: Mutex::new(Filter::new(&launch.runtime_dir)),
+            jobs: Jobs::new(&launch.runtime_dir),
+            post: Post::default(),
             launch,
         }));
         let mut core = daemon.core.lock();
@@ -139,6 +159,8 @@ impl Daemon {
         daemon.settle(&mut core);
         owners.into_iter().for_each(|owner| daemon.survey(&mut core, owner));
         drop(core);
+        // Before any grant, which an earlier daemon's filter would not honour.
+        daemon.enforce();
         Ok(daemon)
     }
 
@@ -191,7 +213,7 @@ impl Daemon {
 
     fn update<T>(&'static self, change: impl FnOnce(&mut Core, Tick) -> T) -> T {
         let mut core = self.core.lock();
-        let now = self.catch_up(&mut core);
+        let now = self.catch_up(&mut core, None);
         let outcome = change(&mut core, now);
         self.settle(&mut core);
         self.serve_queue(&mut core);
@@ -200,7 +222,8 @@ impl Daemon {
     }
 
     /// Comes before every decision, so that none rests on a holder that has already exited.
-    fn catch_up(&'static self, core: &mut Core) -> Tick {
+    fn catch_up(&'static self, core: &mut Core, asker: Option<Uid>) -> Tick {
+        self.update_limits(core, asker);
         loop {
             let exited = core.watcher.exited();
             let now = Tick::now();
@@ -221,10 +244,19 @@ impl Daemon {
             self.changed.notify_all();
         }
         for action in actions {
-            core.unsaved |= matches!(action.what, What::Ended(..) | What::Vacated);
+            core.unsaved |= matches!(
+                action.what,
+                What::Ended(..) | What::Vacated | What::Nearing { .. } | What::Intrusion { .. }
+            );
             self.carry_out(core, action);
         }
         self.see_off_waiters(core);
+        if (eventful || core.unsaved)
+            && let Err(error) = core.update_access()
+            && core.machine.denying
+        {
+            self.set_denying(core, false, Some(enforce::not_in_force(error)));
+        }
         core.script_locks.sync(&mut core.machine, eventful);
         core.stamps.sync(self.view(&core.machine));
         if core.unsaved {
@@ -238,34 +270,6 @@ impl Daemon {
     fn note_storage(&self, core: &mut Core, saved: &io::Result<()>) {
         let warning = |error| format!("holds cannot be stored, so none are given out: {error}");
         core.machine.warn("storage", saved.as_ref().err().map(warning));
-    }
-
-    fn carry_out(&'static self, core: &mut Core, Action { board, owner, what }: Action) {
-        let pid = |hold: crate::ledger::Hold| hold.term.process().map(|process| process.pid);
-        let event = match what {
-            What::Began(hold) => {
-                let until = hold.term.until().map(|until| Calendar::now().show(until));
-                if until.is_some() {
-                    let _ = self.alarm.write(1);
-                }
-                Event::HoldBegan { kind: hold.term.kind(), pid: pid(hold), until }
-            }
-            What::Ended(hold, why) => {
-                core.stop_watching(hold.term.process());
-                if let Some(entry) = core.machine.ledger.board(&board) {
-                    self.link.send(&Order::Sample { index: entry.index });
-                }
-                if let Some(owner) = owner {
-                    self.survey(core, owner);
-                }
-                Event::HoldEnded { kind: hold.term.kind(), pid: pid(hold), why }
-            }
-            What::Lingering => Event::Lingering,
-            What::Vacated => Event::Vacated,
-            What::Lost => Event::Lost,
-            What::Found => Event::Found,
-        };
-        self.announce(&mut core.machine, event, Some(&board), owner);
     }
 
     fn announce(&self, machine: &mut Machine, event: Event, uuid: Option<&str>, uid: Option<Uid>) {

@@ -10,11 +10,18 @@ use common::text::{escape, shorten};
 use super::{Core, Daemon, HAND_OVER, NAME};
 use crate::clock::Tick;
 use crate::events::Event;
-use crate::ledger::{Departure, Ending, Hold, ProcessId, Term, Uuid, Waiter};
+use crate::ledger::{Departure, Ending, Hold, Outlook, ProcessId, Term, Uuid, Waiter};
 use crate::process::caller::Caller;
 use crate::process::watch::Pinned;
 use crate::refusal::Refusal;
 use crate::{greeting, select};
+
+/// A waiter that is connected.
+pub(super) struct Parked {
+    client: Client,
+    /// It waits for more than a hand-over, so its turn will be news.
+    in_earnest: bool,
+}
 
 /// Tells a caller its turn, without blocking. It fails if the caller has gone or given up.
 pub type Client = Box<dyn Fn(Turn) -> io::Result<()> + Send>;
@@ -48,7 +55,7 @@ impl Daemon {
         // After a restart, even if the driver cannot yet say which boards there are.
         let mut core = self.core.lock();
         if core.machine.ledger.rejoin(uid, lock.token) {
-            self.park(&mut core, uid, lock.token, client);
+            self.park(&mut core, uid, lock.token, Parked { client, in_earnest: true });
             return Ok(());
         }
         while core.machine.is_starting(Tick::now()) && self.wait(&mut core, arrived + HAND_OVER) {}
@@ -64,7 +71,7 @@ impl Daemon {
                 !repeats(*job) && (ancestors.contains(&job.pid) || Some(*job) == term.process())
             })
             .unzip();
-        let job = select::job(self.view(&core.machine), &lock.selectors, lock.script, &inside)?;
+        let job = select::job(self.view(&core.machine), lock, &inside)?;
         drop(core);
 
         let waiter = Waiter {
@@ -90,13 +97,17 @@ impl Daemon {
         token: u64,
         client: Client,
     ) -> Result<(), Refusal> {
+        self.learn_limits(waiter.uid, waiter.hold.since + HAND_OVER);
         let pinned: Vec<Pinned> = waiter.processes().map(Pinned::open).collect::<Result<_, _>>()?;
         let (uid, core) = (waiter.uid, &mut *self.core.lock());
-        let now = self.prepare_to_decide(core);
+        let now = self.prepare_to_decide(core, uid);
         core.watch(pinned)?;
         let decision = core.machine.ledger.decide(&waiter.ask(now), now);
         match decision.answer {
             Err(refusal @ Refusal::TooMany(_)) => return Err(refusal),
+            Err(Refusal::OverLimit { limit, .. }) if waiter.job.count > limit => {
+                return Err(Refusal::OverLimit { limit, owned: Vec::new() });
+            }
             // Whoever waits has just been served, so these are boards that none of them can use.
             Ok(grant) if !decision.provisional => match self.grant(core, &grant, now) {
                 Err(Refusal::InUse { .. }) => {}
@@ -110,23 +121,23 @@ impl Daemon {
         let event = Event::WaitBegan { pid: waiter.client.pid, count: waiter.job.count };
         self.transact(core, |ledger| ledger.join(waiter))?;
         self.announce(&mut core.machine, event, None, Some(uid));
-        self.park(core, uid, token, client);
+        self.park(core, uid, token, Parked { client, in_earnest: !decision.provisional });
         Ok(())
     }
 
-    fn park(&'static self, core: &mut Core, uid: Uid, token: u64, client: Client) {
+    fn park(&'static self, core: &mut Core, uid: Uid, token: u64, parked: Parked) {
         let view = self.view(&core.machine);
         let mut places = (1..).zip(core.machine.ledger.prospects(view.calendar.now));
-        if let Some((place, (_, within_reach))) = places.find(|(_, (w, _))| w.is(uid, Some(token)))
-        {
+        if let Some((place, (_, outlook))) = places.find(|(_, (w, _))| w.is(uid, Some(token))) {
             // One that has gone is dropped when its exit is noticed.
-            let _ = client(Turn::Waiting {
+            let _ = (parked.client)(Turn::Waiting {
                 place,
-                stalled: !within_reach,
+                stalled: outlook == Outlook::Stalled,
+                limited: outlook == Outlook::Limited,
                 holders: greeting::holders(view),
             });
         }
-        core.clients.insert((uid, token), client);
+        core.clients.insert((uid, token), parked);
         self.serve_queue(core);
     }
 
@@ -134,13 +145,26 @@ impl Daemon {
     pub(super) fn serve_queue(&'static self, core: &mut Core) {
         while !core.clients.is_empty() {
             let now = Tick::now();
-            let Some((token, grant)) = core.machine.ledger.next_turn(now) else { return };
+            let Some((token, grant)) = core.machine.ledger.next_turn(now) else {
+                if core.machine.ledger.reclaim_for_queue(now) {
+                    self.settle(core);
+                }
+                break;
+            };
+            let (uid, waiters) = (grant.uid(), core.machine.ledger.queue().waiters());
+            let waiter = waiters.iter().find(|waiter| waiter.is(uid, Some(token)));
+            let (command, waited) =
+                waiter.map(|it| (it.command.clone(), now.since(it.hold.since))).unwrap_or_default();
             // If it cannot be stored, or an old script was quicker, the next change tries again.
-            let Ok(boards) = self.grant(core, &grant, now) else { return };
-            if let Some(client) = core.clients.remove(&(grant.uid(), token)) {
-                self.deliver(core, grant.uid(), token, &boards, &client);
+            let Ok(boards) = self.grant(core, &grant, now) else { break };
+            if let Some(Parked { client, in_earnest }) = core.clients.remove(&(uid, token)) {
+                self.deliver(core, uid, token, &boards, &client);
+                if in_earnest || waited >= HAND_OVER {
+                    self.tell_turn(core, uid, &boards, &command, waited);
+                }
             }
         }
+        core.turns_told.retain(|uid| core.machine.ledger.queue().users().contains(uid));
     }
 
     /// A caller that cannot be told of its boards does not keep them.
@@ -153,7 +177,13 @@ impl Daemon {
         client: &Client,
     ) {
         let view = self.view(&core.machine);
-        let granted = Granted { indexes: view.indexes(boards), devices: view.devices(boards) };
+        let granted = Granted {
+            indexes: view.indexes(boards),
+            devices: view.devices(boards),
+            uuids: boards.to_vec(),
+            filtered: core.machine.denying,
+            max_hold_seconds: core.machine.ledger.limits(uid).max_hold.map(|span| span.as_secs()),
+        };
         if client(Turn::Granted(granted)).is_err() {
             core.machine.ledger.end_request(uid, token, Ending::Withdrawn, Tick::now());
             self.settle(core);

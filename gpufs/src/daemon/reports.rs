@@ -1,6 +1,7 @@
 //! Taking in what the driver process reports.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use common::Uid;
 use common::status::DriverState;
@@ -12,12 +13,23 @@ use crate::driver::wire::{Report, Settings};
 use crate::events::Event;
 use crate::ledger::{LOST_AFTER, Uuid};
 
+/// How long a sample waits for the names of users who have not been seen before.
+const NEW_NAMES: Duration = Duration::from_millis(50);
+
 impl Listener for &'static Daemon {
     fn settings(&self) -> BTreeMap<Uuid, Settings> {
         self.read(|view| view.machine.settings.clone())
     }
 
     fn report(&self, report: Report) {
+        if let Report::Sampled { sample, instances, .. } = &report {
+            // So that an intruder is reported by name.
+            let deadline = Tick::now() + NEW_NAMES;
+            let samples = instances.iter().flat_map(|instance| &instance.sample).chain([sample]);
+            let users =
+                samples.flat_map(|it| it.processes.iter().flatten()).filter_map(|it| it.uid);
+            users.for_each(|uid| self.names.prepare_once(uid, deadline));
+        }
         self.update(|core, now| self.take_in(core, report, now));
     }
 
@@ -32,7 +44,7 @@ impl Listener for &'static Daemon {
 }
 
 impl Daemon {
-    fn take_in(&self, core: &mut Core, report: Report, now: Tick) {
+    fn take_in(&'static self, core: &mut Core, report: Report, now: Tick) {
         match report {
             // The last words of a child that is being let go.
             Report::Sampled { .. } | Report::Lost { .. } if core.machine.is_paused() => {}
@@ -46,22 +58,25 @@ impl Daemon {
                 self.driver_is(core, DriverState::Unavailable, Some(why));
             }
             Report::Identified { index, facts } => {
-                core.machine.identify(index, facts, now);
+                core.machine.identify(index.into(), facts, now);
                 core.unsaved = true;
             }
-            Report::Sampled { uuid, sample } => {
-                // Starts the lookups, so that the names are there when someone reads.
-                let users = sample.processes.iter().flatten().filter_map(|process| process.uid);
+            Report::Sampled { uuid, sample, instances } => {
+                // Starts the lookup, so that the name is there when someone reads.
                 let script_lock =
                     core.machine.ledger.board(&uuid).and_then(|board| board.script_lock);
-                users.chain(script_lock).for_each(|uid| drop(self.names.user(uid)));
+                script_lock.inspect(|uid| drop(self.names.user(*uid)));
                 self.driver_is(core, DriverState::Ready, None);
                 core.unsaved |= core.machine.sampled(&uuid, sample, now);
+                if let Some(index) = core.machine.ledger.board(&uuid).map(|board| board.index) {
+                    core.unsaved |= core.machine.partitioned(index.board, instances, now);
+                }
             }
             Report::Lost { index, why } => {
                 self.driver_is(core, DriverState::Ready, None);
                 core.machine.lose(index, Some(why));
             }
+            Report::Xid { index, xid } => self.report_xid(core, index, xid),
             Report::Linked(links) => {
                 links.iter().for_each(|([a, b], link)| core.machine.ledger.set_link([a, b], *link));
             }

@@ -4,6 +4,8 @@ use std::fmt;
 
 use common::status::{ClockRange, Clocks, Link};
 
+use super::wire::Xid;
+
 /// An `nvmlReturn_t` other than success.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Code(pub u32);
@@ -114,7 +116,12 @@ pub trait Library: Sync {
     /// By index: a lookup by UUID can fail when any board at all is lost.
     fn gpu(&self, index: u32) -> Result<Box<dyn Gpu + '_>>;
     fn link(&self, a: u32, b: u32) -> Result<Link>;
+    /// Starts recording a board's Xid errors.
+    fn xids(&self, index: u32) -> Result<Xids<'_>>;
 }
+
+/// Gives the next error, or `TIMEOUT` at once.
+pub type Xids<'a> = Box<dyn FnMut() -> Result<Xid> + 'a>;
 
 /// Power is in mW.
 pub trait Gpu {
@@ -137,6 +144,11 @@ pub trait Gpu {
     /// The default setting, which outlasts the process that makes it.
     fn autoboost(&self) -> Result<bool>;
     fn mig(&self) -> Result<bool>;
+    fn most_instances(&self) -> Result<u32>;
+    /// A MIG device. It has a name, a UUID, memory, processes and ids, and no more.
+    fn instance(&self, number: u32) -> Result<Box<dyn Gpu + '_>>;
+    /// Of its GPU instance and its compute instance.
+    fn instance_ids(&self) -> Result<(u32, u32)>;
     /// Pids, and their bytes where known.
     fn processes(&self, list: ProcessList) -> Result<Vec<(u32, Option<u64>)>>;
     fn process_loads(&self, since: u64) -> Result<Vec<ProcessLoad>>;

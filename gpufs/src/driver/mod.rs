@@ -6,6 +6,8 @@ mod child;
 mod commands;
 mod gpu;
 mod link;
+mod mig;
+pub mod nodes;
 mod nvml;
 #[allow(unsafe_code)]
 mod nvml_raw;

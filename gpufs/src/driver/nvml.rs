@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use common::status::{ClockRange, Clocks, Link};
+use nvml_wrapper::bitmasks::event::EventTypes;
 use nvml_wrapper::enum_wrappers::device::{
     Clock, P2pCapabilitiesIndex, P2pStatus, TemperatureSensor, TopologyLevel,
 };
@@ -11,7 +12,7 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
 use super::gpu::{
-    ClockKind, Code, Command, Gpu, Library, Load, Memory, ProcessList, ProcessLoad, Result,
+    ClockKind, Code, Command, Gpu, Library, Load, Memory, ProcessList, ProcessLoad, Result, Xids,
 };
 use super::nvml_raw as raw;
 
@@ -60,6 +61,13 @@ impl Library for Nvml {
             Multiple | HostBridge | Node => Link::Node,
             System => Link::System,
         })
+    }
+
+    fn xids(&self, index: u32) -> Result<Xids<'_>> {
+        let (device, set) = (self.device_by_index(index)?, self.create_event_set()?);
+        let set =
+            device.register_events(EventTypes::CRITICAL_XID_ERROR, set).map_err(|e| e.error)?;
+        Ok(Box::new(move || raw::next_xid(self, &set)))
     }
 }
 
@@ -153,6 +161,18 @@ impl Gpu for Board<'_> {
 
     fn mig(&self) -> Result<bool> {
         Ok(self.0.mig_mode()?.current != 0)
+    }
+
+    fn most_instances(&self) -> Result<u32> {
+        Ok(self.0.mig_device_count()?)
+    }
+
+    fn instance(&self, number: u32) -> Result<Box<dyn Gpu + '_>> {
+        Ok(Box::new(Board(self.0.mig_device_by_index(number)?)))
+    }
+
+    fn instance_ids(&self) -> Result<(u32, u32)> {
+        raw::instance_ids(&self.0)
     }
 
     fn processes(&self, list: ProcessList) -> Result<Vec<(u32, Option<u64>)>> {

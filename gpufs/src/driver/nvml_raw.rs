@@ -2,10 +2,13 @@
 
 use std::ffi::c_uint;
 
-use nvml_wrapper::Device;
-use nvml_wrapper_sys::bindings::{nvmlMemory_t, nvmlProcessInfo_t, nvmlTemperature_t};
+use nvml_wrapper::{Device, EventSet, Nvml};
+use nvml_wrapper_sys::bindings::{
+    nvmlEventData_t, nvmlMemory_t, nvmlProcessInfo_t, nvmlTemperature_t,
+};
 
 use super::gpu::{Code, Memory, ProcessList, Result};
+use super::wire::Xid;
 
 fn symbol<F: Copy, E>(loaded: &std::result::Result<F, E>) -> Result<F> {
     loaded.as_ref().copied().map_err(|_| Code::FUNCTION_NOT_FOUND)
@@ -92,4 +95,31 @@ pub fn temperature(device: &Device<'_>) -> Result<i32> {
     // SAFETY: the handle lives as long as `device`, and `reading` states its own size and version.
     check(unsafe { call(device.handle(), &mut reading) })?;
     Ok(reading.temperature)
+}
+
+pub fn instance_ids(device: &Device<'_>) -> Result<(u32, u32)> {
+    let lib = device.nvml().lib();
+    let id = |loaded| {
+        let call: unsafe extern "C" fn(_, *mut c_uint) -> _ = symbol(loaded)?;
+        let mut id = 0;
+        // SAFETY: the handle lives as long as `device`, and the call fills one integer.
+        check(unsafe { call(device.handle(), &mut id) }).map(|()| id)
+    };
+    Ok((id(&lib.nvmlDeviceGetGpuInstanceId)?, id(&lib.nvmlDeviceGetComputeInstanceId)?))
+}
+
+/// The wrapper drops the MIG instance that an event concerns.
+pub fn next_xid(nvml: &Nvml, set: &EventSet<'_>) -> Result<Xid> {
+    let call = symbol(&nvml.lib().nvmlEventSetWait_v2)?;
+    let mut event = nvmlEventData_t {
+        device: std::ptr::null_mut(),
+        eventType: 0,
+        eventData: 0,
+        gpuInstanceId: c_uint::MAX,
+        computeInstanceId: c_uint::MAX,
+    };
+    // SAFETY: the handle lives as long as `set`, and `event` is the structure that the call fills.
+    check(unsafe { call(set.handle(), &mut event, 0) })?;
+    let gpu_instance = Some(event.gpuInstanceId).filter(|id| *id != c_uint::MAX);
+    Ok(Xid { code: event.eventData, gpu_instance })
 }

@@ -7,12 +7,13 @@ use common::text::escape;
 
 use super::commands::Commands;
 use super::gpu::{ClockKind, Code, Gpu, Load, ProcessList, Result};
+use super::nodes;
 use super::wire::{Facts, Sample, watts};
 use crate::clock::Tick;
 use crate::process::procfs;
 
 /// For a reading that only informs: any error short of losing the board makes it unknown.
-fn optional<T>(answer: Result<T>) -> Result<Option<T>> {
+pub fn optional<T>(answer: Result<T>) -> Result<Option<T>> {
     match answer {
         Err(code) if code.loses_board() || code.loses_driver() => Err(code),
         answer => Ok(answer.ok()),
@@ -40,15 +41,18 @@ pub fn facts(gpu: &dyn Gpu) -> Result<Facts> {
         let steps = optional(gpu.graphics_clocks(memory))?.unwrap_or_default();
         supported_clocks.extend(steps.into_iter().map(|graphics| Clocks { memory, graphics }));
     }
+    let minor = optional(gpu.minor())?;
     Ok(Facts {
         uuid: uuid(gpu)?,
         name: optional(gpu.name())?.map(escape),
         pci_bus_id: optional(gpu.pci_bus_id())?.map(escape),
-        minor: optional(gpu.minor())?,
+        minor,
         memory_total: optional(gpu.memory())?.map(|memory| memory.total >> 20),
         max_clocks: optional(gpu.clocks(ClockKind::Max))?,
         default_app_clocks: optional(gpu.clocks(ClockKind::DefaultApp))?,
         supported_clocks,
+        nodes: minor.map(nodes::of_board).unwrap_or_default(),
+        instance_ids: None,
     })
 }
 
@@ -96,7 +100,7 @@ impl Sampler {
         Ok(Sample { started, readings: readings(gpu, facts, mig, processes.is_some())?, processes })
     }
 
-    fn processes(&mut self, gpu: &dyn Gpu, mig: bool) -> Result<Option<Vec<Process>>> {
+    pub fn processes(&mut self, gpu: &dyn Gpu, mig: bool) -> Result<Option<Vec<Process>>> {
         // A process that both draws and computes is in two lists, with the same memory.
         let mut processes = BTreeMap::<u32, Process>::new();
         for list in [ProcessList::Compute, ProcessList::Graphics, ProcessList::Mps] {

@@ -4,8 +4,9 @@ use common::status::{Clocks, Link};
 use gpusim::{Ancestor, Device, Driver, Pair};
 
 use super::gpu::{
-    ClockKind, Code, Command, Gpu, Library, Load, Memory, ProcessList, ProcessLoad, Result,
+    ClockKind, Code, Command, Gpu, Library, Load, Memory, ProcessList, ProcessLoad, Result, Xids,
 };
+use super::wire::Xid;
 
 impl From<gpusim::Code> for Code {
     fn from(code: gpusim::Code) -> Code {
@@ -40,6 +41,14 @@ impl Library for Driver {
             Ancestor::Node => Link::Node,
             Ancestor::System => Link::System,
         })
+    }
+
+    fn xids(&self, index: u32) -> Result<Xids<'_>> {
+        let mut watch = self.device(index)?.watch_xids()?;
+        Ok(Box::new(move || {
+            let gpusim::Xid { code, gpu_instance } = watch.next(self)?;
+            Ok(Xid { code, gpu_instance })
+        }))
     }
 }
 
@@ -124,6 +133,18 @@ impl Gpu for Board<'_> {
 
     fn mig(&self) -> Result<bool> {
         Ok(self.0.mig()?)
+    }
+
+    fn most_instances(&self) -> Result<u32> {
+        Ok(self.0.most_instances()?)
+    }
+
+    fn instance(&self, number: u32) -> Result<Box<dyn Gpu + '_>> {
+        Ok(Box::new(Board(self.0.instance(number)?)))
+    }
+
+    fn instance_ids(&self) -> Result<(u32, u32)> {
+        Ok((self.0.gpu_instance()?, self.0.compute_instance()?))
     }
 
     fn processes(&self, list: ProcessList) -> Result<Vec<(u32, Option<u64>)>> {

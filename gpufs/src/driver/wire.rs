@@ -63,6 +63,12 @@ pub enum Report {
     Sampled {
         uuid: Uuid,
         sample: Sample,
+        /// All that it has, if it is in MIG mode.
+        instances: Vec<Instance>,
+    },
+    Xid {
+        index: u32,
+        xid: Xid,
     },
     Lost {
         index: u32,
@@ -104,6 +110,34 @@ pub struct Facts {
     pub max_clocks: Option<Clocks>,
     pub default_app_clocks: Option<Clocks>,
     pub supported_clocks: Vec<Clocks>,
+    /// The device nodes through which it is used. Empty if they cannot be told.
+    pub nodes: Vec<Node>,
+    /// Of a MIG instance: the ids of its GPU instance and its compute instance.
+    pub instance_ids: Option<(u32, u32)>,
+}
+
+/// A character device. It is also stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Node {
+    pub major: u32,
+    pub minor: u32,
+}
+
+/// A MIG instance of a board.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Instance {
+    pub number: u32,
+    pub facts: Facts,
+    /// Or why it cannot be read.
+    pub sample: Result<Sample, String>,
+}
+
+/// An error that the kernel driver has logged.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Xid {
+    pub code: u64,
+    /// Unless it concerns the whole board.
+    pub gpu_instance: Option<u32>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

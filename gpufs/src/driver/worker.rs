@@ -6,12 +6,16 @@ use std::sync::mpsc::{Receiver, Sender};
 use common::protocol::Fault;
 
 use super::child::Outbox;
-use super::gpu::{Gpu, Library, Result};
+use super::gpu::{Gpu, Library, Result, Xids};
+use super::mig::Instances;
 use super::sample::{self, Sampler};
 use super::settings::Setter;
 use super::wire::{Facts, Rejection, Report, SetRequest, Settings};
 use crate::clock::Tick;
 use crate::ledger::Uuid;
+
+/// For one sample. A board that storms must still be sampled.
+const MOST_XIDS: usize = 8;
 
 /// Every job ends with a sample.
 pub enum Job {
@@ -31,6 +35,9 @@ pub struct Worker<'a> {
     /// `None` until the board answers, and again while it is lost.
     facts: Option<Facts>,
     sampler: Sampler,
+    instances: Instances,
+    /// `None` for a board that does not report them.
+    xids: Option<Xids<'a>>,
 }
 
 impl<'a> Worker<'a> {
@@ -40,7 +47,8 @@ impl<'a> Worker<'a> {
         index: u32,
         settings: BTreeMap<Uuid, Settings>,
     ) -> Self {
-        Worker { library, outbox, index, settings, facts: None, sampler: Sampler::default() }
+        let (facts, sampler, instances, xids) = Default::default();
+        Worker { library, outbox, index, settings, facts, sampler, instances, xids }
     }
 
     pub fn run(mut self, jobs: Receiver<Job>) {
@@ -52,6 +60,7 @@ impl<'a> Worker<'a> {
                     |job| if let Job::Set(request) = job { self.set(request) } else { None },
                 )
                 .collect();
+            self.report_xids();
             // The sample goes first, so that a writer who reads back sees the new value.
             match self.sample() {
                 Ok(report) => self.outbox.send(&report),
@@ -65,6 +74,12 @@ impl<'a> Worker<'a> {
         }
     }
 
+    fn report_xids(&mut self) {
+        let Some(next) = &mut self.xids else { return };
+        let xids = std::iter::from_fn(|| next().ok()).take(MOST_XIDS);
+        xids.for_each(|xid| self.outbox.send(&Report::Xid { index: self.index, xid }));
+    }
+
     /// A new handle each time: on some boards a change of persistence mode voids the old one.
     fn open(&mut self) -> Result<(Box<dyn Gpu + 'a>, Facts)> {
         let mut gpu = self.library.gpu(self.index)?;
@@ -73,6 +88,7 @@ impl<'a> Worker<'a> {
             return Ok((gpu, facts));
         }
         let facts = sample::facts(&*gpu)?;
+        self.xids = self.library.xids(self.index).ok();
         self.outbox.send(&Report::Identified { index: self.index, facts: facts.clone() });
         let settings = self.settings.entry(uuid.clone()).or_default();
         for Rejection { why, .. } in (Setter { gpu: &mut *gpu, facts: &facts, settings }).restore()
@@ -85,7 +101,9 @@ impl<'a> Worker<'a> {
     fn sample(&mut self) -> Result<Report> {
         let (gpu, facts) = self.open()?;
         let facts = self.facts.insert(facts);
-        Ok(Report::Sampled { uuid: facts.uuid.clone(), sample: self.sampler.take(&*gpu, facts)? })
+        let sample = self.sampler.take(&*gpu, facts)?;
+        let instances = self.instances.take(&*gpu, facts, &sample)?;
+        Ok(Report::Sampled { uuid: facts.uuid.clone(), sample, instances })
     }
 
     fn set(&mut self, request: &SetRequest) -> Option<Report> {

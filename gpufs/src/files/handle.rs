@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use common::Uid;
+use common::{Index, Uid};
 use parking_lot::Mutex;
 
 use super::table::{Accepts, Reads};
@@ -62,7 +62,7 @@ pub struct Writer {
 
 pub struct Handle {
     at: FileAt,
-    board: Option<(u32, Option<Uuid>)>,
+    board: Option<(Index, Option<Uuid>)>,
     opener: Uid,
     opening_process: Option<ProcessId>,
     progress: Mutex<Progress>,

@@ -1,5 +1,6 @@
 //! The files that are more than one value.
 
+use common::Index;
 use common::status::{Waiter, or_na};
 use serde::Serialize;
 
@@ -12,8 +13,8 @@ pub fn json(value: &impl Serialize) -> String {
     serde_json::to_string_pretty(value).expect("a status has only string keys") + "\n"
 }
 
-pub fn indexes(indexes: impl IntoIterator<Item = u32>) -> String {
-    indexes.into_iter().map(|index| index.to_string()).collect::<Vec<_>>().join(",") + "\n"
+pub fn indexes(indexes: &[Index]) -> String {
+    Index::list(indexes) + "\n"
 }
 
 pub fn holds(board: BoardView<'_>) -> String {
@@ -28,7 +29,7 @@ pub fn holds(board: BoardView<'_>) -> String {
 pub fn queue(view: View<'_>) -> String {
     let lines = view.queue().into_iter().map(|waiter| {
         let Waiter { place, user, pid, since, count, command, .. } = waiter;
-        let among = waiter.among.map(|among| format!(" among={}", indexes(among).trim_end()));
+        let among = waiter.among.map(|among| format!(" among={}", Index::list(&among)));
         let (user, among) = (word(&user), among.unwrap_or_default());
         format!("{place} {user} since={since} pid={pid} count={count}{among} {command}\n")
     });
@@ -51,7 +52,11 @@ pub fn processes(board: BoardView<'_>) -> String {
             or_na(process.memory_used),
             or_na(process.utilization),
             or_na(process.memory_utilization),
-            or_na(process.command),
+            format!(
+                "{}{}",
+                if process.intruder { "[intruder] " } else { "" },
+                or_na(process.command)
+            ),
         ];
         fields.join(" ") + "\n"
     });

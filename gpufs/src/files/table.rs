@@ -97,7 +97,7 @@ pub static BOARD_FILES: &[File] = &[
 pub static ROOT_FILES: &[File] = &[
     machine("status", |view, _| common::table::render(&view.status(), false)),
     machine("status.json", |view, _| render::json(&view.status())),
-    machine("free", |view, _| render::indexes(view.free())),
+    machine("free", |view, _| render::indexes(&view.free())),
     File { name: "request", reads: Reads::Answer, accepts: Accepts::Request },
     machine("queue", |view, _| render::queue(view)),
     File { name: "events", reads: Reads::Events, accepts: Accepts::Nothing },

@@ -1,28 +1,33 @@
 //! The directories, and what is in them.
 
+use common::Index;
+
 use super::table::{BOARD_FILES, File, ROOT_FILES};
 use crate::view::View;
 
 const BY_UUID: &str = "by-uuid";
+const MIG: &str = "mig";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Entry {
     Root,
     ByUuid,
-    Board(u32),
+    Board(Index),
+    /// The directory of a board's instances.
+    Mig(u32),
     /// In `by-uuid`.
-    Link(u32),
+    Link(Index),
     File(FileAt),
 }
 
 /// A row of the table of files, for one board or for the machine.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct FileAt {
-    pub board: Option<u32>,
+    pub board: Option<Index>,
     row: usize,
 }
 
-fn table(board: Option<u32>) -> &'static [File] {
+fn table(board: Option<Index>) -> &'static [File] {
     if board.is_some() { BOARD_FILES } else { ROOT_FILES }
 }
 
@@ -33,30 +38,47 @@ impl FileAt {
 }
 
 impl Entry {
-    /// The same on every look, for `stat`: each board has a block of 256, after the machine's.
+    /// The same on every look, for `stat`: each board and instance has a block of 256, after the
+    /// machine's.
     pub fn number(self) -> u64 {
-        let block = |board: Option<u32>| board.map_or(0, |index| (u64::from(index) + 1) << 8);
+        let part = |number: Option<u32>| number.map_or(0, |number| u64::from(number) + 1);
+        let block = |at: Option<Index>| {
+            part(at.map(|at| at.board)) << 8 | part(at.and_then(|at| at.instance)) << 24
+        };
         match self {
             Entry::Root => 1,
             Entry::ByUuid => 2,
             Entry::Board(index) => block(Some(index)) + 1,
             Entry::Link(index) => block(Some(index)) + 2,
-            Entry::File(FileAt { board, row }) => block(board) + 3 + row as u64,
+            Entry::Mig(board) => block(Some(board.into())) + 3,
+            Entry::File(FileAt { board, row }) => block(board) + 4 + row as u64,
         }
     }
 
     /// The directory or link with this number.
     pub fn numbered(number: u64) -> Option<Entry> {
-        match (u32::try_from(number >> 8).ok()?.checked_sub(1), number & 0xff) {
+        let part = |bits: u16| u32::from(bits).checked_sub(1);
+        let instance = part(u16::try_from(number >> 24).ok()?);
+        match (part((number >> 8) as u16).map(|board| Index { board, instance }), number & 0xff) {
             (None, 1) => Some(Entry::Root),
             (None, 2) => Some(Entry::ByUuid),
             (Some(index), 1) => Some(Entry::Board(index)),
             (Some(index), 2) => Some(Entry::Link(index)),
+            (Some(index), 3) => Some(Entry::Mig(index.board)),
             _ => None,
         }
     }
 
-    pub fn link_target(index: u32) -> String {
+    /// The directory that a directory is in.
+    pub fn parent(self) -> Entry {
+        match self {
+            Entry::Board(index) if index.is_instance() => Entry::Mig(index.board),
+            Entry::Mig(board) => Entry::Board(board.into()),
+            _ => Entry::Root,
+        }
+    }
+
+    pub fn link_target(index: Index) -> String {
         format!("../{index}")
     }
 
@@ -65,12 +87,13 @@ impl Entry {
             let row = table(board).iter().position(|file| file.name == name)?;
             Some(Entry::File(FileAt { board, row }))
         };
+        let number = || name.parse().ok().filter(|number: &u32| number.to_string() == name);
+        let board = |index| view.board(index).map(|_| Entry::Board(index));
         match self {
             Entry::Root if name == BY_UUID => Some(Entry::ByUuid),
-            Entry::Root => file(None).or_else(|| {
-                let index = name.parse().ok().filter(|index: &u32| index.to_string() == name)?;
-                view.board(index).map(|_| Entry::Board(index))
-            }),
+            Entry::Root => file(None).or_else(|| board(number()?.into())),
+            Entry::Board(index) if name == MIG => mig(view, index),
+            Entry::Mig(whole) => board(Index { board: whole, instance: Some(number()?) }),
             Entry::ByUuid => view.board_by_uuid(name).map(|board| Entry::Link(board.index)),
             Entry::Board(index) => view.board(index).and_then(|_| file(Some(index))),
             Entry::Link(_) | Entry::File(_) => None,
@@ -84,13 +107,28 @@ impl Entry {
         };
         match self {
             Entry::Root => (files(None).chain([(BY_UUID.to_owned(), Entry::ByUuid)]))
-                .chain(view.boards().map(|b| (b.index.to_string(), Entry::Board(b.index))))
+                .chain(
+                    view.boards()
+                        .filter(|b| !b.index.is_instance())
+                        .map(|b| (b.index.to_string(), Entry::Board(b.index))),
+                )
                 .collect(),
             Entry::ByUuid => (view.boards())
                 .filter_map(|board| Some((board.slot.uuid()?.clone(), Entry::Link(board.index))))
                 .collect(),
-            Entry::Board(index) => files(Some(index)).collect(),
+            Entry::Board(index) => files(Some(index))
+                .chain(mig(view, index).map(|mig| (MIG.to_owned(), mig)))
+                .collect(),
+            Entry::Mig(board) => (view.machine.inventory.instances(board))
+                .filter_map(|(index, _)| Some((index.instance?.to_string(), Entry::Board(index))))
+                .collect(),
             Entry::Link(_) | Entry::File(_) => Vec::new(),
         }
     }
+}
+
+/// Only a board that has instances has the directory.
+fn mig(view: View<'_>, index: Index) -> Option<Entry> {
+    let any = view.machine.inventory.instances(index.board).next().is_some();
+    (any && !index.is_instance()).then_some(Entry::Mig(index.board))
 }

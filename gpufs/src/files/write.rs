@@ -1,7 +1,7 @@
 //! What a write to each file does.
 
-use common::Uid;
 use common::text::quote;
+use common::{Index, Uid};
 
 use super::render;
 use super::table::{Accepts, BOARD_FILES, File};
@@ -16,7 +16,7 @@ use crate::select;
 pub struct Write<'a> {
     pub daemon: &'static Daemon,
     /// The board that had the index when the file was opened; no UUID if it has never answered.
-    pub board: Option<&'a (u32, Option<Uuid>)>,
+    pub board: Option<&'a (Index, Option<Uuid>)>,
     /// The process that opened the file.
     pub opener: Option<ProcessId>,
     pub caller: Caller,
@@ -47,7 +47,7 @@ impl Write<'_> {
         .map(|()| None)
     }
 
-    fn board(&self) -> Result<(u32, &str), Refusal> {
+    fn board(&self) -> Result<(Index, &str), Refusal> {
         let (index, uuid) = self.board.expect("only a board's files ask");
         Ok((*index, uuid.as_deref().ok_or(Refusal::Lost { board: *index })?))
     }
@@ -73,7 +73,7 @@ impl Write<'_> {
         let count = values::count(text).map_err(Refusal::BadValue)?;
         let term = Term::Process(self.opener.ok_or(Refusal::OtherNamespace)?);
         let boards = self.acquire(self.caller.user, Want::Any(Job::any(count)), term)?;
-        Ok(render::indexes(self.daemon.read(|view| view.indexes(&boards))))
+        Ok(render::indexes(&self.daemon.read(|view| view.indexes(&boards))))
     }
 
     fn acquire(&self, uid: Uid, want: Want, term: Term) -> Result<Vec<Uuid>, Refusal> {

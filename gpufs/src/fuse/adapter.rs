@@ -225,7 +225,7 @@ impl Filesystem for Adapter {
         mut reply: ReplyDirectory,
     ) {
         let Some(directory) = Entry::numbered(node.0) else { return reply.error(Errno::ENOTDIR) };
-        let dots = [(".".to_owned(), directory), ("..".to_owned(), Entry::Root)];
+        let dots = [(".".to_owned(), directory), ("..".to_owned(), directory.parent())];
         let entries = dots.into_iter().chain(self.daemon.read(|view| directory.children(view)));
         for (next, (name, entry)) in (1..).zip(entries).skip(offset as usize) {
             if reply.add(INodeNo(entry.number()), next, kind(entry), name) {

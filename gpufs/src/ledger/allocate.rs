@@ -4,9 +4,8 @@
 use common::Uid;
 use common::status::{HoldKind, State};
 
-use super::board::Watch;
 use super::queue::{Kept, Queue};
-use super::{Board, Ending, Hold, Job, Ledger, Tenure, Uuid, What};
+use super::{Board, Ending, Hold, Job, Ledger, Limits, Policy, Tenure, Uuid, What};
 use crate::clock::Tick;
 use crate::limits::PER_USER;
 use crate::refusal::Refusal;
@@ -64,6 +63,10 @@ pub(super) struct Scene<'a> {
     /// For a waiter who is ahead of the asker.
     pub kept: Option<&'a Kept>,
     pub queue: &'a Queue,
+    pub policy: &'a Policy,
+    pub limits: Limits,
+    /// How many more boards the asker may own.
+    pub room: usize,
     pub now: Tick,
 }
 
@@ -84,6 +87,27 @@ impl Scene<'_> {
             }
             _ => Ok(()),
         }
+    }
+
+    pub fn owns(&self, board: &Board) -> bool {
+        board.owner() == Some(self.ask.uid)
+    }
+
+    /// Whether the asker's limit forbids that many more boards.
+    pub fn lacks_room(&self, more: usize) -> bool {
+        self.limits.boards.is_some() && more > self.room
+    }
+
+    /// It is provisional while one of the asker's boards is changing hands.
+    pub fn over_limit<'a>(&self) -> Choice<'a> {
+        let own = || self.boards.iter().filter(|(_, board)| self.owns(board));
+        let refusal = match self.limits {
+            Limits { boards: Some(limit), guessed: false, .. } => {
+                Refusal::OverLimit { limit, owned: own().map(|(_, board)| board.index).collect() }
+            }
+            _ => Refusal::LookupStalled,
+        };
+        (Err(refusal), own().any(|(_, board)| board.unsettled(self.now)))
     }
 
     /// Whether the board, closed to the asker now, may be open in a moment.
@@ -115,7 +139,11 @@ impl Ledger {
         kept: Option<&'a Kept>,
         now: Tick,
     ) -> Scene<'a> {
-        Scene { boards, ask, kept, queue: &self.queue, now }
+        let (queue, policy, limits) = (&self.queue, &self.policy, self.limits(ask.uid));
+        let owned = || boards.iter().filter(|(_, board)| board.owner() == Some(ask.uid)).count();
+        let room =
+            limits.boards.map_or(boards.len(), |most| (most as usize).saturating_sub(owned()));
+        Scene { boards, ask, kept, queue, policy, limits, room, now }
     }
 
     pub(super) fn decide_in(&self, scene: &Scene<'_>) -> Decision {
@@ -146,15 +174,9 @@ impl Ledger {
         let &Grant { uid, hold, .. } = grant;
         self.served(uid, hold.token, now);
         for uuid in &grant.boards {
+            let mut hold = hold;
             self.update(uuid, |board, log| {
-                let tenure = board.tenure.get_or_insert_with(|| Tenure {
-                    uid,
-                    since: now,
-                    holds: Vec::new(),
-                    trails: Vec::new(),
-                    idle_since: Some(now),
-                    watch: Watch::from(now),
-                });
+                let tenure = board.tenure.get_or_insert_with(|| Tenure::begin(uid, now));
                 assert_eq!(tenure.uid, uid, "a grant outlived the ledger that decided it");
                 tenure.watch.lingering_announced = false;
                 match tenure.holds.iter_mut().find(|held| held.term.repeats(hold.term)) {
@@ -163,6 +185,8 @@ impl Ledger {
                     // The same request again, whose first answer was lost.
                     Some(held) if hold.token.is_some_and(|token| held.answers(token)) => return,
                     Some(held) => {
+                        // It is the same hold to `limits.max_hold`.
+                        (hold.since, hold.warned_at) = (held.since, held.warned_at);
                         let replaced = std::mem::replace(held, hold);
                         log.push((Some(uid), What::Ended(replaced, Ending::Replaced)));
                     }
@@ -184,6 +208,9 @@ pub(super) fn by_name<'a>(scene: &Scene<'_>, entry: Entry<'a>) -> Choice<'a> {
     if kind != HoldKind::Timed && is_repeat(board, ask) {
         return (Ok(vec![entry]), false);
     }
+    if scene.lacks_room(usize::from(!scene.owns(board))) && scene.open(entry).is_ok() {
+        return scene.over_limit();
+    }
     let rival = matches!(kind, HoldKind::Process | HoldKind::Terminal)
         .then(|| board.hold_of_kind(kind)?.term.process())
         .flatten();
@@ -200,8 +227,11 @@ fn for_login<'a>(scene: &Scene<'a>, max_boards: u32) -> Choice<'a> {
         return (Ok(vec![*entry]), false);
     }
     let open = |state: State| {
-        let usable =
-            move |entry: &Entry<'_>| entry.1.state() == state && scene.open(*entry).is_ok();
+        let usable = move |entry: &Entry<'_>| {
+            entry.1.state() == state
+                && scene.open(*entry).is_ok()
+                && (scene.owns(entry.1) || !scene.lacks_room(1))
+        };
         boards.iter().copied().filter(usable)
     };
     if let Some(entry) = open(State::Lingering).chain(open(State::Busy)).next() {
@@ -215,7 +245,10 @@ fn for_login<'a>(scene: &Scene<'a>, max_boards: u32) -> Choice<'a> {
         let since = oldest_login(board);
         (since.is_none(), since)
     });
-    let may_spread = with_logins < max_boards as usize;
+    if share.is_none() && scene.lacks_room(1) {
+        return scene.over_limit();
+    }
+    let may_spread = with_logins < max_boards as usize && !scene.lacks_room(1);
     let left_for_others = usize::from(share.is_some());
     if may_spread && open(State::Free).count() > left_for_others {
         return (Ok(open(State::Free).take(1).collect()), false);

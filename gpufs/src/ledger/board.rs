@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::Uid;
 use common::status::{HoldKind, Link, State};
+use common::{Index, Uid};
 use serde::{Deserialize, Serialize};
 
 use super::Uuid;
 use super::hold::{Hold, Trail};
+use super::intrusion::Intruder;
 use crate::clock::Tick;
 use crate::refusal::Refusal;
 
@@ -31,6 +32,14 @@ pub struct Tenure {
     pub trails: Vec<Trail>,
     /// `None` while the board is in use.
     pub idle_since: Option<Tick>,
+    /// When the youngest of the ended holds began. Lingering lasts no longer than that one could have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) youngest: Option<Tick>,
+    /// When the owner was told that the lingering is about to end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) warned_at: Option<Tick>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) intruders: Vec<Intruder>,
     #[serde(skip)]
     pub(super) watch: Watch,
 }
@@ -47,6 +56,14 @@ pub(super) struct Watch {
     pub lingering_announced: bool,
 }
 
+impl Tenure {
+    pub(super) fn begin(uid: Uid, now: Tick) -> Self {
+        let (holds, trails, youngest, warned_at, intruders) = Default::default();
+        let (idle_since, watch) = (Some(now), Watch::from(now));
+        Tenure { uid, since: now, holds, trails, idle_since, youngest, warned_at, intruders, watch }
+    }
+}
+
 impl Watch {
     pub fn from(now: Tick) -> Self {
         Watch { active_at: now, ..Watch::default() }
@@ -58,6 +75,8 @@ impl Watch {
 pub struct Usage {
     /// Whose processes are on it. `None` stands for a listed pid that `/proc` lacks.
     pub users: BTreeSet<Option<Uid>>,
+    /// The pids whose user is known.
+    pub processes: Vec<(u32, Uid)>,
     /// Too much in use to be free.
     pub occupied: bool,
     /// Its processes are computing, or the driver cannot say.
@@ -82,7 +101,7 @@ pub enum Sight {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Board {
-    pub index: u32,
+    pub index: Index,
     pub tenure: Option<Tenure>,
     pub sight: Sight,
     /// By an administrator, or by the configuration.
@@ -93,6 +112,8 @@ pub struct Board {
     pub links: Arc<BTreeMap<Uuid, Link>>,
     /// When a hold last ended.
     pub(super) ended_at: Option<Tick>,
+    /// When it was picked to be reclaimed.
+    pub(super) coveted_at: Option<Tick>,
 }
 
 impl Usage {

@@ -44,11 +44,14 @@ pub struct Hold {
     /// Names the command that asked for it, should that ask again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<u64>,
+    /// When its owner was told that it is about to end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warned_at: Option<Tick>,
 }
 
 impl Hold {
     pub fn new(term: Term, since: Tick, terminal: Option<ProcessId>) -> Self {
-        Hold { term, since, terminal, token: None }
+        Hold { term, since, terminal, token: None, warned_at: None }
     }
 
     pub(super) fn answers(&self, token: u64) -> bool {

@@ -6,7 +6,7 @@ use common::status::{HoldKind, State};
 use serde::{Deserialize, Serialize};
 
 use super::allocate::{Choice, Entry, Scene, by_name};
-use super::queue::Kept;
+use super::queue::{Kept, Outlook};
 use super::{Board, Uuid, topology};
 use crate::refusal::Refusal;
 
@@ -35,8 +35,11 @@ impl Job {
     }
 
     fn eligible<'a>(&self, scene: &Scene<'a>) -> impl Iterator<Item = Entry<'a>> {
-        let would_do =
-            |(uuid, _): &Entry<'_>| self.among.as_ref().is_none_or(|all| all.contains(uuid));
+        let would_do = |(uuid, board): &Entry<'_>| match &self.among {
+            Some(among) => among.contains(uuid),
+            // Before driver 570, CUDA gives a process one MIG instance only.
+            None => self.count == 1 || !board.index.is_instance(),
+        };
         scene.boards.iter().copied().filter(would_do)
     }
 
@@ -73,9 +76,54 @@ impl Job {
         usable && !kept
     }
 
-    /// The boards that it could have now.
-    pub(super) fn ready<'a>(&self, scene: &Scene<'a>) -> Vec<Entry<'a>> {
+    /// The boards that it could have now, were there no limit.
+    fn ready<'a>(&self, scene: &Scene<'a>) -> Vec<Entry<'a>> {
         self.eligible(scene).filter(|entry| self.is_ready(scene, *entry)).collect()
+    }
+
+    /// As many of those as the limit allows.
+    pub(super) fn ready_within_limit<'a>(&self, scene: &Scene<'a>) -> Vec<Entry<'a>> {
+        within_limit(scene, self.ready(scene), scene.room).collect()
+    }
+
+    /// The boards that are not ready, and may be in a moment.
+    fn coming<'a>(&self, scene: &Scene<'a>) -> Vec<Entry<'a>> {
+        (self.eligible(scene))
+            .filter(|entry| entry.1.unsettled(scene.now) && !self.is_ready(scene, *entry))
+            .filter(|(_, board)| {
+                board.holds().is_empty() || (scene.owns(board) && !self.clashes(scene, board))
+            })
+            .collect()
+    }
+
+    /// One who names a board does not get to pick on its owner while there are free ones.
+    fn may_reclaim(&self, scene: &Scene<'_>, entry: Entry<'_>) -> bool {
+        scene.may_reclaim(entry)
+            && !(self.named && scene.boards.iter().any(|(_, board)| board.state() == State::Free))
+    }
+
+    /// The idle boards that would make up its count, or none.
+    pub(super) fn victims(&self, scene: &Scene<'_>) -> Vec<Uuid> {
+        let short = (self.count as usize)
+            .saturating_sub(self.ready(scene).len() + self.coming(scene).len());
+        scene.victims(
+            self.eligible(scene).filter(|entry| self.may_reclaim(scene, *entry)).collect(),
+            short,
+        )
+    }
+
+    pub(super) fn outlook(&self, scene: &Scene<'_>) -> Outlook {
+        let (count, reach) = (self.count as usize, self.within_reach(scene));
+        let others = |boards: &[Entry<'_>]| {
+            count.saturating_sub(boards.iter().filter(|(_, board)| scene.owns(board)).count())
+        };
+        // Until a user at their limit gives a board up, there is nothing that could be kept for them.
+        let at_limit = scene.lacks_room(1) && others(&self.ready(scene)) > 0;
+        match reach.len() {
+            _ if at_limit || scene.lacks_room(others(&reach)) => Outlook::Limited,
+            reach if reach < count => Outlook::Stalled,
+            _ => Outlook::Hopeful,
+        }
     }
 
     /// The boards that are ready, or will be without anyone's giving up an open-ended hold.
@@ -102,7 +150,11 @@ impl Job {
                 }
             }
         };
-        let hopeful = |entry: &Entry<'_>| self.is_ready(scene, *entry) || frees_by_itself(entry.1);
+        let hopeful = |entry: &Entry<'_>| {
+            self.is_ready(scene, *entry)
+                || frees_by_itself(entry.1)
+                || self.may_reclaim(scene, *entry)
+        };
         self.eligible(scene).filter(hopeful).collect()
     }
 
@@ -121,13 +173,12 @@ impl Job {
             return (Ok(earlier), false);
         }
 
-        let coming: Vec<_> = (self.eligible(scene))
-            .filter(|entry| entry.1.unsettled(scene.now) && !self.is_ready(scene, *entry))
-            .filter(|(_, board)| {
-                board.holds().is_empty() || (own(board) && !self.clashes(scene, board))
-            })
-            .collect();
-        let mut ready = self.ready(scene);
+        let (coming, mut ready) = (self.coming(scene), self.ready(scene));
+        if scene
+            .lacks_room(count.saturating_sub(ready.iter().filter(|(_, board)| own(board)).count()))
+        {
+            return scene.over_limit();
+        }
         if ready.len() < count {
             let named = self.eligible(scene).filter(|_| self.named);
             let too_few = Refusal::TooFew { wanted: self.count, available: ready.len() as u32 };
@@ -140,15 +191,26 @@ impl Job {
         let (mine, free): (Vec<_>, Vec<_>) = unused.into_iter().partition(|(_, board)| own(board));
         let spills = mine.len() < count;
         let mut chosen = topology::closest(Vec::new(), mine, count);
-        chosen = topology::closest(chosen, free, count);
+        let most = chosen.len() + scene.room;
+        chosen = topology::closest(chosen, free, count.min(most));
         used.sort_by_key(|(_, board)| {
             (board.usage().map(|usage| usage.memory_used), board.holds().len())
         });
-        chosen.extend(used.into_iter().take(count - chosen.len()));
+        chosen.extend(within_limit(scene, used, most - chosen.len()).take(count - chosen.len()));
         // One of its owner's boards is about to be ready, and comes before any other.
         (
             Ok(chosen),
             spills && coming.iter().any(|(_, board)| own(board) && !board.holds().is_empty()),
         )
     }
+}
+
+/// The asker's own among the boards, and the first `room` of the rest.
+fn within_limit<'a>(
+    scene: &Scene<'a>,
+    boards: Vec<Entry<'a>>,
+    room: usize,
+) -> impl Iterator<Item = Entry<'a>> {
+    let mut places = 0..room;
+    boards.into_iter().filter(move |(_, board)| scene.owns(board) || places.next().is_some())
 }

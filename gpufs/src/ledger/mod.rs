@@ -3,14 +3,19 @@
 
 mod allocate;
 mod board;
+mod expiry;
 mod hold;
+mod intrusion;
 mod job;
 #[cfg(test)]
 mod model_test;
 mod queue;
 #[cfg(test)]
 mod queue_tests;
+mod reclaim;
 mod release;
+#[cfg(test)]
+mod sharing_tests;
 #[cfg(test)]
 mod tests;
 mod topology;
@@ -22,22 +27,37 @@ use std::time::Duration;
 pub use allocate::{Ask, Grant, Want};
 pub use board::{Board, LOST_AFTER, Sight, Tenure, Usage};
 use board::{ECHO, Watch};
-use common::Uid;
-use common::status::Link;
+use common::status::{HoldKind, Link};
+use common::{Index, Uid};
 pub use hold::{Hold, ProcessId, Term, Trail};
 pub use job::Job;
-pub use queue::{Departure, Kept, Queue, Waiter};
+pub use queue::{Departure, Kept, Outlook, Queue, Waiter};
 pub use release::{Ending, Releaser, Scope};
 
 use crate::clock::Tick;
 
 pub type Uuid = String;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Policy {
     /// How many boards one user's logins may spread over.
     pub max_boards: u32,
     pub linger: Duration,
+    /// The kinds of hold that yield when they are idle and their board is needed.
+    pub reclaim: Vec<HoldKind>,
+    pub reclaim_after: Duration,
+    pub notes_intruders: bool,
+    /// For those whose own the ledger has not been told.
+    pub limits: Limits,
+}
+
+/// One user's.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Limits {
+    pub boards: Option<u32>,
+    pub max_hold: Option<Duration>,
+    /// These stand in until it is known who the user is.
+    pub guessed: bool,
 }
 
 /// Something that happened to a board, for the daemon to store, announce and follow up.
@@ -52,6 +72,22 @@ pub struct Action {
 pub enum What {
     Began(Hold),
     Ended(Hold, Ending),
+    /// A hold, or with no kind the lingering, will be ended then.
+    Nearing {
+        kind: Option<HoldKind>,
+        at: Tick,
+        why: Ending,
+    },
+    /// By `Limit` or `Reclaimed`. It comes once, however many holds have ended.
+    Taken(Ending),
+    /// It is to be reclaimed if a new sample finds it idle too.
+    Coveted,
+    /// `first` is false for one more process of a user who has been noted.
+    Intrusion {
+        pid: u32,
+        uid: Uid,
+        first: bool,
+    },
     Lingering,
     /// It has no owner any more.
     Vacated,
@@ -62,6 +98,7 @@ pub enum What {
 #[derive(Debug, Clone)]
 pub struct Ledger {
     pub policy: Policy,
+    limits: BTreeMap<Uid, Limits>,
     boards: BTreeMap<Uuid, Board>,
     queue: Queue,
     actions: Vec<Action>,
@@ -70,8 +107,22 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(policy: Policy) -> Self {
-        let (boards, queue, actions, departures) = Default::default();
-        Ledger { policy, boards, queue, actions, departures }
+        let (limits, boards, queue, actions, departures) = Default::default();
+        Ledger { policy, limits, boards, queue, actions, departures }
+    }
+
+    pub fn limits(&self, uid: Uid) -> Limits {
+        self.limits.get(&uid).copied().unwrap_or(self.policy.limits)
+    }
+
+    /// In place of all that it was told before.
+    pub fn set_limits(&mut self, limits: BTreeMap<Uid, Limits>) {
+        self.limits = limits;
+    }
+
+    /// Those who own a board or wait for one, some more than once.
+    pub fn users(&self) -> impl Iterator<Item = Uid> {
+        self.boards.values().filter_map(Board::owner).chain(self.queue.users().iter().copied())
     }
 
     pub fn board(&self, uuid: &str) -> Option<&Board> {
@@ -87,7 +138,7 @@ impl Ledger {
     }
 
     /// Enters a board, or moves it to another index. It is given to nobody before its first sample.
-    pub fn place(&mut self, uuid: &str, index: u32, now: Tick) {
+    pub fn place(&mut self, uuid: &str, index: Index, now: Tick) {
         let sight = Sight::Awaited { since: now };
         let new = Board {
             index,
@@ -97,12 +148,13 @@ impl Ledger {
             script_lock: None,
             links: Default::default(),
             ended_at: None,
+            coveted_at: None,
         };
         self.boards.entry(uuid.to_owned()).or_insert(new).index = index;
     }
 
     /// Enters a board as an earlier daemon stored it.
-    pub fn restore(&mut self, uuid: &str, index: u32, tenure: Option<Tenure>, now: Tick) {
+    pub fn restore(&mut self, uuid: &str, index: Index, tenure: Option<Tenure>, now: Tick) {
         self.place(uuid, index, now);
         // Nobody watched the owner's work meanwhile, so their time to linger starts again.
         let tenure = tenure.map(|tenure| Tenure { watch: Watch::from(now), ..tenure });
@@ -146,8 +198,12 @@ impl Ledger {
         if now >= started + LOST_AFTER {
             return;
         }
-        let linger = self.policy.linger;
+        let Policy { linger, notes_intruders, .. } = self.policy;
         self.update(uuid, |board, log| {
+            // Whoever wanted it has had one sample's time in which to take it.
+            if board.is_confirmed_idle() {
+                board.coveted_at = None;
+            }
             if board.sight == Sight::Lost {
                 log.push((board.owner(), What::Found));
                 // While it was out of sight, nobody could tell that its owner was idle.
@@ -157,6 +213,9 @@ impl Ledger {
                 tenure.idle_since = tenure.idle_since.or(Some(now)).filter(|_| !usage.occupied);
                 if usage.working && usage.includes_work_of(tenure.uid) {
                     tenure.watch.active_at = now;
+                }
+                if notes_intruders && !usage.mig {
+                    tenure.note_intruders(&usage, now, log);
                 }
             }
             board.sight = Sight::Seen { started, usage };
@@ -188,12 +247,11 @@ impl Ledger {
         });
     }
 
-    /// Lets time pass: timed holds end, silent boards are lost, absent waiters lose their place.
+    /// Lets time pass: holds run out, silent boards are lost, absent waiters lose their place.
     pub fn advance(&mut self, now: Tick) {
         self.drop_absentees(now);
+        self.expire(now);
         self.update_all(|board, log| {
-            let due = |hold: &Hold| hold.term.until().is_some_and(|until| until <= now);
-            board.end_holds(due, Ending::Expired, now, log);
             if board.lost_at().is_some_and(|moment| moment <= now) {
                 board.lose(log);
             }
@@ -202,8 +260,7 @@ impl Ledger {
 
     /// When [`advance`](Self::advance) will next have something to do.
     pub fn next_deadline(&self) -> Option<Tick> {
-        let timed = self.boards.values().flat_map(Board::holds).filter_map(|h| h.term.until());
-        timed.chain(self.boards.values().filter_map(Board::lost_at)).min()
+        self.boards.values().filter_map(Board::lost_at).chain(self.next_expiry()).min()
     }
 
     fn update(&mut self, uuid: &str, change: impl FnOnce(&mut Board, &mut Log)) {

@@ -397,7 +397,7 @@ fn play(lab: &mut Lab, model: &Model, event: &Event) -> Option<Vec<u32>> {
             ledger.advance(lab.now);
         }
         Event::Restart => {
-            let old = std::mem::replace(ledger, Ledger::new(ledger.policy));
+            let old = std::mem::replace(ledger, Ledger::new(ledger.policy.clone()));
             for (uuid, board) in old.boards() {
                 let stored = serde_json::to_string(&board.tenure).unwrap();
                 ledger.restore(uuid, board.index, serde_json::from_str(&stored).unwrap(), now);

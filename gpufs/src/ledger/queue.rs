@@ -53,6 +53,15 @@ pub struct Queue {
     waiters: Vec<Waiter>,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outlook {
+    /// It has a prospect: it can be satisfied without anyone's giving up a login, a terminal or a hog.
+    Hopeful,
+    Stalled,
+    /// By its user's limit on boards.
+    Limited,
+}
+
 /// The boards that nobody may take, because the first waiter with a prospect needs them.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Kept {
@@ -92,6 +101,10 @@ impl Waiter {
 impl Queue {
     pub fn waiters(&self) -> &[Waiter] {
         &self.waiters
+    }
+
+    pub fn users(&self) -> &[Uid] {
+        &self.rotation
     }
 
     pub(super) fn has_others_than(&self, uid: Uid) -> bool {
@@ -169,32 +182,28 @@ impl Ledger {
         self.leave(Departure::Served, |waiter| waiter.is(uid, token));
     }
 
-    /// The waiters, each with whether it can be satisfied without anyone's giving up a login, a
-    /// terminal or a hog. Each user's first with such a prospect comes in rotation, then each
-    /// user's second, and so on.
-    pub fn prospects(&self, now: Tick) -> Vec<(&Waiter, bool)> {
+    /// Each user's first waiter with a prospect comes in rotation, then each user's second, and so on.
+    pub fn prospects(&self, now: Tick) -> Vec<(&Waiter, Outlook)> {
         if self.queue.waiters.is_empty() {
             return Vec::new();
         }
         let boards = self.by_index();
         let turns: HashMap<Uid, usize> = self.queue.rotation.iter().copied().zip(0..).collect();
-        let mut known: Vec<(&Waiter, bool)> = Vec::new();
+        let mut known: Vec<(&Waiter, Outlook)> = Vec::new();
         let mut rounds = HashMap::<Uid, (usize, usize)>::new();
         let mut placed = Vec::new();
         for waiter in &self.queue.waiters {
             let like = known.iter().find(|(other, _)| other.is_like(waiter)).map(|known| known.1);
-            let hopeful = like.unwrap_or_else(|| {
-                let reach = waiter
-                    .job
-                    .within_reach(&self.scene(&boards, &waiter.ask(now), None, now))
-                    .len();
-                known.push((waiter, reach >= waiter.job.count as usize));
-                reach >= waiter.job.count as usize
+            let outlook = like.unwrap_or_else(|| {
+                let outlook = waiter.job.outlook(&self.scene(&boards, &waiter.ask(now), None, now));
+                known.push((waiter, outlook));
+                outlook
             });
+            let hopeful = outlook == Outlook::Hopeful;
             // One without a prospect pushes back only others like it.
             let (with_prospect, all) = rounds.entry(waiter.uid).or_default();
             let round = if hopeful { *with_prospect } else { *all };
-            placed.push(((round, turns.get(&waiter.uid).copied()), (waiter, hopeful)));
+            placed.push(((round, turns.get(&waiter.uid).copied()), (waiter, outlook)));
             *with_prospect += usize::from(hopeful);
             *all += 1;
         }
@@ -205,7 +214,7 @@ impl Ledger {
     fn hopeful(&self, now: Tick) -> Vec<&Waiter> {
         self.prospects(now)
             .into_iter()
-            .filter_map(|(waiter, hopeful)| hopeful.then_some(waiter))
+            .filter_map(|(waiter, outlook)| (outlook == Outlook::Hopeful).then_some(waiter))
             .collect()
     }
 
@@ -218,7 +227,8 @@ impl Ledger {
         let scene = self.scene(&boards, &ask, None, now);
         let uuids =
             |entries: Vec<Entry<'_>>| entries.into_iter().map(|(uuid, _)| uuid.clone()).collect();
-        let needed = waiter.job.choose(&scene).0.unwrap_or_else(|_| waiter.job.ready(&scene));
+        let needed =
+            waiter.job.choose(&scene).0.unwrap_or_else(|_| waiter.job.ready_within_limit(&scene));
         Kept {
             uid: waiter.uid,
             boards: uuids(needed),
@@ -228,8 +238,21 @@ impl Ledger {
 
     /// The first waiter that can be served now, by its token. Commit the grant, and ask again.
     pub fn next_turn(&self, now: Tick) -> Option<(u64, Grant)> {
+        let boards = self.by_index();
+        self.find_in_turn(now, |waiter, ask, kept| {
+            let decision = self.decide_in(&self.scene(&boards, ask, kept, now));
+            Some((waiter.hold.token?, decision.answer.ok().filter(|_| !decision.provisional)?))
+        })
+    }
+
+    /// Tries the waiters that are connected and have a prospect, each with what is kept from it.
+    pub(super) fn find_in_turn<T>(
+        &self,
+        now: Tick,
+        mut attempt: impl FnMut(&Waiter, &Ask, Option<&Kept>) -> Option<T>,
+    ) -> Option<T> {
         let mut hopeful = self.hopeful(now);
-        let (boards, kept) = (self.by_index(), self.kept_for(hopeful.first()?, now));
+        let kept = self.kept_for(hopeful.first()?, now);
         // A user whose first request must go on waiting still gets a turn with a later one.
         hopeful[1..]
             .sort_by_key(|waiter| self.queue.served.iter().position(|uid| *uid == waiter.uid));
@@ -238,11 +261,9 @@ impl Ledger {
             if waiter.absent_since.is_some() || refused.iter().any(|other| other.is_like(waiter)) {
                 continue;
             }
-            let (ask, kept) = (waiter.ask(now), (position > 0).then_some(&kept));
-            let decision = self.decide_in(&self.scene(&boards, &ask, kept, now));
-            match decision.answer {
-                Ok(grant) if !decision.provisional => return Some((waiter.hold.token?, grant)),
-                _ => refused.push(waiter),
+            match attempt(waiter, &waiter.ask(now), (position > 0).then_some(&kept)) {
+                None => refused.push(waiter),
+                found => return found,
             }
         }
         None

@@ -12,7 +12,7 @@ use crate::refusal::Refusal;
 const CAROL: Uid = 1002;
 
 impl Lab {
-    fn wait(&mut self, uid: Uid, count: u32, pid: u32) {
+    pub fn wait(&mut self, uid: Uid, count: u32, pid: u32) {
         self.wait_for(uid, Job::any(count), pid, Vec::new());
     }
 
@@ -34,7 +34,7 @@ impl Lab {
     }
 
     /// The pids that start now.
-    fn serve(&mut self) -> Vec<u32> {
+    pub fn serve(&mut self) -> Vec<u32> {
         let turn = || {
             let now = self.step();
             let (token, grant) = self.ledger.next_turn(now)?;
@@ -80,7 +80,7 @@ fn freed_boards_are_kept_for_a_big_job_from_waiters_logins_and_locks() {
     lab.wait(ALICE, 1, 4);
     assert_eq!([lab.finish(1), lab.finish(2)], [[0; 0]; 2]);
     let lock = lab.ask(CAROL, Want::Board(uuid(0)), Term::Hog);
-    assert_eq!(lab.take(lock), Err(Refusal::Kept { board: 0, waiter: BOB }));
+    assert_eq!(lab.take(lock), Err(Refusal::Kept { board: 0.into(), waiter: BOB }));
     assert_eq!((lab.login(CAROL, 21), lab.job(CAROL, 1, 22).ok()), (None, None));
     assert_eq!([lab.finish(3), lab.finish(11)], [[11], [4]]);
 }

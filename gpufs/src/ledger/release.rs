@@ -23,6 +23,10 @@ pub enum Ending {
     Withdrawn,
     Released,
     Forced,
+    /// It was idle, and someone needed the board.
+    Reclaimed,
+    /// By `limits.max_hold`.
+    Limit,
 }
 
 /// Which of a user's holds a release is for.
@@ -145,6 +149,7 @@ impl Board {
                 tenure.watch.new_trails.extend(hold.term.trail().map(|trail| (trail, now)));
             }
             (tenure.watch.active_at, tenure.watch.lives_on) = (now, false);
+            tenure.youngest = tenure.youngest.max(Some(hold.since));
             self.ended_at = Some(now);
         }
     }
@@ -167,7 +172,7 @@ impl Board {
         }
     }
 
-    fn vacate(&mut self, log: &mut Log) {
+    pub(super) fn vacate(&mut self, log: &mut Log) {
         log.extend(self.tenure.take().map(|tenure| (Some(tenure.uid), What::Vacated)));
     }
 }

@@ -34,10 +34,10 @@ pub struct Lab {
 
 impl Lab {
     pub fn with_boards(count: u32) -> Lab {
-        let ledger = Ledger::new(Policy { max_boards: 2, linger: LINGER });
+        let ledger = Ledger::new(Policy { max_boards: 2, linger: LINGER, ..Policy::default() });
         let mut lab = Lab { ledger, now: Tick::default() };
         for index in 0..count {
-            lab.ledger.place(&uuid(index), index, lab.now);
+            lab.ledger.place(&uuid(index), index.into(), lab.now);
             lab.sample(index, Usage::default());
         }
         lab
@@ -66,7 +66,7 @@ impl Lab {
         let now = self.step();
         let grant = self.ledger.decide(&ask, now).answer?;
         self.ledger.commit(&grant, now);
-        Ok(grant.boards().iter().map(|uuid| self.ledger.board(uuid).unwrap().index).collect())
+        Ok(grant.boards().iter().map(|uuid| self.ledger.board(uuid).unwrap().index.board).collect())
     }
 
     pub fn login(&mut self, uid: Uid, pid: u32) -> Option<u32> {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
@@ -31,6 +32,18 @@ impl Pinned {
         match procfs::stat(id.pid).map_err(explain)? {
             stat if stat.id == id && !stat.dead => Ok(Pinned { id, fd }),
             _ => Err(Refusal::NoSuchProcess { pid: id.pid }),
+        }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.id.pid
+    }
+
+    pub fn check_alive(&self) -> io::Result<()> {
+        if sys::exits_within(&self.fd, Duration::ZERO)? {
+            Err(io::Error::other("it has exited"))
+        } else {
+            Ok(())
         }
     }
 }

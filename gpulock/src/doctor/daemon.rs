@@ -8,7 +8,7 @@ use std::{env, fs, thread};
 
 use common::client;
 use common::protocol::{Request, Setup};
-use common::status::{DriverState, State, Status, or_na};
+use common::status::{DriverState, Mode, State, Status, or_na};
 
 use super::Report;
 use crate::ask::TIMEOUT;
@@ -26,6 +26,8 @@ pub fn check(report: &mut Report, socket: &Path) {
     match answers {
         Ok((setup, status)) => {
             config(report, Some(&setup));
+            // This first: a fault that is also among the warnings is reported once.
+            enforcement(report, &status);
             daemon(report, &setup.release, &status.warnings);
             driver(report, &status);
             mount(report, &setup.mount);
@@ -67,6 +69,16 @@ fn daemon(report: &mut Report, release: &str, warnings: &[String]) {
     }
 }
 
+fn enforcement(report: &mut Report, status: &Status) {
+    let fix = "mount cgroup v2, check enforce.cgroup, and run gpufs as root with the capabilities of gpufs.service; it keeps trying";
+    match (&status.enforcement_error, status.enforcement) {
+        (Some(error), _) => report.fault("enforce", error, fix),
+        (_, Mode::Deny) => report.fine("enforce", "deny: the device filter is attached"),
+        (_, Mode::Warn) => report.fine("enforce", "warn: intruders are reported, not stopped"),
+        (_, Mode::Off) => report.fine("enforce", "off"),
+    }
+}
+
 /// The daemon's own reader is the judge of the file, also while no daemon runs.
 fn config(report: &mut Report, setup: Option<&Setup>) {
     let beside_us = env::current_exe().map(|exe| exe.with_file_name("gpufs"));
@@ -91,7 +103,7 @@ fn config(report: &mut Report, setup: Option<&Setup>) {
     let doubts: Vec<_> =
         complaints.lines().filter_map(|l| l.strip_prefix("gpufs: warning: ")).collect();
     for doubt in &doubts {
-        report.fault("config", *doubt, "make the group with groupadd, or correct its name");
+        report.fault("config", *doubt, "correct its name, or make it with groupadd or useradd");
     }
     if setup.is_some_and(|setup| !setup.config_is_loaded) {
         report.warn("config", "the file has changed since the daemon read it", RELOAD);
@@ -132,7 +144,14 @@ fn driver(report: &mut Report, status: &Status) {
             "gpulock pause; nvidia-smi --gpu-reset -i {}; gpulock resume; or reboot",
             board.index
         );
-        report.fault("driver", what, fix);
+        match board.index.is_instance() {
+            true => report.warn(
+                "driver",
+                what,
+                format!("if it is not to come back, gpulock unlock --force {}", board.index),
+            ),
+            false => report.fault("driver", what, fix),
+        }
     }
 }
 

@@ -33,5 +33,5 @@ pub fn cuthon(socket: &Path, words: Vec<OsString>) -> Result<(), Failure> {
     run::check(python)?;
     let selectors = Selectors { count: Some(num_gpus), least_used, ..Selectors::default() };
     let request = Lock { script: true, ..wait::request(selectors, Until::Job, "cuthon") };
-    run::become_job(python, pythons, &wait::at_once(socket, request)?)
+    run::become_job(socket, python, pythons, request.token, wait::at_once(socket, request)?)
 }

@@ -4,6 +4,7 @@ use std::env;
 use std::ffi::OsString;
 use std::path::Path;
 
+use common::Index;
 use common::client::Error;
 use common::protocol::{Fault, Lock, Request, Selectors, Unlock, Until, Which};
 use common::status::Board;
@@ -48,8 +49,9 @@ fn take(socket: &Path, until: Until) -> Result<(), Failure> {
     let request = Lock { script: true, ..wait::request(Selectors::default(), until, "gpu_lock") };
     match wait::at_once(socket, request) {
         Ok(granted) => {
-            granted.indexes.iter().for_each(|index| warn_of_renumbering(*index));
-            ask::print(&(ask::list(&granted.indexes) + "\n"))
+            let warn = if granted.filtered { warn_of_filter } else { warn_of_renumbering };
+            granted.indexes.iter().for_each(|index| warn(index.board));
+            ask::print(&(Index::list(&granted.indexes) + "\n"))
         }
         // A pid that is not running, or not the caller's.
         Err(Failure::Daemon(Error::Refused {
@@ -79,6 +81,12 @@ fn warn_of_renumbering(index: u32) {
     }
 }
 
+fn warn_of_filter(index: u32) {
+    say(&format!(
+        "this server is in deny mode, where CUDA counts only your own boards, so its device {index} may not be board {index}. Start the program with `gpulock run` and use device 0."
+    ));
+}
+
 fn free(socket: &Path, board: &str) -> Result<(), Failure> {
     let listed = status::fetch(socket)?.boards.into_iter().find(|b| board.parse() == Ok(b.index));
     let not_set = format!("Lock id={board} was not set\n");
@@ -92,7 +100,7 @@ fn free(socket: &Path, board: &str) -> Result<(), Failure> {
     }
     let failed = format!("Failed to free lock id={board} owned by {holder}\n");
     let request = Request::Unlock(Unlock { boards: vec![board.into()], which: Which::Scripts });
-    ask::print(&match ask::change::<Vec<u32>>(socket, &request) {
+    ask::print(&match ask::change::<Vec<Index>>(socket, &request) {
         Ok(released) if !released.is_empty() => "Lock freed\n".into(),
         // It is the caller's, but by a login or a job and not by one of these calls.
         Ok(_) if listed.is_some_and(|board| board.owner.is_some()) => not_set,

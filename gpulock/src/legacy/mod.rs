@@ -25,7 +25,8 @@ pub fn gpu_usage(socket: &Path) -> Result<(), Failure> {
 }
 
 fn list_boards(socket: &Path, users: impl Fn(Board) -> String) -> Result<(), Failure> {
-    let boards = status::fetch(socket)?.boards.into_iter();
+    let boards =
+        status::fetch(socket)?.boards.into_iter().filter(|board| !board.index.is_instance());
     ask::print(
         &boards
             .map(|board| format!("Board {}: {}\n", { board.index }, users(board)))

@@ -131,3 +131,12 @@ pub struct ProcessUtilizationSample {
     pub enc_util: c_uint,
     pub dec_util: c_uint,
 }
+
+#[repr(C)]
+pub struct EventData {
+    pub device: usize,
+    pub event_type: u64,
+    pub event_data: u64,
+    pub gpu_instance_id: c_uint,
+    pub compute_instance_id: c_uint,
+}

@@ -3,16 +3,19 @@
 use std::ffi::{c_char, c_uint};
 use std::time::SystemTime;
 
-use gpusim::{Device, Memory, Pair, ProcessList, Result, code};
+use gpusim::{Device, Driver, Memory, Pair, ProcessList, Result, code};
 
 use crate::abi::{self, Out};
-use crate::library;
+use crate::{event_sets, library};
 
-/// An `nvmlDevice_t`: opaque to the caller, the index plus one to us.
+/// An `nvmlDevice_t`, opaque to the caller: the index plus one and, above that, a MIG device's.
 type Handle = usize;
+const INSTANCE_SHIFT: u32 = 16;
+const XID_EVENTS: u64 = 8;
 
-fn index_of(handle: Handle) -> Result<u32> {
-    handle.checked_sub(1).and_then(|index| index.try_into().ok()).ok_or(code::INVALID_ARGUMENT)
+fn board_of(driver: &Driver, handle: Handle) -> Result<Device<'_>> {
+    let index = u32::from(handle as u16).checked_sub(1).ok_or(code::INVALID_ARGUMENT)?;
+    Ok(driver.handle(index).instance_handle(((handle >> INSTANCE_SHIFT) as u32).checked_sub(1)))
 }
 
 fn status(call: impl FnOnce() -> Result<()>) -> c_uint {
@@ -36,7 +39,7 @@ macro_rules! system {
 macro_rules! device {
     ($device:ident: $($name:ident($($argument:ident: $type:ty),*) $body:block)*) => {
         system! { driver: $($name(handle: Handle $(, $argument: $type)*) {
-            let $device = driver.handle(index_of(handle)?);
+            let $device = board_of(&driver, handle)?;
             $body
         })*}
     };
@@ -87,13 +90,30 @@ system! { driver:
         out.put(index as Handle + 1)
     }
     nvmlDeviceGetTopologyCommonAncestor(a: Handle, b: Handle, out: Out<c_uint>) {
-        let (a, b) = (driver.handle(index_of(a)?), driver.handle(index_of(b)?));
+        let (a, b) = (board_of(&driver, a)?, board_of(&driver, b)?);
         out.put(a.common_ancestor(b)? as c_uint)
     }
     nvmlDeviceGetP2PStatus(a: Handle, b: Handle, capability: c_uint, out: Out<c_uint>) {
         let (nvlink, ok, not_supported) = (2, 0, 5);
-        let joined = driver.handle(index_of(a)?).nvlink_to(driver.handle(index_of(b)?))?;
+        let joined = board_of(&driver, a)?.nvlink_to(board_of(&driver, b)?)?;
         out.put(if joined || capability != nvlink { ok } else { not_supported })
+    }
+    nvmlDeviceGetMigDeviceHandleByIndex(board: Handle, index: c_uint, out: Out<Handle>) {
+        board_of(&driver, board)?.instance(index)?;
+        out.put(board | (index as Handle + 1) << INSTANCE_SHIFT)
+    }
+
+    nvmlEventSetCreate(out: Out<usize>) { driver.init().and_then(|()| out.put(event_sets::create())) }
+    nvmlEventSetFree(set: usize) { drop(driver); event_sets::free(set) }
+    nvmlEventSetWait_v2(set: usize, out: Out<abi::EventData>, milliseconds: c_uint) {
+        let (index, xid) = event_sets::wait(&driver, set, milliseconds)?;
+        out.put(abi::EventData {
+            device: index as Handle + 1,
+            event_type: XID_EVENTS,
+            event_data: xid.code,
+            gpu_instance_id: xid.gpu_instance.unwrap_or(c_uint::MAX),
+            compute_instance_id: c_uint::MAX,
+        })
     }
 }
 
@@ -164,6 +184,16 @@ device! { board:
     nvmlDeviceGetMigMode(current: Out<c_uint>, pending: Out<c_uint>) {
         let on = board.mig()?.into();
         current.put(on).and(pending.put(on))
+    }
+
+    nvmlDeviceGetMaxMigDeviceCount(out: Out<c_uint>) { out.put(board.most_instances()?) }
+    nvmlDeviceGetGpuInstanceId(out: Out<c_uint>) { out.put(board.gpu_instance()?) }
+    nvmlDeviceGetComputeInstanceId(out: Out<c_uint>) { out.put(board.compute_instance()?) }
+    nvmlDeviceRegisterEvents(types: u64, set: usize) {
+        if types != XID_EVENTS {
+            return Err(code::NOT_SUPPORTED);
+        }
+        event_sets::add(set, board.watch_xids()?)
     }
 
     nvmlDeviceGetComputeRunningProcesses_v2(count: Out<c_uint>, out: Out<abi::ProcessInfoV2>) {

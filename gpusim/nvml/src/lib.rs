@@ -7,6 +7,7 @@
 
 #[allow(unsafe_code)]
 mod abi;
+mod event_sets;
 #[allow(unsafe_code)]
 mod exports;
 mod library;

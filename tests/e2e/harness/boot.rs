@@ -49,7 +49,7 @@ impl Host {
         let init = BufReader::new(booted.stdout.take().unwrap()).lines().next();
         let init = init.expect("the system did not boot: see the error above").unwrap();
         let console = Mutex::new(Shell::spawn(enter(&init).arg("bash")));
-        let host = Host { console, init, booted: Some(booted) };
+        let host = Host { console, init, booted: Some(booted), _cgroup: None };
         host.root("systemctl is-system-running --wait; systemctl is-active ssh systemd-logind");
         host.root(SET_UP);
         host.install("fixtures/put.py", "/usr/bin/put");

@@ -8,6 +8,7 @@ use std::{env, fs, thread};
 
 use serde_json::Value;
 
+use super::cgroup::Cgroup;
 use super::{Shell, until};
 
 /// The environment in which a program finds the stand-in library as the driver.
@@ -21,6 +22,7 @@ pub struct Host {
     pub(super) init: String,
     /// The script that keeps a booted system up.
     pub(super) booted: Option<Child>,
+    pub(super) _cgroup: Option<Cgroup>,
 }
 
 /// A path from the `tests` folder.
@@ -50,15 +52,28 @@ impl Host {
     }
 
     pub fn without_daemon(boards: &[&str], config: &str) -> Host {
+        Host::make(boards, config, None)
+    }
+
+    /// With device nodes, and no daemon yet. Its logins are in the cgroup; its `terminal`s are not.
+    pub fn in_cgroup(boards: &[&str], config: &str) -> Host {
+        let host = Host::make(boards, config, Some(Cgroup::new()));
+        host.make_nodes();
+        host
+    }
+
+    fn make(boards: &[&str], config: &str, _cgroup: Option<Cgroup>) -> Host {
         let test = env::current_exe().unwrap();
         let build = test.ancestors().nth(2).unwrap();
-        let mut console =
-            Shell::spawn(Command::new(source("world/enter.sh")).arg(build).arg("bash"));
+        let mut script = Command::new(source("world/enter.sh"));
+        script.env("WORLD_CGROUP", _cgroup.as_ref().map_or(Path::new(""), |cgroup| &cgroup.0));
+        let mut console = Shell::spawn(script.arg(build).arg("bash"));
         // If the world cannot be made, its script has said why on standard error, and this fails.
         console.ok("mkdir /run/sim");
         let outer = console.id();
         let init = fs::read_to_string(format!("/proc/{outer}/task/{outer}/children")).unwrap();
-        let host = Host { console: Mutex::new(console), init: init.trim().into(), booted: None };
+        let host =
+            Host { console: Mutex::new(console), init: init.trim().into(), booted: None, _cgroup };
         host.install("fixtures/put.py", "/usr/bin/put");
         host.write_scenario("", boards);
         host.write("/etc/gpulock/config.toml", config);
@@ -133,6 +148,14 @@ impl Host {
             "{STAND_IN} setsid -f sh -c 'echo $$ >/run/gpufs.pid; exec gpufs {options}' >>/var/log/gpufs.log 2>&1"
         ));
         until(|| fs::read(self.path("/run/gpus/status")).is_ok(), |mounted| *mounted);
+    }
+
+    /// Its lookups of users wait while `/run/sim/stall` exists.
+    pub fn start_daemon_with_stalling_lookups(&self) {
+        self.install("fixtures/stalled_lookups.c", "/tmp/stall.c");
+        self.root("cc -Wall -Werror -shared -fPIC -o /usr/lib/stall.so /tmp/stall.c && export LD_PRELOAD=/usr/lib/stall.so");
+        self.start_daemon();
+        self.root("unset LD_PRELOAD");
     }
 
     pub fn daemon_pid(&self) -> String {

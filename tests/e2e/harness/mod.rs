@@ -1,7 +1,9 @@
 //! What the tests are written in.
 
 mod boot;
+mod cgroup;
 mod host;
+mod notices;
 mod screen;
 mod shell;
 
@@ -11,6 +13,7 @@ use std::time::{Duration, Instant};
 
 pub use boot::{INSTALL, package, release};
 pub use host::{Host, STAND_IN, source};
+pub use notices::KEEP_NOTICES;
 pub use screen::Screen;
 pub use shell::Shell;
 

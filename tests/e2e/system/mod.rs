@@ -4,3 +4,4 @@ mod doctor;
 mod logins;
 mod package;
 mod service;
+mod sharing;

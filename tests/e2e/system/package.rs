@@ -83,6 +83,8 @@ fn files_can_be_laid_out_under_another_prefix() {
         "gpulock-files",
         "gpulock-guide",
         "gpulock-holds",
+        "gpulock-security",
+        "gpulock-sharing",
         "gpufs",
         "pam_gpulock",
         "doctor",

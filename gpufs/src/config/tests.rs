@@ -1,0 +1,135 @@
+use super::*;
+
+const FULL: &str = r#"admin_group = "wheel"
+[login]
+min_uid = 500
+groups = ["lab"]
+max_boards = 1
+linger = "1h30m"
+[boards]
+exclude = [0, "2", "GPU-abc"]
+export = "uuid"
+ignore_processes = ["dcgm"]
+[limits]
+boards_per_user = 4
+max_hold = "7d"
+[limits.user.alice]
+boards_per_user = "none"
+[limits.group.lab]
+max_hold = "2d"
+[idle]
+reclaim = ["login", "hog"]
+reclaim_after = "2h"
+[enforce]
+mode = "deny"
+cgroup = "/sys/fs/cgroup/user.slice"
+[notify]
+command = ["/usr/bin/logger", "-t", "gpus"]
+[legacy]
+publish_locks = true
+"#;
+
+#[test]
+fn every_key_is_read() {
+    let linger = Duration::from_secs(5400);
+    let exclude = vec![
+        BoardName::Index(0.into()),
+        BoardName::Index(2.into()),
+        BoardName::Uuid("GPU-abc".into()),
+    ];
+    let read = Config::parse(FULL.as_bytes()).unwrap();
+    let alice = crate::names::Identity { name: Some("alice".into()), groups: vec!["lab".into()] };
+    let (hers, others) = (read.limits.of(1000, &alice), read.limits.of(1001, &Default::default()));
+    let days = |count: u64| Some(Duration::from_secs(count * 86_400));
+    assert_eq!((hers.boards, hers.max_hold), (None, days(2)));
+    assert_eq!((others.boards, others.max_hold), (Some(4), days(7)));
+    let expected = Config {
+        limits: read.limits,
+        idle: Idle {
+            reclaim: vec![HoldKind::Login, HoldKind::Hog],
+            reclaim_after: Duration::from_secs(7200),
+        },
+        enforce: Enforce { mode: Mode::Deny, cgroup: Some("/sys/fs/cgroup/user.slice".into()) },
+        notify: Notify { command: ["/usr/bin/logger", "-t", "gpus"].map(String::from).into() },
+        admin_group: "wheel".into(),
+        legacy: Legacy { publish_locks: true },
+        login: Login { min_uid: 500, groups: vec!["lab".into()], max_boards: 1, linger },
+        boards: Boards { exclude, export: Export::Uuid, ignore_processes: vec!["dcgm".into()] },
+    };
+    assert_eq!(Config::parse(FULL.as_bytes()), Ok(expected));
+    assert_eq!(Config::parse(b""), Ok(Config::default()));
+}
+
+#[test]
+fn a_printed_configuration_reads_back_the_same() {
+    for linger in ["0", "1500ms", "90s", "1h30m", "2d"] {
+        let config = Config::parse(FULL.replace("1h30m", linger).as_bytes()).unwrap();
+        assert_eq!(Config::parse(toml::to_string(&config).unwrap().as_bytes()), Ok(config));
+    }
+}
+
+#[test]
+fn the_installed_file_and_the_manual_show_every_key_with_its_default() {
+    let defaults = toml::Table::try_from(Config::default()).unwrap();
+    let installed = include_str!("../../../etc/config.toml");
+    assert_eq!(Config::parse(installed.as_bytes()), Ok(Config::default()));
+    // A setting is commented out with a bare `#`, and prose has a space after it.
+    let settings = installed.lines().filter(|line| !line.starts_with("# "));
+    let uncommented: Vec<_> = settings.map(|line| line.trim_start_matches('#')).collect();
+    assert_eq!(uncommented.join("\n").parse(), Ok(defaults.clone()));
+    let manual = include_str!("../../../docs/configuration.md").split("```").nth(1).unwrap();
+    assert_eq!(manual.trim_start_matches("toml").parse(), Ok(defaults));
+}
+
+#[test]
+fn a_file_saved_on_windows_reads_like_a_clean_one() {
+    let crlf = format!("\u{feff}{}", FULL.replace('\n', "\r\n"));
+    let utf16: Vec<u8> = crlf.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(Config::parse(crlf.as_bytes()), Config::parse(FULL.as_bytes()));
+    assert_eq!(Config::parse(&utf16), Config::parse(FULL.as_bytes()));
+}
+
+#[test]
+fn an_error_names_its_line_and_key() {
+    for (text, start) in [
+        ("\n[login]\nlinger = 15", "line 3: login.linger: \"15\" lacks a unit"),
+        ("[login]\nmax_boards = -1", "line 2: login.max_boards: invalid value"),
+        (
+            "login.min_uid = '5'",
+            "line 1: login.min_uid: invalid type: string \"5\", expected a whole",
+        ),
+        ("[login]\nmaxboards = 1", "line 2: login.maxboards: unknown field"),
+        ("[login]\ngroups = [\"\"]", "line 2: login.groups[0]: \"\" is not a name"),
+        ("[boards]\nexport = \"name\"", "line 2: boards.export: unknown variant"),
+        ("[boards]\nexclude = [\"first\"]", "line 2: boards.exclude[0]: \"first\" is neither"),
+        ("[login]\nlinger = 15m", "line 2: \"linger = 15m\": "),
+        ("[quota]\nmode = 'deny'", "line 1: quota: unknown field"),
+        ("[enforce]\nmode = 'kill'", "line 2: enforce.mode: unknown variant"),
+        (
+            "enforce.cgroup = 'user.slice'",
+            "line 1: enforce.cgroup: \"user.slice\" is not an absolute",
+        ),
+        ("notify.command = ['tell me']", "line 1: notify.command: \"tell me\" is not an absolute"),
+        ("idle.reclaim = ['shell']", "line 1: idle.reclaim[0]: unknown variant"),
+        ("limits.max_hold = 0", "line 1: limits.max_hold: no hold could last"),
+        ("[limits.user]\nalice = 2", "line 2: limits.user.alice: invalid type"),
+        (
+            "limits.group.lab.boards_per_user = -1",
+            "line 1: limits.group.lab.boards_per_user: \"-1\" is",
+        ),
+    ] {
+        let error = Config::parse(text.as_bytes()).unwrap_err();
+        assert!(error.starts_with(start), "{error}");
+    }
+}
+
+#[test]
+fn a_named_file_must_exist_and_be_within_the_limit() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("config.toml");
+    assert!(Config::load(Some(&path)).unwrap_err().contains("No such file"));
+    std::fs::write(&path, "#".repeat(MAX_CONFIG)).unwrap();
+    assert_eq!(Config::load(Some(&path)), Ok(Config::default()));
+    std::fs::write(&path, "#".repeat(MAX_CONFIG + 1)).unwrap();
+    assert!(Config::load(Some(&path)).unwrap_err().contains("1 MiB"));
+}

@@ -1,0 +1,63 @@
+//! Values in the configuration that are more than TOML's own.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use common::text;
+use serde::de::{Deserializer, Error as _};
+use serde::{Deserialize, Serializer};
+
+/// A string, or a number that was written without its quotes.
+pub fn scalar<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
+    match toml::Value::deserialize(input)? {
+        toml::Value::String(text) => Ok(text.trim().to_owned()),
+        toml::Value::Integer(number) => Ok(number.to_string()),
+        other => Err(D::Error::custom(format!("expected a string, found {}", other.type_str()))),
+    }
+}
+
+pub fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+    common::duration::parse(&scalar(input)?).map_err(D::Error::custom)
+}
+
+pub fn show_duration<S: Serializer>(span: &Duration, output: S) -> Result<S::Ok, S::Error> {
+    let units = [("h", 3_600_000), ("m", 60_000), ("s", 1000)];
+    let whole = units.into_iter().find(|(_, each)| span.as_millis().is_multiple_of(*each));
+    let (unit, each) = whole.unwrap_or(("ms", 1));
+    output.collect_str(&format_args!("{}{unit}", span.as_millis() / each))
+}
+
+pub fn name<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
+    match String::deserialize(input)?.trim() {
+        name if name.is_empty() || name.contains(char::is_control) => {
+            Err(D::Error::custom(format!("{} is not a name", text::quote(name))))
+        }
+        name => Ok(name.to_owned()),
+    }
+}
+
+pub fn names<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(transparent)]
+    struct Name(#[serde(deserialize_with = "name")] String);
+    Ok(Vec::<Name>::deserialize(input)?.into_iter().map(|name| name.0).collect())
+}
+
+pub fn absolute_path<'de, D: Deserializer<'de>>(input: D) -> Result<Option<PathBuf>, D::Error> {
+    match name(input)? {
+        path if path.starts_with('/') => Ok(Some(path.into())),
+        path => Err(D::Error::custom(format!("{} is not an absolute path", text::quote(&path)))),
+    }
+}
+
+/// A program and its arguments. No shell reads them.
+pub fn command<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
+    let words = Vec::<String>::deserialize(input)?;
+    match words.first() {
+        _ if words.iter().any(|word| word.contains('\0')) => Err(D::Error::custom("it has a NUL")),
+        Some(program) if !program.starts_with('/') => {
+            Err(D::Error::custom(format!("{} is not an absolute path", text::quote(program))))
+        }
+        _ => Ok(words),
+    }
+}

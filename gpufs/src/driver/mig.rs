@@ -1,0 +1,69 @@
+//! Reading the instances of a board in MIG mode. They are listed anew with each sample.
+
+use std::collections::HashMap;
+
+use common::status::Readings;
+use common::text::escape;
+
+use super::gpu::{Code, Gpu, Result};
+use super::nodes;
+use super::sample::{self, Sampler, optional};
+use super::wire::{Facts, Instance, Sample};
+use crate::clock::Tick;
+use crate::ledger::Uuid;
+
+#[derive(Default)]
+pub struct Instances(HashMap<Uuid, (Facts, Sampler)>);
+
+impl Instances {
+    /// `whole` is the sample of the board itself, and `board` its facts.
+    pub fn take(&mut self, gpu: &dyn Gpu, board: &Facts, whole: &Sample) -> Result<Vec<Instance>> {
+        let mut known = std::mem::take(&mut self.0);
+        let mut instances = Vec::new();
+        let most = if whole.readings.mig == Some(true) { gpu.most_instances()? } else { 0 };
+        for number in 0..most {
+            let instance = match gpu.instance(number) {
+                // There are gaps; and a daemon that is not root may be kept from any of them.
+                Err(Code::NOT_FOUND | Code::NO_PERMISSION) => continue,
+                answer => answer?,
+            };
+            let (uuid, ids) = (sample::uuid(&*instance)?, optional(instance.instance_ids())?);
+            // An instance that is made again has its old UUID, and perhaps other ids.
+            let same = |(facts, _): &(Facts, _)| facts.instance_ids == ids;
+            let (facts, mut sampler) = match known.remove(&uuid).filter(same) {
+                Some(known) => known,
+                None => (facts(&*instance, uuid, ids, board)?, Sampler::default()),
+            };
+            let sample = read(&*instance, &mut sampler, &whole.readings).map_err(|e| e.to_string());
+            instances.push(Instance { number, facts: facts.clone(), sample });
+            self.0.insert(facts.uuid.clone(), (facts, sampler));
+        }
+        Ok(instances)
+    }
+}
+
+fn facts(instance: &dyn Gpu, uuid: Uuid, ids: Option<(u32, u32)>, board: &Facts) -> Result<Facts> {
+    let nodes = board.minor.map(|minor| nodes::of_instance(minor, ids));
+    Ok(Facts {
+        uuid,
+        name: optional(instance.name())?.map(escape),
+        memory_total: optional(instance.memory())?.map(|memory| memory.total >> 20),
+        supported_clocks: Vec::new(),
+        nodes: nodes.unwrap_or_default(),
+        instance_ids: ids,
+        ..board.clone()
+    })
+}
+
+/// An instance has no load by which to tell that it is in use, so neither reading may fail.
+fn read(instance: &dyn Gpu, sampler: &mut Sampler, whole: &Readings) -> Result<Sample> {
+    let started = Tick::now();
+    let (processes, memory) = (sampler.processes(instance, false)?, instance.memory()?);
+    let readings = Readings {
+        memory_used: Some(memory.used >> 20),
+        memory_total: Some(memory.total >> 20),
+        mig: None,
+        ..whole.clone()
+    };
+    Ok(Sample { started, readings, processes })
+}

@@ -1,0 +1,33 @@
+//! Finding things in the cgroup v2 hierarchy.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Component, Path, PathBuf};
+
+use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
+
+fn is_cgroup(path: &Path) -> bool {
+    statfs(path).is_ok_and(|system| system.filesystem_type() == CGROUP2_SUPER_MAGIC)
+}
+
+/// The second is where a machine that also has version 1 mounts it.
+pub fn root() -> io::Result<PathBuf> {
+    let usual = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].map(PathBuf::from);
+    let found = usual.into_iter().find(|path| is_cgroup(path));
+    found.ok_or_else(|| io::Error::other("cgroup v2 is not mounted under /sys/fs/cgroup"))
+}
+
+pub fn open(path: &Path) -> io::Result<File> {
+    let dir = File::options().read(true).custom_flags(libc::O_DIRECTORY).open(path)?;
+    if is_cgroup(path) { Ok(dir) } else { Err(io::Error::other("it is not a version 2 cgroup")) }
+}
+
+pub fn of_process(pid: u32) -> io::Result<PathBuf> {
+    let all = fs::read_to_string(format!("/proc/{pid}/cgroup"))?;
+    let own = all.lines().find_map(|line| line.strip_prefix("0::/")).map(Path::new);
+    // One outside our cgroup namespace begins with `..`.
+    let plain = |path: &&Path| path.components().all(|part| matches!(part, Component::Normal(_)));
+    Ok(root()?
+        .join(own.filter(plain).ok_or_else(|| io::Error::other("its cgroup is out of sight"))?))
+}

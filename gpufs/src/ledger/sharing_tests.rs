@@ -1,0 +1,163 @@
+//! Limits and reclaim: stories, and then random days.
+
+use common::status::{HoldKind, State};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::tests::{ALICE, BOB, Lab, process, used_by, uuid};
+use super::*;
+
+const CAROL: Uid = 1002;
+const HOUR: u64 = 3600;
+
+impl Lab {
+    fn reclaiming(boards: u32) -> Lab {
+        let mut lab = Lab::with_boards(boards);
+        lab.ledger.policy.reclaim = vec![HoldKind::Login];
+        lab.ledger.policy.reclaim_after = Duration::from_secs(HOUR);
+        lab
+    }
+
+    /// Each board is then as it was.
+    fn resample(&mut self) {
+        for index in 0..self.ledger.boards().count() as u32 {
+            self.sample(index, self.board(index).usage().unwrap().clone());
+        }
+    }
+
+    fn pass(&mut self, seconds: u64) {
+        self.now = self.now + Duration::from_secs(seconds);
+        self.resample();
+        self.ledger.advance(self.now);
+    }
+
+    /// As the daemon does for a caller that does not wait.
+    fn insist(&mut self, uid: Uid, count: u32, pid: u32) -> Option<Vec<u32>> {
+        let ask = self.ask(uid, Want::Any(Job::any(count)), Term::Process(process(pid)));
+        while self.ledger.reclaim_for(&ask, self.now) {
+            self.resample();
+        }
+        self.job(uid, count, pid).ok()
+    }
+
+    fn owners(&self) -> Vec<Option<Uid>> {
+        self.ledger.by_index().iter().map(|(_, board)| board.owner()).collect()
+    }
+}
+
+#[test]
+fn second_login_boards_go_first_and_then_the_longest_idle() {
+    let mut lab = Lab::reclaiming(5);
+    for (uid, pid) in [(BOB, 1), (ALICE, 2), (CAROL, 3), (ALICE, 4), (1003, 5)] {
+        lab.login(uid, pid);
+        lab.pass(60);
+    }
+    lab.sample(0, used_by(&[BOB]));
+    lab.sample(0, Usage::default());
+    assert_eq!(lab.insist(2000, 1, 10), None);
+    lab.pass(HOUR);
+    let order: Vec<_> = (10..15).flat_map(|pid| lab.insist(2000, 1, pid).unwrap()).collect();
+    assert_eq!(order, [3, 1, 2, 4, 0]);
+}
+
+#[test]
+fn nothing_is_reclaimed_for_a_request_that_it_would_not_satisfy() {
+    let mut lab = Lab::reclaiming(3);
+    lab.login(ALICE, 1);
+    lab.job(BOB, 1, 2).unwrap();
+    lab.pass(HOUR);
+    assert_eq!(lab.insist(CAROL, 3, 3), None);
+    lab.wait(CAROL, 3, 3);
+    assert!(!lab.ledger.reclaim_for_queue(lab.now));
+    // The waiter counts on her board, which a later caller would take for nothing.
+    assert_eq!(lab.insist(1003, 1, 4), None);
+    assert_eq!(lab.owners(), [Some(ALICE), Some(BOB), None]);
+
+    lab.exit(2);
+    lab.resample();
+    while lab.ledger.reclaim_for_queue(lab.now) {
+        lab.resample();
+    }
+    assert_eq!(lab.serve(), [3]);
+}
+
+#[test]
+fn a_new_login_on_an_idle_board_gets_its_hour() {
+    let mut lab = Lab::reclaiming(1);
+    lab.login(ALICE, 1);
+    lab.pass(2 * HOUR);
+    lab.login(ALICE, 2);
+    lab.pass(HOUR - 1);
+    assert_eq!(lab.insist(BOB, 1, 3), None);
+    lab.pass(1);
+    assert_eq!(lab.insist(BOB, 1, 3), Some(vec![0]));
+}
+
+#[test]
+fn a_limit_that_is_lowered_still_gives_its_warning_and_one_that_is_raised_takes_it_back() {
+    let mut lab = Lab::with_boards(1);
+    let limit = |lab: &mut Lab, hours: u64, seconds| {
+        lab.ledger.policy.limits.max_hold = Some(Duration::from_secs(hours * HOUR));
+        lab.ledger.take_actions();
+        lab.pass(seconds);
+        let warned = |action: &Action| matches!(action.what, What::Nearing { .. });
+        (lab.ledger.take_actions().iter().any(warned), lab.board(0).state())
+    };
+    lab.login(ALICE, 1);
+    lab.pass(10 * HOUR);
+    assert_eq!(limit(&mut lab, 1, 0), (true, State::Held));
+    assert_eq!(limit(&mut lab, 1, 359), (false, State::Held));
+    assert_eq!(limit(&mut lab, 20, 1), (false, State::Held));
+    assert_eq!(limit(&mut lab, 1, 0), (true, State::Held));
+    assert_eq!(limit(&mut lab, 1, 360), (false, State::Free));
+}
+
+proptest! {
+    #![proptest_config(Config {
+        cases: 300,
+        rng_seed: RngSeed::Fixed(2015),
+        failure_persistence: None,
+        ..Config::default()
+    })]
+
+    #[test]
+    fn nobody_passes_a_limit_and_only_idle_boards_that_are_needed_are_reclaimed(
+        limit in 1..4_u32,
+        steps in prop::collection::vec((0..7_u8, 1000..1004_u32, 0..4_u32), 1..60),
+    ) {
+        let mut lab = Lab::reclaiming(4);
+        lab.ledger.policy.limits.boards = Some(limit);
+        let mut last_used = [Tick::default(); 4];
+        for (pid, (kind, uid, number)) in (1..).zip(steps) {
+            let count = 1 + number % limit;
+            match kind {
+                0 => drop(lab.login(uid, pid)),
+                1 => drop(lab.insist(uid, count, pid)),
+                2 => lab.wait(uid, count, pid),
+                3 => drop(lab.take(lab.ask(uid, Want::Board(uuid(number)), Term::Process(process(pid))))),
+                4 => (1..pid).filter(|it| it % 4 == number).for_each(|pid| lab.exit(pid)),
+                5 => lab.sample(number, used_by(&[uid][..lab.board(number).usage().unwrap().users.is_empty().into()])),
+                _ => lab.pass(HOUR * u64::from(number) / 2),
+            }
+            lab.resample();
+            while !lab.serve().is_empty() || lab.ledger.reclaim_for_queue(lab.now) {
+                lab.resample();
+            }
+
+            let actions = lab.ledger.take_actions();
+            for (at, action) in actions.iter().enumerate() {
+                let What::Ended(hold, Ending::Reclaimed) = action.what else { continue };
+                let board = lab.ledger.board(&action.board).unwrap();
+                prop_assert_eq!(hold.term.kind(), HoldKind::Login);
+                prop_assert!(!board.usage().unwrap().occupied);
+                prop_assert!(lab.now.since(last_used[board.index.board as usize].max(hold.since)).as_secs() >= HOUR);
+                let used = |later: &Action| later.board == action.board && matches!(later.what, What::Began(_));
+                prop_assert!(actions[at..].iter().any(used), "{:?}", actions);
+            }
+            for (index, used) in (0..).zip(&mut last_used) {
+                *used = if lab.board(index).usage().unwrap().occupied { lab.now } else { *used };
+            }
+            prop_assert!((1000..1004).all(|uid| lab.owners().iter().filter(|it| **it == Some(uid)).count() <= limit as usize));
+        }
+    }
+}

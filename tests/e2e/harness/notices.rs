@@ -1,0 +1,24 @@
+//! Catching what users are told.
+
+use serde_json::Value;
+
+use super::{Host, until};
+
+/// For a configuration: keeps each notice in a file.
+pub const KEEP_NOTICES: &str = "notify.command = ['/bin/sh', '-c', 'cat >> /var/log/notices']";
+
+impl Host {
+    /// Those of one kind.
+    pub fn notices(&self, kind: &str) -> Vec<Value> {
+        let all = self.log("notices");
+        let notices = all.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        notices.filter(|notice| notice["notice"] == kind).collect()
+    }
+
+    /// Waits for a notice, and returns its message.
+    #[track_caller]
+    pub fn told(&self, user: &str, kind: &str) -> String {
+        let find = || self.notices(kind).into_iter().rfind(|notice| notice["user"] == user);
+        until(find, Option::is_some).unwrap()["message"].as_str().unwrap().into()
+    }
+}
