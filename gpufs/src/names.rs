@@ -23,12 +23,15 @@ const KEEP: Duration = Duration::from_secs(60);
 const MOST_AT_ONCE: usize = 64;
 const MOST_KEPT: usize = 8192;
 
+/// A user, and the groups that are asked about.
+type InGroups = (Uid, Vec<String>);
+
 pub struct Names {
     users: Arc<Lookups<Uid, Option<String>>>,
     gids: Arc<Lookups<String, Option<u32>>>,
-    members: Arc<Lookups<(Uid, Vec<String>), Answers>>,
+    members: Arc<Lookups<InGroups, Answers>>,
     /// `None` until the user database has answered once.
-    identities: Arc<Lookups<(Uid, Vec<String>), Option<Identity>>>,
+    identities: Arc<Lookups<InGroups, Option<Identity>>>,
 }
 
 impl Default for Names {

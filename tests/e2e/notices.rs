@@ -110,7 +110,7 @@ fn owners_are_told_of_an_end_a_loss_and_an_xid_but_not_of_a_pause() {
     host.set_boards(&["xids = [{ code = 13 }, { code = 13 }]", ""]);
     assert_has(host.told("alice", "xid"), "your GPU 0 has reported Xid error 13");
     until(|| host.events("xid").len(), |count| *count == 2);
-    assert_eq!(host.notices("lost"), [json!(0); 0]);
+    assert_eq!(host.notices("lost").len(), 0);
 
     host.write_scenario(
         "",

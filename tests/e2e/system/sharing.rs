@@ -17,13 +17,13 @@ fn the_filter_holds_for_ssh_cron_and_user_services() {
     let [mut alice, mut bob] = ["alice", "bob"].map(|user| host.login(user));
     bob.ok("echo '* * * * * opens > /tmp/cron.new; mv /tmp/cron.new /tmp/cron' | crontab");
     assert_eq!((alice.opens(), bob.opens()), ("0".into(), "1".into()));
-    let service = "systemd-run --user --quiet --wait --pipe";
-    assert_eq!(bob.ok(&format!("{service} opens")), "1");
+    bob.ok("service() { systemd-run --user -q -p Type=oneshot -p StandardOutput=truncate:/tmp/out \"$@\" && cat /tmp/out; }");
+    assert_eq!(bob.ok("service opens"), "1");
     assert_eq!(alice.ok("sudo opens"), "0,1,2,3");
 
     // The second is beneath a cgroup that is the user's own.
     let job = "gpulock run --gpu 2,3 -- sh -c 'printenv CUDA_VISIBLE_DEVICES; opens; grep ^0: /proc/self/cgroup'";
-    for (start, unit) in [("", ".scope"), (service, ".service")] {
+    for (start, unit) in [("", ".scope"), ("service", ".service")] {
         let output = bob.ok(&format!("{start} {job}"));
         assert!(output.starts_with("0,1\n2,3\n0::/user.slice/user-1001.slice/"), "{output}");
         assert_has(&output, &format!("{unit}/gpulock-job-"));
@@ -52,9 +52,8 @@ fn a_purge_leaves_no_filter() {
 #[test]
 fn a_notice_reaches_a_terminal_and_goes_through_exim() {
     let host = Host::installed(1);
-    host.root("echo example.org > /etc/mailname; sed -i \"s/^dc_other_hostnames=.*/dc_other_hostnames='example.org'/\" /etc/exim4/update-exim4.conf.conf; update-exim4.conf");
     let mut alice = Screen::open(&host, "alice", "bash");
-    alice.enter("gpulock prefs email=alice@example.org");
+    alice.enter("gpulock prefs email=alice@localhost");
     host.write_scenario("", &["lost = true"]);
     alice.shell.line_with("gpulock: your GPU 0 is lost");
     let mail = until(
