@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, Read};
 use std::net::Shutdown;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
@@ -46,6 +46,11 @@ impl From<io::Error> for Error {
             _ => Error::Unreachable(error),
         }
     }
+}
+
+/// Beside everyone's socket is one that only root can reach, and so no user can crowd.
+pub fn socket_for_root(socket: &Path) -> PathBuf {
+    socket.with_extension("root")
 }
 
 /// Asks once and waits at most `timeout`.

@@ -69,9 +69,9 @@ pub struct Granted {
     /// The device filter is on: CUDA counts only the caller's boards, and a job can be confined.
     #[serde(default)]
     pub filtered: bool,
-    /// The caller's `limits.max_hold`.
+    /// How long the holds have left, if it is `limits.max_hold` that will end them.
     #[serde(default)]
-    pub max_hold_seconds: Option<u64>,
+    pub limit_seconds: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -27,6 +27,9 @@ pub const DEFAULT_SOCKET: &str = "/run/gpulock/socket";
 /// another `CUDA_VISIBLE_DEVICES`. Unlike the mount, it can be read while the daemon is stopped.
 pub const STAMPS: &str = "stamps";
 
+/// How the name of a confined job's cgroup begins.
+pub const JOB_CGROUP: &str = "gpulock-job-";
+
 /// Every mail system installs a program of this name.
 pub const SENDMAIL: &str = "/usr/sbin/sendmail";
 

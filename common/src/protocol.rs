@@ -38,7 +38,8 @@ pub enum Request {
     /// Answered with a [`Turn`], and if that is `Waiting`, with another.
     Lock(Lock),
     /// Confines the caller to the boards that its `Lock` with this token got. Answered with the
-    /// value for `CUDA_VISIBLE_DEVICES` from then on.
+    /// value for `CUDA_VISIBLE_DEVICES` from then on, or `null` if there is no filter and the caller
+    /// is now not confined at all.
     Confine { token: u64 },
     /// Answered with the indexes of the boards on which holds were ended.
     Unlock(Unlock),

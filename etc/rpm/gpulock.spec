@@ -37,7 +37,7 @@ if [ "$1" -eq 0 ]; then
     /usr/share/gpulock/remove-from-pam --forget || exit
     systemctl disable --now gpufs.service || :
     gpufs --remove-filter || exit
-    rm -f /run/gpulock/socket
+    rm -f /run/gpulock/socket /run/gpulock/socket.root
 fi
 
 %files

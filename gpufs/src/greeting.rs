@@ -1,10 +1,10 @@
 //! What a login is told, and a caller who finds the machine full.
 
 use common::protocol::Welcome;
-use common::status::{Board, State};
+use common::status::State;
 
 use crate::ledger::Uuid;
-use crate::view::View;
+use crate::view::{BoardView, View};
 
 /// Beyond this many boards, a message only counts the rest.
 const MOST_LISTED: usize = 16;
@@ -15,7 +15,7 @@ pub fn welcome(view: View<'_>, boards: &[Uuid]) -> Welcome {
         Some(board) => {
             let name = board.facts().and_then(|facts| facts.name.as_deref());
             let name = name.map(|name| format!(" ({})", name.trim_end_matches(" (simulated)")));
-            let shared = if board.holds().len() > 1 { ", shared with your other work" } else { "" };
+            let shared = if board.hold_count() > 1 { ", shared with your other work" } else { "" };
             format!(
                 "GPU {}{} is yours until you log out{shared}.",
                 board.index,
@@ -48,26 +48,31 @@ fn export(view: View<'_>, boards: &[Uuid], news: &str) -> Welcome {
 
 /// Who has each board, as in `0 alice, 1 bob, 2 lost`.
 pub fn holders(view: View<'_>) -> String {
-    let describe = |board: Board| {
-        let users = board.processes.into_iter().flatten().filter(|process| !process.ignored);
-        let user = board.owner.or(board.script_lock).or(users.filter_map(|p| p.user).next());
-        match (board.state, user, board.kept_for) {
-            (State::Held | State::Lingering | State::Busy, Some(user), _) => {
-                format!("{} {user}", board.index)
+    let kept = view.machine.ledger.kept(view.calendar.now);
+    let describe = |board: BoardView<'_>| {
+        let processes =
+            board.sample().into_iter().flat_map(|sample| sample.processes.iter().flatten());
+        let mut users =
+            processes.filter(|process| !process.ignored).filter_map(|process| process.uid);
+        let user = board.owner().or(board.script_lock()).or(users.next());
+        let kept = kept
+            .as_ref()
+            .filter(|kept| board.slot.uuid().is_some_and(|id| kept.boards.contains(id)));
+        match (board.state(), user, kept) {
+            (State::Held | State::Lingering | State::Busy, Some(uid), _) => {
+                format!("{} {}", board.index, view.names.user(uid))
             }
-            (_, _, Some(waiter)) => format!("{} kept for {waiter}", board.index),
+            (State::Free, _, Some(kept)) => {
+                format!("{} kept for {}", board.index, view.names.user(kept.uid))
+            }
             (state, ..) => format!("{} {state}", board.index),
         }
     };
-    let mut holders: Vec<String> = view
-        .board_statuses()
-        .into_iter()
-        .filter(|board| board.readings.mig != Some(true) || board.lock)
-        .map(describe)
-        .collect();
-    if holders.len() > MOST_LISTED {
-        let more = holders.drain(MOST_LISTED..).count();
-        holders.push(format!("{more} more"));
-    }
+    let split =
+        |board: &BoardView<'_>| board.sample().is_some_and(|it| it.readings.mig == Some(true));
+    let mut boards = view.boards().filter(|board| !split(board) || board.owner().is_some());
+    let mut holders: Vec<String> = boards.by_ref().take(MOST_LISTED).map(describe).collect();
+    holders
+        .extend(Some(boards.count()).filter(|more| *more > 0).map(|more| format!("{more} more")));
     holders.join(", ")
 }

@@ -112,9 +112,12 @@ impl Inventory {
             self.slots().find(|(_, slot)| slot.uuid() == Some(&facts.uuid)).map(|(at, _)| at);
         let mut slot = was_at.and_then(|at| self.slots.remove(&at)).unwrap_or_default();
         // A lost board's old node may be another's by now.
-        let stale = |known: &&mut Facts| !index.is_instance() && known.nodes == facts.nodes;
-        let others = self.slots.values_mut().filter_map(|slot| slot.facts.as_mut());
-        others.filter(stale).for_each(|known| known.nodes.clear());
+        let others =
+            self.slots.iter_mut().filter(|(at, _)| !index.is_instance() && at.board != index.board);
+        let others = others.filter_map(|(_, slot)| slot.facts.as_mut());
+        others
+            .filter(|known| known.nodes.first() == facts.nodes.first())
+            .for_each(|known| known.nodes.clear());
         (slot.facts, slot.destroyed) = (Some(facts), false);
         let displaced = self.slots.insert(index, slot);
         if let Some(count) = self.listed {

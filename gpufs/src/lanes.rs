@@ -1,21 +1,26 @@
 //! Threads by user. Whatever a request waits for, it waits among that user's own requests.
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use common::{Index, Uid};
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 
 use crate::notices::Channel;
 
+use crate::subuids;
+
 const THREADS_A_LANE: usize = 4;
+/// How long a thread waits for another job.
+const LINGER: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Lane {
     /// What this user asks for.
     Requests(Uid),
-    /// This user's logins, as root asks for them: even their own flood does not delay these.
-    Logins(Uid),
+
     /// What this user sets on the board with this index, which waits for the driver.
     Settings(Uid, Index),
     /// What this user is told in one way.
@@ -28,6 +33,9 @@ type Job = Box<dyn FnOnce() + Send>;
 struct Queue {
     jobs: VecDeque<Job>,
     threads: usize,
+    /// Of those, the ones that wait for a job.
+    idle: usize,
+    wanted: Arc<Condvar>,
 }
 
 /// Queues need no bound of their own: each job holds a counted connection, open file or notice.
@@ -36,27 +44,36 @@ pub struct Lanes(Mutex<HashMap<Lane, Queue>>);
 
 impl Lanes {
     /// If no thread can be had the job is dropped, which fails its request.
-    pub fn run(&'static self, lane: Lane, job: impl FnOnce() + Send + 'static) {
+    pub fn run(&'static self, mut lane: Lane, job: impl FnOnce() + Send + 'static) {
+        if let Lane::Requests(uid) | Lane::Settings(uid, _) = &mut lane {
+            *uid = subuids::counted_as(*uid);
+        }
         {
             let mut lanes = self.0.lock();
             let queue = lanes.entry(lane).or_default();
             queue.jobs.push_back(Box::new(job));
-            if queue.threads == THREADS_A_LANE {
+            queue.wanted.notify_one();
+            if queue.jobs.len() <= queue.idle || queue.threads == THREADS_A_LANE {
                 return;
             }
             queue.threads += 1;
         }
-        let work = move || std::iter::from_fn(|| self.next(lane)).for_each(|job| job());
+        let work = move || std::iter::from_fn(|| self.next(lane, LINGER)).for_each(|job| job());
         if let Err(error) = thread::Builder::new().name("request".into()).spawn(work) {
             log::error!("cannot start a thread for a request: {error}");
-            while self.next(lane).is_some() {}
+            while self.next(lane, Duration::ZERO).is_some() {}
         }
     }
 
-    /// The next job or, if there is none, this thread's leave.
-    fn next(&self, lane: Lane) -> Option<Job> {
+    /// The next job or, if none comes in time, this thread's leave.
+    fn next(&self, lane: Lane, patience: Duration) -> Option<Job> {
         let mut lanes = self.0.lock();
         let queue = lanes.get_mut(&lane)?;
+        queue.idle += 1;
+        let wanted = Arc::clone(&queue.wanted);
+        wanted.wait_while_for(&mut lanes, |lanes| lanes[&lane].jobs.is_empty(), patience);
+        let queue = lanes.get_mut(&lane)?;
+        queue.idle -= 1;
         let job = queue.jobs.pop_front();
         if job.is_none() {
             queue.threads -= 1;
@@ -70,8 +87,7 @@ impl Lanes {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::{Arc, RwLock, mpsc};
-    use std::time::Duration;
+    use std::sync::{RwLock, mpsc};
 
     use super::*;
 
@@ -88,8 +104,8 @@ mod tests {
                 done.send("request").unwrap();
             });
         }
-        lanes.run(Lane::Logins(1000), move || done.send("login").unwrap());
-        assert_eq!(finished.recv_timeout(Duration::from_secs(60)), Ok("login"));
+        lanes.run(Lane::Requests(1001), move || done.send("other").unwrap());
+        assert_eq!(finished.recv_timeout(Duration::from_secs(60)), Ok("other"));
         drop(closed);
         assert_eq!(finished.iter().count(), 20);
     }

@@ -72,9 +72,8 @@ impl Machine {
         machine
     }
 
-    /// What to store, were `ledger` the ledger.
-    pub fn state_with(&self, ledger: &Ledger) -> State {
-        let boards = ledger.boards().map(|(uuid, board)| StoredBoard {
+    pub fn state(&self) -> State {
+        let boards = self.ledger.boards().map(|(uuid, board)| StoredBoard {
             uuid: uuid.clone(),
             index: board.index,
             name: self.facts(board.index).and_then(|facts| facts.name.clone()),
@@ -85,7 +84,7 @@ impl Machine {
             boards: boards.collect(),
             settings: self.settings.clone(),
             paused: self.is_paused(),
-            queue: ledger.queue().clone(),
+            queue: self.ledger.queue().stored(),
         }
     }
 
@@ -148,13 +147,17 @@ impl Machine {
         self.apply_blocks();
     }
 
-    /// A board that the driver no longer lists stays on show only while someone owns it.
-    pub fn forget_unlisted(&mut self) {
+    /// A board that the driver no longer lists stays on show only while someone owns it. Says whether
+    /// any has gone.
+    pub fn forget_unlisted(&mut self) -> bool {
+        let mut any = false;
         for (index, uuid) in self.inventory.unlisted() {
             if uuid.is_none_or(|uuid| self.ledger.forget(&uuid)) {
                 self.inventory.remove(index);
+                any = true;
             }
         }
+        any
     }
 
     /// Says whether the sample has changed what is stored.

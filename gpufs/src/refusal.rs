@@ -5,7 +5,7 @@ use common::protocol::Fault;
 use common::status::HoldKind;
 use common::{Index, Uid};
 
-use crate::limits::PER_USER;
+use crate::limits::{MAX_TEXT, PER_USER};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Refusal {
@@ -57,6 +57,12 @@ pub enum Refusal {
         limit: u32,
         owned: Vec<Index>,
     },
+    /// The user's requests have had more than their share of the daemon's time.
+    Flood,
+    /// The files that the user has open hold too much text.
+    TooMuchText,
+    /// All users together have too many connections.
+    Crowded,
     /// Names what the user has too many of.
     TooMany(&'static str),
     NotOwner {
@@ -127,7 +133,7 @@ impl Refusal {
             ReadOnly { .. } | NoSuchFile { .. } => Fault::NotAllowed,
             BadValue(_) | MoreThanExist { .. } | NoSuchProcess { .. } => Fault::Invalid,
             OtherNamespace => Fault::Invalid,
-            TooMany(_) | OverLimit { .. } => Fault::OverLimit,
+            TooMany(_) | OverLimit { .. } | Flood | TooMuchText | Crowded => Fault::OverLimit,
             Mig { .. } | FileLock => Fault::Unsupported,
             Lost { .. } | NoDriver(_) => Fault::Lost,
             Unanswered { .. } | DriverStuck | LookupStalled => Fault::TimedOut,
@@ -195,7 +201,10 @@ impl Refusal {
                 "That would take you past your limit of boards, which is {limit}: you have GPU {}. `gpulock unlock N` gives one back.",
                 Index::list(owned)
             ),
-            TooMany(things) => {
+            Flood => "You are asking faster than your share of the daemon's time allows. Slow down.".into(),
+TooMuchText => format!("The files that you have open hold over {} MiB of text. Close some first.", MAX_TEXT >> 20),
+Crowded => "The daemon has as many connections as its limit on open files allows. Try again shortly.".into(),
+TooMany(things) => {
                 format!("You have reached the limit of {PER_USER} {things}. Give some up first.")
             }
             NotOwner { board, owner } => format!(

@@ -24,7 +24,7 @@ use crate::driver::{self, Backend};
 use crate::fuse::{self, Mount};
 use crate::process::procfs;
 use crate::store::Store;
-use crate::{logging, socket, spawn};
+use crate::{logging, socket, spawn, subuids};
 
 /// How long the mount waits for the boards, so that it does not first appear without them.
 const FIRST_SAMPLES: Duration = Duration::from_secs(3);
@@ -84,8 +84,8 @@ pub fn run(args: &Args, config: Config) -> Result<(), String> {
     spawn("driver", move || driver::supervise(&backend, &daemon.link, &daemon));
     spawn("patrol", move || daemon.patrol());
     let socket_path = args.runtime_dir.join("socket");
-    let listener = socket::bind(&socket_path).map_err(about(socket_path.display()))?;
-    spawn("socket", move || socket::serve(daemon, listener).expect("the socket failed"));
+    subuids::reload();
+    socket::serve(daemon, &socket_path).map_err(about(socket_path.display()))?;
 
     daemon.await_boards(Tick::now() + FIRST_SAMPLES);
     let unmounted = || {
@@ -98,6 +98,8 @@ pub fn run(args: &Args, config: Config) -> Result<(), String> {
     if keep(daemon, &signals).map_err(about("poll"))? == UNMOUNTED {
         return Err(format!("{} was unmounted", mount_dir.display()));
     }
+    // It is then as short as it can be, and says plainly whether anything is held.
+    daemon.save_whole();
     mount.detach().map_err(about(format_args!("cannot unmount {}", mount_dir.display())))
 }
 

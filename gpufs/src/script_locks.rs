@@ -9,9 +9,8 @@ use std::time::Duration;
 use common::{Index, Uid};
 
 use crate::clock::Tick;
-use crate::ledger::{Grant, Uuid};
+use crate::ledger::{Board, Grant, Uuid};
 use crate::machine::Machine;
-use crate::refusal::Refusal;
 
 /// Between decisions, a look this often keeps `state` current.
 const PERIOD: Duration = Duration::from_millis(500);
@@ -67,7 +66,7 @@ impl ScriptLocks {
             machine.ledger.boards().map(|(uuid, b)| (uuid.clone(), b.index, b.owner())).collect();
         for (uuid, Index { board: index, instance }, owner) in boards {
             let (found, wanted) = (self.look(index), owner.filter(|_| publishing));
-            let theirs = if let Some(Lock::Theirs(holder)) = found { Some(holder) } else { None };
+            let theirs = theirs(&found);
             // Under the filter such a lock gives nobody a board, and could only keep others off it.
             machine.ledger.set_script_lock(&uuid, theirs.filter(|_| !machine.denying));
             // An old script that takes a board in MIG mode lands on an instance of it.
@@ -81,20 +80,23 @@ impl ScriptLocks {
     }
 
     /// The last look before a grant. With `publish_locks`, making the link settles a race with an
-    /// old script as it would between two of them.
-    pub fn claim(&self, machine: &Machine, grant: &Grant) -> Result<(), Refusal> {
-        let boards = grant.boards().iter().filter_map(|uuid| machine.ledger.board(uuid));
-        for board in boards.filter(|board| board.owner().is_none()).map(|board| board.index) {
-            if machine.config.legacy.publish_locks && !board.is_instance() {
-                self.publish(board.board, grant.uid());
+    /// old script as it would between two of them. False if the ledger was behind, which it now is not.
+    pub fn claim(&mut self, machine: &mut Machine, grant: &Grant) -> bool {
+        let as_known = |board: &Board| {
+            if machine.config.legacy.publish_locks && !board.index.is_instance() {
+                self.publish(board.index.board, grant.uid());
             }
-            match self.look(board.board) {
-                Some(Lock::Theirs(holder)) if holder != grant.uid() && !machine.denying => {
-                    return Err(Refusal::InUse { board, users: vec![holder] });
-                }
-                _ => {}
-            }
+            machine.denying || theirs(&self.look(board.index.board)) == board.script_lock
+        };
+        let mut boards = grant.boards().iter().filter_map(|uuid| machine.ledger.board(uuid));
+        let right = boards.all(|board| board.owner().is_some() || as_known(board));
+        if !right {
+            self.sync(machine, true);
         }
-        Ok(())
+        right
     }
+}
+
+fn theirs(lock: &Option<Lock>) -> Option<Uid> {
+    if let Some(Lock::Theirs(holder)) = lock { Some(*holder) } else { None }
 }

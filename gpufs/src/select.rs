@@ -5,16 +5,15 @@ use common::protocol::{Lock, Until};
 use common::text::quote;
 
 use crate::ledger::{Job, Uuid};
+use crate::limits::PER_USER;
 use crate::refusal::Refusal;
 use crate::view::{BoardView, View};
 
 /// A board by its index or its UUID.
 pub fn board(view: View<'_>, name: &str) -> Result<(Index, Uuid), Refusal> {
-    let named = |board: &BoardView<'_>| {
-        name.parse() == Ok(board.index)
-            || board.slot.uuid().is_some_and(|id| id.eq_ignore_ascii_case(name))
-    };
-    let Some(board) = view.boards().find(named) else {
+    let by_uuid =
+        || view.boards().find(|it| it.slot.uuid().is_some_and(|id| id.eq_ignore_ascii_case(name)));
+    let Some(board) = name.parse().map_or_else(|_| by_uuid(), |index| view.board(index)) else {
         let unknown = || {
             Refusal::BadValue(format!(
                 "There is no GPU {}; `gpulock status` lists them",
@@ -28,6 +27,9 @@ pub fn board(view: View<'_>, name: &str) -> Result<(Index, Uuid), Refusal> {
 
 /// In the order of their indexes, each once.
 pub fn boards(view: View<'_>, names: &[String]) -> Result<Vec<Uuid>, Refusal> {
+    if names.len() > PER_USER {
+        return Err(Refusal::BadValue(format!("A list may name {PER_USER} boards at most")));
+    }
     let found: std::collections::BTreeMap<_, _> =
         names.iter().map(|name| board(view, name)).collect::<Result<_, _>>()?;
     Ok(found.into_values().collect())
@@ -45,18 +47,16 @@ pub fn job(view: View<'_>, lock: &Lock, inside: &[Uuid]) -> Result<Job, Refusal>
     // The old calls give their caller a number for CUDA, which an instance does not have.
     let by_number = *script && lock.until != Until::Job;
     let whole_only = by_number || (count > 1 && listed.is_empty());
+    let model = selectors.model.as_ref().map(|part| part.trim().to_lowercase());
     let fits = |board: &BoardView<'_>| {
         let Some(facts) = board.facts() else { return false };
-        let name = facts.name.as_deref().unwrap_or_default().to_lowercase();
+        let name = || facts.name.as_deref().unwrap_or_default().to_lowercase();
         // A board that is sold as 12 GB reports a little under 12 GiB.
         let big_enough =
             |wanted: u64| facts.memory_total.is_some_and(|total| total + total / 100 >= wanted);
         (listed.is_empty() || listed.contains(&facts.uuid))
             && !(whole_only && board.index.is_instance())
-            && selectors
-                .model
-                .as_ref()
-                .is_none_or(|part| name.contains(part.trim().to_lowercase().as_str()))
+            && model.as_ref().is_none_or(|part| name().contains(part.as_str()))
             && selectors.min_memory.is_none_or(big_enough)
     };
     let fitting: Vec<_> = view.boards().filter(fits).collect();

@@ -88,6 +88,8 @@ pub struct Stamps {
     /// In every stamp, so that shells which found no daemon ask the next one.
     started: Tick,
     written: HashMap<Uid, Option<u64>>,
+    /// What all the stamps were last made with, unless something else may have changed since.
+    current: Option<(bool, bool)>,
 }
 
 impl Stamps {
@@ -96,21 +98,27 @@ impl Stamps {
         fs::create_dir_all(&dir)?;
         let uids =
             fs::read_dir(&dir)?.filter_map(|file| file.ok()?.file_name().to_str()?.parse().ok());
-        Ok(Stamps { written: uids.map(|uid| (uid, None)).collect(), dir, started })
+        Ok(Stamps { written: uids.map(|uid| (uid, None)).collect(), dir, started, current: None })
+    }
+
+    /// Holds, boards or preferences have changed.
+    pub fn mark(&mut self) {
+        self.current = None;
     }
 
     pub fn sync(&mut self, view: View<'_>) {
         let machine = view.machine;
+        let (by_uuid, no_driver) = (view.exports_uuids(), machine.driver_fault().is_some());
+        if self.current.replace((by_uuid, no_driver)) == Some((by_uuid, no_driver)) {
+            return;
+        }
         let known = self.written.keys().chain(machine.prefs.keys());
         let mut hashers: HashMap<Uid, DefaultHasher> =
             known.map(|uid| (*uid, DefaultHasher::new())).collect();
-        let (by_uuid, no_driver) = (view.exports_uuids(), machine.driver_fault().is_some());
         for (uuid, board) in machine.ledger.boards() {
             let Some(tenure) = &board.tenure else { continue };
-            let holds = tenure.holds.iter().filter(|hold| hold.term.kind() != HoldKind::Process);
-            let marks: Vec<_> = holds.map(|hold| hold.since).collect();
-            if !marks.is_empty() || !tenure.trails.is_empty() {
-                (uuid, board.index, by_uuid, marks, tenure.trails.len())
+            if tenure.shell_mark().is_some() || !tenure.trails.is_empty() {
+                (uuid, board.index, by_uuid, tenure.shell_mark(), tenure.trails.len())
                     .hash(hashers.entry(tenure.uid).or_default());
             }
         }
@@ -119,8 +127,11 @@ impl Stamps {
                 .hash(&mut hasher);
             let stamp = Some(hasher.finish());
             // In place and of one length: it then takes no new room, even on a full file system.
-            if self.written.get(&uid) != Some(&stamp) && self.write(uid, hasher.finish()).is_ok() {
-                self.written.insert(uid, stamp);
+            if self.written.get(&uid) != Some(&stamp) {
+                match self.write(uid, hasher.finish()) {
+                    Ok(()) => drop(self.written.insert(uid, stamp)),
+                    Err(_) => self.mark(),
+                }
             }
         }
     }

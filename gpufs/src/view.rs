@@ -53,8 +53,14 @@ impl<'a> View<'a> {
         self.boards().filter(|b| b.state() == State::Free).filter(open).map(|b| b.index).collect()
     }
 
-    pub fn indexes(self, uuids: &[Uuid]) -> Vec<Index> {
-        uuids.iter().filter_map(|uuid| Some(self.board_by_uuid(uuid)?.index)).collect()
+    /// In order.
+    pub fn indexes<'u>(self, uuids: impl IntoIterator<Item = &'u Uuid>) -> Vec<Index> {
+        let mut indexes: Vec<_> = uuids
+            .into_iter()
+            .filter_map(|uuid| Some(self.machine.ledger.board(uuid)?.index))
+            .collect();
+        indexes.sort();
+        indexes
     }
 
     /// The value of `CUDA_VISIBLE_DEVICES` for these boards.
@@ -87,19 +93,25 @@ impl<'a> View<'a> {
     /// Whether `CUDA_VISIBLE_DEVICES` must name boards by UUID. CUDA counts only the boards that
     /// it can use whole, in the order of the PCI bus.
     pub fn exports_uuids(self) -> bool {
-        let miscounted = |b: BoardView<'_>| b.sample().is_none_or(|s| s.readings.mig == Some(true));
-        let whole = || self.boards().filter(|board| !board.index.is_instance());
-        let addresses = whole().filter_map(|board| board.facts()?.pci_bus_id.as_ref());
+        let Machine { inventory, ledger, .. } = self.machine;
+        let whole =
+            || inventory.slots().filter(|(index, _)| !index.is_instance()).map(|(_, slot)| slot);
+        let miscounted =
+            |slot: &Slot| slot.sample.as_ref().is_none_or(|it| it.readings.mig == Some(true));
+        let lost = |(_, it): (_, &ledger::Board)| !it.index.is_instance() && it.usage().is_none();
+        let addresses = whole().filter_map(|slot| slot.facts.as_ref()?.pci_bus_id.as_ref());
         match self.machine.config.boards.export {
             // Under the filter it counts only those that the user owns.
             _ if self.machine.config.enforce.mode == Mode::Deny || self.machine.denying => true,
-            Export::Auto => whole().any(miscounted) || !addresses.is_sorted(),
+            Export::Auto => {
+                whole().any(miscounted) || ledger.boards().any(lost) || !addresses.is_sorted()
+            }
             Export::Index => false,
             Export::Uuid => true,
         }
     }
 
-    pub fn board_statuses(self) -> Vec<status::Board> {
+    fn board_statuses(self) -> Vec<status::Board> {
         let kept = self.machine.ledger.kept(self.calendar.now);
         self.boards().map(|board| board.status_with(kept.as_ref())).collect()
     }
@@ -207,6 +219,14 @@ impl<'a> BoardView<'a> {
         Readings { app_clocks: by_locks.or(sample.readings.app_clocks), ..sample.readings.clone() }
     }
 
+    pub fn hold_count(self) -> usize {
+        self.entry.map_or(0, |entry| entry.holds().len())
+    }
+
+    pub fn script_lock(self) -> Option<Uid> {
+        self.entry?.script_lock
+    }
+
     pub fn holds(self) -> Vec<status::Hold> {
         let (calendar, user) = (self.view.calendar, self.owner_name().unwrap_or_default());
         let shown = |hold: &ledger::Hold| status::Hold {
@@ -312,10 +332,7 @@ impl<'a> BoardView<'a> {
             }),
             processes: self.processes(),
             kept_for: kept.filter(is_kept).map(|kept| self.view.names.user(kept.uid)),
-            script_lock: self
-                .entry
-                .and_then(|e| e.script_lock)
-                .map(|uid| self.view.names.user(uid)),
+            script_lock: self.script_lock().map(|uid| self.view.names.user(uid)),
             links: self.links(),
         }
     }

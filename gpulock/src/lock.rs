@@ -22,10 +22,8 @@ pub fn lock(socket: &Path, options: Lock) -> Result<(), Failure> {
     let request =
         protocol::Lock { wait: options.wait || options.patience.timeout.is_some(), ..request };
     let granted = wait::boards(socket, request, &options.patience)?;
-    let cut_short =
-        |most: &u64| options.hog || options.span.is_some_and(|span| span.as_secs() > *most);
-    if let Some(most) = granted.max_hold_seconds.filter(cut_short) {
-        say(&format!("this ends after {}, which is your limit on a hold.", brief(most)));
+    if let Some(left) = granted.limit_seconds.filter(|_| options.hog || options.span.is_some()) {
+        say(&format!("this ends after {}, when it reaches your limit on a hold.", brief(left)));
     }
     match options.format.json {
         true => ask::print_json(&granted),

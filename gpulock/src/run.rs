@@ -9,7 +9,7 @@ use std::process::Command;
 
 use common::protocol::{Granted, Lock, Request, Until};
 use common::text::escape;
-use common::{BY_BUS, DEVICES, MARK, ORDER, UUIDS};
+use common::{BY_BUS, DEVICES, JOB_CGROUP, MARK, ORDER, UUIDS};
 use nix::unistd::{AccessFlags, access};
 
 use crate::args::Run;
@@ -41,12 +41,18 @@ pub fn become_job(
     granted: Granted,
 ) -> Result<(), Failure> {
     // The UUIDs are right whether or not the job comes to be confined.
-    let confined = granted.filtered.then(|| ask::change(socket, &Request::Confine { token }).ok());
-    let devices: String = confined.flatten().unwrap_or(granted.devices);
+    let confine = || ask::change::<Option<String>>(socket, &Request::Confine { token }).ok()?;
+    let devices =
+        (granted.filtered || is_confined()).then(confine).flatten().unwrap_or(granted.devices);
     let mut command = Command::new(program);
     // Without the mark, the hook of a shell in the job takes the variable as set by hand.
     command.args(arguments).env(DEVICES, devices).env(ORDER, BY_BUS).env_remove(MARK);
     Err(cannot_run(program, &command.env(UUIDS, granted.uuids.join(",")).exec()))
+}
+
+/// Whether we are in a job that `deny` mode has confined, or were left behind by one.
+pub fn is_confined() -> bool {
+    std::fs::read_to_string("/proc/self/cgroup").is_ok_and(|cgroups| cgroups.contains(JOB_CGROUP))
 }
 
 /// Fails as `execvp` would.

@@ -10,7 +10,7 @@ use common::{BY_BUS, DEVICES, MARK, ORDER, STAMPS};
 
 use crate::args::{Env, Shell};
 use crate::ask;
-use crate::failure::Failure;
+use crate::failure::{Failure, say};
 
 /// The longest that a prompt is held up.
 const HOOK_TIMEOUT: Duration = Duration::from_millis(300);
@@ -28,6 +28,11 @@ pub fn env(socket: &Path, options: &Env) -> Result<(), Failure> {
     };
     if let Some(message) = answer.message {
         eprintln!("{}", common::text::escape(message));
+    }
+    if !options.hook && crate::run::is_confined() {
+        say(
+            "this shell was started by a job, and can open only that job's boards. `gpulock run` works from here.",
+        );
     }
     let fish = options.shell.map_or_else(parent_is_fish, |shell| shell == Shell::Fish);
     let export = |name: &str, value: &str| match fish {

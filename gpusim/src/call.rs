@@ -28,7 +28,9 @@ pub mod code {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub enum Call {
     GetHandleByIndex,
+    GetIndex,
     GetName,
+    GetCudaComputeCapability,
     GetUUID,
     GetPciInfo,
     GetMinorNumber,

@@ -97,6 +97,23 @@ impl Device<'_> {
         self.get(Call::GetUUID, |board, _| Ok(self.uuid_of(board)))
     }
 
+    pub fn index(&self) -> Result<u32> {
+        self.get(Call::GetIndex, |_, _| Ok(self.index))
+    }
+
+    pub fn compute_capability(&self) -> Result<(u32, u32)> {
+        self.get(Call::GetCudaComputeCapability, |_, model| {
+            Ok(match model.architecture {
+                Architecture::Maxwell => (5, 2),
+                Architecture::Pascal => (6, 1),
+                Architecture::Turing => (7, 5),
+                Architecture::Ampere => (8, if model.mig { 0 } else { 6 }),
+                Architecture::Ada => (8, 9),
+                Architecture::Blackwell => (12, 1),
+            })
+        })
+    }
+
     /// The PCI bus, and the whole address.
     pub fn pci(&self) -> Result<(u32, String)> {
         let bus = self.get(Call::GetPciInfo, |b, _| Ok(b.bus.map_or(self.index + 1, u32::from)))?;

@@ -1,12 +1,13 @@
 //! What the module does when a session opens and closes.
 
 use std::fmt::Display;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use common::module_options::{OnError, Options};
 use common::protocol::{Login, Request, Session, Welcome};
 use common::{BY_BUS, DEVICES, MARK, ORDER, client};
-use nix::unistd::User;
+use nix::unistd::{User, geteuid};
 
 use crate::sys::{Level, Pam};
 
@@ -42,7 +43,7 @@ pub fn open(pam: &mut Pam<'_>, arguments: &[String], silent: bool) {
         let wait_ms = (left.as_millis() * 7 / 10) as u64;
         Request::Login(Login { session: session.clone(), user: user.name.clone(), wait_ms })
     };
-    match client::call_patiently(&options.socket, options.timeout, login) {
+    match client::call_patiently(&socket(&options), options.timeout, login) {
         Ok(Welcome::Untouched { reason }) => debug(pam, &reason),
         Ok(Welcome::Export { devices, message }) => {
             debug(pam, &format!("{name} gets {DEVICES}={devices}"));
@@ -56,6 +57,11 @@ pub fn open(pam: &mut Pam<'_>, arguments: &[String], silent: bool) {
         }
         Err(error) => fail(pam, &options, &name, &error),
     }
+}
+
+fn socket(options: &Options) -> PathBuf {
+    let ours = client::socket_for_root(&options.socket);
+    if geteuid().is_root() && ours.exists() { ours } else { options.socket.clone() }
 }
 
 fn fail(pam: &mut Pam<'_>, options: &Options, user: &str, why: &dyn Display) {
@@ -77,7 +83,7 @@ pub fn close(pam: &mut Pam<'_>, arguments: &[String]) {
     let Some(session) = pam.remembered() else { return };
     let (options, _) = Options::parse(arguments.iter().map(String::as_str));
     // Nothing is lost if this fails: the hold also ends with this process.
-    match client::call::<()>(&options.socket, &Request::Logout(session), options.timeout) {
+    match client::call::<()>(&socket(&options), &Request::Logout(session), options.timeout) {
         Err(error) => pam.log(Level::Warning, &format!("cannot report the logout: {error}")),
         Ok(()) if options.debug => pam.log(Level::Debug, "reported the logout"),
         Ok(()) => {}

@@ -184,13 +184,13 @@ fn a_job_is_confined_to_its_own_boards_and_counts_them_from_0() {
     );
 
     // Its numbers stay true through a restart and a change of mode, and its cgroup goes when it does.
-    alice.begin("gpulock run --gpu 3 -- sh -c 'touch /tmp/began; until [ -e /tmp/go ]; do sleep 0.05; done; opens'");
+    alice.begin("gpulock run --gpu 3 -- sh -c 'touch /tmp/began; until [ -e /tmp/go ]; do sleep 0.05; done; opens; gpulock run --gpu 2 -- opens; gpulock env 2>&1 | head -1'");
     until(|| host.path("/tmp/began").exists(), |began| *began);
     host.signal_daemon("KILL");
     host.start_daemon();
     host.reconfigure("");
     host.root("touch /tmp/go");
-    assert_eq!(alice.finish(), (0, "1".into()));
+    assert!(alice.finish().1.starts_with("1\n0,1,2,3\ngpulock: this shell was started by a job"));
     until(|| host.root("find /sys/fs/cgroup /run/gpulock -name 'gpulock-job-*'"), String::is_empty);
 }
 

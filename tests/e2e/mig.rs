@@ -133,6 +133,12 @@ fn the_filter_keeps_instances_of_one_board_apart() {
     assert_eq!((alice.ok(all), bob.ok(all)), ("1,2,147,148,273".into(), "2,273".into()));
     let job = format!("gpulock run --gpu 0/mig/2 -- sh -c 'echo $CUDA_VISIBLE_DEVICES; {all}'");
     assert_eq!(alice.ok(&job), format!("{}\n1,2,219,220,273", mig_uuid(10, 9)));
+
+    // Her board does not come back, and another has its node.
+    host.root("gpulock pause");
+    host.write_scenario("", &["lost = true", "minor = 1"]);
+    host.root("gpulock resume");
+    assert_eq!((alice.ok(all), carol.ok(all)), ("2,273".into(), "1,2,273".into()));
 }
 
 #[test]

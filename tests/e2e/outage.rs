@@ -157,7 +157,8 @@ fn holders_that_went_while_the_daemon_was_down_lose_their_holds() {
     bob.exit();
     // As if carol's pid now belonged to a process that was started later.
     let pid = carol.ok("echo $$");
-    host.root(&format!(r#"sed -i -E 's/"pid":{pid},"start":[0-9]+/"pid":{pid},"start":1/g' /run/gpulock/state.json"#));
+    host.install("fixtures/edit_state.py", "/tmp/edit");
+    host.root(&format!(r#"/tmp/edit '"pid":{pid},"start":[0-9]+' '"pid":{pid},"start":1'"#));
     host.start_daemon();
     until(|| host.each("state"), |states| *states == ["free", "lingering", "held", "free"]);
 }
@@ -191,7 +192,8 @@ fn a_reboot_clears_holds_and_settings_and_keeps_blocks() {
     let host = Host::with_boards(2);
     host.root("cd /run/gpus; echo hog > 0/lock; echo 200 > 0/power_limit; echo 1 > 1/blocked; cd");
     host.signal_daemon("KILL");
-    host.root(r#"sed -i 's/"boot_id":"/&earlier-/' /run/gpulock/state.json"#);
+    host.install("fixtures/edit_state.py", "/tmp/edit");
+    host.root(r#"/tmp/edit '"boot_id":"' '"boot_id":"earlier-'"#);
     host.start_daemon();
     assert_eq!(host.each("state"), ["free", "blocked"]);
     assert_eq!(host.read("0/power_limit"), "250");
@@ -205,6 +207,8 @@ fn a_hold_that_cannot_be_stored_is_not_confirmed() {
     let mut bob = host.terminal("bob");
     assert_eq!(bob.put("hog", "1/lock"), "ok");
     host.root("cat /dev/zero > /run/gpulock/filler 2>&-; true");
+    // The file's last page still has some room.
+    until(|| (bob.put("0", "0/lock"), bob.put("hog", "0/lock")), |outcomes| outcomes.1 != "ok");
     assert_eq!(bob.put("hog", "0/lock"), "EIO");
     assert_has(bob.last_error(), "No space left");
     assert_eq!(host.login("alice").devices(), "unset");
@@ -218,6 +222,33 @@ fn a_hold_that_cannot_be_stored_is_not_confirmed() {
     host.signal_daemon("KILL");
     host.start_daemon();
     assert_eq!(host.read("free"), "0,1");
+}
+
+#[test]
+fn a_damaged_state_is_set_aside_and_reported_and_no_board_in_use_is_given_away() {
+    let host = Host::with_boards(3);
+    let [_alice, mut bob] = ["alice", "bob"].map(|user| host.login(user));
+    host.set_boards(&["", &crate::harness::running(&bob.nohup("sleep 600")), ""]);
+    let restart_after = |damage: &str| {
+        host.signal_daemon("KILL");
+        host.root(&format!("(cd /run/gpulock && {damage} && cp state.json /tmp/damaged)"));
+        host.start_daemon();
+        host.root("cmp /tmp/damaged /run/gpulock/state.damaged");
+        host.json("status.json")["warnings"].to_string()
+    };
+    for damage in ["truncate -s -1 state.json", "sed -i s/1000/1002/ state.json", ": > state.json"]
+    {
+        assert_has(restart_after(damage), "the holds were read from its copy");
+        assert_eq!(host.each("owner"), ["alice", "bob", ""]);
+    }
+    assert_has(
+        restart_after("head -c 999 /dev/urandom | tee spare.json > state.json"),
+        "the holds are lost",
+    );
+    assert_has(host.terminal("root").fails("gpulock doctor"), "state.json was damaged");
+    assert_eq!(host.each("state"), ["free", "busy", "free"]);
+    assert_eq!(host.terminal("carol").put("1", "1/lock"), "EBUSY");
+    assert_eq!(host.login("bob").devices(), "1");
 }
 
 #[test]

@@ -193,3 +193,31 @@ fn gpulock_status_shows_the_same_as_the_files() {
     assert_has(message, "/tmp/none");
     assert_eq!(bob.python("import os, subprocess\nr, w = os.pipe()\nos.close(r)\nprint(subprocess.call('gpulock', stdout=w))"), "0");
 }
+
+#[test]
+fn a_value_that_the_kernel_has_kept_is_never_out_of_date_or_of_the_wrong_size() {
+    let host = Host::with_boards(1);
+    let program = r#"
+import os, threading
+owner, done = "/run/gpus/0/owner", False
+def others():
+    while not done:
+        assert open(owner).read() in ("\n", "alice\n")
+threads = [threading.Thread(target=others, daemon=True) for _ in range(3)]
+failures = []
+threading.excepthook = failures.append
+[thread.start() for thread in threads]
+pinned = os.open(owner, os.O_PATH)
+for word, expected in [("pid", b"alice\n"), ("0", b"\n")] * 200:
+    os.stat(owner)
+    with open("/run/gpus/0/lock", "w") as lock:
+        lock.write(word)
+    with open(owner, "rb") as file, open("/tmp/copy", "wb+") as copy:
+        assert os.fstat(file.fileno()).st_size == len(expected)
+        os.sendfile(copy.fileno(), file.fileno(), 0, 100)
+        assert os.pread(copy.fileno(), 100, 0) == expected
+    assert open(f"/proc/self/fd/{pinned}", "rb").read() == expected
+done = True
+print(failures)"#;
+    assert_eq!(host.terminal("alice").python(program), "[]");
+}

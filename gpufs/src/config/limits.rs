@@ -56,10 +56,19 @@ impl LimitRules {
         let groups = || identity.groups.iter().filter_map(|group| self.group.get(group));
         let boards = own.boards_per_user.or(groups().filter_map(|rule| rule.boards_per_user).max());
         let max_hold = own.max_hold.or(groups().filter_map(|rule| rule.max_hold).max());
+        // A directory that is down says of everyone that there is no such user.
+        let otherwise = match identity.name {
+            Some(_) => Limits {
+                boards: limit(self.boards_per_user),
+                max_hold: limit(self.max_hold),
+                guessed: false,
+            },
+            None => self.of_stranger(),
+        };
         Limits {
-            boards: limit(boards.or(self.boards_per_user)),
-            max_hold: limit(max_hold.or(self.max_hold)),
-            guessed: false,
+            boards: boards.map_or(otherwise.boards, |_| limit(boards)),
+            max_hold: max_hold.map_or(otherwise.max_hold, |_| limit(max_hold)),
+            guessed: otherwise.guessed && boards.is_none(),
         }
     }
 
@@ -150,6 +159,7 @@ mod tests {
             let max_hold = limits.max_hold.map(|span| span.as_secs() / 60);
             assert_eq!((limits.boards, max_hold), (boards, minutes), "{name}");
         }
+        assert_eq!(rules.of(1002, &Identity::default()), rules.of_stranger());
         assert_eq!(rules.of_stranger(), Limits { boards: Some(0), max_hold: None, guessed: true });
     }
 }

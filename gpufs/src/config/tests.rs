@@ -39,7 +39,8 @@ fn every_key_is_read() {
     ];
     let read = Config::parse(FULL.as_bytes()).unwrap();
     let alice = crate::names::Identity { name: Some("alice".into()), groups: vec!["lab".into()] };
-    let (hers, others) = (read.limits.of(1000, &alice), read.limits.of(1001, &Default::default()));
+    let bob = crate::names::Identity { name: Some("bob".into()), groups: vec![] };
+    let (hers, others) = (read.limits.of(1000, &alice), read.limits.of(1001, &bob));
     let days = |count: u64| Some(Duration::from_secs(count * 86_400));
     assert_eq!((hers.boards, hers.max_hold), (None, days(2)));
     assert_eq!((others.boards, others.max_hold), (Some(4), days(7)));

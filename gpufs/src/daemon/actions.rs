@@ -25,9 +25,12 @@ impl Daemon {
                 Event::HoldBegan { kind: hold.term.kind(), pid: pid(hold), until }
             }
             What::Ended(hold, why) => {
-                core.stop_watching(hold.term.process());
                 sample();
-                self.survey(core, owned.0);
+                // What a job leaves on the board is followed only once the board is seen to linger.
+                let tenure = core.machine.ledger.board(&board).and_then(|it| it.tenure.as_ref());
+                if tenure.is_some_and(|tenure| !tenure.trails.is_empty()) {
+                    self.survey(core, owned.0);
+                }
                 Event::HoldEnded { kind: hold.term.kind(), pid: pid(hold), why }
             }
             What::Nearing { kind, at, why } => {
@@ -49,7 +52,10 @@ impl Daemon {
                 }
                 Event::Intrusion { pid, name, intruder: self.names.user(uid), intruder_uid: uid }
             }
-            What::Lingering => Event::Lingering,
+            What::Lingering => {
+                self.survey(core, owned.0);
+                Event::Lingering
+            }
             What::Vacated => Event::Vacated,
             What::Lost => {
                 self.tell_losses(core, Some(index));

@@ -108,7 +108,7 @@ impl Daemon {
         self.update(|core, _| {
             self.set_driver(core, DriverState::Paused, Some(PAUSED.into()), Some(by.0));
             core.machine.lose_all();
-            core.unsaved = true;
+            core.unsaved.all = true;
             self.link.set_paused(true);
         });
         self.link.await_release(DRIVER_CHANGE).then_some(()).ok_or(Refusal::DriverStuck)
@@ -119,7 +119,7 @@ impl Daemon {
         self.update(|core, _| {
             if core.machine.is_paused() {
                 self.set_driver(core, DriverState::Starting, None, Some(by.0));
-                core.unsaved = true;
+                core.unsaved.all = true;
                 self.link.set_paused(false);
             }
         });

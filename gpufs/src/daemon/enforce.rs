@@ -15,6 +15,7 @@ use crate::machine::ENFORCE;
 use crate::process::caller::Caller;
 use crate::process::watch::Pinned;
 use crate::refusal::Refusal;
+use crate::subuids;
 
 /// Anyone with root can take the program off, and systemd may make its cgroup anew.
 const PATROL: Duration = Duration::from_secs(2);
@@ -41,6 +42,7 @@ impl Daemon {
             thread::sleep(PATROL);
             self.enforce();
             self.jobs.sweep();
+            subuids::reload();
         }
     }
 
@@ -79,8 +81,8 @@ impl Daemon {
         self.announce(&mut core.machine, event, None, None);
     }
 
-    /// Returns the job's `CUDA_VISIBLE_DEVICES`. Call it on the caller's lane.
-    pub fn confine(&self, caller: &Caller, token: u64) -> Result<String, Refusal> {
+    /// Returns the job's new `CUDA_VISIBLE_DEVICES`, if any. Call it on the caller's lane.
+    pub fn confine(&self, caller: &Caller, token: u64) -> Result<Option<String>, Refusal> {
         let job = caller.process.ok_or(Refusal::OtherNamespace)?;
         let (nodes, devices) = self.read(|view| {
             let its_own = |hold: &crate::ledger::Hold| {
@@ -99,10 +101,15 @@ impl Daemon {
             };
             (nodes, boards.into_iter().enumerate().map(name).collect::<Vec<_>>().join(","))
         });
-        let scope = self.filter.lock().scope().filter(|_| !nodes.is_empty());
-        let scope = scope.ok_or(Refusal::BadValue("There is no filter, or no such job".into()))?;
-        let confined = self.jobs.confine(&Pinned::open(job)?, token, &nodes, &scope);
-        confined.map(|()| devices).map_err(|error| Refusal::trouble("confine the job", error))
+        if nodes.is_empty() {
+            return Err(Refusal::BadValue("There is no such job".into()));
+        }
+        let (job, scope) = (Pinned::open(job)?, self.filter.lock().scope());
+        match scope {
+            Some(scope) => self.jobs.confine(&job, token, &nodes, &scope).map(|()| Some(devices)),
+            None => self.jobs.set_free(&job).map(|()| None),
+        }
+        .map_err(|error| Refusal::trouble("confine the job", error))
     }
 }
 

@@ -9,12 +9,13 @@ use common::{Index, Uid};
 use super::{Core, Daemon};
 use crate::clock::Tick;
 use crate::config::{Config, LimitRules};
-use crate::ledger::{Ask, Grant, Ledger, Releaser, Scope, Uuid, Want};
+use crate::ledger::{Ask, Decision, Grant, Releaser, Scope, Uuid, Want};
 use crate::machine::Machine;
 use crate::process::caller::Caller;
 use crate::process::watch::Pinned;
 use crate::refusal::Refusal;
 use crate::select;
+use crate::store::Change;
 
 /// How long a caller waits for a board that is changing hands.
 pub const HAND_OVER: Duration = Duration::from_secs(2);
@@ -26,15 +27,14 @@ const RECHECK: Duration = Duration::from_millis(100);
 impl Daemon {
     /// Gets the boards, stored, or none. Waits until `deadline` for any that are changing hands.
     pub fn acquire(&'static self, mut ask: Ask, deadline: Tick) -> Result<Vec<Uuid>, Refusal> {
-        let pinned = ask.hold.term.process().map(Pinned::open).transpose()?;
+        let mut pinned = ask.hold.term.process().map(Pinned::open).transpose()?;
         self.learn_limits(ask.uid, deadline);
         let mut core = self.core.lock();
         loop {
             let now = self.prepare_to_decide(&mut core, ask.uid);
             ask.hold.since = now;
-            let machine = &core.machine;
-            let decision = machine.ledger.decide(&ask, now);
-            let starting = machine.is_starting(now) && !matches!(ask.want, Want::Board(_));
+            let decision = core.decide(&ask, now);
+            let starting = core.machine.is_starting(now) && !matches!(ask.want, Want::Board(_));
             if (decision.provisional || starting) && now < deadline {
                 self.wait(&mut core, deadline.min(now + RECHECK));
                 continue;
@@ -49,10 +49,11 @@ impl Daemon {
             }
             let machine = &core.machine;
             let boards = machine.inventory.slots().count() as u32;
-            return match (decision.answer, machine.driver_fault(), ask.want) {
+            return match (decision.answer, machine.driver_fault(), &ask.want) {
                 (Ok(grant), ..) => {
-                    core.watch(pinned)?;
-                    self.grant(&mut core, &grant, now)
+                    core.watch(pinned.take())?;
+                    let Some(boards) = self.grant(&mut core, &grant, now)? else { continue };
+                    Ok(boards)
                 }
                 (Err(_), Some(why), _) => Err(Refusal::NoDriver(why)),
                 (Err(_), _, Want::Any(job)) if job.count > boards => {
@@ -88,41 +89,38 @@ impl Daemon {
         }
     }
 
-    /// Waiters come first, and so does an old script that has just taken its lock.
+    /// Waiters come first.
     pub(super) fn prepare_to_decide(&'static self, core: &mut Core, asker: Uid) -> Tick {
         self.catch_up(core, Some(asker));
-        core.script_locks.sync(&mut core.machine, true);
         self.serve_queue(core);
         Tick::now()
     }
 
+    /// Stores it, and only then commits it. `None` if an old script has just locked or freed one of
+    /// the boards, and it must be decided again.
     pub(super) fn grant(
         &'static self,
         core: &mut Core,
         grant: &Grant,
         now: Tick,
-    ) -> Result<Vec<Uuid>, Refusal> {
-        core.script_locks.claim(&core.machine, grant)?;
-        self.transact(core, |ledger| ledger.commit(grant, now))?;
-        Ok(grant.boards().to_vec())
-    }
-
-    /// The changed ledger replaces the old one only once it is stored.
-    pub(super) fn transact(
-        &'static self,
-        core: &mut Core,
-        change: impl FnOnce(&mut Ledger),
-    ) -> Result<(), Refusal> {
-        let mut next = core.machine.ledger.clone();
-        change(&mut next);
-        let saved = self.store.save_state(&core.machine.state_with(&next));
-        self.note_storage(core, &saved);
-        core.unsaved = saved.is_err();
-        saved.map_err(|error| Refusal::trouble("store the hold", error))?;
-        core.machine.ledger = next;
+    ) -> Result<Option<Vec<Uuid>>, Refusal> {
+        if !core.script_locks.claim(&mut core.machine, grant) {
+            return Ok(None);
+        }
+        let ledger = &core.machine.ledger;
+        let tenures = ledger
+            .preview(grant, now)
+            .into_iter()
+            .map(|(uuid, board)| (uuid, board.tenure))
+            .collect();
+        let left = Vec::from_iter(
+            ledger.queue().find(grant.uid(), grant.token()).map(|it| (it.uid, it.hold.token)),
+        );
+        self.save_ahead(core, &Change { tenures, left, ..Change::default() })?;
+        core.machine.ledger.commit(grant, now);
         self.settle(core);
         self.changed.notify_all();
-        Ok(())
+        Ok(Some(grant.boards().to_vec()))
     }
 
     /// Says whether anything was released. Root's `0` ends anyone's holds, but through sudo the
@@ -194,6 +192,17 @@ impl Daemon {
 }
 
 impl Core {
+    /// The old scripts' locks are looked at only now and then, and one may have gone since.
+    pub(super) fn decide(&mut self, ask: &Ask, now: Tick) -> Decision {
+        let decision = self.machine.ledger.decide(ask, now);
+        if decision.answer.is_ok()
+            || self.machine.ledger.boards().all(|(_, board)| board.script_lock.is_none())
+        {
+            return decision;
+        }
+        self.script_locks.sync(&mut self.machine, true);
+        self.machine.ledger.decide(ask, now)
+    }
     /// Should its request then fail, a process stays watched for nothing until it exits.
     pub(super) fn watch(
         &mut self,

@@ -11,10 +11,11 @@ mod login;
 mod prefs;
 mod queue;
 mod reports;
+mod save;
 mod survey;
 mod tell;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -28,6 +29,7 @@ pub use login::Peer;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use crate::budget::Budgets;
 use crate::clock::{Calendar, Tick};
 use crate::config::Config;
 use crate::driver::Link;
@@ -57,6 +59,7 @@ pub struct Daemon {
     changed: Condvar,
     pub names: Names,
     pub lanes: Lanes,
+    pub budgets: Budgets,
     pub link: Link,
     /// Rung when [`Daemon::tick`] is due sooner than it last said.
     pub alarm: EventFd,
@@ -81,8 +84,7 @@ pub struct Launch {
 struct Core {
     machine: Machine,
     watcher: Watcher,
-    /// The state file is behind.
-    unsaved: bool,
+    unsaved: save::Unsaved,
     /// By owner: pokes the thread that follows what their ended holds left running.
     surveyors: HashMap<Uid, SyncSender<()>>,
     /// By request: the administrator, and where their write waits.
@@ -110,18 +112,21 @@ impl Daemon {
         owners.iter().for_each(|uid| names.prepare(*uid, now + Duration::from_millis(200)));
         names.prepare_groups(&machine.config);
 
-        for process in machine.ledger.processes().collect::<Vec<_>>() {
+        let mut gone = Vec::new();
+        for process in machine.ledger.processes().collect::<BTreeSet<_>>() {
             match Pinned::open(process) {
                 Ok(pinned) => watcher.add(pinned).map_err(|error| format!("epoll: {error}"))?,
-                Err(Refusal::NoSuchProcess { .. }) => machine.ledger.exited(process, now),
+                Err(Refusal::NoSuchProcess { .. }) => gone.push(process),
                 Err(other) => return Err(other.sentence(&|uid| uid.to_string())),
             }
         }
 
+        machine.ledger.exited(&gone, now);
+
         let core = Core {
             machine,
             watcher,
-            unsaved: true,
+            unsaved: save::Unsaved { all: true, ..Default::default() },
             surveyors: HashMap::new(),
             settings_asked: HashMap::new(),
             next_request: 0,
@@ -138,6 +143,7 @@ impl Daemon {
             changed: Condvar::new(),
             names,
             lanes: Lanes::default(),
+            budgets: Budgets::default(),
             link: Link::default(),
             alarm: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
                 .map_err(|error| format!("eventfd: {error}"))?,
@@ -191,7 +197,7 @@ impl Daemon {
     pub fn tick(&'static self) -> Option<Duration> {
         self.update(|core, now| {
             let due = core.machine.ledger.next_deadline().map(|deadline| deadline.since(now));
-            due.into_iter().chain(core.unsaved.then_some(STORE_RETRY)).min()
+            due.into_iter().chain(core.unsaved.any().then_some(STORE_RETRY)).min()
         })
     }
 
@@ -227,12 +233,12 @@ impl Daemon {
         loop {
             let exited = core.watcher.exited();
             let now = Tick::now();
-            exited.iter().for_each(|process| core.machine.ledger.exited(*process, now));
             if exited.is_empty() {
                 core.machine.ledger.advance(now);
                 self.settle(core);
                 return now;
             }
+            core.machine.ledger.exited(&exited, now);
         }
     }
 
@@ -243,33 +249,34 @@ impl Daemon {
         if eventful {
             self.changed.notify_all();
         }
+        let mut let_go = Vec::new();
         for action in actions {
-            core.unsaved |= matches!(
+            if let What::Ended(hold, _) = action.what {
+                let_go.extend(hold.term.process());
+            }
+            if matches!(
                 action.what,
                 What::Ended(..) | What::Vacated | What::Nearing { .. } | What::Intrusion { .. }
-            );
+            ) {
+                core.unsaved.tenures.insert(action.board.clone());
+            }
             self.carry_out(core, action);
         }
-        self.see_off_waiters(core);
-        if (eventful || core.unsaved)
-            && let Err(error) = core.update_access()
-            && core.machine.denying
-        {
-            self.set_denying(core, false, Some(enforce::not_in_force(error)));
-        }
-        core.script_locks.sync(&mut core.machine, eventful);
-        core.stamps.sync(self.view(&core.machine));
-        if core.unsaved {
-            core.machine.forget_unlisted();
-            let saved = self.store.save_state(&core.machine.state_with(&core.machine.ledger));
-            core.unsaved = saved.is_err();
-            self.note_storage(core, &saved);
-        }
-    }
+        let_go.extend(self.see_off_waiters(core));
+        core.stop_watching(let_go);
 
-    fn note_storage(&self, core: &mut Core, saved: &io::Result<()>) {
-        let warning = |error| format!("holds cannot be stored, so none are given out: {error}");
-        core.machine.warn("storage", saved.as_ref().err().map(warning));
+        if eventful || core.unsaved.any() {
+            if let Err(error) = core.update_access()
+                && core.machine.denying
+            {
+                self.set_denying(core, false, Some(enforce::not_in_force(error)));
+            }
+            core.stamps.mark();
+        }
+        let publishing = core.machine.config.legacy.publish_locks;
+        core.script_locks.sync(&mut core.machine, eventful && publishing);
+        let _ = self.save(core);
+        core.stamps.sync(self.view(&core.machine));
     }
 
     fn announce(&self, machine: &mut Machine, event: Event, uuid: Option<&str>, uid: Option<Uid>) {
@@ -303,11 +310,14 @@ impl Daemon {
 
 impl Core {
     /// Of these processes, those that no hold or wait depends on any more.
-    fn stop_watching(&mut self, processes: impl IntoIterator<Item = ProcessId>) {
-        for process in processes {
-            if !self.machine.ledger.processes().any(|needed| needed == process) {
-                self.watcher.remove(process);
-            }
+    fn stop_watching(&mut self, processes: Vec<ProcessId>) {
+        let mut spare: BTreeSet<_> =
+            processes.into_iter().filter(|it| self.watcher.watches(*it)).collect();
+        if !spare.is_empty() {
+            self.machine.ledger.processes().for_each(|needed| {
+                spare.remove(&needed);
+            });
+            spare.into_iter().for_each(|process| self.watcher.remove(process));
         }
     }
 }

@@ -29,7 +29,10 @@ impl Daemon {
         if new != old {
             all.insert(uid, new.clone());
             self.store.save_prefs(&all).map_err(|error| Refusal::trouble("store them", error))?;
-            self.update(|core, _| core.machine.prefs = all);
+            self.update(|core, _| {
+                core.machine.prefs = all;
+                core.stamps.mark();
+            });
         }
         Ok(new)
     }

@@ -14,6 +14,7 @@ use crate::ledger::{Departure, Ending, Hold, Outlook, ProcessId, Term, Uuid, Wai
 use crate::process::caller::Caller;
 use crate::process::watch::Pinned;
 use crate::refusal::Refusal;
+use crate::store::Change;
 use crate::{greeting, select};
 
 /// A waiter that is connected.
@@ -81,7 +82,7 @@ impl Daemon {
             hold,
             command: shorten(&escape(&lock.command), 40),
             enclosing,
-            absent_since: None,
+            absent: false,
         };
         if lock.wait {
             return self.wait_in_line(waiter, lock.token, client);
@@ -102,24 +103,25 @@ impl Daemon {
         let (uid, core) = (waiter.uid, &mut *self.core.lock());
         let now = self.prepare_to_decide(core, uid);
         core.watch(pinned)?;
-        let decision = core.machine.ledger.decide(&waiter.ask(now), now);
+        let decision = core.decide(&waiter.ask(now), now);
         match decision.answer {
             Err(refusal @ Refusal::TooMany(_)) => return Err(refusal),
             Err(Refusal::OverLimit { limit, .. }) if waiter.job.count > limit => {
                 return Err(Refusal::OverLimit { limit, owned: Vec::new() });
             }
             // Whoever waits has just been served, so these are boards that none of them can use.
-            Ok(grant) if !decision.provisional => match self.grant(core, &grant, now) {
-                Err(Refusal::InUse { .. }) => {}
-                outcome => {
-                    return outcome.map(|boards| self.deliver(core, uid, token, &boards, &client));
+            Ok(grant) if !decision.provisional => {
+                if let Some(boards) = self.grant(core, &grant, now)? {
+                    self.deliver(core, uid, token, &boards, &client);
+                    return Ok(());
                 }
-            },
+            }
             _ => {}
         }
         core.machine.ledger.may_join(uid)?;
         let event = Event::WaitBegan { pid: waiter.client.pid, count: waiter.job.count };
-        self.transact(core, |ledger| ledger.join(waiter))?;
+        self.save_ahead(core, &Change { joined: Some(waiter.clone()), ..Change::default() })?;
+        core.machine.ledger.join(waiter);
         self.announce(&mut core.machine, event, None, Some(uid));
         self.park(core, uid, token, Parked { client, in_earnest: !decision.provisional });
         Ok(())
@@ -127,11 +129,11 @@ impl Daemon {
 
     fn park(&'static self, core: &mut Core, uid: Uid, token: u64, parked: Parked) {
         let view = self.view(&core.machine);
-        let mut places = (1..).zip(core.machine.ledger.prospects(view.calendar.now));
-        if let Some((place, (_, outlook))) = places.find(|(_, (w, _))| w.is(uid, Some(token))) {
+        if let Some((place, outlook)) = core.machine.ledger.place_of(uid, token, view.calendar.now)
+        {
             // One that has gone is dropped when its exit is noticed.
             let _ = (parked.client)(Turn::Waiting {
-                place,
+                place: place as u32,
                 stalled: outlook == Outlook::Stalled,
                 limited: outlook == Outlook::Limited,
                 holders: greeting::holders(view),
@@ -145,18 +147,18 @@ impl Daemon {
     pub(super) fn serve_queue(&'static self, core: &mut Core) {
         while !core.clients.is_empty() {
             let now = Tick::now();
-            let Some((token, grant)) = core.machine.ledger.next_turn(now) else {
+            let Some(grant) = core.machine.ledger.next_turn(now) else {
                 if core.machine.ledger.reclaim_for_queue(now) {
                     self.settle(core);
                 }
                 break;
             };
-            let (uid, waiters) = (grant.uid(), core.machine.ledger.queue().waiters());
-            let waiter = waiters.iter().find(|waiter| waiter.is(uid, Some(token)));
+            let (uid, token) = (grant.uid(), grant.token().unwrap_or_default());
+            let waiter = core.machine.ledger.queue().find(uid, Some(token));
             let (command, waited) =
                 waiter.map(|it| (it.command.clone(), now.since(it.hold.since))).unwrap_or_default();
             // If it cannot be stored, or an old script was quicker, the next change tries again.
-            let Ok(boards) = self.grant(core, &grant, now) else { break };
+            let Ok(Some(boards)) = self.grant(core, &grant, now) else { break };
             if let Some(Parked { client, in_earnest }) = core.clients.remove(&(uid, token)) {
                 self.deliver(core, uid, token, &boards, &client);
                 if in_earnest || waited >= HAND_OVER {
@@ -177,12 +179,19 @@ impl Daemon {
         client: &Client,
     ) {
         let view = self.view(&core.machine);
+        let ledger = &core.machine.ledger;
+        let holds =
+            boards.iter().filter_map(|uuid| ledger.board(uuid)).flat_map(|board| board.holds());
+        let limit =
+            |hold: &Hold| ledger.end_of(uid, hold).filter(|end| Some(*end) != hold.term.until());
+        let cut_off = holds.filter(|hold| hold.token == Some(token)).filter_map(limit).min();
         let granted = Granted {
             indexes: view.indexes(boards),
             devices: view.devices(boards),
             uuids: boards.to_vec(),
             filtered: core.machine.denying,
-            max_hold_seconds: core.machine.ledger.limits(uid).max_hold.map(|span| span.as_secs()),
+            limit_seconds: cut_off
+                .map(|end| end.since(view.calendar.now).as_secs_f64().round() as u64),
         };
         if client(Turn::Granted(granted)).is_err() {
             core.machine.ledger.end_request(uid, token, Ending::Withdrawn, Tick::now());
@@ -190,15 +199,18 @@ impl Daemon {
         }
     }
 
-    pub(super) fn see_off_waiters(&self, core: &mut Core) {
+    /// Returns the processes that they no longer need watched.
+    pub(super) fn see_off_waiters(&self, core: &mut Core) -> Vec<ProcessId> {
+        let mut let_go = Vec::new();
         for (waiter, why) in core.machine.ledger.take_departures() {
             if why != Departure::Served {
                 core.clients.remove(&(waiter.uid, waiter.hold.token.unwrap_or_default()));
-                core.unsaved = true;
             }
-            core.stop_watching(waiter.processes());
+            core.unsaved.left.push((waiter.uid, waiter.hold.token));
+            let_go.extend(waiter.processes());
             let event = Event::WaitEnded { pid: waiter.client.pid, why };
             self.announce(&mut core.machine, event, None, Some(waiter.uid));
         }
+        let_go
     }
 }

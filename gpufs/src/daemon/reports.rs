@@ -51,7 +51,7 @@ impl Daemon {
             Report::Started { version, count } => {
                 core.machine.driver.version = version;
                 core.machine.count_boards(count, now);
-                core.unsaved = true;
+                core.unsaved.all = true;
             }
             Report::Failed { why } => {
                 core.machine.lose_all();
@@ -59,7 +59,7 @@ impl Daemon {
             }
             Report::Identified { index, facts } => {
                 core.machine.identify(index.into(), facts, now);
-                core.unsaved = true;
+                core.unsaved.all = true;
             }
             Report::Sampled { uuid, sample, instances } => {
                 // Starts the lookup, so that the name is there when someone reads.
@@ -67,9 +67,11 @@ impl Daemon {
                     core.machine.ledger.board(&uuid).and_then(|board| board.script_lock);
                 script_lock.inspect(|uid| drop(self.names.user(*uid)));
                 self.driver_is(core, DriverState::Ready, None);
-                core.unsaved |= core.machine.sampled(&uuid, sample, now);
+                if core.machine.sampled(&uuid, sample, now) {
+                    core.unsaved.tenures.insert(uuid.clone());
+                }
                 if let Some(index) = core.machine.ledger.board(&uuid).map(|board| board.index) {
-                    core.unsaved |= core.machine.partitioned(index.board, instances, now);
+                    core.unsaved.all |= core.machine.partitioned(index.board, instances, now);
                 }
             }
             Report::Lost { index, why } => {
@@ -127,6 +129,6 @@ impl Daemon {
 
 impl Core {
     fn remember(&mut self, uuid: Uuid, settings: Settings) {
-        self.unsaved |= self.machine.settings.insert(uuid, settings) != Some(settings);
+        self.unsaved.all |= self.machine.settings.insert(uuid, settings) != Some(settings);
     }
 }

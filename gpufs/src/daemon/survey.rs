@@ -9,6 +9,7 @@ use std::{io, thread};
 use common::Uid;
 
 use super::{Core, Daemon};
+use crate::budget::Account;
 use crate::clock::Tick;
 use crate::ledger::{Trail, Uuid};
 use crate::machine::Machine;
@@ -83,9 +84,11 @@ impl Daemon {
             drop(core);
 
             meters.retain(|uuid, _| subjects.iter().any(|subject| subject.uuid == *uuid));
+            let charge = self.budgets.wait(Account::Survey(owner));
             if let Err(error) = self.look(owner, &subjects, &mut meters, linger) {
                 log::error!("cannot list the processes of uid {owner}: {error}");
             }
+            drop(charge);
             let lingering = subjects.iter().any(|subject| subject.lingering);
             let longest = if lingering { LINGERING_PAUSE } else { HELD_PAUSE };
             pause = pokes.recv_timeout(pause).map_or((pause * 2).min(longest), |()| FIRST_PAUSE);
@@ -119,7 +122,9 @@ impl Daemon {
                 meters.entry(uuid.clone()).or_default().working(&processes, linger, Tick::now());
             self.update(|core, now| {
                 core.machine.ledger.surveyed(uuid, owner, &gone, working, now);
-                core.unsaved |= !gone.is_empty();
+                if !gone.is_empty() {
+                    core.unsaved.tenures.insert(uuid.clone());
+                }
             });
         }
         Ok(())

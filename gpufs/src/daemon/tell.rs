@@ -89,6 +89,9 @@ impl Daemon {
         let what = kind.map_or("lingering".to_owned(), |kind| format!("{kind} hold"));
         let advice = match why {
             Ending::Limit => "It has reached your limit on how long a hold may last.".to_owned(),
+            _ if core.machine.ledger.limits(uid).max_hold.is_some() => format!(
+                "`gpulock lock {board} --for TIME` sets a new end, as far as your limit allows."
+            ),
             _ => format!("`gpulock lock {board} --for TIME` sets a new end."),
         };
         if core.told.is_news((uid, Kind::Ending, board, 0), TOGETHER) {

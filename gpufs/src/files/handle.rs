@@ -1,12 +1,12 @@
 //! An open file: the snapshot that it reads, and what its writes have done.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use common::{Index, Uid};
 use parking_lot::Mutex;
 
+use super::snapshot::Snapshot;
 use super::table::{Accepts, Reads};
 use super::tree::FileAt;
 use super::values;
@@ -18,40 +18,10 @@ use crate::ledger::{ProcessId, Uuid};
 use crate::limits::Ticket;
 use crate::process::caller::Caller;
 use crate::refusal::Refusal;
-use crate::view::View;
 
 /// Python writes a refused value again as it closes the file, and raises the first error even if
 /// that works. So for this long the same value on the same descriptor gets the same refusal.
 const REFUSAL_STANDS: Duration = Duration::from_millis(100);
-
-/// What a file says at one moment, to one reader.
-#[derive(Clone)]
-pub enum Snapshot {
-    Text(Arc<str>),
-    /// The events from this position on, those to come included.
-    Events(u64),
-}
-
-impl Snapshot {
-    pub fn take(at: FileAt, view: View<'_>, reader: Uid) -> Snapshot {
-        let board = at.board.and_then(|index| view.board(index));
-        let text = match at.file().reads {
-            Reads::Value(read) => board.map(|board| read(board) + "\n"),
-            Reads::Board(read) => board.map(read),
-            Reads::Machine(read) => Some(read(view, reader)),
-            Reads::Events => return Snapshot::Events(view.machine.events.recent()),
-            Reads::Answer => None,
-        };
-        Snapshot::Text(text.unwrap_or_default().into())
-    }
-
-    pub fn size(&self, daemon: &Daemon) -> u64 {
-        match self {
-            Snapshot::Text(text) => text.len() as u64,
-            Snapshot::Events(from) => daemon.read(|view| view.machine.events.end()) - from,
-        }
-    }
-}
 
 #[derive(Clone, Copy)]
 pub struct Writer {
@@ -68,7 +38,7 @@ pub struct Handle {
     progress: Mutex<Progress>,
     /// Where the last write to `request` ended. To those who go by offsets, the answer is there.
     answer_offset: AtomicU64,
-    _ticket: Ticket,
+    _tickets: [Ticket; 2],
 }
 
 struct Progress {
@@ -86,7 +56,7 @@ impl Handle {
         at: FileAt,
         snapshot: Snapshot,
         opener: Uid,
-        ticket: Ticket,
+        _tickets: [Ticket; 2],
     ) -> Self {
         let uuid = |index| daemon.read(|view| view.board(index)?.slot.uuid().cloned());
         let writable = !matches!(at.file().accepts, Accepts::Nothing);
@@ -97,7 +67,7 @@ impl Handle {
             opening_process: None,
             progress: Mutex::new(Progress { snapshot, cursor: 0, taken: None, refused: None }),
             answer_offset: AtomicU64::new(0),
-            _ticket: ticket,
+            _tickets,
         }
     }
 
@@ -178,8 +148,10 @@ impl Handle {
         if self.is_request() {
             self.answer_offset.store(offset.saturating_add(bytes.len() as u64), Relaxed);
         }
+        let charge = daemon.budgets.admit(by.uid, by.arrived);
         let caller = Caller::identify(by.uid, by.thread);
         let outcome = match values::normalize(bytes) {
+            _ if charge.is_err() => Err(Refusal::Flood),
             // Else `passwd > lock`, say, would write its complaints as root.
             _ if by.uid != self.opener => Err(Refusal::NotOpener),
             Ok(text) => match self.precedent(&text, by.arrived) {
@@ -232,7 +204,7 @@ impl Handle {
         // A descriptor reads back what it has written, and a refused request has no answer.
         let snapshot = match &outcome {
             Ok(Some(answer)) => Snapshot::Text(answer.as_str().into()),
-            _ => daemon.read(|view| Snapshot::take(self.at, view, self.opener)),
+            _ => Snapshot::take(daemon, self.at, self.opener),
         };
         let (taken, refused) = match &outcome {
             Ok(_) => (Some(text), None),

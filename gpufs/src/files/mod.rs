@@ -2,12 +2,14 @@
 
 mod handle;
 mod render;
+mod snapshot;
 mod table;
 mod tree;
 mod values;
 mod write;
 
-pub use handle::{Handle, Snapshot, Writer};
+pub use handle::{Handle, Writer};
+pub use snapshot::{Rations, Snapshot};
 pub use table::Accepts;
 pub use tree::{Entry, FileAt};
 pub use write::set;

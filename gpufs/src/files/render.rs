@@ -1,11 +1,11 @@
 //! The files that are more than one value.
 
 use common::Index;
-use common::status::{Waiter, or_na};
+use common::status::{Status, Waiter, or_na};
 use serde::Serialize;
 
 use crate::inventory::HISTORY;
-use crate::view::{BoardView, View};
+use crate::view::BoardView;
 
 const NOT_AVAILABLE: &str = "N/A\n";
 
@@ -26,11 +26,11 @@ pub fn holds(board: BoardView<'_>) -> String {
     lines.collect()
 }
 
-pub fn queue(view: View<'_>) -> String {
-    let lines = view.queue().into_iter().map(|waiter| {
+pub fn queue(status: &Status) -> String {
+    let lines = status.queue.iter().map(|waiter| {
         let Waiter { place, user, pid, since, count, command, .. } = waiter;
-        let among = waiter.among.map(|among| format!(" among={}", Index::list(&among)));
-        let (user, among) = (word(&user), among.unwrap_or_default());
+        let among = waiter.among.as_ref().map(|among| format!(" among={}", Index::list(among)));
+        let (user, among) = (word(user), among.unwrap_or_default());
         format!("{place} {user} since={since} pid={pid} count={count}{among} {command}\n")
     });
     lines.collect()

@@ -1,7 +1,7 @@
 //! The one table that declares every file. A test holds `docs/files.md` to it.
 
 use common::Uid;
-use common::status::or_na;
+use common::status::{Status, or_na};
 
 use super::{render, values};
 use crate::driver::wire::Change;
@@ -20,6 +20,8 @@ pub enum Reads {
     Board(fn(BoardView<'_>) -> String),
     /// Whole lines, for the given reader.
     Machine(fn(View<'_>, Uid) -> String),
+    /// Whole lines. They can be thousands, and are made outside the lock.
+    Status(fn(&Status) -> String),
     Events,
     /// What the last write on the same descriptor got.
     Answer,
@@ -46,7 +48,15 @@ const fn machine(name: &'static str, read: fn(View<'_>, Uid) -> String) -> File 
     File { name, reads: Reads::Machine(read), accepts: Accepts::Nothing }
 }
 
+const fn status(name: &'static str, read: fn(&Status) -> String) -> File {
+    File { name, reads: Reads::Status(read), accepts: Accepts::Nothing }
+}
+
 impl File {
+    /// Whether it is a line that reads the same for everyone, and takes no write.
+    pub fn is_plain_value(&self) -> bool {
+        matches!((&self.reads, self.accepts), (Reads::Value(_), Accepts::Nothing))
+    }
     const fn accepting(self, accepts: Accepts) -> File {
         File { accepts, ..self }
     }
@@ -95,11 +105,11 @@ pub static BOARD_FILES: &[File] = &[
 ];
 
 pub static ROOT_FILES: &[File] = &[
-    machine("status", |view, _| common::table::render(&view.status(), false)),
-    machine("status.json", |view, _| render::json(&view.status())),
+    status("status", |status| common::table::render(status, false)),
+    status("status.json", render::json),
     machine("free", |view, _| render::indexes(&view.free())),
     File { name: "request", reads: Reads::Answer, accepts: Accepts::Request },
-    machine("queue", |view, _| render::queue(view)),
+    status("queue", render::queue),
     File { name: "events", reads: Reads::Events, accepts: Accepts::Nothing },
     machine("last_error", |view, reader| format!("{}\n", view.machine.last_error(reader))),
 ];

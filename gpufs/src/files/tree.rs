@@ -21,7 +21,7 @@ pub enum Entry {
 }
 
 /// A row of the table of files, for one board or for the machine.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct FileAt {
     pub board: Option<Index>,
     row: usize,

@@ -3,20 +3,20 @@
 //! This is no barrier, since a job can start processes elsewhere. The filter by owner is.
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
+use common::JOB_CGROUP;
 use parking_lot::Mutex;
 
 use super::bpf::Program;
 use super::{Scope, cgroup, program};
 use crate::driver::wire::Node;
 use crate::process::watch::Pinned;
-
-const PREFIX: &str = "gpulock-job-";
 
 pub struct Jobs {
     /// A link to each job's cgroup, by which this daemon or the next removes it.
@@ -38,19 +38,15 @@ impl Jobs {
         nodes: &[Node],
         scope: &Scope,
     ) -> io::Result<()> {
-        let mut parent = cgroup::of_process(job.pid())?;
-        let is_jobs =
-            |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(PREFIX.as_bytes());
         // Beneath another job's it would have only the boards that the two have in common.
-        if parent.file_name().is_some_and(is_jobs) {
-            parent.pop();
-        }
+        let own = cgroup::of_process(job.pid())?;
+        let parent = around(&own).unwrap_or(&own);
         if !parent.starts_with(&scope.cgroup) || parent.iter().any(is_jobs) {
             return Err(io::Error::other(
                 "it is outside enforce.cgroup, or deep inside another job",
             ));
         }
-        let name = format!("{PREFIX}{}-{token:x}", job.pid());
+        let name = format!("{JOB_CGROUP}{}-{token:x}", job.pid());
         let (path, record) = (parent.join(&name), self.records.join(&name));
         let program = Program::load("gpulock_job", &program::by_list(scope.caps, nodes))?;
 
@@ -59,13 +55,15 @@ impl Jobs {
         let moved = symlink(&path, &record).and_then(|()| {
             fs::create_dir(&path)?;
             program.attach(cgroup::open(&path)?.as_fd())?;
-            let mut members = File::options().write(true).open(path.join("cgroup.procs"))?;
-            // The last thing before its pid is used, which might otherwise be another's by now.
-            job.check_alive()?;
-            members.write_all(job.pid().to_string().as_bytes())
+            enter(job, &path)
         });
         self.young.lock().remove(&record);
         moved
+    }
+
+    /// For a job that is started inside a confined one when there is no filter any more.
+    pub fn set_free(&self, job: &Pinned) -> io::Result<()> {
+        around(&cgroup::of_process(job.pid())?).map_or(Ok(()), |parent| enter(job, parent))
     }
 
     /// Removes the cgroups that have no process left, and with them their programs.
@@ -79,4 +77,20 @@ impl Jobs {
             }
         }
     }
+}
+
+fn is_jobs(name: &OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(JOB_CGROUP.as_bytes())
+}
+
+/// If it is a job's cgroup, the one that the job came from.
+fn around(cgroup: &Path) -> Option<&Path> {
+    cgroup.parent().filter(|_| cgroup.file_name().is_some_and(is_jobs))
+}
+
+fn enter(job: &Pinned, cgroup: &Path) -> io::Result<()> {
+    let mut members = File::options().write(true).open(cgroup.join("cgroup.procs"))?;
+    // The last thing before its pid is used, which might otherwise be another's by now.
+    job.check_alive()?;
+    members.write_all(job.pid().to_string().as_bytes())
 }

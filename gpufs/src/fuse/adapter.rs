@@ -21,10 +21,13 @@ use parking_lot::Mutex;
 use super::nodes::Nodes;
 use crate::clock::Tick;
 use crate::daemon::Daemon;
-use crate::files::{Accepts, Entry, Handle, Snapshot, Writer};
+use crate::files::{Accepts, Entry, Handle, Writer};
 use crate::lanes::Lane;
-use crate::limits::{MAX_WRITE, Quota};
+use crate::limits::{MAX_TEXT, MAX_WRITE, Quota};
 use crate::refusal::Refusal;
+
+/// How long the kernel may keep a name.
+const KEPT: Duration = Duration::from_secs(1);
 
 pub struct Adapter {
     daemon: &'static Daemon,
@@ -32,6 +35,7 @@ pub struct Adapter {
     /// Set once the mount is made.
     kernel: Arc<OnceLock<Notifier>>,
     open_files: Quota,
+    open_text: Quota<MAX_TEXT>,
     owner: (u32, u32),
     started: SystemTime,
 }
@@ -58,14 +62,14 @@ fn kind(entry: Entry) -> FileType {
 
 /// How long the kernel may keep what it is told.
 fn ttl(entry: Entry) -> Duration {
-    Duration::from_secs(u64::from(kind(entry) == FileType::Directory))
+    if kind(entry) == FileType::Directory { KEPT } else { Duration::ZERO }
 }
 
 impl Adapter {
     pub fn new(daemon: &'static Daemon, kernel: Arc<OnceLock<Notifier>>) -> Self {
-        let (nodes, open_files) = Default::default();
+        let (nodes, open_files, open_text) = Default::default();
         let owner = (geteuid().as_raw(), getegid().as_raw());
-        Adapter { daemon, nodes, kernel, open_files, owner, started: SystemTime::now() }
+        Adapter { daemon, nodes, kernel, open_files, open_text, owner, started: SystemTime::now() }
     }
 
     fn entry(&self, node: INodeNo) -> Option<Entry> {
@@ -142,25 +146,19 @@ impl Filesystem for Adapter {
     }
 
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        let found = self.daemon.read(|view| {
-            let entry = Entry::numbered(parent.0)?.child(view, name.to_str()?)?;
-            let Entry::File(at) = entry else { return Some((entry, None)) };
-            Some((entry, Some((at, Snapshot::take(at, view, uid(request))))))
-        });
+        let found = self.daemon.read(|view| Entry::numbered(parent.0)?.child(view, name.to_str()?));
         match found {
             None => reply.error(Errno::ENOENT),
-            Some((entry, None)) => {
-                reply.entry(&ttl(entry), &self.attributes(entry, None), Generation(0));
+            Some(entry @ Entry::File(at)) => {
+                let (node, size) = self.nodes.lock().add(self.daemon, at, uid(request));
+                let attributes = FileAttr {
+                    ino: INodeNo(node),
+                    ..self.attributes(entry, Some((size, SystemTime::now())))
+                };
+                let kept = if at.file().is_plain_value() { KEPT } else { Duration::ZERO };
+                reply.entry_with_ttls(&Duration::ZERO, &kept, &attributes, Generation(0));
             }
-            Some((entry, Some((at, snapshot)))) => {
-                let size = snapshot.size(self.daemon);
-                let ino = INodeNo(self.nodes.lock().add(at, uid(request), snapshot, size));
-                reply.entry(
-                    &Duration::ZERO,
-                    &FileAttr { ino, ..self.attributes(entry, Some((size, SystemTime::now()))) },
-                    Generation(0),
-                );
-            }
+            Some(entry) => reply.entry(&ttl(entry), &self.attributes(entry, None), Generation(0)),
         }
     }
 
@@ -247,11 +245,12 @@ impl Filesystem for Adapter {
         let Some(ticket) = self.open_files.take(opener) else {
             return reply.error(self.refuse(request, &Refusal::TooMany("open files")));
         };
-        let snapshot = self.nodes.lock().take_snapshot(node.0, opener);
-        let snapshot =
-            snapshot.unwrap_or_else(|| daemon.read(|view| Snapshot::take(at, view, opener)));
-        let handle = Handle::new(daemon, at, snapshot, opener, ticket);
-
+        let snapshot = self.nodes.lock().snapshot(daemon, node.0, opener, thread);
+        let Some(snapshot) = snapshot else { return reply.error(Errno::from_i32(libc::ESTALE)) };
+        let Some(room) = self.open_text.take_many(opener, snapshot.weight()) else {
+            return reply.error(self.refuse(request, &Refusal::TooMuchText));
+        };
+        let handle = Handle::new(daemon, at, snapshot, opener, [ticket, room]);
         let nodes = Arc::clone(&self.nodes);
         let opened = move |handle| {
             let id = nodes.lock().open(node.0, handle);

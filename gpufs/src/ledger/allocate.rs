@@ -4,8 +4,9 @@
 use common::Uid;
 use common::status::{HoldKind, State};
 
-use super::queue::{Kept, Queue};
-use super::{Board, Ending, Hold, Job, Ledger, Limits, Policy, Tenure, Uuid, What};
+use super::{
+    Board, Ending, Hold, Job, Kept, Ledger, Limits, Log, Policy, Queue, Tenure, Uuid, What,
+};
 use crate::clock::Tick;
 use crate::limits::PER_USER;
 use crate::refusal::Refusal;
@@ -38,6 +39,11 @@ impl Grant {
         self.uid
     }
 
+    /// Of the command that asked.
+    pub fn token(&self) -> Option<u64> {
+        self.hold.token
+    }
+
     /// In the order of their indexes.
     pub fn boards(&self) -> &[Uuid] {
         &self.boards
@@ -65,8 +71,10 @@ pub(super) struct Scene<'a> {
     pub queue: &'a Queue,
     pub policy: &'a Policy,
     pub limits: Limits,
-    /// How many more boards the asker may own.
+    /// How many more boards the asker may have.
     pub room: usize,
+    /// The asker is within the limit, even with the boards that they use without a hold.
+    may_claim: bool,
     pub now: Tick,
 }
 
@@ -93,6 +101,11 @@ impl Scene<'_> {
         board.owner() == Some(self.ask.uid)
     }
 
+    /// Whether a hold on it would add nothing to what the asker has.
+    pub fn has(&self, board: &Board) -> bool {
+        self.owns(board) || (self.may_claim && board.counts_against(self.ask.uid))
+    }
+
     /// Whether the asker's limit forbids that many more boards.
     pub fn lacks_room(&self, more: usize) -> bool {
         self.limits.boards.is_some() && more > self.room
@@ -100,7 +113,7 @@ impl Scene<'_> {
 
     /// It is provisional while one of the asker's boards is changing hands.
     pub fn over_limit<'a>(&self) -> Choice<'a> {
-        let own = || self.boards.iter().filter(|(_, board)| self.owns(board));
+        let own = || self.boards.iter().filter(|(_, board)| board.counts_against(self.ask.uid));
         let refusal = match self.limits {
             Limits { boards: Some(limit), guessed: false, .. } => {
                 Refusal::OverLimit { limit, owned: own().map(|(_, board)| board.index).collect() }
@@ -140,10 +153,11 @@ impl Ledger {
         now: Tick,
     ) -> Scene<'a> {
         let (queue, policy, limits) = (&self.queue, &self.policy, self.limits(ask.uid));
-        let owned = || boards.iter().filter(|(_, board)| board.owner() == Some(ask.uid)).count();
-        let room =
-            limits.boards.map_or(boards.len(), |most| (most as usize).saturating_sub(owned()));
-        Scene { boards, ask, kept, queue, policy, limits, room, now }
+        let had = || boards.iter().filter(|(_, board)| board.counts_against(ask.uid)).count();
+        let left =
+            limits.boards.map_or(Some(boards.len()), |most| (most as usize).checked_sub(had()));
+        let (room, may_claim) = (left.unwrap_or(0), left.is_some());
+        Scene { boards, ask, kept, queue, policy, limits, room, may_claim, now }
     }
 
     pub(super) fn decide_in(&self, scene: &Scene<'_>) -> Decision {
@@ -170,30 +184,43 @@ impl Ledger {
         Decision { answer, provisional }
     }
 
+    /// The grant's boards as they will be.
+    pub fn preview(&self, grant: &Grant, now: Tick) -> Vec<(Uuid, Board)> {
+        let after = |uuid: &Uuid| {
+            let mut board = self.boards[uuid].clone();
+            board.add_hold(grant.uid, grant.hold, now, &mut Log::new());
+            (uuid.clone(), board)
+        };
+        grant.boards.iter().map(after).collect()
+    }
+
     pub fn commit(&mut self, grant: &Grant, now: Tick) {
-        let &Grant { uid, hold, .. } = grant;
-        self.served(uid, hold.token, now);
+        self.served(grant.uid, grant.hold.token, now);
         for uuid in &grant.boards {
-            let mut hold = hold;
-            self.update(uuid, |board, log| {
-                let tenure = board.tenure.get_or_insert_with(|| Tenure::begin(uid, now));
-                assert_eq!(tenure.uid, uid, "a grant outlived the ledger that decided it");
-                tenure.watch.lingering_announced = false;
-                match tenure.holds.iter_mut().find(|held| held.term.repeats(hold.term)) {
-                    None => tenure.holds.push(hold),
-                    Some(held) if held.term.until() == hold.term.until() => return,
-                    // The same request again, whose first answer was lost.
-                    Some(held) if hold.token.is_some_and(|token| held.answers(token)) => return,
-                    Some(held) => {
-                        // It is the same hold to `limits.max_hold`.
-                        (hold.since, hold.warned_at) = (held.since, held.warned_at);
-                        let replaced = std::mem::replace(held, hold);
-                        log.push((Some(uid), What::Ended(replaced, Ending::Replaced)));
-                    }
-                }
-                log.push((Some(uid), What::Began(hold)));
-            });
+            self.update(uuid, |board, log| board.add_hold(grant.uid, grant.hold, now, log));
         }
+    }
+}
+
+impl Board {
+    fn add_hold(&mut self, uid: Uid, mut hold: Hold, now: Tick, log: &mut Log) {
+        let tenure = self.tenure.get_or_insert_with(|| Tenure::begin(uid, now));
+        assert_eq!(tenure.uid, uid, "a grant outlived the ledger that decided it");
+        tenure.watch.lingering_announced = false;
+        match tenure.holds.iter_mut().find(|held| held.term.repeats(hold.term)) {
+            None => tenure.holds.push(hold),
+            Some(held) if held.term.until() == hold.term.until() => return,
+            // The same request again, whose first answer was lost.
+            Some(held) if hold.token.is_some_and(|token| held.answers(token)) => return,
+            Some(held) => {
+                // It is the same hold to `limits.max_hold`.
+                (hold.since, hold.warned_at) = (held.since, held.warned_at);
+                let replaced = std::mem::replace(held, hold);
+                log.push((Some(uid), What::Ended(replaced, Ending::Replaced)));
+            }
+        }
+        tenure.summarize();
+        log.push((Some(uid), What::Began(hold)));
     }
 }
 
@@ -208,7 +235,7 @@ pub(super) fn by_name<'a>(scene: &Scene<'_>, entry: Entry<'a>) -> Choice<'a> {
     if kind != HoldKind::Timed && is_repeat(board, ask) {
         return (Ok(vec![entry]), false);
     }
-    if scene.lacks_room(usize::from(!scene.owns(board))) && scene.open(entry).is_ok() {
+    if scene.lacks_room(usize::from(!scene.has(board))) && scene.open(entry).is_ok() {
         return scene.over_limit();
     }
     let rival = matches!(kind, HoldKind::Process | HoldKind::Terminal)
@@ -230,7 +257,7 @@ fn for_login<'a>(scene: &Scene<'a>, max_boards: u32) -> Choice<'a> {
         let usable = move |entry: &Entry<'_>| {
             entry.1.state() == state
                 && scene.open(*entry).is_ok()
-                && (scene.owns(entry.1) || !scene.lacks_room(1))
+                && (scene.has(entry.1) || !scene.lacks_room(1))
         };
         boards.iter().copied().filter(usable)
     };

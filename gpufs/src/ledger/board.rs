@@ -1,6 +1,7 @@
 //! One board in the ledger, and the state that follows from what is known of it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,6 +28,7 @@ pub const ECHO: Duration = Duration::from_millis(1500);
 pub struct Tenure {
     pub uid: Uid,
     pub since: Tick,
+    /// The oldest first.
     pub holds: Vec<Hold>,
     /// Of ended holds whose processes may live on. They count when the last hold ends.
     pub trails: Vec<Trail>,
@@ -42,7 +44,21 @@ pub struct Tenure {
     pub(super) intruders: Vec<Intruder>,
     #[serde(skip)]
     pub(super) watch: Watch,
+    #[serde(skip)]
+    summary: Summary,
 }
+
+/// What each decision asks of a board's holds, of which there can be thousands.
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
+struct Summary {
+    /// By kind: where the oldest is.
+    first: [Option<usize>; KINDS.len()],
+    /// Changes with the holds that put a board in a shell's variable. `None` if there are none.
+    shell_mark: Option<u64>,
+}
+
+const KINDS: [HoldKind; 5] =
+    [HoldKind::Login, HoldKind::Terminal, HoldKind::Process, HoldKind::Timed, HoldKind::Hog];
 
 /// What this daemon has seen of the owner's work. The next one starts watching afresh.
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
@@ -58,9 +74,47 @@ pub(super) struct Watch {
 
 impl Tenure {
     pub(super) fn begin(uid: Uid, now: Tick) -> Self {
-        let (holds, trails, youngest, warned_at, intruders) = Default::default();
+        let (holds, trails, youngest, warned_at, intruders, summary) = Default::default();
         let (idle_since, watch) = (Some(now), Watch::from(now));
-        Tenure { uid, since: now, holds, trails, idle_since, youngest, warned_at, intruders, watch }
+        Tenure {
+            uid,
+            since: now,
+            holds,
+            trails,
+            idle_since,
+            youngest,
+            warned_at,
+            intruders,
+            watch,
+            summary,
+        }
+    }
+
+    /// Must follow each change to `holds`.
+    pub(super) fn summarize(&mut self) {
+        self.summary = Summary::default();
+        let mut marks = DefaultHasher::new();
+        for (at, hold) in self.holds.iter().enumerate() {
+            self.summary.first[hold.term.kind() as usize].get_or_insert(at);
+            if hold.term.kind() != HoldKind::Process {
+                hold.since.hash(&mut marks);
+            }
+        }
+        let any = self.kinds().any(|kind| kind != HoldKind::Process);
+        self.summary.shell_mark = any.then(|| marks.finish());
+    }
+
+    pub fn shell_mark(&self) -> Option<u64> {
+        self.summary.shell_mark
+    }
+
+    /// The oldest.
+    pub(super) fn hold_of_kind(&self, kind: HoldKind) -> Option<&Hold> {
+        self.summary.first[kind as usize].map(|at| &self.holds[at])
+    }
+
+    fn kinds(&self) -> impl Iterator<Item = HoldKind> {
+        KINDS.into_iter().filter(|kind| self.hold_of_kind(*kind).is_some())
     }
 }
 
@@ -140,6 +194,13 @@ impl Board {
         self.tenure.as_ref().map(|tenure| tenure.uid)
     }
 
+    /// For the limit on boards. Giving up a hold while the work goes on must not make room for more.
+    pub(super) fn counts_against(&self, uid: Uid) -> bool {
+        let uses = |usage: &Usage| usage.occupied && !usage.mig && usage.users.contains(&Some(uid));
+        let without_hold = || self.script_lock == Some(uid) || self.usage().is_some_and(uses);
+        self.owner().map_or_else(without_hold, |owner| owner == uid)
+    }
+
     pub fn holds(&self) -> &[Hold] {
         self.tenure.as_ref().map_or(&[], |tenure| &tenure.holds)
     }
@@ -149,7 +210,12 @@ impl Board {
     }
 
     pub(super) fn hold_of_kind(&self, kind: HoldKind) -> Option<&Hold> {
-        self.holds().iter().find(|hold| hold.term.kind() == kind)
+        self.tenure.as_ref()?.hold_of_kind(kind)
+    }
+
+    /// Of its holds, each once.
+    pub(super) fn kinds(&self) -> impl Iterator<Item = HoldKind> {
+        self.tenure.iter().flat_map(Tenure::kinds)
     }
 
     /// Whether its sample was started after a hold last ended.

@@ -54,9 +54,30 @@ fn warn(lease: Option<Lease>, warned_at: &mut Option<Tick>, now: Tick) -> bool {
     before.is_none() && warned_at.is_some()
 }
 
+impl Tenure {
+    /// When [`Board::expire`] will next have something to do, and whether any warning stands.
+    fn next_expiry(&self, max_hold: Option<Duration>) -> (Option<Tick>, bool) {
+        // Holds reach the limit in order, so those after the first that has no warning can wait.
+        let untimed = || self.holds.iter().filter(|hold| hold.term.until().is_none());
+        let warned = untimed().take_while(|hold| hold.warned_at.is_some()).count();
+        let holds = untimed().take(warned + 1).chain(self.hold_of_kind(HoldKind::Timed));
+        let leases = holds.map(|hold| (Lease::of(hold, max_hold), hold.warned_at));
+        let leases = leases.chain([(Lease::of_lingering(self, max_hold), self.warned_at)]);
+        leases.fold((None, false), |(due, standing), (lease, warned_at)| {
+            let next =
+                lease.map(|lease| if warned_at.is_some() { lease.end } else { lease.warn_at });
+            (due.into_iter().chain(next).min(), standing || warned_at.is_some())
+        })
+    }
+}
+
 impl Board {
     fn expire(&mut self, max_hold: Option<Duration>, now: Tick, log: &mut Log) {
         let Some(tenure) = &mut self.tenure else { return };
+        let (due, warning_stands) = tenure.next_expiry(max_hold);
+        if !warning_stands && due.is_none_or(|due| now < due) {
+            return;
+        }
         let owner = Some(tenure.uid);
         let mut announce = |kind: Option<HoldKind>, lease: Option<Lease>| {
             let ahead = lease.filter(|lease| now < lease.end);
@@ -100,16 +121,8 @@ impl Ledger {
     }
 
     pub(super) fn next_expiry(&self) -> Option<Tick> {
-        let next = |lease: Option<Lease>, warned_at: Option<Tick>| {
-            lease.map(|lease| if warned_at.is_some() { lease.end } else { lease.warn_at })
-        };
-        let of_tenure = |tenure: &Tenure| {
-            let max_hold = self.limits(tenure.uid).max_hold;
-            let holds =
-                tenure.holds.iter().filter_map(|h| next(Lease::of(h, max_hold), h.warned_at));
-            holds.chain(next(Lease::of_lingering(tenure, max_hold), tenure.warned_at)).min()
-        };
-        self.boards.values().filter_map(|board| of_tenure(board.tenure.as_ref()?)).min()
+        let tenures = self.boards.values().filter_map(|board| board.tenure.as_ref());
+        tenures.filter_map(|tenure| tenure.next_expiry(self.limits(tenure.uid).max_hold).0).min()
     }
 
     /// When one of this user's holds will be ended, if it lasts.

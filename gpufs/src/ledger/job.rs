@@ -1,13 +1,15 @@
 //! Choosing boards for a request that any of several would satisfy.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use common::Uid;
 use common::status::{HoldKind, State};
 use serde::{Deserialize, Serialize};
 
 use super::allocate::{Choice, Entry, Scene, by_name};
-use super::queue::{Kept, Outlook};
-use super::{Board, Uuid, topology};
+
+use super::{Board, Kept, Outlook, Uuid, topology};
 use crate::refusal::Refusal;
 
 /// For this long after a hold ends, what is still on the board is expected to go: a job's workers
@@ -20,7 +22,7 @@ pub struct Job {
     /// All or none.
     pub count: u32,
     /// The boards that would do, unless any would.
-    pub among: Option<Vec<Uuid>>,
+    pub among: Option<BTreeSet<Uuid>>,
     /// It lists its boards, and each is taken as if its `lock` were written.
     pub named: bool,
     /// It may share its owner's boards with what already runs there.
@@ -34,13 +36,23 @@ impl Job {
         Job { count, among: None, named: false, least_used: false, script: false }
     }
 
-    fn eligible<'a>(&self, scene: &Scene<'a>) -> impl Iterator<Item = Entry<'a>> {
-        let would_do = |(uuid, board): &Entry<'_>| match &self.among {
+    fn would_do(&self, (uuid, board): Entry<'_>) -> bool {
+        match &self.among {
             Some(among) => among.contains(uuid),
             // Before driver 570, CUDA gives a process one MIG instance only.
             None => self.count == 1 || !board.index.is_instance(),
-        };
-        scene.boards.iter().copied().filter(would_do)
+        }
+    }
+
+    fn eligible<'a>(&self, scene: &Scene<'a>) -> impl Iterator<Item = Entry<'a>> {
+        scene.boards.iter().copied().filter(|entry| self.would_do(*entry))
+    }
+
+    /// A quick test that every board which is ready for it passes.
+    pub(super) fn might_have(&self, uid: Uid, entry: Entry<'_>) -> bool {
+        let beside_job =
+            || self.least_used || self.named || entry.1.hold_of_kind(HoldKind::Process).is_none();
+        entry.1.owner().is_none_or(|owner| owner == uid && beside_job()) && self.would_do(entry)
     }
 
     /// Whether one of the asker's own holds keeps the job off the board.
@@ -96,10 +108,11 @@ impl Job {
             .collect()
     }
 
-    /// One who names a board does not get to pick on its owner while there are free ones.
+    /// One who names a board does not get to pick on its owner while others are free.
     fn may_reclaim(&self, scene: &Scene<'_>, entry: Entry<'_>) -> bool {
         scene.may_reclaim(entry)
-            && !(self.named && scene.boards.iter().any(|(_, board)| board.state() == State::Free))
+            && !(self.named
+                && scene.boards.iter().any(|it| it.1.state() == State::Free && !self.would_do(*it)))
     }
 
     /// The idle boards that would make up its count, or none.
@@ -115,7 +128,7 @@ impl Job {
     pub(super) fn outlook(&self, scene: &Scene<'_>) -> Outlook {
         let (count, reach) = (self.count as usize, self.within_reach(scene));
         let others = |boards: &[Entry<'_>]| {
-            count.saturating_sub(boards.iter().filter(|(_, board)| scene.owns(board)).count())
+            count.saturating_sub(boards.iter().filter(|(_, board)| scene.has(board)).count())
         };
         // Until a user at their limit gives a board up, there is nothing that could be kept for them.
         let at_limit = scene.lacks_room(1) && others(&self.ready(scene)) > 0;
@@ -131,13 +144,13 @@ impl Job {
         let frees_by_itself = |board: &Board| {
             let own = board.owner() == Some(scene.ask.uid);
             let ends = |kind| matches!(kind, HoldKind::Process | HoldKind::Timed);
-            let kinds = || board.holds().iter().map(|hold| hold.term.kind());
+            let kinds = || board.kinds();
             let winding_down = board.ended_at.is_some_and(|end| scene.now < end + WINDING_DOWN);
             let will_linger = board.tenure.as_ref().is_some_and(|tenure| !tenure.trails.is_empty());
             match board.state() {
                 State::Lost | State::Blocked => false,
                 // A job that is itself waiting, through a command inside it, cannot be waited for.
-                _ if board.holds().iter().any(|hold| scene.queue.is_held_up(hold)) => false,
+                _ if scene.queue.holds_up(board) => false,
                 _ if own => {
                     let doubled =
                         kinds().any(|kind| kind == scene.ask.hold.term.kind() && !ends(kind));
@@ -174,9 +187,9 @@ impl Job {
         }
 
         let (coming, mut ready) = (self.coming(scene), self.ready(scene));
-        if scene
-            .lacks_room(count.saturating_sub(ready.iter().filter(|(_, board)| own(board)).count()))
-        {
+        if scene.lacks_room(
+            count.saturating_sub(ready.iter().filter(|(_, board)| scene.has(board)).count()),
+        ) {
             return scene.over_limit();
         }
         if ready.len() < count {
@@ -212,5 +225,5 @@ fn within_limit<'a>(
     room: usize,
 ) -> impl Iterator<Item = Entry<'a>> {
     let mut places = 0..room;
-    boards.into_iter().filter(move |(_, board)| scene.owns(board) || places.next().is_some())
+    boards.into_iter().filter(move |(_, board)| scene.has(board) || places.next().is_some())
 }

@@ -19,20 +19,22 @@ mod sharing_tests;
 #[cfg(test)]
 mod tests;
 mod topology;
+mod turns;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use allocate::{Ask, Grant, Want};
+pub use allocate::{Ask, Decision, Grant, Want};
 pub use board::{Board, LOST_AFTER, Sight, Tenure, Usage};
 use board::{ECHO, Watch};
 use common::status::{HoldKind, Link};
 use common::{Index, Uid};
 pub use hold::{Hold, ProcessId, Term, Trail};
 pub use job::Job;
-pub use queue::{Departure, Kept, Outlook, Queue, Waiter};
+pub use queue::{Departure, Queue, StoredQueue, Waiter};
 pub use release::{Ending, Releaser, Scope};
+pub use turns::{Kept, Outlook};
 
 use crate::clock::Tick;
 
@@ -95,7 +97,7 @@ pub enum What {
     Found,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 pub struct Ledger {
     pub policy: Policy,
     limits: BTreeMap<Uid, Limits>,
@@ -154,10 +156,13 @@ impl Ledger {
     }
 
     /// Enters a board as an earlier daemon stored it.
-    pub fn restore(&mut self, uuid: &str, index: Index, tenure: Option<Tenure>, now: Tick) {
+    pub fn restore(&mut self, uuid: &str, index: Index, mut tenure: Option<Tenure>, now: Tick) {
         self.place(uuid, index, now);
         // Nobody watched the owner's work meanwhile, so their time to linger starts again.
-        let tenure = tenure.map(|tenure| Tenure { watch: Watch::from(now), ..tenure });
+        if let Some(tenure) = &mut tenure {
+            tenure.watch = Watch::from(now);
+            tenure.summarize();
+        }
         self.update(uuid, |board, _| board.tenure = tenure);
     }
 
@@ -173,7 +178,7 @@ impl Ledger {
     /// The processes whose exit ends a hold or a wait.
     pub fn processes(&self) -> impl Iterator<Item = ProcessId> {
         let holders = self.boards.values().flat_map(Board::holds).filter_map(|h| h.term.process());
-        holders.chain(self.queue.waiters().iter().flat_map(Waiter::processes))
+        holders.chain(self.queue.waiters().flat_map(Waiter::processes))
     }
 
     pub fn set_script_lock(&mut self, uuid: &str, holder: Option<Uid>) {

@@ -374,7 +374,7 @@ fn play(lab: &mut Lab, model: &Model, event: &Event) -> Option<Vec<u32>> {
             ledger.release(&uuid(board), by, Scope::Written, now).ok()?;
         }
         Event::Logout { uid, pid } => ledger.end_request(uid, pid.into(), Ending::Logout, now),
-        Event::Exit { pid } => ledger.exited(process(pid), now),
+        Event::Exit { pid } => ledger.exited(&[process(pid)], now),
         Event::Force { board } => ledger.force(&uuid(board), now),
         Event::Sample { board, ref users, working, late } => {
             // A late sample was under way as the board's last hold ended, and arrives only now.

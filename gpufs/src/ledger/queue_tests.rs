@@ -29,17 +29,23 @@ impl Lab {
             hold,
             command: String::new(),
             enclosing,
-            absent_since: None,
+            absent: false,
         });
     }
 
     /// The pids that start now.
     pub fn serve(&mut self) -> Vec<u32> {
+        for (place, (waiter, outlook)) in (1..).zip(self.ledger.prospects(self.now)) {
+            assert_eq!(
+                self.ledger.place_of(waiter.uid, waiter.hold.token.unwrap(), self.now),
+                Some((place, outlook))
+            );
+        }
         let turn = || {
             let now = self.step();
-            let (token, grant) = self.ledger.next_turn(now)?;
+            let grant = self.ledger.next_turn(now)?;
             self.ledger.commit(&grant, now);
-            Some(token as u32)
+            Some(grant.token()? as u32)
         };
         std::iter::from_fn(turn).collect()
     }
@@ -160,7 +166,7 @@ fn a_busy_board_counts_as_open_ended_once_its_job_has_had_time_to_wind_down() {
 fn after_a_restart_a_place_is_kept_for_a_while_and_served_only_when_its_waiter_is_back() {
     let mut lab = Lab::with_boards(1);
     [(ALICE, 1), (BOB, 2), (CAROL, 3)].into_iter().for_each(|(uid, pid)| lab.wait(uid, 1, pid));
-    lab.ledger.restore_queue(lab.ledger.queue().clone(), lab.now);
+    lab.ledger.restore_queue(lab.ledger.queue().stored(), lab.now);
     assert!(lab.ledger.rejoin(CAROL, 3) && !lab.ledger.rejoin(CAROL, 1));
     assert_eq!(lab.serve(), [0; 0]);
     assert!(lab.ledger.rejoin(ALICE, 1));
@@ -230,7 +236,7 @@ proptest! {
             let mut new = Vec::new();
             let arrival = arrivals.next();
             if let Some((pid, (user, count, ..))) = arrival {
-                let own = lab.ledger.queue().waiters().iter().filter(|w| w.uid == ALICE + user).count();
+                let own = lab.ledger.queue().waiters().filter(|w| w.uid == ALICE + user).count();
                 allowance.insert(pid, (ALICE + user, started.len(), own + 1));
                 lab.wait(ALICE + user, *count, pid);
                 new = lab.serve();

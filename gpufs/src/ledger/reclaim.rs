@@ -3,11 +3,21 @@
 use common::status::{HoldKind, State};
 
 use super::allocate::{Entry, Scene};
-use super::{Ask, Board, Ending, Ledger, Sight, Uuid, Want, What};
+use super::{Ask, Board, Ending, Ledger, Policy, Sight, Uuid, Want, What};
 use crate::clock::Tick;
 use crate::refusal::Refusal;
 
 impl Board {
+    fn is_reclaimable(&self, policy: &Policy, now: Tick) -> bool {
+        let long_ago = |since: Tick| now >= since + policy.reclaim_after;
+        self.tenure.as_ref().is_some_and(|tenure| tenure.idle_since.is_some_and(long_ago))
+// A hold that was made a moment ago has had no time to start its work.
+&& self.holds().last().is_some_and(|youngest| long_ago(youngest.since))
+&& self.kinds().all(|kind| policy.reclaim.contains(&kind))
+&& self.state() == State::Held
+&& self.usage().is_some_and(|usage| !usage.occupied && usage.users.is_empty())
+&& self.script_lock.is_none()
+    }
     /// Whether its sample was started after it was picked. The one before may be a second old.
     pub(super) fn is_confirmed_idle(&self) -> bool {
         matches!(self.sight, Sight::Seen { started, .. } if self.coveted_at.is_some_and(|at| at < started))
@@ -17,20 +27,9 @@ impl Board {
 impl Scene<'_> {
     /// Whether the board would yield to the asker.
     pub fn may_reclaim(&self, (uuid, board): Entry<'_>) -> bool {
-        let Some(tenure) = board.tenure.as_ref().filter(|it| it.uid != self.ask.uid) else {
-            return false;
-        };
-        let long_ago = |since: Tick| self.now >= since + self.policy.reclaim_after;
-        // A hold that was made a moment ago has had no time to start its work.
-        let yields = |hold: &super::Hold| {
-            self.policy.reclaim.contains(&hold.term.kind()) && long_ago(hold.since)
-        };
-        tenure.idle_since.is_some_and(long_ago)
-            && board.state() == State::Held
-            && board.usage().is_some_and(|usage| !usage.occupied && usage.users.is_empty())
-            && board.script_lock.is_none()
+        board.is_reclaimable(self.policy, self.now)
+            && !self.owns(board)
             && !self.kept.is_some_and(|kept| kept.awaited.contains(uuid))
-            && tenure.holds.iter().all(yields)
     }
 
     /// Exactly `count` of the candidates, or none. Users' second login boards go first, and their
@@ -69,11 +68,14 @@ impl Ledger {
 
     /// For the first waiter whom that would let start.
     pub fn reclaim_for_queue(&mut self, now: Tick) -> bool {
-        let (boards, mut victims) = (self.by_index(), Vec::new());
-        self.find_in_turn(now, |_, ask, kept| {
-            victims = self.victims(&self.scene(&boards, ask, kept, now));
-            victims.first().map(drop)
-        });
+        let any_idle = self.boards.values().any(|board| board.is_reclaimable(&self.policy, now));
+        let victims = self
+            .find_in_turn(
+                now,
+                |_| any_idle,
+                |scene| Some(self.victims(scene)).filter(|victims| !victims.is_empty()),
+            )
+            .unwrap_or_default();
         self.take_back(&victims, now)
     }
 
@@ -84,7 +86,11 @@ impl Ledger {
         }
         let decision = self.decide_in(scene);
         match (decision.answer, &scene.ask.want) {
-            (Ok(_) | Err(Refusal::OverLimit { .. } | Refusal::TooMany(_)), _) => Vec::new(),
+            (
+                Ok(_)
+                | Err(Refusal::OverLimit { .. } | Refusal::LookupStalled | Refusal::TooMany(_)),
+                _,
+            ) => Vec::new(),
             _ if decision.provisional => Vec::new(),
             (_, Want::Login) if self.policy.max_boards > 0 => scene.victims(idle().collect(), 1),
             (_, Want::Any(job)) => job.victims(scene),

@@ -1,5 +1,6 @@
 //! How holds end, and how a board lingers after the last of them.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use common::Uid;
@@ -7,9 +8,11 @@ use common::status::HoldKind;
 use serde::Serialize;
 
 use super::board::ECHO;
-use super::{Board, Departure, Hold, Ledger, Log, ProcessId, What};
+use super::{Board, Departure, Hold, Ledger, Log, ProcessId, Tenure, Trail, What};
 use crate::clock::Tick;
 use crate::refusal::Refusal;
+
+const MOST_TRAILS: usize = 256;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -53,11 +56,11 @@ pub struct Releaser {
 }
 
 impl Ledger {
-    pub fn exited(&mut self, process: ProcessId, now: Tick) {
-        self.leave(Departure::Exited, |waiter| waiter.processes().any(|own| own == process));
-        self.update_all(|board, log| {
-            board.end_holds(|hold| hold.term.process() == Some(process), Ending::Exited, now, log);
-        });
+    pub fn exited(&mut self, processes: &[ProcessId], now: Tick) {
+        let gone = BTreeSet::from_iter(processes);
+        self.leave(Departure::Exited, |waiter| waiter.processes().any(|own| gone.contains(&own)));
+        let ends = |hold: &Hold| hold.term.process().is_some_and(|own| gone.contains(&own));
+        self.update_all(|board, log| board.end_holds(ends, Ending::Exited, now, log));
     }
 
     /// Ends the holds that a login or a command took. `why` is `Logout` or `Withdrawn`.
@@ -133,6 +136,24 @@ impl Ledger {
     }
 }
 
+impl Tenure {
+    /// The older half become one trail, which takes in whatever the owner has detached since.
+    fn bound_trails(&mut self) {
+        if self.trails.len() > MOST_TRAILS {
+            let origin = |trail| match trail {
+                Trail::Login { process, .. } | Trail::Terminal { leader: process, .. } => process,
+            };
+            let oldest = self
+                .trails
+                .drain(..self.trails.len() - MOST_TRAILS / 2)
+                .map(origin)
+                .min_by_key(|it| it.start);
+            self.trails.splice(..0, oldest.map(|process| Trail::Login { process, audit: None }));
+            self.watch.new_trails.retain(|(trail, _)| self.trails.contains(trail));
+        }
+    }
+}
+
 impl Board {
     pub(super) fn end_holds(
         &mut self,
@@ -142,6 +163,7 @@ impl Board {
         log: &mut Log,
     ) {
         let Some(tenure) = &mut self.tenure else { return };
+        let before = tenure.holds.len();
         for hold in tenure.holds.extract_if(.., |hold| ends(hold)) {
             log.push((Some(tenure.uid), What::Ended(hold, why)));
             if matches!(why, Ending::Logout | Ending::Exited) {
@@ -151,6 +173,10 @@ impl Board {
             (tenure.watch.active_at, tenure.watch.lives_on) = (now, false);
             tenure.youngest = tenure.youngest.max(Some(hold.since));
             self.ended_at = Some(now);
+        }
+        if tenure.holds.len() < before {
+            tenure.summarize();
+            tenure.bound_trails();
         }
     }
 

@@ -161,3 +161,37 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn work_that_goes_on_without_a_hold_still_counts_against_the_limit() {
+    let mut lab = Lab::with_boards(3);
+    lab.ledger.policy.limits.boards = Some(1);
+    lab.sample(0, used_by(&[ALICE]));
+    lab.ledger.set_script_lock(&uuid(1), Some(BOB));
+    assert_eq!((lab.job(ALICE, 1, 1).ok(), lab.job(BOB, 1, 2).ok()), (None, None));
+    assert_eq!(lab.login(ALICE, 3), Some(0));
+}
+
+#[test]
+fn one_who_is_held_back_by_a_guessed_limit_reclaims_nothing() {
+    let mut lab = Lab::reclaiming(2);
+    lab.login(ALICE, 1);
+    lab.pass(HOUR);
+    lab.ledger.policy.limits = Limits { boards: Some(0), max_hold: None, guessed: true };
+    for want in [Want::Login, Want::Any(Job::any(2))] {
+        assert!(!lab.ledger.reclaim_for(&lab.ask(BOB, want, Term::Hog), lab.now));
+    }
+}
+
+#[test]
+fn a_list_of_boards_reclaims_unless_a_board_outside_it_is_free() {
+    let mut lab = Lab::reclaiming(2);
+    lab.login(ALICE, 1);
+    lab.pass(HOUR);
+    let reclaims = [1, 2].map(|count| {
+        let job =
+            Job { among: Some((0..count).map(uuid).collect()), named: true, ..Job::any(count) };
+        lab.ledger.reclaim_for(&lab.ask(BOB, Want::Any(job), Term::Hog), lab.now)
+    });
+    assert_eq!(reclaims, [false, true]);
+}

@@ -80,7 +80,7 @@ impl Lab {
 
     pub fn exit(&mut self, pid: u32) {
         let now = self.step();
-        self.ledger.exited(process(pid), now);
+        self.ledger.exited(&[process(pid)], now);
     }
 
     fn would_wait(&self, uid: Uid, want: Want) -> bool {

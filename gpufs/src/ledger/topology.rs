@@ -4,11 +4,15 @@ use common::status::Link;
 
 use super::allocate::Entry;
 
-/// How far `board` is from a group: by its worst link, and then by all of them.
-fn distance(group: &[Entry<'_>], (_, board): Entry<'_>) -> (Option<Link>, usize) {
-    let links =
-        || group.iter().map(|(uuid, _)| board.links.get(*uuid).copied().unwrap_or(Link::System));
-    (links().max(), links().map(|link| link as usize).sum())
+/// How far a board is from a group: by its worst link, and then by all of them.
+type Distance = (Option<Link>, usize);
+
+fn link((uuid, _): Entry<'_>, (_, board): Entry<'_>) -> Link {
+    board.links.get(uuid).copied().unwrap_or(Link::System)
+}
+
+fn with((worst, sum): Distance, link: Link) -> Distance {
+    (worst.max(Some(link)), sum + link as usize)
 }
 
 /// Adds candidates to `group` until it has `count`, or there are no more. Among equals, the earlier
@@ -21,27 +25,36 @@ pub fn closest<'a>(
     candidates: Vec<Entry<'a>>,
     count: usize,
 ) -> Vec<Entry<'a>> {
+    let wanted = count.saturating_sub(group.len());
+    if wanted >= candidates.len() || wanted == 0 || count == 1 {
+        return group.into_iter().chain(candidates.into_iter().take(wanted)).collect();
+    }
+    let to_group =
+        |board: &Entry<'_>| group.iter().map(|it| link(*it, *board)).fold((None, 0), with);
+    let apart: Vec<(usize, Distance)> = candidates.iter().map(to_group).enumerate().collect();
+    let row = |from: &Entry<'_>| candidates.iter().map(|to| link(*from, *to)).collect();
+    let links: Vec<Vec<Link>> = candidates.iter().map(row).collect();
+    let nearest = |rest: &[(usize, Distance)]| (0..rest.len()).min_by_key(|at| rest[*at].1);
+
     let grow = |first: usize| {
-        let (mut group, mut rest) = (group.clone(), candidates.clone());
-        let (mut next, mut worst, mut total) = (Some(first), None, 0);
-        while let Some(at) = next.filter(|_| group.len() < count) {
-            let (link, sum) = distance(&group, rest[at]);
-            (worst, total) = (worst.max(link), total + sum);
-            group.push(rest.remove(at));
-            next = (0..rest.len()).min_by_key(|at| distance(&group, rest[*at]));
+        let (mut rest, mut next, mut cost, mut added) =
+            (apart.clone(), Some(first), (None, 0), vec![]);
+        while let Some(at) = next.filter(|_| added.len() < wanted) {
+            let (new, (worst, sum)) = rest.remove(at);
+            cost = (cost.0.max(worst), cost.1 + sum);
+            added.push(candidates[new]);
+            rest.iter_mut()
+                .for_each(|(other, distance)| *distance = with(*distance, links[new][*other]));
+            next = nearest(&rest);
         }
-        ((worst, total), group)
+        (cost, added)
     };
-    // With a board already chosen, or only one to choose, every start leads to the same.
-    let nearest = (0..candidates.len()).min_by_key(|at| distance(&group, candidates[*at]));
-    let starts = if group.is_empty() && count > 1 {
+    // With a board already chosen, every start leads to the same.
+    let starts = if group.is_empty() {
         (0..candidates.len()).collect()
     } else {
-        Vec::from_iter(nearest)
+        Vec::from_iter(nearest(&apart))
     };
-    starts
-        .into_iter()
-        .map(grow)
-        .min_by_key(|(cost, _)| *cost)
-        .map_or(group.clone(), |(_, grown)| grown)
+    let best = starts.into_iter().map(grow).min_by_key(|(cost, _)| *cost);
+    group.iter().copied().chain(best.into_iter().flat_map(|(_, added)| added)).collect()
 }

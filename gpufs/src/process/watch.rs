@@ -78,6 +78,10 @@ impl Watcher {
         Ok(())
     }
 
+    pub fn watches(&self, id: ProcessId) -> bool {
+        self.watched.contains_key(&key(id))
+    }
+
     pub fn remove(&mut self, id: ProcessId) {
         if let Some(process) = self.watched.remove(&key(id)) {
             // Closing is not enough while a child that is being started shares the descriptor.

@@ -120,6 +120,11 @@ system! { driver:
 device! { board:
     nvmlDeviceGetName(out: Out<c_char>, room: c_uint) { out.put_text(room, &board.name()?) }
     nvmlDeviceGetUUID(out: Out<c_char>, room: c_uint) { out.put_text(room, &board.uuid()?) }
+    nvmlDeviceGetIndex(out: Out<c_uint>) { out.put(board.index()?) }
+    nvmlDeviceGetCudaComputeCapability(major: Out<c_uint>, minor: Out<c_uint>) {
+        let capability = board.compute_capability()?;
+        major.put(capability.0).and(minor.put(capability.1))
+    }
     nvmlDeviceGetMinorNumber(out: Out<c_uint>) { out.put(board.minor()?) }
     nvmlDeviceGetPciInfo_v3(out: Out<abi::PciInfo>) { out.put(pci_info(board)?) }
 

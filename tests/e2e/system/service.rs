@@ -115,8 +115,8 @@ fn the_unit_verifies_and_confines_the_daemon() {
         ""
     );
     let status = host.root(&format!("cat /proc/{}/status", host.daemon_pid()));
-    // CHOWN, DAC_OVERRIDE, FOWNER, SETGID, SETUID, NET_ADMIN, SYS_PTRACE, SYS_ADMIN and MKNOD.
-    for line in ["CapEff:\t00000000082810cb", "Seccomp:\t2"] {
+    // CHOWN, DAC_OVERRIDE, FOWNER, KILL, SETGID, SETUID, NET_ADMIN, SYS_PTRACE, SYS_ADMIN and MKNOD.
+    for line in ["CapEff:\t00000000082810eb", "Seccomp:\t2"] {
         assert_has(&status, line);
     }
     assert_has(host.root("gpulock pause && gpulock resume"), "Resumed");

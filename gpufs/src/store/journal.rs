@@ -1,0 +1,86 @@
+//! A file of lines that only grows, and by which any cut or change to it can be told.
+//!
+//! Its first line has a fixed width, and gives the length and the CRC-32 of the rest. A new line
+//! counts once that has been updated, which is one write within one page and takes no new room. So
+//! neither a kill nor a full file system leaves half a line.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+#[derive(Clone, Copy, Deserialize)]
+struct Header {
+    version: u32,
+    length: usize,
+    crc32: u32,
+}
+
+impl Header {
+    fn line(self) -> String {
+        let Header { version, length, crc32 } = self;
+        format!("{{\"version\":{version},\"length\":{length:12},\"crc32\":{crc32:10}}}\n")
+    }
+
+    fn with(self, lines: &[u8]) -> Header {
+        let mut crc = crc32fast::Hasher::new_with_initial(self.crc32);
+        crc.update(lines);
+        Header { length: self.length + lines.len(), crc32: crc.finalize(), ..self }
+    }
+}
+
+/// Several copies of one journal.
+pub struct Journal {
+    files: Vec<File>,
+    header: Header,
+}
+
+impl Journal {
+    /// Replaces each of the files. Unless there is room for all, it replaces none.
+    pub fn create(paths: &[PathBuf], version: u32, lines: &[u8]) -> io::Result<Journal> {
+        let header = Header { version, length: 0, crc32: 0 }.with(lines);
+        let bytes = [header.line().as_bytes(), lines].concat();
+        let drafts: Vec<PathBuf> = paths.iter().map(|path| draft(path)).collect();
+        let files =
+            drafts.iter().map(|new| super::write_private(new, &bytes)).collect::<io::Result<_>>();
+        let files =
+            files.inspect_err(|_| drafts.iter().for_each(|new| drop(fs::remove_file(new))))?;
+        drafts.iter().zip(paths).try_for_each(|(new, path)| fs::rename(new, path))?;
+        Ok(Journal { files, header })
+    }
+
+    pub fn len(&self) -> usize {
+        self.header.length
+    }
+
+    pub fn append(&mut self, line: &[u8]) -> io::Result<()> {
+        let next = self.header.with(line);
+        let first = next.line();
+        let end = (first.len() + self.header.length) as u64;
+        self.files.iter().try_for_each(|file| file.write_all_at(line, end))?;
+        self.files.iter().try_for_each(|file| file.write_all_at(first.as_bytes(), 0))?;
+        self.header = next;
+        Ok(())
+    }
+}
+
+fn draft(path: &Path) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(".new");
+    name.into()
+}
+
+/// The lines that count, or what is wrong with them.
+pub fn verify(bytes: &[u8]) -> Result<&[u8], String> {
+    let end = bytes.iter().position(|byte| *byte == b'\n').ok_or("it is cut short")?;
+    let header: Header =
+        serde_json::from_slice(&bytes[..end]).map_err(|error| error.to_string())?;
+    let lines = bytes[end + 1..].get(..header.length).ok_or("it is cut short")?;
+    if crc32fast::hash(lines) == header.crc32 {
+        Ok(lines)
+    } else {
+        Err("its checksum is wrong".into())
+    }
+}
