@@ -11,7 +11,7 @@ E2E := cargo test --workspace --locked --test e2e \
 	$(if $(SUDO),--config 'target."cfg(unix)".runner="sudo"')
 
 .PHONY: build deb rpm install uninstall demo demo-shell test test-world test-system test-python2 \
-	lint check-gpu
+	lint check-gpu bench soak fuzz
 .NOTPARALLEL:
 
 build:
@@ -58,14 +58,35 @@ test-python2:
 	cargo build --workspace --locked
 	$(E2E) -- --ignored python_2
 
+# `make bench ONLY="pam read"` runs some of its parts.
+bench: build
+	@tests/setup.sh python world peers
+	@$(SUDO) tests/trials/run.sh $(BUILD) bench $(ONLY)
+
+soak: build
+	@tests/setup.sh world
+	@$(SUDO) tests/trials/run.sh $(BUILD) soak $(or $(SEED),1) $(or $(OPERATIONS),100000) $(or $(KILLS),1000)
+
+# Each target runs for TIME seconds. The code under test has no `unsafe`, so no sanitizer is needed,
+# and with it no nightly compiler.
+fuzz:
+	@tests/setup.sh build fuzz
+	for target in $(or $(ONLY),protocol values config); do \
+		mkdir -p target/fuzz/corpus/$$target && \
+		target/fuzz/bin/cargo-fuzz run --sanitizer none --debug-assertions --target-dir target/fuzz \
+			$$target target/fuzz/corpus/$$target fuzz/seeds/$$target -- \
+			-max_total_time=$(or $(TIME),60) -timeout=5 || exit; \
+	done
+
 lint:
 	@tests/setup.sh build python lint
 	cargo fmt --all --check
+	rustfmt --check --edition 2024 fuzz/targets/*.rs
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	shellcheck -x $(SCRIPTS)
 	$(PYTHON)/ruff check etc tests
 	$(PYTHON)/ruff format --check etc tests
-	$(PYTHON)/mypy --strict tests/gpu etc/python/gpu_lock.py
+	$(PYTHON)/mypy --strict tests/gpu tests/trials/check.py etc/python/gpu_lock.py
 	luacheck --quiet etc/lua
 
 # Without Rust, this uses a target/release that was built elsewhere.

@@ -7,6 +7,8 @@
 #   system  the root file system of the booted tests, under target/system, and lintian
 #   python2 Python 2.7 under target/python2, from conda-forge
 #   lint    shellcheck and luacheck
+#   peers   gpustat and nvitop under target/peers, for the benchmarks
+#   fuzz    cargo-fuzz under target/fuzz
 #
 # sshd, sudo and the rest of the world are never installed: that would give this machine a new
 # user, a new PAM file and a running server.
@@ -80,6 +82,16 @@ python_2() {
     micromamba create --quiet --yes --prefix "$PWD/target/python2" --channel conda-forge python=2.7
 }
 
+peers() {
+    [[ ! -d target/peers ]] || return 0
+    target/python/bin/pip install --quiet --target target/peers gpustat==1.1.1 nvitop==1.7.2
+}
+
+cargo_fuzz() {
+    install_missing g++
+    [[ -x target/fuzz/bin/cargo-fuzz ]] || cargo install --quiet --locked --root target/fuzz cargo-fuzz
+}
+
 require_apt
 mkdir -p target
 for need; do
@@ -89,6 +101,8 @@ for need; do
     world) unpack_world ;;
     python) python_tools ;;
     python2) python_2 ;;
+    peers) peers ;;
+    fuzz) cargo_fuzz ;;
     lint) install_missing shellcheck lua-check ;;
     *) echo "unknown need: $need" >&2 && exit 2 ;;
     esac

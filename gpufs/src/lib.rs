@@ -11,6 +11,8 @@ mod events;
 mod files;
 mod filter;
 mod fuse;
+#[cfg(any(fuzzing, test))]
+pub mod fuzzing;
 mod greeting;
 mod inventory;
 mod lanes;

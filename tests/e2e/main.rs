@@ -8,6 +8,8 @@ mod commands;
 mod crowd;
 mod daemon;
 mod deny;
+mod faults;
+mod greedy;
 mod harness;
 mod hook;
 mod limits;

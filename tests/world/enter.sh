@@ -6,7 +6,7 @@
 # All of it is in memory, and goes when COMMAND ends. This folder appears as /run/world/scripts.
 #
 # It has no cgroups, unless WORLD_CGROUP names one that was made for it. That is then the root of all
-# that it sees.
+# that it sees. WORLD_EXTRA may list paths, between colons, to be copied to /run/world/extra.
 set -euo pipefail
 
 if ((EUID != 0)); then
@@ -17,7 +17,7 @@ fi
 if [[ $$ != 1 || ${1-} != --inside ]]; then
     [[ ! ${WORLD_CGROUP-} ]] || echo $$ >"$WORLD_CGROUP/cgroup.procs"
     exec env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/root LANG=C.UTF-8 TERM="${TERM:-dumb}" \
-        WORLD_CGROUP="${WORLD_CGROUP-}" \
+        WORLD_CGROUP="${WORLD_CGROUP-}" WORLD_EXTRA="${WORLD_EXTRA-}" \
         unshare --mount --propagation private --pid --net --uts --ipc --cgroup --fork --kill-child \
         bash "$0" --inside "$@"
 fi
@@ -44,6 +44,9 @@ copy_programs() {
     need "$build/libpam_gpulock.so"
     cp -r "$packages/usr" "$world/usr"
     cp -r "$scripts" "$world/scripts"
+    IFS=: read -ra extra <<<"$WORLD_EXTRA"
+    mkdir "$world/extra"
+    ((${#extra[@]} == 0)) || cp -r --preserve=timestamps "${extra[@]}" "$world/extra"
     chmod -R a+rX "$world"
     install -D "$build/gpufs" "$world/usr/bin/gpufs"
     install -D "$build/gpulock" "$world/usr/bin/gpulock"

@@ -144,7 +144,7 @@ impl Config {
         .map_err(|why| format!("{}: {why}", path.display()))
     }
 
-    fn parse(bytes: &[u8]) -> Result<Self, String> {
+    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         let text = text::decode(bytes).map_err(|line| format!("line {line}: not UTF-8 text"))?;
         let explain = |error: &toml::de::Error, key: Option<String>| {
             let offset = error.span().map_or(0, |span| span.start);

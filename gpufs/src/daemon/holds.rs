@@ -15,7 +15,6 @@ use crate::process::caller::Caller;
 use crate::process::watch::Pinned;
 use crate::refusal::Refusal;
 use crate::select;
-use crate::store::Change;
 
 /// How long a caller waits for a board that is changing hands.
 pub const HAND_OVER: Duration = Duration::from_secs(2);
@@ -107,16 +106,7 @@ impl Daemon {
         if !core.script_locks.claim(&mut core.machine, grant) {
             return Ok(None);
         }
-        let ledger = &core.machine.ledger;
-        let tenures = ledger
-            .preview(grant, now)
-            .into_iter()
-            .map(|(uuid, board)| (uuid, board.tenure))
-            .collect();
-        let left = Vec::from_iter(
-            ledger.queue().find(grant.uid(), grant.token()).map(|it| (it.uid, it.hold.token)),
-        );
-        self.save_ahead(core, &Change { tenures, left, ..Change::default() })?;
+        self.save_grant(core, grant, now)?;
         core.machine.ledger.commit(grant, now);
         self.settle(core);
         self.changed.notify_all();

@@ -61,11 +61,14 @@ impl Daemon {
         let term = Term::Login { process: stat.id, token, audit };
         let ask = Ask { uid, want: Want::Login, hold: Hold::new(term, arrived, None) };
         let boards = match self.acquire(ask, deadline) {
-            Err(refusal @ (Refusal::OverLimit { .. } | Refusal::LookupStalled)) => {
+            Err(
+                refusal
+                @ (Refusal::OverLimit { .. } | Refusal::LookupStalled | Refusal::TooMany(_)),
+            ) => {
                 let why = self.explain(&refusal);
                 return Ok(self.read(|view| greeting::refused(view, &why)));
             }
-            Err(Refusal::TooFew { .. } | Refusal::TooMany(_)) => Vec::new(),
+            Err(Refusal::TooFew { .. }) => Vec::new(),
             outcome => outcome?,
         };
         Ok(self.read(|view| greeting::welcome(view, &boards)))

@@ -126,7 +126,7 @@ impl Daemon {
         let core = Core {
             machine,
             watcher,
-            unsaved: save::Unsaved { all: true, ..Default::default() },
+            unsaved: Default::default(),
             surveyors: HashMap::new(),
             settings_asked: HashMap::new(),
             next_request: 0,
@@ -162,6 +162,7 @@ impl Daemon {
             None,
             None,
         );
+        core.unsaved.all = true;
         daemon.settle(&mut core);
         owners.into_iter().for_each(|owner| daemon.survey(&mut core, owner));
         drop(core);
@@ -254,12 +255,7 @@ impl Daemon {
             if let What::Ended(hold, _) = action.what {
                 let_go.extend(hold.term.process());
             }
-            if matches!(
-                action.what,
-                What::Ended(..) | What::Vacated | What::Nearing { .. } | What::Intrusion { .. }
-            ) {
-                core.unsaved.tenures.insert(action.board.clone());
-            }
+            core.unsaved.note(&action);
             self.carry_out(core, action);
         }
         let_go.extend(self.see_off_waiters(core));

@@ -68,7 +68,7 @@ impl Daemon {
                 script_lock.inspect(|uid| drop(self.names.user(*uid)));
                 self.driver_is(core, DriverState::Ready, None);
                 if core.machine.sampled(&uuid, sample, now) {
-                    core.unsaved.tenures.insert(uuid.clone());
+                    core.unsaved.touch(&uuid);
                 }
                 if let Some(index) = core.machine.ledger.board(&uuid).map(|board| board.index) {
                     core.unsaved.all |= core.machine.partitioned(index.board, instances, now);

@@ -123,7 +123,7 @@ impl Daemon {
             self.update(|core, now| {
                 core.machine.ledger.surveyed(uuid, owner, &gone, working, now);
                 if !gone.is_empty() {
-                    core.unsaved.tenures.insert(uuid.clone());
+                    core.unsaved.touch(uuid);
                 }
             });
         }

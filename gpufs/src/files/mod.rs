@@ -5,7 +5,7 @@ mod render;
 mod snapshot;
 mod table;
 mod tree;
-mod values;
+pub mod values;
 mod write;
 
 pub use handle::{Handle, Writer};

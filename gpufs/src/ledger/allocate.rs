@@ -184,14 +184,20 @@ impl Ledger {
         Decision { answer, provisional }
     }
 
-    /// The grant's boards as they will be.
-    pub fn preview(&self, grant: &Grant, now: Tick) -> Vec<(Uuid, Board)> {
-        let after = |uuid: &Uuid| {
-            let mut board = self.boards[uuid].clone();
-            board.add_hold(grant.uid, grant.hold, now, &mut Log::new());
-            (uuid.clone(), board)
-        };
-        grant.boards.iter().map(after).collect()
+    /// The tenure that one of the grant's boards will have. If the grant only adds a hold to one that
+    /// goes on, it comes with that hold alone, and with `true`.
+    pub fn preview(&self, grant: &Grant, uuid: &str, now: Tick) -> (Option<Tenure>, bool) {
+        let board = &self.boards[uuid];
+        match &board.tenure {
+            Some(tenure) if !tenure.holds.iter().any(|held| held.term.repeats(grant.hold.term)) => {
+                (Some(tenure.with_holds(vec![grant.hold])), true)
+            }
+            _ => {
+                let mut board = board.clone();
+                board.add_hold(grant.uid, grant.hold, now, &mut Log::new());
+                (board.tenure, false)
+            }
+        }
     }
 
     pub fn commit(&mut self, grant: &Grant, now: Tick) {

@@ -90,6 +90,21 @@ impl Tenure {
         }
     }
 
+    /// A copy, to be stored, that has these holds in place of its own.
+    pub fn with_holds(&self, holds: Vec<Hold>) -> Tenure {
+        let Tenure { uid, since, idle_since, youngest, warned_at, .. } = *self;
+        let (trails, intruders) = (self.trails.clone(), self.intruders.clone());
+        Tenure {
+            holds,
+            trails,
+            idle_since,
+            youngest,
+            warned_at,
+            intruders,
+            ..Tenure::begin(uid, since)
+        }
+    }
+
     /// Must follow each change to `holds`.
     pub(super) fn summarize(&mut self) {
         self.summary = Summary::default();

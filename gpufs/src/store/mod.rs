@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use state::Snapshot;
-pub use state::{Change, State, StoredBoard};
+pub use state::{Change, Edit, State, StoredBoard};
 
 use crate::driver::wire::line;
 use crate::ledger::Uuid;

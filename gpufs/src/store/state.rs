@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::journal;
 use crate::driver::wire::{Node, Settings};
-use crate::ledger::{StoredQueue, Tenure, Uuid, Waiter};
+use crate::ledger::{StoredQueue, Tenure, Term, Uuid, Waiter};
 
 pub const VERSION: u32 = 2;
 
@@ -47,6 +47,8 @@ pub struct Change {
     /// Each takes the place of the board's last.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tenures: Vec<(Uuid, Option<Tenure>)>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub edits: Vec<Edit>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub joined: Option<Waiter>,
     /// By uid and token.
@@ -56,11 +58,41 @@ pub struct Change {
     pub rotation: Option<Vec<Uid>>,
 }
 
+/// A change to a tenure that goes on, which costs the same however many holds that has.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Edit {
+    pub uuid: Uuid,
+    /// With only the holds that are new.
+    pub tenure: Tenure,
+    pub ended: Vec<Term>,
+}
+
+impl Change {
+    pub fn is_empty(&self) -> bool {
+        self.tenures.is_empty()
+            && self.edits.is_empty()
+            && self.joined.is_none()
+            && self.left.is_empty()
+    }
+}
+
 impl State {
-    fn apply(&mut self, Change { tenures, joined, left, rotation }: Change) {
+    fn tenure(&mut self, uuid: &str) -> Option<&mut Option<Tenure>> {
+        self.boards.iter_mut().find(|board| board.uuid == uuid).map(|board| &mut board.tenure)
+    }
+
+    fn apply(&mut self, Change { tenures, edits, joined, left, rotation }: Change) {
         for (uuid, tenure) in tenures {
-            if let Some(board) = self.boards.iter_mut().find(|board| board.uuid == uuid) {
-                board.tenure = tenure;
+            if let Some(stored) = self.tenure(&uuid) {
+                *stored = tenure;
+            }
+        }
+        for Edit { uuid, tenure, ended } in edits {
+            if let Some(Some(stored)) = self.tenure(&uuid) {
+                let mut holds = std::mem::replace(stored, tenure).holds;
+                holds.retain(|hold| !ended.contains(&hold.term));
+                holds.append(&mut stored.holds);
+                stored.holds = holds;
             }
         }
         let queue = &mut self.queue;

@@ -49,6 +49,8 @@ fn version_2_opens_whole_with_its_changes_and_is_written_the_same() {
         |board: &StoredBoard| (board.index.to_string(), board.tenure.as_ref().map(|it| it.uid));
     let owners: Vec<_> = state.boards.iter().map(owner).collect();
     assert_eq!(owners, [("0".into(), None), ("1/mig/0".into(), Some(1002))]);
+    let holds = &state.boards[1].tenure.as_ref().unwrap().holds;
+    assert_eq!(Vec::from_iter(holds.iter().map(|hold| hold.term.kind())), [Hog]);
     let waiting: Vec<_> = state.queue.waiters.iter().map(|waiter| waiter.uid).collect();
     assert_eq!((waiting, state.queue.rotation), (vec![1003], vec![1003]));
 

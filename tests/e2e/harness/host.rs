@@ -152,7 +152,7 @@ impl Host {
 
     /// Its lookups of users wait while `/run/sim/stall` exists.
     pub fn start_daemon_with_stalling_lookups(&self) {
-        self.install("fixtures/stalled_lookups.c", "/tmp/stall.c");
+        self.install("fixtures/faults.c", "/tmp/stall.c");
         self.root("cc -Wall -Werror -shared -fPIC -o /usr/lib/stall.so /tmp/stall.c && export LD_PRELOAD=/usr/lib/stall.so");
         self.start_daemon();
         self.root("unset LD_PRELOAD");

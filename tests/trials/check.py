@@ -1,0 +1,126 @@
+#!/usr/bin/env python3
+"""check.py RECORDS: judges a fault run by what its clients wrote down.
+
+It shares no code with gpulock, and reads neither its log nor its state.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+Record = dict[str, Any]
+
+# The module's timeout, and what a process may wait for a core on a machine as busy as this one.
+TIMEOUT, SCHEDULING = 0.5, 1.0
+# The daemon keeps its last events and ten minutes of each board's history.
+MOST_GROWTH_KIB = 2048
+LISTED_AS = {"job": "process", "request": "process", "pid": "process"}
+
+
+@dataclass
+class Hold:
+    """From after it was confirmed until the last moment at which its holder was known to have it."""
+
+    held: Record
+    until: float
+    listed: list[list[str]] | None = None
+
+
+def holds(records: list[Record]) -> list[Hold]:
+    found: list[Hold] = []
+    latest: dict[int, Hold] = {}
+    for record in records:
+        if record["what"] == "held":
+            latest[record["pid"]] = Hold(record, record["time"])
+            found.append(latest[record["pid"]])
+        elif record["what"] == "leaving":
+            hold = latest[record["pid"]]
+            hold.until, hold.listed = record["time"], record["listed"]
+    return found
+
+
+def two_owners(all_holds: list[Hold]) -> Iterator[str]:
+    running: dict[str, list[Hold]] = defaultdict(list)
+    for hold in sorted(all_holds, key=lambda hold: float(hold.held["time"])):
+        for board in hold.held["boards"]:
+            running[board] = [old for old in running[board] if old.until > hold.held["time"]]
+            for old in running[board]:
+                if old.held["uid"] != hold.held["uid"]:
+                    yield f"two owners of board {board}: {old.held} and {hold.held}"
+                elif old.held["kind"] in LISTED_AS and hold.held["kind"] in LISTED_AS:
+                    yield f"two jobs on board {board}: {old.held} and {hold.held}"
+            running[board].append(hold)
+
+
+def lost(all_holds: list[Hold]) -> Iterator[str]:
+    def shows(line: str, held: Record) -> bool:
+        kind, user, *facts = line.split()
+        return (
+            kind == LISTED_AS.get(held["kind"], held["kind"])
+            and user in (held["user"], held["uid"])
+            and (kind in ("hog", "timed") or f"pid={held['pid']}" in facts)
+        )
+
+    for hold in all_holds:
+        for lines in hold.listed or []:
+            if not any(shows(line, hold.held) for line in lines):
+                yield f"a confirmed hold was lost: {hold.held}; the board had {lines}"
+
+
+def judge(records: list[Record]) -> tuple[list[str], list[str]]:
+    """What was done, and what was wrong."""
+    by: dict[str, list[Record]] = defaultdict(list)
+    for record in records:
+        by[record["what"]].append(record)
+    all_holds, sessions = holds(records), by["open"] + by["close"]
+    (plan,), (after,) = by["plan"], by["after"]
+    first, last = by["memory"][0], by["memory"][-1]
+
+    wrong = [*two_owners(all_holds), *lost(all_holds)]
+    wrong += [f"a hold outlived its holder: {it}" for it in by["buried"] if it["still_listed"]]
+    if after["free"] != after["boards"] or after["waiting"]:
+        wrong.append(f"something outlived the run: {after}")
+    wrong += [f"a login was refused: {it}" for it in sessions if it["status"] != 0]
+    slow = (it for it in sessions if it["seconds"] > TIMEOUT + SCHEDULING)
+    wrong += [f"a login was held up: {it}" for it in slow]
+    # gpulock exits with these when there is no daemon, no board, or no room to store a hold.
+    odd = (it for it in by["operation"] if it["code"] not in (0, 1, 69, 75) and it["signal"] != 9)
+    wrong += [f"a client has failed: {it}" for it in odd]
+    if last["kib"] - first["kib"] > MOST_GROWTH_KIB:
+        wrong.append(f"the daemon's memory has grown: from {first} to {last}")
+
+    # A run in which nothing was granted would keep every promise.
+    kinds = Counter(hold.held["kind"] for hold in all_holds)
+    if len(by["operation"]) < plan["operations"] or len(by["kill"]) < plan["kills"]:
+        wrong.append(f"the run fell short of {plan}")
+    if len(kinds) < 7 or len(all_holds) < plan["operations"] / 5:
+        wrong.append(f"too few holds were granted to tell: {dict(kinds)}")
+    kills = [kill["time"] for kill in by["kill"]]
+    through = sum(any(h.held["time"] < at < h.until for at in kills) for h in all_holds)
+    return [
+        f"seed {plan['seed']}: {len(by['operation'])} operations and {len(kills)} kills"
+        f" in {after['time'] - plan['time']:.0f} s",
+        f"faults: {dict(Counter(fault['kind'] for fault in by['fault']))}",
+        f"{len(all_holds)} holds, of which {through} lived through a kill: {dict(kinds)}",
+        f"{len(by['buried'])} looks for the holds of processes that had ended",
+        f"{len(by['open'])} logins; the longest wait at an open or a close was"
+        f" {max(it['seconds'] for it in sessions):.3f} s",
+        f"the last daemon had {first['kib']} KiB after {first['operations']} operations,"
+        f" and {last['kib']} KiB after {last['operations']}",
+    ], wrong
+
+
+def main() -> int:
+    with open(sys.argv[1]) as file:
+        done, wrong = judge([json.loads(line) for line in file])
+    print(*done, *wrong[:20], f"{len(wrong)} promises broken", sep="\n")
+    return 1 if wrong else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,236 @@
+//! `make bench`: each figure beside its peer's, from the same run and the same stand-in library.
+
+mod load;
+mod timing;
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use common::client::{Conversation, new_token};
+use common::protocol::{Lock, Request, Selectors, Turn, Unlock, Until, Which};
+use nix::time::{clock_getcpuclockid, clock_gettime};
+use nix::unistd::Pid;
+use timing::{ALICE, Target, as_user, compare, medians, row, run_time};
+
+use crate::daemon::{Daemon, STAND_IN, resident, until};
+
+const BOARDS: &str = "8";
+const PEERS: &str = "/run/world/extra/peers";
+const SETTLE: Duration = Duration::from_millis(10);
+
+pub fn run(only: &[&str]) {
+    let parts: [(&str, fn()); 8] = [
+        ("pam", pam),
+        ("status", status),
+        ("run", job),
+        ("hand-over", hand_over),
+        ("read", read),
+        ("scale", load::scale),
+        ("flood", load::flood),
+        ("idle", idle),
+    ];
+    println!("| Work | gpulock | Beside | Ratio | Target | |\n|---|---|---|---|---|---|");
+    parts
+        .into_iter()
+        .filter(|(name, _)| only.is_empty() || only.contains(name))
+        .for_each(|(_, part)| part());
+}
+
+fn daemon(name: &str) -> Daemon {
+    Daemon::start(name, BOARDS, |_| {})
+}
+
+fn peer(program: &str, arguments: &[&str]) -> Command {
+    let mut command = Command::new("/usr/bin/python3");
+    command.arg(format!("{PEERS}/bin/{program}")).args(arguments).env("PYTHONPATH", PEERS);
+    command.env("LD_LIBRARY_PATH", STAND_IN).env("GPUSIM_SCENARIO", BOARDS);
+    command
+}
+
+fn login_time(service: &str) -> Duration {
+    run_time(Command::new("/usr/bin/pamtester").args([
+        service,
+        "alice",
+        "open_session",
+        "close_session",
+    ]))
+}
+
+/// The module succeeds whatever happens, so the log must show that it did its work.
+fn assert_logins(daemon: &Daemon, at_least: usize) {
+    let log = || fs::read_to_string(daemon.dir.join("log")).unwrap();
+    until("each login has had a board", || log().matches(r#""why":"logout""#).count() >= at_least);
+}
+
+fn pam() {
+    let daemon = daemon("pam");
+    fs::write("/etc/pam.d/permit", "session required pam_permit.so\n").unwrap();
+    let [ours, theirs] = medians(500, [&mut || login_time("pam"), &mut || login_time("permit")]);
+    assert_logins(&daemon, 550);
+    compare("PAM open and close", ours, "`pam_permit`", theirs, Target::AtMost(1.5));
+}
+
+fn status() {
+    let daemon = daemon("status");
+    let [ours, gpustat, nvitop] = as_user(ALICE, || {
+        medians(
+            30,
+            [
+                &mut || run_time(&mut daemon.gpulock("status")),
+                &mut || run_time(&mut peer("gpustat", &[])),
+                &mut || run_time(&mut peer("nvitop", &["-1"])),
+            ],
+        )
+    });
+    compare("`gpulock status`", ours, "`gpustat`", gpustat, Target::Faster(50.0));
+    compare("The same", ours, "`nvitop -1`", nvitop, Target::Faster(50.0));
+}
+
+fn job() {
+    let daemon = daemon("run");
+    let mut ours = || run_time(&mut daemon.gpulock("run -- true"));
+    let mut flock = || run_time(Command::new("/usr/bin/flock").args(["/tmp/run.lock", "true"]));
+    let mut nvisel = || run_time(&mut peer("nvisel", &["-n", "1"]));
+    let [with_nvisel, nvisel] = as_user(ALICE, || medians(30, [&mut ours, &mut nvisel]));
+    let [with_flock, flock] = as_user(ALICE, || medians(500, [&mut ours, &mut flock]));
+    compare("`gpulock run -- true`", with_nvisel, "`nvisel -n 1`", nvisel, Target::Faster(50.0));
+    compare("The same", with_flock, "`flock FILE true`", flock, Target::AtMost(2.0));
+}
+
+/// The holder is another user's `sleep`. The waiter is a thread of ours, so that no program's start
+/// is added to both sides.
+fn hand_over() {
+    fn kill_holder(mut holder: Command, wait: impl FnOnce() + Send) -> Duration {
+        let mut holder = as_user(ALICE, || holder.spawn().unwrap());
+        let name = format!("/proc/{}/comm", holder.id());
+        until("the holder holds", || fs::read(&name).unwrap() == b"sleep\n");
+        let (killed, granted) = thread::scope(|scope| {
+            let waiter = scope.spawn(|| {
+                wait();
+                Instant::now()
+            });
+            thread::sleep(SETTLE);
+            let killed = Instant::now();
+            holder.kill().unwrap();
+            (killed, waiter.join().unwrap())
+        });
+        holder.wait().unwrap();
+        granted.checked_duration_since(killed).expect("the waiter did not wait")
+    }
+
+    let daemon = daemon("hand-over");
+    let (socket, patience) = (daemon.socket(), Duration::from_secs(60));
+    let mut ours = || {
+        let selectors = Selectors { boards: vec!["0".into()], ..Selectors::default() };
+        let lock = Lock {
+            selectors,
+            until: Until::Hog,
+            script: false,
+            wait: true,
+            token: new_token(),
+            command: String::new(),
+        };
+        let time = kill_holder(daemon.gpulock("run -q --gpu 0 -- sleep 600"), || {
+            let deadline = Instant::now() + patience;
+            let mut turns = Conversation::open(&socket, &Request::Lock(lock), deadline).unwrap();
+            while !matches!(turns.last(deadline).unwrap(), Turn::Granted(_)) {}
+        });
+        let unlock = Request::Unlock(Unlock { boards: vec![], which: Which::Mine });
+        common::client::call::<Vec<u32>>(&socket, &unlock, patience).unwrap();
+        time
+    };
+    let mut flock = || {
+        let mut holder = Command::new("flock");
+        holder.args(["--no-fork", "/tmp/hand-over.lock", "sleep", "600"]);
+        kill_holder(holder, || File::open("/tmp/hand-over.lock").unwrap().lock().unwrap())
+    };
+    let [ours, flock] = medians(200, [&mut ours, &mut flock]);
+    compare(
+        "SIGKILL of a holder, until the next waiter is granted",
+        ours,
+        "`flock`",
+        flock,
+        Target::AtMost(10.0),
+    );
+}
+
+fn read() {
+    const BATCH: u32 = 200;
+    fn read_time(mount: &Path) -> Duration {
+        let (file, begun) = (mount.join("0/temperature"), Instant::now());
+        (0..BATCH)
+            .for_each(|_| assert!(File::open(&file).unwrap().read(&mut [0; 64]).unwrap() > 0));
+        begun.elapsed() / BATCH
+    }
+
+    let boards = "[[board]]\n".repeat(BOARDS.parse().unwrap());
+    fs::write("/run/hung.toml", &boards).unwrap();
+    let (answering, hung) = (daemon("read"), Daemon::start("hung", "/run/hung.toml", |_| {}));
+    fs::create_dir("/run/bare").unwrap();
+    let mut bare =
+        Command::new(env::current_exe().unwrap()).args(["bare-fs", "/run/bare"]).spawn().unwrap();
+    until("the bare file system is mounted", || Path::new("/run/bare/0/temperature").exists());
+    let mut ours = || read_time(&answering.dir.join("gpus"));
+
+    let [with_bare, theirs] =
+        as_user(ALICE, || medians(300, [&mut ours, &mut || read_time("/run/bare".as_ref())]));
+    compare(
+        "Open, read and close `0/temperature`",
+        with_bare,
+        "bare FUSE",
+        theirs,
+        Target::AtMost(1.2),
+    );
+    bare.kill().and_then(|()| bare.wait()).unwrap();
+
+    fs::write("/run/hung.toml", format!("driver.hang = true\n{boards}")).unwrap();
+    until("the driver hangs", || hung.status().sample_age.is_none_or(|age| age > 2.0));
+    let [hanging, usual] =
+        as_user(ALICE, || medians(300, [&mut || read_time(&hung.dir.join("gpus")), &mut ours]));
+    compare(
+        "The same while the driver hangs",
+        hanging,
+        "while it answers",
+        usual,
+        Target::AtMost(1.2),
+    );
+}
+
+fn idle() {
+    const WATCHED: Duration = Duration::from_secs(30);
+    let daemon = daemon("idle");
+    let mut gpustat = peer("gpustat", &["--interval", "1"]).stdout(Stdio::null()).spawn().unwrap();
+    thread::sleep(Duration::from_secs(3));
+    let theirs = resident(gpustat.id());
+    assert!(gpustat.try_wait().unwrap().is_none(), "gpustat has failed");
+    gpustat.kill().and_then(|()| gpustat.wait()).unwrap();
+
+    let of = |pid: u32| {
+        Duration::from(
+            clock_gettime(clock_getcpuclockid(Pid::from_raw(pid.cast_signed())).unwrap()).unwrap(),
+        )
+    };
+    let used = || daemon.children().into_iter().chain([daemon.pid()]).map(of).sum::<Duration>();
+    let before = used();
+    thread::sleep(WATCHED);
+    let (percent, ours) = (100.0 * (used() - before).div_duration_f64(WATCHED), daemon.resident());
+    let show = |kib: u64| format!("{:.1} MiB", kib as f64 / 1024.0);
+    row(
+        "Resident memory of the daemon and its child, idle",
+        show(ours),
+        format!("`gpustat`: {}", show(theirs)),
+        ours as f64 / theirs as f64,
+        Target::AtMost(0.5),
+    );
+    row(
+        "Their use of a core, idle",
+        format!("{percent:.3}%"),
+        "0.2%".into(),
+        percent / 0.2,
+        Target::AtMost(1.0),
+    );
+}

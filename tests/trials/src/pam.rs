@@ -1,0 +1,52 @@
+//! A session through the real libpam, in this process, as sshd has one.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ptr;
+
+type Handle = *mut c_void;
+
+const SILENT: c_int = 0x8000;
+
+#[link(name = "libpam.so.0", modifiers = "+verbatim")]
+unsafe extern "C" {
+    fn pam_start(
+        service: *const c_char,
+        user: *const c_char,
+        conversation: &[usize; 2],
+        handle: &mut Handle,
+    ) -> c_int;
+    fn pam_open_session(handle: Handle, flags: c_int) -> c_int;
+    fn pam_close_session(handle: Handle, flags: c_int) -> c_int;
+    fn pam_getenv(handle: Handle, name: *const c_char) -> *const c_char;
+}
+
+/// It is never ended: its process exits.
+pub struct Session(Handle);
+
+impl Session {
+    pub fn new(service: &CStr, user: &str) -> Session {
+        let (user, mut handle) = (CString::new(user).unwrap(), ptr::null_mut());
+        // SAFETY: libpam copies the strings and the conversation, which a silent session never uses.
+        assert_eq!(unsafe { pam_start(service.as_ptr(), user.as_ptr(), &[0; 2], &mut handle) }, 0);
+        Session(handle)
+    }
+
+    /// Returns libpam's status, as `close` does.
+    pub fn open(&self) -> i32 {
+        // SAFETY: the handle is from `pam_start`, and is never ended.
+        unsafe { pam_open_session(self.0, SILENT) }
+    }
+
+    pub fn close(&self) -> i32 {
+        // SAFETY: as above.
+        unsafe { pam_close_session(self.0, SILENT) }
+    }
+
+    pub fn devices(&self) -> Option<String> {
+        // SAFETY: as above. The answer is null or a C string, which is copied at once.
+        unsafe {
+            let value = pam_getenv(self.0, c"CUDA_VISIBLE_DEVICES".as_ptr());
+            (!value.is_null()).then(|| CStr::from_ptr(value).to_string_lossy().into())
+        }
+    }
+}

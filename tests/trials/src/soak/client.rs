@@ -1,0 +1,77 @@
+//! A user's process. It records a hold only once it has been confirmed, and its end before it lets go.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::time::Duration;
+use std::{env, process, thread};
+
+use nix::sys::signal::{Signal, raise};
+use serde_json::json;
+
+use super::{MOUNT, now, record};
+use crate::daemon::until;
+use crate::pam::Session;
+
+fn write(board: &str, word: &str) -> io::Result<()> {
+    File::options().write(true).open(format!("{MOUNT}/{board}/lock"))?.write_all(word.as_bytes())
+}
+
+/// Waits for a daemon that can say.
+pub fn holds_of(board: &str) -> Vec<String> {
+    let mut text = None;
+    until("a daemon answers", || {
+        text = fs::read_to_string(format!("{MOUNT}/{board}/holds")).ok();
+        text.is_some()
+    });
+    text.unwrap().lines().map(String::from).collect()
+}
+
+fn request(count: &str) -> io::Result<String> {
+    let mut file = File::options().read(true).write(true).open(format!("{MOUNT}/request"))?;
+    let mut answer = String::new();
+    file.write_all(count.as_bytes())?;
+    file.read_to_string(&mut answer).map(|_| answer)
+}
+
+pub fn run(task: &[&str]) {
+    nix::unistd::setsid().unwrap();
+    let [kind, uid, number, milliseconds, ending] = *task else { return drop(write(task[1], "0")) };
+    let (pid, user) = (process::id(), format!("user{}", uid.parse::<u32>().unwrap() - 2000));
+    let session = (kind == "login").then(|| Session::new(c"soak", &user));
+    let timed = |step: &str, call: &dyn Fn() -> i32| {
+        let begun = now();
+        record(step, json!({"status": call(), "seconds": now() - begun}));
+    };
+
+    let got = match (&session, kind) {
+        (Some(session), _) => {
+            timed("open", &|| session.open());
+            session.devices()
+        }
+        (_, "job") => env::var("CUDA_VISIBLE_DEVICES").ok(),
+        (_, "request") => request(number).ok(),
+        (_, "terminal") => write(number, "1").ok().map(|()| number.into()),
+        (_, "timed") => write(number, "for 1h").ok().map(|()| number.into()),
+        _ => write(number, kind).ok().map(|()| number.into()),
+    };
+    // The simulator's UUIDs end in the index.
+    let got = got.unwrap_or_default();
+    let boards: Vec<String> =
+        got.trim().split_terminator(',').map(|name| name[name.len() - 1..].into()).collect();
+    if boards.is_empty() {
+        return;
+    }
+
+    record("held", json!({"pid": pid, "kind": kind, "uid": uid, "user": user, "boards": boards}));
+    thread::sleep(Duration::from_millis(milliseconds.parse().unwrap()));
+    let listed: Vec<_> = boards.iter().map(|board| holds_of(board)).collect();
+    record("leaving", json!({"pid": pid, "listed": listed}));
+    match (ending, &session) {
+        ("die", _) => raise(Signal::SIGKILL).unwrap(),
+        ("release", Some(session)) => timed("close", &|| session.close()),
+        ("release", None) if kind != "job" => {
+            boards.iter().for_each(|board| drop(write(board, "0")))
+        }
+        _ => {}
+    }
+}

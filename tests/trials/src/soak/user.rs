@@ -1,0 +1,83 @@
+//! One user's next operation, each in a process of its own.
+
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+use std::{env, thread};
+
+use fastrand::Rng;
+use serde_json::json;
+
+use super::client::holds_of;
+use super::{BOARDS, SOCKET, record};
+
+/// A user who is `alone` has no other process whose holds a release could take with it.
+pub fn operate(uid: u32, alone: bool, random: &mut Rng) {
+    let ourselves = env::current_exe().unwrap();
+    let kinds =
+        ["login", "login", "job", "job", "job", "request", "pid", "terminal", "hog", "timed"];
+    let kind = kinds[random.usize(..if alone { kinds.len() } else { kinds.len() - 2 })];
+    let (count, board) = (1 + random.u32(..8) / 6, random.u32(..BOARDS));
+    // Most are brief, and some long enough to live through a restart.
+    let milliseconds = if random.u32(..50) == 0 { random.u64(100..400) } else { random.u64(..5) };
+    let ending = ["release", "exit", "die"][random.usize(..3)];
+    let task = format!(
+        "client {kind} {uid} {} {milliseconds} {ending}",
+        if kind == "request" { count } else { board }
+    );
+
+    let mut command =
+        Command::new(if kind == "job" { "gpulock".as_ref() } else { ourselves.as_path() });
+    if kind == "job" {
+        command
+            .args(["run", "--timeout=2s", &format!("-n{count}"), "--"])
+            .arg(&ourselves)
+            .stderr(Stdio::null());
+    }
+    command.args(task.split(' ')).env("GPULOCK_SOCKET", SOCKET);
+    if kind != "login" {
+        command.uid(uid).gid(uid);
+    }
+    let mut child = command.spawn().unwrap();
+    if random.u32(..10) == 0 {
+        // At any moment: while it asks, waits, holds or lets go.
+        thread::sleep(Duration::from_micros(random.u64(..8000)));
+        child.kill().unwrap();
+    }
+    let (pid, status) = (child.id(), child.wait().unwrap());
+    record(
+        "operation",
+        json!({"kind": kind, "pid": pid, "code": status.code(), "signal": status.signal()}),
+    );
+
+    // A hog or a timed hold is no process's, and is its user's to clear away.
+    if matches!(kind, "hog" | "timed") {
+        let is_ours = |line: &String| {
+            line.starts_with(kind)
+                && [format!(" user{} ", uid - 2000), format!(" {uid} ")]
+                    .iter()
+                    .any(|it| line.contains(it))
+        };
+        while holds_of(&board.to_string()).iter().any(is_ours) {
+            let mut release = Command::new(&ourselves);
+            release
+                .args(["client", "release", &board.to_string()])
+                .uid(uid)
+                .gid(uid)
+                .status()
+                .unwrap();
+        }
+    } else if random.u32(..4) == 0 {
+        // The exit takes the daemon a moment, and longer if it is being stopped and started.
+        let listed = || {
+            (0..BOARDS)
+                .flat_map(|it| holds_of(&it.to_string()))
+                .any(|line| line.ends_with(&format!(" pid={pid}")))
+        };
+        let looks = (0..1000)
+            .take_while(|_| listed())
+            .inspect(|_| thread::sleep(Duration::from_millis(5)))
+            .count();
+        record("buried", json!({"pid": pid, "still_listed": looks == 1000}));
+    }
+}
