@@ -55,7 +55,9 @@ pub struct Args {
     pub status: Format,
 }
 
+// Only the one that is run is built, which is a good part of a short command's time.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Show each board, its load and its owner (the default)
     Status(Format),

@@ -42,8 +42,10 @@ pub fn become_job(
 ) -> Result<(), Failure> {
     // The UUIDs are right whether or not the job comes to be confined.
     let confine = || ask::change::<Option<String>>(socket, &Request::Confine { token }).ok()?;
-    let devices =
-        (granted.filtered || is_confined()).then(confine).flatten().unwrap_or(granted.devices);
+    let devices = (granted.filtered || (env::var_os(UUIDS).is_some() && is_confined()))
+        .then(confine)
+        .flatten()
+        .unwrap_or(granted.devices);
     let mut command = Command::new(program);
     // Without the mark, the hook of a shell in the job takes the variable as set by hand.
     command.args(arguments).env(DEVICES, devices).env(ORDER, BY_BUS).env_remove(MARK);
@@ -57,24 +59,19 @@ pub fn is_confined() -> bool {
 
 /// Fails as `execvp` would.
 pub fn check(program: &OsStr) -> Result<(), Failure> {
-    let candidates: Vec<PathBuf> = match program.as_encoded_bytes().contains(&b'/') {
-        true => vec![program.into()],
-        false => {
-            let path = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
-            env::split_paths(&path)
-                .map(|dir| dir.join(program))
-                .filter(|file| file.is_file())
-                .collect()
+    let named = program.as_encoded_bytes().contains(&b'/');
+    let path = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
+    let dirs: Vec<PathBuf> =
+        if named { vec![PathBuf::new()] } else { env::split_paths(&path).collect() };
+    let mut why = ErrorKind::NotFound;
+    for file in dirs.into_iter().map(|dir| dir.join(program)) {
+        match file.metadata().map(|it| it.is_file()) {
+            Ok(true) if access(&file, AccessFlags::X_OK).is_ok() => return Ok(()),
+            Ok(is_file) if is_file || named => why = ErrorKind::PermissionDenied,
+            _ => {}
         }
-    };
-    if candidates.iter().any(|file| file.is_file() && access(file, AccessFlags::X_OK).is_ok()) {
-        return Ok(());
     }
-    let there = candidates.iter().any(|file| file.exists());
-    Err(cannot_run(
-        program,
-        &if there { ErrorKind::PermissionDenied } else { ErrorKind::NotFound }.into(),
-    ))
+    Err(cannot_run(program, &why.into()))
 }
 
 fn cannot_run(program: &OsStr, error: &io::Error) -> Failure {

@@ -138,15 +138,19 @@ impl Daemon {
         Ok(outside.then(|| format!("uid {uid} is in none of login.groups")))
     }
 
+    /// `done` is called under the lock as soon as the hold has ended, and must not wait. The caller has
+    /// no need of what follows: its own exit would end the hold too.
     pub fn logout(
         &'static self,
         peer: Peer,
         session: &Session,
         why: Ending,
+        done: impl FnOnce(),
     ) -> Result<(), Refusal> {
         peer.may_speak_for(session)?;
         self.update(|core, now| {
-            core.machine.ledger.end_request(session.uid, session.token, why, now)
+            core.machine.ledger.end_request(session.uid, session.token, why, now);
+            done();
         });
         Ok(())
     }

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use common::Uid;
 use common::protocol::{Granted, Lock, Turn, Until};
+use common::status::HoldKind;
 use common::text::{escape, shorten};
 
 use super::{Core, Daemon, HAND_OVER, NAME};
 use crate::clock::Tick;
 use crate::events::Event;
-use crate::ledger::{Departure, Ending, Hold, Outlook, ProcessId, Term, Uuid, Waiter};
+use crate::ledger::{Board, Departure, Ending, Hold, Outlook, ProcessId, Term, Uuid, Waiter};
 use crate::process::caller::Caller;
 use crate::process::watch::Pinned;
 use crate::refusal::Refusal;
@@ -50,7 +51,10 @@ impl Daemon {
         // An `unlock` in the terminal must not take the board from under a job that it started.
         let terminal = caller.terminal.filter(|_| lock.until != Until::Job);
         let hold = Hold { token: Some(lock.token), ..Hold::new(term, arrived, terminal) };
-        let ancestors = caller.ancestors();
+        let has_job = |board: &Board| board.hold_of_kind(HoldKind::Process).is_some();
+        let may_be_inside = lock.wait
+            && self.read(|view| view.machine.ledger.boards().any(|(_, board)| has_job(board)));
+        let ancestors = if may_be_inside { caller.ancestors() } else { Vec::new() };
         self.names.prepare(uid, arrived + NAME);
 
         // After a restart, even if the driver cannot yet say which boards there are.

@@ -16,6 +16,8 @@ use crate::machine::Machine;
 use crate::process::procfs::{self, Stat};
 use crate::process::survivors::{Census, Meter};
 
+/// The process that has just reported a logout is still on its way out.
+const EXITING: Duration = Duration::from_millis(2);
 /// Looks come quickly at first, while a closed session's processes are dying, and then slow down.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LINGERING_PAUSE: Duration = Duration::from_secs(1);
@@ -74,6 +76,9 @@ impl Daemon {
         let mut meters = HashMap::<Uuid, Meter>::new();
         let mut pause = FIRST_PAUSE;
         loop {
+            if pause == FIRST_PAUSE {
+                thread::sleep(EXITING);
+            }
             let mut core = self.core.lock();
             let (subjects, linger) =
                 (subjects(&core.machine, owner), core.machine.config.login.linger);

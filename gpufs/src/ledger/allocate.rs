@@ -89,7 +89,8 @@ impl Scene<'_> {
             // Every board lingers for a moment after its job. Were it its owner's to take again in
             // that moment, a sweep would never let go of it.
             (State::Lingering, _)
-                if self.queue.has_others_than(self.ask.uid) && board.unsettled(self.now) =>
+                if board.unsettled(self.now)
+                    && self.queue.others_want(self.ask.uid, (uuid, board)) =>
             {
                 Err(Refusal::Unanswered { board: board.index })
             }

@@ -224,7 +224,7 @@ impl Board {
         if let Sight::Seen { usage, .. } = &self.sight { Some(usage) } else { None }
     }
 
-    pub(super) fn hold_of_kind(&self, kind: HoldKind) -> Option<&Hold> {
+    pub fn hold_of_kind(&self, kind: HoldKind) -> Option<&Hold> {
         self.tenure.as_ref()?.hold_of_kind(kind)
     }
 

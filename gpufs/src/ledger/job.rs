@@ -36,7 +36,7 @@ impl Job {
         Job { count, among: None, named: false, least_used: false, script: false }
     }
 
-    fn would_do(&self, (uuid, board): Entry<'_>) -> bool {
+    pub(super) fn would_do(&self, (uuid, board): Entry<'_>) -> bool {
         match &self.among {
             Some(among) => among.contains(uuid),
             // Before driver 570, CUDA gives a process one MIG instance only.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use common::Uid;
 use serde::{Deserialize, Serialize};
 
+use super::allocate::Entry;
 use super::{Ask, Board, Hold, Job, Ledger, ProcessId, Term, Want};
 use crate::clock::Tick;
 use crate::limits::PER_USER;
@@ -69,7 +70,7 @@ pub struct StoredQueue {
 impl Waiter {
     /// The exit of either ends the wait.
     pub fn processes(&self) -> impl Iterator<Item = ProcessId> + use<> {
-        [self.client].into_iter().chain(self.hold.term.process())
+        [self.client].into_iter().chain(self.hold.term.process().filter(|it| *it != self.client))
     }
 
     pub fn is(&self, uid: Uid, token: Option<u64>) -> bool {
@@ -119,8 +120,9 @@ impl Queue {
         self.lines(uid).iter().map(Line::len).sum()
     }
 
-    pub(super) fn has_others_than(&self, uid: Uid) -> bool {
-        self.rotation.iter().any(|other| *other != uid)
+    pub(super) fn others_want(&self, uid: Uid, board: Entry<'_>) -> bool {
+        let others = self.lines.iter().filter(|(other, _)| **other != uid);
+        others.flat_map(|(_, lines)| lines).any(|line| line[0].job.would_do(board))
     }
 
     /// Whether a job on the board is itself waiting, through a command inside it.

@@ -1,7 +1,7 @@
 //! Reading `/proc`.
 
-use std::fs;
-use std::io::{self, ErrorKind};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
 
 use common::Uid;
 
@@ -33,12 +33,23 @@ pub struct Stat {
     pub cpu: u64,
 }
 
+/// These files have no size, by which `fs::read` would go, and one read that has room gets them whole.
+fn read(pid: u32, name: &str) -> io::Result<Vec<u8>> {
+    let (mut file, mut chunk) = (File::open(format!("/proc/{pid}/{name}"))?, [0; 2048]);
+    let count = file.read(&mut chunk)?;
+    let mut bytes = chunk[..count].to_vec();
+    if count == chunk.len() {
+        file.read_to_end(&mut bytes)?;
+    }
+    Ok(bytes)
+}
+
 pub fn status(pid: u32) -> io::Result<Status> {
-    parse_status(&fs::read(format!("/proc/{pid}/status"))?).ok_or(ErrorKind::InvalidData.into())
+    parse_status(&read(pid, "status")?).ok_or(ErrorKind::InvalidData.into())
 }
 
 pub fn stat(pid: u32) -> io::Result<Stat> {
-    parse_stat(pid, &fs::read(format!("/proc/{pid}/stat"))?).ok_or(ErrorKind::InvalidData.into())
+    parse_stat(pid, &read(pid, "stat")?).ok_or(ErrorKind::InvalidData.into())
 }
 
 /// The audit session, which `pam_loginuid` starts and no ordinary process can leave.
@@ -52,8 +63,8 @@ pub fn login_uid(pid: u32) -> Option<Uid> {
 }
 
 fn audit_number(pid: u32, file: &str) -> Option<u32> {
-    let text = fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?;
-    text.trim().parse().ok().filter(|id| *id != u32::MAX)
+    let bytes = read(pid, file).ok()?;
+    str::from_utf8(&bytes).ok()?.trim().parse().ok().filter(|id| *id != u32::MAX)
 }
 
 pub fn pids() -> io::Result<impl Iterator<Item = u32>> {

@@ -31,8 +31,12 @@ impl Census {
     pub fn take(owner: Uid, trails: &[Trail]) -> io::Result<Self> {
         let mut candidates = HashMap::new();
         for pid in procfs::pids()? {
-            let owners = fs::metadata(format!("/proc/{pid}")).is_ok_and(|dir| dir.uid() == owner);
-            let audit = procfs::audit_session(pid);
+            let Ok(user) = fs::metadata(format!("/proc/{pid}")).map(|dir| dir.uid()) else {
+                continue;
+            };
+            // A third user's process is in a login only through sudo or the like, which is root's.
+            let owners = user == owner;
+            let audit = (owners || user == 0).then(|| procfs::audit_session(pid)).flatten();
             let in_session = |trail: &Trail| match *trail {
                 Trail::Login { audit: login, .. } => login.is_some() && login == audit,
                 Trail::Terminal { leader, .. } => {

@@ -98,13 +98,17 @@ impl Connection {
             Ok(Request::Resume {}) => self.reply(daemon, admin().and_then(|by| daemon.resume(by))),
             Ok(Request::Status {}) => self.reply(daemon, Ok(daemon.read(|view| view.status()))),
             Ok(Request::Logout(session)) => {
-                self.reply(daemon, daemon.logout(self.peer, &session, Ending::Logout))
+                // Nothing has been written yet, so this short line cannot block.
+                let done = || drop(self.reply(daemon, Ok(())));
+                daemon
+                    .logout(self.peer, &session, Ending::Logout, done)
+                    .or_else(|no| self.reply::<()>(daemon, Err(no)))
             }
             Ok(Request::Login(_)) if abandoned() => Ok(()),
             Ok(Request::Login(login)) => {
                 let welcome = daemon.login(self.peer, &login, self.arrived);
                 self.reply(daemon, welcome).inspect_err(|_| {
-                    let _ = daemon.logout(self.peer, &login.session, Ending::Withdrawn);
+                    let _ = daemon.logout(self.peer, &login.session, Ending::Withdrawn, || {});
                 })
             }
             Err(why) => {
@@ -124,7 +128,7 @@ impl Connection {
             let closed =
                 self.stream.set_nonblocking(false).and_then(|()| (&self.stream).read(&mut [0]));
             if closed.is_err_and(|error| error.kind() == ErrorKind::ConnectionReset) {
-                let _ = daemon.logout(self.peer, &session, Ending::Withdrawn);
+                let _ = daemon.logout(self.peer, &session, Ending::Withdrawn, || {});
             }
         };
         std::thread::Builder::new()

@@ -21,7 +21,7 @@ fn end(mut processes: Vec<Child>) {
 fn login_among(name: &str, boards: u32, users: u32, entries: u32) -> Duration {
     let daemon = Daemon::start(name, &boards.to_string(), |_| {});
     let mut processes = Vec::new();
-    for (shift, options) in [(0, "--least-used"), (1, "--quiet")] {
+    for (shift, options) in [(0, "-q --least-used"), (1, "-q")] {
         for number in 0..entries / 2 {
             let board = number % (boards - 1);
             let mut job = daemon.gpulock(&format!("run {options} --gpu {board} -- sleep 3600"));
@@ -53,32 +53,26 @@ pub fn scale() {
     );
 }
 
-/// The flood takes processor time from the login too, as any busy program would.
+/// A flood takes processor time from a login as any busy program does. So it is set beside logins to
+/// a second daemon, which share only the machine with it.
 pub fn flood() {
-    let daemon = daemon("flood");
-    let beside = |script: &[&str]| {
-        let mut command = Command::new("python3");
-        command.args(script).stdout(Stdio::piped());
-        let mut other = as_user(FIRST_USER, || command.spawn().unwrap());
-        BufReader::new(other.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
-        let [time] = medians(LOGINS, [&mut || login_time("flood")]);
-        assert!(other.try_wait().unwrap().is_none(), "{script:?} has ended");
-        end(vec![other]);
-        time
-    };
-    let spinning = beside(&["-uc", "print()\nwhile True: pass"]);
-    let flooded = beside(&[
-        "/run/world/extra/greedy.py",
-        "flood",
-        "/run/flood/state/socket",
-        "/run/flood/gpus",
-    ]);
-    assert_logins(&daemon, 2 * LOGINS);
+    let (flooded, spared) = (daemon("flooded"), daemon("spared"));
+    let mut command = Command::new("python3");
+    command
+        .args(["/run/world/extra/greedy.py", "flood"])
+        .arg(flooded.socket())
+        .arg(flooded.dir.join("gpus"));
+    let mut greedy = as_user(FIRST_USER, || command.stdout(Stdio::piped()).spawn().unwrap());
+    BufReader::new(greedy.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+    let [ours, beside] =
+        medians(LOGINS, [&mut || login_time("flooded"), &mut || login_time("spared")]);
+    end(vec![greedy]);
+    [flooded, spared].iter().for_each(|daemon| assert_logins(daemon, LOGINS));
     compare(
-        "A login while a user floods the daemon",
-        flooded,
-        "while they spin a core",
-        spinning,
+        "A login while another user floods the daemon",
+        ours,
+        "to a daemon beside it",
+        beside,
         Target::AtMost(2.0),
     );
 }
