@@ -43,7 +43,7 @@ demo demo-shell: build
 test: test-world test-system
 
 test-world:
-	@tests/setup.sh build python world
+	@tests/setup.sh build python world lab
 	cargo build --workspace --locked
 	cargo test --workspace --locked --exclude gpulock-tests -- $(ONLY)
 	$(E2E) -- --skip system:: $(ONLY)

@@ -43,7 +43,12 @@ put 755 "$PREFIX/bin/gpulock" <"$BUILD/gpulock"
 put 644 "$PAMDIR/pam_gpulock.so" <"$BUILD/libpam_gpulock.so"
 put 755 "$share/gpulock/remove-from-pam" <etc/remove-from-pam
 sed "s|@MODULE@|$module|" etc/pam-config | put 644 "$share/pam-configs/gpulock"
-sed "s|@BINDIR@|$PREFIX/bin|" etc/gpufs.service | put 644 "$PREFIX/lib/systemd/system/gpufs.service"
+for unit in gpufs.service gpulock-serve.service; do
+    sed "s|@BINDIR@|$PREFIX/bin|" "etc/$unit" | put 644 "$PREFIX/lib/systemd/system/$unit"
+done
+for file in alerts.yml dashboard.json; do
+    put 644 "$share/gpulock/$file" <"etc/monitoring/$file"
+done
 put 644 "$PREFIX/lib/sysusers.d/gpulock.conf" <etc/sysusers.conf
 [[ -e $DESTDIR/etc/gpulock/config.toml ]] || put 644 /etc/gpulock/config.toml <etc/config.toml
 
@@ -66,6 +71,6 @@ done
 for name in gpu_lock.py gpu_usage cuthon; do
     echo ".so man1/gpu_lock.1" | put 644 "$share/man/man1/$name.1"
 done
-for doc in README.md docs/*.md; do
+for doc in README.md docs/*.md docs/*.png; do
     put 644 "$share/doc/gpulock/$doc" <"$doc"
 done

@@ -3,6 +3,7 @@
 #
 #   build   a C toolchain
 #   world   the programs of the private world, unpacked under target/world
+#   lab     Prometheus and Chromium for that world, unpacked under target/lab
 #   python  a virtual environment under target/python, with requirements.txt
 #   system  the root file system of the booted tests, under target/system, and lintian
 #   python2 Python 2.7 under target/python2, from conda-forge
@@ -22,17 +23,21 @@ WORLD_PACKAGES=(
     openssh-server openssh-sftp-server pamtester procps python3 rsync strace sudo tmux zsh
 )
 
-unpack_world() {
+LAB_PACKAGES=(chromium chromium-driver curl fonts-dejavu-core prometheus)
+
+# unpack NAME PACKAGE...
+unpack() {
     # What has to be unpacked depends on what the machine has, and in which versions.
-    local stamp packages apt work=$PWD/target/world.new
-    stamp=$({ echo "${WORLD_PACKAGES[@]}" && dpkg-query -W; } | sha256sum)
-    [[ $(cat target/world/stamp 2>/dev/null) != "$stamp" ]] || return 0
+    local stamp packages apt into=target/$1 work=$PWD/target/$1.new
+    shift
+    stamp=$({ echo "$@" && dpkg-query -W; } | sha256sum)
+    [[ $(cat "$into/stamp" 2>/dev/null) != "$stamp" ]] || return 0
 
     rm -rf "$work"
     mkdir -p "$work"/{apt/lists/partial,apt/archives/partial,usr}
-    mapfile -t packages < <(missing "${WORLD_PACKAGES[@]}")
+    mapfile -t packages < <(missing "$@")
     if ((${#packages[@]})); then
-        echo "Unpacking ${packages[*]} under target/world"
+        echo "Unpacking ${packages[*]} under $into"
         apt=(apt-get -qq -o "Dir::State::lists=$work/apt/lists" -o "Dir::Cache=$work/apt"
             -o Debug::NoLocking=1 -o "APT::Sandbox::User=$(id -un)")
         # A third party's source that is out of reach must not stop us; the download tells.
@@ -45,11 +50,11 @@ unpack_world() {
     for dir in bin lib sbin; do
         [[ ! -d $work/$dir ]] || cp -a "$work/$dir" "$work/usr"
     done
-    rm -rf target/world "$work"/usr/share/{doc,locale,man,fish/{completions,man,tools},zsh/{functions/Completion,help}}
-    mkdir target/world
-    mv "$work/usr" target/world
+    rm -rf "$into" "$work"/usr/share/{doc,locale,man,fish/{completions,man,tools},zsh/{functions/Completion,help}}
+    mkdir "$into"
+    mv "$work/usr" "$into"
     rm -rf "$work"
-    echo "$stamp" >target/world/stamp
+    echo "$stamp" >"$into/stamp"
 }
 
 python_tools() {
@@ -98,7 +103,8 @@ for need; do
     case $need in
     build) install_missing gcc libc6-dev ;;
     system) root_file_system ;;
-    world) unpack_world ;;
+    world) unpack world "${WORLD_PACKAGES[@]}" ;;
+    lab) unpack lab "${LAB_PACKAGES[@]}" ;;
     python) python_tools ;;
     python2) python_2 ;;
     peers) peers ;;

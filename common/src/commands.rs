@@ -19,6 +19,20 @@ pub struct Selectors {
     pub least_used: bool,
 }
 
+impl Selectors {
+    /// Whether a board of this name and size, in MiB, is of the kind that is asked for.
+    pub fn suit(&self, name: &str, memory_total: Option<u64>) -> bool {
+        // A board that is sold as 12 GB reports a little under 12 GiB.
+        let big_enough =
+            |wanted: u64| memory_total.is_some_and(|total| total + total / 100 >= wanted);
+        let named = |part: &str| {
+            part.len() <= name.len() && name.to_lowercase().contains(&part.to_lowercase())
+        };
+        self.min_memory.is_none_or(big_enough)
+            && self.model.as_deref().map(str::trim).is_none_or(named)
+    }
+}
+
 /// What is to end a hold.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -51,6 +51,10 @@ pub enum Request {
     Queue {},
     /// Answered with [`Events`].
     Events { after: Option<Cursor> },
+    /// Answered with a [`Report`](crate::report::Report).
+    Report(crate::report::Query),
+    /// Answered with a [`Trace`](crate::report::Trace) for each board.
+    Traces {},
     /// Changes the preferences that are given, and is answered with the caller's [`Prefs`].
     Prefs { login: Option<bool>, email: Option<String> },
 }
@@ -101,7 +105,7 @@ pub enum Reply<T> {
 }
 
 /// The kind of a refusal, for programs. People get a sentence beside it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fault {
     Busy,
@@ -116,6 +120,10 @@ pub enum Fault {
 }
 
 impl Fault {
+    pub const ALL: [Fault; 8] = {
+        use Fault::*;
+        [Busy, NotAllowed, Invalid, OverLimit, Unsupported, Lost, TimedOut, Failed]
+    };
     pub fn errno(self) -> nix::errno::Errno {
         use nix::errno::Errno;
         match self {

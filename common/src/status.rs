@@ -1,10 +1,12 @@
 //! The JSON of `status.json` and `gpulock status --json`. A key that matches a file's name holds
 //! that file's value. Within a format version keys are only added.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::protocol::Fault;
 use crate::{Index, Uid};
 
 pub const FORMAT_VERSION: u32 = 1;
@@ -30,7 +32,24 @@ pub struct Status {
     /// Why it cannot. `warnings` has this too.
     #[serde(default)]
     pub enforcement_error: Option<String>,
+    #[serde(default)]
+    pub counters: Counters,
 }
+
+/// Since the daemon started.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Counters {
+    /// A login that gets no board counts too.
+    pub refusals: BTreeMap<Fault, u64>,
+    /// Of the requests that were served from the queue: how many had waited no longer than each of
+    /// [`WAIT_BOUNDS`], how many there were in all, and their waits added up.
+    pub waits_within: [u64; WAIT_BOUNDS.len()],
+    pub waits: u64,
+    pub waited_seconds: f64,
+}
+
+/// In seconds.
+pub const WAIT_BOUNDS: [u32; 8] = [1, 10, 60, 300, 900, 3600, 14_400, 86_400];
 
 /// What is done about a process on someone else's board.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

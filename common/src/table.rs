@@ -27,7 +27,8 @@ pub fn render(status: &Status, colour: bool) -> String {
     lines.join("\n") + "\n"
 }
 
-fn notes(status: &Status) -> Vec<String> {
+/// Sentences on what the table's columns cannot say.
+pub fn notes(status: &Status) -> Vec<String> {
     let mut notes = Vec::new();
     for board in &status.boards {
         let index = board.index;
@@ -87,7 +88,7 @@ fn style(row: &Row, column: usize) -> Option<u8> {
     }
 }
 
-fn heading(status: &Status) -> String {
+pub fn heading(status: &Status) -> String {
     let simulated = if status.simulated { "  SIMULATED BOARDS" } else { "" };
     let driver = &status.driver;
     let summary = match (driver.state, &driver.error) {
@@ -110,26 +111,33 @@ fn is_split(board: &Board) -> bool {
     board.readings.mig == Some(true) && !board.blocked
 }
 
+/// Without the words that every board's name has.
+pub fn model(name: &str) -> &str {
+    let name = name.trim_start_matches("NVIDIA ").trim_start_matches("GeForce ");
+    // An instance is listed beneath its board, whose name it repeats.
+    name.find("MIG ").map_or(name, |at| &name[at..]).trim_end_matches(" (simulated)")
+}
+
+/// For people, who also see `kept` and `split`.
+pub fn state(board: &Board) -> String {
+    match board.kept_for {
+        Some(_) => "kept".into(),
+        None if is_split(board) => "split".into(),
+        None => board.state.to_string(),
+    }
+}
+
 fn row(board: &Board) -> Row {
     let readings = &board.readings;
     let gib = |mib: u64| mib as f64 / 1024.0;
     let memory = readings.memory_used.zip(readings.memory_total);
-    let model = or_na(board.name.as_ref());
-    let model = model.trim_start_matches("NVIDIA ").trim_start_matches("GeForce ");
-    // An instance is listed beneath its board, whose name it repeats.
-    let model =
-        model.find("MIG ").map_or(model, |at| &model[at..]).trim_end_matches(" (simulated)");
     let span = |seconds: Option<u64>| seconds.map_or("-".to_owned(), brief);
     [
         board.index.to_string(),
-        model.to_owned(),
+        model(&or_na(board.name.as_ref())).to_owned(),
         or_na(readings.utilization.map(|percent| format!("{percent}%"))),
         or_na(memory.map(|(used, total)| format!("{:.1}/{:.0}", gib(used), gib(total)))),
-        match board.kept_for {
-            Some(_) => "kept".into(),
-            None if is_split(board) => "split".into(),
-            None => board.state.to_string(),
-        },
+        state(board),
         shorten(board.owner.as_deref().unwrap_or("-"), 12),
         span(board.owned_seconds),
         span(board.idle_seconds),
@@ -138,7 +146,7 @@ fn row(board: &Board) -> Row {
 }
 
 /// Names each process, and its user where that is not the board's owner.
-fn processes(board: &Board) -> String {
+pub fn processes(board: &Board) -> String {
     let listed =
         board.processes.iter().flatten().filter(|process| !process.ignored && !is_split(board));
     let names = listed.map(|process| {

@@ -29,13 +29,13 @@ fi
 if [ -d /run/systemd/system ]; then
     systemctl daemon-reload || :
     if [ "$1" -eq 1 ]; then systemctl start gpufs.service; fi || :
-    if [ "$1" -gt 1 ] && gpufs --check-config >/dev/null; then systemctl try-restart gpufs.service; fi || :
+    if [ "$1" -gt 1 ] && gpufs --check-config >/dev/null; then systemctl try-restart gpufs.service gpulock-serve.service; fi || :
 fi
 
 %preun
 if [ "$1" -eq 0 ]; then
     /usr/share/gpulock/remove-from-pam --forget || exit
-    systemctl disable --now gpufs.service || :
+    systemctl disable --now gpulock-serve.service gpufs.service || :
     gpufs --remove-filter || exit
     rm -f /run/gpulock/socket /run/gpulock/socket.root
 fi

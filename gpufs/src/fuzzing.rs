@@ -1,12 +1,15 @@
 //! What `make fuzz` feeds. Each function panics if it finds a fault. The tests give them every file
 //! under `fuzz/seeds`, which is also where a finding is kept.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use common::protocol::{self, Request, Until};
-use common::status::DriverState;
+use common::status::{Counters, DriverState};
 use common::text::escape;
+use parking_lot::Mutex;
 
+use crate::accounts::Accounts;
 use crate::clock::{Calendar, Tick};
 use crate::config::Config;
 use crate::driver::wire::{Facts, Instance, Sample};
@@ -49,8 +52,14 @@ fn machine(config: Config, now: Tick) -> Machine {
 }
 
 fn view(machine: &Machine) -> View<'_> {
-    static NAMES: std::sync::LazyLock<Names> = std::sync::LazyLock::new(Names::default);
-    View { machine, names: &NAMES, calendar: Calendar::now(), simulated: true }
+    static SHARED: LazyLock<(Names, Mutex<Counters>)> = LazyLock::new(Default::default);
+    View {
+        machine,
+        names: &SHARED.0,
+        counters: &SHARED.1,
+        calendar: Calendar::now(),
+        simulated: true,
+    }
 }
 
 /// It can be shown, and what is stored of it can be read again.
@@ -102,6 +111,7 @@ fn take(machine: &mut Machine, uid: u32, request: Request, now: Tick) -> Result<
             changes.iter().for_each(|(_, value)| values(value.as_bytes()));
             select::board(view(machine), &board)?;
         }
+        Request::Report(query) => drop(Accounts::new("/nonexistent".as_ref()).report(&query)?),
         Request::Events { after } => drop(machine.events.since(after)),
         _ => {}
     }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use common::Index;
+use common::report::Trace;
 use common::status::Clocks;
 
 use crate::clock::Tick;
@@ -21,6 +22,8 @@ pub struct Point {
     pub temperature: Option<i32>,
     pub power: Option<f64>,
     pub utilization: Option<u32>,
+    /// Percent.
+    memory: Option<u32>,
 }
 
 #[derive(Default)]
@@ -46,13 +49,43 @@ impl Slot {
         self.facts.as_ref().map(|facts| &facts.uuid)
     }
 
+    /// The mean of each step.
+    pub fn trace(&self, index: Index, now: Tick) -> Trace {
+        let means = |reading: fn(&Point) -> Option<u32>| {
+            let mut sums = [(0, 0); Trace::STEPS];
+            for (point, value) in
+                self.history.iter().filter_map(|point| Some((point, reading(point)?)))
+            {
+                if let Some((sum, count)) =
+                    sums.get_mut((now.since(point.time).as_secs() / Trace::STEP_SECONDS) as usize)
+                {
+                    (*sum, *count) = (*sum + value.min(100), *count + 1);
+                }
+            }
+            sums.into_iter()
+                .rev()
+                .map(|(sum, count): (u32, u32)| Some(sum.checked_div(count)? as u8))
+                .collect()
+        };
+        Trace {
+            index,
+            utilization: means(|point| point.utilization),
+            memory: means(|point| point.memory),
+        }
+    }
+
     pub fn record(&mut self, sample: Sample) {
         let time = sample.started;
-        self.history.retain(|point| time.since(point.time) <= HISTORY);
+        while self.history.front().is_some_and(|oldest| time.since(oldest.time) > HISTORY) {
+            self.history.pop_front();
+        }
         if self.history.back().is_none_or(|last| time.since(last.time) >= HISTORY_STEP) {
             let common::status::Readings { clocks, temperature, power, utilization, .. } =
                 sample.readings;
-            self.history.push_back(Point { time, clocks, temperature, power, utilization });
+            let memory = sample.readings.memory_used.zip(sample.readings.memory_total);
+            let memory =
+                memory.and_then(|(used, total)| Some((used * 100).checked_div(total)? as u32));
+            self.history.push_back(Point { time, clocks, temperature, power, utilization, memory });
         }
         self.sample = Some(sample);
         self.trouble = None;

@@ -1,5 +1,6 @@
 //! `gpufs`: the daemon. `docs/architecture.md` has the map.
 
+mod accounts;
 mod args;
 mod budget;
 mod check_config;

@@ -50,6 +50,7 @@ pub fn run(args: &Args, config: Config) -> Result<(), String> {
     signals.thread_block().map_err(about("signals"))?;
     let signals = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
         .map_err(about("signals"))?;
+    crate::sys::share_heap();
     logging::start();
 
     let backend = args.backend();
@@ -72,16 +73,18 @@ pub fn run(args: &Args, config: Config) -> Result<(), String> {
     let mount_dir = absolute(&args.mount).map_err(about(args.mount.display()))?;
     fuse::prepare(&mount_dir).map_err(about_dir(&mount_dir))?;
 
-    let store =
-        Store::new(&args.runtime_dir, &args.data_dir, procfs::boot_id().map_err(about("boot id"))?);
+    let boot_id = procfs::boot_id().map_err(about("boot id"))?;
+    let store = Store::new(&args.runtime_dir, &args.data_dir, boot_id.clone());
     let launch = Launch {
         config: args.config.as_deref().map(absolute).transpose().map_err(about("--config"))?,
         mount: mount_dir.clone(),
         runtime_dir: args.runtime_dir.clone(),
+        data_dir: args.data_dir.clone(),
         simulated: matches!(backend, Backend::Simulated(_)),
     };
     let daemon = Daemon::start(config, store, launch)?;
     spawn("driver", move || driver::supervise(&backend, &daemon.link, &daemon));
+    spawn("accounts", move || daemon.keep_accounts(boot_id));
     spawn("patrol", move || daemon.patrol());
     let socket_path = args.runtime_dir.join("socket");
     subuids::reload();
@@ -100,6 +103,7 @@ pub fn run(args: &Args, config: Config) -> Result<(), String> {
     }
     // It is then as short as it can be, and says plainly whether anything is held.
     daemon.save_whole();
+    daemon.accounts.flush();
     mount.detach().map_err(about(format_args!("cannot unmount {}", mount_dir.display())))
 }
 

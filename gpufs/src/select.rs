@@ -47,17 +47,11 @@ pub fn job(view: View<'_>, lock: &Lock, inside: &[Uuid]) -> Result<Job, Refusal>
     // The old calls give their caller a number for CUDA, which an instance does not have.
     let by_number = *script && lock.until != Until::Job;
     let whole_only = by_number || (count > 1 && listed.is_empty());
-    let model = selectors.model.as_ref().map(|part| part.trim().to_lowercase());
     let fits = |board: &BoardView<'_>| {
         let Some(facts) = board.facts() else { return false };
-        let name = || facts.name.as_deref().unwrap_or_default().to_lowercase();
-        // A board that is sold as 12 GB reports a little under 12 GiB.
-        let big_enough =
-            |wanted: u64| facts.memory_total.is_some_and(|total| total + total / 100 >= wanted);
         (listed.is_empty() || listed.contains(&facts.uuid))
             && !(whole_only && board.index.is_instance())
-            && model.as_ref().is_none_or(|part| name().contains(part.as_str()))
-            && selectors.min_memory.is_none_or(big_enough)
+            && selectors.suit(facts.name.as_deref().unwrap_or_default(), facts.memory_total)
     };
     let fitting: Vec<_> = view.boards().filter(fits).collect();
     let ever = |board: &&BoardView<'_>| {

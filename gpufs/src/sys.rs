@@ -1,4 +1,4 @@
-//! What `nix` and the standard library lack for dealing with processes.
+//! What `nix` and the standard library lack.
 
 use std::io;
 use std::os::fd::{AsFd, FromRawFd, OwnedFd, RawFd};
@@ -29,4 +29,13 @@ pub fn exits_within(pidfd: &OwnedFd, time: Duration) -> io::Result<bool> {
 pub fn unblock_signals(command: &mut Command) -> &mut Command {
     // SAFETY: between fork and exec this only sets the signal mask, which is async-signal-safe.
     unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) }
+}
+
+/// glibc would give each of our many threads a heap of its own, and keep all of them for good.
+pub fn share_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes two integers, and is called before there is a second thread.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
 }

@@ -2,8 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use common::status::{self, FORMAT_VERSION, Link, Mode, Process, Readings, State, Status};
+use common::status::{
+    self, Counters, FORMAT_VERSION, Link, Mode, Process, Readings, State, Status,
+};
 use common::{Index, Uid};
+use parking_lot::Mutex;
 
 use crate::clock::Calendar;
 use crate::config::Export;
@@ -17,6 +20,7 @@ use crate::names::Names;
 pub struct View<'a> {
     pub machine: &'a Machine,
     pub names: &'a Names,
+    pub counters: &'a Mutex<Counters>,
     pub calendar: Calendar,
     pub simulated: bool,
 }
@@ -116,6 +120,10 @@ impl<'a> View<'a> {
         self.boards().map(|board| board.status_with(kept.as_ref())).collect()
     }
 
+    pub fn traces(self) -> Vec<common::report::Trace> {
+        self.boards().map(|board| board.slot.trace(board.index, self.calendar.now)).collect()
+    }
+
     pub fn host(self) -> String {
         common::text::escape(nix::unistd::gethostname().unwrap_or_default().as_encoded_bytes())
     }
@@ -143,6 +151,7 @@ impl<'a> View<'a> {
                 .collect(),
             boards: self.board_statuses(),
             queue: self.queue(),
+            counters: self.counters.lock().clone(),
             enforcement: self.machine.enforcement(),
             enforcement_error: self.machine.warnings.get(ENFORCE).cloned(),
         }

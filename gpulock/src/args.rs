@@ -45,6 +45,19 @@ Examples:
   gpulock unlock 0                 board 0, even if it is your login's
   gpulock unlock --force 1,2       whoever has them (administrators)";
 
+const REPORT_HELP: &str = "\
+Examples:
+  gpulock report                   the last week, by user
+  gpulock report --since 2026-03-01 --until 2026-04-01 --by day --csv";
+
+const FLEET_HELP: &str = "\
+Examples:
+  gpulock fleet --hosts gpu1,gpu2,gpu3
+  gpulock fleet --prometheus http://monitor:9090 run -n 2 -- torchrun train.py
+
+Without either option it goes by [fleet] in ~/.config/gpulock/config.toml, or else in
+/etc/gpulock/config.toml.";
+
 /// Share this server's NVIDIA GPUs
 #[derive(Parser)]
 #[command(version, after_help = AFTER_HELP, args_conflicts_with_subcommands = true)]
@@ -106,6 +119,21 @@ pub enum Command {
         #[arg(value_name = "KEY=VALUE", value_parser = pair)]
         changes: Vec<(String, String)>,
     },
+    /// Watch the boards, their processes and the queue
+    Top,
+    /// Show who has used the boards, and how well
+    #[command(after_help = REPORT_HELP)]
+    Report(Report),
+    /// Publish /metrics for Prometheus, and a web page
+    #[command(after_help = "Example:\n  gpulock serve --listen 0.0.0.0:9566")]
+    Serve {
+        /// [default: serve.listen in the configuration, or 127.0.0.1:9566]
+        #[arg(long, value_name = "ADDRESS:PORT")]
+        listen: Option<String>,
+    },
+    /// Show the boards of several servers, or run on one that has room
+    #[command(after_help = FLEET_HELP)]
+    Fleet(Fleet),
     /// Check the installation, and say how to mend each fault
     Doctor,
     /// Let go of the driver, for a reset, an upgrade or a MIG change; holds stay (administrators)
@@ -215,6 +243,51 @@ pub struct Env {
     /// For the hook: take a login board for this shell.
     #[arg(long, hide = true)]
     pub login: Option<u32>,
+}
+
+#[derive(clap::Args)]
+pub struct Report {
+    /// From this long ago, or from the start of a date
+    #[arg(long, value_name = "TIME|DATE", default_value = "7d")]
+    pub since: String,
+    /// Up to this long ago, or up to the start of a date [default: now]
+    #[arg(long, value_name = "TIME|DATE")]
+    pub until: Option<String>,
+    /// What a row is for
+    #[arg(long, default_value = "user")]
+    pub by: Grouping,
+    /// Print CSV
+    #[arg(long, conflicts_with = "json")]
+    pub csv: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Grouping {
+    User,
+    Board,
+    Day,
+}
+
+#[derive(clap::Args)]
+pub struct Fleet {
+    /// Ask this Prometheus
+    #[arg(long, global = true, value_name = "URL", conflicts_with = "hosts")]
+    pub prometheus: Option<String>,
+    /// Ask these hosts' `gpulock serve`: HOST or HOST:PORT, between commas
+    #[arg(long, global = true, value_name = "LIST", value_delimiter = ',')]
+    pub hosts: Vec<String>,
+    #[command(flatten)]
+    pub format: Format,
+    #[command(subcommand)]
+    pub run: Option<FleetCommand>,
+}
+
+#[derive(Subcommand)]
+pub enum FleetCommand {
+    /// Run a command through ssh on a host that has the boards
+    Run(Run),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

@@ -13,6 +13,8 @@ pub enum Failure {
     Output(io::Error),
     /// What there was to say has been said.
     Silent,
+    /// A command's own exit status.
+    Passed(u8),
     /// With its exit code.
     Said(u8, String),
 }
@@ -42,6 +44,7 @@ impl Failure {
                 return ExitCode::SUCCESS;
             }
             Failure::Said(code, message) => (message, code),
+            Failure::Passed(code) => return ExitCode::from(code),
             Failure::Silent => return ExitCode::FAILURE,
             Failure::Output(error) => (format!("cannot write the output: {error}"), 1),
             Failure::Daemon(client::Error::Refused { fault, message }) => {

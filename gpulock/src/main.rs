@@ -5,17 +5,22 @@
 
 mod args;
 mod ask;
+mod config;
 mod doctor;
 mod driver;
 mod events;
 mod failure;
+mod fleet;
 mod legacy;
 mod lock;
 mod prefs;
 mod queue;
+mod report;
 mod run;
+mod serve;
 mod shell;
 mod status;
+mod top;
 mod wait;
 
 use std::path::{Path, PathBuf};
@@ -50,6 +55,10 @@ fn dispatch(socket: &Path, args: Args) -> Result<(), Failure> {
         Command::Queue(format) => queue::run(socket, format.json),
         Command::Events { follow, format } => events::run(socket, follow, format.json),
         Command::Prefs { changes } => prefs::prefs(socket, changes),
+        Command::Top => top::run(socket),
+        Command::Report(options) => report::run(socket, options),
+        Command::Serve { listen } => serve::run(socket, listen),
+        Command::Fleet(options) => fleet::run(options),
         Command::Doctor => doctor::run(socket),
         Command::Pause => driver::pause(socket),
         Command::Resume => driver::resume(socket),

@@ -54,10 +54,15 @@ fn parent_is_fish() -> bool {
 }
 
 /// The same in sh and fish, which differ only in what a backslash does inside single quotes.
+pub fn quoted_bytes(text: &[u8]) -> Vec<u8> {
+    let escaped = |byte: &u8| {
+        if matches!(byte, b'\'' | b'\\') { vec![b'\'', b'\\', *byte, b'\''] } else { vec![*byte] }
+    };
+    [b'\''].into_iter().chain(text.iter().flat_map(escaped)).chain([b'\'']).collect()
+}
+
 fn quoted(text: &str) -> String {
-    let escaped =
-        |c: char| if matches!(c, '\'' | '\\') { format!("'\\{c}'") } else { c.to_string() };
-    format!("'{}'", text.chars().map(escaped).collect::<String>())
+    String::from_utf8_lossy(&quoted_bytes(text.as_bytes())).into()
 }
 
 pub fn init(socket: &Path, shell: Shell) -> Result<(), Failure> {

@@ -15,10 +15,17 @@ pub fn fetch(socket: &Path) -> Result<Status, Failure> {
     ask::read(socket, &Request::Status {})
 }
 
+pub fn wants_colour() -> bool {
+    io::stdout().is_terminal()
+        && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && env::var_os("TERM").is_none_or(|terminal| terminal != "dumb")
+}
+
 pub fn run(socket: &Path, json: bool) -> Result<(), Failure> {
     let status = fetch(socket)?;
-    let colour = io::stdout().is_terminal()
-        && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-        && env::var_os("TERM").is_none_or(|terminal| terminal != "dumb");
-    if json { ask::print_json(&status) } else { ask::print(&table::render(&status, colour)) }
+    if json {
+        ask::print_json(&status)
+    } else {
+        ask::print(&table::render(&status, wants_colour()))
+    }
 }

@@ -86,7 +86,7 @@ fn while_the_user_database_stalls_a_stranger_gets_the_strictest_limit() {
         &[""; 4],
         "[limits]\nboards_per_user = 3\ngroup.lab.boards_per_user = 1",
     );
-    host.start_daemon_with_stalling_lookups();
+    host.start_daemon_with_faults();
     host.root("touch /run/sim/stall");
     let mut bob = host.terminal("bob");
     assert_eq!([bob.put("1", "0/lock"), bob.put("1", "1/lock")], ["ok", "ETIMEDOUT"]);

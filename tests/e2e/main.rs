@@ -2,6 +2,7 @@
 //! daemon reads simulated boards through the real NVML path. Those under `system` boot a whole
 //! system and install the package. Run them with `make test`.
 
+mod accounts;
 mod boards;
 mod check_gpu;
 mod commands;
@@ -9,6 +10,7 @@ mod crowd;
 mod daemon;
 mod deny;
 mod faults;
+mod fleet;
 mod greedy;
 mod harness;
 mod hook;
@@ -25,6 +27,8 @@ mod queue;
 mod reading;
 mod recipes;
 mod reclaim;
+mod serve;
 mod settings;
 mod simulator;
 mod system;
+mod top;

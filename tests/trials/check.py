@@ -110,8 +110,8 @@ def judge(records: list[Record]) -> tuple[list[str], list[str]]:
         f"{len(by['buried'])} looks for the holds of processes that had ended",
         f"{len(by['open'])} logins; the longest wait at an open or a close was"
         f" {max(it['seconds'] for it in sessions):.3f} s",
-        f"the last daemon had {first['kib']} KiB after {first['operations']} operations,"
-        f" and {last['kib']} KiB after {last['operations']}",
+        f"the last daemon's KiB, over its {last['operations']} operations:"
+        f" {[it['kib'] for it in by['memory']]}",
     ], wrong
 
 

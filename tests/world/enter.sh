@@ -7,6 +7,7 @@
 #
 # It has no cgroups, unless WORLD_CGROUP names one that was made for it. That is then the root of all
 # that it sees. WORLD_EXTRA may list paths, between colons, to be copied to /run/world/extra.
+# With WORLD_LAB set, it also has the programs under target/lab.
 set -euo pipefail
 
 if ((EUID != 0)); then
@@ -17,7 +18,7 @@ fi
 if [[ $$ != 1 || ${1-} != --inside ]]; then
     [[ ! ${WORLD_CGROUP-} ]] || echo $$ >"$WORLD_CGROUP/cgroup.procs"
     exec env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/root LANG=C.UTF-8 TERM="${TERM:-dumb}" \
-        WORLD_CGROUP="${WORLD_CGROUP-}" WORLD_EXTRA="${WORLD_EXTRA-}" \
+        WORLD_CGROUP="${WORLD_CGROUP-}" WORLD_EXTRA="${WORLD_EXTRA-}" WORLD_LAB="${WORLD_LAB-}" \
         unshare --mount --propagation private --pid --net --uts --ipc --cgroup --fork --kill-child \
         bash "$0" --inside "$@"
 fi
@@ -79,9 +80,16 @@ make_devices() {
 }
 
 cover_the_host() {
+    local -A layers=([usr]=/usr [etc]=/etc)
+    if [[ $WORLD_LAB ]]; then
+        need "$packages/../lab/stamp"
+        mkdir $world/lab
+        mount --bind -o ro "$packages/../lab/usr" $world/lab
+        layers[usr]+=:$world/lab
+    fi
     for dir in usr etc; do
         mkdir -p "$world/$dir" "$world/$dir.work"
-        mount -t overlay -o "lowerdir=/$dir,upperdir=$world/$dir,workdir=$world/$dir.work" world "/$dir"
+        mount -t overlay -o "lowerdir=${layers[$dir]},upperdir=$world/$dir,workdir=$world/$dir.work" world "/$dir"
     done
     for dir in /etc/{gpulock,pam.d,profile.d,ssh} /home /root /usr/local /var; do
         fresh "$dir"

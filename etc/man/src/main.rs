@@ -73,6 +73,27 @@ const PAGES: &[Page] = &[
         synopsis: "enforce.mode = \"deny\"",
     },
     Page {
+        source: "accounts.md",
+        name: "gpulock-report",
+        section: "1",
+        summary: "who has used the GPUs, and how well",
+        synopsis: "gpulock report [OPTION]...",
+    },
+    Page {
+        source: "fleet.md",
+        name: "gpulock-fleet",
+        section: "1",
+        summary: "see several servers, and run on one that has room",
+        synopsis: "gpulock fleet [OPTION]... [run [OPTION]... -- COMMAND]",
+    },
+    Page {
+        source: "monitoring.md",
+        name: "gpulock-monitoring",
+        section: "7",
+        summary: "the live view, the web page and the metrics",
+        synopsis: "gpulock top, gpulock serve",
+    },
+    Page {
         source: "gpufs.md",
         name: "gpufs",
         section: "8",

@@ -8,17 +8,16 @@ use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use common::lab_config::{DEFAULT_PATH, Fleet, Serve};
 use common::status::{HoldKind, Mode};
 use common::{Index, Uid, text};
 pub use limits::LimitRules;
 use serde::de::{Deserializer, Error as _};
 use serde::{Deserialize, Serialize};
-use values::{absolute_path, command, duration, name, names, scalar, show_duration};
+use values::{absolute_path, command, duration, name, names, retention, scalar, show_duration};
 
 use crate::ledger::Policy;
 use crate::limits::MAX_CONFIG;
-
-pub const DEFAULT_PATH: &str = "/etc/gpulock/config.toml";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -32,6 +31,16 @@ pub struct Config {
     pub enforce: Enforce,
     pub notify: Notify,
     pub legacy: Legacy,
+    pub accounts: Accounts,
+    pub serve: Serve,
+    pub fleet: Fleet,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "an [accounts] section")]
+pub struct Accounts {
+    #[serde(deserialize_with = "retention", serialize_with = "show_duration")]
+    pub retention: Duration,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -111,7 +120,16 @@ impl Default for Config {
             enforce: Enforce::default(),
             notify: Notify::default(),
             legacy: Legacy::default(),
+            accounts: Accounts::default(),
+            serve: Serve::default(),
+            fleet: Fleet::default(),
         }
+    }
+}
+
+impl Default for Accounts {
+    fn default() -> Self {
+        Accounts { retention: Duration::from_secs(730 * 86_400) }
     }
 }
 

@@ -27,6 +27,13 @@ cgroup = "/sys/fs/cgroup/user.slice"
 command = ["/usr/bin/logger", "-t", "gpus"]
 [legacy]
 publish_locks = true
+[accounts]
+retention = "52w"
+[serve]
+listen = "[::]:80"
+[fleet]
+prometheus = "http://monitor:9090"
+hosts = ["gpu1"]
 "#;
 
 #[test]
@@ -46,6 +53,9 @@ fn every_key_is_read() {
     assert_eq!((others.boards, others.max_hold), (Some(4), days(7)));
     let expected = Config {
         limits: read.limits,
+        accounts: Accounts { retention: days(364).unwrap() },
+        serve: Serve { listen: "[::]:80".parse().unwrap() },
+        fleet: Fleet { prometheus: Some("http://monitor:9090".into()), hosts: vec!["gpu1".into()] },
         idle: Idle {
             reclaim: vec![HoldKind::Login, HoldKind::Hog],
             reclaim_after: Duration::from_secs(7200),
@@ -112,6 +122,8 @@ fn an_error_names_its_line_and_key() {
         ),
         ("notify.command = ['tell me']", "line 1: notify.command: \"tell me\" is not an absolute"),
         ("idle.reclaim = ['shell']", "line 1: idle.reclaim[0]: unknown variant"),
+        ("accounts.retention = '12m'", "line 1: accounts.retention: it must be at least 1d"),
+        ("serve.listen = '9566'", "line 1: serve.listen: invalid socket address"),
         ("limits.max_hold = 0", "line 1: limits.max_hold: no hold could last"),
         ("[limits.user]\nalice = 2", "line 2: limits.user.alice: invalid type"),
         (

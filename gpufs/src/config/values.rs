@@ -20,8 +20,14 @@ pub fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Erro
     common::duration::parse(&scalar(input)?).map_err(D::Error::custom)
 }
 
+/// Someone who writes `12m` means months, and one who writes `0` means for ever.
+pub fn retention<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+    let span = Some(duration(input)?).filter(|span| span.as_secs() >= 86_400);
+    span.ok_or_else(|| D::Error::custom("it must be at least 1d; a year is 365d"))
+}
+
 pub fn show_duration<S: Serializer>(span: &Duration, output: S) -> Result<S::Ok, S::Error> {
-    let units = [("h", 3_600_000), ("m", 60_000), ("s", 1000)];
+    let units = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000)];
     let whole = units.into_iter().find(|(_, each)| span.as_millis().is_multiple_of(*each));
     let (unit, each) = whole.unwrap_or(("ms", 1));
     output.collect_str(&format_args!("{}{unit}", span.as_millis() / each))

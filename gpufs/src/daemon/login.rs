@@ -68,7 +68,10 @@ impl Daemon {
                 let why = self.explain(&refusal);
                 return Ok(self.read(|view| greeting::refused(view, &why)));
             }
-            Err(Refusal::TooFew { .. }) => Vec::new(),
+            Err(refusal @ Refusal::TooFew { .. }) => {
+                self.count_refusal(refusal.fault());
+                Vec::new()
+            }
             outcome => outcome?,
         };
         Ok(self.read(|view| greeting::welcome(view, &boards)))

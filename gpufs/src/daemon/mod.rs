@@ -3,6 +3,7 @@
 //! Whoever holds the lock does no more than compute and touch files in memory. Anything that can
 //! stall is done before taking it, on the requesting user's own lane.
 
+mod account;
 mod actions;
 mod admin;
 mod enforce;
@@ -23,12 +24,13 @@ use std::sync::mpsc::{Sender, SyncSender};
 use std::time::Duration;
 
 use common::Uid;
-use common::status::DriverState;
+use common::status::{Counters, DriverState};
 pub use holds::{HAND_OVER, NAME};
 pub use login::Peer;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use crate::accounts::Accounts;
 use crate::budget::Budgets;
 use crate::clock::{Calendar, Tick};
 use crate::config::Config;
@@ -60,6 +62,8 @@ pub struct Daemon {
     pub names: Names,
     pub lanes: Lanes,
     pub budgets: Budgets,
+    pub accounts: Accounts,
+    counters: Mutex<Counters>,
     pub link: Link,
     /// Rung when [`Daemon::tick`] is due sooner than it last said.
     pub alarm: EventFd,
@@ -78,6 +82,7 @@ pub struct Launch {
     pub config: Option<PathBuf>,
     pub mount: PathBuf,
     pub runtime_dir: PathBuf,
+    pub data_dir: PathBuf,
     pub simulated: bool,
 }
 
@@ -144,6 +149,8 @@ impl Daemon {
             names,
             lanes: Lanes::default(),
             budgets: Budgets::default(),
+            accounts: Accounts::new(&launch.data_dir),
+            counters: Mutex::default(),
             link: Link::default(),
             alarm: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
                 .map_err(|error| format!("eventfd: {error}"))?,
@@ -162,6 +169,7 @@ impl Daemon {
             None,
             None,
         );
+        core.machine.ledger.boards().for_each(|(uuid, _)| daemon.meter(&core.machine, uuid));
         core.unsaved.all = true;
         daemon.settle(&mut core);
         owners.into_iter().for_each(|owner| daemon.survey(&mut core, owner));
@@ -179,6 +187,7 @@ impl Daemon {
         View {
             machine,
             names: &self.names,
+            counters: &self.counters,
             calendar: Calendar::now(),
             simulated: self.launch.simulated,
         }
@@ -256,6 +265,9 @@ impl Daemon {
                 let_go.extend(hold.term.process());
             }
             core.unsaved.note(&action);
+            if matches!(action.what, What::Began(_) | What::Vacated | What::Lost) {
+                self.meter(&core.machine, &action.board);
+            }
             self.carry_out(core, action);
         }
         let_go.extend(self.see_off_waiters(core));
@@ -288,8 +300,9 @@ impl Daemon {
         machine.events.push(&record);
     }
 
-    /// Takes the lock, and may wait a moment for the name of a user whom the refusal concerns.
+    /// Counts it too. Takes the lock, and may wait a moment for the name of a user whom it concerns.
     pub fn explain(&self, refusal: &Refusal) -> String {
+        self.count_refusal(refusal.fault());
         let deadline = Tick::now() + NAME;
         let sentence = refusal.sentence(&|uid| {
             self.names.prepare(uid, deadline);

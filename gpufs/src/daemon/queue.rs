@@ -212,6 +212,7 @@ impl Daemon {
             }
             core.unsaved.left.push((waiter.uid, waiter.hold.token));
             let_go.extend(waiter.processes());
+            self.count_wait(&waiter, why);
             let event = Event::WaitEnded { pid: waiter.client.pid, why };
             self.announce(&mut core.machine, event, None, Some(waiter.uid));
         }

@@ -72,6 +72,12 @@ impl Daemon {
                 }
                 if let Some(index) = core.machine.ledger.board(&uuid).map(|board| board.index) {
                     core.unsaved.all |= core.machine.partitioned(index.board, instances, now);
+                    let parts = core
+                        .machine
+                        .inventory
+                        .instances(index.board)
+                        .filter_map(|(_, slot)| slot.uuid());
+                    parts.chain([&uuid]).for_each(|uuid| self.meter(&core.machine, uuid));
                 }
             }
             Report::Lost { index, why } => {

@@ -188,7 +188,7 @@ pub struct Board {
 impl Usage {
     /// Root's processes on an owned board are Docker's, usually, and count as the owner's. So
     /// does one that cannot be told.
-    pub(super) fn includes_work_of(&self, owner: Uid) -> bool {
+    pub fn includes_work_of(&self, owner: Uid) -> bool {
         self.users.iter().any(|user| user.is_none_or(|uid| uid == owner || uid == 0))
     }
 }

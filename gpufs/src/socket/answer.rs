@@ -93,6 +93,8 @@ impl Connection {
             Ok(Request::Prefs { login, email }) => {
                 self.reply(daemon, daemon.prefs(caller().user, login, email))
             }
+            Ok(Request::Report(query)) => self.reply(daemon, daemon.accounts_report(&query)),
+            Ok(Request::Traces {}) => self.reply(daemon, Ok(daemon.read(|view| view.traces()))),
             Ok(Request::Setup {}) => self.reply(daemon, Ok(daemon.setup())),
             Ok(Request::Pause {}) => self.reply(daemon, admin().and_then(|by| daemon.pause(by))),
             Ok(Request::Resume {}) => self.reply(daemon, admin().and_then(|by| daemon.resume(by))),

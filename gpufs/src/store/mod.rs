@@ -138,6 +138,11 @@ impl Store {
     }
 }
 
+/// Makes an empty file, unless there is one.
+pub fn create_private(path: &Path) -> io::Result<()> {
+    File::options().write(true).create_new(true).mode(0o600).open(path).map(drop)
+}
+
 fn write_private(path: &Path, bytes: &[u8]) -> io::Result<File> {
     let mut file =
         File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;

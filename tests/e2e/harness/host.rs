@@ -52,21 +52,27 @@ impl Host {
     }
 
     pub fn without_daemon(boards: &[&str], config: &str) -> Host {
-        Host::make(boards, config, None)
+        Host::make(boards, config, None, false)
+    }
+
+    /// With Prometheus, Chromium and curl, and no daemon yet.
+    pub fn in_lab(boards: &[&str], config: &str) -> Host {
+        Host::make(boards, config, None, true)
     }
 
     /// With device nodes, and no daemon yet. Its logins are in the cgroup; its `terminal`s are not.
     pub fn in_cgroup(boards: &[&str], config: &str) -> Host {
-        let host = Host::make(boards, config, Some(Cgroup::new()));
+        let host = Host::make(boards, config, Some(Cgroup::new()), false);
         host.make_nodes();
         host
     }
 
-    fn make(boards: &[&str], config: &str, _cgroup: Option<Cgroup>) -> Host {
+    fn make(boards: &[&str], config: &str, _cgroup: Option<Cgroup>, lab: bool) -> Host {
         let test = env::current_exe().unwrap();
         let build = test.ancestors().nth(2).unwrap();
         let mut script = Command::new(source("world/enter.sh"));
         script.env("WORLD_CGROUP", _cgroup.as_ref().map_or(Path::new(""), |cgroup| &cgroup.0));
+        script.env("WORLD_LAB", if lab { "yes" } else { "" });
         let mut console = Shell::spawn(script.arg(build).arg("bash"));
         // If the world cannot be made, its script has said why on standard error, and this fails.
         console.ok("mkdir /run/sim");
@@ -150,8 +156,8 @@ impl Host {
         until(|| fs::read(self.path("/run/gpus/status")).is_ok(), |mounted| *mounted);
     }
 
-    /// Its lookups of users wait while `/run/sim/stall` exists.
-    pub fn start_daemon_with_stalling_lookups(&self) {
+    /// It is then open to the faults of `fixtures/faults.c`.
+    pub fn start_daemon_with_faults(&self) {
         self.install("fixtures/faults.c", "/tmp/stall.c");
         self.root("cc -Wall -Werror -shared -fPIC -o /usr/lib/stall.so /tmp/stall.c && export LD_PRELOAD=/usr/lib/stall.so");
         self.start_daemon();

@@ -121,3 +121,28 @@ fn the_unit_verifies_and_confines_the_daemon() {
     }
     assert_has(host.root("gpulock pause && gpulock resume"), "Resumed");
 }
+
+#[test]
+fn the_web_service_is_off_until_it_is_enabled_runs_unprivileged_and_goes_with_the_package() {
+    let host = Host::installed(1);
+    assert_eq!(
+        host.root("systemctl is-enabled gpulock-serve; systemctl is-active gpulock-serve; true"),
+        "disabled\ninactive"
+    );
+    assert_eq!(
+        host.root("systemd-analyze verify --man=no /usr/lib/systemd/system/gpulock-serve.service"),
+        ""
+    );
+    host.write("/etc/gpulock/config.toml", "serve.listen = '127.0.0.1:8080'");
+    host.root("systemctl -q enable --now gpulock-serve");
+    let get = "python3 -c 'import urllib.request as r; print(r.urlopen(\"http://localhost:8080/page.json\").read())'; true";
+    until(|| host.root(get), |page| page.contains("GTX TITAN X") && page.contains("held_hours"));
+    let status = host.root("cat /proc/$(systemctl show -P MainPID gpulock-serve)/status");
+    assert!(
+        !status.contains("Uid:\t0") && status.contains("CapEff:\t0000000000000000"),
+        "{status}"
+    );
+
+    host.root("apt-get -q -y purge gpulock");
+    assert_eq!(host.root("pgrep gpulock; find /etc/systemd -name 'gpulock*'"), "");
+}

@@ -23,7 +23,7 @@ const PEERS: &str = "/run/world/extra/peers";
 const SETTLE: Duration = Duration::from_millis(10);
 
 pub fn run(only: &[&str]) {
-    let parts: [(&str, fn()); 8] = [
+    let parts: [(&str, fn()); 9] = [
         ("pam", pam),
         ("status", status),
         ("run", job),
@@ -32,6 +32,7 @@ pub fn run(only: &[&str]) {
         ("scale", load::scale),
         ("flood", load::flood),
         ("idle", idle),
+        ("report", report),
     ];
     println!("| Work | gpulock | Beside | Ratio | Target | |\n|---|---|---|---|---|---|");
     parts
@@ -231,6 +232,30 @@ fn idle() {
         format!("{percent:.3}%"),
         "0.2%".into(),
         percent / 0.2,
+        Target::AtMost(1.0),
+    );
+}
+
+/// In each hour of a year, four of 40 users have each board and ten wait.
+fn report() {
+    const YEAR: &str = r#"
+import random, sqlite3, time
+db, now = sqlite3.connect("/run/report/data/accounts.sqlite"), int(time.time()) // 3600 * 3600
+for hour in range(now - 365 * 86400, now, 3600):
+    db.execute("INSERT INTO hours VALUES (?, date(?1, 'unixepoch'))", [hour])
+    rows = [(hour, uid, board) for board in range(9) for uid in random.sample(range(1000, 1040), 4 if board else 10)]
+    db.executemany("INSERT INTO usage VALUES (?, ?, ?, 900.5, 800.5, 900.5, 10.5, 1.5, 7e4 + 0.5, 2e5 + 0.5)", rows)
+db.commit()"#;
+    let daemon = daemon("report");
+    run_time(&mut daemon.gpulock("report"));
+    run_time(Command::new("python3").args(["-c", YEAR]));
+    let time = |by: &str| run_time(&mut daemon.gpulock(&format!("report --since 365d --by {by}")));
+    let times = medians(10, [&mut || time("user"), &mut || time("board"), &mut || time("day")]);
+    compare(
+        "`gpulock report` on a busy year, by its slowest grouping",
+        times.into_iter().max().unwrap(),
+        "a second",
+        Duration::from_secs(1),
         Target::AtMost(1.0),
     );
 }

@@ -1,0 +1,163 @@
+//! Turning what happens to the boards into sums by hour, user and board. It does no I/O.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use common::{Index, Uid};
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+
+use crate::clock::Tick;
+use crate::ledger::Uuid;
+
+/// What is so of a board, until the next is noted.
+#[derive(Debug, Clone, Default)]
+pub struct Use {
+    pub index: Index,
+    /// With when their tenure began.
+    pub owner: Option<(Uid, Tick)>,
+    pub owner_works: bool,
+    /// Who else is on it.
+    pub unheld: Vec<Uid>,
+    pub utilization: Option<u32>,
+    pub watts: Option<f64>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Entry {
+    Board(Uuid, Use),
+    /// A wait has ended that began then.
+    Wait(Uid, Tick),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Key {
+    /// When the local hour began, in seconds since 1970.
+    pub hour: i64,
+    pub user: Option<Uid>,
+    pub board: Option<Uuid>,
+}
+
+/// In seconds, but for the last two.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Sums {
+    pub held: f64,
+    pub used: f64,
+    /// The part of `held` for which the utilization is known.
+    pub measured: f64,
+    pub waiting: f64,
+    pub unheld: f64,
+    /// Percent times seconds.
+    pub utilization: f64,
+    pub joules: f64,
+}
+
+/// Spans are measured in ticks, and only placed by the wall clock, so a jump of that makes no hours.
+#[derive(Clone)]
+pub struct Dates {
+    pub now: Tick,
+    pub wall: Timestamp,
+    pub zone: TimeZone,
+}
+
+impl Dates {
+    pub fn now() -> Self {
+        Dates { now: Tick::now(), wall: Timestamp::now(), zone: TimeZone::system() }
+    }
+
+    pub fn before(&self, span: Duration) -> Timestamp {
+        self.wall.saturating_sub(span).unwrap_or(Timestamp::MIN)
+    }
+
+    /// In India hours begin at half past, and so do days.
+    pub fn hour_of(&self, time: Timestamp) -> i64 {
+        let local = time.as_second() + i64::from(self.zone.to_offset(time).seconds());
+        time.as_second() - local.rem_euclid(3600)
+    }
+
+    /// The hours that a span has a part in, each with those seconds.
+    fn split(&self, from: Tick, to: Tick) -> impl Iterator<Item = (i64, f64)> {
+        let (mut time, end) = (self.before(self.now.since(from)), self.before(self.now.since(to)));
+        std::iter::from_fn(move || {
+            let hour = (time < end).then(|| self.hour_of(time))?;
+            let next = end.min(Timestamp::from_second(hour + 3600).unwrap_or(end));
+            let part: SignedDuration = next.duration_since(std::mem::replace(&mut time, next));
+            Some((hour, part.as_secs_f64()))
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Meter {
+    /// Each with when it was last added up.
+    boards: HashMap<Uuid, (Tick, Use)>,
+    /// Up to when an earlier daemon has stored the sums, if there was one since boot.
+    pub stored_until: Option<Tick>,
+    /// What has yet to be stored.
+    pub sums: HashMap<Key, Sums>,
+}
+
+impl Meter {
+    pub fn note(&mut self, at: Tick, entry: Entry, dates: &Dates) {
+        match entry {
+            Entry::Wait(uid, since) => {
+                for (hour, seconds) in dates.split(since, at) {
+                    self.sums
+                        .entry(Key { hour, user: Some(uid), board: None })
+                        .or_default()
+                        .waiting += seconds;
+                }
+            }
+            Entry::Board(uuid, now) => {
+                // A hold goes on while no daemon runs. What was done with it, nobody saw.
+                let unseen = || {
+                    let since = now.owner?.1.max(self.stored_until?);
+                    Some((since, Use { owner: now.owner, ..Use::default() }))
+                };
+                if let Some((since, before)) = self.boards.remove(&uuid).or_else(unseen) {
+                    self.add(&uuid, &before, since, at, dates);
+                }
+                self.boards.insert(uuid, (at, now));
+            }
+        }
+    }
+
+    /// Adds up every board until now.
+    pub fn close(&mut self, dates: &Dates) {
+        for (uuid, (since, state)) in std::mem::take(&mut self.boards) {
+            self.add(&uuid, &state, since, dates.now, dates);
+            self.boards.insert(uuid, (since.max(dates.now), state));
+        }
+    }
+
+    pub fn index(&self, uuid: &str) -> Option<Index> {
+        self.boards.get(uuid).map(|(_, state)| state.index)
+    }
+
+    fn add(&mut self, uuid: &str, state: &Use, from: Tick, to: Tick, dates: &Dates) {
+        let owner = state.owner.map(|(uid, _)| uid);
+        let payers: Vec<Option<Uid>> = match owner {
+            None if !state.unheld.is_empty() => state.unheld.iter().copied().map(Some).collect(),
+            _ => vec![owner],
+        };
+        for (hour, seconds) in dates.split(from, to) {
+            let key = |user| Key { hour, user, board: Some(uuid.into()) };
+            if owner.is_some() {
+                let sums = self.sums.entry(key(owner)).or_default();
+                sums.held += seconds;
+                sums.used += if state.owner_works { seconds } else { 0.0 };
+                if let Some(percent) = state.utilization {
+                    sums.measured += seconds;
+                    sums.utilization += f64::from(percent) * seconds;
+                }
+            }
+            for uid in &state.unheld {
+                self.sums.entry(key(Some(*uid))).or_default().unheld += seconds;
+            }
+            for (watts, payer) in state.watts.into_iter().cycle().zip(&payers) {
+                self.sums.entry(key(*payer)).or_default().joules +=
+                    watts * seconds / payers.len() as f64;
+            }
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! `gpulock fleet`: several servers, through their metrics and OpenSSH.
+
+mod host;
+mod remote;
+mod run;
+mod series;
+
+use std::env;
+use std::path::PathBuf;
+
+use common::lab_config::{DEFAULT_PATH, Fleet};
+use common::status::or_na;
+use common::table;
+use common::text::{escape, shorten};
+use host::Host;
+use serde_json::json;
+
+use crate::args::{self, FleetCommand};
+use crate::failure::Failure;
+use crate::{ask, config};
+
+pub fn run(options: args::Fleet) -> Result<(), Failure> {
+    let source =
+        source(Fleet { prometheus: options.prometheus, hosts: args::trimmed(options.hosts) })?;
+    match options.run {
+        Some(FleetCommand::Run(job)) => run::run(&source, job),
+        None if options.format.json => {
+            ask::print_json(&json!({"version": 1, "hosts": survey(&source)?}))
+        }
+        None => ask::print(&render(&survey(&source)?)),
+    }
+}
+
+/// The first that names anything: the options, the user's file, the machine's.
+fn source(mut source: Fleet) -> Result<Fleet, Failure> {
+    let named = |variable| env::var_os(variable).filter(|it| !it.is_empty()).map(PathBuf::from);
+    let own = named("XDG_CONFIG_HOME").or_else(|| Some(named("HOME")?.join(".config")));
+    let mut files =
+        own.map(|dir| dir.join("gpulock/config.toml")).into_iter().chain([DEFAULT_PATH.into()]);
+    while source == Fleet::default() {
+        let lacking = || {
+            Failure::usage(format!(
+                "name the servers with --hosts or --prometheus, or under [fleet] in {DEFAULT_PATH}"
+            ))
+        };
+        source = config::read(&files.next().ok_or_else(lacking)?)?.fleet;
+    }
+    match source.hosts.iter().find(|host| host.is_empty() || host.contains(['/', '@', ' '])) {
+        Some(odd) => {
+            Err(Failure::usage(format!("{} is not HOST or HOST:PORT", common::text::quote(odd))))
+        }
+        None => Ok(source),
+    }
+}
+
+fn survey(source: &Fleet) -> Result<Vec<Host>, Failure> {
+    let Some(url) = &source.prometheus else {
+        return Ok(series::from_hosts(&source.hosts)
+            .into_iter()
+            .map(|(at, it)| Host::new(&at, it))
+            .collect());
+    };
+    let unanswered = |why| Failure::Said(69, format!("cannot ask Prometheus: {why}"));
+    match series::from_prometheus(url).map_err(unanswered)? {
+        none if none.is_empty() => {
+            Err(unanswered("it has no gpulock metrics. Does it scrape `gpulock serve`?".into()))
+        }
+        scrapes => {
+            Ok(scrapes.into_iter().map(|(at, it)| Host::seen_by_prometheus(&at, it)).collect())
+        }
+    }
+}
+
+fn render(hosts: &[Host]) -> String {
+    let row = |[index, model, load, memory, state, owner]: [&str; 6]| {
+        let (model, owner) = (shorten(model, 24), shorten(owner, 16));
+        format!("{index:>7} {model:<24} {load:>4} {memory:>9} {state:<9} {owner}")
+            .trim_end()
+            .to_owned()
+            + "\n"
+    };
+    let mut text = row(["GPU", "MODEL", "LOAD", "MEM GiB", "STATE", "OWNER"]);
+    for host in hosts {
+        let free = host.boards.iter().filter(|board| board.available).count();
+        let all = host.boards.iter().filter(|board| !board.mig).count();
+        let summary = host
+            .error
+            .clone()
+            .unwrap_or_else(|| format!("{free} of {all} free, {} waiting", host.waiting));
+        text += &format!(
+            "{}: {summary}{}\n",
+            escape(&host.host),
+            if host.simulated { "  SIMULATED BOARDS" } else { "" }
+        );
+        for board in &host.boards {
+            let memory = board.memory_used.zip(board.memory_total);
+            let memory = or_na(memory.map(|(used, all)| {
+                format!("{:.1}/{:.0}", used as f64 / 1024.0, all as f64 / 1024.0)
+            }));
+            let load = or_na(board.utilization.map(|percent| format!("{percent}%")));
+            let state = match board.state.as_str() {
+                "free" if !board.available => "kept",
+                "blocked" if board.mig => "split",
+                state => state,
+            };
+            text += &row([
+                &board.index.to_string(),
+                table::model(&board.name),
+                &load,
+                &memory,
+                state,
+                board.owner.as_deref().unwrap_or("-"),
+            ]);
+        }
+    }
+    text
+}

@@ -1,0 +1,150 @@
+//! Running a job on another host, in two sessions of one ssh connection.
+//!
+//! The first only locks the boards, so whatever goes wrong with it, nothing has started and no input
+//! has been read. The second is the job, with our own standard streams and an exit status that is
+//! nobody else's.
+
+use std::ffi::{OsStr, OsString};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, BufRead, BufReader, IsTerminal, PipeReader};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::{env, fs};
+
+use common::Index;
+use common::protocol::Selectors;
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::unistd::{Pid, getpgrp, tcgetpgrp};
+
+use crate::failure::Failure;
+use crate::shell::quoted_bytes;
+
+/// Login scripts can print anything, so the boards come after this.
+const MARK: &str = "gpulock-fleet-locked ";
+
+/// Boards that are ours until this is dropped.
+pub struct Reservation {
+    host: String,
+    pub boards: String,
+    control: PathBuf,
+    master: Child,
+    _output: BufReader<PipeReader>,
+}
+
+/// For the remote login shell.
+fn command_line<'a>(words: impl IntoIterator<Item = &'a OsStr>) -> OsString {
+    let quoted: Vec<_> = words.into_iter().map(|word| quoted_bytes(word.as_bytes())).collect();
+    OsString::from_vec(quoted.join(&b' '))
+}
+
+fn options(selectors: &Selectors) -> Vec<String> {
+    let Selectors { count, boards, model, min_memory, least_used } = selectors;
+    let options = [
+        count.map(|count| format!("--count={count}")),
+        (!boards.is_empty()).then(|| format!("--gpu={}", boards.join(","))),
+        model.as_ref().map(|model| format!("--model={model}")),
+        min_memory.map(|mib| format!("--min-memory={mib}M")),
+        least_used.then(|| "--least-used".into()),
+    ];
+    options.into_iter().flatten().collect()
+}
+
+impl Reservation {
+    /// The error is what ssh or that host's daemon has said.
+    pub fn make(host: &str, selectors: &Selectors) -> Result<Self, String> {
+        let control =
+            PathBuf::from(format!("/tmp/gpulock-fleet-{:016x}", RandomState::new().hash_one(host)));
+        // The hold is the session's, which lasts until `cat` finds our end of its input closed.
+        let script =
+            format!(r#"boards=$(gpulock lock "$@") && echo && echo "{MARK}$boards" && exec cat"#);
+        let options = options(selectors);
+        let words = ["exec", "sh", "-c", &script, "sh"]
+            .into_iter()
+            .chain(options.iter().map(String::as_str));
+        let start = || -> io::Result<_> {
+            let (output, both) = io::pipe()?;
+            let mut ssh = Command::new("ssh");
+            ssh.args(["-T", "-M", "-oControlPersist=no", "-oConnectTimeout=5", "-S"])
+                .arg(&control)
+                .args(["--", host]);
+            ssh.arg(command_line(words.map(OsStr::new)))
+                .stdin(Stdio::piped())
+                .stdout(both.try_clone()?)
+                .stderr(both);
+            Ok((ssh.spawn()?, BufReader::new(output)))
+        };
+        let (mut master, mut output) =
+            start().map_err(|error| format!("cannot run ssh: {error}"))?;
+
+        let (mut line, mut last) = (Vec::new(), String::from("ssh has ended without a word"));
+        while output.read_until(b'\n', &mut line).is_ok_and(|count| count > 0) {
+            let text = String::from_utf8_lossy(line.trim_ascii()).into_owned();
+            let list = text
+                .strip_prefix(MARK)
+                .filter(|list| list.split(',').all(|it| it.parse::<Index>().is_ok()));
+            if let Some(boards) = list {
+                return Ok(Reservation {
+                    host: host.into(),
+                    boards: boards.into(),
+                    control,
+                    master,
+                    _output: output,
+                });
+            }
+            if !text.is_empty() {
+                last = text.trim_start_matches("gpulock: ").into();
+            }
+            line.clear();
+        }
+        let _ = master.wait();
+        Err(last)
+    }
+
+    pub fn run(self, command: &[OsString], least_used: bool) -> Result<(), Failure> {
+        // Labs share their home directories. Where there is no such directory, cd says so.
+        let mut line = env::current_dir()
+            .map_or(OsString::new(), |dir| command_line(["cd".as_ref(), dir.as_os_str()]));
+        line.push(if line.is_empty() { "" } else { "; " });
+        let run = ["exec", "gpulock", "run", "--gpu", &self.boards]
+            .into_iter()
+            .chain(least_used.then_some("--least-used"))
+            .chain(["--"]);
+        line.push(command_line(run.map(OsStr::new).chain(command.iter().map(OsString::as_os_str))));
+
+        // With a terminal there, Ctrl-C reaches the job.
+        let interactive = io::stdout().is_terminal() && tcgetpgrp(io::stdin()) == Ok(getpgrp());
+        let mut ssh = Command::new("ssh");
+        ssh.args([
+            if interactive { "-t" } else { "-T" },
+            "-oLogLevel=ERROR",
+            "-oControlMaster=no",
+            "-S",
+        ])
+        .arg(&self.control);
+        let mut job = ssh.args(["--", &self.host]).arg(line).spawn()?;
+
+        let signals =
+            SigSet::from_iter([Signal::SIGCHLD, Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM]);
+        signals.thread_block().map_err(io::Error::from)?;
+        loop {
+            match job.try_wait()?.map(|status| status.code().or(status.signal().map(|it| 128 + it)))
+            {
+                Some(Some(0)) => return Ok(()),
+                Some(code) => return Err(Failure::Passed(code.unwrap_or(255) as u8)),
+                None => {}
+            }
+            if let Some(signal) = signals.wait().ok().filter(|signal| *signal != Signal::SIGCHLD) {
+                let _ = kill(Pid::from_raw(job.id().cast_signed()), signal);
+            }
+        }
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        let _ = self.master.kill().and_then(|()| self.master.wait());
+        let _ = fs::remove_file(&self.control);
+    }
+}

@@ -1,0 +1,95 @@
+//! `gpulock fleet run`: choosing the host.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use common::lab_config::Fleet;
+use common::protocol::{Fault, Selectors};
+use common::text::escape;
+use nix::unistd::{User, getuid};
+
+use super::host::Host;
+use super::remote::Reservation;
+use crate::args::Run;
+use crate::failure::{Failure, say};
+
+/// Between rounds, for a caller who waits.
+const LOOK_AGAIN: Duration = Duration::from_secs(5);
+
+pub fn run(source: &Fleet, options: Run) -> Result<(), Failure> {
+    let Run { choice, patience, command } = options;
+    let (selectors, begun) = (choice.selectors(Vec::new()), Instant::now());
+    let wanted = selectors.count.map_or(selectors.boards.len().max(1), |count| count as usize);
+    let tell = |news: &str| {
+        if !patience.quiet {
+            say(news)
+        }
+    };
+    let mut refusals = BTreeMap::new();
+    for round in 0.. {
+        let hosts = super::survey(source)?;
+        // Metrics lag, and know nothing of what can be reclaimed, so at first every host is asked.
+        let least = if round == 0 { 0 } else { wanted };
+        for host in ranked(&hosts, &selectors, wanted, least) {
+            match Reservation::make(&host.host, &selectors) {
+                Ok(reservation) => {
+                    tell(&format!(
+                        "running on {}, GPU {}.",
+                        escape(&host.host),
+                        reservation.boards
+                    ));
+                    // Whatever happens from here on, it is not tried again.
+                    return reservation.run(&command, selectors.least_used);
+                }
+                Err(why) => drop(refusals.insert(host.host.clone(), why)),
+            }
+        }
+        let left = patience.timeout.unwrap_or_default().saturating_sub(begun.elapsed());
+        if left.is_zero() {
+            let why = |host: &Host| {
+                let why = refusals.get(&host.host).or(host.error.as_ref());
+                escape(format!(
+                    "{}: {}",
+                    host.host,
+                    why.map_or("it has too few such boards", String::as_str)
+                ))
+            };
+            let reasons: Vec<_> = hosts.iter().map(why).collect();
+            let message = format!(
+                "no host has the boards; --timeout TIME waits for one.\n  {}",
+                reasons.join("\n  ")
+            );
+            return Err(Failure::Said(Fault::Busy.exit_code(), message));
+        }
+        if round == 0 {
+            tell("no host has the boards now; waiting.");
+        }
+        thread::sleep(left.min(LOOK_AGAIN));
+    }
+    Ok(())
+}
+
+/// Those that have enough such boards at all, and at least `least` that may be to be had. Those with
+/// the most free come first.
+fn ranked<'a>(
+    hosts: &'a [Host],
+    selectors: &Selectors,
+    wanted: usize,
+    least: usize,
+) -> Vec<&'a Host> {
+    let us = User::from_uid(getuid()).ok().flatten().map(|user| user.name);
+    let free = |host: &Host| host.fitting(selectors).filter(|board| board.available).count();
+    let own = |host: &Host| {
+        host.fitting(selectors).filter(|it| it.owner.is_some() && it.owner == us).count()
+    };
+    let possible = |host: &&Host| {
+        host.error.is_none()
+            && host.fitting(selectors).count() >= wanted
+            && free(host) + own(host) >= least
+    };
+    let mut ranked: Vec<_> = hosts.iter().filter(possible).collect();
+    ranked.sort_by_key(|host| (Reverse(free(host)), Reverse(own(host)), host.waiting));
+    ranked
+}

@@ -1,0 +1,222 @@
+//! The status in Prometheus's text format. `docs/monitoring.md` lists the metrics, and a test holds it to that.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use common::protocol::Fault;
+use common::status::{Board, DriverState, State, Status, WAIT_BOUNDS};
+use serde::Serialize;
+
+const MIB: f64 = 1_048_576.0;
+const STATES: [State; 6] =
+    [State::Free, State::Held, State::Lingering, State::Busy, State::Blocked, State::Lost];
+
+type Labels = Vec<(&'static str, String)>;
+
+#[derive(Default)]
+struct Page(String);
+
+/// The word that an enum has in JSON.
+fn word(value: impl Serialize) -> String {
+    serde_json::to_value(value)
+        .ok()
+        .and_then(|it| it.as_str().map(String::from))
+        .unwrap_or_default()
+}
+
+impl Page {
+    fn family(
+        &mut self,
+        kind: &str,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = (Labels, f64)>,
+    ) {
+        let _ = write!(self.0, "# HELP gpulock_{name} {help}\n# TYPE gpulock_{name} {kind}\n");
+        samples.into_iter().for_each(|(labels, value)| self.sample(name, &labels, value));
+    }
+
+    fn sample(&mut self, name: &str, labels: &[(&str, String)], value: f64) {
+        let escape =
+            |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        let pairs: Vec<_> =
+            labels.iter().map(|(key, text)| format!("{key}=\"{}\"", escape(text))).collect();
+        let labels =
+            if pairs.is_empty() { String::new() } else { format!("{{{}}}", pairs.join(",")) };
+        let _ = writeln!(self.0, "gpulock_{name}{labels} {value}");
+    }
+
+    fn gauge(&mut self, name: &str, help: &str, value: Option<f64>) {
+        self.family("gauge", name, help, value.map(|value| (Vec::new(), value)));
+    }
+
+    /// What a board cannot report has no sample.
+    fn by_board<I: IntoIterator<Item = (Labels, f64)>>(
+        &mut self,
+        status: &Status,
+        name: &str,
+        help: &str,
+        read: impl Fn(&Board) -> I,
+    ) {
+        let samples = status.boards.iter().flat_map(|board| {
+            read(board).into_iter().map(|(labels, value)| {
+                ([vec![("board", board.index.to_string())], labels].concat(), value)
+            })
+        });
+        self.family("gauge", &format!("board_{name}"), help, samples);
+    }
+}
+
+/// `None` if the daemon does not answer.
+pub fn render(status: Option<&Status>) -> String {
+    let mut page = Page::default();
+    page.gauge("up", "Whether the daemon answers.", Some(status.is_some().into()));
+    if let Some(status) = status {
+        machine(&mut page, status);
+        boards(&mut page, status);
+        queue(&mut page, status);
+    }
+    page.0
+}
+
+fn machine(page: &mut Page, status: &Status) {
+    let labels = vec![
+        ("hostname", status.host.clone()),
+        ("version", env!("CARGO_PKG_VERSION").into()),
+        ("driver", status.driver.version.clone().unwrap_or_default()),
+        ("enforcement", word(status.enforcement)),
+        ("simulated", status.simulated.to_string()),
+    ];
+    page.family("gauge", "info", "Facts about the server.", [(labels, 1.0)]);
+    let driver = |state| Some((status.driver.state == state).into());
+    page.gauge("driver_up", "Whether the driver answers.", driver(DriverState::Ready));
+    page.gauge(
+        "paused",
+        "Whether an administrator has paused gpulock.",
+        driver(DriverState::Paused),
+    );
+    page.gauge(
+        "sample_age_seconds",
+        "Age of the oldest sample among the boards that answer.",
+        status.sample_age,
+    );
+    page.gauge("warnings", "Faults that gpulock status shows.", Some(status.warnings.len() as f64));
+    let refused = |fault| {
+        (
+            vec![("reason", word(fault))],
+            status.counters.refusals.get(&fault).copied().unwrap_or(0) as f64,
+        )
+    };
+    page.family(
+        "counter",
+        "refusals_total",
+        "Requests that were refused, and logins that got no board.",
+        Fault::ALL.map(refused),
+    );
+}
+
+fn boards(page: &mut Page, status: &Status) {
+    page.by_board(status, "info", "Facts about the board.", |board| {
+        let [uuid, model] = [&board.uuid, &board.name].map(|text| text.clone().unwrap_or_default());
+        [(
+            vec![
+                ("uuid", uuid),
+                ("model", model),
+                ("mig", (board.readings.mig == Some(true)).to_string()),
+            ],
+            1.0,
+        )]
+    });
+    page.by_board(status, "state", "1 for the state that the board is in.", |board| {
+        STATES.map(|state| (vec![("state", state.to_string())], (board.state == state).into()))
+    });
+    page.by_board(status, "available", "Whether it is free and kept for no waiter.", |board| {
+        [(Vec::new(), status.free.contains(&board.index).into())]
+    });
+    page.by_board(status, "owner", "1 for the user who owns it.", |board| {
+        board.owner.clone().map(|user| (vec![("user", user)], 1.0))
+    });
+    page.by_board(status, "user_memory_bytes", "Memory of each user's processes on it.", |board| {
+        let mut users = BTreeMap::<String, f64>::new();
+        // Those on a board in MIG mode are counted on its instances.
+        for process in board.processes.iter().flatten().filter(|_| board.readings.mig != Some(true))
+        {
+            *users.entry(process.user.clone().unwrap_or("unknown".into())).or_default() +=
+                process.memory_used.unwrap_or(0) as f64 * MIB;
+        }
+        users.into_iter().map(|(user, bytes)| (vec![("user", user)], bytes))
+    });
+    page.by_board(status, "clock_hertz", "Current clocks.", |board| {
+        let clocks = board
+            .readings
+            .clocks
+            .into_iter()
+            .flat_map(|it| [("memory", it.memory), ("graphics", it.graphics)]);
+        clocks.map(|(clock, megahertz)| (vec![("clock", clock.into())], f64::from(megahertz) * 1e6))
+    });
+
+    fn ratio(percent: Option<u32>) -> Option<f64> {
+        percent.map(|percent| f64::from(percent) / 100.0)
+    }
+    type Reading = fn(&Board) -> Option<f64>;
+    let readings: [(&str, &str, Reading); 10] = [
+        ("utilization_ratio", "Share of the time that it computed.", |it| {
+            ratio(it.readings.utilization)
+        }),
+        (
+            "memory_utilization_ratio",
+            "Share of the time that its memory was read or written.",
+            |it| ratio(it.readings.memory_utilization),
+        ),
+        ("fan_ratio", "Speed of its fan.", |it| ratio(it.readings.fan)),
+        ("memory_used_bytes", "Memory in use.", |it| Some(it.readings.memory_used? as f64 * MIB)),
+        ("memory_total_bytes", "Memory in all.", |it| Some(it.readings.memory_total? as f64 * MIB)),
+        ("temperature_celsius", "Temperature.", |it| it.readings.temperature.map(f64::from)),
+        // An instance shows its board's power, which a sum would count again.
+        ("power_watts", "Power drawn.", |it| it.readings.power.filter(|_| !it.index.is_instance())),
+        ("power_limit_watts", "Power limit.", |it| {
+            it.readings.power_limit.filter(|_| !it.index.is_instance())
+        }),
+        ("idle_seconds", "For how long its owner has not used it.", |it| {
+            Some(it.idle_seconds? as f64)
+        }),
+        ("intruders", "Processes on it that are not its owner's.", |it| {
+            Some(it.processes.as_ref()?.iter().filter(|it| it.intruder).count() as f64)
+        }),
+    ];
+    for (name, help, read) in readings {
+        page.by_board(status, name, help, |board| read(board).map(|value| (Vec::new(), value)));
+    }
+}
+
+fn queue(page: &mut Page, status: &Status) {
+    page.gauge("queue_length", "Requests that wait.", Some(status.queue.len() as f64));
+    let longest = status.queue.iter().map(|waiter| waiter.waited_seconds).max();
+    page.gauge(
+        "queue_longest_wait_seconds",
+        "For how long the oldest of them has waited.",
+        Some(longest.unwrap_or(0) as f64),
+    );
+    let mut users = BTreeMap::<&str, f64>::new();
+    status.queue.iter().for_each(|waiter| *users.entry(&waiter.user).or_default() += 1.0);
+    page.family(
+        "gauge",
+        "user_waiters",
+        "Each user's requests that wait.",
+        users.into_iter().map(|(user, count)| (vec![("user", user.into())], count)),
+    );
+
+    let counters = &status.counters;
+    page.family(
+        "histogram",
+        "wait_seconds",
+        "Waits of the requests that were served from the queue.",
+        [],
+    );
+    let bounded = WAIT_BOUNDS.iter().map(u32::to_string).zip(counters.waits_within);
+    for (bound, count) in bounded.chain([("+Inf".into(), counters.waits)]) {
+        page.sample("wait_seconds_bucket", &[("le", bound)], count as f64);
+    }
+    page.sample("wait_seconds_sum", &[], counters.waited_seconds);
+    page.sample("wait_seconds_count", &[], counters.waits as f64);
+}

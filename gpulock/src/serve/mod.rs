@@ -1,0 +1,98 @@
+//! `gpulock serve`. It asks the daemon only what any user may ask.
+
+mod http;
+mod metrics;
+
+use std::net::TcpListener;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use common::client;
+use common::lab_config::DEFAULT_PATH;
+use common::protocol::Request;
+use common::report::{By, Query, Report, Trace};
+use common::status::Status;
+use http::Response;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use crate::failure::{Failure, say};
+use crate::{ask, config};
+
+/// The daemon's last answer to one request, which serves every visitor for a while.
+struct Kept<'a, T> {
+    socket: &'a Path,
+    request: Request,
+    lifetime: Duration,
+    last: Mutex<Option<(Instant, Result<T, String>)>>,
+}
+
+impl<'a, T: Clone + DeserializeOwned> Kept<'a, T> {
+    fn new(socket: &'a Path, request: Request, milliseconds: u64) -> Self {
+        Kept {
+            socket,
+            request,
+            lifetime: Duration::from_millis(milliseconds),
+            last: Mutex::new(None),
+        }
+    }
+
+    fn get(&self) -> Result<T, String> {
+        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        last.take_if(|(asked, _)| asked.elapsed() > self.lifetime);
+        let ask = || {
+            client::call(self.socket, &self.request, ask::TIMEOUT / 2).map_err(|it| it.to_string())
+        };
+        last.get_or_insert_with(|| {
+            let answer = ask();
+            (Instant::now(), answer)
+        })
+        .1
+        .clone()
+    }
+}
+
+pub fn run(socket: &Path, listen: Option<String>) -> Result<(), Failure> {
+    let address = match listen {
+        Some(address) => address,
+        None => config::read(DEFAULT_PATH.as_ref())?.serve.listen.to_string(),
+    };
+    let listener = TcpListener::bind(&address).map_err(|error| match error.kind() {
+        std::io::ErrorKind::InvalidInput => Failure::usage(format!(
+            "{} is not ADDRESS:PORT, such as 0.0.0.0:9566",
+            common::text::quote(&address)
+        )),
+        _ => Failure::Said(1, format!("cannot listen on {address}: {error}")),
+    })?;
+    say(&format!("serving http://{}/", listener.local_addr()?));
+
+    let status = Kept::<Status>::new(socket, Request::Status {}, 100);
+    let traces = Kept::<Vec<Trace>>::new(socket, Request::Traces {}, 1000);
+    let week = Query { since: "7d".into(), until: None, by: By::User };
+    let week = Kept::<Report>::new(socket, Request::Report(week), 20_000);
+    http::serve(&listener, &|path| match path {
+        "/" => Response::found("text/html", include_str!("page.html")),
+        "/page.css" => Response::found("text/css", include_str!("page.css")),
+        "/page.js" => Response::found("text/javascript", include_str!("page.js")),
+        "/metrics" => Response::found(
+            "text/plain; version=0.0.4",
+            metrics::render(status.get().ok().as_ref()),
+        ),
+        "/page.json" => match status.get() {
+            Ok(status) => {
+                let all = json!({"status": without_arguments(status), "traces": traces.get().unwrap_or_default(), "week": week.get().ok()});
+                Response::found("application/json", all.to_string())
+            }
+            Err(why) => Response::error("503 Service Unavailable", &why),
+        },
+        _ => Response::error("404 Not Found", "There is / and there is /metrics."),
+    })
+}
+
+/// Arguments can hold secrets, and visitors need not be people who could log in and see them.
+fn without_arguments(mut status: Status) -> Status {
+    let processes = status.boards.iter_mut().flat_map(|board| board.processes.iter_mut().flatten());
+    processes.for_each(|process| process.command = None);
+    status
+}

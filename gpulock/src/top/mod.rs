@@ -1,0 +1,113 @@
+//! `gpulock top`.
+
+mod draw;
+
+use std::io::{self, IsTerminal};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use common::client;
+use common::protocol::Request;
+use common::report::Trace;
+use common::status::Status;
+use draw::Screen;
+use ratatui::DefaultTerminal;
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use crate::ask::TIMEOUT;
+use crate::failure::Failure;
+
+const REFRESH: Duration = Duration::from_secs(1);
+/// How soon a signal, or a new answer, is noticed.
+const GLANCE: Duration = Duration::from_millis(100);
+
+type Answer = Result<(Status, Vec<Trace>), client::Error>;
+
+fn ask(socket: &Path) -> Answer {
+    Ok((
+        client::call(socket, &Request::Status {}, TIMEOUT)?,
+        client::call(socket, &Request::Traces {}, TIMEOUT)?,
+    ))
+}
+
+pub fn run(socket: &Path) -> Result<(), Failure> {
+    if !io::stdout().is_terminal() {
+        return Err(Failure::usage("top needs a terminal. `gpulock status` prints once."));
+    }
+    let (status, traces) = ask(socket)?;
+    let screen = Screen::new(status, traces, crate::status::wants_colour());
+    // On a thread, so that a daemon which has stopped does not hold up the keys.
+    let ((sender, answers), socket) = (mpsc::sync_channel(0), socket.to_owned());
+    thread::spawn(move || {
+        thread::sleep(REFRESH);
+        while sender.send(ask(&socket)).is_ok() {
+            thread::sleep(REFRESH);
+        }
+    });
+    let told_to_end = Arc::new(AtomicBool::new(false));
+    for signal in [SIGHUP, SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, Arc::clone(&told_to_end))?;
+    }
+
+    // This also has a panic restore the terminal.
+    let outcome =
+        ratatui::try_init().and_then(|terminal| watch(terminal, screen, &answers, &told_to_end));
+    let _ = ratatui::try_restore();
+    Ok(outcome?)
+}
+
+fn watch(
+    mut terminal: DefaultTerminal,
+    mut screen: Screen,
+    answers: &mpsc::Receiver<Answer>,
+    told_to_end: &AtomicBool,
+) -> io::Result<()> {
+    // Keys are read on a thread too: once its terminal has hung up, that call never returns.
+    let (sender, keys) = mpsc::channel();
+    thread::spawn(move || {
+        std::iter::from_fn(|| event::read().ok()).try_for_each(|it| sender.send(it))
+    });
+    let (mut heard, mut changed) = (Instant::now(), true);
+    while !told_to_end.load(Relaxed) {
+        if changed {
+            terminal.draw(|frame| screen.draw(frame))?;
+        }
+        let event = match keys.recv_timeout(GLANCE) {
+            Err(mpsc::RecvTimeoutError::Disconnected) => break,
+            event => event.ok(),
+        };
+        if let Some(Event::Key(key)) = event {
+            match key.code {
+                KeyCode::Char('c') if key.modifiers == KeyModifiers::CONTROL => break,
+                KeyCode::Char('l') if key.modifiers == KeyModifiers::CONTROL => {
+                    terminal.resize(terminal.size()?.into())?
+                }
+                KeyCode::Char('q') | KeyCode::Esc => break,
+                KeyCode::Up | KeyCode::Char('k') => screen.select(-1),
+                KeyCode::Down | KeyCode::Char('j') => screen.select(1),
+                KeyCode::PageUp => screen.select(-8),
+                KeyCode::PageDown => screen.select(8),
+                KeyCode::Home => screen.select(isize::MIN),
+                KeyCode::End => screen.select(isize::MAX),
+                _ => {}
+            }
+        }
+        let answer = answers.try_recv().ok();
+        changed = event.is_some() || answer.is_some();
+        match answer {
+            Some(Ok((status, traces))) => {
+                (screen.status, screen.traces, screen.stale, heard) =
+                    (status, traces, None, Instant::now())
+            }
+            Some(Err(why)) => {
+                screen.stale = Some(format!("STALE for {} s: {why}", heard.elapsed().as_secs()))
+            }
+            None => {}
+        }
+    }
+    Ok(())
+}
