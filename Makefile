@@ -11,7 +11,7 @@ E2E := cargo test --workspace --locked --test e2e \
 	$(if $(SUDO),--config 'target."cfg(unix)".runner="sudo"')
 
 .PHONY: build deb rpm install uninstall demo demo-shell test test-world test-system test-python2 \
-	lint check-gpu bench soak fuzz
+	lint lint-page check-gpu bench soak fuzz
 .NOTPARALLEL:
 
 build:
@@ -88,6 +88,10 @@ lint:
 	$(PYTHON)/ruff format --check etc tests
 	$(PYTHON)/mypy --strict tests/gpu tests/trials/check.py etc/python/gpu_lock.py
 	luacheck --quiet etc/lua
+
+# Apart from `make lint`, because it needs Node.js.
+lint-page:
+	npx --yes @biomejs/biome@2.6.11 lint --error-on-warnings gpulock/src/serve/page.js gpulock/src/serve/page.css
 
 # Without Rust, this uses a target/release that was built elsewhere.
 check-gpu: $(if $(shell command -v cargo),build)

@@ -102,6 +102,8 @@ pub enum Which {
     Process(u32),
     Scripts,
     Force,
+    /// That of the login that the caller is in.
+    Login,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -108,6 +108,7 @@ pub enum Refusal {
         refusal: Box<Refusal>,
     },
     NoDriver(String),
+    NoAccounts(String),
     /// The driver process cannot be ended.
     DriverStuck,
     LookupStalled,
@@ -139,7 +140,7 @@ impl Refusal {
             Unanswered { .. } | DriverStuck | LookupStalled => Fault::TimedOut,
             Setting { fault, .. } => *fault,
             After { refusal, .. } => refusal.fault(),
-            Trouble { .. } => Fault::Failed,
+            Trouble { .. } | NoAccounts(_) => Fault::Failed,
         }
     }
 
@@ -240,7 +241,8 @@ TooMany(things) => {
                 format!("{} Already set: {}.", refusal.sentence(name), done.join(", "))
             }
             NoDriver(why) => format!("There is no driver to ask: {why}."),
-            DriverStuck => "gpulock is paused, but its driver process is stuck in the kernel and \
+            NoAccounts(why) => format!("The accounts cannot be read: {why}. Tell an administrator."),
+DriverStuck => "gpulock is paused, but its driver process is stuck in the kernel and \
                             still has the driver open. Only a reboot may end it."
                 .into(),
             LookupStalled => "The user database did not say in time which groups you are in. Try \

@@ -35,15 +35,16 @@ impl Shell {
         ledger.boards().filter(|(_, board)| board.owner() == Some(self.uid))
     }
 
-    /// The board of the login that this shell was started in, if that is still open.
-    pub fn own_login<'a>(&self, ledger: &'a Ledger) -> Option<&'a Uuid> {
-        let is_ours = |hold: &Hold| match hold.term {
-            Term::Login { process, audit, .. } => {
-                self.descends_from(process.pid) || (audit.is_some() && audit == self.audit)
-            }
-            _ => false,
+    /// The board and the token of the login that this shell was started in, if that is still open.
+    pub fn own_login<'a>(&self, ledger: &'a Ledger) -> Option<(&'a Uuid, u64)> {
+        let ours = |hold: &Hold| match hold.term {
+            Term::Login { process, token, audit } => (self.descends_from(process.pid)
+                || (audit.is_some() && audit == self.audit))
+                .then_some(token),
+            _ => None,
         };
-        Some(self.owned(ledger).find(|(_, board)| board.holds().iter().any(is_ours))?.0)
+        self.owned(ledger)
+            .find_map(|(uuid, board)| Some((uuid, board.holds().iter().find_map(ours)?)))
     }
 
     /// A tmux pane outlives its login. It keeps that login's board while its user has it, and
@@ -62,7 +63,7 @@ impl Shell {
         let candidates =
             self.owned(ledger).filter(|(_, b)| has_trails(b) || newest_login(b).is_some());
         let best = candidates.max_by_key(|(_, board)| (left_by_ours(board), newest_login(board)));
-        self.own_login(ledger).or(best.map(|(uuid, _)| uuid))
+        self.own_login(ledger).map(|(uuid, _)| uuid).or(best.map(|(uuid, _)| uuid))
     }
 
     /// Its login's board and those that were locked from its terminal, by index.

@@ -230,6 +230,9 @@ pub struct Unlock {
     /// End only the holds that were taken for this process
     #[arg(long, conflicts_with = "force")]
     pub pid: Option<u32>,
+    /// End only the hold of the login that this is run in
+    #[arg(long, conflicts_with_all = ["boards", "pid"])]
+    pub login: bool,
 }
 
 #[derive(clap::Args)]

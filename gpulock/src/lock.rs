@@ -32,10 +32,14 @@ pub fn lock(socket: &Path, options: Lock) -> Result<(), Failure> {
 }
 
 pub fn unlock(socket: &Path, options: Unlock) -> Result<(), Failure> {
-    let which =
-        if options.force { Which::Force } else { options.pid.map_or(Which::Mine, Which::Process) };
-    let hint = if options.boards.is_empty() {
-        " A login's board is unlocked only by its number."
+    let which = match options.pid {
+        _ if options.force => Which::Force,
+        _ if options.login => Which::Login,
+        pid => pid.map_or(Which::Mine, Which::Process),
+    };
+    let vague = options.boards.is_empty() && !options.login;
+    let hint = if vague {
+        " A login's board is unlocked only by its number, or with --login."
     } else {
         ""
     };

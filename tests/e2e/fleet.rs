@@ -49,7 +49,7 @@ fn prometheus_takes_the_rules_and_every_query_of_the_dashboard_has_data() {
         "{} && {} && setsid -f {} >/dev/null",
         bob(2, "lock 0 --for 1s"),
         bob(2, "lock -q 0 --wait").replace("bob", "carol"),
-        bob(1, "run -q --gpu 0 -- true")
+        bob(1, "run -q --gpu 0 -- true").replace("bob", "carol")
     ));
 
     let dashboard: Value =
@@ -138,6 +138,15 @@ fn run_lands_on_the_free_host_with_its_arguments_input_and_status_intact() {
     let (status, said) = alice.run(&format!("{run} -n 2 --model titan -- true"));
     assert_eq!((status, said.matches("bob").count() > 0), (75, true), "{said}");
     assert_has(said, "gpu2: it has too few such boards");
+    // The login's own board is not kept beside the job's.
+    until(|| host.root("on 2 cat /run/gpus/free"), |free| free == "0,1");
+    assert_eq!(
+        alice
+            .ok(&format!("{run} -q --gpu 1 --model a100 -- sh -c 'cat /run/gpus/0/holds | wc -l'")),
+        "0"
+    );
+    // Nor was a full host troubled for jobs that it could not take.
+    assert_eq!(host.root("on 1 gpulock status --json | grep -c '\"busy\": [0-9]'; true"), "0");
 
     // These are also gpulock's and ssh's own ways of saying that nothing was run.
     for code in [75, 69, 255] {
@@ -168,7 +177,10 @@ fn run_goes_on_to_the_next_host_if_the_boards_have_gone_or_the_host_is_down() {
 
     host.root(&bob(2, "lock 0,1 --hog"));
     assert_eq!(lands(&mut alice, stale), "gpu3\ninput");
-    host.root(&format!("{} && kill $(cat /run/gpu2.pid)", bob(2, "unlock")));
+    host.root(&bob(2, "unlock"));
+    alice.ok("echo '[ $(hostname) != gpu2 ] || sleep 600' > ~/.bashrc");
+    assert_eq!(lands(&mut alice, stale), "gpu3\ninput");
+    host.root("kill $(cat /run/gpu2.pid)");
     assert_eq!(lands(&mut alice, stale), "gpu3\ninput");
     host.root("ip link set to2 down");
     assert_eq!(lands(&mut alice, &format!("gpulock fleet {HOSTS}")), "gpu3\ninput");

@@ -102,16 +102,15 @@ def judge(records: list[Record]) -> tuple[list[str], list[str]]:
         wrong.append(f"too few holds were granted to tell: {dict(kinds)}")
     kills = [kill["time"] for kill in by["kill"]]
     through = sum(any(h.held["time"] < at < h.until for at in kills) for h in all_holds)
+    seconds, longest = after["time"] - plan["time"], max(it["seconds"] for it in sessions)
+    memory = [it["kib"] for it in by["memory"]]
     return [
-        f"seed {plan['seed']}: {len(by['operation'])} operations and {len(kills)} kills"
-        f" in {after['time'] - plan['time']:.0f} s",
+        f"seed {plan['seed']}: {len(by['operation'])} operations, {len(kills)} kills, {seconds:.0f} s",
         f"faults: {dict(Counter(fault['kind'] for fault in by['fault']))}",
         f"{len(all_holds)} holds, of which {through} lived through a kill: {dict(kinds)}",
         f"{len(by['buried'])} looks for the holds of processes that had ended",
-        f"{len(by['open'])} logins; the longest wait at an open or a close was"
-        f" {max(it['seconds'] for it in sessions):.3f} s",
-        f"the last daemon's KiB, over its {last['operations']} operations:"
-        f" {[it['kib'] for it in by['memory']]}",
+        f"{len(by['open'])} logins; the longest wait at an open or a close was {longest:.3f} s",
+        f"the last daemon's KiB, over its {last['operations']} operations: {memory}",
     ], wrong
 
 

@@ -100,7 +100,7 @@ impl Accounts {
         let dates = Dates::now();
         let period = query::period(query, &dates).map_err(Refusal::BadValue)?;
         let (rows, total) = query::rows(&self.path, period, query.by)
-            .map_err(|why| Refusal::trouble("read the accounts", why))?;
+            .map_err(|why| Refusal::NoAccounts(why.to_string()))?;
         let show = |time: Timestamp| {
             time.to_zoned_datetime(dates.zone.clone()).strftime("%Y-%m-%dT%H:%M:%S%:z").to_string()
         };

@@ -14,6 +14,7 @@ use crate::machine::Machine;
 use crate::refusal::Refusal;
 
 const BEHIND: &str = "accounts";
+const DAMAGED: &str = "damaged accounts";
 
 impl Daemon {
     pub fn keep_accounts(&self, boot_id: String) -> ! {
@@ -21,7 +22,7 @@ impl Daemon {
             self.note(|machine| {
                 machine.warn(BEHIND, behind);
                 if damage.is_some() {
-                    machine.warn("damaged accounts", damage);
+                    machine.warn(DAMAGED, damage);
                 }
                 machine.config.accounts.retention
             })
@@ -75,7 +76,14 @@ impl Daemon {
     pub fn accounts_report(&self, query: &Query) -> Result<Report, Refusal> {
         let slow =
             (!self.accounts.flush()).then(|| "the latest use has yet to be written".to_owned());
-        let ([since, until], rows, total) = self.accounts.report(query)?;
+        let ([since, until], rows, total) = self.accounts.report(query).inspect_err(|refusal| {
+            // The writer never looks at old hours, and so would not notice.
+            if let Refusal::NoAccounts(why) = refusal {
+                self.note(|machine| {
+                    machine.warn(DAMAGED, Some(format!("the accounts could not be read: {why}")))
+                });
+            }
+        })?;
         let (host, behind) =
             self.read(|view| (view.host(), view.machine.warnings.get(BEHIND).cloned()));
         let simulated = self.launch.simulated;

@@ -154,6 +154,7 @@ impl Daemon {
                     .map(|board| board.0)
                     .collect());
             }
+            Which::Login => return Ok(Vec::from_iter(self.give_up_login(caller))),
             Which::Process(pid) => &[Scope::Process(pid)],
             Which::Scripts => &[Scope::Scripts],
             // A login's board is let go only by name.

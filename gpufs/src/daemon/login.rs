@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use common::Uid;
 use common::protocol::{Login, Session, ShellEnv, Welcome};
+use common::{Index, Uid};
 
 use super::Daemon;
 use crate::clock::Tick;
@@ -116,6 +116,18 @@ impl Daemon {
             }
             None => Ok(ShellEnv { devices: Some(devices), message }),
         }
+    }
+
+    /// Ends the hold of the login that the caller is in, and gives its board.
+    pub(super) fn give_up_login(&'static self, caller: &Caller) -> Option<Index> {
+        let shell = Shell::of(caller);
+        self.update(|core, now| {
+            let ledger = &mut core.machine.ledger;
+            let (uuid, token) = shell.own_login(ledger)?;
+            let index = ledger.board(uuid)?.index;
+            ledger.end_request(caller.user, token, Ending::Released, now);
+            Some(index)
+        })
     }
 
     /// Why this user's logins are left alone, if they are.

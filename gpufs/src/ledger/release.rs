@@ -63,7 +63,7 @@ impl Ledger {
         self.update_all(|board, log| board.end_holds(ends, Ending::Exited, now, log));
     }
 
-    /// Ends the holds that a login or a command took. `why` is `Logout` or `Withdrawn`.
+    /// Ends the holds that a login or a command took.
     pub fn end_request(&mut self, uid: Uid, token: u64, why: Ending, now: Tick) {
         self.update_all(|board, log| {
             if board.owner() == Some(uid) {

@@ -28,10 +28,10 @@ fn run_for(patience: Duration, words: &[String], input: &str) -> io::Result<()> 
     let _ = child.stdin.take().map(|mut pipe| pipe.write_all(input.as_bytes()));
 
     let in_time = sys::pidfd_open(child.id()).and_then(|fd| sys::exits_within(&fd, patience));
-    if !matches!(in_time, Ok(true)) {
-        if let Err(errno) = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL) {
-            log::warn!("{} hangs, and cannot be killed: {errno}", escape(&words[0]));
-        }
+    if !matches!(in_time, Ok(true))
+        && let Err(errno) = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL)
+    {
+        log::warn!("{} hangs, and cannot be killed: {errno}", escape(&words[0]));
     }
     match (child.wait()?, in_time?) {
         (_, false) => Err(io::Error::other(format!("it was killed after {patience:?}"))),

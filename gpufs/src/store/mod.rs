@@ -44,7 +44,7 @@ struct PrefsFile<U> {
 }
 
 pub struct Store {
-    /// The second is read only if the first is damaged.
+    /// The second is read only if the first is damaged or missing.
     state: [PathBuf; 2],
     /// With its length when it was begun.
     journal: Mutex<Option<(Journal, usize)>>,
@@ -81,24 +81,19 @@ impl Store {
         let prefs = read(&self.prefs, VERSION, document::<PrefsFile<_>>)?;
 
         let mut warnings = Vec::new();
-        if let Err(damage) = &state {
+        if !matches!(state, Ok(Some(_))) {
             let copy = read(spare, state::VERSION, state::parse)?.ok().flatten();
             let outcome = match copy {
                 Some(_) => "the holds were read from its copy",
                 None => "the holds are lost, and only boards that are in use are kept from others",
             };
-            // It stays in place too, for a daemon that is killed before it has stored the holds.
-            warnings.push(format!(
-                "{}; {outcome}",
-                set_aside(first, damage, |a, b| fs::hard_link(a, b))
-            ));
+            let missing = || copy.is_some().then(|| format!("{} was missing", first.display()));
+            let fault = state.err().map(|damage| set_aside(first, &damage)).or_else(missing);
+            warnings.extend(fault.map(|fault| format!("{fault}; {outcome}")));
             state = Ok(copy);
         }
-        for (path, damage) in
-            [(&self.blocked, blocked.as_ref().err()), (&self.prefs, prefs.as_ref().err())]
-        {
-            warnings.extend(damage.map(|damage| set_aside(path, damage, |a, b| fs::rename(a, b))));
-        }
+        warnings.extend(blocked.as_ref().err().map(|damage| set_aside(&self.blocked, damage)));
+        warnings.extend(prefs.as_ref().err().map(|damage| set_aside(&self.prefs, damage)));
         let state = state.ok().flatten().filter(|file| file.boot_id == self.boot_id);
         Ok(Stored {
             state: state.map(|file| file.state).unwrap_or_default(),
@@ -186,10 +181,9 @@ fn read<T>(
 }
 
 /// Returns the warning.
-fn set_aside(path: &Path, damage: &str, keep: fn(&Path, &Path) -> io::Result<()>) -> String {
+fn set_aside(path: &Path, damage: &str) -> String {
     let aside = path.with_extension("damaged");
-    let _ = fs::remove_file(&aside);
-    let fate = match keep(path, &aside) {
+    let fate = match fs::rename(path, &aside) {
         Ok(()) => format!("is set aside as {}", aside.display()),
         Err(error) => format!("could not be set aside: {error}"),
     };

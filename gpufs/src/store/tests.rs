@@ -70,7 +70,7 @@ fn a_reboot_clears_holds_and_settings_but_not_blocks_or_preferences() {
 }
 
 #[test]
-fn every_cut_and_every_changed_byte_is_noticed_and_half_a_line_at_the_end_is_no_damage() {
+fn every_cut_and_every_change_to_the_lines_is_noticed_and_half_a_line_at_the_end_is_no_damage() {
     let (dir, store) = store_with(format!("{STATE_2}{{\"tenures\":[["), "this-boot");
     let whole = store.load().unwrap();
     assert_eq!((whole.warnings.len(), whole.state.boards.len()), (0, 2));
@@ -95,6 +95,8 @@ fn every_cut_and_every_changed_byte_is_noticed_and_half_a_line_at_the_end_is_no_
             (&whole.state, damaged)
         );
     }
+    let Stored { state, warnings, .. } = store.load().unwrap();
+    assert!(state == whole.state && warnings[0].contains("state.json was missing"), "{warnings:?}");
 }
 
 #[test]

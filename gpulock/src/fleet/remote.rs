@@ -4,17 +4,21 @@
 //! has been read. The second is the job, with our own standard streams and an exit status that is
 //! nobody else's.
 
+use std::env;
 use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
-use std::io::{self, BufRead, BufReader, IsTerminal, PipeReader};
+use std::io::{self, BufReader, IsTerminal, PipeReader, Read};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::{env, fs};
+use std::time::{Duration, Instant};
 
 use common::Index;
 use common::protocol::Selectors;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp};
 
@@ -23,6 +27,11 @@ use crate::shell::quoted_bytes;
 
 /// Login scripts can print anything, so the boards come after this.
 const MARK: &str = "gpulock-fleet-locked ";
+
+/// For a host that takes the connection and then stalls, as on a hung home directory.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// With a terminal, ssh may be asking for a password.
+const PATIENCE_WITH_PROMPT: Duration = Duration::from_secs(30);
 
 /// Boards that are ours until this is dropped.
 pub struct Reservation {
@@ -37,6 +46,29 @@ pub struct Reservation {
 fn command_line<'a>(words: impl IntoIterator<Item = &'a OsStr>) -> OsString {
     let quoted: Vec<_> = words.into_iter().map(|word| quoted_bytes(word.as_bytes())).collect();
     OsString::from_vec(quoted.join(&b' '))
+}
+
+/// False at the end of the output.
+fn read_line(
+    output: &mut BufReader<PipeReader>,
+    line: &mut Vec<u8>,
+    deadline: Instant,
+) -> io::Result<bool> {
+    while !line.ends_with(b"\n") {
+        let left = PollTimeout::try_from(deadline.saturating_duration_since(Instant::now()))
+            .unwrap_or(PollTimeout::MAX);
+        let pipe = PollFd::new(output.get_ref().as_fd(), PollFlags::POLLIN);
+        if Instant::now() >= deadline
+            || (output.buffer().is_empty() && poll(&mut [pipe], left)? == 0)
+        {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        match output.by_ref().bytes().next() {
+            Some(byte) => line.push(byte?),
+            None => return Ok(false),
+        }
+    }
+    Ok(true)
 }
 
 fn options(selectors: &Selectors) -> Vec<String> {
@@ -56,9 +88,11 @@ impl Reservation {
     pub fn make(host: &str, selectors: &Selectors) -> Result<Self, String> {
         let control =
             PathBuf::from(format!("/tmp/gpulock-fleet-{:016x}", RandomState::new().hash_one(host)));
-        // The hold is the session's, which lasts until `cat` finds our end of its input closed.
-        let script =
-            format!(r#"boards=$(gpulock lock "$@") && echo && echo "{MARK}$boards" && exec cat"#);
+        // The login's own board may not suit, and would count against a limit. The new hold is the
+        // session's, which lasts until `cat` finds our end of its input closed.
+        let script = format!(
+            r#"gpulock unlock --login; boards=$(gpulock lock "$@") && echo && echo "{MARK}$boards" && exec cat"#
+        );
         let options = options(selectors);
         let words = ["exec", "sh", "-c", &script, "sh"]
             .into_iter()
@@ -79,7 +113,18 @@ impl Reservation {
             start().map_err(|error| format!("cannot run ssh: {error}"))?;
 
         let (mut line, mut last) = (Vec::new(), String::from("ssh has ended without a word"));
-        while output.read_until(b'\n', &mut line).is_ok_and(|count| count > 0) {
+        let patience = if File::open("/dev/tty").is_ok() { PATIENCE_WITH_PROMPT } else { PATIENCE };
+        let deadline = Instant::now() + patience;
+        loop {
+            match read_line(&mut output, &mut line, deadline) {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(_) => {
+                    last = format!("the login did not get through in {} s", patience.as_secs());
+                    let _ = master.kill();
+                    break;
+                }
+            }
             let text = String::from_utf8_lossy(line.trim_ascii()).into_owned();
             let list = text
                 .strip_prefix(MARK)
@@ -99,6 +144,7 @@ impl Reservation {
             line.clear();
         }
         let _ = master.wait();
+        let _ = fs::remove_file(control);
         Err(last)
     }
 

@@ -30,9 +30,7 @@ pub fn run(source: &Fleet, options: Run) -> Result<(), Failure> {
     let mut refusals = BTreeMap::new();
     for round in 0.. {
         let hosts = super::survey(source)?;
-        // Metrics lag, and know nothing of what can be reclaimed, so at first every host is asked.
-        let least = if round == 0 { 0 } else { wanted };
-        for host in ranked(&hosts, &selectors, wanted, least) {
+        for host in ranked(&hosts, &selectors, wanted, round == 0) {
             match Reservation::make(&host.host, &selectors) {
                 Ok(reservation) => {
                     tell(&format!(
@@ -53,7 +51,7 @@ pub fn run(source: &Fleet, options: Run) -> Result<(), Failure> {
                 escape(format!(
                     "{}: {}",
                     host.host,
-                    why.map_or("it has too few such boards", String::as_str)
+                    why.map_or("it has too few such boards free", String::as_str)
                 ))
             };
             let reasons: Vec<_> = hosts.iter().map(why).collect();
@@ -71,23 +69,29 @@ pub fn run(source: &Fleet, options: Run) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Those that have enough such boards at all, and at least `least` that may be to be had. Those with
-/// the most free come first.
+/// The hosts that are worth a login, those with the most free first. Metrics lag, and know nothing
+/// of what can be reclaimed, so a `bold` caller also tries those that seem to have too few.
 fn ranked<'a>(
     hosts: &'a [Host],
     selectors: &Selectors,
     wanted: usize,
-    least: usize,
+    bold: bool,
 ) -> Vec<&'a Host> {
     let us = User::from_uid(getuid()).ok().flatten().map(|user| user.name);
     let free = |host: &Host| host.fitting(selectors).filter(|board| board.available).count();
     let own = |host: &Host| {
         host.fitting(selectors).filter(|it| it.owner.is_some() && it.owner == us).count()
     };
+    // On a full host the login itself reclaims a board, which must not be for nothing.
+    let harmless = |host: &Host| {
+        let any_would_do = wanted == 1
+            && host.fitting(selectors).count() == host.boards.iter().filter(|it| !it.mig).count();
+        any_would_do || host.boards.iter().any(|board| board.available)
+    };
     let possible = |host: &&Host| {
         host.error.is_none()
             && host.fitting(selectors).count() >= wanted
-            && free(host) + own(host) >= least
+            && (free(host) + own(host) >= wanted || (bold && harmless(host)))
     };
     let mut ranked: Vec<_> = hosts.iter().filter(possible).collect();
     ranked.sort_by_key(|host| (Reverse(free(host)), Reverse(own(host)), host.waiting));

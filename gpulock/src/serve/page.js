@@ -1,5 +1,4 @@
 // Whatever comes from the server goes into the page as text nodes, never as markup.
-"use strict";
 
 const POLL_MS = 2000;
 const STALE_SECONDS = 6;
@@ -40,7 +39,7 @@ function spread(className, left, ...rest) {
 function plot(trace) {
   const make = (tag, attributes) => {
     const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-    Object.entries(attributes).forEach(([name, value]) => node.setAttribute(name, value));
+    for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
     return node;
   };
   // A step without a reading is a gap.
