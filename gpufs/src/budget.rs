@@ -20,24 +20,18 @@ const CREDIT: Duration = Duration::from_secs(2);
 /// A request that would have waited this long for its user's share is refused.
 const PATIENCE: Duration = Duration::from_secs(1);
 
+/// A user has a share for each, so that one kind of work does not hold up another.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Account {
-    Requests(Uid),
+pub enum Work {
+    Requests,
     /// Making the text of the files that the user opens.
-    Reads(Uid),
+    Reads,
+    Reports,
     /// Looking for what the user has left running.
-    Survey(Uid),
+    Survey,
 }
 
-impl Account {
-    fn counted(self) -> Account {
-        match self {
-            Account::Requests(uid) => Account::Requests(subuids::counted_as(uid)),
-            Account::Reads(uid) => Account::Reads(subuids::counted_as(uid)),
-            Account::Survey(uid) => Account::Survey(subuids::counted_as(uid)),
-        }
-    }
-}
+type Account = (Uid, Work);
 
 /// When each account will have made up for what it has used.
 #[derive(Default)]
@@ -56,28 +50,29 @@ fn thread_time() -> Duration {
 
 impl Budgets {
     /// How long it must wait.
-    pub fn debt(&self, account: Account) -> Duration {
-        let even_at = self.0.lock().get(&account.counted()).copied().unwrap_or_default();
+    pub fn debt(&self, uid: Uid, work: Work) -> Duration {
+        let even_at =
+            self.0.lock().get(&(subuids::counted_as(uid), work)).copied().unwrap_or_default();
         even_at.since(Tick::now() + CREDIT)
     }
 
-    pub fn charge(&self, account: Account) -> Charge<'_> {
-        Charge { budgets: self, account: account.counted(), from: thread_time() }
+    pub fn charge(&self, uid: Uid, work: Work) -> Charge<'_> {
+        Charge { budgets: self, account: (subuids::counted_as(uid), work), from: thread_time() }
     }
 
-    pub fn wait(&self, account: Account) -> Charge<'_> {
-        thread::sleep(self.debt(account));
-        self.charge(account)
-    }
-
-    /// Root's requests are neither held up nor refused.
-    pub fn admit(&self, uid: Uid, arrived: Tick) -> Result<Charge<'_>, Refusal> {
-        let account = Account::Requests(uid);
-        match self.debt(account) {
-            debt if debt.is_zero() || uid == 0 => Ok(self.charge(account)),
-            debt if Tick::now().since(arrived) + debt > PATIENCE => Err(Refusal::Flood),
-            _ => Ok(self.wait(account)),
+    /// Root's requests are not held up.
+    pub fn wait(&self, uid: Uid, work: Work) -> Charge<'_> {
+        if uid != 0 {
+            thread::sleep(self.debt(uid, work));
         }
+        self.charge(uid, work)
+    }
+
+    /// Like `wait`, for a request that can be refused.
+    pub fn admit(&self, uid: Uid, arrived: Tick) -> Result<Charge<'_>, Refusal> {
+        let debt = self.debt(uid, Work::Requests);
+        let too_long = uid != 0 && !debt.is_zero() && Tick::now().since(arrived) + debt > PATIENCE;
+        if too_long { Err(Refusal::Flood) } else { Ok(self.wait(uid, Work::Requests)) }
     }
 }
 
@@ -103,8 +98,8 @@ mod tests {
         let (budgets, long_ago) = (Budgets::default(), Tick::default());
         assert!(budgets.admit(1000, long_ago).is_ok());
         for uid in [0, 1000] {
-            while budgets.debt(Account::Requests(uid)) < PATIENCE {
-                let mut charge = budgets.charge(Account::Requests(uid));
+            while budgets.debt(uid, Work::Requests) < PATIENCE {
+                let mut charge = budgets.charge(uid, Work::Requests);
                 charge.from = Duration::ZERO;
             }
         }

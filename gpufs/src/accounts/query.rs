@@ -1,5 +1,6 @@
 //! Reading the accounts.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use common::Index;
@@ -11,6 +12,9 @@ use rusqlite::{Connection, OpenFlags};
 
 use super::database::{self, Error, NOBODY};
 use super::meter::Dates;
+
+/// The sums of the table `usage`, in its order.
+type Columns = [f64; 7];
 
 /// From the start of an hour, to the end of one or to now.
 pub fn period(query: &Query, dates: &Dates) -> Result<[Timestamp; 2], String> {
@@ -41,41 +45,45 @@ pub fn rows(
     [since, until]: [Timestamp; 2],
     by: By,
 ) -> Result<(Vec<Row>, Figures), Error> {
-    let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    let connection = Connection::open_with_flags(
+        path,
+        OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+    )?;
     database::version(&connection)?;
-    let (key, name) = match by {
+    let (key, naming) = match by {
         By::User => (
             "uid",
             format!(
-                "coalesce((SELECT name FROM users WHERE uid = k), CAST(nullif(k, {NOBODY}) AS TEXT)), NULL"
+                "SELECT coalesce((SELECT name FROM users WHERE uid = ?1), CAST(nullif(?1, {NOBODY}) AS TEXT)), NULL"
             ),
         ),
-        By::Board => (
-            "board",
-            "(SELECT last_index FROM boards WHERE id = k), (SELECT uuid FROM boards WHERE id = k)"
-                .into(),
-        ),
-        By::Day => ("day", "k, NULL".into()),
+        By::Board => ("board", "SELECT max(last_index), max(uuid) FROM boards WHERE id = ?".into()),
+        By::Day => ("hour", "SELECT max(day), NULL FROM hours WHERE hour = ?".into()),
     };
-    let tables = if by == By::Day { "hours CROSS JOIN usage USING (hour)" } else { "usage" };
-    let mut select = connection.prepare(&format!(
-        "SELECT {name}, sums.* FROM (
-            SELECT {key} AS k, total(held), total(used), total(measured), total(waiting), total(unheld), total(utilization), total(joules)
-            FROM {tables} WHERE hour >= ? AND hour < ? GROUP BY k) AS sums"
-    ))?;
+    // Added up here: GROUP BY would first sort all the rows.
+    let mut select = connection.prepare(&format!("SELECT {key}, held, used, measured, waiting, unheld, utilization, joules FROM usage WHERE hour >= ? AND hour < ?"))?;
     // The present hour has begun even in its first second.
-    let end = until.as_second() + i64::from(until.subsec_nanosecond() > 0);
-    let mut total = [0.0; 7];
-    let read = |row: &rusqlite::Row<'_>| {
-        let mut sums = [0.0; 7];
-        for (at, sum) in sums.iter_mut().enumerate() {
-            *sum = row.get(3 + at)?;
-            total[at] += *sum;
+    let mut found = select
+        .query([since.as_second(), until.as_second() + i64::from(until.subsec_nanosecond() > 0)])?;
+    let mut by_key = BTreeMap::<i64, Columns>::new();
+    while let Some(row) = found.next()? {
+        for (column, sum) in (1..).zip(by_key.entry(row.get(0)?).or_default()) {
+            *sum += row.get::<_, f64>(column)?;
         }
-        Ok(Row { name: row.get(0)?, uuid: row.get(1)?, figures: figures(sums) })
-    };
-    let mut rows =
-        select.query_map([since.as_second(), end], read)?.collect::<Result<Vec<_>, _>>()?;
+    }
+
+    let (mut naming, mut total) = (connection.prepare(&naming)?, Columns::default());
+    let mut by_name = BTreeMap::<(Option<String>, Option<String>), Columns>::new();
+    for (key, sums) in by_key {
+        let name = naming.query_row([key], |row| Ok((row.get(0)?, row.get(1)?)))?;
+        for into in [by_name.entry(name).or_default(), &mut total] {
+            into.iter_mut().zip(sums).for_each(|(sum, more)| *sum += more);
+        }
+    }
+    let mut rows: Vec<_> = by_name
+        .into_iter()
+        .map(|((name, uuid), sums)| Row { name, uuid, figures: figures(sums) })
+        .collect();
     match by {
         By::User => rows.sort_by(|a, b| b.figures.held_hours.total_cmp(&a.figures.held_hours)),
         By::Board => {
@@ -87,7 +95,7 @@ pub fn rows(
     Ok((rows, figures(total)))
 }
 
-fn figures([held, used, measured, waiting, unheld, utilization, joules]: [f64; 7]) -> Figures {
+fn figures([held, used, measured, waiting, unheld, utilization, joules]: Columns) -> Figures {
     Figures {
         held_hours: held / 3600.0,
         used_hours: used / 3600.0,

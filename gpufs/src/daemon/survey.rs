@@ -9,7 +9,7 @@ use std::{io, thread};
 use common::Uid;
 
 use super::{Core, Daemon};
-use crate::budget::Account;
+use crate::budget::Work;
 use crate::clock::Tick;
 use crate::ledger::{Trail, Uuid};
 use crate::machine::Machine;
@@ -89,7 +89,7 @@ impl Daemon {
             drop(core);
 
             meters.retain(|uuid, _| subjects.iter().any(|subject| subject.uuid == *uuid));
-            let charge = self.budgets.wait(Account::Survey(owner));
+            let charge = self.budgets.wait(owner, Work::Survey);
             if let Err(error) = self.look(owner, &subjects, &mut meters, linger) {
                 log::error!("cannot list the processes of uid {owner}: {error}");
             }

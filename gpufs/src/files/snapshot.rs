@@ -8,7 +8,7 @@ use common::Uid;
 
 use super::table::Reads;
 use super::tree::FileAt;
-use crate::budget::Account;
+use crate::budget::Work;
 use crate::clock::Tick;
 use crate::daemon::Daemon;
 
@@ -60,13 +60,13 @@ impl Rations {
         if !matches!(at.file().reads, Reads::Board(_) | Reads::Status(_)) {
             return Snapshot::take(daemon, at, reader);
         }
-        let (account, now) = (Account::Reads(reader), Tick::now());
+        let now = Tick::now();
         self.0.retain(|_, (taken, _)| now.since(*taken) < LEFT_OVER);
         let fresh = || {
-            let _charge = daemon.budgets.charge(account);
+            let _charge = daemon.budgets.charge(reader, Work::Reads);
             Snapshot::take(daemon, at, reader)
         };
-        match reader == 0 || daemon.budgets.debt(account).is_zero() {
+        match reader == 0 || daemon.budgets.debt(reader, Work::Reads).is_zero() {
             true => fresh(),
             false => self.0.entry(at).or_insert_with(|| (now, fresh())).1.clone(),
         }

@@ -9,7 +9,7 @@ use nix::sys::socket::{getsockopt, sockopt};
 use serde::Serialize;
 
 use super::PATIENCE;
-use crate::budget::Account;
+use crate::budget::Work;
 use crate::clock::Tick;
 use crate::daemon::{Daemon, Peer};
 use crate::files;
@@ -40,14 +40,14 @@ impl Connection {
         let abandoned = || (&self.stream).write(&[]).is_err();
         let request = protocol::decode(&{ line });
         let _charge = match &request {
+            Ok(Request::Report(_)) if abandoned() => return Ok(()),
+            Ok(Request::Report(_)) => daemon.budgets.wait(self.peer.uid, Work::Reports),
             // These are bounded by the holds and waits that they are about, and a sweep must not fail.
             Ok(
                 Request::Lock(protocol::Lock { wait: true, .. })
                 | Request::Confine { .. }
                 | Request::Env { .. },
-            ) if self.peer.uid != 0 && !abandoned() => {
-                daemon.budgets.wait(Account::Requests(self.peer.uid))
-            }
+            ) if !abandoned() => daemon.budgets.wait(self.peer.uid, Work::Requests),
             _ => match daemon.budgets.admit(self.peer.uid, self.arrived) {
                 Ok(charge) => charge,
                 Err(refusal) => return self.reply::<()>(daemon, Err(refusal)),
