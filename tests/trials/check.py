@@ -17,7 +17,7 @@ Record = dict[str, Any]
 
 # The module's timeout, and what a process may wait for a core on a machine as busy as this one.
 TIMEOUT, SCHEDULING = 0.5, 1.0
-# The daemon keeps its last events and ten minutes of each board's history.
+# Over the second half of the last daemon's life. In the first its buffers and threads fill up.
 MOST_GROWTH_KIB = 2048
 LISTED_AS = {"job": "process", "request": "process", "pid": "process"}
 
@@ -79,7 +79,7 @@ def judge(records: list[Record]) -> tuple[list[str], list[str]]:
         by[record["what"]].append(record)
     all_holds, sessions = holds(records), by["open"] + by["close"]
     (plan,), (after,) = by["plan"], by["after"]
-    first, last = by["memory"][0], by["memory"][-1]
+    middle, last = by["memory"][4], by["memory"][-1]
 
     wrong = [*two_owners(all_holds), *lost(all_holds)]
     wrong += [f"a hold outlived its holder: {it}" for it in by["buried"] if it["still_listed"]]
@@ -91,8 +91,8 @@ def judge(records: list[Record]) -> tuple[list[str], list[str]]:
     # gpulock exits with these when there is no daemon, no board, or no room to store a hold.
     odd = (it for it in by["operation"] if it["code"] not in (0, 1, 69, 75) and it["signal"] != 9)
     wrong += [f"a client has failed: {it}" for it in odd]
-    if last["kib"] - first["kib"] > MOST_GROWTH_KIB:
-        wrong.append(f"the daemon's memory has grown: from {first} to {last}")
+    if last["kib"] - middle["kib"] > MOST_GROWTH_KIB:
+        wrong.append(f"the daemon's memory has grown: from {middle} to {last}")
 
     # A run in which nothing was granted would keep every promise.
     kinds = Counter(hold.held["kind"] for hold in all_holds)
