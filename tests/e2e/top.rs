@@ -14,6 +14,13 @@ fn shows(tmux: &mut Shell, part: &str) -> String {
     until(|| tmux.ok("tmux capture-pane -p"), |screen| screen.contains(part))
 }
 
+/// Waits for one line with all of `parts`: a capture can catch a screen half drawn.
+#[track_caller]
+fn shows_line(tmux: &mut Shell, parts: &[&str]) {
+    let has_all = |line: &str| parts.iter().all(|part| line.contains(part));
+    until(|| tmux.ok("tmux capture-pane -p"), |screen| screen.lines().any(has_all));
+}
+
 fn assert_restored(host: &Host, tmux: &mut Shell) {
     assert_has(shows(tmux, "ended with 0"), "\nearlier\n");
     until(|| host.root("cmp /tmp/before /tmp/after; echo $?"), |status| status == "0");
@@ -31,15 +38,10 @@ fn it_shows_owners_bars_plots_processes_and_the_queue_as_they_change() {
     host.set_boards(&[&format!("utilization = 100\n{}", running(&job)), ""]);
     host.enqueue(&mut host.terminal("bob"), "gpulock run -n 2 -- true");
 
-    let screen = shows(&mut tmux, "Queue: 1");
-    let line = |part: &str| {
-        screen.lines().find(|line| line.contains(part)).unwrap_or_else(|| panic!("{screen}"))
-    };
-    for part in ["held", "alice", "━━━━━ 100%", "74°C"] {
-        assert_has(line("▶ 0"), part);
-    }
-    assert_has(line("sleep 600"), "bob");
-    assert!(screen.chars().any(|dots| ('⠁'..='⣿').contains(&dots)), "{screen}");
+    shows(&mut tmux, "Queue: 1");
+    shows_line(&mut tmux, &["▶ 0", "held", "alice", "━━━━━ 100%", "74°C"]);
+    shows_line(&mut tmux, &["sleep 600", "bob"]);
+    until(|| shows(&mut tmux, "GPU"), |screen| screen.chars().any(|it| ('⠁'..='⣿').contains(&it)));
 
     host.signal_daemon("STOP");
     shows(&mut tmux, "STALE");
@@ -55,9 +57,11 @@ fn it_shows_owners_bars_plots_processes_and_the_queue_as_they_change() {
 fn it_copes_with_64_boards_and_any_size_and_a_signal_restores_the_terminal() {
     let host = Host::with_boards(64);
     let mut tmux = start(&host);
-    assert_has(shows(&mut tmux, "board 1 of 64"), "Queue: 0");
+    shows(&mut tmux, "board 1 of 64");
+    shows(&mut tmux, "Queue: 0");
     tmux.ok("tmux send End");
-    assert_has(shows(&mut tmux, "▶ 63"), "GPU 63, last 10 minutes");
+    shows(&mut tmux, "▶ 63");
+    shows(&mut tmux, "GPU 63, last 10 minutes");
     for (columns, rows) in [(1, 1), (20, 3), (40, 17), (80, 18), (30, 19)] {
         tmux.ok(&format!("tmux resize-window -x {columns} -y {rows} \\; send Home Down"));
         until(
@@ -66,7 +70,7 @@ fn it_copes_with_64_boards_and_any_size_and_a_signal_restores_the_terminal() {
         );
     }
     tmux.ok("tmux resize-window -x 200 -y 90");
-    assert_eq!(shows(&mut tmux, "PROCESSES").matches("GTX TITAN X").count(), 64);
+    until(|| shows(&mut tmux, "PROCESSES"), |screen| screen.matches("GTX TITAN X").count() == 64);
     tmux.ok("tmux resize-window -x 80 -y 24");
     let pid = tmux.ok("pgrep -f '^gpulock top'");
     tmux.ok(&format!("kill {pid}"));
