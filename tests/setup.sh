@@ -23,7 +23,7 @@ WORLD_PACKAGES=(
     openssh-server openssh-sftp-server pamtester procps python3 rsync strace sudo tmux zsh
 )
 
-LAB_PACKAGES=(chromium chromium-driver curl fonts-dejavu-core prometheus)
+LAB_PACKAGES=(chromium chromium-driver curl fonts-dejavu-core openssl prometheus)
 
 # unpack NAME PACKAGE...
 unpack() {

@@ -153,7 +153,10 @@ fn run_lands_on_the_free_host_with_its_arguments_input_and_status_intact() {
         let output = alice.run(&format!("{run} -q -- sh -c 'echo ran >> /tmp/runs; exit {code}'"));
         assert_eq!((output.0, host.root("cat /tmp/runs; rm /tmp/runs")), (code, "ran".into()));
     }
-    let cut_off = "echo ran >> /tmp/runs; kill -KILL $PPID; sleep 1";
+    for (signal, code) in [("INT", 130), ("KILL", 137), ("TERM", 143)] {
+        assert_eq!(alice.run(&format!("{run} -q -- sh -c 'kill -{signal} $$'")).0, code);
+    }
+    let cut_off = "echo ran >> /tmp/runs; kill -KILL $(ps -o ppid= $PPID); sleep 1";
     assert_eq!(
         (alice.run(&format!("{run} -q -- sh -c '{cut_off}'")).0, host.root("cat /tmp/runs")),
         (255, "ran".into())
@@ -191,4 +194,44 @@ fn run_goes_on_to_the_next_host_if_the_boards_have_gone_or_the_host_is_down() {
     alice.line_with("waiting");
     host.root(&bob(3, "unlock"));
     assert_eq!(alice.finish(), (0, "gpulock: running on gpu3, GPU 0,1.\ngpu3".into()));
+}
+
+#[test]
+fn on_a_terminal_the_command_has_one_and_ctrl_c_ends_it_and_its_hold() {
+    let (host, mut alice) = lab();
+    alice.ok("tmux new -d 'bash --norc'");
+    let job = "[ -t 0 ] && echo on $(hostname); read line; echo got $line; sleep 600";
+    host.write("/tmp/job", job);
+    alice
+        .ok(&format!("tmux send 'gpulock fleet run {HOSTS} -- sh /tmp/job; echo status $?' Enter"));
+    for (shown, keys) in [("on gpu2", "typed Enter"), ("got typed", "C-c")] {
+        until(|| alice.ok("tmux capture-pane -p"), |screen| screen.contains(shown));
+        assert_eq!(host.root("on 2 cat /run/gpus/free"), "1");
+        alice.ok(&format!("tmux send {keys}"));
+    }
+    until(|| alice.ok("tmux capture-pane -p"), |screen| screen.contains("status 130"));
+    until(|| host.root("on 2 cat /run/gpus/free"), |free| free == "0,1");
+}
+
+#[test]
+fn prometheus_is_read_over_https_only_with_a_certificate_that_is_trusted() {
+    let (host, mut alice) = lab();
+    host.write("/tmp/tls.yml", "tls_server_config: { cert_file: tls.pem, key_file: tls.key }");
+    host.root(
+        "cd /tmp; new='openssl req -config /dev/null -x509 -newkey rsa:2048 -nodes'
+        $new -subj /CN=lab -addext basicConstraints=CA:TRUE -keyout ca.key -out ca.pem &&
+        $new -subj /CN=monitor -addext subjectAltName=DNS:localhost -CA ca.pem -CAkey ca.key -keyout tls.key -out tls.pem &&
+        $new -subj /CN=other -addext basicConstraints=CA:TRUE -keyout other.key -out other.pem &&
+        setsid -f prometheus --config.file=prometheus.yml --storage.tsdb.path=second --web.config.file=tls.yml --web.listen-address=127.0.0.1:9443 >/dev/null 2>&1",
+    );
+    let mut fleet = |authority: &str, name: &str| {
+        alice.run(&format!(
+            "SSL_CERT_FILE=/tmp/{authority}.pem gpulock fleet --prometheus https://{name}:9443"
+        ))
+    };
+    until(|| fleet("ca", "localhost").1, |shown| shown.contains("gpu2: 2 of 2 free"));
+    for (status, said) in [fleet("other", "localhost"), fleet("ca", "127.0.0.1")] {
+        assert_eq!(status, 69);
+        assert_has(said, "certificate");
+    }
 }

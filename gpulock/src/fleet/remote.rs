@@ -28,6 +28,10 @@ use crate::shell::quoted_bytes;
 /// Login scripts can print anything, so the boards come after this.
 const MARK: &str = "gpulock-fleet-locked ";
 
+/// ssh exits with 255 if its command dies of a signal, so a shell stays to say which one. It is bash
+/// because dash drops exported functions, such as `module`, from the environment.
+const KEEP_STATUS: &str = r#"trap : INT QUIT; "$@"; exit"#;
+
 /// For a host that takes the connection and then stalls, as on a hung home directory.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// With a terminal, ssh may be asking for a password.
@@ -153,10 +157,21 @@ impl Reservation {
         let mut line = env::current_dir()
             .map_or(OsString::new(), |dir| command_line(["cd".as_ref(), dir.as_os_str()]));
         line.push(if line.is_empty() { "" } else { "; " });
-        let run = ["exec", "gpulock", "run", "--gpu", &self.boards]
-            .into_iter()
-            .chain(least_used.then_some("--least-used"))
-            .chain(["--"]);
+        let run = [
+            "exec",
+            "bash",
+            "--norc",
+            "-c",
+            KEEP_STATUS,
+            "gpulock",
+            "gpulock",
+            "run",
+            "--gpu",
+            &self.boards,
+        ]
+        .into_iter()
+        .chain(least_used.then_some("--least-used"))
+        .chain(["--"]);
         line.push(command_line(run.map(OsStr::new).chain(command.iter().map(OsString::as_os_str))));
 
         // With a terminal there, Ctrl-C reaches the job.

@@ -8,6 +8,7 @@ use common::lab_config::PORT;
 use common::text::escape;
 use serde::Deserialize;
 use ureq::Agent;
+use ureq::tls::{RootCerts, TlsConfig};
 
 /// Hosts are asked together, so this is also the longest for all of them.
 const HOST_PATIENCE: Duration = Duration::from_secs(2);
@@ -34,8 +35,9 @@ impl Sample {
 pub type Scrapes = Vec<(String, Result<Vec<Sample>, String>)>;
 
 fn get(url: &str, query: Option<&str>, patience: Duration) -> Result<String, String> {
-    let agent: Agent =
-        Agent::config_builder().timeout_global(Some(patience)).proxy(None).build().into();
+    let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build();
+    let config = Agent::config_builder().timeout_global(Some(patience)).proxy(None).tls_config(tls);
+    let agent: Agent = config.build().into();
     let response = agent.get(url).query_pairs(query.map(|query| ("query", query))).call();
     response.and_then(|mut it| it.body_mut().read_to_string()).map_err(|error| match error {
         ureq::Error::Timeout(_) => format!("no answer in {} s", patience.as_secs()),
