@@ -6,10 +6,11 @@ use std::process::Command;
 use crate::harness::{assert_has, source};
 
 /// Each makes the records show one broken promise.
-const FORGERIES: [(&str, &str); 6] = [
+const FORGERIES: [(&str, &str); 7] = [
     (r#"/"held"/s/"boards":\["."/"boards":["0"/"#, "two owners of board 0"),
     (r#"/"leaving"/s/pid=/pid=9/"#, "a confirmed hold was lost"),
     (r#"s/"still_listed":false/"still_listed":true/"#, "a hold outlived its holder"),
+    (r#"s/"back":\[\]/"back":["hog"]/"#, "a released hold came back"),
     (r#"s/"free":6/"free":5/"#, "something outlived the run"),
     (r#"s/"status":0/"status":14/"#, "a login was refused"),
     (r#"s/"seconds":0/"seconds":2/"#, "a login was held up"),

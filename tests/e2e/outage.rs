@@ -199,15 +199,23 @@ fn a_reboot_clears_holds_and_settings_and_keeps_blocks() {
     assert_eq!(host.read("0/power_limit"), "250");
 }
 
+/// Its state is on a file system that [`FILL`] fills.
+fn small_host(boards: &[&str]) -> Host {
+    let host = Host::without_daemon(boards, "");
+    host.root("mkdir /run/gpulock && mount -t tmpfs -o size=96k,mode=755 small /run/gpulock");
+    host.start_daemon();
+    host
+}
+
+const FILL: &str = "cat /dev/zero >> /run/gpulock/filler 2>&-; true";
+
 #[test]
 fn a_hold_that_cannot_be_stored_is_not_confirmed() {
-    let host = Host::without_daemon(&["", ""], "");
-    host.root("mkdir /run/gpulock && mount -t tmpfs -o size=64k,mode=755 small /run/gpulock");
-    host.start_daemon();
+    let host = small_host(&["", ""]);
     let mut bob = host.terminal("bob");
     assert_eq!(bob.put("hog", "1/lock"), "ok");
-    host.root("cat /dev/zero > /run/gpulock/filler 2>&-; true");
-    // The file's last page still has some room.
+    host.root(FILL);
+    // The file still has some room of its own.
     until(|| (bob.put("0", "0/lock"), bob.put("hog", "0/lock")), |outcomes| outcomes.1 != "ok");
     assert_eq!(bob.put("hog", "0/lock"), "EIO");
     assert_has(bob.last_error(), "No space left");
@@ -215,13 +223,39 @@ fn a_hold_that_cannot_be_stored_is_not_confirmed() {
     assert_eq!(host.each("owner"), ["", "bob"]);
     assert_has(host.read("status"), "holds cannot be stored");
 
-    // A release is never refused, and is stored as soon as it can be.
-    assert_eq!(bob.put("0", "1/lock"), "ok");
     host.root("rm /run/gpulock/filler");
     until(|| host.read("status"), |status| !status.contains("cannot be stored"));
+    assert_eq!(bob.put("hog", "0/lock"), "ok");
     host.signal_daemon("KILL");
     host.start_daemon();
-    assert_eq!(host.read("free"), "0,1");
+    assert_eq!(host.each("owner"), ["bob", "bob"]);
+}
+
+#[test]
+fn what_is_released_on_a_full_file_system_stays_released() {
+    let host = small_host(&[""; 5]);
+    let [mut alice, mut bob, mut root] = ["alice", "bob", "root"].map(|user| host.terminal(user));
+    for (word, file) in
+        [("hog", "1/lock"), ("for 1h", "2/lock"), ("1", "3/lock"), ("hog", "4/lock")]
+    {
+        assert_eq!(alice.put(word, file), "ok");
+    }
+    host.root(FILL);
+    until(|| (bob.put("0", "0/lock"), bob.put("hog", "0/lock")), |outcomes| outcomes.1 != "ok");
+
+    // All but the first of these daemons have never had room.
+    let mut owners = ["", "alice", "alice", "alice", "alice"];
+    for board in 1..owners.len() {
+        let releaser = if board == 4 { &mut root } else { &mut alice };
+        assert_eq!(releaser.put("0", &format!("{board}/lock")), "ok");
+        owners[board] = "";
+        host.signal_daemon("KILL");
+        host.root(FILL);
+        host.start_daemon();
+        assert_eq!(host.each("owner"), owners);
+        let status = host.read("status");
+        assert!(status.contains("cannot be stored") && !status.contains("damaged"), "{status}");
+    }
 }
 
 #[test]

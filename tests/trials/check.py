@@ -83,6 +83,7 @@ def judge(records: list[Record]) -> tuple[list[str], list[str]]:
 
     wrong = [*two_owners(all_holds), *lost(all_holds)]
     wrong += [f"a hold outlived its holder: {it}" for it in by["buried"] if it["still_listed"]]
+    wrong += [f"a released hold came back: {it}" for it in by["released"] if it["back"]]
     if after["free"] != after["boards"] or after["waiting"]:
         wrong.append(f"something outlived the run: {after}")
     wrong += [f"a login was refused: {it}" for it in sessions if it["status"] != 0]

@@ -1,5 +1,5 @@
 //! Keeping the stored state up with the ledger. What it gives is stored first; what it takes away,
-//! straight after or as soon as there is room.
+//! straight after.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -98,7 +98,6 @@ impl Daemon {
             }
         }
 
-        // Where there is no room for it whole, there may still be for the end of a hold.
         let mut saved = if change.is_empty() { Ok(()) } else { self.store.save_change(&change) };
         if all || saved.is_err() || self.store.is_long() {
             saved = self.store.save_state(&core.machine.state());

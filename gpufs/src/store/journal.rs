@@ -9,7 +9,12 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use nix::errno::Errno;
+use nix::fcntl::{FallocateFlags, fallocate};
 use serde::Deserialize;
+
+/// Room that a new file keeps past its end, for [`overwrite`]: lines can grow with no hold added.
+const MARGIN: i64 = 8 << 10;
 
 #[derive(Clone, Copy, Deserialize)]
 struct Header {
@@ -19,6 +24,10 @@ struct Header {
 }
 
 impl Header {
+    fn of(version: u32, lines: &[u8]) -> Header {
+        Header { version, length: 0, crc32: 0 }.with(lines)
+    }
+
     fn line(self) -> String {
         let Header { version, length, crc32 } = self;
         format!("{{\"version\":{version},\"length\":{length:12},\"crc32\":{crc32:10}}}\n")
@@ -40,11 +49,10 @@ pub struct Journal {
 impl Journal {
     /// Replaces each of the files. Unless there is room for all, it replaces none.
     pub fn create(paths: &[PathBuf], version: u32, lines: &[u8]) -> io::Result<Journal> {
-        let header = Header { version, length: 0, crc32: 0 }.with(lines);
+        let header = Header::of(version, lines);
         let bytes = [header.line().as_bytes(), lines].concat();
         let drafts: Vec<PathBuf> = paths.iter().map(|path| draft(path)).collect();
-        let files =
-            drafts.iter().map(|new| super::write_private(new, &bytes)).collect::<io::Result<_>>();
+        let files = drafts.iter().map(|new| with_margin(new, &bytes)).collect::<io::Result<_>>();
         let files =
             files.inspect_err(|_| drafts.iter().for_each(|new| drop(fs::remove_file(new))))?;
         drafts.iter().zip(paths).try_for_each(|(new, path)| fs::rename(new, path))?;
@@ -63,6 +71,34 @@ impl Journal {
         self.files.iter().try_for_each(|file| file.write_all_at(first.as_bytes(), 0))?;
         self.header = next;
         Ok(())
+    }
+}
+
+/// Writes the journal afresh in the room that its files already have.
+///
+/// A kill can tear the copy that is being written, so the other must be whole meanwhile: `first`
+/// is checked, and written last.
+pub fn overwrite([first, spare]: &[PathBuf; 2], version: u32, lines: &[u8]) -> io::Result<()> {
+    if verify(&fs::read(first)?).map_err(io::Error::other)? == lines {
+        return Ok(());
+    }
+    let bytes = [Header::of(version, lines).line().as_bytes(), lines].concat();
+    let open = |path| File::options().write(true).open(path);
+    let files = [open(spare)?, open(first)?];
+    // What lies past a file's end can fail for want of room, and does no harm if it does.
+    for file in &files {
+        let end = file.metadata()?.len();
+        file.write_all_at(bytes.get(end as usize..).unwrap_or_default(), end)?;
+    }
+    files.iter().try_for_each(|file| file.write_all_at(&bytes, 0))
+}
+
+fn with_margin(path: &Path, bytes: &[u8]) -> io::Result<File> {
+    let file = super::write_private(path, bytes)?;
+    match fallocate(&file, FallocateFlags::FALLOC_FL_KEEP_SIZE, bytes.len() as i64, MARGIN) {
+        Err(errno @ (Errno::ENOSPC | Errno::EDQUOT)) => Err(errno.into()),
+        // Not every file system can keep room.
+        _ => Ok(file),
     }
 }
 

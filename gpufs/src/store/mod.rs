@@ -104,10 +104,20 @@ impl Store {
     }
 
     /// Not synced to disk: it has only to survive the daemon, and logins wait for it.
+    ///
+    /// On a full file system it fails, because nothing can be added to the state. The state is then
+    /// still written over the last, so that the holds that have ended stay ended.
     pub fn save_state(&self, state: &State) -> io::Result<()> {
         let snapshot = line(&Snapshot { boot_id: self.boot_id.clone(), state });
-        let journal = Journal::create(&self.state, state::VERSION, &snapshot)?;
-        *self.journal.lock() = Some((journal, snapshot.len()));
+        let mut journal = self.journal.lock();
+        let created = Journal::create(&self.state, state::VERSION, &snapshot);
+        if let Err(ErrorKind::StorageFull | ErrorKind::QuotaExceeded) =
+            created.as_ref().map_err(io::Error::kind)
+        {
+            *journal = None;
+            let _ = journal::overwrite(&self.state, state::VERSION, &snapshot);
+        }
+        *journal = Some((created?, snapshot.len()));
         Ok(())
     }
 

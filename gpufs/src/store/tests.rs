@@ -62,6 +62,29 @@ fn version_2_opens_whole_with_its_changes_and_is_written_the_same() {
 }
 
 #[test]
+fn overwriting_changes_both_copies_in_place_and_none_unless_the_other_is_whole() {
+    let (_dir, store) = store_with(STATE_2, "this-boot");
+    let overwrite = |lines: &str| journal::overwrite(&store.state, 2, lines.as_bytes());
+    let read = |path: &PathBuf| fs::read(path).unwrap();
+    assert!(overwrite("no spare\n").is_err());
+    assert_eq!(read(&store.state[0]), STATE_2.as_bytes());
+
+    fs::write(&store.state[1], "torn").unwrap();
+    for lines in ["shorter\n".into(), "longer\n".repeat(999)] {
+        let opened_before = store.state.each_ref().map(|path| File::open(path).unwrap());
+        overwrite(&lines).unwrap();
+        for copy in opened_before.map(|file| io::read_to_string(file).unwrap()) {
+            assert_eq!(journal::verify(copy.as_bytes()), Ok(lines.as_bytes()));
+        }
+    }
+
+    let spare = read(&store.state[1]);
+    fs::write(&store.state[0], "torn").unwrap();
+    assert!(overwrite("the only whole copy\n").is_err());
+    assert_eq!(read(&store.state[1]), spare);
+}
+
+#[test]
 fn a_reboot_clears_holds_and_settings_but_not_blocks_or_preferences() {
     let stored = store_with(STATE_2, "next-boot").1.load().unwrap();
     assert_eq!(stored.state, State::default());

@@ -84,7 +84,13 @@ pub fn run(seed: u64, operations: u64, kills: u64) {
     let begun = now();
     let left = || {
         let status = daemon.status();
-        json!({"free": status.free.len(), "boards": BOARDS, "waiting": status.queue.len()})
+        let others = status.boards.iter().filter(|board| !status.free.contains(&board.index));
+        json!({
+            "free": status.free.len(),
+            "boards": BOARDS,
+            "others": Vec::from_iter(others),
+            "waiting": status.queue.len(),
+        })
     };
     until("the machine is quiet", || left()["free"] == BOARDS || now() > begun + 30.0);
     record("after", left());

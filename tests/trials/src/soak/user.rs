@@ -11,6 +11,12 @@ use serde_json::json;
 use super::client::holds_of;
 use super::{BOARDS, SOCKET, record};
 
+fn lists(line: &str, kind: &str, uid: u32) -> bool {
+    let mut words = line.split(' ');
+    let names = [format!("user{}", uid - 2000), uid.to_string()];
+    words.next() == Some(kind) && words.next().is_some_and(|user| names.iter().any(|it| it == user))
+}
+
 /// A user who is `alone` has no other process whose holds a release could take with it.
 pub fn operate(uid: u32, alone: bool, random: &mut Rng) {
     let ourselves = env::current_exe().unwrap();
@@ -25,6 +31,14 @@ pub fn operate(uid: u32, alone: bool, random: &mut Rng) {
         "client {kind} {uid} {} {milliseconds} {ending}",
         if kind == "request" { count } else { board }
     );
+
+    let unbound = matches!(kind, "hog" | "timed");
+    if unbound {
+        // Before this one can hide it: the user's earlier ones were all seen to be gone.
+        let mut back = holds_of(&board.to_string());
+        back.retain(|line| lists(line, "hog", uid) || lists(line, "timed", uid));
+        record("released", json!({"board": board, "back": back}));
+    }
 
     let mut command =
         Command::new(if kind == "job" { "gpulock".as_ref() } else { ourselves.as_path() });
@@ -51,14 +65,8 @@ pub fn operate(uid: u32, alone: bool, random: &mut Rng) {
     );
 
     // A hog or a timed hold is no process's, and is its user's to clear away.
-    if matches!(kind, "hog" | "timed") {
-        let is_ours = |line: &String| {
-            line.starts_with(kind)
-                && [format!(" user{} ", uid - 2000), format!(" {uid} ")]
-                    .iter()
-                    .any(|it| line.contains(it))
-        };
-        while holds_of(&board.to_string()).iter().any(is_ours) {
+    if unbound {
+        while holds_of(&board.to_string()).iter().any(|line| lists(line, kind, uid)) {
             let mut release = Command::new(&ourselves);
             release
                 .args(["client", "release", &board.to_string()])
