@@ -24,10 +24,6 @@ struct Header {
 }
 
 impl Header {
-    fn of(version: u32, lines: &[u8]) -> Header {
-        Header { version, length: 0, crc32: 0 }.with(lines)
-    }
-
     fn line(self) -> String {
         let Header { version, length, crc32 } = self;
         format!("{{\"version\":{version},\"length\":{length:12},\"crc32\":{crc32:10}}}\n")
@@ -49,8 +45,7 @@ pub struct Journal {
 impl Journal {
     /// Replaces each of the files. Unless there is room for all, it replaces none.
     pub fn create(paths: &[PathBuf], version: u32, lines: &[u8]) -> io::Result<Journal> {
-        let header = Header::of(version, lines);
-        let bytes = [header.line().as_bytes(), lines].concat();
+        let (header, bytes) = encode(version, lines);
         let drafts: Vec<PathBuf> = paths.iter().map(|path| draft(path)).collect();
         let files = drafts.iter().map(|new| with_margin(new, &bytes)).collect::<io::Result<_>>();
         let files =
@@ -82,7 +77,7 @@ pub fn overwrite([first, spare]: &[PathBuf; 2], version: u32, lines: &[u8]) -> i
     if verify(&fs::read(first)?).map_err(io::Error::other)? == lines {
         return Ok(());
     }
-    let bytes = [Header::of(version, lines).line().as_bytes(), lines].concat();
+    let (_, bytes) = encode(version, lines);
     let open = |path| File::options().write(true).open(path);
     let files = [open(spare)?, open(first)?];
     // What lies past a file's end can fail for want of room, and does no harm if it does.
@@ -91,6 +86,12 @@ pub fn overwrite([first, spare]: &[PathBuf; 2], version: u32, lines: &[u8]) -> i
         file.write_all_at(bytes.get(end as usize..).unwrap_or_default(), end)?;
     }
     files.iter().try_for_each(|file| file.write_all_at(&bytes, 0))
+}
+
+/// A whole file, and its header.
+fn encode(version: u32, lines: &[u8]) -> (Header, Vec<u8>) {
+    let header = Header { version, length: 0, crc32: 0 }.with(lines);
+    (header, [header.line().as_bytes(), lines].concat())
 }
 
 fn with_margin(path: &Path, bytes: &[u8]) -> io::Result<File> {

@@ -157,21 +157,12 @@ impl Reservation {
         let mut line = env::current_dir()
             .map_or(OsString::new(), |dir| command_line(["cd".as_ref(), dir.as_os_str()]));
         line.push(if line.is_empty() { "" } else { "; " });
-        let run = [
-            "exec",
-            "bash",
-            "--norc",
-            "-c",
-            KEEP_STATUS,
-            "gpulock",
-            "gpulock",
-            "run",
-            "--gpu",
-            &self.boards,
-        ]
-        .into_iter()
-        .chain(least_used.then_some("--least-used"))
-        .chain(["--"]);
+        let shell = ["exec", "bash", "--norc", "-c", KEEP_STATUS, "gpulock"];
+        let run = shell
+            .into_iter()
+            .chain(["gpulock", "run", "--gpu", &self.boards])
+            .chain(least_used.then_some("--least-used"))
+            .chain(["--"]);
         line.push(command_line(run.map(OsStr::new).chain(command.iter().map(OsString::as_os_str))));
 
         // With a terminal there, Ctrl-C reaches the job.
