@@ -56,6 +56,23 @@ fn a_bad_configuration_is_refused_with_its_line_and_key_and_the_old_one_stays() 
 }
 
 #[test]
+fn anyone_can_check_a_configuration_before_it_is_installed() {
+    let host = Host::without_daemon(&[""], "");
+    let mut alice = host.terminal("alice");
+    let mut check = |text: &str| {
+        host.write("/tmp/draft.toml", text);
+        alice.run("gpufs --check-config /tmp/draft.toml")
+    };
+    let (status, said) = check("admin_group = 'absent'");
+    assert_eq!(status, 0);
+    assert_has(&said, "admin_group = \"absent\"");
+    assert_has(&said, "warning: admin_group: there is no group absent");
+    let (status, said) = check("[login]\nlinger = 'soon'");
+    assert_eq!(status, 78);
+    assert_has(said, "/tmp/draft.toml: line 2: login.linger");
+}
+
+#[test]
 fn it_refuses_to_start_where_it_would_do_harm_and_says_why() {
     let host = Host::with_boards(1);
     let mut root = host.terminal("root");
