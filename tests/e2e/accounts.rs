@@ -115,7 +115,7 @@ fn a_full_disk_costs_no_hold_and_the_accounts_catch_up() {
     );
     host.start_daemon();
     report(&host, "");
-    host.root("cat /dev/zero > /var/lib/gpulock/filler 2>&-; true");
+    host.fill("/var/lib/gpulock");
     let mut alice = host.terminal("alice");
     let locked = around(|| drop(alice.ok("gpulock lock")));
     until(

@@ -205,11 +205,11 @@ fn on_a_terminal_the_command_has_one_and_ctrl_c_ends_it_and_its_hold() {
     alice
         .ok(&format!("tmux send 'gpulock fleet run {HOSTS} -- sh /tmp/job; echo status $?' Enter"));
     for (shown, keys) in [("on gpu2", "typed Enter"), ("got typed", "C-c")] {
-        until(|| alice.ok("tmux capture-pane -p"), |screen| screen.contains(shown));
+        alice.shows(shown);
         assert_eq!(host.root("on 2 cat /run/gpus/free"), "1");
         alice.ok(&format!("tmux send {keys}"));
     }
-    until(|| alice.ok("tmux capture-pane -p"), |screen| screen.contains("status 130"));
+    alice.shows("status 130");
     until(|| host.root("on 2 cat /run/gpus/free"), |free| free == "0,1");
 }
 

@@ -199,7 +199,7 @@ fn a_reboot_clears_holds_and_settings_and_keeps_blocks() {
     assert_eq!(host.read("0/power_limit"), "250");
 }
 
-/// Its state is on a file system that [`FILL`] fills.
+/// Its state is on a file system that is small enough to fill.
 fn small_host(boards: &[&str]) -> Host {
     let host = Host::without_daemon(boards, "");
     host.root("mkdir /run/gpulock && mount -t tmpfs -o size=96k,mode=755 small /run/gpulock");
@@ -207,14 +207,12 @@ fn small_host(boards: &[&str]) -> Host {
     host
 }
 
-const FILL: &str = "cat /dev/zero >> /run/gpulock/filler 2>&-; true";
-
 #[test]
 fn a_hold_that_cannot_be_stored_is_not_confirmed() {
     let host = small_host(&["", ""]);
     let mut bob = host.terminal("bob");
     assert_eq!(bob.put("hog", "1/lock"), "ok");
-    host.root(FILL);
+    host.fill("/run/gpulock");
     // The file still has some room of its own.
     until(|| (bob.put("0", "0/lock"), bob.put("hog", "0/lock")), |outcomes| outcomes.1 != "ok");
     assert_eq!(bob.put("hog", "0/lock"), "EIO");
@@ -240,7 +238,7 @@ fn what_is_released_on_a_full_file_system_stays_released() {
     {
         assert_eq!(alice.put(word, file), "ok");
     }
-    host.root(FILL);
+    host.fill("/run/gpulock");
     until(|| (bob.put("0", "0/lock"), bob.put("hog", "0/lock")), |outcomes| outcomes.1 != "ok");
 
     // All but the first of these daemons have never had room.
@@ -250,7 +248,7 @@ fn what_is_released_on_a_full_file_system_stays_released() {
         assert_eq!(releaser.put("0", &format!("{board}/lock")), "ok");
         owners[board] = "";
         host.signal_daemon("KILL");
-        host.root(FILL);
+        host.fill("/run/gpulock");
         host.start_daemon();
         assert_eq!(host.each("owner"), owners);
         let status = host.read("status");

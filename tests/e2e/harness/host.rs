@@ -99,6 +99,11 @@ impl Host {
         self.root(&format!("chmod 644 {file}.new && mv {file}.new {file}"));
     }
 
+    /// Fills the small file system at `dir` with a file named `filler`.
+    pub fn fill(&self, dir: &str) {
+        self.root(&format!("cat /dev/zero >> {dir}/filler 2>&-; true"));
+    }
+
     /// Copies in a file of the `tests` folder.
     pub fn install(&self, from: &str, to: &str) {
         let copied = fs::copy(source(from), self.path(to));

@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 
-use super::PATIENCE;
+use super::{PATIENCE, until};
 
 const END: &str = "@@end ";
 
@@ -120,6 +120,12 @@ impl Shell {
     #[track_caller]
     pub fn nohup(&mut self, command: &str) -> String {
         self.ok(&format!("nohup {command} >/dev/null 2>&1 & echo $!"))
+    }
+
+    /// Waits until this user's tmux shows `part`, and returns the screen.
+    #[track_caller]
+    pub fn shows(&mut self, part: &str) -> String {
+        until(|| self.ok("tmux capture-pane -p"), |screen| screen.contains(part))
     }
 
     pub fn kill(&mut self) {
