@@ -1,5 +1,7 @@
-# `make demo REAL=1` and `make demo-shell REAL=1` use the machine's own boards.
-BOARDS := $(if $(filter-out 0,$(REAL)),real,simulated)
+# `make demo` and `make demo-shell` take BOARDS=FILE.xml, a recording, or REAL=1 for the machine's own.
+BOARDS ?= $(if $(filter-out 0,$(REAL)),real,4)
+# The Debian release that `make test-system` boots, if not this machine's.
+export SUITE
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 PYTHON := target/python/bin
 SCRIPTS := .ci/run etc/remove-from-pam $(addprefix etc/deb/,postinst prerm postrm) \
@@ -8,10 +10,10 @@ export BUILD := $(or $(CARGO_TARGET_DIR),target)/release
 
 # Only the end-to-end tests run as root, and nothing is compiled as root on another's behalf.
 E2E := cargo test --workspace --locked --test e2e \
-	$(if $(SUDO),--config 'target."cfg(unix)".runner="sudo"')
+	$(if $(SUDO),--config 'target."cfg(unix)".runner="sudo --preserve-env=SUITE"')
 
 .PHONY: build deb rpm install uninstall demo demo-shell test test-world test-system test-python2 \
-	lint lint-page check-gpu bench soak fuzz
+	replay lint lint-page check-gpu bench soak fuzz
 .NOTPARALLEL:
 
 build:
@@ -36,21 +38,25 @@ uninstall:
 
 demo demo-shell: build
 	@tests/setup.sh world
-	@$(SUDO) tests/world/enter.sh $(BUILD) \
-		bash /run/world/scripts/demo.sh $(if $(filter demo,$@),play,shell) $(BOARDS)
+	@$(SUDO) tests/world/enter-demo.sh $(BUILD) $(if $(filter demo,$@),play,shell) '$(BOARDS)'
 
 # `make test-world ONLY=login` runs the tests whose names have that word.
 test: test-world test-system
 
 test-world:
-	@tests/setup.sh build python world lab
+	@tests/setup.sh build python hub world lab
 	cargo build --workspace --locked
 	cargo test --workspace --locked --exclude gpulock-tests -- $(ONLY)
 	$(E2E) -- --skip system:: $(ONLY)
 
 test-system: deb rpm
 	@tests/setup.sh system
-	$(E2E) -- system::$(ONLY)
+	$(E2E) -- $(or $(addprefix system::,$(ONLY)),system::)
+
+replay:
+	@tests/setup.sh build world
+	cargo build --workspace --locked
+	@$(SUDO) tests/gpu/replay.sh $(dir $(BUILD))debug '$(RECORDINGS)'
 
 # Apart from `make test`, because no current Debian or Ubuntu has the interpreter.
 test-python2:
@@ -95,4 +101,4 @@ lint-page:
 
 # Without Rust, this uses a target/release that was built elsewhere.
 check-gpu: $(if $(shell command -v cargo),build)
-	python3 tests/gpu/check_gpu.py $(BUILD)
+	python3 tests/gpu/check_gpu.py $(BUILD) $(or $(REPORT),$(dir $(BUILD))check-gpu.xml)

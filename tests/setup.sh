@@ -5,7 +5,9 @@
 #   world   the programs of the private world, unpacked under target/world
 #   lab     Prometheus and Chromium for that world, unpacked under target/lab
 #   python  a virtual environment under target/python, with requirements.txt
-#   system  the root file system of the booted tests, under target/system, and lintian
+#   hub     JupyterHub under target/hub; it needs python
+#   system  the root file system of the booted tests, under target/system, and lintian;
+#           of the Debian release $SUITE, if that is set
 #   python2 Python 2.7 under target/python2, from conda-forge
 #   lint    shellcheck and luacheck
 #   peers   gpustat and nvitop under target/peers, for the benchmarks
@@ -19,7 +21,7 @@ cd "$(dirname "$0")/.."
 . etc/needs.sh
 
 WORLD_PACKAGES=(
-    busybox cron dash fish fuse3 iproute2 lua5.1 lua5.2 lua5.3 lua5.4 luajit openssh-client
+    busybox cron dash fish fuse3 iproute2 lua5.1 lua5.2 lua5.3 lua5.4 luajit mosh openssh-client
     openssh-server openssh-sftp-server pamtester procps python3 rsync strace sudo tmux zsh
 )
 
@@ -68,14 +70,23 @@ python_tools() {
     cp tests/requirements.txt target/python
 }
 
+jupyterhub() {
+    local wanted=(jupyterhub==6.1.1 jupyter_server==2.21.3)
+    [[ $(cat target/hub/stamp 2>/dev/null) != "${wanted[*]}" ]] || return 0
+    rm -rf target/hub
+    target/python/bin/pip install --quiet --target target/hub "${wanted[@]}"
+    echo "${wanted[*]}" >target/hub/stamp
+}
+
 # The tarball is made again when the script that makes it changes.
 root_file_system() {
     install_missing debootstrap lintian man-db
     mkdir -p target/system
-    [[ -e target/system/root.tar ]] && cmp -s {tests,target}/system/bootstrap.sh && return 0
-    echo "Making the test system's root file system"
-    as_root tests/system/bootstrap.sh target/system/root.tar
-    cp {tests,target}/system/bootstrap.sh
+    local root=target/system/root${SUITE:+-$SUITE}
+    [[ -e $root.tar ]] && cmp -s tests/system/bootstrap.sh "$root.sh" && return 0
+    echo "Making the test system's root file system, $root.tar"
+    as_root tests/system/bootstrap.sh "$root.tar" "${SUITE-}"
+    cp tests/system/bootstrap.sh "$root.sh"
 }
 
 python_2() {
@@ -106,6 +117,7 @@ for need; do
     world) unpack world "${WORLD_PACKAGES[@]}" ;;
     lab) unpack lab "${LAB_PACKAGES[@]}" ;;
     python) python_tools ;;
+    hub) jupyterhub ;;
     python2) python_2 ;;
     peers) peers ;;
     fuzz) cargo_fuzz ;;

@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use crate::{duration, text};
 
+/// `remote` is the service of `login -h`, which Tailscale SSH and telnetd run.
+pub const DEFAULT_SERVICES: [&str; 3] = ["sshd", "login", "remote"];
+
 /// A typing slip such as `timeout=500m` must not let a stopped daemon keep people out for hours.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -30,7 +33,7 @@ impl Options {
     /// A bad argument is skipped, with a complaint for the log.
     pub fn parse<'a>(arguments: impl IntoIterator<Item = &'a str>) -> (Self, Vec<String>) {
         let mut options = Options {
-            services: vec!["sshd".into(), "login".into()],
+            services: DEFAULT_SERVICES.map(String::from).into(),
             timeout: Duration::from_millis(500),
             on_error: OnError::Ignore,
             quiet: false,

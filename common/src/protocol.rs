@@ -27,6 +27,9 @@ pub enum Request {
     Login(Login),
     /// Answered with `null`.
     Logout(Session),
+    /// Ends the newest login that the caller has opened for this user, and is answered with `null`.
+    /// It is for a program that closes a session on another PAM handle than it opened it on.
+    LogoutNewest { uid: Uid },
     /// Answered with a [`Status`](crate::status::Status).
     Status {},
     /// Answered with a [`Setup`].
@@ -64,10 +67,15 @@ pub enum Request {
 pub struct Setup {
     pub release: String,
     pub mount: PathBuf,
+    #[serde(default)]
+    pub no_mount: bool,
     /// The file that `--config` named.
     pub config: Option<PathBuf>,
     /// Whether that file, or the default one, still says what the daemon goes by.
     pub config_is_loaded: bool,
+    /// Those of its options that say where the boards come from.
+    #[serde(default)]
+    pub driver_options: Vec<String>,
 }
 
 /// Names one login session.
@@ -86,6 +94,16 @@ pub struct Login {
     pub user: String,
     /// How long the daemon may wait for a board that is changing hands.
     pub wait_ms: u64,
+    /// The program that the caller is about to become, if any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<String>,
+}
+
+impl Login {
+    /// For a caller that has this much time left, some of which is for the answer to arrive.
+    pub fn within(session: Session, user: String, left: Duration) -> Self {
+        Login { session, user, wait_ms: (left.as_millis() * 7 / 10) as u64, program: None }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -181,7 +199,8 @@ mod tests {
         let login = br#"{"version":1,"body":{"login":{"session":{"uid":1000,"token":7},"user":"alice","wait_ms":400}}}"#;
         let logout = br#"{"version":1,"body":{"logout":{"uid":1000,"token":7,"added_later":1}}}"#;
         let session = Session { uid: 1000, token: 7 };
-        let expected = Login { session: session.clone(), user: "alice".into(), wait_ms: 400 };
+        let expected =
+            Login { session: session.clone(), user: "alice".into(), wait_ms: 400, program: None };
         assert_eq!(decode(login), Ok(Request::Login(expected)));
         assert_eq!(decode(logout), Ok(Request::Logout(session)));
         assert_eq!(decode(br#"{"version":1,"body":{"status":{}}}"#), Ok(Request::Status {}));

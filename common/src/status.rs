@@ -123,10 +123,13 @@ pub struct Board {
     pub pci_bus_id: Option<String>,
     pub minor: Option<u32>,
     pub state: State,
-    /// Why the board is `blocked` or `lost`.
+    /// Why the board is `busy`, `blocked` or `lost`, or is `free` and cannot be had just now.
     pub reason: Option<String>,
     pub lock: bool,
     pub blocked: bool,
+    /// The administrator who has blocked it.
+    #[serde(default)]
+    pub blocked_by: Option<String>,
     pub owner: Option<String>,
     pub owner_uid: Option<Uid>,
     pub owned_seconds: Option<u64>,
@@ -205,6 +208,9 @@ pub struct Hold {
     pub pid: Option<u32>,
     /// When it is timed, or `limits.max_hold` applies.
     pub until: Option<String>,
+    /// The job, or else the process with which the hold ends, or else the one that took it.
+    #[serde(default)]
+    pub program: Option<String>,
 }
 
 /// What a board reports; `None` where it cannot. Percent, MiB, °C, W and MHz.
@@ -225,6 +231,45 @@ pub struct Readings {
     pub persistence_mode: Option<bool>,
     pub autoboost: Option<bool>,
     pub mig: Option<bool>,
+    #[serde(default)]
+    pub recovery: Option<Recovery>,
+}
+
+/// What the driver says must be done before a board takes new work.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Recovery {
+    Reset,
+    Reboot,
+    /// Work that exchanges data with other boards must end; the driver then says what comes next.
+    Drain,
+    #[serde(other)]
+    Other,
+}
+
+impl Recovery {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Recovery::Reset => "the driver asks for a reset",
+            Recovery::Reboot => "the driver asks for a reboot",
+            Recovery::Drain => "the driver asks for peer-to-peer work to end",
+            Recovery::Other => "the driver asks for a recovery action",
+        }
+    }
+
+    /// What an administrator can do about it.
+    pub fn cure(self, board: Index) -> String {
+        let board = board.whole();
+        match self {
+            Recovery::Reset => format!(
+                "once its work has ended, run `gpulock pause; sudo nvidia-smi --gpu-reset -i \
+                 {board}; gpulock resume`"
+            ),
+            Recovery::Reboot => "reboot the machine".into(),
+            Recovery::Drain => "end the jobs that use it together with other boards".into(),
+            Recovery::Other => format!("see GPU Recovery Action in `nvidia-smi -q -i {board}`"),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -261,7 +306,8 @@ pub struct Process {
     pub command: Option<String>,
     pub compute: bool,
     pub graphics: bool,
-    /// A display server, or named in `boards.ignore_processes`.
+    /// It does not make the board busy: a display server, an idle window or MPS server, or one that
+    /// is named in `boards.ignore_processes`.
     pub ignored: bool,
     /// The board is someone else's.
     #[serde(default)]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::duration::brief;
-use crate::status::{Board, DriverState, Mode, Status, or_na};
+use crate::status::{Board, DriverState, Mode, State, Status, or_na};
 use crate::text::shorten;
 
 const WIDTH: usize = 80;
@@ -38,10 +38,21 @@ pub fn notes(status: &Status) -> Vec<String> {
             |other: &Board| other.index.is_instance() && other.index.whole() == index;
         let reason =
             reason.filter(|_| !is_split(board) || !status.boards.iter().any(shown_in_parts));
-        notes.extend(reason.map(|reason| format!("GPU {index} is {}: {reason}.", board.state)));
+        let state = if board.state == State::Free {
+            "not given out".into()
+        } else {
+            board.state.to_string()
+        };
+        let cure =
+            board.readings.recovery.map(|action| format!(" To mend it, {}.", action.cure(index)));
+        // An instance's board has said what is to be done.
+        let reason = reason.filter(|_| cure.is_none() || !index.is_instance());
+        notes.extend(reason.map(|reason| {
+            format!("GPU {index} is {state}: {reason}.{}", cure.unwrap_or_default())
+        }));
         notes.extend(board.kept_for.iter().map(|user| format!("GPU {index} is kept for {user}.")));
         let locked = |user| format!("GPU {index} is locked by {user}, with an old script.");
-        notes.extend(board.script_lock.iter().map(locked));
+        notes.extend(board.script_lock.iter().filter(|_| board.state != State::Busy).map(locked));
         let intruders = board.processes.iter().flatten().filter(|process| process.intruder);
         let users: BTreeSet<&str> =
             intruders.filter_map(|process| process.user.as_deref()).collect();
@@ -108,7 +119,7 @@ pub fn heading(status: &Status) -> String {
 
 /// In MIG mode, which is no trouble.
 fn is_split(board: &Board) -> bool {
-    board.readings.mig == Some(true) && !board.blocked
+    board.readings.mig == Some(true) && !board.blocked && board.readings.recovery.is_none()
 }
 
 /// Without the words that every board's name has.

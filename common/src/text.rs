@@ -32,6 +32,12 @@ pub fn shorten(text: &str, width: usize) -> String {
     text.chars().take(width.saturating_sub(1)).chain(['~']).collect()
 }
 
+/// The program's name in a command line whose words have been joined, as the driver gives it.
+pub fn program_of(command: &str) -> &str {
+    let path = command.split_whitespace().next().unwrap_or_default();
+    path.rsplit('/').next().unwrap_or(path)
+}
+
 /// Yes or no, in any of the usual words.
 pub fn switch(text: &str) -> Option<bool> {
     match text.to_ascii_lowercase().as_str() {

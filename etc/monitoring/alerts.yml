@@ -42,6 +42,19 @@ groups:
         annotations:
           summary: "GPU {{ $labels.board }} of {{ $labels.instance }} is lost."
 
+      - alert: GpulockBoardNeedsRecovery
+        expr: gpulock_board_recovery == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "GPU {{ $labels.board }} of {{ $labels.instance }} is kept back: the driver asks for recovery ({{ $labels.action }})."
+          description: >-
+            {{ if eq $labels.action "reset" }}Once its work has ended, run gpulock pause;
+            sudo nvidia-smi --gpu-reset -i {{ $labels.board }}; gpulock resume.
+            {{- else if eq $labels.action "reboot" }}Reboot the machine.
+            {{- else }}gpulock doctor says what to do.{{ end }}
+
       - alert: GpulockSamplesStale
         expr: gpulock_sample_age_seconds > 5
         for: 5m

@@ -1,8 +1,9 @@
 //! The daemon's command line.
 
-use std::path::PathBuf;
+use std::path::{PathBuf, absolute};
 
 use clap::Parser;
+use gpusim::Source;
 
 use crate::driver::Backend;
 
@@ -23,6 +24,9 @@ pub struct Args {
     /// Where the boards appear
     #[arg(long, value_name = "DIR", default_value = "/run/gpus")]
     pub mount: PathBuf,
+    /// Serve only the socket, where there is no FUSE
+    #[arg(long, conflicts_with = "mount")]
+    pub no_mount: bool,
     /// For the socket and the holds
     #[arg(long, value_name = "DIR", default_value = "/run/gpulock")]
     pub runtime_dir: PathBuf,
@@ -32,15 +36,21 @@ pub struct Args {
     /// The driver's library [default: libnvidia-ml.so.1]
     #[arg(long, value_name = "FILE")]
     nvml_lib: Option<PathBuf>,
-    /// Use simulated boards: a count, or a scenario file
+    /// Use simulated boards: a count, a scenario file, or the output of `nvidia-smi -q -x`
     #[arg(long, value_name = "N|FILE", conflicts_with = "nvml_lib")]
-    simulate: Option<gpusim::Source>,
+    simulate: Option<Source>,
     /// Check a configuration, print it with its defaults, and exit
     #[arg(long, value_name = "FILE")]
     pub check_config: Option<Option<PathBuf>>,
     /// Take off the device filter that a stopped daemon has left, and exit
     #[arg(long, conflicts_with = "check_config")]
     pub remove_filter: bool,
+    /// Make each call that reads the driver, print its answer and its time, and exit
+    #[arg(long, conflicts_with_all = ["check_config", "remove_filter"])]
+    pub probe: bool,
+    /// Copy the accounts, the preferences and the blocks into a directory, and exit
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["check_config", "remove_filter", "probe"])]
+    pub backup: Option<PathBuf>,
     /// How the daemon starts its child.
     #[arg(long, hide = true)]
     pub driver_process: bool,
@@ -48,8 +58,13 @@ pub struct Args {
 
 impl Args {
     pub fn backend(&self) -> Backend {
-        self.simulate
-            .clone()
-            .map_or_else(|| Backend::Nvml(self.nvml_lib.clone()), Backend::Simulated)
+        match &self.simulate {
+            // `gpulock doctor` is told the path, and runs in another directory.
+            Some(Source::File(path)) => {
+                Backend::Simulated(Source::File(absolute(path).unwrap_or(path.clone())))
+            }
+            Some(count) => Backend::Simulated(count.clone()),
+            None => Backend::Nvml(self.nvml_lib.clone()),
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use common::protocol::{self, Cursor};
-use common::status::{DriverState, HoldKind, Mode};
+use common::status::{DriverState, HoldKind, Mode, Recovery};
 use common::{Index, Uid};
 use serde::Serialize;
 
@@ -29,11 +29,22 @@ pub enum Event {
         kind: HoldKind,
         pid: Option<u32>,
         until: Option<String>,
+        program: Option<String>,
     },
     HoldEnded {
         kind: HoldKind,
         pid: Option<u32>,
         why: Ending,
+        program: Option<String>,
+    },
+    /// An administrator has taken the board from its owner, or has waived its use.
+    Forced {
+        by: String,
+        by_uid: Uid,
+    },
+    /// Without an action, the driver has ceased to ask for one.
+    Recovery {
+        action: Option<Recovery>,
     },
     /// Without a kind, it is the lingering that is about to end.
     HoldEnding {

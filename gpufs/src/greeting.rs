@@ -65,6 +65,7 @@ pub fn holders(view: View<'_>) -> String {
             (State::Free, _, Some(kept)) => {
                 format!("{} kept for {}", board.index, view.names.user(kept.uid))
             }
+            (State::Free, ..) if board.is_unanswered() => format!("{} not answering", board.index),
             (state, ..) => format!("{} {state}", board.index),
         }
     };

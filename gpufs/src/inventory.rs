@@ -11,6 +11,7 @@ use common::status::Clocks;
 use crate::clock::Tick;
 use crate::driver::wire::{Facts, Sample};
 use crate::ledger::Uuid;
+use crate::usage::Judge;
 
 pub const HISTORY: Duration = Duration::from_secs(600);
 /// Samples taken out of turn would crowd the history.
@@ -30,8 +31,9 @@ pub struct Point {
 pub struct Slot {
     pub facts: Option<Facts>,
     pub sample: Option<Sample>,
+    pub judge: Judge,
     pub history: VecDeque<Point>,
-    /// Why the driver cannot reach it.
+    /// Why its last sample has failed.
     pub trouble: Option<String>,
     /// A MIG instance that its board has ceased to list.
     destroyed: bool,

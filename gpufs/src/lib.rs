@@ -24,6 +24,7 @@ mod machine;
 mod names;
 mod notices;
 mod process;
+mod reason;
 mod refusal;
 mod run;
 mod script_locks;
@@ -69,6 +70,12 @@ pub fn main() -> ExitCode {
 fn dispatch(args: &Args) -> Result<(), (u8, String)> {
     if args.driver_process {
         return driver::run_child(args.backend()).map_err(|error| (FAILED, error.to_string()));
+    }
+    if args.probe {
+        return driver::probe(&args.backend()).map_err(|why| (FAILED, why));
+    }
+    if let Some(dir) = &args.backup {
+        return store::back_up(&args.data_dir, dir).map_err(|why| (FAILED, why));
     }
     let file = args.check_config.clone().flatten().or_else(|| args.config.clone());
     let config = Config::load(file.as_deref());

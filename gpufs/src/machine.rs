@@ -1,9 +1,9 @@
 //! Everything that the daemon knows, kept under one lock. Nothing here waits.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use common::protocol::Prefs;
-use common::status::{Driver, DriverState, Mode};
+use common::status::{Driver, DriverState, Mode, State as BoardState};
 use common::{Index, Uid};
 
 use crate::clock::Tick;
@@ -12,8 +12,7 @@ use crate::driver::wire::{Facts, Instance, Node, Sample, Settings};
 use crate::events::Events;
 use crate::inventory::{Inventory, Slot};
 use crate::ledger::{Board, LOST_AFTER, Ledger, Sight, Uuid};
-use crate::store::{State, Stored, StoredBoard};
-use crate::usage;
+use crate::store::{Blocks, State, Stored, StoredBoard};
 
 /// Uids whose last error is kept; a user with subordinate uids has 65,536 of them.
 const MOST_ERRORS: usize = 4096;
@@ -23,13 +22,21 @@ pub const PAUSED: &str = "an administrator has paused gpulock";
 /// The subject of the warning that `deny` mode is not in force, or has not gone.
 pub const ENFORCE: &str = "enforce";
 
+/// What a sample has changed of the things that are stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Changed {
+    Nothing,
+    Tenure,
+    Waiver,
+}
+
 pub struct Machine {
     pub config: Config,
     pub ledger: Ledger,
     pub inventory: Inventory,
     pub driver: Driver,
     /// By administrators. The ledger's `blocked` also takes in `boards.exclude`.
-    pub blocked: BTreeSet<Uuid>,
+    pub blocked: Blocks,
     pub settings: BTreeMap<Uuid, Settings>,
     pub prefs: BTreeMap<Uid, Prefs>,
     pub events: Events,
@@ -58,9 +65,12 @@ impl Machine {
             last_errors: BTreeMap::new(),
             counted_at: now,
         };
-        for StoredBoard { uuid, index, name, nodes, tenure } in stored.state.boards {
+        for StoredBoard { uuid, index, name, nodes, tenure, waiver } in stored.state.boards {
             machine.ledger.restore(&uuid, index, tenure, now);
             machine.identify(index, Facts { uuid, name, nodes, ..Facts::default() }, now);
+            if let Some(slot) = machine.inventory.get_mut(index) {
+                slot.judge.waiver = waiver;
+            }
         }
         machine.ledger.restore_queue(stored.state.queue, now);
         if stored.state.paused {
@@ -79,6 +89,7 @@ impl Machine {
             name: self.facts(board.index).and_then(|facts| facts.name.clone()),
             nodes: self.nodes(board.index).to_vec(),
             tenure: board.tenure.clone(),
+            waiver: self.inventory.get(board.index).and_then(|slot| slot.judge.waiver),
         });
         State {
             boards: boards.collect(),
@@ -124,7 +135,7 @@ impl Machine {
                     .parent(index)
                     .is_some_and(|whole| whole.blocked || whole.owner().is_some());
                 let blocked =
-                    inherited || self.blocked.contains(uuid) || self.is_excluded(index, uuid);
+                    inherited || self.blocked.contains_key(uuid) || self.is_excluded(index, uuid);
                 self.ledger.set_blocked(uuid, blocked);
             }
         }
@@ -160,16 +171,31 @@ impl Machine {
         any
     }
 
-    /// Says whether the sample has changed what is stored.
-    pub fn sampled(&mut self, uuid: &str, mut sample: Sample, now: Tick) -> bool {
+    pub fn sampled(&mut self, uuid: &str, mut sample: Sample, now: Tick) -> Changed {
         let idle_since = |ledger: &Ledger| ledger.board(uuid)?.tenure.as_ref()?.idle_since;
-        let before = idle_since(&self.ledger);
-        usage::mark_ignored(&mut sample, &self.config.boards.ignore_processes);
-        self.ledger.observe(uuid, sample.started, usage::judge(&sample), now);
-        if let Some(slot) = self.ledger.board(uuid).and_then(|b| self.inventory.get_mut(b.index)) {
-            slot.record(sample);
+        let Some(slot) = self.ledger.board(uuid).and_then(|b| self.inventory.get_mut(b.index))
+        else {
+            return Changed::Nothing;
+        };
+        let before = (idle_since(&self.ledger), slot.judge.waiver);
+        let numa = slot.facts.as_ref().is_some_and(|facts| facts.memory_is_numa_node);
+        let usage = slot.judge.judge(&mut sample, &self.config.boards, numa);
+        self.ledger.observe(uuid, sample.started, usage, now);
+        slot.record(sample);
+        match before {
+            (_, waiver) if waiver != slot.judge.waiver => Changed::Waiver,
+            (idle, _) if idle != idle_since(&self.ledger) => Changed::Tenure,
+            _ => Changed::Nothing,
         }
-        idle_since(&self.ledger) != before
+    }
+
+    /// Frees a board that is busy with no process, until its use changes. Says whether it did.
+    pub fn waive(&mut self, uuid: &str, now: Tick) -> bool {
+        let busy = |board: &&Board| board.state() == BoardState::Busy && !board.unanswered;
+        let slot =
+            self.ledger.board(uuid).filter(busy).and_then(|b| self.inventory.get_mut(b.index));
+        let sample = slot.and_then(|slot| slot.judge.waive().then(|| slot.sample.clone())?);
+        sample.map(|sample| self.sampled(uuid, sample, now)).is_some()
     }
 
     /// Takes in all the instances that a board has. Says whether that has changed what is stored.
@@ -197,17 +223,33 @@ impl Machine {
                 changed = true;
             }
             match sample {
-                Ok(sample) => changed |= self.sampled(&uuid, sample, now),
-                Err(why) => self.lose_one(index, Some(why)),
+                Ok(sample) => changed |= self.sampled(&uuid, sample, now) != Changed::Nothing,
+                Err(why) => self.mark_one_unanswered(index, &why),
             }
         }
         changed
     }
 
-    /// A board, and its instances with it.
+    fn with_instances(&self, board: u32) -> Vec<Index> {
+        let parts = self.inventory.instances(board).map(|(index, _)| index);
+        [board.into()].into_iter().chain(parts).collect()
+    }
+
     pub fn lose(&mut self, board: u32, why: Option<String>) {
-        let parts: Vec<Index> = self.inventory.instances(board).map(|(index, _)| index).collect();
-        [board.into()].into_iter().chain(parts).for_each(|index| self.lose_one(index, why.clone()));
+        self.with_instances(board).into_iter().for_each(|index| self.lose_one(index, why.clone()));
+    }
+
+    pub fn mark_unanswered(&mut self, board: u32, why: &str) {
+        self.with_instances(board).into_iter().for_each(|it| self.mark_one_unanswered(it, why));
+    }
+
+    fn mark_one_unanswered(&mut self, index: Index, why: &str) {
+        if let Some(slot) = self.inventory.get_mut(index) {
+            slot.trouble = Some(why.into());
+            if let Some(uuid) = slot.uuid() {
+                self.ledger.mark_unanswered(uuid);
+            }
+        }
     }
 
     fn lose_one(&mut self, index: Index, why: Option<String>) {

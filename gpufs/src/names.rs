@@ -136,6 +136,8 @@ impl Names {
 pub enum Membership {
     Member(bool),
     NoSuchUser,
+    /// None of the groups exists, as a directory that is down also says.
+    NoSuchGroup,
 }
 
 /// What limits go by.
@@ -165,6 +167,9 @@ fn membership(uid: Uid, groups: &[String]) -> Option<Membership> {
     let Some(user) = User::from_uid(uid.into()).ok()? else { return Some(Membership::NoSuchUser) };
     let gids = gids_of(&user)?;
     let wanted: Vec<_> = groups.iter().map(|group| gid_of(group)).collect();
+    if wanted.iter().all(|gid| *gid == Ok(None)) {
+        return Some(Membership::NoSuchGroup);
+    }
     let member = wanted.iter().flatten().flatten().any(|gid| gids.contains(gid));
     (member || wanted.iter().all(Result::is_ok)).then_some(Membership::Member(member))
 }

@@ -2,7 +2,7 @@
 //! the exit code, and the wording are each given once.
 
 use common::protocol::Fault;
-use common::status::HoldKind;
+use common::status::{HoldKind, Recovery};
 use common::{Index, Uid};
 
 use crate::limits::{MAX_TEXT, PER_USER};
@@ -31,6 +31,10 @@ pub enum Refusal {
     },
     Blocked {
         board: Index,
+    },
+    NeedsRecovery {
+        board: Index,
+        action: Recovery,
     },
     Excluded {
         board: Index,
@@ -128,6 +132,7 @@ impl Refusal {
         use Refusal::*;
         match self {
             Owned { .. } | InUse { .. } | Doubled { .. } | Blocked { .. } => Fault::Busy,
+            NeedsRecovery { .. } => Fault::Busy,
             TooFew { .. } | JobRunning { .. } | Kept { .. } | Never(_) => Fault::Busy,
             NotOwner { .. } | NotAdmin { .. } | NotOpener | SpeaksForAnother => Fault::NotAllowed,
             NotYourProcess { .. } | Excluded { .. } => Fault::NotAllowed,
@@ -171,6 +176,9 @@ impl Refusal {
             Never(why) => format!("{why}. `gpulock status` shows what this machine has."),
             Blocked { board } => {
                 format!("An administrator has taken GPU {board} out of service. {ELSEWHERE}")
+            }
+            NeedsRecovery { board, action } => {
+                format!("GPU {board} is kept back: {}. {ELSEWHERE}", action.reason())
             }
             Excluded { board } => format!(
                 "GPU {board} is in boards.exclude. Take it out of the configuration, and reload."
@@ -246,7 +254,7 @@ DriverStuck => "gpulock is paused, but its driver process is stuck in the kernel
                             still has the driver open. Only a reboot may end it."
                 .into(),
             LookupStalled => "The user database did not say in time which groups you are in. Try \
-                              again shortly."
+                              again shortly, or tell an administrator."
                 .into(),
             Trouble { doing, why } => {
                 format!("Nothing was changed: gpufs cannot {doing} ({why}). Tell an administrator.")

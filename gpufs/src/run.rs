@@ -71,16 +71,20 @@ pub fn run(args: &Args, config: Config) -> Result<(), String> {
     }
     let _only_daemon = claim(&args.runtime_dir).map_err(about_dir(&args.runtime_dir))?;
     let mount_dir = absolute(&args.mount).map_err(about(args.mount.display()))?;
-    fuse::prepare(&mount_dir).map_err(about_dir(&mount_dir))?;
+    if !args.no_mount {
+        fuse::prepare(&mount_dir).map_err(about_dir(&mount_dir))?;
+    }
 
     let boot_id = procfs::boot_id().map_err(about("boot id"))?;
     let store = Store::new(&args.runtime_dir, &args.data_dir, boot_id.clone());
     let launch = Launch {
         config: args.config.as_deref().map(absolute).transpose().map_err(about("--config"))?,
         mount: mount_dir.clone(),
+        no_mount: args.no_mount,
         runtime_dir: args.runtime_dir.clone(),
         data_dir: args.data_dir.clone(),
         simulated: matches!(backend, Backend::Simulated(_)),
+        driver_options: backend.options().iter().map(|it| it.to_string_lossy().into()).collect(),
     };
     let daemon = Daemon::start(config, store, launch)?;
     spawn("driver", move || driver::supervise(&backend, &daemon.link, &daemon));
@@ -94,9 +98,11 @@ pub fn run(args: &Args, config: Config) -> Result<(), String> {
     let unmounted = || {
         let _ = kill(nix::unistd::getpid(), UNMOUNTED);
     };
-    let mount = Mount::new(daemon, &mount_dir, unmounted)
-        .map_err(about(format_args!("cannot mount {}", mount_dir.display())))?;
-    log::info!("the boards are under {}", mount_dir.display());
+    let mount = (!args.no_mount)
+        .then(|| Mount::new(daemon, &mount_dir, unmounted))
+        .transpose()
+        .map_err(about(format_args!("cannot mount {}", mount_dir.display())))?
+        .inspect(|_| log::info!("the boards are under {}", mount_dir.display()));
 
     if keep(daemon, &signals).map_err(about("poll"))? == UNMOUNTED {
         return Err(format!("{} was unmounted", mount_dir.display()));
@@ -104,7 +110,9 @@ pub fn run(args: &Args, config: Config) -> Result<(), String> {
     // It is then as short as it can be, and says plainly whether anything is held.
     daemon.save_whole();
     daemon.accounts.flush();
-    mount.detach().map_err(about(format_args!("cannot unmount {}", mount_dir.display())))
+    mount
+        .map_or(Ok(()), Mount::detach)
+        .map_err(about(format_args!("cannot unmount {}", mount_dir.display())))
 }
 
 /// systemd starts a daemon that has failed again at once, as suits a crash. One that cannot start

@@ -12,9 +12,10 @@ use crate::clock::Calendar;
 use crate::config::Export;
 use crate::driver::wire::{Facts, Sample, Settings};
 use crate::inventory::Slot;
-use crate::ledger::{self, Kept, LOST_AFTER, Outlook, Sight, Uuid};
+use crate::ledger::{self, Kept, Outlook, Sight, Uuid};
 use crate::machine::{ENFORCE, Machine};
 use crate::names::Names;
+use crate::store::Block;
 
 #[derive(Clone, Copy)]
 pub struct View<'a> {
@@ -49,11 +50,13 @@ impl<'a> View<'a> {
         self.machine.inventory.slots().filter_map(move |(index, _)| self.board(index))
     }
 
-    /// Those that anyone can have: not the ones that are kept for a waiter.
+    /// Those that anyone can have: not the ones that are kept for a waiter, or fail to answer.
     pub fn free(self) -> Vec<Index> {
         let kept =
             self.machine.ledger.kept(self.calendar.now).map(|kept| kept.boards).unwrap_or_default();
-        let open = |b: &BoardView<'_>| b.slot.uuid().is_some_and(|uuid| !kept.contains(uuid));
+        let open = |b: &BoardView<'_>| {
+            !b.is_unanswered() && b.slot.uuid().is_some_and(|uuid| !kept.contains(uuid))
+        };
         self.boards().filter(|b| b.state() == State::Free).filter(open).map(|b| b.index).collect()
     }
 
@@ -247,6 +250,7 @@ impl<'a> BoardView<'a> {
                 .owner()
                 .and_then(|owner| self.view.machine.ledger.end_of(owner, hold))
                 .map(|end| calendar.show(end)),
+            program: hold.program(),
         };
         self.entry.iter().flat_map(|entry| entry.holds()).map(shown).collect()
     }
@@ -268,30 +272,13 @@ impl<'a> BoardView<'a> {
         self.entry.is_none_or(|entry| matches!(entry.sight, Sight::Awaited { .. }))
     }
 
-    pub fn reason(self) -> Option<String> {
-        let machine = self.view.machine;
-        let excluded = self.slot.uuid().is_some_and(|uuid| machine.is_excluded(self.index, uuid));
+    pub fn is_unanswered(self) -> bool {
+        self.entry.is_some_and(|entry| entry.unanswered)
+    }
 
-        Some(match self.state() {
-            State::Blocked if excluded => "it is in boards.exclude".into(),
-            State::Blocked if self.slot.uuid().is_some_and(|id| machine.blocked.contains(id)) => {
-                "an administrator took it out of service".into()
-            }
-            State::Blocked => match machine.parent(self.index) {
-                Some(whole) if whole.blocked => format!("GPU {} is blocked", whole.index),
-                Some(whole) => format!("GPU {} is still held as a whole", whole.index),
-                None => "it is in MIG mode".into(),
-            },
-            State::Lost => match self.slot.trouble.as_ref().or(machine.driver.error.as_ref()) {
-                _ if !machine.inventory.is_listed(self.index) => {
-                    "the driver no longer lists it".into()
-                }
-                Some(why) => why.clone(),
-                None if self.is_awaited() => "the driver has yet to answer about it".into(),
-                None => format!("the driver has not answered for {} s", LOST_AFTER.as_secs()),
-            },
-            _ => return None,
-        })
+    /// Who has blocked it, and when.
+    pub fn block(self) -> Option<&'a Block> {
+        self.view.machine.blocked.get(self.slot.uuid()?)?.as_ref()
     }
 
     pub fn status(self) -> status::Board {
@@ -327,6 +314,7 @@ impl<'a> BoardView<'a> {
             reason: self.reason(),
             lock: tenure.is_some(),
             blocked: self.is_blocked(),
+            blocked_by: self.block().map(|block| self.view.names.user(block.uid)),
             owner: self.owner_name(),
             owner_uid: self.owner(),
             owned_seconds: tenure.map(|tenure| seconds(tenure.since)),

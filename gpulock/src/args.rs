@@ -77,6 +77,13 @@ pub enum Command {
     /// Wait for boards, and run a command on them
     #[command(after_help = RUN_HELP)]
     Run(Run),
+    /// Run a command as a login of its own, where PAM opens none: it gets a board if one is free
+    #[command(after_help = "Example:\n  gpulock login -- jupyterhub-singleuser")]
+    Login {
+        /// The command and its arguments
+        #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+        command: Vec<OsString>,
+    },
     /// Take boards, and print their indexes
     #[command(after_help = LOCK_HELP)]
     Lock(Lock),
@@ -135,7 +142,14 @@ pub enum Command {
     #[command(after_help = FLEET_HELP)]
     Fleet(Fleet),
     /// Check the installation, and say how to mend each fault
-    Doctor,
+    #[command(
+        after_help = "Example:\n  gpulock doctor --report report.xml     to send with a bug report"
+    )]
+    Doctor {
+        /// Also write the versions, the findings, a recording of the boards and the driver's answers
+        #[arg(long, value_name = "FILE")]
+        report: Option<PathBuf>,
+    },
     /// Let go of the driver, for a reset, an upgrade or a MIG change; holds stay (administrators)
     Pause,
     /// Take up the driver again, and apply the settings again (administrators)
@@ -224,7 +238,7 @@ pub struct Unlock {
     /// Indexes or UUIDs, between commas
     #[arg(value_name = "LIST", value_delimiter = ',')]
     pub boards: Vec<String>,
-    /// End everyone's holds on them (administrators)
+    /// End everyone's holds on them, or free those that are busy with no process (administrators)
     #[arg(long, requires = "boards")]
     pub force: bool,
     /// End only the holds that were taken for this process

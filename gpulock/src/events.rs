@@ -45,7 +45,9 @@ fn in_words(line: &str) -> String {
     };
     let (user, kind, pid) = (key("user"), key("kind"), part(", pid ", "pid"));
     let what = match key("event").as_str() {
-        "hold_began" => format!("{user} takes a {kind} hold{pid}{}", part(", until ", "until")),
+        "hold_began" => {
+            format!("{user} takes a {kind} hold{pid}{}", part(", until ", "until"))
+        }
         "hold_ended" => format!("{user}'s {kind} hold ends{pid} ({})", key("why")),
         "hold_ending" if kind.is_empty() => {
             format!("{user}'s lingering will end at {} ({})", key("at"), key("why"))
@@ -54,6 +56,10 @@ fn in_words(line: &str) -> String {
         "intrusion" => {
             format!("{} is on {user}'s board{}{pid}", key("intruder"), part(" with ", "name"))
         }
+        "forced" if user.is_empty() => format!("{} declares its use to be nobody's", key("by")),
+        "forced" => format!("{} takes it from {user}", key("by")),
+        "recovery" if event["action"].is_null() => "needs no recovery any more".into(),
+        "recovery" => format!("the driver asks for recovery ({})", key("action")),
         "xid" => format!("reports Xid error {}", key("code")),
         "enforcement" => format!("{} mode is in force{}", key("mode"), part(": ", "error")),
         "wait_began" => format!("{user} waits for {}{pid}", key("count")),
@@ -68,5 +74,5 @@ fn in_words(line: &str) -> String {
     };
     let board =
         if event["board"].is_null() { String::new() } else { format!("GPU {}: ", key("board")) };
-    format!("{} {board}{what}", key("time"))
+    format!("{} {board}{what}{}", key("time"), part(", for ", "program"))
 }

@@ -13,6 +13,7 @@ mod failure;
 mod fleet;
 mod legacy;
 mod lock;
+mod login;
 mod prefs;
 mod queue;
 mod report;
@@ -47,6 +48,7 @@ fn dispatch(socket: &Path, args: Args) -> Result<(), Failure> {
     match args.command.unwrap_or(Command::Status(args.status)) {
         Command::Status(format) => status::run(socket, format.json),
         Command::Run(options) => run::run(socket, options),
+        Command::Login { command } => login::run(socket, &command),
         Command::Lock(options) => lock::lock(socket, options),
         Command::Unlock(options) => lock::unlock(socket, options),
         Command::Env(options) => shell::env(socket, &options),
@@ -59,7 +61,7 @@ fn dispatch(socket: &Path, args: Args) -> Result<(), Failure> {
         Command::Report(options) => report::run(socket, options),
         Command::Serve { listen } => serve::run(socket, listen),
         Command::Fleet(options) => fleet::run(options),
-        Command::Doctor => doctor::run(socket),
+        Command::Doctor { report } => doctor::run(socket, report.as_deref()),
         Command::Pause => driver::pause(socket),
         Command::Resume => driver::resume(socket),
         Command::Completions { shell } => args::print_completions(shell),

@@ -74,7 +74,7 @@ pub fn check(program: &OsStr) -> Result<(), Failure> {
     Err(cannot_run(program, &why.into()))
 }
 
-fn cannot_run(program: &OsStr, error: &io::Error) -> Failure {
+pub fn cannot_run(program: &OsStr, error: &io::Error) -> Failure {
     let program = escape(program.as_encoded_bytes());
     match error.kind() {
         ErrorKind::NotFound => Failure::Said(127, format!("{program}: command not found")),

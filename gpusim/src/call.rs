@@ -19,9 +19,11 @@ pub mod code {
     pub const TIMEOUT: Code = 10;
     pub const FUNCTION_NOT_FOUND: Code = 13;
     pub const GPU_IS_LOST: Code = 15;
+    pub const RESET_REQUIRED: Code = 16;
     pub const LIB_RM_VERSION_MISMATCH: Code = 18;
     pub const ARGUMENT_VERSION_MISMATCH: Code = 25;
     pub const DEPRECATED: Code = 26;
+    pub const UNKNOWN: Code = 999;
 }
 
 /// A function of `nvml.h`, less its `nvmlDevice` prefix and its version suffix.
@@ -50,6 +52,8 @@ pub enum Call {
     GetPowerManagementLimitConstraints,
     GetPersistenceMode,
     GetAutoBoostedClocksEnabled,
+    GetNumaNodeId,
+    GetFieldValues,
     GetMigMode,
     GetMaxMigDeviceCount,
     GetMigDeviceHandleByIndex,

@@ -2,15 +2,16 @@
 
 use crate::call::{Call, Result, code};
 use crate::driver::Driver;
-use crate::model::{Architecture, Model, Pair, Watts};
+use crate::model::{Architecture, Model, Pair, PowerLimits};
 use crate::scenario::{Board, Process, ProcessKind};
 use crate::settings::Settings;
 
 pub(crate) const MIB: u64 = 1 << 20;
+const PAGE: u64 = 4096;
 
 #[derive(Clone, Copy)]
 pub struct Device<'a> {
-    pub(crate) driver: &'a Driver,
+    pub driver: &'a Driver,
     pub(crate) index: u32,
     /// For the handle of a MIG device.
     pub(crate) instance: Option<u32>,
@@ -56,8 +57,14 @@ fn valid(condition: bool) -> Result<()> {
     if condition { Ok(()) } else { Err(code::INVALID_ARGUMENT) }
 }
 
-fn watts(model: &Model) -> Result<Watts> {
-    model.watts.ok_or(code::NOT_SUPPORTED)
+fn power_limits(model: &Model) -> Result<PowerLimits> {
+    model.power_limits.ok_or(code::NOT_SUPPORTED)
+}
+
+/// A process takes some memory even where the driver does not say how much.
+pub(crate) fn bytes_of<'a>(processes: impl Iterator<Item = &'a Process>) -> u64 {
+    let bytes = |process: &Process| process.memory.map_or(PAGE, |mib| mib.saturating_mul(MIB));
+    processes.map(bytes).fold(0, u64::saturating_add)
 }
 
 /// Reading.
@@ -71,7 +78,7 @@ impl Device<'_> {
         let scenario = self.driver.enter(Some((self.index, call)))?;
         valid(self.instance.is_none())?;
         let board = &scenario.boards[self.index as usize];
-        answer(board, board.model.model())
+        answer(board, &board.model)
     }
 
     fn uuid_of(&self, board: &Board) -> String {
@@ -80,14 +87,19 @@ impl Device<'_> {
     }
 
     fn settings(&self, board: &Board) -> Settings {
-        self.driver.store.lock().get(&self.uuid_of(board))
+        self.driver.store.lock().get(&self.uuid_of(board)).unwrap_or(board.recorded.settings)
+    }
+
+    fn power_limit_of(&self, board: &Board) -> Result<u32> {
+        let default = || Ok(power_limits(&board.model)?.default);
+        self.settings(board).milliwatts.map_or_else(default, Ok)
     }
 
     pub fn name(&self) -> Result<String> {
         if self.instance.is_some() {
             return self.instance_name();
         }
-        self.get(Call::GetName, |b, model| Ok(b.name.as_deref().unwrap_or(model.name).into()))
+        self.get(Call::GetName, |b, model| Ok(b.name.as_deref().unwrap_or(&model.name).into()))
     }
 
     pub fn uuid(&self) -> Result<String> {
@@ -106,9 +118,11 @@ impl Device<'_> {
             Ok(match model.architecture {
                 Architecture::Maxwell => (5, 2),
                 Architecture::Pascal => (6, 1),
+                Architecture::Volta => (7, 0),
                 Architecture::Turing => (7, 5),
                 Architecture::Ampere => (8, if model.mig { 0 } else { 6 }),
                 Architecture::Ada => (8, 9),
+                Architecture::Hopper => (9, 0),
                 Architecture::Blackwell => (12, 1),
             })
         })
@@ -116,8 +130,13 @@ impl Device<'_> {
 
     /// The PCI bus, and the whole address.
     pub fn pci(&self) -> Result<(u32, String)> {
-        let bus = self.get(Call::GetPciInfo, |b, _| Ok(b.bus.map_or(self.index + 1, u32::from)))?;
-        Ok((bus, format!("00000000:{bus:02X}:00.0")))
+        self.get(Call::GetPciInfo, |board, _| {
+            let bus = board.bus.map_or(self.index + 1, u32::from);
+            let address = board.recorded.pci_bus_id.clone();
+            let address = address.unwrap_or_else(|| format!("00000000:{bus:02X}:00.0"));
+            let named = address.split(':').nth(1).and_then(|it| u32::from_str_radix(it, 16).ok());
+            Ok((named.unwrap_or(bus), address))
+        })
     }
 
     pub fn minor(&self) -> Result<u32> {
@@ -130,9 +149,11 @@ impl Device<'_> {
         }
         self.get(Call::GetMemoryInfo, |board, model| {
             let (total, reserved) = model.memory.ok_or(code::NOT_SUPPORTED)?;
-            let listed = board.running().filter_map(|process| process.memory);
-            let used = listed.fold(board.memory_used, u64::saturating_add).min(total - reserved);
-            Ok(Memory { total: total * MIB, reserved: reserved * MIB, used: used * MIB })
+            let bytes = |mib: u64| mib.saturating_mul(MIB);
+            let summed = || bytes(board.memory_used).saturating_add(bytes_of(board.running()));
+            let used = board.recorded.memory_used.map_or_else(summed, bytes);
+            let (total, reserved) = (bytes(total), bytes(reserved.min(total)));
+            Ok(Memory { total, reserved, used: used.min(total - reserved) })
         })
     }
 
@@ -145,7 +166,9 @@ impl Device<'_> {
     }
 
     pub fn fan(&self) -> Result<u32> {
-        self.get(Call::GetFanSpeed, |b, model| supported(model.fan).map(|()| 22 + b.load() / 2))
+        self.get(Call::GetFanSpeed, |board, model| {
+            supported(model.fan).map(|()| board.recorded.fan.unwrap_or(22 + board.load() / 2))
+        })
     }
 
     pub fn temperature(&self) -> Result<u32> {
@@ -154,23 +177,22 @@ impl Device<'_> {
 
     /// In mW, like the limits.
     pub fn power(&self) -> Result<u32> {
-        self.get(Call::GetPowerUsage, |board, model| {
-            let limit = self.settings(board).milliwatts.unwrap_or(watts(model)?.default * 1000);
+        self.get(Call::GetPowerUsage, |board, _| {
             let idle = 15_250;
-            Ok(idle + (limit - idle) / 100 * board.load())
+            let by_load = || Ok(idle + (self.power_limit_of(board)? - idle) / 100 * board.load());
+            board.recorded.power.map_or_else(by_load, Ok)
         })
     }
 
     pub fn clocks(&self) -> Result<Pair> {
         self.get(Call::GetClockInfo, |board, model| {
             let settings = self.settings(board);
-            let (lowest, highest, _) = model.graphics_clocks;
-            let fastest = *model.memory_clocks.first().ok_or(code::NOT_SUPPORTED)?;
-            let unlocked = if board.load() == 0 {
-                Pair { memory: *model.memory_clocks.last().unwrap_or(&fastest), graphics: lowest }
-            } else {
-                let boost = Pair { memory: fastest, graphics: highest };
-                settings.app_clocks.or(model.default_app_clocks.ok()).unwrap_or(boost)
+            let unlocked = match board.recorded.clocks {
+                Some(recorded) => recorded,
+                None if board.load() == 0 => model.idle_clocks?,
+                None => {
+                    settings.app_clocks.map_or(model.default_app_clocks.or(model.max_clocks), Ok)?
+                }
             };
             let within = |clock: u32, lock: Option<(u32, u32)>| {
                 lock.map_or(clock, |(min, max)| clock.clamp(min, max))
@@ -183,15 +205,12 @@ impl Device<'_> {
     }
 
     pub fn max_clocks(&self) -> Result<Pair> {
-        self.get(Call::GetMaxClockInfo, |_, model| {
-            let memory = *model.memory_clocks.first().ok_or(code::NOT_SUPPORTED)?;
-            Ok(Pair { memory, graphics: model.graphics_clocks.1 })
-        })
+        self.get(Call::GetMaxClockInfo, |_, model| model.max_clocks)
     }
 
     pub fn app_clocks(&self) -> Result<Pair> {
         self.get(Call::GetApplicationsClock, |board, model| {
-            Ok(self.settings(board).app_clocks.unwrap_or(model.default_app_clocks?))
+            self.settings(board).app_clocks.map_or(model.default_app_clocks, Ok)
         })
     }
 
@@ -201,31 +220,29 @@ impl Device<'_> {
 
     pub fn memory_clocks(&self) -> Result<Vec<u32>> {
         self.get(Call::GetSupportedMemoryClocks, |_, model| {
-            supported(!model.memory_clocks.is_empty()).map(|()| model.memory_clocks.to_vec())
+            supported(!model.clock_table.is_empty())?;
+            Ok(model.clock_table.iter().map(|(memory, _)| *memory).collect())
         })
     }
 
     pub fn graphics_clocks(&self, memory: u32) -> Result<Vec<u32>> {
         self.get(Call::GetSupportedGraphicsClocks, |_, model| {
-            supported(!model.memory_clocks.is_empty())?;
-            let listed = model.memory_clocks.contains(&memory);
-            listed.then(|| model.graphics_steps()).ok_or(code::NOT_FOUND)
+            supported(!model.clock_table.is_empty())?;
+            model.graphics_clocks(memory).map(Vec::from).ok_or(code::NOT_FOUND)
         })
     }
 
     pub fn power_limit(&self) -> Result<u32> {
-        self.get(Call::GetPowerManagementLimit, |board, model| {
-            Ok(self.settings(board).milliwatts.unwrap_or(watts(model)?.default * 1000))
-        })
+        self.get(Call::GetPowerManagementLimit, |board, _| self.power_limit_of(board))
     }
 
     pub fn default_power_limit(&self) -> Result<u32> {
-        self.get(Call::GetPowerManagementDefaultLimit, |_, m| Ok(watts(m)?.default * 1000))
+        self.get(Call::GetPowerManagementDefaultLimit, |_, m| Ok(power_limits(m)?.default))
     }
 
     pub fn power_range(&self) -> Result<(u32, u32)> {
         self.get(Call::GetPowerManagementLimitConstraints, |_, model| {
-            watts(model).map(|watts| (watts.min * 1000, watts.max * 1000))
+            power_limits(model).map(|limits| (limits.min, limits.max))
         })
     }
 
@@ -235,9 +252,18 @@ impl Device<'_> {
 
     pub fn autoboost(&self) -> Result<bool> {
         self.get(Call::GetAutoBoostedClocksEnabled, |board, model| {
-            supported(model.architecture <= Architecture::Maxwell)?;
+            supported(model.autoboost)?;
             Ok(!self.settings(board).autoboost_off)
         })
+    }
+
+    pub fn memory_node(&self) -> Result<u32> {
+        self.get(Call::GetNumaNodeId, |board, _| board.memory_node.ok_or(code::NOT_SUPPORTED))
+    }
+
+    /// Field 230, which is the one field that is simulated.
+    pub fn recovery_action(&self) -> Result<u32> {
+        self.get(Call::GetFieldValues, |board, _| Ok(board.recovery))
     }
 
     pub fn mig(&self) -> Result<bool> {
@@ -270,7 +296,9 @@ impl Device<'_> {
         let show = |running: Vec<&Process>| {
             let listed = running.into_iter().filter(|process| kinds.contains(&process.kind));
             let bytes = |mib: u64| mib.saturating_mul(MIB);
-            listed.map(|p| RunningProcess { pid: p.pid, bytes: p.memory.map(bytes) }).collect()
+            listed
+                .map(|p| RunningProcess { pid: p.listed_pid(), bytes: p.memory.map(bytes) })
+                .collect()
         };
         match self.instance {
             Some(_) => self.get_instance(call, |it| show(it.running().collect())),
@@ -303,16 +331,19 @@ impl Device<'_> {
         check: impl FnOnce(&Model) -> Result<()>,
         edit: impl FnOnce(&mut Settings),
     ) -> Result<()> {
-        const UNKNOWN: u32 = 999;
         self.get(call, |board, model| {
             check(model)?;
             let arguments: String = arguments.iter().map(|value| format!(" {value}")).collect();
             let mut store = self.driver.store.lock();
-            store.record(&format!("{} {call:?}{arguments}", self.index)).map_err(|_| UNKNOWN)?;
+            store
+                .record(&format!("{} {call:?}{arguments}", self.index))
+                .map_err(|_| code::UNKNOWN)?;
             if board.ignores.contains(&call) {
                 return Ok(());
             }
-            store.change(&self.uuid_of(board), edit).map_err(|_| UNKNOWN)
+            store
+                .change(&self.uuid_of(board), board.recorded.settings, edit)
+                .map_err(|_| code::UNKNOWN)
         })
     }
 
@@ -321,7 +352,7 @@ impl Device<'_> {
         let check = |model: &Model| {
             model.default_app_clocks?;
             valid(clocks.is_none_or(|Pair { memory, graphics }| {
-                model.memory_clocks.contains(&memory) && model.graphics_steps().contains(&graphics)
+                model.graphics_clocks(memory).is_some_and(|steps| steps.contains(&graphics))
             }))
         };
         let edit = |settings: &mut Settings| settings.app_clocks = clocks;
@@ -335,7 +366,7 @@ impl Device<'_> {
 
     pub fn lock_graphics(&self, range: Option<(u32, u32)>) -> Result<()> {
         let calls = (Call::SetGpuLockedClocks, Call::ResetGpuLockedClocks);
-        self.lock(calls, Architecture::Turing, range, |settings| settings.graphics_lock = range)
+        self.lock(calls, Architecture::Volta, range, |settings| settings.graphics_lock = range)
     }
 
     pub fn lock_memory(&self, range: Option<(u32, u32)>) -> Result<()> {
@@ -362,8 +393,8 @@ impl Device<'_> {
 
     pub fn set_power_limit(&self, milliwatts: u32) -> Result<()> {
         let check = |model: &Model| {
-            let Watts { min, max, .. } = watts(model)?;
-            valid((min * 1000..=max * 1000).contains(&milliwatts))
+            let PowerLimits { min, max, .. } = power_limits(model)?;
+            valid((min..=max).contains(&milliwatts))
         };
         let edit = |settings: &mut Settings| settings.milliwatts = Some(milliwatts);
         self.set(Call::SetPowerManagementLimit, &[milliwatts], check, edit)
@@ -374,7 +405,7 @@ impl Device<'_> {
     }
 
     pub fn set_autoboost(&self, on: bool) -> Result<()> {
-        let check = |model: &Model| supported(model.architecture <= Architecture::Maxwell);
+        let check = |model: &Model| supported(model.autoboost);
         let edit = |settings: &mut Settings| settings.autoboost_off = !on;
         self.set(Call::SetDefaultAutoBoostedClocksEnabled, &[on.into()], check, edit)
     }

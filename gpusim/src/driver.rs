@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 
 use crate::call::{Call, Result, code};
 use crate::device::Device;
-use crate::scenario::{Scenario, Script, Source};
+use crate::scenario::Scenario;
+use crate::script::{Script, Source};
 use crate::settings::Store;
 
 const HANG_POLL: Duration = Duration::from_millis(20);
@@ -52,6 +53,14 @@ impl Driver {
     /// The board behind a handle that was given out earlier.
     pub fn handle(&self, index: u32) -> Device<'_> {
         Device { driver: self, index, instance: None }
+    }
+
+    /// Only recorded processes have one. The real driver also reads the others' from `/proc`.
+    pub fn process_name(&self, pid: u32) -> Result<String> {
+        let scenario = self.enter(None)?;
+        let all = scenario.boards.iter().flat_map(|board| board.running());
+        let mut named = all.filter(|process| [process.pid, process.moved_pid()].contains(&pid));
+        named.find_map(|process| process.recorded_name.clone()).ok_or(code::NOT_FOUND)
     }
 
     pub fn has_symbol(&self, symbol: &str) -> bool {

@@ -1,6 +1,6 @@
 //! Simulated NVIDIA boards. One model serves `gpufs --simulate` and the stand-in
 //! `libnvidia-ml.so.1`. Its calls, units and error codes are those of `nvml.h`.
-//! `docs/simulator.md` describes the scenario file.
+//! `docs/simulator.md` describes the scenario file and recordings.
 
 #![forbid(unsafe_code)]
 
@@ -9,7 +9,9 @@ mod device;
 mod driver;
 mod mig;
 mod model;
+mod recording;
 mod scenario;
+mod script;
 mod settings;
 mod xids;
 
@@ -17,5 +19,6 @@ pub use call::{Code, Result, code};
 pub use device::{Ancestor, Device, Memory, ProcessList, ProcessLoad, RunningProcess};
 pub use driver::Driver;
 pub use model::Pair;
-pub use scenario::{Source, Xid};
-pub use xids::XidWatch;
+pub use scenario::Xid;
+pub use script::Source;
+pub use xids::EventSet;

@@ -1,7 +1,7 @@
 //! MIG devices. Their handles answer only a few of a board's calls.
 
 use crate::call::{Call, Result, code};
-use crate::device::{Device, MIB, Memory};
+use crate::device::{Device, MIB, Memory, bytes_of};
 use crate::scenario::{Board, Instance, Process};
 
 /// On an A100.
@@ -68,7 +68,7 @@ impl<'a> Device<'a> {
 
     pub(crate) fn instance_name(&self) -> Result<String> {
         self.get_instance(Call::GetName, |Found { board, instance, .. }| {
-            let whole = board.name.as_deref().unwrap_or(board.model.model().name);
+            let whole = board.name.as_deref().unwrap_or(&board.model.name);
             format!("{whole} MIG {}", instance.profile.name)
         })
     }
@@ -86,10 +86,12 @@ impl<'a> Device<'a> {
 
     pub(crate) fn instance_memory(&self) -> Result<Memory> {
         self.get_instance(Call::GetMemoryInfo, |it| {
-            let total = (u64::from(it.instance.profile.gigabytes) * 1024).saturating_sub(512);
-            let used =
-                it.running().filter_map(|process| process.memory).fold(0, u64::saturating_add);
-            Memory { total: total * MIB, reserved: 0, used: used.min(total) * MIB }
+            let nominal = (u64::from(it.instance.profile.gigabytes) * 1024).saturating_sub(512);
+            let (total, used) = match it.instance.recorded_memory {
+                Some((total, used)) => (total.saturating_mul(MIB), used.saturating_mul(MIB)),
+                None => (nominal * MIB, bytes_of(it.running())),
+            };
+            Memory { total, reserved: 0, used: used.min(total) }
         })
     }
 }

@@ -39,148 +39,137 @@ pub enum Kind {
 pub enum Architecture {
     Maxwell,
     Pascal,
+    Volta,
     Turing,
     Ampere,
     Ada,
+    Hopper,
     Blackwell,
 }
 
-/// Power limits in W.
+/// Power limits in mW.
 #[derive(Debug, Clone, Copy)]
-pub struct Watts {
+pub struct PowerLimits {
     pub min: u32,
     pub default: u32,
     pub max: u32,
 }
 
-#[derive(Debug)]
+/// A `Result` has the error that the driver gives where the board lacks the thing.
+#[derive(Debug, Deserialize)]
+#[serde(from = "Kind")]
 pub struct Model {
-    pub name: &'static str,
+    pub name: String,
     pub architecture: Architecture,
     /// Total and reserved MiB; `None` where memory is shared with the CPU.
     pub memory: Option<(u64, u64)>,
-    /// Or the error that the driver gives in their place.
     pub default_app_clocks: Result<Pair, Code>,
-    /// Highest first.
-    pub memory_clocks: &'static [u32],
-    /// Lowest, highest, and the step down from the highest.
-    pub graphics_clocks: (u32, u32, usize),
-    pub watts: Option<Watts>,
+    pub max_clocks: Result<Pair, Code>,
+    pub idle_clocks: Result<Pair, Code>,
+    /// Each memory clock with its graphics clocks, the highest first.
+    pub clock_table: Vec<(u32, Vec<u32>)>,
+    pub power_limits: Option<PowerLimits>,
     pub fan: bool,
     pub mig: bool,
+    pub autoboost: bool,
 }
 
-const fn app(memory: u32, graphics: u32) -> Result<Pair, Code> {
-    Ok(Pair { memory, graphics })
+impl Default for Model {
+    fn default() -> Self {
+        Kind::default().into()
+    }
 }
 
-const fn watts(min: u32, default: u32, max: u32) -> Option<Watts> {
-    Some(Watts { min, default, max })
-}
-
-const TITAN_X: Model = Model {
-    name: "GeForce GTX TITAN X",
-    architecture: Architecture::Maxwell,
-    memory: Some((12207, 0)),
-    default_app_clocks: app(3505, 1000),
-    memory_clocks: &[3505, 3304, 810],
-    graphics_clocks: (135, 1392, 13),
-    watts: watts(150, 250, 275),
-    fan: true,
-    mig: false,
-};
-
-const P400: Model = Model {
-    name: "Quadro P400",
-    architecture: Architecture::Pascal,
-    memory: Some((1998, 0)),
-    default_app_clocks: app(2005, 1227),
-    memory_clocks: &[2005, 405],
-    graphics_clocks: (139, 1252, 25),
-    watts: None,
-    ..TITAN_X
-};
-
-const T4: Model = Model {
-    name: "Tesla T4",
-    architecture: Architecture::Turing,
-    memory: Some((15360, 870)),
-    default_app_clocks: app(5001, 585),
-    memory_clocks: &[5001, 405],
-    graphics_clocks: (300, 1590, 15),
-    watts: watts(60, 70, 70),
-    fan: false,
-    mig: false,
-};
-
-const A100: Model = Model {
-    name: "NVIDIA A100-SXM4-80GB",
-    architecture: Architecture::Ampere,
-    memory: Some((81920, 870)),
-    default_app_clocks: app(1593, 1275),
-    memory_clocks: &[1593],
-    graphics_clocks: (210, 1410, 15),
-    watts: watts(100, 500, 500),
-    fan: false,
-    mig: true,
-};
-
-const RTX_3090: Model = Model {
-    name: "NVIDIA GeForce RTX 3090",
-    architecture: Architecture::Ampere,
-    memory: Some((24576, 320)),
-    default_app_clocks: Err(code::NOT_SUPPORTED),
-    memory_clocks: &[9751, 9501, 5001, 810, 405],
-    graphics_clocks: (210, 2100, 15),
-    watts: watts(100, 350, 375),
-    ..TITAN_X
-};
-
-const RTX_4000_ADA: Model = Model {
-    name: "NVIDIA RTX 4000 SFF Ada Generation",
-    architecture: Architecture::Ada,
-    memory: Some((20475, 460)),
-    default_app_clocks: Err(code::DEPRECATED),
-    memory_clocks: &[7001, 5001, 810, 405],
-    graphics_clocks: (210, 3105, 15),
-    watts: watts(30, 70, 70),
-    ..TITAN_X
-};
-
-const GB10: Model = Model {
-    name: "NVIDIA GB10",
-    architecture: Architecture::Blackwell,
-    memory: None,
-    default_app_clocks: Err(code::DEPRECATED),
-    memory_clocks: &[],
-    graphics_clocks: (210, 3000, 15),
-    watts: None,
-    fan: false,
-    mig: false,
-};
-
-impl Kind {
-    pub fn model(self) -> &'static Model {
-        match self {
-            Kind::TitanX => &TITAN_X,
-            Kind::P400 => &P400,
-            Kind::T4 => &T4,
-            Kind::A100 => &A100,
-            Kind::Rtx3090 => &RTX_3090,
-            Kind::Rtx4000Ada => &RTX_4000_ADA,
-            Kind::Gb10 => &GB10,
+impl From<Kind> for Model {
+    fn from(kind: Kind) -> Self {
+        use Architecture::*;
+        let app = |memory, graphics| Ok(Pair { memory, graphics });
+        let (unsupported, retired) = (Err(code::NOT_SUPPORTED), Err(code::DEPRECATED));
+        match kind {
+            Kind::TitanX => Model { autoboost: true, ..Model::new("GeForce GTX TITAN X", Maxwell) }
+                .memory(12207, 0)
+                .clocks(app(3505, 1000), &[3505, 3304, 810], (135, 1392, 13))
+                .watts(150, 250, 275),
+            Kind::P400 => Model::new("Quadro P400", Pascal).memory(1998, 0).clocks(
+                app(2005, 1227),
+                &[2005, 405],
+                (139, 1252, 25),
+            ),
+            Kind::T4 => Model { fan: false, ..Model::new("Tesla T4", Turing) }
+                .memory(15360, 870)
+                .clocks(app(5001, 585), &[5001, 405], (300, 1590, 15))
+                .watts(60, 70, 70),
+            Kind::A100 => {
+                Model { fan: false, mig: true, ..Model::new("NVIDIA A100-SXM4-80GB", Ampere) }
+                    .memory(81920, 870)
+                    .clocks(app(1593, 1275), &[1593], (210, 1410, 15))
+                    .watts(100, 500, 500)
+            }
+            Kind::Rtx3090 => Model::new("NVIDIA GeForce RTX 3090", Ampere)
+                .memory(24576, 320)
+                .clocks(unsupported, &[9751, 9501, 5001, 810, 405], (210, 2100, 15))
+                .watts(100, 350, 375),
+            Kind::Rtx4000Ada => Model::new("NVIDIA RTX 4000 SFF Ada Generation", Ada)
+                .memory(20475, 460)
+                .clocks(retired, &[7001, 5001, 810, 405], (210, 3105, 15))
+                .watts(30, 70, 70),
+            Kind::Gb10 => Model {
+                fan: false,
+                default_app_clocks: retired,
+                ..Model::new("NVIDIA GB10", Blackwell)
+            },
         }
     }
 }
 
 impl Model {
-    /// Highest first, as the driver lists them.
-    pub fn graphics_steps(&self) -> Vec<u32> {
-        let (lowest, highest, step) = self.graphics_clocks;
+    /// A board with a fan and nothing else.
+    pub fn new(name: &str, architecture: Architecture) -> Self {
+        Model {
+            name: name.into(),
+            architecture,
+            memory: None,
+            default_app_clocks: Err(code::NOT_SUPPORTED),
+            max_clocks: Err(code::NOT_SUPPORTED),
+            idle_clocks: Err(code::NOT_SUPPORTED),
+            clock_table: Vec::new(),
+            power_limits: None,
+            fan: true,
+            mig: false,
+            autoboost: false,
+        }
+    }
+
+    fn memory(self, total: u64, reserved: u64) -> Self {
+        Model { memory: Some((total, reserved)), ..self }
+    }
+
+    fn watts(self, min: u32, default: u32, max: u32) -> Self {
+        let [min, default, max] = [min, default, max].map(|watts| watts * 1000);
+        Model { power_limits: Some(PowerLimits { min, default, max }), ..self }
+    }
+
+    /// The memory clocks are given highest first. The graphics clocks step down from their highest.
+    fn clocks(
+        self,
+        default_app_clocks: Result<Pair, Code>,
+        memory: &[u32],
+        (lowest, highest, step): (u32, u32, usize),
+    ) -> Self {
         let mut steps: Vec<u32> = (lowest..=highest).rev().step_by(step).collect();
-        steps.extend(self.default_app_clocks.map(|pair| pair.graphics));
+        steps.extend(default_app_clocks.map(|pair| pair.graphics));
         steps.sort_unstable_by(|a, b| b.cmp(a));
         steps.dedup();
-        steps
+        Model {
+            default_app_clocks,
+            max_clocks: Ok(Pair { memory: memory[0], graphics: highest }),
+            clock_table: memory.iter().map(|clock| (*clock, steps.clone())).collect(),
+            idle_clocks: Ok(Pair { memory: memory[memory.len() - 1], graphics: lowest }),
+            ..self
+        }
+    }
+
+    pub fn graphics_clocks(&self, memory: u32) -> Option<&[u32]> {
+        self.clock_table.iter().find(|(clock, _)| *clock == memory).map(|(_, steps)| &steps[..])
     }
 }

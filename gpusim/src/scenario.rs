@@ -2,18 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
-use std::str::FromStr;
-use std::sync::Arc;
+use std::path::Path;
 
 use serde::Deserialize;
 
 use crate::call::{Call, Code};
-use crate::model::Kind;
+use crate::model::{Model, Pair};
+use crate::settings::Settings;
 
-/// The kernel driver's limit on boards.
-const MOST_BOARDS: usize = 248;
+/// No process of Linux has a pid this high.
+const BEYOND_PIDS: u32 = 10_000_000;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -38,7 +36,7 @@ pub struct DriverScript {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Board {
-    pub model: Kind,
+    pub model: Model,
     pub name: Option<String>,
     pub uuid: Option<String>,
     pub minor: Option<u32>,
@@ -53,6 +51,10 @@ pub struct Board {
     pub memory_used: u64,
     pub temperature: Option<u32>,
     pub mig: bool,
+    /// The NUMA node that its memory is, as on a GH200.
+    pub memory_node: Option<u32>,
+    /// The `nvmlDeviceGpuRecoveryAction_t` that the driver asks for.
+    pub recovery: u32,
     pub lost: bool,
     pub hang: bool,
     pub errors: BTreeMap<Call, Code>,
@@ -65,6 +67,22 @@ pub struct Board {
     pub instances: Vec<Instance>,
     /// One that is added to the end happens then.
     pub xids: Vec<Xid>,
+    #[serde(skip)]
+    pub recorded: Recorded,
+}
+
+/// What a recording says, where a scenario file would have it worked out from the load.
+#[derive(Debug, Default)]
+pub struct Recorded {
+    pub pci_bus_id: Option<String>,
+    /// In MiB, its processes' included.
+    pub memory_used: Option<u64>,
+    pub fan: Option<u32>,
+    /// In mW.
+    pub power: Option<u32>,
+    pub clocks: Option<Pair>,
+    /// These count until something is set.
+    pub settings: Settings,
 }
 
 /// A MIG device.
@@ -80,6 +98,9 @@ pub struct Instance {
     pub compute_instance: u32,
     #[serde(default, rename = "process")]
     pub processes: Vec<Process>,
+    /// Total and used MiB, from a recording.
+    #[serde(skip)]
+    pub recorded_memory: Option<(u64, u64)>,
 }
 
 /// As in `1g.10gb`.
@@ -107,7 +128,7 @@ pub struct Xid {
     pub gpu_instance: Option<u32>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Process {
     pub pid: u32,
@@ -122,6 +143,9 @@ pub struct Process {
     /// Stays listed after it has exited.
     #[serde(default)]
     pub stale: bool,
+    /// It has this name on the machine that was recorded, and does not run on this one.
+    #[serde(skip)]
+    pub recorded_name: Option<String>,
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -141,6 +165,16 @@ impl Process {
         let link = || fs::read_link(format!("/proc/{}/exe", self.pid));
         self.stale || !link().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
     }
+
+    /// A recorded process keeps its pid, unless it would be taken for a process of this machine.
+    pub fn listed_pid(&self) -> u32 {
+        let taken = || Path::new(&format!("/proc/{}", self.pid)).exists();
+        if self.recorded_name.is_some() && taken() { self.moved_pid() } else { self.pid }
+    }
+
+    pub fn moved_pid(&self) -> u32 {
+        self.pid.saturating_add(BEYOND_PIDS)
+    }
 }
 
 impl Board {
@@ -159,93 +193,5 @@ impl Board {
     pub fn load(&self) -> u32 {
         let sum = || self.running().map(|process| process.utilization).fold(0, u32::saturating_add);
         self.utilization.unwrap_or_else(sum).min(100)
-    }
-}
-
-/// A count of idle boards, or a scenario file.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Source {
-    Count(usize),
-    File(PathBuf),
-}
-
-impl FromStr for Source {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        if !text.bytes().all(|byte| byte.is_ascii_digit()) {
-            return Ok(Source::File(text.into()));
-        }
-        match text.parse() {
-            Ok(count @ 1..=MOST_BOARDS) => Ok(Source::Count(count)),
-            _ => Err(format!("give a count from 1 to {MOST_BOARDS}, or a scenario file")),
-        }
-    }
-}
-
-/// A scenario that follows its file. While the file is unreadable, the last good one stays.
-pub struct Script {
-    source: Source,
-    stamp: Option<[i64; 4]>,
-    scenario: Arc<Scenario>,
-}
-
-impl Script {
-    pub fn open(source: Source) -> Result<Self, String> {
-        let mut scenario = Scenario::default();
-        if let Source::Count(count) = source {
-            scenario.boards.resize_with(count, Board::default);
-        }
-        let mut script = Script { source, stamp: None, scenario: Arc::new(scenario) };
-        script.reload()?;
-        Ok(script)
-    }
-
-    pub fn current(&mut self) -> Arc<Scenario> {
-        if let Err(why) = self.reload() {
-            eprintln!("gpusim: keeping the last scenario: {why}");
-        }
-        Arc::clone(&self.scenario)
-    }
-
-    fn reload(&mut self) -> Result<(), String> {
-        let Source::File(path) = &self.source else { return Ok(()) };
-        let stamp = fs::metadata(path)
-            .map(|file| [file.ino() as i64, file.len() as i64, file.ctime(), file.ctime_nsec()])
-            .unwrap_or_default();
-        if self.stamp.replace(stamp) == Some(stamp) {
-            return Ok(());
-        }
-        let blame = |why: &dyn std::fmt::Display| format!("{}: {why}", path.display());
-        let text = fs::read_to_string(path).map_err(|error| blame(&error))?;
-        // An editor that saves in place empties the file first.
-        if text.trim().is_empty() {
-            return Err(blame(&"the file is empty"));
-        }
-        let scenario: Scenario = toml::from_str(&text).map_err(|error| blame(&error))?;
-        if scenario.boards.len() > MOST_BOARDS {
-            return Err(blame(&format!("more than {MOST_BOARDS} boards")));
-        }
-        self.scenario = Arc::new(scenario);
-        Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_script_follows_its_file_and_outlasts_a_bad_edit() {
-        let dir = tempfile::tempdir().unwrap();
-        let path = dir.path().join("boards.toml");
-        fs::write(&path, "[[board]]").unwrap();
-        let mut script = Script::open(Source::File(path.clone())).unwrap();
-        fs::write(&path, "[[board]]\n[[board]]").unwrap();
-        assert_eq!(script.current().boards.len(), 2);
-        fs::write(&path, "[[board]]\nerrors = { GetNothing = 3 }").unwrap();
-        assert_eq!(script.current().boards.len(), 2);
-        let error = Script::open(Source::File(path)).err().unwrap();
-        assert!(error.contains("GetNothing"), "{error}");
     }
 }

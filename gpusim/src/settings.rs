@@ -44,16 +44,21 @@ impl Store {
         Ok(Store::Shared { dir: dir.into(), _client: client })
     }
 
-    pub fn get(&self, uuid: &str) -> Settings {
+    /// `None` for a board on which nothing has been set.
+    pub fn get(&self, uuid: &str) -> Option<Settings> {
         match self {
             Store::Private(all) => all.get(uuid).copied(),
             Store::Shared { dir, .. } => load(dir).remove(uuid),
         }
-        .unwrap_or_default()
     }
 
-    pub fn change(&mut self, uuid: &str, edit: impl FnOnce(&mut Settings)) -> io::Result<()> {
-        let edit = |all: &mut All| edit(all.entry(uuid.into()).or_default());
+    pub fn change(
+        &mut self,
+        uuid: &str,
+        initial: Settings,
+        edit: impl FnOnce(&mut Settings),
+    ) -> io::Result<()> {
+        let edit = |all: &mut All| edit(all.entry(uuid.into()).or_insert(initial));
         match self {
             Store::Private(all) => edit(all),
             Store::Shared { dir, .. } => update(dir, edit)?,

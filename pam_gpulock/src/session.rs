@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use common::module_options::{OnError, Options};
 use common::protocol::{Login, Request, Session, Welcome};
@@ -17,36 +16,23 @@ pub fn open(pam: &mut Pam<'_>, arguments: &[String], silent: bool) {
     for complaint in complaints {
         pam.log(Level::Error, &complaint);
     }
-    let debug = |pam: &Pam<'_>, line: &str| {
-        if options.debug {
-            pam.log(Level::Debug, line);
-        }
+    pam.mark_opened();
+    let user = match served_user(pam, &options) {
+        Ok(Some(user)) => user,
+        Ok(None) => return,
+        Err(name) => return fail(pam, &options, &name, &"the user cannot be looked up"),
     };
-    let service = pam.service().unwrap_or_default();
-    if !options.services.contains(&service) {
-        return debug(pam, &format!("service {service} is not in services="));
-    }
-    // Root is how a broken machine gets mended: its login waits for neither a lookup nor the daemon.
-    let name = pam.user().unwrap_or_default();
-    let user = match (name != "root").then(|| User::from_name(&name)) {
-        Some(Ok(Some(user))) if !user.uid.is_root() => user,
-        Some(Ok(Some(_))) | None => return debug(pam, "root is left untouched"),
-        Some(_) => return fail(pam, &options, &name, &"the user cannot be looked up"),
-    };
+    let name = &user.name;
 
     // In a stack that has the module twice, the second request is a repeat of the first.
     let uid = user.uid.as_raw();
     let earlier = pam.remembered().filter(|session| session.uid == uid);
     let session = earlier.unwrap_or_else(|| Session { uid, token: client::new_token() });
-    let login = |left: Duration| {
-        // The rest of the time is for the answer to arrive.
-        let wait_ms = (left.as_millis() * 7 / 10) as u64;
-        Request::Login(Login { session: session.clone(), user: user.name.clone(), wait_ms })
-    };
+    let login = |left| Request::Login(Login::within(session.clone(), name.clone(), left));
     match client::call_patiently(&socket(&options), options.timeout, login) {
-        Ok(Welcome::Untouched { reason }) => debug(pam, &reason),
+        Ok(Welcome::Untouched { reason }) => debug(pam, &options, &reason),
         Ok(Welcome::Export { devices, message }) => {
-            debug(pam, &format!("{name} gets {DEVICES}={devices}"));
+            debug(pam, &options, &format!("{name} gets {DEVICES}={devices}"));
             pam.export(DEVICES, &devices);
             pam.export(MARK, &devices);
             pam.export(ORDER, BY_BUS);
@@ -55,7 +41,32 @@ pub fn open(pam: &mut Pam<'_>, arguments: &[String], silent: bool) {
             }
             tell(pam, &options, &message);
         }
-        Err(error) => fail(pam, &options, &name, &error),
+        Err(error) => fail(pam, &options, name, &error),
+    }
+}
+
+/// `None` for a session that the module leaves alone. The error is the name that was not found.
+fn served_user(pam: &Pam<'_>, options: &Options) -> Result<Option<User>, String> {
+    let service = pam.service().unwrap_or_default();
+    if !options.services.contains(&service) {
+        debug(pam, options, &format!("service {service} is not in services="));
+        return Ok(None);
+    }
+    // Root is how a broken machine gets mended: its login waits for neither a lookup nor the daemon.
+    let name = pam.user().unwrap_or_default();
+    match (name != "root").then(|| User::from_name(&name)) {
+        Some(Ok(Some(user))) if !user.uid.is_root() => Ok(Some(user)),
+        Some(Ok(Some(_))) | None => {
+            debug(pam, options, "root is left untouched");
+            Ok(None)
+        }
+        Some(_) => Err(name),
+    }
+}
+
+fn debug(pam: &Pam<'_>, options: &Options, line: &str) {
+    if options.debug {
+        pam.log(Level::Debug, line);
     }
 }
 
@@ -80,12 +91,19 @@ fn tell(pam: &Pam<'_>, options: &Options, line: &str) {
 }
 
 pub fn close(pam: &mut Pam<'_>, arguments: &[String]) {
-    let Some(session) = pam.remembered() else { return };
     let (options, _) = Options::parse(arguments.iter().map(String::as_str));
-    // Nothing is lost if this fails: the hold also ends with this process.
-    match client::call::<()>(&socket(&options), &Request::Logout(session), options.timeout) {
+    let request = match pam.remembered() {
+        Some(session) => Request::Logout(session),
+        None if pam.was_opened() => return,
+        // JupyterHub closes a session on another handle than it opened it on, and does not exit.
+        None => match served_user(pam, &options) {
+            Ok(Some(user)) => Request::LogoutNewest { uid: user.uid.as_raw() },
+            _ => return,
+        },
+    };
+    // If this fails, the hold still ends with this process, or is reclaimed once it is idle.
+    match client::call::<()>(&socket(&options), &request, options.timeout) {
         Err(error) => pam.log(Level::Warning, &format!("cannot report the logout: {error}")),
-        Ok(()) if options.debug => pam.log(Level::Debug, "reported the logout"),
-        Ok(()) => {}
+        Ok(()) => debug(pam, &options, "reported the logout"),
     }
 }

@@ -15,6 +15,8 @@ use crate::session;
 /// The data under this key outlives an upgrade of the module's file, so a change to `Session`'s
 /// layout needs a new key.
 const SESSION_KEY: &str = "pam_gpulock_session_1";
+/// Under this key there is a `u8`, on each handle on which a session was opened.
+const OPENED_KEY: &str = "pam_gpulock_opened_1";
 
 // pam-bindings lacks these two.
 unsafe extern "C" {
@@ -100,6 +102,15 @@ impl Pam<'_> {
         if self.0.set_data(SESSION_KEY, Box::new(session)).is_err() {
             self.log(Level::Warning, "cannot note the session; its hold ends with this process");
         }
+    }
+
+    pub fn mark_opened(&mut self) {
+        let _ = self.0.set_data(OPENED_KEY, Box::new(1_u8));
+    }
+
+    pub fn was_opened(&self) -> bool {
+        // SAFETY: only `mark_opened` stores under this key, and it stores a `u8`.
+        unsafe { self.0.get_data::<u8>(OPENED_KEY) }.is_ok()
     }
 
     pub fn remembered(&self) -> Option<Session> {

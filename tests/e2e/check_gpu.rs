@@ -3,7 +3,7 @@
 
 use crate::harness::{Host, STAND_IN, assert_has, uuid};
 
-const CHECK: &str = "python3 /tmp/check/check_gpu.py /tmp/build";
+const CHECK: &str = "python3 /tmp/check/check_gpu.py /tmp/build /tmp/report.xml";
 
 fn gpu_machine() -> Host {
     let host = Host::in_cgroup(&["minor = 1", "model = 'rtx-4000-ada'\nminor = 0"], "");
@@ -12,12 +12,11 @@ fn gpu_machine() -> Host {
     host.install("fixtures/cuda.c", "/tmp/cuda.c");
     host.root(
         "cc -Wall -Werror -shared -fPIC -o /usr/lib/gpulock/stand-in/libcuda.so.1 /tmp/cuda.c &&
-         mkdir /tmp/check /tmp/build && ln -s /usr/bin/gpufs /usr/bin/gpulock /tmp/build &&
-         ln -s /usr/lib/gpulock/pam_gpulock.so /tmp/build/libpam_gpulock.so && chmod 777 /run/sim",
+         mkdir /tmp/build && ln -s /usr/bin/gpufs /usr/bin/gpulock /tmp/build &&
+         ln -s /usr/lib/gpulock/pam_gpulock.so /tmp/build/libpam_gpulock.so && chmod -R 777 /run/sim",
     );
-    for script in ["cgroup", "check_gpu", "cuda_devices", "session", "smi"] {
-        host.install(&format!("gpu/{script}.py"), &format!("/tmp/check/{script}.py"));
-    }
+    host.install_tree("../tests/gpu", "/tmp/check");
+    host.root("chmod -R a+rX /tmp/check");
     host
 }
 
@@ -27,7 +26,9 @@ fn it_passes_for_an_ordinary_user_where_all_agrees_and_changes_no_setting() {
     let output = host.terminal("bob").ok(&format!("{STAND_IN} {CHECK}"));
     assert_has(&output, &format!("ok   with CUDA_VISIBLE_DEVICES='1' CUDA sees ['{}']", uuid(1)));
     assert_has(&output, "ok   with CUDA_VISIBLE_DEVICES='' CUDA sees []");
-    assert_has(&output, "Not checked: the device filter, which needs root.\n\n49 passed, 0 failed");
+    assert_has(&output, "ok   it starts once the first is killed");
+    assert_has(&output, "Not checked: the device filter: it needs root.\n\n54 passed, 0 failed");
+    assert_has(host.root("cat /tmp/report.xml"), "<nvidia_smi_log>");
     assert_eq!(host.take_calls(), [""; 0]);
 }
 
@@ -39,7 +40,7 @@ fn it_fails_on_a_reading_that_differs_and_on_a_board_that_cuda_mistakes() {
     assert_has(&output, "FAIL under the filter, with no board, CUDA sees ['GPU-");
     assert_has(&output, "FAIL 1/temperature: '34', nvidia-smi '43'");
     assert_has(&output, &format!("FAIL with CUDA_VISIBLE_DEVICES='0' CUDA sees ['{}']", uuid(1)));
-    assert_has(&output, "47 passed, 8 failed");
+    assert_has(&output, "52 passed, 8 failed");
 }
 
 #[test]
@@ -47,9 +48,26 @@ fn as_root_it_tries_the_filter_on_a_cgroup_that_it_removes_again() {
     let host = gpu_machine();
     let output = host.root(&format!("{STAND_IN} {CHECK}"));
     assert_has(&output, &format!("ok   a job on 1 has ['0'], and CUDA sees ['{}']", uuid(1)));
-    assert_has(&output, "55 passed, 0 failed");
+    assert_has(&output, "60 passed, 0 failed");
     assert_eq!(
         (host.root("find /sys/fs/cgroup -mindepth 1 -type d"), host.filters()),
         (String::new(), 0)
     );
+}
+
+#[test]
+fn each_part_runs_or_says_why_not() {
+    let host = gpu_machine();
+    host.root("rm /dev/fuse /usr/lib/gpulock/stand-in/libcuda.so.1");
+    let output = host.root(&format!("{STAND_IN} {CHECK}"));
+    assert_has(
+        &output,
+        "Not checked: the files, so the readings are taken from the socket: /dev/fuse",
+    );
+    assert_has(&output, "ok   1/temperature: '34'");
+    assert_has(&output, "Not checked: the hand-over: there is no libcuda.so.1");
+
+    let output = host.root(&format!("! {CHECK}"));
+    assert_has(&output, "Not checked: the readings: gpufs has no driver");
+    assert_has(host.root("cat /tmp/report.xml"), "NVML cannot be loaded");
 }

@@ -32,6 +32,11 @@ fn only_the_owner_can_open_a_board_however_another_tries() {
     );
     assert_eq!(host.root("opens; setpriv --reuid backup opens"), "0,1,2,3\n0,1,2,3");
     assert_eq!(host.root("setpriv --reuid nobody opens"), "none");
+    // The two in the middle are the first and the last uid of display managers' greeters.
+    assert_eq!(
+        host.root("for uid in 60577 60578 60705 60706; do setpriv --reuid $uid opens; done"),
+        "none\n0,1,2,3\n0,1,2,3\nnone"
+    );
     assert_has(host.read("status"), "deny mode");
     assert_has(host.root("gpulock doctor; true"), "ok    enforce: deny");
 }

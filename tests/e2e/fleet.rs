@@ -43,7 +43,7 @@ fn ask(host: &Host, query: &str) -> Vec<Value> {
 #[test]
 fn prometheus_takes_the_rules_and_every_query_of_the_dashboard_has_data() {
     let (host, _) = lab();
-    assert_has(host.root("promtool check rules /tmp/alerts.yml"), "SUCCESS: 11 rules found");
+    assert_has(host.root("promtool check rules /tmp/alerts.yml"), "SUCCESS: 12 rules found");
     // One request that has waited, and one that still does.
     host.root(&format!(
         "{} && {} && setsid -f {} >/dev/null",
@@ -72,7 +72,7 @@ fn prometheus_takes_the_rules_and_every_query_of_the_dashboard_has_data() {
 
     assert_eq!(ask(&host, "ALERTS").len(), 0);
     host.root("ip link set to3 down");
-    host.write("/run/sim/gpu2.toml", "[[board]]\nlost = true\n[[board]]");
+    host.write("/run/sim/gpu2.toml", "[[board]]\nlost = true\n[[board]]\nrecovery = 1");
     let alerts = || {
         Vec::from_iter(
             ask(&host, "ALERTS")
@@ -81,8 +81,14 @@ fn prometheus_takes_the_rules_and_every_query_of_the_dashboard_has_data() {
         )
     };
     until(alerts, |alerts| {
-        alerts == &[r#""GpulockBoardLost" "gpu2:9566""#, r#""GpulockUnreachable" "gpu3:9566""#]
+        alerts
+            == &[
+                r#""GpulockBoardLost" "gpu2:9566""#,
+                r#""GpulockBoardNeedsRecovery" "gpu2:9566""#,
+                r#""GpulockUnreachable" "gpu3:9566""#,
+            ]
     });
+    assert_has(host.root("curl -s localhost:9090/api/v1/alerts"), "nvidia-smi --gpu-reset -i 1;");
 }
 
 #[test]

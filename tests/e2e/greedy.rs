@@ -16,7 +16,7 @@ fn greedy(what: &str, prepare: &str) -> String {
     let pid = bob.ok(&format!(
         "python3 /tmp/greedy.py {what} /run/gpulock/socket /run/gpus > /tmp/said 2>&1 & echo $!"
     ));
-    let said = until(|| host.root("cat /tmp/said"), |said| !said.is_empty());
+    let said = host.await_lines("/tmp/said");
 
     let mut alice = host.login("alice");
     let board = alice.devices();

@@ -3,17 +3,20 @@
 //! system and install the package. Run them with `make test`.
 
 mod accounts;
+mod administrators;
 mod boards;
 mod check_gpu;
 mod commands;
 mod crowd;
 mod daemon;
 mod deny;
+mod driver_calls;
 mod faults;
 mod fleet;
 mod greedy;
 mod harness;
 mod hook;
+mod in_use;
 mod limits;
 mod lingering;
 mod locking;
@@ -21,12 +24,14 @@ mod login;
 mod mig;
 mod notices;
 mod old_scripts;
+mod other_logins;
 mod outage;
 mod pause;
 mod queue;
 mod reading;
 mod recipes;
 mod reclaim;
+mod recordings;
 mod serve;
 mod settings;
 mod simulator;

@@ -306,7 +306,6 @@ fn start_with_a_bad_directory(host: &Host) {
 #[test]
 fn a_failed_group_lookup_is_not_taken_for_a_no() {
     let host = Host::without_daemon(&["", ""], "login.groups = ['lab']");
-    host.module_options("on_error=hide timeout=20s");
     start_with_a_bad_directory(&host);
     let mut first = host.login("alice");
     host.root("touch /tmp/directory-fails");
@@ -314,6 +313,23 @@ fn a_failed_group_lookup_is_not_taken_for_a_no() {
     let mut later = ["alice", "bob"].map(|user| host.login(user));
     assert_eq!([first.devices(), later[0].devices(), later[1].devices()], ["0", "0", ""]);
     assert_eq!(host.terminal("ada").put("200", "0/power_limit"), "ETIMEDOUT");
+}
+
+#[test]
+fn a_login_of_which_the_directory_has_never_told_sees_no_board_and_is_told_why() {
+    // A directory that is down may fail, stall, or say that there is no such group.
+    for outage in
+        ["touch /tmp/directory-fails", "touch /tmp/directory-stalls", "sed -i /^lab:/d /etc/group"]
+    {
+        let host = Host::without_daemon(&[""], "login.groups = ['lab']");
+        start_with_a_bad_directory(&host);
+        host.root(outage);
+        assert_eq!(host.login("alice").devices(), "", "{outage}");
+        assert_has(
+            host.root("pamtester sshd alice open_session"),
+            "no GPU. The user database did not say",
+        );
+    }
 }
 
 #[test]

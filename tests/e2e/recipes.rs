@@ -1,14 +1,6 @@
 //! The recipes of the user's guide, run as they stand there.
 
-use crate::harness::{Host, until};
-
-/// The code blocks under a heading.
-fn recipe(heading: &str) -> Vec<&'static str> {
-    let section =
-        include_str!("../../docs/guide.md").split(&format!("\n## {heading}\n")).nth(1).unwrap();
-    let blocks = section.split("\n## ").next().unwrap().split("```").skip(1).step_by(2);
-    blocks.map(|block| block.split_once('\n').unwrap().1).collect()
-}
+use crate::harness::{Host, recipe, until};
 
 /// alice's `train.py` says which boards it has, and works for as long as `~/hold` exists.
 fn lab(boards: usize) -> Host {
@@ -23,7 +15,7 @@ fn lab(boards: usize) -> Host {
 fn sweeps() {
     let host = lab(4);
     let mut alice = host.login("alice");
-    alice.ok(recipe("Sweeps")[0]);
+    alice.ok(recipe("guide", "Sweeps")[0]);
     assert_eq!(alice.ok("cat log.* | grep -c '^on [0-3]$'"), "200");
     host.until("free", "1,2,3");
 }
@@ -33,7 +25,7 @@ fn tmux() {
     let host = lab(2);
     host.reconfigure("login.linger = '0'");
     let mut alice = host.login("alice");
-    alice.ok(&format!("touch hold; {}", recipe("tmux")[0]));
+    alice.ok(&format!("touch hold; {}", recipe("guide", "tmux")[0]));
     until(|| host.holds(0), |holds| *holds == ["login", "process"]);
     alice.exit();
     until(|| host.holds(0), |holds| *holds == ["process"]);
@@ -46,10 +38,10 @@ fn cron() {
     let host = lab(2);
     let _bob = host.login("bob");
     // The job is as in the guide; only its time is another.
-    let job = recipe("cron")[0].splitn(6, ' ').nth(5).unwrap();
+    let job = recipe("guide", "cron")[0].splitn(6, ' ').nth(5).unwrap();
     host.write("/etc/crontab", &format!("@reboot alice {job}"));
     host.root("cp /etc/pam.d/sshd /etc/pam.d/cron; rm -rf /etc/cron.d; mkdir -p /var/spool/cron/crontabs; cron");
-    until(|| host.root("cat /home/alice/train.log 2>&-; true"), |log| log == "on 1");
+    assert_eq!(host.await_lines("/home/alice/train.log"), "on 1");
     host.until("free", "1");
 }
 
@@ -58,7 +50,7 @@ fn jupyter() {
     let host = lab(3);
     host.install_modules();
     host.install_tree("python/kernel", "/tmp/kernel");
-    let [cell, spec] = recipe("Jupyter")[..] else { panic!("two recipes were expected") };
+    let [cell, spec] = recipe("guide", "Jupyter")[..] else { panic!("two recipes were expected") };
     let mut alice = host.login("alice");
     alice.ok("export PYTHONPATH=/tmp/kernel; mkdir -p .local/share/jupyter/kernels/gpu");
     host.write("/home/alice/.local/share/jupyter/kernels/gpu/kernel.json", spec);

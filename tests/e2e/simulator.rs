@@ -16,7 +16,7 @@ fn nvidias_python_binding_reads_the_recorded_facts() {
         "'t4'",
         "'a100'\nmig = true\ninstance = [{ profile = '3g.40gb', index = 1, gpu_instance = 5, process = [{ pid = 1, memory = 7 }] }]",
         "'rtx-3090'\nnvlink = 1",
-        "'rtx-4000-ada'\nnvlink = 1",
+        "'rtx-4000-ada'\nnvlink = 1\nrecovery = 2\nmemory_node = 3",
         "'gb10'\nnode = 1",
     ];
     let others = others.map(|model| format!("model = {model}"));

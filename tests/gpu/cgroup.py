@@ -6,9 +6,10 @@ import contextlib
 import os
 import pwd
 import subprocess
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+from tally import Unavailable
 
 
 @contextlib.contextmanager
@@ -17,10 +18,13 @@ def own_cgroup() -> Iterator[Path]:
     roots = Path("/sys/fs/cgroup"), Path("/sys/fs/cgroup/unified")
     root = next((path for path in roots if (path / "cgroup.controllers").exists()), None)
     if root is None:
-        sys.exit("The device filter cannot be checked: cgroup v2 is not mounted.")
+        raise Unavailable("cgroup v2 is not mounted")
     ours = Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()
     cgroup = root / ours / f"gpulock-check-{os.getpid()}"
-    cgroup.mkdir()
+    try:
+        cgroup.mkdir()
+    except OSError as error:
+        raise Unavailable(f"no cgroup can be made ({error.strerror})") from error
     try:
         yield cgroup
     finally:

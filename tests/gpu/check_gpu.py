@@ -1,31 +1,32 @@
 #!/usr/bin/env python3
 """Checks a build of gpulock against this machine's NVIDIA driver.
 
-    check_gpu.py BUILD_DIR
+    check_gpu.py BUILD_DIR [REPORT]
 
-It runs its own gpufs on temporary directories, compares each board's files with nvidia-smi, opens
-a session through the PAM module, and asks CUDA what it sees under the exported variables. As
-root it also tries the device filter, on a cgroup of its own. It changes no setting and none of the
-machine's PAM files, and needs only Python's standard library.
+It runs its own gpufs on temporary directories, and leaves the report of `gpulock doctor --report`
+in REPORT. Each part runs, or says why it cannot. It changes no setting and none of the machine's PAM
+files, and needs only Python's standard library. `docs/testing.md` lists the parts.
 """
 
 from __future__ import annotations
 
 import contextlib
-import json
+import ctypes
 import os
 import pwd
-import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
 
 import smi
 from cgroup import own_cgroup, run_in
+from daemon import Daemon, daemon, lacks_fuse
 from session import pam_session
+from tally import Tally, Unavailable, seconds_until
 
 # How far a reading that moves may lie outside what nvidia-smi showed just before and after it.
 DRIFT = {
@@ -41,67 +42,6 @@ DRIFT = {
     "power_limit": 0.01,
 }
 ATTEMPTS = 3
-# gpulock's own, with nothing in nvidia-smi to compare them with. They must be readable.
-OWN_FILES = {
-    "owner",
-    "lock",
-    "state",
-    "holds",
-    "blocked",
-    "locked_clocks",
-    "history",
-    "status.json",
-}
-
-
-class Report:
-    def __init__(self) -> None:
-        self.passed = self.failed = 0
-
-    def check(self, good: bool, line: str) -> None:
-        print("ok  " if good else "FAIL", line, flush=True)
-        self.passed += good
-        self.failed += not good
-
-
-@contextlib.contextmanager
-def daemon(build: Path, work: Path, settings: str) -> Iterator[Path]:
-    """Runs gpufs until each board has answered, and gives its mount."""
-    mount, config = work / "gpus", work / "config.toml"
-    config.write_text(f"login.min_uid = 1\n{settings}\n")
-    options = {"config": config, "mount": mount, "runtime-dir": work, "data-dir": work}
-    with open(work / "log", "w+") as log:
-        command = [str(build / "gpufs"), *(f"--{key}={path}" for key, path in options.items())]
-        process = subprocess.Popen(command, stderr=log)
-        try:
-            deadline = time.monotonic() + 90
-            while not ready(mount):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    sys.exit(f"gpufs did not get ready:\n{(work / 'log').read_text()}")
-                time.sleep(0.1)
-            yield mount
-        finally:
-            process.terminate()
-            process.wait()
-
-
-def ready(mount: Path) -> bool:
-    if not (mount / "status.json").exists():
-        return False
-    status = json.loads((mount / "status.json").read_text())
-    if status["driver"]["state"] == "unavailable":
-        sys.exit(f"gpufs has no driver: {status['driver']['error']}")
-    reasons = [board["reason"] or "" for board in status["boards"]]
-    return bool(reasons) and not any("yet to answer" in reason for reason in reasons)
-
-
-def read_board(board: Path) -> dict[str, str]:
-    """Each file, in the form that `smi.expected` gives."""
-    files = {path.name: path.read_text().strip() for path in board.iterdir() if path.is_file()}
-    files["supported_clocks"] = " ".join(sorted(files["supported_clocks"].split()))
-    rows = files["processes"].splitlines()
-    files["processes"] = " ".join(sorted(row.split()[0] for row in rows if row != "N/A"))
-    return files
 
 
 def agrees(name: str, ours: str, before: str, after: str) -> bool:
@@ -113,16 +53,28 @@ def agrees(name: str, ours: str, before: str, after: str) -> bool:
     return all(min(a, b) - DRIFT[name] <= n <= max(a, b) + DRIFT[name] for n, a, b in columns)
 
 
-def compare_board(report: Report, mount: Path, index: int) -> None:
-    """A file passes if it agrees in any of a few attempts, since a busy board moves."""
+def as_file(value: Any) -> str:
+    """A value of the JSON, as `smi.expected` has it."""
+    if isinstance(value, dict):
+        return f"{value['memory']},{value['graphics']}"
+    if isinstance(value, list):
+        return " ".join(sorted(str(process["pid"]) for process in value))
+    return "N/A" if value is None else value if isinstance(value, str) else f"{value:.10g}"
+
+
+def compare_board(tally: Tally, ours: Daemon, index: str) -> None:
+    """A reading passes if it agrees in any of a few attempts, since a busy board moves."""
     results: dict[str, tuple[bool, str]] = {}
     for _ in range(ATTEMPTS):
-        before = smi.expected(index)
+        before = smi.expected(*smi.query("-i", index))
         # Until a sample has been taken between the two runs of nvidia-smi.
         time.sleep(1.2)
-        files = read_board(mount / str(index))
-        after = smi.expected(index)
-        for name in sorted(files.keys() - OWN_FILES):
+        if ours.mount:
+            files = smi.read_board(ours.mount / index)
+        else:
+            files = {key: as_file(it) for key, it in ours.board(index).items() if key in before}
+        after = smi.expected(*smi.query("-i", index))
+        for name in sorted(files):
             if name not in results or not results[name][0]:
                 theirs = before.get(name, "nothing"), after.get(name, "nothing")
                 shown = f"{files[name][:60]!r}, nvidia-smi {theirs[1][:60]!r}"
@@ -130,108 +82,202 @@ def compare_board(report: Report, mount: Path, index: int) -> None:
         if all(good for good, _ in results.values()):
             break
     for name, (good, shown) in results.items():
-        report.check(good, f"{index}/{name}: {shown}")
+        tally.check(good, f"{index}/{name}: {shown}")
 
 
-def cuda_sees(variables: dict[str, str]) -> list[str]:
-    program = [sys.executable, str(Path(__file__).with_name("cuda_devices.py"))]
-    env = {key: value for key, value in os.environ.items() if key != "CUDA_VISIBLE_DEVICES"}
-    run = subprocess.run(
-        program, env={**env, **variables}, capture_output=True, text=True, check=False
-    )
-    return run.stdout.split() if run.returncode == 0 else [run.stderr.strip()]
+def check_readings(tally: Tally, build: Path) -> None:
+    no_fuse = lacks_fuse()
+    with tally.part("the files, so the readings are taken from the socket"):
+        if no_fuse:
+            raise Unavailable(no_fuse)
+    with daemon(build, mounted=not no_fuse) as ours:
+        print(ours.gpulock("status").stdout)
+        count = len(smi.query())
+        boards = sum(isinstance(board["index"], int) for board in ours.status()["boards"])
+        tally.check(boards == count, f"{boards} boards, nvidia-smi {count}")
+        for index in range(min(boards, count)):
+            compare_board(tally, ours, str(index))
 
 
-def check_logins(report: Report, build: Path, work: Path, mount: Path) -> None:
+def check_report(tally: Tally, build: Path, report: Path) -> None:
+    """Without a daemon the report still has the driver's answers."""
+    report.unlink(missing_ok=True)
+    with contextlib.ExitStack() as stack:
+        variables = {"GPULOCK_SOCKET": os.devnull}
+        with contextlib.suppress(Unavailable, RuntimeError):
+            variables = stack.enter_context(daemon(build)).variables
+        doctor = [str(build / "gpulock"), "doctor", "--report", str(report)]
+        run = subprocess.run(
+            doctor, env={**os.environ, **variables}, capture_output=True, text=True, check=False
+        )
+    if not report.exists():
+        raise RuntimeError(run.stderr)
+    written = ElementTree.parse(report)
+    print(f"The report is in {report}.{written.findtext('versions')}")
+    if why := written.findtext("no_recording"):
+        raise Unavailable(why.strip())
+    replay = [str(build / "gpufs"), "--probe", "--simulate", str(report)]
+    replayed = subprocess.run(replay, capture_output=True, text=True, check=False)
+    uuids = [gpu.findtext("uuid", "") for gpu in written.iter("gpu")]
+    calls = written.findtext("calls", "")
+    good = bool(uuids) and all(uuid in replayed.stdout and uuid in calls for uuid in uuids)
+    tally.check(good, f"the report has the calls and a recording that replays {replayed.stderr}")
+
+
+def need_cuda() -> None:
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        raise Unavailable("there is no libcuda.so.1") from error
+
+
+def environment(variables: dict[str, str]) -> dict[str, str]:
+    inherited = {key: value for key, value in os.environ.items() if key != "CUDA_VISIBLE_DEVICES"}
+    return {**inherited, **variables}
+
+
+def cuda(ours: Daemon, *arguments: str) -> list[str]:
+    return [sys.executable, str(ours.work / "cuda.py"), *arguments]
+
+
+def bare(uuids: list[str]) -> list[str]:
+    """CUDA does not say whether a UUID is a board's or a MIG instance's."""
+    return [uuid.partition("-")[2] for uuid in uuids]
+
+
+def check_logins(tally: Tally, build: Path, export: str) -> None:
     """Logs in once for each free board, and once more with none to be had."""
+    need_cuda()
     # The module leaves root alone, so root logs in as another user.
     user = pwd.getpwuid(os.getuid()).pw_name if os.getuid() else "nobody"
-    free = [index for index in (mount / "free").read_text().strip().split(",") if index]
-    report.check(bool(free), f"free boards to log in to: {free}")
-    boards = json.loads((mount / "status.json").read_text())["boards"]
-    # Blocking a board in MIG mode would block its instances too.
-    indexes = [str(board["index"]) for board in boards if not board["mig"]]
-    for wanted in [*free, None]:
-        # These blocks are in this daemon's own books. They do not reach the driver.
-        for index in indexes:
-            (mount / index / "blocked").write_text("0" if index == wanted else "1")
-        expected = [(mount / wanted / "uuid").read_text().strip()] if wanted else []
-        with pam_session(build / "libpam_gpulock.so", work, user) as variables:
-            seen = cuda_sees(variables)
-            value = variables.get("CUDA_VISIBLE_DEVICES")
-            good = value is not None and list(map(bare, seen)) == list(map(bare, expected))
-            report.check(good, f"with CUDA_VISIBLE_DEVICES={value!r} CUDA sees {seen}")
+    with daemon(build, f'boards.export = "{export}"') as ours:
+        # Blocking a board in MIG mode would block its instances too.
+        indexes = [str(board["index"]) for board in ours.status()["boards"] if not board["mig"]]
+        for wanted in [*ours.free(), None]:
+            # These blocks are in this daemon's own books. They do not reach the driver.
+            for index in indexes:
+                ours.gpulock("set", index, f"blocked={index != wanted}").check_returncode()
+            expected = [ours.board(wanted)["uuid"]] if wanted else []
+            with pam_session(build / "libpam_gpulock.so", ours.work, user) as variables:
+                env = environment(variables)
+                run = subprocess.run(cuda(ours), env=env, capture_output=True, check=False)
+                seen = (run.stdout + run.stderr).decode().split()
+                value = variables.get("CUDA_VISIBLE_DEVICES")
+                good = value is not None and bare(seen) == bare(expected)
+                tally.check(good, f"with CUDA_VISIBLE_DEVICES={value!r} CUDA sees {seen}")
 
 
-def check_filter(report: Report, build: Path) -> None:
+@contextlib.contextmanager
+def running(command: list[str], variables: dict[str, str]) -> Iterator[subprocess.Popen[str]]:
+    pipe, env = subprocess.PIPE, environment(variables)
+    with subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def await_work(process: subprocess.Popen[str]) -> None:
+    if "working\n" not in (process.stdout or []):
+        raise RuntimeError("the CUDA process did not start")
+
+
+def check_hand_over(tally: Tally, build: Path) -> None:
+    need_cuda()
+
+    def within(seconds: float | None, line: str, most: float = 30) -> None:
+        time_taken = "never" if seconds is None else f"after {seconds:.2f} s"
+        tally.check(seconds is not None and seconds < most, f"{line}: {time_taken}")
+
+    with daemon(build) as ours:
+        index = ours.free()[-1]
+
+        def pids() -> list[int]:
+            return [process["pid"] for process in ours.board(index)["processes"] or []]
+
+        # By now the daemon spares the lists, so only the board's memory can show the process.
+        time.sleep(3)
+        only_there = {"CUDA_VISIBLE_DEVICES": ours.board(index)["uuid"]}
+        with running(cuda(ours, "stay"), only_there) as stray:
+            await_work(stray)
+            busy = seconds_until(lambda: ours.board(index)["state"] == "busy")
+            within(busy, f"a CUDA process without a hold makes {index} busy", most=4)
+            tally.check(stray.pid in pids(), f"its pid {stray.pid} is among {pids()}")
+        free = seconds_until(lambda: ours.board(index)["state"] == "free")
+        within(free, f"once it is killed, {index} is free", most=20)
+
+        job = ours.command("run", "-q", "--gpu", index, "--")
+        with running([*job, *cuda(ours, "stay")], ours.variables) as first:
+            await_work(first)
+            listing = ["nvidia-smi", "-q", "-x", "-i", index.partition("/")[0]]
+            with running([*job, *listing], ours.variables) as second:
+                waits = seconds_until(lambda: ours.status()["queue"]) is not None
+                tally.check(waits and second.poll() is None, f"a second job waits for {index}")
+                first.kill()
+                granted = seconds_until(lambda: not ours.status()["queue"])
+                within(granted, "it starts once the first is killed", most=20)
+                listed = ElementTree.fromstring(second.communicate(timeout=60)[0])
+                left = [pid.text for pid in listed.iter("pid")]
+                tally.check(str(first.pid) not in left, f"nvidia-smi then lists the pids {left}")
+
+
+def check_filter(tally: Tally, build: Path) -> None:
     """Attaches the filter to a new cgroup, in which `nobody` holds each free board in turn."""
-    with tempfile.TemporaryDirectory(prefix="gpulock-") as name, own_cgroup() as cgroup:
-        work = Path(name)
-        work.chmod(0o755)
-        for program in build / "gpulock", Path(__file__).with_name("cuda_devices.py"):
-            Path(shutil.copy(program, work)).chmod(0o755)
-        gpulock, cuda = [str(work / "gpulock")], [sys.executable, str(work / "cuda_devices.py")]
+    if os.getuid() != 0:
+        raise Unavailable("it needs root")
+    need_cuda()
+    with own_cgroup() as cgroup:
+        settings = f'enforce = {{ mode = "deny", cgroup = "{cgroup}" }}'
+        with daemon(build, settings) as ours:
 
-        def nobody(*command: str) -> list[str]:
-            return run_in(cgroup, "nobody", command, {"GPULOCK_SOCKET": str(work / "socket")})
+            def nobody(*command: str) -> list[str]:
+                return run_in(cgroup, "nobody", command, ours.variables)
 
-        with daemon(build, work, f'enforce = {{ mode = "deny", cgroup = "{cgroup}" }}') as mount:
-            status = json.loads((mount / "status.json").read_text())
+            status, free = ours.status(), ours.free()
+            if status["enforcement_error"]:
+                raise Unavailable(status["enforcement_error"])
             good = status["enforcement"] == "deny" and not status["warnings"]
-            report.check(good, f"the filter is attached to {cgroup}; warnings {status['warnings']}")
-            seen = nobody(*cuda)
-            report.check(seen == [], f"under the filter, with no board, CUDA sees {seen}")
-            for index in map(str, status["free"]):
-                expected = [bare((mount / index / "uuid").read_text().strip())]
-                nobody(*gpulock, "lock", "--hog", index)
-                seen = nobody(*cuda)
-                good = [bare(uuid) for uuid in seen] == expected
-                report.check(good, f"under the filter, owning {index}, CUDA sees {seen}")
-                nobody(*gpulock, "unlock", index)
+            tally.check(good, f"the filter is attached to {cgroup}; warnings {status['warnings']}")
+            seen = nobody(*cuda(ours))
+            tally.check(seen == [], f"under the filter, with no board, CUDA sees {seen}")
+            for index in free:
+                nobody(*ours.command("lock", "--hog", index))
+                seen = nobody(*cuda(ours))
+                good = bare(seen) == bare([ours.board(index)["uuid"]])
+                tally.check(good, f"under the filter, owning {index}, CUDA sees {seen}")
+                nobody(*ours.command("unlock", index))
 
             # With every board its user's, only confinement makes device 0 the job's own.
-            for index in map(str, status["free"]):
-                nobody(*gpulock, "lock", "--hog", index)
-            for index in map(str, status["free"]):
-                uuid = (mount / index / "uuid").read_text().strip()
-                job = [*gpulock, "run", "--no-wait", "--gpu", index, "--"]
-                value, seen = nobody(*job, "printenv", "CUDA_VISIBLE_DEVICES"), nobody(*job, *cuda)
-                good = value == ["0" if index.isdigit() else uuid]
-                good = good and [bare(each) for each in seen] == [bare(uuid)]
-                report.check(good, f"a job on {index} has {value}, and CUDA sees {seen}")
-
-
-def bare(uuid: str) -> str:
-    """CUDA does not say whether a UUID is a board's or a MIG instance's."""
-    return uuid.partition("-")[2]
+            for index in free:
+                nobody(*ours.command("lock", "--hog", index))
+            for index in free:
+                uuid = ours.board(index)["uuid"]
+                job = ours.command("run", "--timeout", "30s", "-q", "--gpu", index, "--")
+                value = nobody(*job, "printenv", "CUDA_VISIBLE_DEVICES")
+                seen = nobody(*job, *cuda(ours))
+                good = value == ["0" if index.isdigit() else uuid] and bare(seen) == bare([uuid])
+                tally.check(good, f"a job on {index} has {value}, and CUDA sees {seen}")
 
 
 def main() -> int:
-    if len(sys.argv) != 2:
+    if len(sys.argv) not in (2, 3):
         sys.exit(__doc__)
     build = Path(sys.argv[1]).resolve()
     if not (build / "gpufs").exists():
         sys.exit(f"{build} has no gpufs. Run `make build` where there is Rust, and copy it here.")
-    count = smi.count()
-    report = Report()
+    tally = Tally()
+    with tally.part("the recording"):
+        check_report(tally, build, Path(sys.argv[2] if sys.argv[2:] else "check-gpu.xml"))
+    with tally.part("the readings"):
+        check_readings(tally, build)
     for export in "auto", "uuid":
-        with tempfile.TemporaryDirectory(prefix="gpulock-") as name:
-            work = Path(name)
-            with daemon(build, work, f'boards.export = "{export}"') as mount:
-                if export == "auto":
-                    print((mount / "status").read_text())
-                    boards = sum(path.name.isdigit() for path in mount.iterdir())
-                    report.check(boards == count, f"{boards} boards, nvidia-smi {count}")
-                    for index in range(min(boards, count)):
-                        compare_board(report, mount, index)
-                check_logins(report, build, work, mount)
-    if os.getuid() == 0:
-        check_filter(report, build)
-    else:
-        print("Not checked: the device filter, which needs root.")
-
-    print(f"\n{report.passed} passed, {report.failed} failed")
-    return 1 if report.failed else 0
+        with tally.part(f'logins with export = "{export}"'):
+            check_logins(tally, build, export)
+    with tally.part("the hand-over"):
+        check_hand_over(tally, build)
+    with tally.part("the device filter"):
+        check_filter(tally, build)
+    return tally.finish()
 
 
 if __name__ == "__main__":

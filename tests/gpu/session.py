@@ -8,6 +8,8 @@ import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
+from tally import Unavailable
+
 SERVICE = "gpulock-check"
 
 
@@ -22,6 +24,8 @@ def pam_session(module: Path, work: Path, user: str) -> Iterator[dict[str, str]]
     (work / SERVICE).write_text(f"session required {copy} {options}\n")
 
     pam = ctypes.CDLL("libpam.so.0")
+    if not hasattr(pam, "pam_start_confdir"):
+        raise Unavailable("Linux-PAM is older than 1.4")
     pam.pam_getenvlist.restype = ctypes.POINTER(ctypes.c_char_p)
     handle = ctypes.c_void_p()
     no_conversation = (ctypes.c_void_p * 2)()

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 import subprocess
-import sys
+from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
+
+from tally import Unavailable
 
 NUMBERS = {
     "utilization": ["utilization/gpu_util"],
@@ -37,20 +39,28 @@ PAIRS = {
 }
 TEXTS = {"name": "product_name", "uuid": "uuid", "pci_bus_id": "pci/pci_bus_id"}
 SWITCHES = {"persistence_mode": "persistence_mode", "autoboost": "clock_policy/auto_boost_default"}
+# There is nothing in nvidia-smi to compare these with. They must only be readable.
+OWN_FILES = [
+    "owner",
+    "lock",
+    "state",
+    "holds",
+    "blocked",
+    "locked_clocks",
+    "history",
+    "status.json",
+]
 
 
 def query(*options: str) -> list[Element]:
     try:
         run = subprocess.run(["nvidia-smi", "-q", "-x", *options], capture_output=True, check=False)
-    except FileNotFoundError:
-        sys.exit("This check needs an NVIDIA driver, and there is no nvidia-smi.")
+    except FileNotFoundError as error:
+        raise Unavailable("there is no nvidia-smi") from error
     if run.returncode != 0:
-        sys.exit(f"nvidia-smi failed: {(run.stdout + run.stderr).decode(errors='replace')}")
+        said = (run.stdout + run.stderr).decode(errors="replace").strip()
+        raise Unavailable(f"nvidia-smi failed: {said}")
     return ElementTree.fromstring(run.stdout).findall("gpu")
-
-
-def count() -> int:
-    return len(query())
 
 
 def number(text: str | None) -> str:
@@ -59,10 +69,11 @@ def number(text: str | None) -> str:
     return f"{float(match[0]):.10g}" if match else "N/A"
 
 
-def expected(index: int) -> dict[str, str]:
+def expected(gpu: Element) -> dict[str, str]:
     """By file name. The two lists are sorted words: pairs of clocks, and pids."""
-    (gpu,) = query("-i", str(index))
     files = {name: (gpu.findtext(path) or "N/A").strip() for name, path in TEXTS.items()}
+    if files["pci_bus_id"] == "N/A":
+        files["pci_bus_id"] = gpu.get("id", "N/A")
     for name, paths in NUMBERS.items():
         numbers = (number(gpu.findtext(path)) for path in paths)
         files[name] = next((found for found in numbers if found != "N/A"), "N/A")
@@ -79,5 +90,14 @@ def expected(index: int) -> dict[str, str]:
     ]
     files["supported_clocks"] = " ".join(sorted(p for p in pairs if "N/A" not in p)) or "N/A"
     pids = {number(pid.text) for pid in gpu.findall("processes/process_info/pid")}
-    files["processes"] = " ".join(sorted(pids))
+    files["processes"] = "N/A" if gpu.find("processes") is None else " ".join(sorted(pids))
     return files
+
+
+def read_board(board: Path) -> dict[str, str]:
+    """A board's files in the form that `expected` gives, less those that are gpulock's own."""
+    files = {path.name: path.read_text().strip() for path in board.iterdir() if path.is_file()}
+    files["supported_clocks"] = " ".join(sorted(files["supported_clocks"].split()))
+    pids = (row.split()[0] for row in files["processes"].splitlines())
+    files["processes"] = " ".join(sorted(pids))
+    return {name: text for name, text in files.items() if name not in OWN_FILES}

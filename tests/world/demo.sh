@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# demo.sh play|shell simulated|real
+# demo.sh play|shell real|simulated|COUNT|FILE
 #
 # Runs inside the private world, by `make demo` and `make demo-shell`.
 set -euo pipefail
-mode=$1 boards=$2
+mode=$1 boards=${2/#simulated/4}
 [[ -d /run/world ]] || { echo "Run this through make demo." >&2 && exit 1; }
 
 say() {
@@ -54,37 +54,52 @@ all_free() {
     [[ $(</run/gpus/free) == "$1" ]]
 }
 
+# A real board is given the clocks that it has, so that it is left as it was.
+clocks_for() {
+    local supported=/run/gpus/$1/supported_clocks
+    if [[ $boards == real ]]; then
+        cat "/run/gpus/$1/app_clocks"
+    else
+        grep -x 3505,1002 "$supported" || sed -n 1p "$supported"
+    fi
+}
+
 play() {
-    local free first spare clocks=3505,1002
+    local free first spare whole clocks
     free=$(</run/gpus/free)
     IFS=, read -r first spare _ <<<"$free"
+    # Settings are made on a MIG instance's board.
+    whole=${first:-0} && whole=${whole%%/*}
 
-    say "alice logs in, and has a board until she logs out."
+    if [[ $first ]]; then
+        say "alice logs in, and has a board until she logs out."
+    else
+        say "alice logs in. No board is free, so her programs see none."
+    fi
     log_in alice
     # shellcheck disable=SC2016 # It is for alice's shell to expand.
     as alice works 'echo $CUDA_VISIBLE_DEVICES'
-    as alice works "cat /run/gpus/$first/owner"
+    as alice works "cat /run/gpus/${first:-0}/owner"
     if [[ $spare ]]; then
         say "She takes another, by writing to a file."
         as alice works "echo 1 > /run/gpus/$spare/lock"
     fi
 
-    say "ada logs in. She is an administrator, but cannot lock what alice has."
+    say "ada logs in. She is an administrator, but cannot lock what someone else has."
     log_in ada
     # shellcheck disable=SC2016 # It is for ada's shell to expand.
     as ada works 'echo $CUDA_VISIBLE_DEVICES'
-    as ada fails "echo 1 > /run/gpus/${spare:-$first}/lock"
+    as ada fails "echo 1 > /run/gpus/${spare:-${first:-0}}/lock"
     as ada works "cat /run/gpus/last_error"
 
     say "Only administrators set clocks."
-    # A real board is given the clocks that it has, so that it is left as it was.
-    [[ $boards == simulated ]] || clocks=$(<"/run/gpus/$first/app_clocks")
-    as alice fails "echo $clocks > /run/gpus/$first/app_clocks"
+    clocks=$(clocks_for "$whole")
+    as alice fails "echo ${clocks/N\/A/default} > /run/gpus/$whole/app_clocks"
     if [[ $clocks == N/A ]]; then
-        say "This board has no application clocks, and the demo will not lock real ones."
+        say "This board has no application clocks for the demo to set."
     else
-        as ada works "echo $clocks > /run/gpus/$first/app_clocks"
-        as ada works "cat /run/gpus/$first/app_clocks"
+        as ada works "echo $clocks > /run/gpus/$whole/app_clocks"
+        as ada works "cat /run/gpus/$whole/app_clocks"
     fi
     as ada works "gpulock status"
 
@@ -96,17 +111,14 @@ play() {
     cat /run/gpus/free
 }
 
-options=()
-[[ $boards == real ]] || options=(--simulate 4)
+options=() kind=real
+[[ $boards == real ]] || options=(--simulate "$boards") kind=simulated
+# A bad recording, or a missing driver, is better told now than after a wait.
+gpufs --probe "${options[@]}" >/dev/null
 setsid -f gpufs "${options[@]}" </dev/null >/var/log/gpufs.log 2>&1
 wait_for test -e /run/gpus/free
-if [[ ! $(</run/gpus/free) ]]; then
-    cat /run/gpus/status
-    echo "The demo needs a free board." >&2
-    exit 1
-fi
 
-say "A private world with its own users, PAM stack and sshd, on $boards boards."
+say "A private world with its own users, PAM stack and sshd, on $kind boards."
 if [[ $mode == play ]]; then
     play
 else

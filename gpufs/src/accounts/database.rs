@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use common::Uid;
 use jiff::Timestamp;
-use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, params};
 
 use super::meter::{Dates, Key, Meter, Sums};
 use crate::clock::Tick;
 
 pub const VERSION: u32 = 1;
 pub const NOBODY: i64 = -1;
+/// The default of rusqlite.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub enum Error {
@@ -50,6 +52,13 @@ pub fn version(connection: &Connection) -> Result<u32, Error> {
         newer if newer > VERSION => Err(Error::Newer(newer)),
         known => Ok(known),
     }
+}
+
+/// Writes the accounts as of one moment into an empty file.
+pub fn copy(from: &Path, to: &Path) -> rusqlite::Result<()> {
+    let to = to.to_str().ok_or_else(|| rusqlite::Error::InvalidPath(to.into()))?;
+    let connection = Connection::open_with_flags(from, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    connection.execute("VACUUM INTO ?", [to]).map(drop)
 }
 
 pub struct Database(Connection);
@@ -124,6 +133,13 @@ impl Database {
         let tick = dates.now.since(Tick::default()).as_nanos() as i64;
         all.execute("REPLACE INTO progress VALUES (1, ?, ?)", params![boot_id, tick])?;
         Ok(all.commit()?)
+    }
+
+    /// Moves the write-ahead log into the database's own file, so that a copy of that file is whole.
+    /// While a report is reading, or the disk is full, it is left for the next time.
+    pub fn checkpoint(&self) {
+        let _ = self.0.execute_batch("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)");
+        let _ = self.0.busy_timeout(BUSY_TIMEOUT);
     }
 
     /// Drops the hours that had ended by then.

@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use common::Uid;
 use common::report::{Figures, Query, Row};
+pub use database::copy;
 use database::{Database, Error};
 use jiff::Timestamp;
 use meter::{Dates, Meter};
@@ -24,6 +25,7 @@ use parking_lot::{Condvar, Mutex};
 use crate::clock::Tick;
 use crate::refusal::Refusal;
 
+pub const FILE: &str = "accounts.sqlite";
 /// How much of the use a daemon that is killed can lose.
 const PERIOD: Duration = Duration::from_secs(10);
 /// How long a report, or a daemon that is stopping, waits for the latest to be written.
@@ -47,11 +49,7 @@ struct Inbox {
 
 impl Accounts {
     pub fn new(data_dir: &Path) -> Self {
-        Accounts {
-            path: data_dir.join("accounts.sqlite"),
-            inbox: Mutex::default(),
-            changed: Condvar::new(),
-        }
+        Accounts { path: data_dir.join(FILE), inbox: Mutex::default(), changed: Condvar::new() }
     }
 
     /// Never waits for the disk.
@@ -190,6 +188,7 @@ impl Clerk {
             let steady = wall.saturating_add(dates.now.since(then)).unwrap_or(wall).min(dates.wall);
             database.prune(steady.saturating_sub(retention).unwrap_or(Timestamp::MIN))?;
         }
+        database.checkpoint();
         self.database = Some(database);
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! The configuration file.
 
+mod busy_memory;
 mod limits;
 mod values;
 
@@ -8,6 +9,7 @@ use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use busy_memory::BusyMemory;
 use common::lab_config::{DEFAULT_PATH, Fleet, Serve};
 use common::status::{HoldKind, Mode};
 use common::{Index, Uid, text};
@@ -89,6 +91,7 @@ pub struct Login {
 pub struct Boards {
     pub exclude: Vec<BoardName>,
     pub export: Export,
+    pub busy_memory: BusyMemory,
     #[serde(deserialize_with = "names")]
     pub ignore_processes: Vec<String>,
 }

@@ -9,6 +9,7 @@ linger = "1h30m"
 [boards]
 exclude = [0, "2", "GPU-abc"]
 export = "uuid"
+busy_memory = "2G"
 ignore_processes = ["dcgm"]
 [limits]
 boards_per_user = 4
@@ -65,7 +66,12 @@ fn every_key_is_read() {
         admin_group: "wheel".into(),
         legacy: Legacy { publish_locks: true },
         login: Login { min_uid: 500, groups: vec!["lab".into()], max_boards: 1, linger },
-        boards: Boards { exclude, export: Export::Uuid, ignore_processes: vec!["dcgm".into()] },
+        boards: Boards {
+            exclude,
+            export: Export::Uuid,
+            busy_memory: BusyMemory::Mebibytes(2048),
+            ignore_processes: vec!["dcgm".into()],
+        },
     };
     assert_eq!(Config::parse(FULL.as_bytes()), Ok(expected));
     assert_eq!(Config::parse(b""), Ok(Config::default()));

@@ -6,7 +6,7 @@ use super::{Core, Daemon};
 use crate::clock::Calendar;
 use crate::driver::wire::Order;
 use crate::events::Event;
-use crate::ledger::{Action, Hold, What};
+use crate::ledger::{Action, Board, Hold, What};
 
 impl Daemon {
     pub(super) fn carry_out(&'static self, core: &mut Core, Action { board, owner, what }: Action) {
@@ -22,16 +22,28 @@ impl Daemon {
                     let _ = self.alarm.write(1);
                 }
                 let until = until.map(|until| Calendar::now().show(until));
-                Event::HoldBegan { kind: hold.term.kind(), pid: pid(hold), until }
+                Event::HoldBegan {
+                    kind: hold.term.kind(),
+                    pid: pid(hold),
+                    until,
+                    program: hold.program(),
+                }
             }
             What::Ended(hold, why) => {
                 sample();
-                // What a job leaves on the board is followed only once the board is seen to linger.
-                let tenure = core.machine.ledger.board(&board).and_then(|it| it.tenure.as_ref());
-                if tenure.is_some_and(|tenure| !tenure.trails.is_empty()) {
+                // What a job leaves on the board is followed only once the board is seen to linger,
+                // or cannot be seen at all.
+                let entry = core.machine.ledger.board(&board);
+                let has_trails = |it: &Board| it.tenure.iter().any(|it| !it.trails.is_empty());
+                if entry.is_some_and(|entry| has_trails(entry) || entry.usage().is_none()) {
                     self.survey(core, owned.0);
                 }
-                Event::HoldEnded { kind: hold.term.kind(), pid: pid(hold), why }
+                Event::HoldEnded {
+                    kind: hold.term.kind(),
+                    pid: pid(hold),
+                    why,
+                    program: hold.program(),
+                }
             }
             What::Nearing { kind, at, why } => {
                 self.tell_nearing(core, owned, kind, at, why);
@@ -59,9 +71,16 @@ impl Daemon {
             What::Vacated => Event::Vacated,
             What::Lost => {
                 self.tell_losses(core, Some(index));
+                owner.inspect(|owner| self.survey(core, *owner));
                 Event::Lost
             }
             What::Found => Event::Found,
+            What::Recovery(action) => {
+                if let Some((owner, action)) = owner.zip(action) {
+                    self.tell_recovery(core, (owner, index), action);
+                }
+                Event::Recovery { action }
+            }
         };
         self.announce(&mut core.machine, event, Some(&board), owner);
     }

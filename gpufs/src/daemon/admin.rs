@@ -7,8 +7,8 @@ use common::protocol::{DRIVER_CHANGE, Fault, Setup};
 use common::status::{DriverState, State};
 use common::{Index, Uid};
 
-use super::Daemon;
-use crate::clock::Tick;
+use super::{Core, Daemon, NAME};
+use crate::clock::{Calendar, Tick};
 use crate::config::Config;
 use crate::driver::wire::{Change, Order, Rejection, SetRequest};
 use crate::events::Event;
@@ -16,6 +16,7 @@ use crate::machine::PAUSED;
 use crate::names::Membership;
 use crate::process::caller::Caller;
 use crate::refusal::Refusal;
+use crate::store::Block;
 
 const GROUP_PATIENCE: Duration = Duration::from_secs(2);
 const DRIVER_PATIENCE: Duration = Duration::from_secs(5);
@@ -38,8 +39,34 @@ impl Daemon {
         }
     }
 
-    pub fn force(&'static self, _: &Admin, uuid: &str) {
-        self.update(|core, now| core.machine.ledger.force(uuid, now));
+    /// Takes a board from its owner, or frees one that is busy with no process. Says whether it did.
+    pub fn force(&'static self, by: &Admin, uuid: &str) -> bool {
+        self.names.prepare(by.0, Tick::now() + NAME);
+        self.update(|core, now| self.force_for(core, by.0, uuid, now))
+    }
+
+    pub(super) fn force_for(
+        &'static self,
+        core: &mut Core,
+        by: Uid,
+        uuid: &str,
+        now: Tick,
+    ) -> bool {
+        let Some(board) = core.machine.ledger.board(uuid) else { return false };
+        let (index, owner) = (board.index, board.owner());
+        if owner.is_some() {
+            core.machine.ledger.force(uuid, now);
+        } else if core.machine.waive(uuid, now) {
+            core.unsaved.all = true;
+        } else {
+            return false;
+        }
+        let event = Event::Forced { by: self.names.user(by), by_uid: by };
+        self.announce(&mut core.machine, event, Some(uuid), owner);
+        if let Some(owner) = owner.filter(|owner| *owner != by) {
+            self.tell_forced(core, (owner, index), by);
+        }
+        true
     }
 
     pub fn set(
@@ -88,8 +115,11 @@ impl Daemon {
         if excluded && !on {
             return Err(Refusal::Excluded { board });
         }
-        let changed = if on { blocked.insert(uuid.into()) } else { blocked.remove(uuid) };
-        if changed {
+        if on != blocked.contains_key(uuid) {
+            let block = Block { uid: by.0, time: Calendar::now().show(Tick::now()) };
+            let _ =
+                if on { blocked.insert(uuid.into(), Some(block)) } else { blocked.remove(uuid) };
+            self.names.prepare(by.0, Tick::now() + NAME);
             self.store
                 .save_blocked(&blocked)
                 .map_err(|e| Refusal::trouble("store the block", e))?;
@@ -98,6 +128,9 @@ impl Daemon {
                 core.machine.apply_blocks();
                 let event = Event::Set { file: "blocked", value: u8::from(on).to_string() };
                 self.announce(&mut core.machine, event, Some(uuid), Some(by.0));
+                if on {
+                    self.tell_blocked(core, board, by.0);
+                }
             });
         }
         Ok(())
@@ -135,7 +168,9 @@ impl Daemon {
         Setup {
             release: env!("CARGO_PKG_VERSION").into(),
             mount: self.launch.mount.clone(),
+            no_mount: self.launch.no_mount,
             config: self.launch.config.clone(),
+            driver_options: self.launch.driver_options.clone(),
             config_is_loaded: self.read(|view| on_disk.as_ref() == Ok(&view.machine.config)),
         }
     }
@@ -160,6 +195,7 @@ impl Daemon {
                 }
             }
         });
+        self.link.hurry();
         self.enforce();
         if loaded {
             self.update(|core, _| self.announce(&mut core.machine, Event::Reloaded, None, None));

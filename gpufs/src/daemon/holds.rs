@@ -121,11 +121,13 @@ impl Daemon {
         caller: &Caller,
         scope: Scope,
     ) -> Result<bool, Refusal> {
+        if caller.uid == 0 {
+            self.names.prepare(caller.user, Tick::now() + NAME);
+        }
         let by = Releaser { uid: caller.user, process: caller.process, terminal: caller.terminal };
         self.update(|core, now| match core.machine.ledger.release(uuid, by, scope, now) {
             Err(_) if caller.uid == 0 && scope == Scope::Written => {
-                core.machine.ledger.force(uuid, now);
-                Ok(true)
+                Ok(self.force_for(core, caller.user, uuid, now))
             }
             outcome => outcome,
         })
@@ -147,12 +149,8 @@ impl Daemon {
         let scopes: &[Scope] = match unlock.which {
             Which::Force => {
                 let admin = self.admin(caller)?;
-                boards.iter().for_each(|(_, uuid, _)| self.force(&admin, uuid));
-                return Ok(boards
-                    .iter()
-                    .filter(|board| board.2.is_some())
-                    .map(|board| board.0)
-                    .collect());
+                let forced = boards.iter().filter(|(_, uuid, _)| self.force(&admin, uuid));
+                return Ok(forced.map(|(index, ..)| *index).collect());
             }
             Which::Login => return Ok(Vec::from_iter(self.give_up_login(caller))),
             Which::Process(pid) => &[Scope::Process(pid)],

@@ -27,12 +27,8 @@ pub struct Peer {
 }
 
 impl Peer {
-    fn may_speak_for(self, session: &Session) -> Result<(), Refusal> {
-        if self.uid == 0 || self.uid == session.uid {
-            Ok(())
-        } else {
-            Err(Refusal::SpeaksForAnother)
-        }
+    fn may_speak_for(self, uid: Uid) -> Result<(), Refusal> {
+        if self.uid == 0 || self.uid == uid { Ok(()) } else { Err(Refusal::SpeaksForAnother) }
     }
 }
 
@@ -43,31 +39,36 @@ impl Daemon {
         login: &Login,
         arrived: Tick,
     ) -> Result<Welcome, Refusal> {
-        peer.may_speak_for(&login.session)?;
+        peer.may_speak_for(login.session.uid)?;
         let Session { uid, token } = login.session;
         let deadline = arrived + Duration::from_millis(login.wait_ms).min(LONGEST_WAIT);
-        if let Some(reason) = self.exemption(uid, deadline)? {
-            return Ok(Welcome::Untouched { reason });
+        match self.exemption(uid, deadline) {
+            Ok(None) => {}
+            Ok(Some(reason)) => return Ok(Welcome::Untouched { reason }),
+            // An error would leave the variable unset, and with that every board in sight.
+            Err(refusal) => return Ok(self.without_board(&refusal)),
         }
         match peer.uid {
             0 => self.names.learn(uid, &login.user),
             _ => self.names.prepare(uid, deadline),
         }
 
-        let stat = procfs::stat(peer.pid).map_err(|_| Refusal::OtherNamespace)?;
+        let (stat, program) = procfs::named_stat(peer.pid).map_err(|_| Refusal::OtherNamespace)?;
         // Without pam_loginuid before us, the audit session is whichever sshd itself was started in.
         let audit = procfs::audit_session(peer.pid);
         let audit = audit.filter(|_| audit != procfs::audit_session(stat.parent));
+        let program = login.program.as_ref().map_or(program, common::text::escape);
         let term = Term::Login { process: stat.id, token, audit };
-        let ask = Ask { uid, want: Want::Login, hold: Hold::new(term, arrived, None) };
+        let ask = Ask {
+            uid,
+            want: Want::Login,
+            hold: Hold::new(term, arrived, None).for_program(&program),
+        };
         let boards = match self.acquire(ask, deadline) {
             Err(
                 refusal
                 @ (Refusal::OverLimit { .. } | Refusal::LookupStalled | Refusal::TooMany(_)),
-            ) => {
-                let why = self.explain(&refusal);
-                return Ok(self.read(|view| greeting::refused(view, &why)));
-            }
+            ) => return Ok(self.without_board(&refusal)),
             Err(refusal @ Refusal::TooFew { .. }) => {
                 self.count_refusal(refusal.fault());
                 Vec::new()
@@ -75,6 +76,11 @@ impl Daemon {
             outcome => outcome?,
         };
         Ok(self.read(|view| greeting::welcome(view, &boards)))
+    }
+
+    fn without_board(&self, refusal: &Refusal) -> Welcome {
+        let why = self.explain(refusal);
+        self.read(|view| greeting::refused(view, &why))
     }
 
     /// The boards of the caller's shell. With `login`, a shell that PAM has not served gets one.
@@ -98,6 +104,7 @@ impl Daemon {
                 session,
                 user: self.names.user(uid),
                 wait_ms: PROMPT_WAIT.as_millis() as u64,
+                program: None,
             };
             if let Welcome::Export { message: told, .. } =
                 self.login(Peer { uid, pid }, &login, arrived)?
@@ -144,13 +151,24 @@ impl Daemon {
         }
         let earlier = self.names.was_member(uid, &login.groups);
         let deadline = earlier.map_or(deadline, |_| deadline.min(Tick::now() + FRESH_GROUPS));
-        // Someone who is logging in exists, so "no such user" is the database's failure too. Taken
-        // for a no, it would leave the login untouched, with every board in sight.
+        // Someone who is logging in exists, so "no such user" is the database's failure too, and
+        // so may "no such group" be. Taken for a no, either would leave the login untouched.
         let outside = match self.names.membership(uid, &login.groups, deadline) {
             Some(Membership::Member(member)) => !member,
             _ => !earlier.ok_or(Refusal::LookupStalled)?,
         };
         Ok(outside.then(|| format!("uid {uid} is in none of login.groups")))
+    }
+
+    pub fn logout_newest(&'static self, peer: Peer, uid: Uid) -> Result<(), Refusal> {
+        peer.may_speak_for(uid)?;
+        self.update(|core, now| {
+            let ledger = &mut core.machine.ledger;
+            if let Some(token) = ledger.newest_login_by(peer.pid, uid) {
+                ledger.end_request(uid, token, Ending::Logout, now);
+            }
+        });
+        Ok(())
     }
 
     /// `done` is called under the lock as soon as the hold has ended, and must not wait. The caller has
@@ -162,7 +180,7 @@ impl Daemon {
         why: Ending,
         done: impl FnOnce(),
     ) -> Result<(), Refusal> {
-        peer.may_speak_for(session)?;
+        peer.may_speak_for(session.uid)?;
         self.update(|core, now| {
             core.machine.ledger.end_request(session.uid, session.token, why, now);
             done();

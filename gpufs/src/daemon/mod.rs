@@ -81,9 +81,11 @@ pub struct Daemon {
 pub struct Launch {
     pub config: Option<PathBuf>,
     pub mount: PathBuf,
+    pub no_mount: bool,
     pub runtime_dir: PathBuf,
     pub data_dir: PathBuf,
     pub simulated: bool,
+    pub driver_options: Vec<String>,
 }
 
 struct Core {

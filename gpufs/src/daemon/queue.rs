@@ -51,6 +51,12 @@ impl Daemon {
         // An `unlock` in the terminal must not take the board from under a job that it started.
         let terminal = caller.terminal.filter(|_| lock.until != Until::Job);
         let hold = Hold { token: Some(lock.token), ..Hold::new(term, arrived, terminal) };
+        let command = shorten(&escape(&lock.command), 40);
+        // A job's process is still `gpulock`, which has yet to become the command.
+        let hold = match lock.until {
+            Until::Job => hold.for_program(&command),
+            _ => hold.for_program(&caller.program_of(term)),
+        };
         let has_job = |board: &Board| board.hold_of_kind(HoldKind::Process).is_some();
         let may_be_inside = lock.wait
             && self.read(|view| view.machine.ledger.boards().any(|(_, board)| has_job(board)));
@@ -84,7 +90,7 @@ impl Daemon {
             client: caller.process.ok_or(Refusal::OtherNamespace)?,
             job,
             hold,
-            command: shorten(&escape(&lock.command), 40),
+            command,
             enclosing,
             absent: false,
         };

@@ -12,6 +12,7 @@ use crate::driver::Listener;
 use crate::driver::wire::{Report, Settings};
 use crate::events::Event;
 use crate::ledger::{LOST_AFTER, Uuid};
+use crate::machine::Changed;
 
 /// How long a sample waits for the names of users who have not been seen before.
 const NEW_NAMES: Duration = Duration::from_millis(50);
@@ -47,7 +48,8 @@ impl Daemon {
     fn take_in(&'static self, core: &mut Core, report: Report, now: Tick) {
         match report {
             // The last words of a child that is being let go.
-            Report::Sampled { .. } | Report::Lost { .. } if core.machine.is_paused() => {}
+            Report::Sampled { .. } | Report::Lost { .. } | Report::Unanswered { .. }
+                if core.machine.is_paused() => {}
             Report::Started { version, count } => {
                 core.machine.driver.version = version;
                 core.machine.count_boards(count, now);
@@ -67,8 +69,10 @@ impl Daemon {
                     core.machine.ledger.board(&uuid).and_then(|board| board.script_lock);
                 script_lock.inspect(|uid| drop(self.names.user(*uid)));
                 self.driver_is(core, DriverState::Ready, None);
-                if core.machine.sampled(&uuid, sample, now) {
-                    core.unsaved.touch(&uuid);
+                match core.machine.sampled(&uuid, sample, now) {
+                    Changed::Nothing => {}
+                    Changed::Tenure => drop(core.unsaved.touch(&uuid)),
+                    Changed::Waiver => core.unsaved.all = true,
                 }
                 if let Some(index) = core.machine.ledger.board(&uuid).map(|board| board.index) {
                     core.unsaved.all |= core.machine.partitioned(index.board, instances, now);
@@ -83,6 +87,10 @@ impl Daemon {
             Report::Lost { index, why } => {
                 self.driver_is(core, DriverState::Ready, None);
                 core.machine.lose(index, Some(why));
+            }
+            Report::Unanswered { index, why } => {
+                self.driver_is(core, DriverState::Ready, None);
+                core.machine.mark_unanswered(index, &why);
             }
             Report::Xid { index, xid } => self.report_xid(core, index, xid),
             Report::Linked(links) => {

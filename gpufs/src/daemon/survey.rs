@@ -11,10 +11,11 @@ use common::Uid;
 use super::{Core, Daemon};
 use crate::budget::Work;
 use crate::clock::Tick;
-use crate::ledger::{Trail, Uuid};
+use crate::ledger::{Hold, ProcessId, Term, Trail, Uuid};
 use crate::machine::Machine;
 use crate::process::procfs::{self, Stat};
 use crate::process::survivors::{Census, Meter};
+use crate::process::watch::Pinned;
 
 /// The process that has just reported a logout is still on its way out.
 const EXITING: Duration = Duration::from_millis(2);
@@ -36,15 +37,11 @@ struct Subject {
 fn subjects(machine: &Machine, owner: Uid) -> Vec<Subject> {
     let subjects = machine.ledger.boards().filter_map(|(uuid, board)| {
         let tenure = board.tenure.as_ref().filter(|tenure| tenure.uid == owner)?;
-        let sample = machine.inventory.get(board.index).and_then(|slot| slot.sample.as_ref());
-        let on_board = (sample.iter().flat_map(|sample| sample.processes.iter().flatten())).filter(
-            |process| !process.ignored && process.uid.is_some_and(|u| u == owner || u == 0),
-        );
         Some(Subject {
             uuid: uuid.clone(),
             lingering: tenure.holds.is_empty(),
             trails: tenure.trails.clone(),
-            on_board: on_board.map(|process| process.pid).collect(),
+            on_board: tenure.pids_on_board().to_vec(),
         })
     });
     subjects.filter(|subject| subject.lingering || !subject.trails.is_empty()).collect()
@@ -117,15 +114,24 @@ impl Daemon {
         let second = if any_cold { census(owner, subjects)? } else { None };
 
         for Subject { uuid, trails, on_board, .. } in subjects {
-            let gone: Vec<Trail> =
-                trails.iter().copied().filter(|t| cold(&first, *t) && cold(&second, *t)).collect();
-            let survivors = first.iter().flat_map(|c| trails.iter().flat_map(|t| c.survivors(*t)));
-            let processes: Vec<Stat> = survivors
-                .chain(on_board.iter().filter_map(|pid| procfs::stat(*pid).ok()))
+            let carried_on = |trail: Trail| {
+                let mut successors = first.iter().flat_map(|census| census.successors(trail));
+                successors.any(|(process, name)| self.carry_on(uuid, trail, process, name))
+            };
+            let is_over = |it: &Trail| (cold(&first, *it) && cold(&second, *it)) || carried_on(*it);
+            let gone: Vec<Trail> = trails.iter().copied().filter(is_over).collect();
+            let living: Vec<Stat> = on_board
+                .iter()
+                .filter_map(|pid| procfs::stat(*pid).ok().filter(|it| !it.dead))
                 .collect();
+            let has_exited = |pid: &u32| living.iter().all(|stat| stat.id.pid != *pid);
+            let exited: Vec<u32> = on_board.iter().copied().filter(has_exited).collect();
+            let survivors = first.iter().flat_map(|c| trails.iter().flat_map(|t| c.survivors(*t)));
+            let processes: Vec<Stat> = survivors.chain(living).collect();
             let working =
                 meters.entry(uuid.clone()).or_default().working(&processes, linger, Tick::now());
             self.update(|core, now| {
+                core.machine.ledger.left_board(uuid, &exited);
                 core.machine.ledger.surveyed(uuid, owner, &gone, working, now);
                 if !gone.is_empty() {
                     core.unsaved.touch(uuid);
@@ -133,5 +139,19 @@ impl Daemon {
             });
         }
         Ok(())
+    }
+
+    /// Gives the process a login hold in place of the one that left the trail. Says whether it did.
+    fn carry_on(&'static self, uuid: &str, trail: Trail, process: ProcessId, name: &str) -> bool {
+        let (Trail::Login { audit, .. }, Ok(pinned)) = (trail, Pinned::open(process)) else {
+            return false;
+        };
+        let term = Term::Login { process, token: process.pid.into(), audit };
+        self.update(|core, now| {
+            let hold = Hold::new(term, now, None).for_program(name);
+            core.machine.ledger.carry_on(uuid, trail, hold).is_some_and(|grant| {
+                core.watch([pinned]).is_ok() && matches!(self.grant(core, &grant, now), Ok(Some(_)))
+            })
+        })
     }
 }

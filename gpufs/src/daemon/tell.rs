@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use common::duration::brief;
-use common::status::{HoldKind, State};
+use common::status::{HoldKind, Recovery, State};
 use common::{Index, Uid};
 
 use super::{Core, Daemon};
@@ -18,6 +18,9 @@ use crate::notices::{FORMAT_VERSION, Kind, Notice};
 const QUIET: Duration = Duration::from_secs(600);
 /// Many holds on one board can run out together.
 const TOGETHER: Duration = Duration::from_secs(1);
+
+const AFTER_LOSING_A_BOARD: &str = "Your shells may still name it: press Enter, or run \
+    `eval \"$(gpulock env)\"`. `gpulock run` waits for a board.";
 
 /// Until when each notice is not to be repeated.
 #[derive(Default)]
@@ -118,8 +121,43 @@ impl Daemon {
                 ),
             ),
         };
-        let advice = "Your shells may still name it: press Enter, or run `eval \"$(gpulock env)\"`. `gpulock run` waits for a board.";
-        self.tell(core, uid, kind, vec![board], format!("{news} {advice}"));
+        self.tell(core, uid, kind, vec![board], format!("{news} {AFTER_LOSING_A_BOARD}"));
+    }
+
+    pub(super) fn tell_forced(&'static self, core: &Core, (uid, board): (Uid, Index), by: Uid) {
+        let admin = self.names.user(by);
+        let news = format!("{admin} has taken GPU {board} from you. What runs there goes on.");
+        self.tell(core, uid, Kind::Forced, vec![board], format!("{news} {AFTER_LOSING_A_BOARD}"));
+    }
+
+    /// Blocking a board also blocks its MIG instances.
+    pub(super) fn tell_blocked(&'static self, core: &Core, blocked: Index, by: Uid) {
+        let boards = self.view(&core.machine).boards();
+        for board in boards.filter(|it| it.index == blocked || it.index.whole() == blocked) {
+            if let Some(owner) = board.owner().filter(|owner| *owner != by) {
+                let message = format!(
+                    "{} has taken your GPU {} out of service. You keep your holds on it, and can take no new one there.",
+                    self.names.user(by),
+                    board.index
+                );
+                self.tell(core, owner, Kind::Blocked, vec![board.index], message);
+            }
+        }
+    }
+
+    pub(super) fn tell_recovery(
+        &'static self,
+        core: &mut Core,
+        (uid, board): (Uid, Index),
+        action: Recovery,
+    ) {
+        if core.told.is_news((uid, Kind::Recovery, board, action as u64), QUIET) {
+            let message = format!(
+                "your GPU {board} has a fault: {}. Check what was running there, and give the board back so that it can be mended.",
+                action.reason()
+            );
+            self.tell(core, uid, Kind::Recovery, vec![board], message);
+        }
     }
 
     pub(super) fn tell_intrusion(

@@ -10,16 +10,18 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{self, Signal};
 use parking_lot::Mutex;
 
-use super::gpu::Library;
+use super::gpu::{Code, Library, Xids};
 use super::wire::{self, Order, Report, Start};
 use super::worker::{Job, Worker};
-use super::{Backend, nvml, sample, simulated};
+use super::{Backend, sample};
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// How long a round waits for one board before it goes on to the next.
 const TURN: Duration = Duration::from_millis(200);
 /// Jobs that may wait for one board.
 const BACKLOG: usize = 64;
+/// For each period. A board that storms must not flood the daemon.
+const MOST_XIDS: usize = 64;
 
 pub struct Outbox(Mutex<UnixStream>);
 
@@ -51,11 +53,7 @@ pub fn run(backend: Backend) -> io::Result<()> {
     let start: Start = serde_json::from_str(&lines.next().transpose()?.unwrap_or_default())?;
     let outbox = Outbox(Mutex::new(socket));
 
-    let opened: Result<Box<dyn Library>, String> = match backend {
-        Backend::Nvml(path) => nvml::open(path.as_deref()).map(|nvml| Box::new(nvml) as _),
-        Backend::Simulated(source) => simulated::open(source).map(|sim| Box::new(sim) as _),
-    };
-    let library = &*opened.unwrap_or_else(|why| outbox.fail(why));
+    let library = &*backend.open().unwrap_or_else(|why| outbox.fail(why));
     let count = match library.count() {
         Ok(0) => outbox.fail("the driver finds no board".into()),
         Ok(count) => count,
@@ -64,6 +62,8 @@ pub fn run(backend: Backend) -> io::Result<()> {
     let version = library.version().ok().map(common::text::escape);
     outbox.send(&Report::Started { version, count });
 
+    let xids = library.xids().ok();
+    let xids = xids.as_deref();
     let begun = Instant::now();
     let shunned =
         move |index: u32| start.shun.is_some_and(|(i, time)| i == index && begun.elapsed() < time);
@@ -71,12 +71,16 @@ pub fn run(backend: Backend) -> io::Result<()> {
         let hire = |index| {
             let (sender, jobs) = mpsc::sync_channel(BACKLOG);
             let (outbox, settings) = (&outbox, start.settings.clone());
-            scope.spawn(move || Worker::new(library, outbox, index, settings).run(jobs));
+            scope.spawn(move || Worker::new(library, xids, outbox, index, settings).run(jobs));
             sender
         };
         let workers: Vec<SyncSender<Job>> = (0..count).map(hire).collect();
         let sampled = workers.clone();
         let outbox = &outbox;
+        if let Some(xids) = xids {
+            let workers = workers.clone();
+            scope.spawn(move || report_xids(xids, outbox, &workers));
+        }
         scope.spawn(move || {
             // On a thread of its own: these calls touch two boards each.
             let chart =
@@ -86,7 +90,7 @@ pub fn run(backend: Backend) -> io::Result<()> {
 
         for order in lines.map_while(|line| serde_json::from_str(&line.ok()?).ok()) {
             let (index, job) = match order {
-                Order::Sample { index } => (index, Job::Sample { _done: None }),
+                Order::Sample { index } => (index, Job::Sample),
                 Order::Set { index, request } => (index, Job::Set(request)),
             };
             if let Some(worker) = workers.get(index as usize).filter(|_| !shunned(index)) {
@@ -96,6 +100,20 @@ pub fn run(backend: Backend) -> io::Result<()> {
         }
         leave()
     })
+}
+
+/// An Xid is followed by a full sample, since the driver may now ask for a reset.
+fn report_xids(xids: &dyn Xids, outbox: &Outbox, workers: &[SyncSender<Job>]) {
+    loop {
+        thread::sleep(PERIOD);
+        let events = std::iter::repeat_with(|| xids.next()).take(MOST_XIDS);
+        // `NOT_FOUND` is an event of a board that is not ours, behind which more may wait.
+        let events = events.filter(|event| !matches!(event, Err(Code::NOT_FOUND)));
+        for (index, xid) in events.map_while(Result::ok) {
+            outbox.send(&Report::Xid { index, xid });
+            workers.get(index as usize).map(|worker| worker.try_send(Job::Sample));
+        }
+    }
 }
 
 /// Boards are asked one after another. Should one hang the whole library, it is then the one whose
@@ -117,7 +135,7 @@ fn sample_in_rounds(
                 continue;
             }
             let (done, finished) = mpsc::channel();
-            let _ = worker.try_send(Job::Sample { _done: Some(done) });
+            let _ = worker.try_send(Job::Poll { _done: done });
             let late = finished.recv_timeout(TURN) == Err(RecvTimeoutError::Timeout);
             *overdue = late.then_some(finished);
         }

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use common::text::{escape, shorten};
 
-const LONGEST: usize = 200;
+pub const LONGEST_COMMAND: usize = 200;
 const PATIENCE: Duration = Duration::from_millis(20);
 const MOST_READERS: usize = 16;
 
@@ -69,5 +69,5 @@ fn read(pid: u32) -> Option<String> {
     File::open(format!("/proc/{pid}/cmdline")).ok()?.take(4096).read_to_end(&mut bytes).ok()?;
     let words = bytes.split(|byte| *byte == 0).filter(|word| !word.is_empty());
     let command = words.map(escape).collect::<Vec<_>>().join(" ");
-    (!command.is_empty()).then(|| shorten(&command, LONGEST))
+    (!command.is_empty()).then(|| shorten(&command, LONGEST_COMMAND))
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use common::status::{ClockRange, Clocks, Link};
+use common::status::{ClockRange, Clocks, Link, Recovery};
 
 use super::wire::Xid;
 
@@ -14,6 +14,7 @@ pub type Result<T> = std::result::Result<T, Code>;
 
 impl Code {
     pub const INVALID_ARGUMENT: Code = Code(2);
+    pub const NOT_SUPPORTED: Code = Code(3);
     pub const NO_PERMISSION: Code = Code(4);
     pub const NOT_FOUND: Code = Code(6);
     pub const INSUFFICIENT_SIZE: Code = Code(7);
@@ -44,6 +45,7 @@ impl fmt::Display for Code {
             2 => "the driver calls the value invalid",
             3 => "the board does not support it",
             4 => "the driver denies gpufs the permission",
+            6 => "the driver has found none",
             8 => "a power cable is not attached",
             9 => "the NVIDIA kernel driver is not loaded",
             10 => "the driver timed out",
@@ -80,6 +82,7 @@ pub enum ProcessList {
 }
 
 /// In bytes, without what the driver reserves.
+#[derive(Debug, Clone, Copy)]
 pub struct Memory {
     pub used: u64,
     pub total: u64,
@@ -92,6 +95,7 @@ pub struct Load {
     pub memory: u32,
 }
 
+#[derive(Debug)]
 pub struct ProcessLoad {
     pub pid: u32,
     /// Microseconds, on the driver's clock.
@@ -116,12 +120,26 @@ pub trait Library: Sync {
     /// By index: a lookup by UUID can fail when any board at all is lost.
     fn gpu(&self, index: u32) -> Result<Box<dyn Gpu + '_>>;
     fn link(&self, a: u32, b: u32) -> Result<Link>;
-    /// Starts recording a board's Xid errors.
-    fn xids(&self, index: u32) -> Result<Xids<'_>>;
+    fn xids(&self) -> Result<Box<dyn Xids + '_>>;
 }
 
-/// Gives the next error, or `TIMEOUT` at once.
-pub type Xids<'a> = Box<dyn FnMut() -> Result<Xid> + 'a>;
+/// One event set for the Xid errors of all boards.
+pub trait Xids: Sync {
+    fn watch(&self, index: u32) -> Result<()>;
+    /// The next error, with the index of the board that the event names, or `TIMEOUT` at once.
+    fn next(&self) -> Result<(u32, Xid)>;
+}
+
+/// What an `nvmlDeviceGpuRecoveryAction_t` asks for.
+pub fn recovery(action: u32) -> Option<Recovery> {
+    match action {
+        0 => None,
+        1 | 4 | 6 => Some(Recovery::Reset),
+        2 | 7 => Some(Recovery::Reboot),
+        3 => Some(Recovery::Drain),
+        _ => Some(Recovery::Other),
+    }
+}
 
 /// Power is in mW.
 pub trait Gpu {
@@ -130,6 +148,9 @@ pub trait Gpu {
     fn pci_bus_id(&self) -> Result<String>;
     fn minor(&self) -> Result<u32>;
     fn memory(&self) -> Result<Memory>;
+    /// The NUMA node that its memory is. Few boards have one.
+    fn memory_node(&self) -> Result<u32>;
+    fn recovery_action(&self) -> Result<u32>;
     fn load(&self) -> Result<Load>;
     fn fan(&self) -> Result<u32>;
     fn temperature(&self) -> Result<i32>;
@@ -151,6 +172,8 @@ pub trait Gpu {
     fn instance_ids(&self) -> Result<(u32, u32)>;
     /// Pids, and their bytes where known.
     fn processes(&self, list: ProcessList) -> Result<Vec<(u32, Option<u64>)>>;
+    /// Its path, perhaps with its arguments.
+    fn process_name(&self, pid: u32) -> Result<String>;
     fn process_loads(&self, since: u64) -> Result<Vec<ProcessLoad>>;
     fn run(&mut self, command: Command) -> Result<()>;
 }

@@ -26,6 +26,8 @@ struct State {
     /// A pause has ended this child, even if the pause is over by now.
     dismissed: bool,
     paused: bool,
+    /// The wait for the next child is to be cut short.
+    hurried: bool,
     /// Paused, and every child has exited.
     released: bool,
 }
@@ -54,6 +56,13 @@ impl Link {
         state.paused = paused;
         state.released &= paused;
         state.hang_up_if_paused();
+        self.changed.notify_all();
+    }
+
+    /// Has a driver that was missing tried again now. Never blocks.
+    pub fn hurry(&self) {
+        let mut state = self.state.lock();
+        state.hurried = state.child.is_none();
         self.changed.notify_all();
     }
 
@@ -88,9 +97,11 @@ impl Link {
         std::mem::take(&mut state.dismissed)
     }
 
-    /// Sleeps between two children, unless a pause begins.
-    pub(super) fn rest(&self, time: Duration) {
-        self.changed.wait_while_for(&mut self.state.lock(), |state| !state.paused, time);
+    /// Sleeps between two children. Says whether a pause or [`hurry`](Self::hurry) has cut that short.
+    pub(super) fn rest(&self, time: Duration) -> bool {
+        let mut state = self.state.lock();
+        self.changed.wait_while_for(&mut state, |state| !state.paused && !state.hurried, time);
+        std::mem::take(&mut state.hurried) || state.paused
     }
 
     /// Returns when the pause is over.

@@ -7,17 +7,24 @@ use common::text::escape;
 
 use super::gpu::{Code, Gpu, Result};
 use super::nodes;
-use super::sample::{self, Sampler, optional};
+use super::processes::{Activity, Processes};
+use super::sample::{self, lasting};
 use super::wire::{Facts, Instance, Sample};
 use crate::clock::Tick;
 use crate::ledger::Uuid;
 
 #[derive(Default)]
-pub struct Instances(HashMap<Uuid, (Facts, Sampler)>);
+pub struct Instances(HashMap<Uuid, (Facts, Processes)>);
 
 impl Instances {
     /// `whole` is the sample of the board itself, and `board` its facts.
-    pub fn take(&mut self, gpu: &dyn Gpu, board: &Facts, whole: &Sample) -> Result<Vec<Instance>> {
+    pub fn take(
+        &mut self,
+        gpu: &dyn Gpu,
+        board: &Facts,
+        whole: &Sample,
+        full: bool,
+    ) -> Result<Vec<Instance>> {
         let mut known = std::mem::take(&mut self.0);
         let mut instances = Vec::new();
         let most = if whole.readings.mig == Some(true) { gpu.most_instances()? } else { 0 };
@@ -27,16 +34,20 @@ impl Instances {
                 Err(Code::NOT_FOUND | Code::NO_PERMISSION) => continue,
                 answer => answer?,
             };
-            let (uuid, ids) = (sample::uuid(&*instance)?, optional(instance.instance_ids())?);
+            let (uuid, ids) = (sample::uuid(&*instance)?, lasting(instance.instance_ids())?);
             // An instance that is made again has its old UUID, and perhaps other ids.
             let same = |(facts, _): &(Facts, _)| facts.instance_ids == ids;
-            let (facts, mut sampler) = match known.remove(&uuid).filter(same) {
+            let (facts, mut processes) = match known.remove(&uuid).filter(same) {
                 Some(known) => known,
-                None => (facts(&*instance, uuid, ids, board)?, Sampler::default()),
+                None => (facts(&*instance, uuid, ids, board)?, Processes::default()),
             };
-            let sample = read(&*instance, &mut sampler, &whole.readings).map_err(|e| e.to_string());
+            let sample = read(&*instance, &facts, &mut processes, &whole.readings, full);
+            if sample.is_err() {
+                processes = Processes::default();
+            }
+            let sample = sample.map_err(|code| code.to_string());
             instances.push(Instance { number, facts: facts.clone(), sample });
-            self.0.insert(facts.uuid.clone(), (facts, sampler));
+            self.0.insert(facts.uuid.clone(), (facts, processes));
         }
         Ok(instances)
     }
@@ -46,8 +57,8 @@ fn facts(instance: &dyn Gpu, uuid: Uuid, ids: Option<(u32, u32)>, board: &Facts)
     let nodes = board.minor.map(|minor| nodes::of_instance(minor, ids));
     Ok(Facts {
         uuid,
-        name: optional(instance.name())?.map(escape),
-        memory_total: optional(instance.memory())?.map(|memory| memory.total >> 20),
+        name: lasting(instance.name())?.map(escape),
+        memory_total: lasting(instance.memory())?.map(|memory| memory.total >> 20),
         supported_clocks: Vec::new(),
         nodes: nodes.unwrap_or_default(),
         instance_ids: ids,
@@ -56,9 +67,17 @@ fn facts(instance: &dyn Gpu, uuid: Uuid, ids: Option<(u32, u32)>, board: &Facts)
 }
 
 /// An instance has no load by which to tell that it is in use, so neither reading may fail.
-fn read(instance: &dyn Gpu, sampler: &mut Sampler, whole: &Readings) -> Result<Sample> {
+fn read(
+    instance: &dyn Gpu,
+    facts: &Facts,
+    processes: &mut Processes,
+    whole: &Readings,
+    full: bool,
+) -> Result<Sample> {
     let started = Tick::now();
-    let (processes, memory) = (sampler.processes(instance, false)?, instance.memory()?);
+    let memory = instance.memory()?;
+    let processes =
+        processes.read(instance, false, Activity::of(facts, Some(memory), None), full)?;
     let readings = Readings {
         memory_used: Some(memory.used >> 20),
         memory_total: Some(memory.total >> 20),

@@ -11,6 +11,9 @@ pub mod nodes;
 mod nvml;
 #[allow(unsafe_code)]
 mod nvml_raw;
+mod probe;
+mod processes;
+mod retry;
 mod sample;
 mod settings;
 mod simulated;
@@ -18,10 +21,12 @@ mod supervisor;
 pub mod wire;
 mod worker;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 pub use child::run as run_child;
 pub use link::Link;
+pub use probe::run as probe;
 pub use supervisor::{Listener, supervise};
 
 /// Where the boards come from.
@@ -30,4 +35,27 @@ pub enum Backend {
     /// The named library, or the system's.
     Nvml(Option<PathBuf>),
     Simulated(gpusim::Source),
+}
+
+impl Backend {
+    fn open(&self) -> Result<Box<dyn gpu::Library>, String> {
+        match self {
+            Backend::Nvml(path) => nvml::open(path.as_deref()).map(|nvml| Box::new(nvml) as _),
+            Backend::Simulated(source) => {
+                simulated::open(source.clone()).map(|it| Box::new(it) as _)
+            }
+        }
+    }
+
+    /// The options that give another gpufs the same boards.
+    pub fn options(&self) -> Vec<OsString> {
+        match self {
+            Backend::Nvml(None) => Vec::new(),
+            Backend::Nvml(Some(path)) => vec!["--nvml-lib".into(), path.into()],
+            Backend::Simulated(gpusim::Source::Count(n)) => vec![format!("--simulate={n}").into()],
+            Backend::Simulated(gpusim::Source::File(path)) => {
+                vec!["--simulate".into(), path.into()]
+            }
+        }
+    }
 }

@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use common::status::{ClockRange, Clocks, Link};
-use nvml_wrapper::bitmasks::event::EventTypes;
 use nvml_wrapper::enum_wrappers::device::{
     Clock, P2pCapabilitiesIndex, P2pStatus, TemperatureSensor, TopologyLevel,
 };
-use nvml_wrapper::enums::device::GpuLockedClocksSetting;
+use nvml_wrapper::enums::device::{GpuLockedClocksSetting, SampleValue};
 use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::structs::device::FieldId;
+use nvml_wrapper::sys_exports::field_id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION;
 use nvml_wrapper::{Device, Nvml};
 
 use super::gpu::{
@@ -63,11 +64,8 @@ impl Library for Nvml {
         })
     }
 
-    fn xids(&self, index: u32) -> Result<Xids<'_>> {
-        let (device, set) = (self.device_by_index(index)?, self.create_event_set()?);
-        let set =
-            device.register_events(EventTypes::CRITICAL_XID_ERROR, set).map_err(|e| e.error)?;
-        Ok(Box::new(move || raw::next_xid(self, &set)))
+    fn xids(&self) -> Result<Box<dyn Xids + '_>> {
+        Ok(Box::new(raw::XidSet::create(self)?))
     }
 }
 
@@ -96,6 +94,20 @@ impl Gpu for Board<'_> {
         match self.0.memory_info().map_err(Code::from) {
             Err(Code::FUNCTION_NOT_FOUND) => raw::memory_v1(&self.0),
             answer => answer.map(|info| Memory { used: info.used, total: info.total }),
+        }
+    }
+
+    fn memory_node(&self) -> Result<u32> {
+        Ok(self.0.numa_node_id()?)
+    }
+
+    fn recovery_action(&self) -> Result<u32> {
+        let mut fields =
+            self.0.field_values_for(&[FieldId(NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)])?;
+        match fields.pop().ok_or(Code::NOT_SUPPORTED)??.value? {
+            SampleValue::U32(action) => Ok(action),
+            SampleValue::U64(action) => Ok(action as u32),
+            _ => Err(Code::NOT_SUPPORTED),
         }
     }
 
@@ -177,6 +189,10 @@ impl Gpu for Board<'_> {
 
     fn processes(&self, list: ProcessList) -> Result<Vec<(u32, Option<u64>)>> {
         raw::processes(&self.0, list)
+    }
+
+    fn process_name(&self, pid: u32) -> Result<String> {
+        Ok(self.0.nvml().sys_process_name(pid, 256)?)
     }
 
     fn process_loads(&self, since: u64) -> Result<Vec<ProcessLoad>> {

@@ -1,13 +1,17 @@
 //! The few NVML calls that `nvml-wrapper` 0.13 lacks or gets wrong.
 
+use std::collections::HashMap;
 use std::ffi::c_uint;
+use std::sync::atomic::{AtomicPtr, Ordering};
 
-use nvml_wrapper::{Device, EventSet, Nvml};
+use nvml_wrapper::{Device, Nvml};
 use nvml_wrapper_sys::bindings::{
-    nvmlEventData_t, nvmlMemory_t, nvmlProcessInfo_t, nvmlTemperature_t,
+    nvmlEventData_t, nvmlEventSet_st, nvmlEventTypeXidCriticalError, nvmlMemory_t,
+    nvmlProcessInfo_t, nvmlTemperature_t,
 };
+use parking_lot::Mutex;
 
-use super::gpu::{Code, Memory, ProcessList, Result};
+use super::gpu::{Code, Memory, ProcessList, Result, Xids};
 use super::wire::Xid;
 
 fn symbol<F: Copy, E>(loaded: &std::result::Result<F, E>) -> Result<F> {
@@ -108,18 +112,49 @@ pub fn instance_ids(device: &Device<'_>) -> Result<(u32, u32)> {
     Ok((id(&lib.nvmlDeviceGetGpuInstanceId)?, id(&lib.nvmlDeviceGetComputeInstanceId)?))
 }
 
-/// The wrapper drops the MIG instance that an event concerns.
-pub fn next_xid(nvml: &Nvml, set: &EventSet<'_>) -> Result<Xid> {
-    let call = symbol(&nvml.lib().nvmlEventSetWait_v2)?;
-    let mut event = nvmlEventData_t {
-        device: std::ptr::null_mut(),
-        eventType: 0,
-        eventData: 0,
-        gpuInstanceId: c_uint::MAX,
-        computeInstanceId: c_uint::MAX,
-    };
-    // SAFETY: the handle lives as long as `set`, and `event` is the structure that the call fills.
-    check(unsafe { call(set.handle(), &mut event, 0) })?;
-    let gpu_instance = Some(event.gpuInstanceId).filter(|id| *id != c_uint::MAX);
-    Ok(Xid { code: event.eventData, gpu_instance })
+/// The wrapper's event set cannot be shared by threads, is freed when one board refuses to join it,
+/// and drops the MIG instance that an event concerns. This one is never freed.
+pub struct XidSet<'a> {
+    nvml: &'a Nvml,
+    /// It never changes, and NVML's calls may be made from any thread.
+    set: AtomicPtr<nvmlEventSet_st>,
+    /// By handle. A board that has fallen off the bus cannot be asked for its index.
+    indexes: Mutex<HashMap<usize, u32>>,
+}
+
+impl<'a> XidSet<'a> {
+    pub fn create(nvml: &'a Nvml) -> Result<Self> {
+        let (call, mut set) = (symbol(&nvml.lib().nvmlEventSetCreate)?, std::ptr::null_mut());
+        // SAFETY: the call fills one pointer.
+        check(unsafe { call(&mut set) })?;
+        Ok(XidSet { nvml, set: AtomicPtr::new(set), indexes: Mutex::default() })
+    }
+}
+
+impl Xids for XidSet<'_> {
+    fn watch(&self, index: u32) -> Result<()> {
+        let call = symbol(&self.nvml.lib().nvmlDeviceRegisterEvents)?;
+        let (device, set) = (self.nvml.device_by_index(index)?, self.set.load(Ordering::Relaxed));
+        // SAFETY: the handle is used only while the library is loaded.
+        let handle = unsafe { device.handle() };
+        self.indexes.lock().insert(handle.addr(), index);
+        // SAFETY: both the handle and the set live as long as the library.
+        check(unsafe { call(handle, nvmlEventTypeXidCriticalError.into(), set) })
+    }
+
+    fn next(&self) -> Result<(u32, Xid)> {
+        let call = symbol(&self.nvml.lib().nvmlEventSetWait_v2)?;
+        let mut event = nvmlEventData_t {
+            device: std::ptr::null_mut(),
+            eventType: 0,
+            eventData: 0,
+            gpuInstanceId: c_uint::MAX,
+            computeInstanceId: c_uint::MAX,
+        };
+        // SAFETY: the set lives as long as the library, and `event` is the structure that the call fills.
+        check(unsafe { call(self.set.load(Ordering::Relaxed), &mut event, 0) })?;
+        let index = self.indexes.lock().get(&event.device.addr()).copied();
+        let gpu_instance = Some(event.gpuInstanceId).filter(|id| *id != c_uint::MAX);
+        Ok((index.ok_or(Code::NOT_FOUND)?, Xid { code: event.eventData, gpu_instance }))
+    }
 }

@@ -1,7 +1,8 @@
 //! gpusim's boards, for `--simulate`.
 
 use common::status::{Clocks, Link};
-use gpusim::{Ancestor, Device, Driver, Pair};
+use gpusim::{Ancestor, Device, Driver, EventSet, Pair};
+use parking_lot::Mutex;
 
 use super::gpu::{
     ClockKind, Code, Command, Gpu, Library, Load, Memory, ProcessList, ProcessLoad, Result, Xids,
@@ -43,12 +44,21 @@ impl Library for Driver {
         })
     }
 
-    fn xids(&self, index: u32) -> Result<Xids<'_>> {
-        let mut watch = self.device(index)?.watch_xids()?;
-        Ok(Box::new(move || {
-            let gpusim::Xid { code, gpu_instance } = watch.next(self)?;
-            Ok(Xid { code, gpu_instance })
-        }))
+    fn xids(&self) -> Result<Box<dyn Xids + '_>> {
+        Ok(Box::new(XidSet(self, Mutex::default())))
+    }
+}
+
+struct XidSet<'a>(&'a Driver, Mutex<EventSet>);
+
+impl Xids for XidSet<'_> {
+    fn watch(&self, index: u32) -> Result<()> {
+        Ok(self.0.device(index)?.register_xids(&self.1)?)
+    }
+
+    fn next(&self) -> Result<(u32, Xid)> {
+        let (index, gpusim::Xid { code, gpu_instance }) = self.1.lock().next(self.0)?;
+        Ok((index, Xid { code, gpu_instance }))
     }
 }
 
@@ -74,6 +84,14 @@ impl Gpu for Board<'_> {
     fn memory(&self) -> Result<Memory> {
         let gpusim::Memory { used, total, .. } = self.0.memory()?;
         Ok(Memory { used, total })
+    }
+
+    fn memory_node(&self) -> Result<u32> {
+        Ok(self.0.memory_node()?)
+    }
+
+    fn recovery_action(&self) -> Result<u32> {
+        Ok(self.0.recovery_action()?)
     }
 
     fn load(&self) -> Result<Load> {
@@ -154,6 +172,10 @@ impl Gpu for Board<'_> {
             ProcessList::Mps => gpusim::ProcessList::Mps,
         })?;
         Ok(listed.into_iter().map(|process| (process.pid, process.bytes)).collect())
+    }
+
+    fn process_name(&self, pid: u32) -> Result<String> {
+        Ok(self.0.driver.process_name(pid)?)
     }
 
     fn process_loads(&self, since: u64) -> Result<Vec<ProcessLoad>> {

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use super::Backend;
 use super::link::Link;
+use super::retry::Retry;
 use super::wire::{Report, Settings, Start};
 use crate::ledger::{LOST_AFTER, Uuid};
 
@@ -18,7 +19,7 @@ use crate::ledger::{LOST_AFTER, Uuid};
 const START_PATIENCE: Duration = Duration::from_secs(60);
 /// A child that hangs in the kernel cannot be killed. With this many about, no more are made.
 const MOST_ABANDONED: usize = 3;
-const RETRY: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(4)];
+const REAP_PAUSE: Duration = Duration::from_secs(4);
 const SHUN: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(3600)];
 
 /// What the supervisor needs of the rest of the daemon.
@@ -40,11 +41,11 @@ enum End {
 
 pub fn supervise(backend: &Backend, link: &Link, listener: &impl Listener) -> ! {
     let mut supervisor = Supervisor { abandoned: Vec::new(), answered: Vec::new(), shun: None };
-    let mut pause = RETRY[0];
+    let mut retry = Retry::default();
     loop {
         if link.is_paused() {
             link.sit_out_pause(|| supervisor.reap_below(1));
-            (pause, supervisor.shun) = (RETRY[0], None);
+            (retry, supervisor.shun) = Default::default();
         }
         let begun = Instant::now();
         let start = Start { settings: listener.settings(), shun: supervisor.shun };
@@ -58,15 +59,18 @@ pub fn supervise(backend: &Backend, link: &Link, listener: &impl Listener) -> ! 
             }
             Err(error) => End::Died(format!("the driver process cannot be started ({error})")),
         };
+        let no_driver = matches!(end, End::Expected);
         match end {
             End::Expected => {}
             End::Died(why) => listener.died(why),
             End::Hung => supervisor.pick_suspect(),
         }
-        pause = if begun.elapsed() > LOST_AFTER { RETRY[0] } else { (pause * 2).min(RETRY[1]) };
-        link.rest(pause);
+        if begun.elapsed() > LOST_AFTER {
+            retry = Retry::default();
+        }
+        retry.wait(link, no_driver);
         while !supervisor.reap_below(MOST_ABANDONED + 1) {
-            thread::sleep(RETRY[1]);
+            thread::sleep(REAP_PAUSE);
         }
     }
 }
@@ -137,7 +141,7 @@ impl Supervisor {
             Report::Sampled { uuid, .. } => {
                 self.answered.iter().position(|(_, known)| known == uuid)
             }
-            Report::Lost { index, .. } => Some(*index as usize),
+            Report::Lost { index, .. } | Report::Unanswered { index, .. } => Some(*index as usize),
             _ => None,
         };
         if let Some((when, _)) = index.and_then(|index| self.answered.get_mut(index)) {
@@ -165,13 +169,7 @@ fn spawn(backend: &Backend, link: &Link, start: &Start) -> io::Result<(Child, Un
 
     // This is the running executable even after an upgrade has replaced its file.
     let mut command = Command::new("/proc/self/exe");
-    command.arg0("gpufs").arg("--driver-process");
-    match backend {
-        Backend::Nvml(None) => &mut command,
-        Backend::Nvml(Some(path)) => command.arg("--nvml-lib").arg(path),
-        Backend::Simulated(gpusim::Source::Count(n)) => command.arg(format!("--simulate={n}")),
-        Backend::Simulated(gpusim::Source::File(path)) => command.arg("--simulate").arg(path),
-    };
+    command.arg0("gpufs").arg("--driver-process").args(backend.options());
     let child = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
     Ok((child, ours))
 }

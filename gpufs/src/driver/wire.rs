@@ -22,8 +22,14 @@ pub struct Start {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
-    Sample { index: u32 },
-    Set { index: u32, request: SetRequest },
+    /// A full sample, which takes nothing over from an earlier one.
+    Sample {
+        index: u32,
+    },
+    Set {
+        index: u32,
+        request: SetRequest,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -74,6 +80,11 @@ pub enum Report {
         index: u32,
         why: String,
     },
+    /// A sample has failed, in a way that may pass.
+    Unanswered {
+        index: u32,
+        why: String,
+    },
     /// Between boards that have given their UUIDs.
     Linked(Vec<([Uuid; 2], Link)>),
     /// The board's settings are now these, whether or not the change was taken.
@@ -107,6 +118,8 @@ pub struct Facts {
     pub minor: Option<u32>,
     /// In MiB.
     pub memory_total: Option<u64>,
+    /// The kernel manages its memory, and leaves pages counted after their process has gone.
+    pub memory_is_numa_node: bool,
     pub max_clocks: Option<Clocks>,
     pub default_app_clocks: Option<Clocks>,
     pub supported_clocks: Vec<Clocks>,

@@ -2,53 +2,71 @@
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, Sender};
+use std::time::Duration;
 
 use common::protocol::Fault;
 
 use super::child::Outbox;
-use super::gpu::{Gpu, Library, Result, Xids};
+use super::gpu::{Code, Gpu, Library, Result, Xids};
 use super::mig::Instances;
 use super::sample::{self, Sampler};
 use super::settings::Setter;
 use super::wire::{Facts, Rejection, Report, SetRequest, Settings};
 use crate::clock::Tick;
-use crate::ledger::Uuid;
+use crate::ledger::{LOST_AFTER, Uuid};
 
-/// For one sample. A board that storms must still be sampled.
-const MOST_XIDS: usize = 8;
+/// The longest time between two full samples.
+const FULL_PERIOD: Duration = Duration::from_secs(10);
 
-/// Every job ends with a sample.
+/// Every job ends with a sample, and all but the first kind with a full one.
 pub enum Job {
     /// Dropping the sender tells whoever waits that the sample has been sent.
-    Sample {
-        _done: Option<Sender<()>>,
+    Poll {
+        _done: Sender<()>,
     },
+    Sample,
     Set(SetRequest),
 }
 
 pub struct Worker<'a> {
     library: &'a dyn Library,
+    /// `None` where the driver has no events.
+    xids: Option<&'a dyn Xids>,
     outbox: &'a Outbox,
     index: u32,
     /// By UUID, since which board has this index is not known until it answers.
     settings: BTreeMap<Uuid, Settings>,
     /// `None` until the board answers, and again while it is lost.
     facts: Option<Facts>,
+    /// The handle of the last full sample, and its time. `None` after a failure.
+    opened: Option<(Box<dyn Gpu + 'a>, Tick)>,
+    answered_at: Tick,
     sampler: Sampler,
     instances: Instances,
-    /// `None` for a board that does not report them.
-    xids: Option<Xids<'a>>,
 }
 
 impl<'a> Worker<'a> {
     pub fn new(
         library: &'a dyn Library,
+        xids: Option<&'a dyn Xids>,
         outbox: &'a Outbox,
         index: u32,
         settings: BTreeMap<Uuid, Settings>,
     ) -> Self {
-        let (facts, sampler, instances, xids) = Default::default();
-        Worker { library, outbox, index, settings, facts, sampler, instances, xids }
+        let (facts, opened, sampler, instances) = Default::default();
+        let answered_at = Tick::now();
+        Worker {
+            library,
+            xids,
+            outbox,
+            index,
+            settings,
+            facts,
+            opened,
+            answered_at,
+            sampler,
+            instances,
+        }
     }
 
     pub fn run(mut self, jobs: Receiver<Job>) {
@@ -60,24 +78,26 @@ impl<'a> Worker<'a> {
                     |job| if let Job::Set(request) = job { self.set(request) } else { None },
                 )
                 .collect();
-            self.report_xids();
-            // The sample goes first, so that a writer who reads back sees the new value.
-            match self.sample() {
-                Ok(report) => self.outbox.send(&report),
-                Err(code) if code.loses_driver() => self.outbox.fail(code.to_string()),
-                Err(code) => {
-                    self.facts = None;
-                    self.outbox.send(&Report::Lost { index: self.index, why: code.to_string() });
-                }
+            if batch.iter().any(|job| !matches!(job, Job::Poll { .. })) {
+                self.opened = None;
             }
+            // The sample goes first, so that a writer who reads back sees the new value.
+            let report = self.sample().unwrap_or_else(|code| self.failure(code));
+            self.outbox.send(&report);
             outcomes.iter().for_each(|outcome| self.outbox.send(outcome));
         }
     }
 
-    fn report_xids(&mut self) {
-        let Some(next) = &mut self.xids else { return };
-        let xids = std::iter::from_fn(|| next().ok()).take(MOST_XIDS);
-        xids.for_each(|xid| self.outbox.send(&Report::Xid { index: self.index, xid }));
+    fn failure(&mut self, code: Code) -> Report {
+        let (index, why) = (self.index, code.to_string());
+        if code.loses_driver() {
+            self.outbox.fail(why);
+        }
+        if code.loses_board() || Tick::now() >= self.answered_at + LOST_AFTER {
+            self.facts = None;
+            return Report::Lost { index, why };
+        }
+        Report::Unanswered { index, why }
     }
 
     /// A new handle each time: on some boards a change of persistence mode voids the old one.
@@ -88,7 +108,7 @@ impl<'a> Worker<'a> {
             return Ok((gpu, facts));
         }
         let facts = sample::facts(&*gpu)?;
-        self.xids = self.library.xids(self.index).ok();
+        self.xids.map(|xids| sample::lasting(xids.watch(self.index))).transpose()?;
         self.outbox.send(&Report::Identified { index: self.index, facts: facts.clone() });
         let settings = self.settings.entry(uuid.clone()).or_default();
         for Rejection { why, .. } in (Setter { gpu: &mut *gpu, facts: &facts, settings }).restore()
@@ -99,10 +119,16 @@ impl<'a> Worker<'a> {
     }
 
     fn sample(&mut self) -> Result<Report> {
-        let (gpu, facts) = self.open()?;
-        let facts = self.facts.insert(facts);
-        let sample = self.sampler.take(&*gpu, facts)?;
-        let instances = self.instances.take(&*gpu, facts, &sample)?;
+        let now = Tick::now();
+        let recent = self.opened.take().filter(|(_, at)| now < *at + FULL_PERIOD);
+        let full = recent.is_none();
+        let (opened, facts) = match recent.zip(self.facts.as_ref()) {
+            Some(known) => known,
+            None => self.open().map(|(gpu, facts)| ((gpu, now), &*self.facts.insert(facts)))?,
+        };
+        let sample = self.sampler.take(&*opened.0, facts, full)?;
+        let instances = self.instances.take(&*opened.0, facts, &sample, full)?;
+        (self.opened, self.answered_at) = (Some(opened), now);
         Ok(Report::Sampled { uuid: facts.uuid.clone(), sample, instances })
     }
 

@@ -57,7 +57,9 @@ impl Write<'_> {
         let (_, uuid) = self.board()?;
         let (uid, term) = match word {
             LockWord::Release => return daemon.release(uuid, caller, Scope::Written).map(drop),
-            LockWord::Force => return daemon.admin(caller).map(|admin| daemon.force(&admin, uuid)),
+            LockWord::Force => {
+                return daemon.admin(caller).map(|admin| daemon.force(&admin, uuid)).map(drop);
+            }
             LockWord::Hog => (caller.user, Term::Hog),
             LockWord::For(span) => (caller.user, Term::Timed { until: self.arrived + span }),
             LockWord::Terminal => (caller.user, caller.terminal_term()?),
@@ -77,7 +79,8 @@ impl Write<'_> {
     }
 
     fn acquire(&self, uid: Uid, want: Want, term: Term) -> Result<Vec<Uuid>, Refusal> {
-        let hold = Hold::new(term, self.arrived, self.caller.terminal);
+        let hold = Hold::new(term, self.arrived, self.caller.terminal)
+            .for_program(&self.caller.program_of(term));
         self.daemon.acquire(Ask { uid, want, hold }, self.arrived + HAND_OVER)
     }
 }

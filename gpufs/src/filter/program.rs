@@ -2,6 +2,8 @@
 //!
 //! Each is given a `struct bpf_cgroup_dev_ctx` in R1, and returns 1 in R0 to allow the access.
 
+use std::ops::RangeInclusive;
+
 use common::Uid;
 
 use super::bpf::{Instruction, Map};
@@ -39,6 +41,10 @@ const PSEUDO_MAP_FD: u8 = 1;
 const CHARACTER_DEVICE: u32 = 2;
 const READ_OR_WRITE: u32 = 6 << 16;
 
+/// The uids that systemd sets aside for display managers' greeters. Without a board, a greeter has
+/// no screen, and nobody could log in at it.
+const GREETERS: RangeInclusive<Uid> = 60578..=60705;
+
 /// In place of a jump's distance.
 const ALLOW: i16 = i16::MAX;
 
@@ -51,6 +57,8 @@ pub fn by_owner(caps: Option<Caps>, map: &Map, min_uid: Uid) -> Vec<Instruction>
     let decision = [
         (CALL, 0, 0, 0, GET_CURRENT_UID_GID),
         (IF_BELOW, R0, 0, ALLOW, min_uid.max(1)),
+        (IF_ABOVE, R0, 0, 1, *GREETERS.end()),
+        (IF_ABOVE, R0, 0, ALLOW, GREETERS.start() - 1),
         (STORE_WORD, STACK, MAJOR, -12, 0),
         (STORE_WORD, STACK, MINOR, -8, 0),
         (STORE_WORD, STACK, R0, -4, 0),

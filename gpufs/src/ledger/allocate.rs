@@ -5,7 +5,7 @@ use common::Uid;
 use common::status::{HoldKind, State};
 
 use super::{
-    Board, Ending, Hold, Job, Kept, Ledger, Limits, Log, Policy, Queue, Tenure, Uuid, What,
+    Board, Ending, Hold, Job, Kept, Ledger, Limits, Log, Policy, Queue, Tenure, Trail, Uuid, What,
 };
 use crate::clock::Tick;
 use crate::limits::PER_USER;
@@ -183,6 +183,13 @@ impl Ledger {
             Ok(Grant { uid: ask.uid, hold: ask.hold, boards })
         });
         Decision { answer, provisional }
+    }
+
+    /// For a process that carries on the login which left `trail`, unless it has a hold already.
+    pub fn carry_on(&self, uuid: &str, trail: Trail, hold: Hold) -> Option<Grant> {
+        let tenure = self.board(uuid)?.tenure.as_ref().filter(|it| it.trails.contains(&trail))?;
+        let is_new = self.processes().all(|holder| Some(holder) != hold.term.process());
+        is_new.then(|| Grant { uid: tenure.uid, hold, boards: vec![uuid.into()] })
     }
 
     /// The tenure that one of the grant's boards will have. If the grant only adds a hold to one that

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::status::{HoldKind, Link, State};
+use common::status::{HoldKind, Link, Recovery, State};
 use common::{Index, Uid};
 use serde::{Deserialize, Serialize};
 
@@ -69,7 +69,11 @@ pub(super) struct Watch {
     pub new_trails: Vec<(Trail, Tick)>,
     /// Since a hold last ended, an older trail has been found alive.
     pub lives_on: bool,
+    /// Since a hold last ended, the trails have been looked at.
+    pub surveyed: bool,
     pub lingering_announced: bool,
+    /// The pids of the owner's work in the last sample, less those that have exited since.
+    pub on_board: Vec<u32>,
 }
 
 impl Tenure {
@@ -119,6 +123,10 @@ impl Tenure {
         self.summary.shell_mark = any.then(|| marks.finish());
     }
 
+    pub fn pids_on_board(&self) -> &[u32] {
+        &self.watch.on_board
+    }
+
     pub fn shell_mark(&self) -> Option<u64> {
         self.summary.shell_mark
     }
@@ -151,6 +159,7 @@ pub struct Usage {
     /// Its processes are computing, or the driver cannot say.
     pub working: bool,
     pub mig: bool,
+    pub recovery: Option<Recovery>,
     /// In MiB.
     pub memory_used: u64,
 }
@@ -179,6 +188,8 @@ pub struct Board {
     pub script_lock: Option<Uid>,
     /// To the boards that are known to be closer than `System`.
     pub links: Arc<BTreeMap<Uuid, Link>>,
+    /// The last attempt to sample it has failed, in a way that may pass.
+    pub unanswered: bool,
     /// When a hold last ended.
     pub(super) ended_at: Option<Tick>,
     /// When it was picked to be reclaimed.
@@ -186,6 +197,11 @@ pub struct Board {
 }
 
 impl Usage {
+    /// Whether the driver's own word keeps the board from being given out.
+    fn is_out_of_service(&self) -> bool {
+        self.mig || self.recovery.is_some()
+    }
+
     /// Root's processes on an owned board are Docker's, usually, and count as the owner's. So
     /// does one that cannot be told.
     pub fn includes_work_of(&self, owner: Uid) -> bool {
@@ -197,7 +213,7 @@ impl Board {
     pub fn state(&self) -> State {
         match (self.usage(), &self.tenure) {
             (None, _) => State::Lost,
-            (Some(usage), _) if self.blocked || usage.mig => State::Blocked,
+            (Some(usage), _) if self.blocked || usage.is_out_of_service() => State::Blocked,
             (_, Some(tenure)) if tenure.holds.is_empty() => State::Lingering,
             (_, Some(_)) => State::Held,
             (Some(usage), None) if usage.occupied || self.script_lock.is_some() => State::Busy,
@@ -233,16 +249,17 @@ impl Board {
         self.tenure.iter().flat_map(Tenure::kinds)
     }
 
-    /// Whether its sample was started after a hold last ended.
+    /// Whether its sample was started after a hold last ended, and no later one has failed.
     pub fn sampled_afresh(&self) -> bool {
-        matches!(self.sight, Sight::Seen { started, .. } if self.ended_at < Some(started))
+        !self.unanswered
+            && matches!(self.sight, Sight::Seen { started, .. } if self.ended_at < Some(started))
     }
 
     /// Whether the next moment is likely to change what can be done with it.
     pub(super) fn unsettled(&self, now: Tick) -> bool {
         let usage = match &self.sight {
             Sight::Awaited { .. } => return !self.blocked,
-            Sight::Seen { usage, .. } if !self.blocked && !usage.mig => usage,
+            Sight::Seen { usage, .. } if !self.blocked && !usage.is_out_of_service() => usage,
             _ => return false,
         };
         let in_the_way = usage.occupied || self.state() == State::Lingering;
@@ -257,8 +274,13 @@ impl Board {
     pub(super) fn open_to(&self, uid: Uid) -> Result<(), Refusal> {
         let board = self.index;
         let usage = self.usage().ok_or(Refusal::Lost { board })?;
+        if let Some(owner) = self.owner().filter(|owner| *owner != uid) {
+            return Err(Refusal::Owned { board, owner });
+        }
+        if let Some(action) = usage.recovery {
+            return Err(Refusal::NeedsRecovery { board, action });
+        }
         match self.owner() {
-            Some(owner) if owner != uid => Err(Refusal::Owned { board, owner }),
             _ if usage.mig => Err(Refusal::Mig { board }),
             _ if self.blocked => Err(Refusal::Blocked { board }),
             Some(_) => Ok(()),

@@ -1,5 +1,6 @@
 //! Holds, and what is remembered of them once they end. These types are stored: see `store`.
 
+use arrayvec::ArrayString;
 use common::status::HoldKind;
 use serde::{Deserialize, Serialize};
 
@@ -47,11 +48,24 @@ pub struct Hold {
     /// When its owner was told that it is about to end.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warned_at: Option<Tick>,
+    /// The name of the program that it is for. It is empty where that is unknown.
+    #[serde(default, skip_serializing_if = "ArrayString::is_empty")]
+    pub program: ArrayString<48>,
 }
 
 impl Hold {
     pub fn new(term: Term, since: Tick, terminal: Option<ProcessId>) -> Self {
-        Hold { term, since, terminal, token: None, warned_at: None }
+        Hold { term, since, terminal, token: None, warned_at: None, program: ArrayString::new() }
+    }
+
+    /// `name` has been escaped. As much of it as fits is kept.
+    pub fn for_program(mut self, name: &str) -> Self {
+        let _ = name.chars().try_for_each(|c| self.program.try_push(c));
+        self
+    }
+
+    pub fn program(&self) -> Option<String> {
+        (!self.program.is_empty()).then(|| self.program.to_string())
     }
 
     pub(super) fn answers(&self, token: u64) -> bool {

@@ -28,7 +28,7 @@ use std::time::Duration;
 pub use allocate::{Ask, Decision, Grant, Want};
 pub use board::{Board, LOST_AFTER, Sight, Tenure, Usage};
 use board::{ECHO, Watch};
-use common::status::{HoldKind, Link};
+use common::status::{HoldKind, Link, Recovery};
 use common::{Index, Uid};
 pub use hold::{Hold, ProcessId, Term, Trail};
 pub use job::Job;
@@ -95,6 +95,8 @@ pub enum What {
     Vacated,
     Lost,
     Found,
+    /// The driver has begun to ask for this, or with `None` has ceased to ask for anything.
+    Recovery(Option<Recovery>),
 }
 
 #[derive(Debug)]
@@ -149,6 +151,7 @@ impl Ledger {
             blocked: false,
             script_lock: None,
             links: Default::default(),
+            unanswered: false,
             ended_at: None,
             coveted_at: None,
         };
@@ -214,7 +217,12 @@ impl Ledger {
                 // While it was out of sight, nobody could tell that its owner was idle.
                 board.tenure.iter_mut().for_each(|tenure| tenure.watch.active_at = now);
             }
+            if usage.recovery != board.usage().and_then(|last| last.recovery) {
+                log.push((board.owner(), What::Recovery(usage.recovery)));
+            }
             if let Some(tenure) = &mut board.tenure {
+                let own = usage.processes.iter().filter(|(_, uid)| !tenure.is_intruder(*uid));
+                tenure.watch.on_board = own.map(|(pid, _)| *pid).collect();
                 tenure.idle_since = tenure.idle_since.or(Some(now)).filter(|_| !usage.occupied);
                 if usage.working && usage.includes_work_of(tenure.uid) {
                     tenure.watch.active_at = now;
@@ -223,13 +231,28 @@ impl Ledger {
                     tenure.note_intruders(&usage, now, log);
                 }
             }
-            board.sight = Sight::Seen { started, usage };
+            (board.sight, board.unanswered) = (Sight::Seen { started, usage }, false);
             board.review_lingering(linger, now, log);
         });
     }
 
     pub fn lose(&mut self, uuid: &str) {
         self.update(uuid, Board::lose);
+    }
+
+    /// The board goes to no new owner until it answers, and is lost if it stays silent.
+    pub fn mark_unanswered(&mut self, uuid: &str) {
+        self.update(uuid, |board, _| board.unanswered = true);
+    }
+
+    /// These processes, which were on the board at its last sample, have exited.
+    pub fn left_board(&mut self, uuid: &str, pids: &[u32]) {
+        self.update(uuid, |board, _| {
+            board
+                .tenure
+                .iter_mut()
+                .for_each(|it| it.watch.on_board.retain(|pid| !pids.contains(pid)));
+        });
     }
 
     /// What a look at the owner's processes found: the trails that have none left, and whether
@@ -243,6 +266,7 @@ impl Ledger {
                 watch
                     .new_trails
                     .retain(|(trail, ended)| now < *ended + ECHO && !gone.contains(trail));
+                watch.surveyed = true;
                 watch.lives_on = trails.len() > watch.new_trails.len();
                 if working {
                     watch.active_at = now;

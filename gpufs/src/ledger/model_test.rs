@@ -170,8 +170,11 @@ impl PlainBoard {
     fn stop_lingering_if_due(&mut self, now: u64) {
         let known = !(self.lost || self.stale || self.unheard);
         let lives_on = self.survivors || self.owners_work_on_board();
-        if self.holds.is_empty() && known && (!lives_on || now >= self.last_work + LINGER.as_secs())
-        {
+        let is_over = match self.lost {
+            true => !self.survivors,
+            false => known && (!lives_on || now >= self.last_work + LINGER.as_secs()),
+        };
+        if self.holds.is_empty() && is_over {
             (self.owner, self.survivors) = (None, false);
         }
     }

@@ -8,7 +8,7 @@ use common::status::HoldKind;
 use serde::Serialize;
 
 use super::board::ECHO;
-use super::{Board, Departure, Hold, Ledger, Log, ProcessId, Tenure, Trail, What};
+use super::{Board, Departure, Hold, Ledger, Log, ProcessId, Sight, Tenure, Term, Trail, What};
 use crate::clock::Tick;
 use crate::refusal::Refusal;
 
@@ -70,6 +70,19 @@ impl Ledger {
                 board.end_holds(|hold| hold.answers(token), why, now, log);
             }
         });
+    }
+
+    /// The token of the newest login that this process has opened for the user.
+    pub fn newest_login_by(&self, pid: u32, uid: Uid) -> Option<u64> {
+        let owned = self.boards().filter(|(_, board)| board.owner() == Some(uid));
+        let logins =
+            owned.flat_map(|(_, board)| board.holds()).filter_map(|hold| match hold.term {
+                Term::Login { process, token, .. } if process.pid == pid => {
+                    Some((hold.since, token))
+                }
+                _ => None,
+            });
+        logins.max().map(|(_, token)| token)
     }
 
     /// Says whether anything was released.
@@ -167,6 +180,7 @@ impl Board {
         for hold in tenure.holds.extract_if(.., |hold| ends(hold)) {
             log.push((Some(tenure.uid), What::Ended(hold, why)));
             if matches!(why, Ending::Logout | Ending::Exited) {
+                tenure.watch.surveyed = false;
                 tenure.trails.extend(hold.term.trail());
                 tenure.watch.new_trails.extend(hold.term.trail().map(|trail| (trail, now)));
             }
@@ -185,11 +199,22 @@ impl Board {
         let Some(tenure) = self.tenure.as_ref().filter(|tenure| tenure.holds.is_empty()) else {
             return;
         };
+        if self.sight == Sight::Lost {
+            // No sample may ever come, so its owner's processes alone decide. Should the board come
+            // back with something still on it, that makes it busy.
+            if tenure.trails.is_empty() && tenure.watch.on_board.is_empty() {
+                self.vacate(log);
+            }
+            return;
+        }
         let Some(usage) = self.usage().filter(|_| self.sampled_afresh()) else { return };
         let lives_on = usage.includes_work_of(tenure.uid) || !tenure.trails.is_empty();
-        if !lives_on || now >= tenure.watch.active_at + linger {
+        let settled = self.ended_at.is_none_or(|end| now >= end + ECHO);
+        // Even with no time to linger, a login that goes on under mosh must first be looked for.
+        let looked_at = tenure.watch.surveyed || tenure.trails.is_empty() || settled;
+        if !lives_on || (looked_at && now >= tenure.watch.active_at + linger) {
             self.vacate(log);
-        } else if self.ended_at.is_none_or(|end| now >= end + ECHO)
+        } else if settled
             && let Some(tenure) =
                 self.tenure.as_mut().filter(|tenure| !tenure.watch.lingering_announced)
         {

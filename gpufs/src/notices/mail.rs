@@ -22,6 +22,9 @@ fn letter(notice: &Notice, address: &str) -> String {
         Kind::Reclaimed => "your idle board was reclaimed",
         Kind::Intruded => "someone is on your board",
         Kind::Intruding => "you are on someone else's board",
+        Kind::Forced => "an administrator took your board",
+        Kind::Blocked => "your board is out of service",
+        Kind::Recovery => "your board has a fault",
         Kind::Lost => "your board is lost",
         Kind::Xid => "your board reported an error",
     };

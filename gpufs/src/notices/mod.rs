@@ -27,6 +27,11 @@ pub enum Kind {
     Intruded,
     /// The user is on someone's board.
     Intruding,
+    /// An administrator has ended the user's holds on a board.
+    Forced,
+    Blocked,
+    /// The driver asks for a reset or the like.
+    Recovery,
     Lost,
     Xid,
 }

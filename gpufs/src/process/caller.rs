@@ -68,6 +68,12 @@ impl Caller {
         Ok((uid, procfs::stat(status.tgid).map_err(missing)?.id))
     }
 
+    /// The name of the process with which a hold on these terms ends, or else the caller's own.
+    pub fn program_of(&self, term: Term) -> String {
+        let status = term.process().or(self.process).and_then(|it| procfs::status(it.pid).ok());
+        status.map(|status| status.name).unwrap_or_default()
+    }
+
     /// The pids above it, the nearest first.
     pub fn ancestors(&self) -> Vec<u32> {
         let parent = |pid: &u32| Some(procfs::status(*pid).ok()?.parent);

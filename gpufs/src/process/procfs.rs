@@ -44,12 +44,32 @@ fn read(pid: u32, name: &str) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+pub fn exists(pid: u32) -> bool {
+    fs::exists(format!("/proc/{pid}")).unwrap_or(true)
+}
+
 pub fn status(pid: u32) -> io::Result<Status> {
     parse_status(&read(pid, "status")?).ok_or(ErrorKind::InvalidData.into())
 }
 
 pub fn stat(pid: u32) -> io::Result<Stat> {
-    parse_stat(pid, &read(pid, "stat")?).ok_or(ErrorKind::InvalidData.into())
+    named_stat(pid).map(|(stat, _)| stat)
+}
+
+/// With the process's name, as in [`Status`].
+pub fn named_stat(pid: u32) -> io::Result<(Stat, String)> {
+    let bytes = read(pid, "stat")?;
+    let name = || {
+        let start = bytes.iter().position(|byte| *byte == b'(')? + 1;
+        Some(common::text::escape(bytes.get(start..bytes.iter().rposition(|byte| *byte == b')')?)?))
+    };
+    parse_stat(pid, &bytes).zip(name()).ok_or(ErrorKind::InvalidData.into())
+}
+
+/// Its path in the cgroup v2 hierarchy.
+pub fn cgroup(pid: u32) -> Option<String> {
+    let text = String::from_utf8(read(pid, "cgroup").ok()?).ok()?;
+    text.lines().find_map(|line| line.strip_prefix("0::")).map(String::from)
 }
 
 /// The audit session, which `pam_loginuid` starts and no ordinary process can leave.

@@ -8,6 +8,7 @@ use std::{fs, io};
 use common::Uid;
 use nix::unistd::{Pid, getsid};
 
+use super::helpers::is_session_helper;
 use super::procfs::{self, Stat};
 use crate::clock::Tick;
 use crate::ledger::{ProcessId, Trail};
@@ -17,8 +18,12 @@ const IDLE_SHARE: f64 = 0.02;
 /// Work is averaged over this long, or over the time to linger if that is less.
 const WINDOW: Duration = Duration::from_secs(60);
 
+/// mosh uses an SSH login only to start this, and closes that login while its user goes on.
+const MOSH_SERVER: &str = "mosh-server";
+
 struct Candidate {
     stat: Stat,
+    name: String,
     owners: bool,
     audit: Option<u32>,
 }
@@ -44,15 +49,29 @@ impl Census {
                 }
             };
             if (owners || trails.iter().any(in_session))
-                && let Some(stat) = procfs::stat(pid).ok().filter(|stat| !stat.dead)
+                && let Some((stat, name)) =
+                    procfs::named_stat(pid).ok().filter(|(stat, _)| !stat.dead)
             {
-                candidates.insert(pid, Candidate { stat, owners, audit });
+                candidates.insert(pid, Candidate { stat, name, owners, audit });
             }
         }
         Ok(Census(candidates))
     }
 
     pub fn survivors(&self, trail: Trail) -> impl Iterator<Item = Stat> {
+        let works = |it: &&Candidate| !is_session_helper(it.stat.id.pid, &it.name);
+        self.left_by(trail).filter(works).map(|candidate| candidate.stat)
+    }
+
+    /// The processes that carry on the login which left this trail, with their names.
+    pub fn successors(&self, trail: Trail) -> impl Iterator<Item = (ProcessId, &str)> {
+        let carries_on = move |it: &&Candidate| {
+            matches!(trail, Trail::Login { .. }) && it.owners && it.name == MOSH_SERVER
+        };
+        self.left_by(trail).filter(carries_on).map(|it| (it.stat.id, it.name.as_str()))
+    }
+
+    fn left_by(&self, trail: Trail) -> impl Iterator<Item = &Candidate> {
         let belongs = move |candidate: &&Candidate| match trail {
             Trail::Login { process, audit } => {
                 let its_own = match audit {
@@ -73,7 +92,7 @@ impl Census {
                 (candidate.stat.session == leader.pid && !reused) || started_here
             }
         };
-        self.0.values().filter(belongs).map(|candidate| candidate.stat)
+        self.0.values().filter(belongs)
     }
 
     /// When the owner's process that it hangs from began, if that one was left to init, as nohup's
@@ -142,10 +161,10 @@ mod tests {
         ];
         let living = all.into_iter().filter(|(stat, ..)| !without.contains(&stat.id.pid));
         let entry = |(stat, owners, audit): (Stat, _, _)| {
-            (stat.id.pid, Candidate { stat, owners, audit: Some(audit) })
+            (stat.id.pid, Candidate { stat, name: "tmux".into(), owners, audit: Some(audit) })
         };
         let census = Census(living.map(entry).collect());
-        let mut pids: Vec<_> = census.survivors(trail).map(|stat| stat.id.pid).collect();
+        let mut pids: Vec<_> = census.left_by(trail).map(|it| it.stat.id.pid).collect();
         pids.sort();
         pids
     }

@@ -106,6 +106,9 @@ impl Connection {
                     .logout(self.peer, &session, Ending::Logout, done)
                     .or_else(|no| self.reply::<()>(daemon, Err(no)))
             }
+            Ok(Request::LogoutNewest { uid }) => {
+                self.reply(daemon, daemon.logout_newest(self.peer, uid))
+            }
             Ok(Request::Login(_)) if abandoned() => Ok(()),
             Ok(Request::Login(login)) => {
                 let welcome = daemon.login(self.peer, &login, self.arrived);

@@ -3,17 +3,19 @@
 //!
 //! All are promised to every later release. `gpufs/tests/formats` keeps a sample of each version.
 
+mod backup;
 mod journal;
 mod state;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+pub use backup::back_up;
 use common::Uid;
 use common::protocol::Prefs;
 use journal::Journal;
@@ -31,10 +33,31 @@ const VERSION: u32 = 1;
 /// The state is written afresh once its changes outweigh it by this many bytes.
 const SLACK: usize = 256 << 10;
 
+const BLOCKED: &str = "blocked.json";
+const PREFS: &str = "prefs.json";
+
+/// The boards that are blocked, each with who did it unless that was before it was recorded.
+pub type Blocks = BTreeMap<Uuid, Option<Block>>;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Block {
+    pub uid: Uid,
+    /// As in `2026-03-01T12:00:00Z`.
+    pub time: String,
+}
+
 #[derive(Serialize, Deserialize)]
-struct BlockedFile<B> {
+struct BlockedFile {
     version: u32,
-    blocked: B,
+    blocked: Vec<Uuid>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    by: BTreeMap<Uuid, Block>,
+}
+
+impl BlockedFile {
+    fn into_blocks(mut self) -> Blocks {
+        self.blocked.into_iter().map(|uuid| (uuid.clone(), self.by.remove(&uuid))).collect()
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,7 +79,7 @@ pub struct Store {
 #[derive(Debug, Default)]
 pub struct Stored {
     pub state: State,
-    pub blocked: BTreeSet<Uuid>,
+    pub blocked: Blocks,
     pub prefs: BTreeMap<Uid, Prefs>,
     /// About files that could not be read and were set aside.
     pub warnings: Vec<String>,
@@ -67,8 +90,8 @@ impl Store {
         Store {
             state: ["state.json", "spare.json"].map(|name| runtime_dir.join(name)),
             journal: Mutex::new(None),
-            blocked: data_dir.join("blocked.json"),
-            prefs: data_dir.join("prefs.json"),
+            blocked: data_dir.join(BLOCKED),
+            prefs: data_dir.join(PREFS),
             boot_id,
         }
     }
@@ -77,7 +100,7 @@ impl Store {
     pub fn load(&self) -> Result<Stored, String> {
         let [first, spare] = &self.state;
         let mut state = read(first, state::VERSION, state::parse)?;
-        let blocked = read(&self.blocked, VERSION, document::<BlockedFile<_>>)?;
+        let blocked = read(&self.blocked, VERSION, document::<BlockedFile>)?;
         let prefs = read(&self.prefs, VERSION, document::<PrefsFile<_>>)?;
 
         let mut warnings = Vec::new();
@@ -97,7 +120,7 @@ impl Store {
         let state = state.ok().flatten().filter(|file| file.boot_id == self.boot_id);
         Ok(Stored {
             state: state.map(|file| file.state).unwrap_or_default(),
-            blocked: blocked.ok().flatten().map(|file| file.blocked).unwrap_or_default(),
+            blocked: blocked.ok().flatten().map(BlockedFile::into_blocks).unwrap_or_default(),
             prefs: prefs.ok().flatten().map(|file| file.users).unwrap_or_default(),
             warnings,
         })
@@ -134,8 +157,10 @@ impl Store {
             .is_some_and(|(journal, first)| journal.len() > 2 * first + SLACK)
     }
 
-    pub fn save_blocked(&self, blocked: &BTreeSet<Uuid>) -> io::Result<()> {
-        save_for_good(&self.blocked, &BlockedFile { version: VERSION, blocked })
+    pub fn save_blocked(&self, blocks: &Blocks) -> io::Result<()> {
+        let by = blocks.iter().filter_map(|(uuid, by)| Some((uuid.clone(), by.clone()?))).collect();
+        let blocked = blocks.keys().cloned().collect();
+        save_for_good(&self.blocked, &BlockedFile { version: VERSION, blocked, by })
     }
 
     pub fn save_prefs(&self, users: &BTreeMap<Uid, Prefs>) -> io::Result<()> {

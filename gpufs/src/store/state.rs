@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::journal;
 use crate::driver::wire::{Node, Settings};
 use crate::ledger::{StoredQueue, Tenure, Term, Uuid, Waiter};
+use crate::usage::Waiver;
 
 pub const VERSION: u32 = 2;
 
@@ -33,6 +34,8 @@ pub struct StoredBoard {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<Node>,
     pub tenure: Option<Tenure>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiver: Option<Waiver>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -88,7 +88,7 @@ fn overwriting_changes_both_copies_in_place_and_none_unless_the_other_is_whole()
 fn a_reboot_clears_holds_and_settings_but_not_blocks_or_preferences() {
     let stored = store_with(STATE_2, "next-boot").1.load().unwrap();
     assert_eq!(stored.state, State::default());
-    assert_eq!(Vec::from_iter(stored.blocked), ["GPU-b"]);
+    assert_eq!(Vec::from_iter(stored.blocked), [("GPU-b".into(), None)]);
     assert!(!stored.prefs[&1000].login);
 }
 

@@ -4,19 +4,20 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::process::Command;
 use std::sync::mpsc;
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use common::client;
 use common::protocol::{Request, Setup};
 use common::status::{DriverState, Mode, State, Status, or_na};
 
-use super::Report;
+use super::{Report, programs};
 use crate::ask::TIMEOUT;
 
 const RESTART: &str = "sudo systemctl restart gpufs";
 const RELOAD: &str = "sudo systemctl reload gpufs";
 
-pub fn check(report: &mut Report, socket: &Path) {
+/// Returns what the daemon has said, if it answers.
+pub fn check(report: &mut Report, socket: &Path) -> Option<(Setup, Status)> {
     let answers = client::call::<Setup>(socket, &Request::Setup {}, TIMEOUT).and_then(|setup| {
         Ok((setup, client::call::<Status>(socket, &Request::Status {}, TIMEOUT)?))
     });
@@ -30,7 +31,11 @@ pub fn check(report: &mut Report, socket: &Path) {
             enforcement(report, &status);
             daemon(report, &setup.release, &status.warnings);
             driver(report, &status);
-            mount(report, &setup.mount);
+            match setup.no_mount {
+                true => report.warn("mount", "there is none", "start gpufs without --no-mount"),
+                false => mount(report, &setup.mount),
+            }
+            Some((setup, status))
         }
         Err(error) => {
             let fix = format!("{RESTART}; `journalctl -u gpufs` says why it stopped");
@@ -41,6 +46,7 @@ pub fn check(report: &mut Report, socket: &Path) {
                 "neither it nor the mount can be checked",
                 "start the daemon first",
             );
+            None
         }
     }
 }
@@ -81,9 +87,7 @@ fn enforcement(report: &mut Report, status: &Status) {
 
 /// The daemon's own reader is the judge of the file, also while no daemon runs.
 fn config(report: &mut Report, setup: Option<&Setup>) {
-    let beside_us = env::current_exe().map(|exe| exe.with_file_name("gpufs"));
-    let mut gpufs =
-        Command::new(beside_us.ok().filter(|path| path.exists()).unwrap_or("gpufs".into()));
+    let mut gpufs = programs::gpufs();
     gpufs.arg("--check-config").args(setup.and_then(|setup| setup.config.as_ref()));
     let output = match gpufs.output() {
         Ok(output) => output,
@@ -134,8 +138,14 @@ fn driver(report: &mut Report, status: &Status) {
         }
         DriverState::Unavailable => {
             let fix = "make nvidia-smi work, by installing the driver or by a reboot after its \
-                       upgrade; gpufs then finds it by itself";
+                       upgrade; gpufs then finds it by itself, or at once after sudo systemctl reload gpufs";
             return report.fault("driver", why, fix);
+        }
+    }
+    for board in status.boards.iter().filter(|board| !board.index.is_instance()) {
+        if let Some(action) = board.readings.recovery {
+            let what = format!("GPU {} is kept back: {}", board.index, action.reason());
+            report.fault("driver", what, action.cure(board.index));
         }
     }
     for board in status.boards.iter().filter(|board| board.state == State::Lost) {

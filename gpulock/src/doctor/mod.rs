@@ -1,25 +1,38 @@
 //! `gpulock doctor`: checks the installation from the driver to a login's environment.
-//! It only reads, and any user can run it.
+//! It changes nothing, and any user can run it.
 
+mod bug_report;
 mod daemon;
 mod overrides;
 mod pam;
 mod pam_stack;
+mod programs;
+mod sessions;
 mod sshd;
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
 use common::text::escape;
 
-use crate::failure::Failure;
+use crate::failure::{Failure, say};
 
-pub fn run(socket: &Path) -> Result<(), Failure> {
+pub fn run(socket: &Path, bug_report: Option<&Path>) -> Result<(), Failure> {
+    let unwritable = |path: &Path, error: io::Error| {
+        Failure::Said(1, format!("the report cannot be written to {}: {error}", path.display()))
+    };
+    let create =
+        |path| File::create(path).map(|file| (path, file)).map_err(|e| unwritable(path, e));
+    let bug_report = bug_report.map(create).transpose()?;
+
     let mut report = Report::default();
-    daemon::check(&mut report, socket);
-    let stacks = pam::check(&mut report, socket);
+    let answers = daemon::check(&mut report, socket);
+    let sshd = sshd::check(&mut report);
+    let stacks = pam::check(&mut report, socket, &sshd.services);
+    sessions::check(&mut report);
     let mut overriding = overrides::find(&stacks);
-    overriding.extend(sshd::check(&mut report));
+    overriding.extend(sshd.overrides);
     overrides::report(&mut report, &overriding);
 
     let count = |level| report.findings.iter().filter(|finding| finding.level == level).count();
@@ -27,6 +40,11 @@ pub fn run(socket: &Path) -> Result<(), Failure> {
     let mut text: String = report.findings.iter().map(Finding::lines).collect();
     text += &format!("\nFaults: {faults}. Warnings: {warnings}.\n");
     let printed = io::stdout().write_all(text.as_bytes());
+    if let Some((path, mut file)) = bug_report {
+        let xml = bug_report::compose(&text, answers.as_ref());
+        file.write_all(xml.as_bytes()).map_err(|error| unwritable(path, error))?;
+        say(&format!("the report is in {}. Read it before you send it.", path.display()));
+    }
     if faults > 0 { Err(Failure::Silent) } else { Ok(printed?) }
 }
 

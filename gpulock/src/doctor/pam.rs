@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
-use common::module_options::Options;
+use common::module_options::{DEFAULT_SERVICES, Options};
 
 use super::pam_stack::{self, Rule};
 use super::{Report, matching};
@@ -17,24 +17,52 @@ const MODULE_DIRS: [&str; 4] = [
     "/lib/*-linux-*/security",
 ];
 
-/// Returns the stacks that it could read.
-pub fn check(report: &mut Report, socket: &Path) -> Vec<Vec<Rule>> {
-    let mut stacks = Vec::new();
-    for service in ["sshd", "login"] {
-        match pam_stack::read(&SERVICE_DIRS.map(Path::new), service) {
-            Ok(stack) => {
-                let before = report.findings.len();
-                if check_stack(report, service, &stack, socket) && report.findings.len() == before {
-                    report.fine("pam", format!("{service} runs {MODULE}"));
-                }
-                stacks.push(stack);
-            }
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            Err(error) => {
-                let what = format!("the stack of {service} cannot be read: {error}");
-                report.fault("pam", what, "restore the file, or run this as root");
+/// A PAM service whose logins ought to get boards.
+struct Service {
+    name: String,
+    /// As findings call it.
+    title: String,
+    /// A server may well leave its console alone, but not sshd, nor what it has listed itself.
+    essential: bool,
+    /// It is in use even without a file of its own, in which case libpam reads `other`.
+    named: bool,
+}
+
+/// `of_sshd` is as in [`Sshd`](super::sshd::Sshd). Returns the stacks that it could read.
+pub fn check(
+    report: &mut Report,
+    socket: &Path,
+    of_sshd: &[(String, Option<String>)],
+) -> Vec<Vec<Rule>> {
+    let sshd = |(name, place): &(String, Option<String>)| Service {
+        name: name.clone(),
+        title: place.as_ref().map_or(name.clone(), |at| format!("{name} (PAMServiceName in {at})")),
+        essential: true,
+        named: place.is_some(),
+    };
+    let plain = |name: &str, listed| Service {
+        name: name.into(),
+        title: name.into(),
+        essential: listed,
+        named: listed,
+    };
+    let mut services: Vec<Service> =
+        of_sshd.iter().map(sshd).chain([plain("login", false)]).collect();
+    let (mut stacks, mut next) = (Vec::new(), 0);
+    while let Some(service) = services.get(next) {
+        next += 1;
+        let Some(stack) = read_stack(report, service) else { continue };
+        let before = report.findings.len();
+        if check_stack(report, service, &stack, socket) && report.findings.len() == before {
+            report.fine("pam", format!("{} runs {MODULE}", service.title));
+        }
+        let rules = stack.iter().filter(|rule| rule.is(MODULE));
+        for name in rules.flat_map(|rule| options(rule).0.services) {
+            if services.iter().all(|known| known.name != name) && name != "sshd" {
+                services.push(plain(&name, !DEFAULT_SERVICES.contains(&name.as_str())));
             }
         }
+        stacks.push(stack);
     }
     if stacks.is_empty() {
         let fix = "install openssh-server, then run sudo pam-auth-update --enable gpulock";
@@ -43,14 +71,38 @@ pub fn check(report: &mut Report, socket: &Path) -> Vec<Vec<Rule>> {
     stacks
 }
 
+fn read_stack(report: &mut Report, service: &Service) -> Option<Vec<Rule>> {
+    let read = |name| pam_stack::read(&SERVICE_DIRS.map(Path::new), name);
+    let stack = match read(&service.name) {
+        Err(error) if error.kind() == ErrorKind::NotFound && service.named => read("other"),
+        outcome => outcome,
+    };
+    if let Some(error) =
+        stack.as_ref().err().filter(|it| service.named || it.kind() != ErrorKind::NotFound)
+    {
+        let what = format!("the stack of {} cannot be read: {error}", service.title);
+        report.fault("pam", what, "restore the file, or run this as root");
+    }
+    stack.ok()
+}
+
+fn options(rule: &Rule) -> (Options, Vec<String>) {
+    Options::parse(rule.arguments.iter().map(String::as_str))
+}
+
 /// False if the service does not get boards at all.
-fn check_stack(report: &mut Report, service: &str, stack: &[Rule], socket: &Path) -> bool {
+fn check_stack(report: &mut Report, service: &Service, stack: &[Rule], socket: &Path) -> bool {
+    let Service { name, title, .. } = service;
     let Some(position) = stack.iter().position(|rule| rule.is(MODULE)) else {
-        let fix = format!(
-            "sudo pam-auth-update --enable gpulock. That leaves alone a common-session that was \
-             edited by hand: then add `session optional {MODULE}` at the end of /etc/pam.d/{service}"
-        );
-        unserved(report, service, format!("{service} does not run {MODULE}"), fix);
+        let by_hand = format!("add `session optional {MODULE}` at the end of /etc/pam.d/{name}");
+        let fix = match service.named {
+            true => format!("{by_hand}, with a services= that lists {name}"),
+            false => format!(
+                "sudo pam-auth-update --enable gpulock. That leaves alone a common-session that \
+                 was edited by hand: then {by_hand}"
+            ),
+        };
+        unserved(report, service, format!("{title} does not run {MODULE}"), fix);
         return false;
     };
     let (before, rule, after) = (&stack[..position], &stack[position], &stack[position + 1..]);
@@ -92,23 +144,22 @@ fn check_stack(report: &mut Report, service: &str, stack: &[Rule], socket: &Path
     }
     if !stack.iter().any(|rule| rule.is("pam_loginuid.so")) {
         let what =
-            format!("{service} lacks pam_loginuid.so, so boards may linger longer than needed");
+            format!("{title} lacks pam_loginuid.so, so boards may linger longer than needed");
         report.warn("pam", what, format!("add `session required pam_loginuid.so` before {MODULE}"));
     }
     check_options(report, service, rule, socket)
 }
 
-/// A server may well leave its console alone, but not sshd.
-fn unserved(report: &mut Report, service: &str, what: String, fix: String) {
-    match service {
-        "sshd" => report.fault("pam", what, fix),
-        _ => report.warn("pam", what, fix),
+fn unserved(report: &mut Report, service: &Service, what: String, fix: String) {
+    match service.essential {
+        true => report.fault("pam", what, fix),
+        false => report.warn("pam", what, fix),
     }
 }
 
-fn check_options(report: &mut Report, service: &str, rule: &Rule, socket: &Path) -> bool {
+fn check_options(report: &mut Report, service: &Service, rule: &Rule, socket: &Path) -> bool {
     let place = &rule.place;
-    let (options, complaints) = Options::parse(rule.arguments.iter().map(String::as_str));
+    let (options, complaints) = options(rule);
     for complaint in complaints {
         report.fault("pam", format!("{place}: {complaint}"), "correct it; see `man pam_gpulock`");
     }
@@ -118,13 +169,13 @@ fn check_options(report: &mut Report, service: &str, rule: &Rule, socket: &Path)
             format!("{place}: it asks {}, not {}", options.socket.display(), socket.display());
         report.fault("pam", what, "correct socket=, or set GPULOCK_SOCKET to the same");
     }
-    let served = options.services.iter().any(|name| name == service);
+    let served = options.services.contains(&service.name);
     if !served {
         unserved(
             report,
             service,
-            format!("{place}: services= leaves out {service}"),
-            "add it".into(),
+            format!("{place}: services= leaves out {}", service.title),
+            format!("write services={},{}", options.services.join(","), service.name),
         );
     }
     served

@@ -16,12 +16,42 @@ struct Directive {
     /// In lower case.
     keyword: String,
     arguments: Vec<String>,
+    /// It stands under a `Match`.
+    conditional: bool,
 }
 
-/// Returns its `SetEnv` lines that override our variables.
-pub fn check(report: &mut Report) -> Vec<Override> {
+pub struct Sshd {
+    /// The PAM services that it uses, each with the place that names it unless it is the default.
+    pub services: Vec<(String, Option<String>)>,
+    /// Its `SetEnv` lines that override our variables.
+    pub overrides: Vec<Override>,
+}
+
+pub fn check(report: &mut Report) -> Sshd {
+    let directives = checked_directives(report);
+    let settings = directives.iter().filter(|directive| directive.keyword == "setenv");
+    let overrides = settings.flat_map(|directive| {
+        let pairs = directive.arguments.iter().filter_map(|word| word.split_once('='));
+        pairs.filter_map(|(name, value)| overrides::setting(&directive.place, name, value))
+    });
+    Sshd { services: services(&directives), overrides: overrides.collect() }
+}
+
+/// The first `PAMServiceName` outside `Match` replaces the default. Those under it come on top.
+fn services(directives: &[Directive]) -> Vec<(String, Option<String>)> {
+    let named = |it: &Directive| {
+        let name = it.arguments.first().filter(|_| it.keyword == "pamservicename")?;
+        // libpam puts a service's name in lower case.
+        Some((name.to_lowercase(), Some(it.place.clone())))
+    };
+    let general = directives.iter().filter(|it| !it.conditional).find_map(named);
+    let conditional = directives.iter().filter(|it| it.conditional).filter_map(named);
+    [general.unwrap_or(("sshd".into(), None))].into_iter().chain(conditional).collect()
+}
+
+fn checked_directives(report: &mut Report) -> Vec<Directive> {
     let mut directives = Vec::new();
-    match read(Path::new(CONFIG), DEEPEST, &mut directives) {
+    match read(Path::new(CONFIG), DEEPEST, false, &mut directives) {
         Ok(()) => {}
         Err(error) if error.kind() == ErrorKind::NotFound => {
             report.warn("sshd", format!("there is no {CONFIG}"), "install openssh-server");
@@ -45,15 +75,16 @@ pub fn check(report: &mut Report) -> Vec<Override> {
         Some(first) => report.fault("sshd", format!("{}: UsePAM is off", first.place), fix),
         None => report.fault("sshd", format!("{CONFIG} leaves UsePAM off"), fix),
     }
-    let settings = directives.iter().filter(|directive| directive.keyword == "setenv");
-    let overriding = settings.flat_map(|directive| {
-        let pairs = directive.arguments.iter().filter_map(|word| word.split_once('='));
-        pairs.filter_map(|(name, value)| overrides::setting(&directive.place, name, value))
-    });
-    overriding.collect()
+    directives
 }
 
-fn read(path: &Path, depth: usize, directives: &mut Vec<Directive>) -> io::Result<()> {
+/// A `Match` block ends with the file that began it.
+fn read(
+    path: &Path,
+    depth: usize,
+    mut conditional: bool,
+    directives: &mut Vec<Directive>,
+) -> io::Result<()> {
     for (number, line) in numbered_lines(path)? {
         let line = line.trim();
         let separator = |c: char| c.is_whitespace() || c == '=';
@@ -64,14 +95,20 @@ fn read(path: &Path, depth: usize, directives: &mut Vec<Directive>) -> io::Resul
         let words = rest.trim_start_matches(separator).split_whitespace();
         let arguments = words.take_while(|word| !word.starts_with('#')).map(|w| w.replace('"', ""));
         let keyword = keyword.to_lowercase();
+        conditional |= keyword == "match";
         if keyword != "include" {
             let place = format!("{}:{number}", path.display());
-            directives.push(Directive { place, keyword, arguments: arguments.collect() });
+            directives.push(Directive {
+                place,
+                keyword,
+                arguments: arguments.collect(),
+                conditional,
+            });
         } else if depth > 0 {
             for pattern in arguments {
                 let pattern = Path::new(CONFIG).with_file_name(pattern);
                 matching(&pattern.to_string_lossy())
-                    .try_for_each(|file| read(&file, depth - 1, directives))?;
+                    .try_for_each(|file| read(&file, depth - 1, conditional, directives))?;
             }
         }
     }

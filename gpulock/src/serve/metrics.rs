@@ -133,6 +133,10 @@ fn boards(page: &mut Page, status: &Status) {
     page.by_board(status, "available", "Whether it is free and kept for no waiter.", |board| {
         [(Vec::new(), status.free.contains(&board.index).into())]
     });
+    page.by_board(status, "recovery", "1 for what the driver says it needs.", |board| {
+        let action = board.readings.recovery.filter(|_| !board.index.is_instance());
+        action.map(|action| (vec![("action", word(action))], 1.0))
+    });
     page.by_board(status, "owner", "1 for the user who owns it.", |board| {
         board.owner.clone().map(|user| (vec![("user", user)], 1.0))
     });

@@ -50,6 +50,18 @@ impl<T> Out<T> {
     }
 }
 
+impl Out<FieldValue> {
+    /// The caller has filled in which field each entry asks for.
+    pub fn answer_each(&self, count: usize, answer: impl FnMut(&mut FieldValue)) -> Result<()> {
+        if self.0.is_null() {
+            return Err(code::INVALID_ARGUMENT);
+        }
+        // SAFETY: not null, and the caller said that it has `count` entries, all plain numbers.
+        unsafe { std::slice::from_raw_parts_mut(self.0, count) }.iter_mut().for_each(answer);
+        Ok(())
+    }
+}
+
 impl Out<c_char> {
     pub fn put_text(&self, room: c_uint, text: &str) -> Result<()> {
         if text.len() >= room as usize {
@@ -70,8 +82,9 @@ pub const fn version<T>(number: c_uint) -> c_uint {
     size_of::<T>() as c_uint | (number << 24)
 }
 
+/// Cut, if need be, to leave room for its NUL.
 pub fn text<const N: usize>(text: &str) -> [c_char; N] {
-    std::array::from_fn(|i| text.as_bytes().get(i).copied().unwrap_or(0) as c_char)
+    std::array::from_fn(|i| *text.as_bytes().get(i).filter(|_| i + 1 < N).unwrap_or(&0) as c_char)
 }
 
 #[repr(C)]
@@ -139,4 +152,19 @@ pub struct EventData {
     pub event_data: u64,
     pub gpu_instance_id: c_uint,
     pub compute_instance_id: c_uint,
+}
+
+/// An `nvmlValueType_t`.
+pub const UNSIGNED_INT: c_uint = 1;
+
+#[repr(C)]
+pub struct FieldValue {
+    pub field_id: c_uint,
+    pub scope_id: c_uint,
+    pub timestamp: i64,
+    pub latency: i64,
+    pub value_type: c_uint,
+    pub status: c_uint,
+    /// A union of eight bytes, whose `unsigned int` comes first.
+    pub value: [c_uint; 2],
 }

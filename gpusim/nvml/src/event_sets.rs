@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use gpusim::{Driver, Result, Xid, XidWatch, code};
+use gpusim::{Driver, EventSet, Result, Xid, code};
 use parking_lot::Mutex;
 
-type Set = Arc<Mutex<Vec<XidWatch>>>;
+type Set = Arc<Mutex<EventSet>>;
 
 static SETS: Mutex<BTreeMap<usize, Set>> = Mutex::new(BTreeMap::new());
 
@@ -23,26 +23,17 @@ pub fn free(set: usize) -> Result<()> {
     SETS.lock().remove(&set).map(drop).ok_or(code::INVALID_ARGUMENT)
 }
 
-fn find(set: usize) -> Result<Set> {
+pub fn find(set: usize) -> Result<Set> {
     SETS.lock().get(&set).cloned().ok_or(code::INVALID_ARGUMENT)
-}
-
-pub fn add(set: usize, watch: XidWatch) -> Result<()> {
-    find(set).map(|set| set.lock().push(watch))
 }
 
 /// With the board's index.
 pub fn wait(driver: &Driver, set: usize, milliseconds: u32) -> Result<(u32, Xid)> {
     let (set, deadline) = (find(set)?, Instant::now() + Duration::from_millis(milliseconds.into()));
     loop {
-        for watch in set.lock().iter_mut() {
-            match watch.next(driver) {
-                Err(code::TIMEOUT) => {}
-                outcome => return outcome.map(|xid| (watch.index, xid)),
-            }
-        }
-        if Instant::now() >= deadline {
-            return Err(code::TIMEOUT);
+        let outcome = set.lock().next(driver);
+        if !matches!(outcome, Err(code::TIMEOUT)) || Instant::now() >= deadline {
+            return outcome;
         }
         thread::sleep(Duration::from_millis(1));
     }

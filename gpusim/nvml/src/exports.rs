@@ -12,6 +12,7 @@ use crate::{event_sets, library};
 type Handle = usize;
 const INSTANCE_SHIFT: u32 = 16;
 const XID_EVENTS: u64 = 8;
+const RECOVERY_ACTION_FIELD: c_uint = 230;
 
 fn board_of(driver: &Driver, handle: Handle) -> Result<Device<'_>> {
     let index = u32::from(handle as u16).checked_sub(1).ok_or(code::INVALID_ARGUMENT)?;
@@ -73,6 +74,7 @@ extern "C" fn nvmlErrorString(result: c_uint) -> *const c_char {
         code::DRIVER_NOT_LOADED => c"Driver Not Loaded",
         code::FUNCTION_NOT_FOUND => c"Function Not Found",
         code::GPU_IS_LOST => c"GPU is lost",
+        code::RESET_REQUIRED => c"GPU requires reset",
         code::LIB_RM_VERSION_MISMATCH => c"Driver/library version mismatch",
         code::DEPRECATED => c"Requested functionality has been deprecated",
         _ => c"Unknown Error",
@@ -83,6 +85,12 @@ extern "C" fn nvmlErrorString(result: c_uint) -> *const c_char {
 system! { driver:
     nvmlSystemGetDriverVersion(out: Out<c_char>, room: c_uint) {
         out.put_text(room, &driver.version()?)
+    }
+    nvmlSystemGetProcessName(pid: c_uint, out: Out<c_char>, room: c_uint) {
+        let name = driver.process_name(pid)?;
+        let fits = |end: &usize| name.is_char_boundary(*end);
+        let end = (0..=name.len().min((room as usize).saturating_sub(1))).rfind(fits);
+        out.put_text(room, &name[..end.unwrap_or(0)])
     }
     nvmlDeviceGetCount_v2(out: Out<c_uint>) { out.put(driver.count()?) }
     nvmlDeviceGetHandleByIndex_v2(index: c_uint, out: Out<Handle>) {
@@ -186,6 +194,15 @@ device! { board:
         let on = board.autoboost()?.into();
         now.put(on).and(default.put(on))
     }
+    nvmlDeviceGetNumaNodeId(out: Out<c_uint>) { out.put(board.memory_node()?) }
+    nvmlDeviceGetFieldValues(count: c_uint, fields: Out<abi::FieldValue>) {
+        let action = board.recovery_action()?;
+        fields.answer_each(count as usize, |field| {
+            let known = field.field_id == RECOVERY_ACTION_FIELD;
+            field.status = if known { 0 } else { code::NOT_SUPPORTED };
+            (field.value_type, field.value) = (abi::UNSIGNED_INT, [action, 0]);
+        })
+    }
     nvmlDeviceGetMigMode(current: Out<c_uint>, pending: Out<c_uint>) {
         let on = board.mig()?.into();
         current.put(on).and(pending.put(on))
@@ -198,7 +215,7 @@ device! { board:
         if types != XID_EVENTS {
             return Err(code::NOT_SUPPORTED);
         }
-        event_sets::add(set, board.watch_xids()?)
+        board.register_xids(&*event_sets::find(set)?)
     }
 
     nvmlDeviceGetComputeRunningProcesses_v2(count: Out<c_uint>, out: Out<abi::ProcessInfoV2>) {
@@ -278,7 +295,7 @@ fn pci_info(board: Device<'_>) -> Result<abi::PciInfo> {
     const NVIDIA: c_uint = 0x10de;
     let (bus, address) = board.pci()?;
     Ok(abi::PciInfo {
-        bus_id_legacy: abi::text(&address[4..]),
+        bus_id_legacy: abi::text(address.get(4..).unwrap_or_default()),
         domain: 0,
         bus,
         device: 0,

@@ -41,8 +41,10 @@ impl Host {
     /// A server with neither a driver nor gpulock. The package lies at `/tmp/gpulock.deb`.
     pub fn boot(boards: usize) -> Host {
         let mut script = Command::new(source("system/boot.sh"));
+        let suite = env::var("SUITE").ok().filter(|suite| !suite.is_empty());
+        let suite = suite.map(|suite| format!("-{suite}")).unwrap_or_default();
         script
-            .arg(source("../target/system/root.tar"))
+            .arg(source(&format!("../target/system/root{suite}.tar")))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped());
         let mut booted = script.spawn().unwrap();

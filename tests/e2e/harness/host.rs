@@ -303,10 +303,20 @@ impl Host {
     }
 
     pub fn log(&self, name: &str) -> String {
-        String::from_utf8_lossy(
-            &fs::read(self.path(&format!("/var/log/{name}"))).unwrap_or_default(),
-        )
-        .into()
+        self.lines_so_far(&format!("/var/log/{name}"))
+    }
+
+    /// Of a file that something in the background writes: it may not exist yet, or end in mid-line.
+    pub fn lines_so_far(&self, file: &str) -> String {
+        let bytes = fs::read(self.path(file)).unwrap_or_default();
+        let whole = bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);
+        String::from_utf8_lossy(&bytes[..whole]).into()
+    }
+
+    /// Waits until such a file has a line, and returns what it has, trimmed.
+    #[track_caller]
+    pub fn await_lines(&self, file: &str) -> String {
+        until(|| self.lines_so_far(file), |text| !text.is_empty()).trim().into()
     }
 }
 

@@ -49,3 +49,11 @@ pub fn running(pid: &str) -> String {
 pub fn uuid(index: u32) -> String {
     format!("GPU-51300000-0000-4000-8000-{index:012x}")
 }
+
+/// The code blocks under a heading of a page of the manual.
+pub fn recipe(page: &str, heading: &str) -> Vec<&'static str> {
+    let text = std::fs::read_to_string(source(&format!("../docs/{page}.md"))).unwrap().leak();
+    let section = text.split(&format!("\n## {heading}\n")).nth(1).expect(heading);
+    let blocks = section.split("\n## ").next().unwrap().split("```").skip(1).step_by(2);
+    blocks.map(|block| block.split_once('\n').unwrap().1).collect()
+}

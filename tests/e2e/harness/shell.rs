@@ -116,10 +116,12 @@ impl Shell {
         self.ok("echo \"${CUDA_VISIBLE_DEVICES-unset}\"")
     }
 
-    /// Starts a command that outlives the shell, and returns its pid.
+    /// Starts a command that outlives the shell, and returns its pid once that is the command's. Before
+    /// then the process has the name of the shell or of nohup, and its files have yet to be made.
     #[track_caller]
     pub fn nohup(&mut self, command: &str) -> String {
-        self.ok(&format!("nohup {command} >/dev/null 2>&1 & echo $!"))
+        let starting = "cmp -s /proc/$!/cmdline /proc/$$/cmdline || grep -qsx nohup /proc/$!/comm";
+        self.ok(&format!("nohup {command} >/dev/null 2>&1 & while {starting}; do :; done; echo $!"))
     }
 
     /// Waits until this user's tmux shows `part`, and returns the screen.

@@ -3,9 +3,9 @@
 use crate::harness::{Host, assert_has, until};
 
 const SAVE: &str = "tar -C / -cf /tmp/etc.tar etc/pam.d etc/ssh etc/security etc/environment \
-    etc/profile.d etc/bash.bashrc etc/gpulock etc/group home/bob";
+    etc/profile.d etc/bash.bashrc etc/gpulock etc/group etc/systemd/logind.conf home/bob";
 const RESTORE: &str = "rm -f /etc/profile.d/cuda.sh /etc/ssh/sshd_config.d/a.conf \
-    /home/bob/.pam_environment; tar -C / -xf /tmp/etc.tar";
+    /home/bob/.pam_environment /etc/pam.d/ssh-lab /usr/bin/tailscale; tar -C / -xf /tmp/etc.tar";
 
 /// Waits until doctor, run by an ordinary user, has a finding that starts so and holds `part`.
 #[track_caller]
@@ -66,6 +66,24 @@ fn in_the_files_of_pam_sshd_and_the_shells() {
         (line("s/$/ timeout=5/"), "FAULT pam", "lacks a unit"),
         (line("s|$| socket=/tmp/s|"), "FAULT pam", "it asks /tmp/s"),
         (line("s/$/ services=login/"), "FAULT pam", "leaves out sshd"),
+        (line("s/$/ services=sshd,login,runuser/"), "FAULT pam", "runuser does not run"),
+        (
+            "cp /etc/pam.d/{sshd,ssh-lab}; echo 'PAMServiceName ssh-lab' > /etc/ssh/sshd_config.d/a.conf".into(),
+            "FAULT pam",
+            "services= leaves out ssh-lab (PAMServiceName in /etc/ssh/sshd_config.d/a.conf:1)",
+        ),
+        (
+            r"printf 'Match User bob\nPAMServiceName runuser\n' >> /etc/ssh/sshd_config".into(),
+            "FAULT pam",
+            "runuser (PAMServiceName in /etc/ssh/sshd_config:",
+        ),
+        ("echo KillUserProcesses=yes >> /etc/systemd/logind.conf".into(), "warn  logind", "ends nohup and tmux"),
+        (
+            // Tailscale needs its maker's servers, so this stands in for its command.
+            r#"printf '#!/bin/sh\necho "{\\"RunSSH\\": true}"' > /usr/bin/tailscale; chmod 755 /usr/bin/tailscale"#.into(),
+            "warn  tailscale",
+            "Tailscale SSH is on",
+        ),
         (line("p"), "warn  pam", "a second time"),
         (
             format!("echo 'session optional pam_systemd.so' >> {session}"),

@@ -42,6 +42,17 @@ fn nohup_and_tmux_keep_their_boards_after_logout() {
 }
 
 #[test]
+fn a_sessions_helpers_keep_no_board() {
+    let host = Host::installed(1);
+    host.root("loginctl enable-linger alice");
+    until(|| host.root("systemctl is-active user@1000; true"), |state| state == "active");
+    // tmux starts the user's bus by itself from 3.4 on, and `busctl` does so here in any case.
+    host.root(r#"ssh alice@gpuhost 'busctl --user list && ssh-agent && tmux new -d "sleep 2"'"#);
+    host.until("free", "0");
+    assert_eq!(host.root("pgrep -c -u alice 'dbus-daemon|ssh-agent'"), "2");
+}
+
+#[test]
 fn a_console_login_gets_a_board() {
     let host = Host::installed(1);
     host.install("fixtures/console_login.py", "/tmp/console.py");

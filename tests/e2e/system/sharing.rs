@@ -37,7 +37,7 @@ fn the_filter_holds_for_ssh_cron_and_user_services() {
         || host.root("date +%S"),
         |second| second.as_str() >= "30" || host.path("/tmp/cron").exists(),
     );
-    until(|| host.root("cat /tmp/cron 2>/dev/null; true"), |open| open == "1");
+    assert_eq!(host.await_lines("/tmp/cron"), "1");
 }
 
 #[test]
@@ -56,9 +56,6 @@ fn a_notice_reaches_a_terminal_and_goes_through_exim() {
     alice.enter("gpulock prefs email=alice@localhost");
     host.write_scenario("", &["lost = true"]);
     alice.shell.line_with("gpulock: your GPU 0 is lost");
-    let mail = until(
-        || host.root("cat /var/mail/alice 2>/dev/null; true"),
-        |mail| mail.contains("stops these"),
-    );
+    let mail = until(|| host.lines_so_far("/var/mail/alice"), |mail| mail.contains("stops these"));
     assert_has(mail, "Subject: [gpuhost] GPU 0: your board is lost");
 }

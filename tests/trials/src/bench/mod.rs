@@ -23,7 +23,7 @@ const PEERS: &str = "/run/world/extra/peers";
 const SETTLE: Duration = Duration::from_millis(10);
 
 pub fn run(only: &[&str]) {
-    let parts: [(&str, fn()); 9] = [
+    let parts: [(&str, fn()); 10] = [
         ("pam", pam),
         ("status", status),
         ("run", job),
@@ -32,6 +32,7 @@ pub fn run(only: &[&str]) {
         ("scale", load::scale),
         ("flood", load::flood),
         ("idle", idle),
+        ("calls", calls),
         ("report", report),
     ];
     println!("| Work | gpulock | Beside | Ratio | Target | |\n|---|---|---|---|---|---|");
@@ -234,6 +235,26 @@ fn idle() {
         percent / 0.2,
         Target::AtMost(1.0),
     );
+}
+
+/// Beside the first release, which read everything in each sample.
+fn calls() {
+    const WATCHED: Duration = Duration::from_secs(30);
+    const TRACE: &str = "/run/calls.trace";
+    let _daemon = Daemon::start("calls", BOARDS, |gpufs| _ = gpufs.env("GPUSIM_TRACE", TRACE));
+    thread::sleep(Duration::from_secs(3));
+    let before = fs::read(TRACE).unwrap().len();
+    thread::sleep(WATCHED);
+    let trace = fs::read_to_string(TRACE).unwrap().split_off(before);
+    let board_seconds = WATCHED.as_secs_f64() * BOARDS.parse::<f64>().unwrap();
+    for (work, part, everything, most) in [
+        ("NVML calls for each idle board and second", "nvml", 19.0, 0.5),
+        ("Of those, lists of processes", "RunningProcesses", 3.0, 0.2),
+    ] {
+        let ours = trace.lines().filter(|call| call.contains(part)).count() as f64 / board_seconds;
+        let beside = format!("commit `821c228`: {everything}");
+        row(work, format!("{ours:.2}"), beside, ours / everything, Target::AtMost(most));
+    }
 }
 
 /// In each hour of a year, four of 40 users have each board and ten wait.

@@ -1,0 +1,42 @@
+//! `gpulock login`: does for one command what the PAM module does for a session.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use common::protocol::{Login, Request, Session, Welcome};
+use common::text::escape;
+use common::{BY_BUS, DEVICES, MARK, ORDER, client};
+
+use crate::ask::TIMEOUT;
+use crate::failure::{Failure, say};
+use crate::run;
+
+/// The command is run whatever the daemon says. The hold is this process's, which becomes it.
+pub fn run(socket: &Path, words: &[OsString]) -> Result<(), Failure> {
+    let (program, arguments) = words.split_first().expect("clap requires a command");
+    run::check(program)?;
+    let session = Session { uid: nix::unistd::getuid().as_raw(), token: client::new_token() };
+    let name = Path::new(program).file_name().unwrap_or(program).to_string_lossy();
+    let request = |left| {
+        let login = Login::within(session.clone(), String::new(), left);
+        Request::Login(Login { program: Some(name.to_string()), ..login })
+    };
+    let devices = match client::call_patiently(socket, TIMEOUT, request) {
+        Ok(Welcome::Untouched { .. }) => None,
+        Ok(Welcome::Export { devices, message }) => {
+            eprintln!("{}", escape(message));
+            Some(devices)
+        }
+        Err(error) => {
+            say(&format!("the GPUs are hidden from this login: {error}"));
+            Some(String::new())
+        }
+    };
+    let mut command = Command::new(program);
+    if let Some(devices) = devices {
+        command.env(DEVICES, &devices).env(MARK, &devices).env(ORDER, BY_BUS);
+    }
+    Err(run::cannot_run(program, &command.args(arguments).exec()))
+}
