@@ -40,7 +40,9 @@ fn it_fails_on_a_reading_that_differs_and_on_a_board_that_cuda_mistakes() {
     assert_has(&output, "FAIL under the filter, with no board, CUDA sees ['GPU-");
     assert_has(&output, "FAIL 1/temperature: '34', nvidia-smi '43'");
     assert_has(&output, &format!("FAIL with CUDA_VISIBLE_DEVICES='0' CUDA sees ['{}']", uuid(1)));
-    assert_has(&output, "52 passed, 8 failed");
+    // The job lands on the other board, where the stand-in makes no context. The last part still runs.
+    assert_has(&output, "the CUDA process did not start");
+    assert_has(&output, "49 passed, 9 failed");
 }
 
 #[test]

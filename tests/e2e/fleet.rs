@@ -74,11 +74,11 @@ fn prometheus_takes_the_rules_and_every_query_of_the_dashboard_has_data() {
     host.root("ip link set to3 down");
     host.write("/run/sim/gpu2.toml", "[[board]]\nlost = true\n[[board]]\nrecovery = 1");
     let alerts = || {
-        Vec::from_iter(
-            ask(&host, "ALERTS")
-                .iter()
-                .map(|it| format!("{} {}", it["metric"]["alertname"], it["metric"]["instance"])),
-        )
+        let name =
+            |it: &Value| format!("{} {}", it["metric"]["alertname"], it["metric"]["instance"]);
+        let mut names: Vec<_> = ask(&host, "ALERTS").iter().map(name).collect();
+        names.sort();
+        names
     };
     until(alerts, |alerts| {
         alerts

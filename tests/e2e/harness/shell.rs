@@ -121,7 +121,10 @@ impl Shell {
     #[track_caller]
     pub fn nohup(&mut self, command: &str) -> String {
         let starting = "cmp -s /proc/$!/cmdline /proc/$$/cmdline || grep -qsx nohup /proc/$!/comm";
-        self.ok(&format!("nohup {command} >/dev/null 2>&1 & while {starting}; do :; done; echo $!"))
+        let start =
+            format!("nohup {command} >/dev/null 2>&1 & while {starting}; do :; done; echo $!");
+        // Before the pid, bash may tell of an earlier job that was killed.
+        self.ok(&start).lines().last().unwrap().to_owned()
     }
 
     /// Waits until this user's tmux shows `part`, and returns the screen.
