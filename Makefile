@@ -7,6 +7,7 @@ PYTHON := target/python/bin
 SCRIPTS := .ci/run etc/remove-from-pam $(addprefix etc/deb/,postinst prerm postrm) \
 	$(wildcard etc/*.sh etc/*/*.sh tests/*.sh tests/*/*.sh)
 export BUILD := $(or $(CARGO_TARGET_DIR),target)/release
+DEBUG := $(dir $(BUILD))debug
 
 # Only the end-to-end tests run as root, and nothing is compiled as root on another's behalf.
 E2E := cargo test --workspace --locked --test e2e \
@@ -36,9 +37,11 @@ endif
 uninstall:
 	apt-get -y purge gpulock
 
-demo demo-shell: build
-	@tests/setup.sh world
-	@$(SUDO) tests/world/enter-demo.sh $(BUILD) $(if $(filter demo,$@),play,shell) '$(BOARDS)'
+# The demo needs no optimised build, which takes three times as long.
+demo demo-shell:
+	@tests/setup.sh build world
+	cargo build --workspace --locked
+	@$(SUDO) tests/world/enter-demo.sh $(DEBUG) $(if $(filter demo,$@),play,shell) '$(BOARDS)'
 
 # `make test-world ONLY=login` runs the tests whose names have that word.
 test: test-world test-system
@@ -56,7 +59,7 @@ test-system: deb rpm
 replay:
 	@tests/setup.sh build world
 	cargo build --workspace --locked
-	@$(SUDO) tests/gpu/replay.sh $(dir $(BUILD))debug '$(RECORDINGS)'
+	@$(SUDO) tests/gpu/replay.sh $(DEBUG) '$(RECORDINGS)'
 
 # Apart from `make test`, because no current Debian or Ubuntu has the interpreter.
 test-python2:
@@ -69,8 +72,11 @@ bench: build
 	@tests/setup.sh python world peers
 	@$(SUDO) tests/trials/run.sh $(BUILD) bench $(ONLY)
 
+# The ledger's property tests come first, with a fresh seed unless MODEL_SEED repeats one.
 soak: build
 	@tests/setup.sh world
+	PROPTEST_RNG_SEED=$(or $(MODEL_SEED),$(shell date +%s)) PROPTEST_CASES=$(or $(CASES),10000) \
+		cargo test --locked --package gpulock-ledger
 	@$(SUDO) tests/trials/run.sh $(BUILD) soak $(or $(SEED),1) $(or $(OPERATIONS),100000) $(or $(KILLS),1000)
 
 # Each target runs for TIME seconds. The code under test has no `unsafe`, so no sanitizer is needed,

@@ -22,7 +22,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(10);
 pub enum Error {
     Unreachable(io::Error),
     TimedOut,
-    Garbled(String),
+    Garbled(protocol::DecodeError),
     Refused { fault: Fault, message: String },
 }
 
@@ -79,7 +79,7 @@ pub struct Conversation {
 
 impl Conversation {
     pub fn open(socket: &Path, request: &Request, deadline: Instant) -> Result<Self, Error> {
-        let line = protocol::encode(request).map_err(|error| Error::Garbled(error.to_string()))?;
+        let line = protocol::encode(request).map_err(|error| Error::Garbled(error.into()))?;
         let stream = connect(socket, deadline)?;
         let unsent = send(&stream, &line, deadline).err();
         Ok(Conversation { stream, unread: Vec::new(), unsent })

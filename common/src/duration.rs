@@ -2,18 +2,29 @@
 
 use std::time::Duration;
 
+use crate::text::quote;
+
 const DAY: f64 = 86_400.0;
 const LONGEST: f64 = 3650.0 * DAY;
 
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum DurationError {
+    #[error("{} is not a duration such as 90s, 15m, 1h30m or 2d", quote(.0))]
+    Malformed(String),
+    #[error("{} lacks a unit: write {number}s, {number}m or {number}h", quote(text))]
+    NoUnit { text: String, number: String },
+    #[error("{} is longer than ten years", quote(.0))]
+    TooLong(String),
+}
+
 /// Reads `500ms`, `90m`, `1h30m`, `1.5h`, `2 Hours` and the like. A bare number other than 0 is
 /// refused: it is seconds to `sleep` and minutes to Slurm.
-pub fn parse(text: &str) -> Result<Duration, String> {
-    let shown = crate::text::quote(text);
+pub fn parse(text: &str) -> Result<Duration, DurationError> {
     let lower = text.trim().to_ascii_lowercase();
     if lower == "0" {
         return Ok(Duration::ZERO);
     }
-    let malformed = || format!("{shown} is not a duration such as 90s, 15m, 1h30m or 2d");
+    let malformed = || DurationError::Malformed(text.into());
     let mut rest = lower.as_str();
     let mut seconds = 0.0;
     loop {
@@ -22,9 +33,7 @@ pub fn parse(text: &str) -> Result<Duration, String> {
         let count: f64 = number.parse().map_err(|_| malformed())?;
         let each = match unit {
             "" if after.is_empty() => {
-                return Err(format!(
-                    "{shown} lacks a unit: write {number}s, {number}m or {number}h"
-                ));
+                return Err(DurationError::NoUnit { text: text.into(), number: number.into() });
             }
             "ms" | "msec" | "millisecond" | "milliseconds" => 0.001,
             "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
@@ -41,7 +50,7 @@ pub fn parse(text: &str) -> Result<Duration, String> {
         }
     }
     if seconds > LONGEST {
-        return Err(format!("{shown} is longer than ten years"));
+        return Err(DurationError::TooLong(text.into()));
     }
     Ok(Duration::from_millis((seconds * 1000.0).round() as u64))
 }
@@ -76,8 +85,11 @@ mod tests {
 
     #[test]
     fn a_bare_number_is_refused_by_name() {
-        assert_eq!(parse("15").unwrap_err(), "\"15\" lacks a unit: write 15s, 15m or 15h");
-        assert!(parse("1h30").unwrap_err().contains("lacks a unit"));
+        assert_eq!(
+            parse("15").unwrap_err().to_string(),
+            "\"15\" lacks a unit: write 15s, 15m or 15h"
+        );
+        assert!(parse("1h30").unwrap_err().to_string().contains("lacks a unit"));
         assert_eq!(parse("0"), Ok(Duration::ZERO));
     }
 

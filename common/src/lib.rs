@@ -8,13 +8,11 @@ pub mod client;
 mod commands;
 pub mod duration;
 mod index;
-pub mod lab_config;
 pub mod module_options;
 pub mod protocol;
 pub mod report;
 pub mod size;
 pub mod status;
-pub mod table;
 pub mod text;
 
 pub use index::Index;
@@ -25,9 +23,12 @@ pub type Uid = u32;
 /// Where the daemon listens unless it is given another runtime directory.
 pub const DEFAULT_SOCKET: &str = "/run/gpulock/socket";
 
-/// Beside the socket: a file for each uid, whose text changes when that user's shells may need
-/// another `CUDA_VISIBLE_DEVICES`. Unlike the mount, it can be read while the daemon is stopped.
+/// This directory is beside the socket. It has a file named by the uid of each user who has a board for
+/// their shells or has turned logins off, and `DEFAULT_STAMP` for everyone else. A file's text changes
+/// when those shells may need another `CUDA_VISIBLE_DEVICES`. Unlike the mount, it can be read while the
+/// daemon is stopped.
 pub const STAMPS: &str = "stamps";
+pub const DEFAULT_STAMP: &str = "default";
 
 /// How the name of a confined job's cgroup begins.
 pub const JOB_CGROUP: &str = "gpulock-job-";

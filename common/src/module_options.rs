@@ -29,6 +29,22 @@ pub struct Options {
     pub socket: PathBuf,
 }
 
+#[derive(Debug, thiserror::Error)]
+enum OptionError {
+    #[error("it names no service")]
+    NoService,
+    #[error(transparent)]
+    Duration(#[from] duration::DurationError),
+    #[error("the timeout is from 1ms to 30s")]
+    Timeout,
+    #[error("on_error is ignore or hide")]
+    OnError,
+    #[error("the path must be absolute")]
+    RelativePath,
+    #[error("there is no such option")]
+    Unknown,
+}
+
 impl Options {
     /// A bad argument is skipped, with a complaint for the log.
     pub fn parse<'a>(arguments: impl IntoIterator<Item = &'a str>) -> (Self, Vec<String>) {
@@ -49,27 +65,27 @@ impl Options {
         (options, complaints)
     }
 
-    fn set(&mut self, argument: &str) -> Result<(), String> {
+    fn set(&mut self, argument: &str) -> Result<(), OptionError> {
         match argument.split_once('=') {
             None if argument == "quiet" => self.quiet = true,
             None if argument == "debug" => self.debug = true,
-            Some(("services", "")) => return Err("it names no service".into()),
+            Some(("services", "")) => return Err(OptionError::NoService),
             // libpam puts the service's name in lower case.
             Some(("services", list)) => {
                 self.services = list.split(',').map(|name| name.trim().to_lowercase()).collect();
             }
             Some(("timeout", value)) => match duration::parse(value)? {
                 timeout if timeout.is_zero() || timeout > LONGEST_TIMEOUT => {
-                    return Err("the timeout is from 1ms to 30s".into());
+                    return Err(OptionError::Timeout);
                 }
                 timeout => self.timeout = timeout,
             },
             Some(("on_error", "ignore")) => self.on_error = OnError::Ignore,
             Some(("on_error", "hide")) => self.on_error = OnError::Hide,
-            Some(("on_error", _)) => return Err("on_error is ignore or hide".into()),
+            Some(("on_error", _)) => return Err(OptionError::OnError),
             Some(("socket", path)) if path.starts_with('/') => self.socket = path.into(),
-            Some(("socket", _)) => return Err("the path must be absolute".into()),
-            _ => return Err("there is no such option".into()),
+            Some(("socket", _)) => return Err(OptionError::RelativePath),
+            _ => return Err(OptionError::Unknown),
         }
         Ok(())
     }

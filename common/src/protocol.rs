@@ -179,15 +179,20 @@ pub fn encode<T: Serialize>(body: &T) -> serde_json::Result<Vec<u8>> {
     Ok(line)
 }
 
-/// Reads a line, or says why it cannot be read.
-pub fn decode<T: serde::de::DeserializeOwned>(line: &[u8]) -> Result<T, String> {
-    // The version comes first: the body of another version may mean anything.
-    let Frame { version, .. } = serde_json::from_slice::<Frame<serde::de::IgnoredAny>>(line)
-        .map_err(|error| error.to_string())?;
-    if version != VERSION {
-        return Err(format!("protocol version {version} is not the known version {VERSION}"));
+#[derive(Debug, thiserror::Error)]
+pub enum DecodeError {
+    #[error("protocol version {0} is not the known version {VERSION}")]
+    Version(u32),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+}
+
+pub fn decode<T: serde::de::DeserializeOwned>(line: &[u8]) -> Result<T, DecodeError> {
+    // The version comes first, since the body of another version may mean anything.
+    match serde_json::from_slice::<Frame<serde::de::IgnoredAny>>(line)?.version {
+        VERSION => Ok(serde_json::from_slice::<Frame<T>>(line)?.body),
+        other => Err(DecodeError::Version(other)),
     }
-    serde_json::from_slice::<Frame<T>>(line).map(|frame| frame.body).map_err(|e| e.to_string())
 }
 
 #[cfg(test)]
@@ -201,14 +206,15 @@ mod tests {
         let session = Session { uid: 1000, token: 7 };
         let expected =
             Login { session: session.clone(), user: "alice".into(), wait_ms: 400, program: None };
-        assert_eq!(decode(login), Ok(Request::Login(expected)));
-        assert_eq!(decode(logout), Ok(Request::Logout(session)));
-        assert_eq!(decode(br#"{"version":1,"body":{"status":{}}}"#), Ok(Request::Status {}));
+        assert_eq!(decode(login).ok(), Some(Request::Login(expected)));
+        assert_eq!(decode(logout).ok(), Some(Request::Logout(session)));
+        assert_eq!(decode(br#"{"version":1,"body":{"status":{}}}"#).ok(), Some(Request::Status {}));
     }
 
     #[test]
     fn another_version_is_named() {
-        let error = decode::<Request>(br#"{"version":2,"body":{"teleport":1}}"#).unwrap_err();
+        let error =
+            decode::<Request>(br#"{"version":2,"body":{"teleport":1}}"#).unwrap_err().to_string();
         assert!(error.contains("version 2"), "{error}");
     }
 
@@ -216,6 +222,6 @@ mod tests {
     fn a_fault_from_a_later_release_is_still_a_refusal() {
         let line = br#"{"version":1,"body":{"refused":{"fault":"novel","message":"no"}}}"#;
         let refused = Reply::<()>::Refused { fault: Fault::Failed, message: "no".into() };
-        assert_eq!(decode(line), Ok(refused));
+        assert_eq!(decode(line).ok(), Some(refused));
     }
 }

@@ -23,7 +23,7 @@ pub struct Status {
     pub free: Vec<Index>,
     /// Faults that an administrator should see.
     pub warnings: Vec<String>,
-    pub boards: Vec<Board>,
+    pub boards: Vec<BoardStatus>,
     #[serde(default)]
     pub queue: Vec<Waiter>,
     /// What is in force: `warn` where `deny` is asked for and cannot be had.
@@ -114,7 +114,7 @@ pub enum DriverState {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Board {
+pub struct BoardStatus {
     pub version: u32,
     pub simulated: bool,
     pub index: Index,

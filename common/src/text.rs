@@ -1,4 +1,4 @@
-//! Text that comes from outside: decoding it as it was typed, and showing it harmlessly.
+//! Text that comes from outside: reading it as it was typed, and showing it harmlessly.
 
 use std::fmt::Write;
 
@@ -52,26 +52,6 @@ pub fn quote(text: &str) -> String {
     format!("\"{}\"", shorten(&escape(text.trim()), 60))
 }
 
-/// Decodes UTF-8, or UTF-16 that begins with a byte order mark, and drops the mark.
-/// The error is the number of the first line that is neither.
-pub fn decode(bytes: &[u8]) -> Result<String, usize> {
-    let utf16 = |body: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = body.as_chunks::<2>();
-        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok().filter(|_| odd.is_empty()).ok_or(1)
-    };
-    match bytes {
-        [0xff, 0xfe, body @ ..] => utf16(body, u16::from_le_bytes),
-        [0xfe, 0xff, body @ ..] => utf16(body, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, body @ ..] | body => match str::from_utf8(body) {
-            Ok(text) => Ok(text.to_owned()),
-            Err(error) => {
-                Err(1 + body.iter().take(error.valid_up_to()).filter(|b| **b == b'\n').count())
-            }
-        },
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -80,14 +60,6 @@ mod tests {
     fn escape_disarms_terminal_codes_and_keeps_letters() {
         assert_eq!(escape(b"a\x1b[2J\n\xff\xc3\xa9"), r"a\x1b[2J\x0a\xffé");
         assert_eq!(escape("\u{9b}\u{202e}"), r"\u{9b}\u{202e}");
-    }
-
-    #[test]
-    fn decode_drops_byte_order_marks() {
-        for bytes in [&b"on"[..], b"\xef\xbb\xbfon", b"\xff\xfeo\0n\0", b"\xfe\xff\0o\0n"] {
-            assert_eq!(decode(bytes).as_deref(), Ok("on"));
-        }
-        assert_eq!(decode(b"fine\ncaf\xe9"), Err(2));
     }
 
     #[test]

@@ -11,7 +11,10 @@ if status is-interactive
 
         # A plain file, which a stopped daemon cannot make us wait for.
         set -l stamp ''
-        test -r '@STAMP@'; and read stamp <'@STAMP@'
+        set -l file
+        for file in '@DEFAULT_STAMP@' '@STAMP@'
+            test -r $file; and read stamp <$file
+        end
         test "$stamp" != "$_gpulock_stamp"; and test -x '@GPULOCK@'; or return
         set -l exports ('@GPULOCK@' env --hook --shell fish); or return
         set -g _gpulock_stamp $stamp

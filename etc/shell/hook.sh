@@ -6,7 +6,7 @@ if [[ $- == *i* ]]; then
         # A value that is not the one gpulock last set is the user's own, and is left alone.
         if [[ ${CUDA_VISIBLE_DEVICES-unset} == "${GPULOCK_DEVICES-unset}" ]]; then
             # A plain file, which a stopped daemon cannot make us wait for.
-            { IFS= read -r stamp <'@STAMP@'; } 2>/dev/null || true
+            { IFS= read -r stamp <'@STAMP@' || IFS= read -r stamp <'@DEFAULT_STAMP@'; } 2>/dev/null || true
             if [[ $stamp != "${_gpulock_stamp-}" ]] &&
                 exports=$('@GPULOCK@' env --hook --shell bash 2>/dev/null); then
                 _gpulock_stamp=$stamp

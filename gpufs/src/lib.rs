@@ -1,52 +1,28 @@
 //! `gpufs`: the daemon. `docs/architecture.md` has the map.
 
 mod accounts;
+mod api;
 mod args;
-mod budget;
-mod check_config;
-mod clock;
 mod config;
-mod daemon;
 mod driver;
-mod events;
-mod files;
-mod filter;
-mod fuse;
+mod enforce;
+mod engine;
+mod failure;
 #[cfg(any(fuzzing, test))]
 pub mod fuzzing;
-mod greeting;
-mod inventory;
-mod lanes;
-mod ledger;
-mod limits;
+mod host;
 mod logging;
-mod machine;
-mod names;
-mod notices;
-mod process;
-mod reason;
-mod refusal;
+mod notify;
 mod run;
-mod script_locks;
-mod select;
-mod shell;
-mod socket;
 mod store;
-mod subuids;
-#[allow(unsafe_code)]
-mod sys;
-mod usage;
-mod view;
+mod throttle;
 
 use std::process::ExitCode;
 
 use args::Args;
 use clap::Parser;
 use config::Config;
-
-const FAILED: u8 = 1;
-/// `EX_CONFIG`, after which systemd does not start the daemon again.
-const BAD_CONFIG: u8 = 78;
+use failure::Failure;
 
 pub fn main() -> ExitCode {
     // A daemon short of a thread would go on half working. The next one starts from what is stored.
@@ -59,41 +35,34 @@ pub fn main() -> ExitCode {
     let outcome = dispatch(&Args::parse());
     log::logger().flush();
     outcome.map_or_else(
-        |(code, why)| {
-            logging::last_words(&why);
-            ExitCode::from(code)
+        |failure| {
+            logging::last_words(&failure);
+            failure.exit_code()
         },
         |()| ExitCode::SUCCESS,
     )
 }
 
-fn dispatch(args: &Args) -> Result<(), (u8, String)> {
+fn dispatch(args: &Args) -> Result<(), Failure> {
     if args.driver_process {
-        return driver::run_child(args.backend()).map_err(|error| (FAILED, error.to_string()));
+        return Ok(driver::run_child(args.backend())?);
     }
     if args.probe {
-        return driver::probe(&args.backend()).map_err(|why| (FAILED, why));
+        return Ok(driver::probe(&args.backend())?);
     }
     if let Some(dir) = &args.backup {
-        return store::back_up(&args.data_dir, dir).map_err(|why| (FAILED, why));
+        return Ok(store::back_up(&args.data_dir, dir)?);
     }
     let file = args.check_config.clone().flatten().or_else(|| args.config.clone());
     let config = Config::load(file.as_deref());
     if args.remove_filter {
         // A package must come off even with a broken configuration.
         let cgroup = config.ok().and_then(|config| config.enforce.cgroup);
-        let removed = filter::purge(&args.runtime_dir, cgroup.as_deref());
-        return removed.map_err(|error| (FAILED, format!("the device filter stays: {error}")));
+        let removed = enforce::purge(&args.runtime_dir, cgroup.as_deref());
+        return removed.map_err(Failure::about("the device filter stays"));
     }
-    let config = config.map_err(|why| (BAD_CONFIG, why))?;
-    match args.check_config {
-        Some(_) => check_config::report(&config).map_err(|error| error.to_string()),
-        None => run::run(args, config).inspect_err(|_| run::brake()),
+    match (config?, &args.check_config) {
+        (config, Some(_)) => Ok(config::check::report(&config)?),
+        (config, None) => run::run(args, config).inspect_err(|_| run::brake()),
     }
-    .map_err(|why| (FAILED, why))
-}
-
-/// Starts one of the threads that last as long as the daemon.
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) {
-    std::thread::Builder::new().name(name.into()).spawn(work).expect("cannot start a thread");
 }

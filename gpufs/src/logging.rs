@@ -28,7 +28,7 @@ struct Logger(SyncSender<Message>);
 
 pub fn start() {
     let (sender, messages) = mpsc::sync_channel(BACKLOG);
-    super::spawn("log", move || {
+    crate::host::spawn("log", move || {
         for message in messages {
             match message {
                 Message::Line(line) => drop(std::io::stderr().write_all(line.as_bytes())),
@@ -41,9 +41,9 @@ pub fn start() {
     }
 }
 
-/// Why the program is about to exit. It needs no logger.
-pub fn last_words(why: &str) {
-    let _ = std::io::stderr().write_all(line(Level::Error, &why).as_bytes());
+/// Says why the program is about to exit. This needs no logger.
+pub fn last_words(why: &dyn Display) {
+    let _ = std::io::stderr().write_all(line(Level::Error, why).as_bytes());
 }
 
 fn line(level: Level, message: &dyn Display) -> String {

@@ -202,7 +202,7 @@ pub struct Run {
     #[command(flatten)]
     pub choice: Choice,
     #[command(flatten)]
-    pub patience: Patience,
+    pub timeout: Patience,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
@@ -228,7 +228,7 @@ pub struct Lock {
     #[arg(long, conflicts_with = "no_wait")]
     pub wait: bool,
     #[command(flatten)]
-    pub patience: Patience,
+    pub timeout: Patience,
     #[command(flatten)]
     pub format: Format,
 }

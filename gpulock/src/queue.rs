@@ -6,7 +6,8 @@ use common::Index;
 use common::duration::brief;
 use common::protocol::Request;
 use common::status::Waiter;
-use common::text::shorten;
+use formats::table::Column::{Left, Right};
+use formats::table::{self, fit};
 
 use crate::ask;
 use crate::failure::Failure;
@@ -31,11 +32,11 @@ pub fn run(socket: &Path, json: bool) -> Result<(), Failure> {
         };
         text += &row([
             waiter.place.to_string(),
-            shorten(&waiter.user, 12),
+            waiter.user.clone(),
             waiter.pid.to_string(),
             brief(waiter.waited_seconds),
-            shorten(&format!("{}{}", waiter.count, among.unwrap_or_default()), 17) + mark,
-            shorten(&waiter.command, 24),
+            fit(&format!("{}{}", waiter.count, among.unwrap_or_default()), 17) + mark,
+            waiter.command.clone(),
         ]);
     }
     if queue.iter().any(|waiter| waiter.stalled) {
@@ -47,6 +48,6 @@ pub fn run(socket: &Path, json: bool) -> Result<(), Failure> {
     ask::print(&text)
 }
 
-fn row([place, user, pid, waited, wants, command]: [String; 6]) -> String {
-    format!("{place:>5} {user:<12} {pid:>7} {waited:>6} {wants:<18} {command}\n")
+fn row(cells: [String; 6]) -> String {
+    table::row([Right(5), Left(12), Right(7), Right(6), Left(18), Left(24)], cells)
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use common::protocol::Request;
 use common::report::{By, Figures, Query, Report};
-use common::text::shorten;
+use formats::table::Column::{Left, Right};
 
 use crate::args::{self, Grouping};
 use crate::ask;
@@ -52,8 +52,9 @@ fn numbers(it: Figures) -> [Option<f64>; 6] {
 }
 
 fn table(report: &Report, heading: &str) -> String {
-    let line = |name: &str, cells: [String; 6]| {
-        format!("{:<16}{}\n", shorten(name, 16), cells.map(|it| format!("{it:>10}")).concat())
+    let line = |name: &str, [held, used, load, energy, waited, unheld]: [String; 6]| {
+        let columns = std::array::from_fn(|at| if at == 0 { Left(16) } else { Right(9) });
+        formats::table::row(columns, [name.into(), held, used, load, energy, waited, unheld])
     };
     let figures = |name: &str, figures: Figures| {
         let mut cells =

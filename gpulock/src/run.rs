@@ -22,13 +22,13 @@ pub fn run(socket: &Path, options: Run) -> Result<(), Failure> {
     check(program)?;
     let name = Path::new(program).file_name().unwrap_or(program).to_string_lossy();
     let request = wait::request(options.choice.selectors(Vec::new()), Until::Job, &name);
-    let request = Lock { wait: !options.patience.no_wait, ..request };
+    let request = Lock { wait: !options.timeout.no_wait, ..request };
     become_job(
         socket,
         program,
         arguments,
         request.token,
-        wait::boards(socket, request, &options.patience)?,
+        wait::boards(socket, request, &options.timeout)?,
     )
 }
 

@@ -1,12 +1,12 @@
 //! `gpulock env` and `gpulock shell-init`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs};
 
 use common::client::{self, Error};
 use common::protocol::{Request, ShellEnv};
-use common::{BY_BUS, DEVICES, MARK, ORDER, STAMPS};
+use common::{BY_BUS, DEFAULT_STAMP, DEVICES, MARK, ORDER, STAMPS};
 
 use crate::args::{Env, Shell};
 use crate::ask;
@@ -70,8 +70,14 @@ pub fn init(socket: &Path, shell: Shell) -> Result<(), Failure> {
         Shell::Bash | Shell::Zsh => include_str!("../../etc/shell/hook.sh"),
         Shell::Fish => include_str!("../../etc/shell/hook.fish"),
     };
-    let stamp =
-        std::path::absolute(socket)?.with_file_name(STAMPS).join(nix::unistd::getuid().to_string());
-    let script = script.replace("'@GPULOCK@'", &quoted(&env::current_exe()?.to_string_lossy()));
-    ask::print(&script.replace("'@STAMP@'", &quoted(&stamp.to_string_lossy())))
+    let stamps = std::path::absolute(socket)?.with_file_name(STAMPS);
+    let paths = [
+        ("'@GPULOCK@'", env::current_exe()?),
+        ("'@STAMP@'", stamps.join(nix::unistd::getuid().to_string())),
+        ("'@DEFAULT_STAMP@'", stamps.join(DEFAULT_STAMP)),
+    ];
+    let fill_in = |script: String, (mark, path): &(_, PathBuf)| {
+        script.replace(mark, &quoted(&path.to_string_lossy()))
+    };
+    ask::print(&paths.iter().fold(script.to_owned(), fill_in))
 }

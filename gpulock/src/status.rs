@@ -6,7 +6,6 @@ use std::path::Path;
 
 use common::protocol::Request;
 use common::status::Status;
-use common::table;
 
 use crate::ask;
 use crate::failure::Failure;
@@ -26,6 +25,6 @@ pub fn run(socket: &Path, json: bool) -> Result<(), Failure> {
     if json {
         ask::print_json(&status)
     } else {
-        ask::print(&table::render(&status, wants_colour()))
+        ask::print(&formats::status::render(&status, wants_colour()))
     }
 }

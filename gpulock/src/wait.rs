@@ -33,9 +33,9 @@ pub fn at_once(socket: &Path, lock: Lock) -> Result<Granted, Failure> {
 }
 
 /// Rides out a restart of the daemon: the same request finds its place, or its boards, again.
-pub fn boards(socket: &Path, lock: Lock, patience: &Patience) -> Result<Granted, Failure> {
+pub fn boards(socket: &Path, lock: Lock, timeout: &Patience) -> Result<Granted, Failure> {
     let begun = Instant::now();
-    let mut wait = Wait { socket, patience, begun, heard: begun, holders: None, shown: None };
+    let mut wait = Wait { socket, timeout, begun, heard: begun, holders: None, shown: None };
     let request = Request::Lock(lock);
     loop {
         match wait.converse(&request) {
@@ -51,7 +51,7 @@ pub fn boards(socket: &Path, lock: Lock, patience: &Patience) -> Result<Granted,
 
 struct Wait<'a> {
     socket: &'a Path,
-    patience: &'a Patience,
+    timeout: &'a Patience,
     begun: Instant,
     /// When the daemon was last known to be there.
     heard: Instant,
@@ -63,7 +63,7 @@ struct Wait<'a> {
 
 impl Wait<'_> {
     fn deadline(&self) -> Option<Instant> {
-        self.patience.timeout.map(|timeout| self.begun + timeout)
+        self.timeout.timeout.map(|timeout| self.begun + timeout)
     }
 
     fn is_over(&self) -> bool {
@@ -114,7 +114,7 @@ impl Wait<'_> {
     /// Once; and then each change, but only in the foreground of a terminal, not from a whole sweep.
     fn show(&mut self, first_place: u32, outlook: &str) {
         match self.shown {
-            _ if self.patience.quiet => {}
+            _ if self.timeout.quiet => {}
             None => {
                 let holders = self.holders.as_deref().unwrap_or_default();
 

@@ -3,7 +3,7 @@
 use crate::call::{Call, Result, code};
 use crate::driver::Driver;
 use crate::model::{Architecture, Model, Pair, PowerLimits};
-use crate::scenario::{Board, Process, ProcessKind};
+use crate::scenario::{Process, ProcessKind, SimulatedBoard};
 use crate::settings::Settings;
 
 pub(crate) const MIB: u64 = 1 << 20;
@@ -73,7 +73,7 @@ impl Device<'_> {
     pub(crate) fn get<T>(
         &self,
         call: Call,
-        answer: impl FnOnce(&Board, &Model) -> Result<T>,
+        answer: impl FnOnce(&SimulatedBoard, &Model) -> Result<T>,
     ) -> Result<T> {
         let scenario = self.driver.enter(Some((self.index, call)))?;
         valid(self.instance.is_none())?;
@@ -81,16 +81,16 @@ impl Device<'_> {
         answer(board, &board.model)
     }
 
-    fn uuid_of(&self, board: &Board) -> String {
+    fn uuid_of(&self, board: &SimulatedBoard) -> String {
         let made_up = || format!("GPU-51300000-0000-4000-8000-{:012x}", self.index);
         board.uuid.clone().unwrap_or_else(made_up)
     }
 
-    fn settings(&self, board: &Board) -> Settings {
+    fn settings(&self, board: &SimulatedBoard) -> Settings {
         self.driver.store.lock().get(&self.uuid_of(board)).unwrap_or(board.recorded.settings)
     }
 
-    fn power_limit_of(&self, board: &Board) -> Result<u32> {
+    fn power_limit_of(&self, board: &SimulatedBoard) -> Result<u32> {
         let default = || Ok(power_limits(&board.model)?.default);
         self.settings(board).milliwatts.map_or_else(default, Ok)
     }

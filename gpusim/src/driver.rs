@@ -23,9 +23,13 @@ pub struct Driver {
 
 impl Driver {
     /// With `state`, settings live in that directory; without, in this process.
-    pub fn open(source: Source, state: Option<&Path>) -> std::result::Result<Self, String> {
+    pub fn open(
+        source: Source,
+        state: Option<&Path>,
+    ) -> std::result::Result<Self, crate::OpenError> {
         let store = match state {
-            Some(dir) => Store::shared(dir).map_err(|e| format!("{}: {e}", dir.display()))?,
+            Some(dir) => Store::shared(dir)
+                .map_err(|error| crate::OpenError::State { dir: dir.into(), error })?,
             None => Store::Private(Default::default()),
         };
         let script = Mutex::new(Script::open(source)?);

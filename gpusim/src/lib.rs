@@ -7,6 +7,7 @@
 mod call;
 mod device;
 mod driver;
+mod error;
 mod mig;
 mod model;
 mod recording;
@@ -18,6 +19,7 @@ mod xids;
 pub use call::{Code, Result, code};
 pub use device::{Ancestor, Device, Memory, ProcessList, ProcessLoad, RunningProcess};
 pub use driver::Driver;
+pub use error::{FileError, OpenError};
 pub use model::Pair;
 pub use scenario::Xid;
 pub use script::Source;

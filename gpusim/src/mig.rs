@@ -2,13 +2,13 @@
 
 use crate::call::{Call, Result, code};
 use crate::device::{Device, MIB, Memory, bytes_of};
-use crate::scenario::{Board, Instance, Process};
+use crate::scenario::{Instance, Process, SimulatedBoard};
 
 /// On an A100.
 const MOST_INSTANCES: u32 = 7;
 
 pub(crate) struct Found<'a> {
-    board: &'a Board,
+    board: &'a SimulatedBoard,
     instance: &'a Instance,
     gpu_instance: u32,
 }

@@ -9,8 +9,11 @@ use std::str::FromStr;
 use roxmltree::{Document, Node, ParsingOptions};
 
 use crate::call::{Call, Result, code};
+use crate::error::FileError;
 use crate::model::{Architecture, Model, Pair, PowerLimits};
-use crate::scenario::{Board, Instance, Process, ProcessKind, Profile, Recorded, Scenario};
+use crate::scenario::{
+    Instance, Process, ProcessKind, Profile, Recorded, Scenario, SimulatedBoard,
+};
 use crate::settings::Settings;
 
 const NOT_AVAILABLE: &str = "N/A";
@@ -18,12 +21,11 @@ const NOT_AVAILABLE: &str = "N/A";
 const POWER_SECTIONS: [&str; 2] = ["gpu_power_readings", "power_readings"];
 
 /// The recording may stand inside another element, as it does in `gpulock doctor`'s report.
-pub fn parse(text: &str) -> std::result::Result<Scenario, String> {
+pub fn parse(text: &str) -> std::result::Result<Scenario, FileError> {
     let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
-    let document = Document::parse_with_options(text, options)
-        .map_err(|error| format!("it is not the whole XML of `nvidia-smi -q -x`: {error}"))?;
+    let document = Document::parse_with_options(text, options)?;
     let log = document.descendants().find(|node| node.has_tag_name("nvidia_smi_log"));
-    let log = Element(log.ok_or("it has no <nvidia_smi_log>, which `nvidia-smi -q -x` prints")?);
+    let log = Element(log.ok_or(FileError::NoLog)?);
     let mut scenario = Scenario::default();
     scenario.driver.version = Some(log.text("driver_version").unwrap_or(NOT_AVAILABLE).into());
     scenario.boards = log.all("gpu").map(board).collect();
@@ -33,7 +35,7 @@ pub fn parse(text: &str) -> std::result::Result<Scenario, String> {
         board.uuid.take_if(|uuid| !uuid.starts_with("GPU-") || !seen.insert(uuid.clone()));
     }
     match scenario.boards.is_empty() {
-        true => Err("it has no <gpu>".into()),
+        true => Err(FileError::NoBoard),
         false => Ok(scenario),
     }
 }
@@ -99,7 +101,7 @@ impl<'a> Element<'a> {
     }
 }
 
-fn board(gpu: Element<'_>) -> Board {
+fn board(gpu: Element<'_>) -> SimulatedBoard {
     let model = model(gpu);
     let address = gpu.text("pci/pci_bus_id").ok().or(gpu.0.attribute("id"));
     let minor = gpu.number("minor_number");
@@ -129,7 +131,7 @@ fn board(gpu: Element<'_>) -> Board {
     ];
     let instances: Vec<_> =
         gpu.all("mig_devices/mig_device").map(|it| instance(gpu, it, model.architecture)).collect();
-    Board {
+    SimulatedBoard {
         uuid: gpu.text("uuid").ok().map(String::from),
         minor: minor.ok(),
         utilization: load.ok(),
@@ -157,7 +159,7 @@ fn board(gpu: Element<'_>) -> Board {
             },
         },
         model,
-        ..Board::default()
+        ..SimulatedBoard::default()
     }
 }
 

@@ -18,7 +18,7 @@ const BEYOND_PIDS: u32 = 10_000_000;
 pub struct Scenario {
     pub driver: DriverScript,
     #[serde(rename = "board")]
-    pub boards: Vec<Board>,
+    pub boards: Vec<SimulatedBoard>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -35,7 +35,7 @@ pub struct DriverScript {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Board {
+pub struct SimulatedBoard {
     pub model: Model,
     pub name: Option<String>,
     pub uuid: Option<String>,
@@ -177,7 +177,7 @@ impl Process {
     }
 }
 
-impl Board {
+impl SimulatedBoard {
     /// With their indexes.
     pub fn instances(&self) -> impl Iterator<Item = (u32, &Instance)> {
         let all = (0..).zip(&self.instances).filter(|_| self.mig);

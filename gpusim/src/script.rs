@@ -1,19 +1,21 @@
 //! Where a scenario comes from, and following its file.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
+use formats::input;
+
+use crate::error::{FileError, OpenError};
 use crate::recording;
-use crate::scenario::{Board, Scenario};
+use crate::scenario::{Scenario, SimulatedBoard};
 
 /// The kernel driver's limit on boards.
-const MOST_BOARDS: usize = 248;
+pub const MOST_BOARDS: usize = 248;
 /// A board's recording takes up to 100 KiB.
-const MOST_BYTES: u64 = 32 << 20;
+const MOST_BYTES: usize = 32 << 20;
 
 /// A count of idle boards, or a file with a scenario or a recording.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,17 +25,15 @@ pub enum Source {
 }
 
 impl FromStr for Source {
-    type Err = String;
+    type Err = OpenError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, OpenError> {
         if !text.bytes().all(|byte| byte.is_ascii_digit()) {
             return Ok(Source::File(text.into()));
         }
         match text.parse() {
             Ok(count @ 1..=MOST_BOARDS) => Ok(Source::Count(count)),
-            _ => {
-                Err(format!("give a count from 1 to {MOST_BOARDS}, a scenario file or a recording"))
-            }
+            _ => Err(OpenError::Count),
         }
     }
 }
@@ -46,10 +46,10 @@ pub struct Script {
 }
 
 impl Script {
-    pub fn open(source: Source) -> Result<Self, String> {
+    pub fn open(source: Source) -> Result<Self, OpenError> {
         let mut scenario = Scenario::default();
         if let Source::Count(count) = source {
-            scenario.boards.resize_with(count, Board::default);
+            scenario.boards.resize_with(count, SimulatedBoard::default);
         }
         let mut script = Script { source, stamp: None, scenario: Arc::new(scenario) };
         script.reload()?;
@@ -63,7 +63,7 @@ impl Script {
         Arc::clone(&self.scenario)
     }
 
-    fn reload(&mut self) -> Result<(), String> {
+    fn reload(&mut self) -> Result<(), OpenError> {
         let Source::File(path) = &self.source else { return Ok(()) };
         let stamp = fs::metadata(path)
             .map(|file| [file.ino() as i64, file.len() as i64, file.ctime(), file.ctime_nsec()])
@@ -71,34 +71,25 @@ impl Script {
         if self.stamp.replace(stamp) == Some(stamp) {
             return Ok(());
         }
-        let scenario = read(path).map_err(|why| format!("{}: {why}", path.display()))?;
+        let scenario = read(path).map_err(|error| OpenError::File { path: path.clone(), error })?;
         self.scenario = Arc::new(scenario);
         Ok(())
     }
 }
 
-fn read(path: &Path) -> Result<Scenario, String> {
-    let mut bytes = Vec::new();
-    let size = File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes));
-    if size.map_err(|error| error.to_string())? as u64 > MOST_BYTES {
-        return Err(format!("it is larger than the limit of {} MiB", MOST_BYTES >> 20));
-    }
-    let text = common::text::decode(&bytes).map_err(|line| format!("line {line}: not UTF-8"))?;
+fn read(path: &Path) -> Result<Scenario, FileError> {
+    let bytes = input::read(path, MOST_BYTES)?;
+    let text = input::decode(&bytes)?;
     let scenario = match text.trim_start() {
         // An editor that saves in place empties the file first.
-        "" => return Err("the file is empty".into()),
-        text if text.contains("=NVSMI LOG=") => {
-            return Err("this is the text of `nvidia-smi -q`; record it again with -q -x".into());
-        }
+        "" => return Err(FileError::Empty),
+        text if text.contains("=NVSMI LOG=") => return Err(FileError::NotXml),
         text if text.starts_with('<') || path.extension().is_some_and(|it| it == "xml") => {
             recording::parse(text)?
         }
-        _ => toml::from_str(&text).map_err(|error| error.to_string())?,
+        _ => toml::from_str(&text).map_err(Box::new)?,
     };
-    if scenario.boards.len() > MOST_BOARDS {
-        return Err(format!("more than {MOST_BOARDS} boards"));
-    }
-    Ok(scenario)
+    if scenario.boards.len() > MOST_BOARDS { Err(FileError::TooManyBoards) } else { Ok(scenario) }
 }
 
 #[cfg(test)]
@@ -115,7 +106,7 @@ mod tests {
         assert_eq!(script.current().boards.len(), 2);
         fs::write(&path, "[[board]]\nerrors = { GetNothing = 3 }").unwrap();
         assert_eq!(script.current().boards.len(), 2);
-        let error = Script::open(Source::File(path)).err().unwrap();
+        let error = Script::open(Source::File(path)).err().unwrap().to_string();
         assert!(error.contains("GetNothing"), "{error}");
     }
 }

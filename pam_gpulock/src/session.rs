@@ -20,7 +20,9 @@ pub fn open(pam: &mut Pam<'_>, arguments: &[String], silent: bool) {
     let user = match served_user(pam, &options) {
         Ok(Some(user)) => user,
         Ok(None) => return,
-        Err(name) => return fail(pam, &options, &name, &"the user cannot be looked up"),
+        Err(UnknownUser(name)) => {
+            return fail(pam, &options, &name, &"the user cannot be looked up");
+        }
     };
     let name = &user.name;
 
@@ -45,8 +47,11 @@ pub fn open(pam: &mut Pam<'_>, arguments: &[String], silent: bool) {
     }
 }
 
-/// `None` for a session that the module leaves alone. The error is the name that was not found.
-fn served_user(pam: &Pam<'_>, options: &Options) -> Result<Option<User>, String> {
+/// The user database has not found this name.
+struct UnknownUser(String);
+
+/// Returns `None` for a session that the module leaves alone.
+fn served_user(pam: &Pam<'_>, options: &Options) -> Result<Option<User>, UnknownUser> {
     let service = pam.service().unwrap_or_default();
     if !options.services.contains(&service) {
         debug(pam, options, &format!("service {service} is not in services="));
@@ -60,7 +65,7 @@ fn served_user(pam: &Pam<'_>, options: &Options) -> Result<Option<User>, String>
             debug(pam, options, "root is left untouched");
             Ok(None)
         }
-        Some(_) => Err(name),
+        Some(_) => Err(UnknownUser(name)),
     }
 }
 

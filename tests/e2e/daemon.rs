@@ -76,7 +76,7 @@ fn anyone_can_check_a_configuration_before_it_is_installed() {
 fn it_refuses_to_start_where_it_would_do_harm_and_says_why() {
     let host = Host::with_boards(1);
     let mut root = host.terminal("root");
-    root.ok("mkdir /tmp/newer; echo '{\"version\": 3}' > /tmp/newer/state.json");
+    root.ok("mkdir /tmp/newer; echo '{\"version\": 999}' > /tmp/newer/state.json");
     for (options, status, why) in [
         ("--mount /tmp/m", 1, "another gpufs is running"),
         ("--runtime-dir /tmp/r", 1, "another gpufs may be mounted there"),

@@ -150,3 +150,17 @@ fn a_shell_that_is_not_interactive_prints_nothing_and_takes_nothing() {
     }
     assert_eq!(host.events("hold_began").len(), 0);
 }
+
+#[test]
+fn a_new_shell_that_inherits_a_board_is_corrected_although_its_user_has_no_stamp() {
+    let host = hooked(1, "");
+    for shell in SHELLS {
+        let mut screen = Screen::open(&host, "alice", shell);
+        assert_eq!(screen.devices(), "0", "{shell}");
+        host.root("gpulock unlock --force 0");
+        screen.enter("true");
+        screen.enter(&format!("exec env CUDA_VISIBLE_DEVICES=0 GPULOCK_DEVICES=0 {shell} -i"));
+        assert_eq!(screen.devices(), "", "{shell}");
+        screen.exit();
+    }
+}

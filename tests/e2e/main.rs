@@ -5,6 +5,7 @@
 mod accounts;
 mod administrators;
 mod boards;
+mod callers;
 mod check_gpu;
 mod commands;
 mod crowd;
@@ -36,4 +37,5 @@ mod serve;
 mod settings;
 mod simulator;
 mod system;
+mod tidiness;
 mod top;

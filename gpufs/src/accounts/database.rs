@@ -1,15 +1,17 @@
 //! Writing the accounts' database.
 
 use std::fmt;
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
 use common::Uid;
 use jiff::Timestamp;
+use ledger::Tick;
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, params};
 
 use super::meter::{Dates, Key, Meter, Sums};
-use crate::clock::Tick;
 
 pub const VERSION: u32 = 1;
 pub const NOBODY: i64 = -1;
@@ -66,7 +68,7 @@ pub struct Database(Connection);
 impl Database {
     pub fn open(path: &Path) -> Result<Self, Error> {
         // SQLite would make it readable by all, and whoever can read it can lock it against us.
-        let _ = crate::store::create_private(path);
+        let _ = File::options().write(true).create_new(true).mode(0o600).open(path);
         let mut connection = Connection::open(path)?;
         let version = version(&connection)?;
         // With a write-ahead log a report never holds up the writer.

@@ -6,26 +6,15 @@ use std::time::Duration;
 use common::{Index, Uid};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
+use ledger::BoardUse;
+use ledger::Tick;
+use ledger::Uuid;
 
-use crate::clock::Tick;
-use crate::ledger::Uuid;
-
-/// What is so of a board, until the next is noted.
-#[derive(Debug, Clone, Default)]
-pub struct Use {
-    pub index: Index,
-    /// With when their tenure began.
-    pub owner: Option<(Uid, Tick)>,
-    pub owner_works: bool,
-    /// Who else is on it.
-    pub unheld: Vec<Uid>,
-    pub utilization: Option<u32>,
-    pub watts: Option<f64>,
-}
+use crate::host::clock;
 
 #[derive(Debug, Clone)]
 pub enum Entry {
-    Board(Uuid, Use),
+    Board(Uuid, BoardUse),
     /// A wait has ended that began then.
     Wait(Uid, Tick),
 }
@@ -62,7 +51,7 @@ pub struct Dates {
 
 impl Dates {
     pub fn now() -> Self {
-        Dates { now: Tick::now(), wall: Timestamp::now(), zone: TimeZone::system() }
+        Dates { now: clock::now(), wall: Timestamp::now(), zone: TimeZone::system() }
     }
 
     pub fn before(&self, span: Duration) -> Timestamp {
@@ -90,7 +79,7 @@ impl Dates {
 #[derive(Default)]
 pub struct Meter {
     /// Each with when it was last added up.
-    boards: HashMap<Uuid, (Tick, Use)>,
+    boards: HashMap<Uuid, (Tick, BoardUse)>,
     /// Up to when an earlier daemon has stored the sums, if there was one since boot.
     pub stored_until: Option<Tick>,
     /// What has yet to be stored.
@@ -112,7 +101,7 @@ impl Meter {
                 // A hold goes on while no daemon runs. What was done with it, nobody saw.
                 let unseen = || {
                     let since = now.owner?.1.max(self.stored_until?);
-                    Some((since, Use { owner: now.owner, ..Use::default() }))
+                    Some((since, BoardUse { owner: now.owner, ..BoardUse::default() }))
                 };
                 if let Some((since, before)) = self.boards.remove(&uuid).or_else(unseen) {
                     self.add(&uuid, &before, since, at, dates);
@@ -134,7 +123,7 @@ impl Meter {
         self.boards.get(uuid).map(|(_, state)| state.index)
     }
 
-    fn add(&mut self, uuid: &str, state: &Use, from: Tick, to: Tick, dates: &Dates) {
+    fn add(&mut self, uuid: &str, state: &BoardUse, from: Tick, to: Tick, dates: &Dates) {
         let owner = state.owner.map(|(uid, _)| uid);
         let payers: Vec<Option<Uid>> = match owner {
             None if !state.unheld.is_empty() => state.unheld.iter().copied().map(Some).collect(),

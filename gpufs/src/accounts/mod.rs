@@ -18,18 +18,19 @@ use common::report::{Figures, Query, Row};
 pub use database::copy;
 use database::{Database, Error};
 use jiff::Timestamp;
+use ledger::Refusal;
+use ledger::Tick;
+pub use meter::Entry;
 use meter::{Dates, Meter};
-pub use meter::{Entry, Use};
 use parking_lot::{Condvar, Mutex};
 
-use crate::clock::Tick;
-use crate::refusal::Refusal;
+use crate::host::clock;
 
 pub const FILE: &str = "accounts.sqlite";
 /// How much of the use a daemon that is killed can lose.
 const PERIOD: Duration = Duration::from_secs(10);
 /// How long a report, or a daemon that is stopping, waits for the latest to be written.
-const PATIENCE: Duration = Duration::from_secs(2);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 /// Beyond this many, while the disk hangs, entries are dropped.
 const MOST_WAITING: usize = 100_000;
 
@@ -56,16 +57,19 @@ impl Accounts {
     pub fn note(&self, entry: Entry) {
         let mut inbox = self.inbox.lock();
         if inbox.entries.len() < MOST_WAITING {
-            inbox.entries.push((Tick::now(), entry));
+            inbox.entries.push((clock::now(), entry));
         }
     }
 
     /// Says whether the writer has been through all that was noted before this call.
     pub fn flush(&self) -> bool {
-        let (mut inbox, called) = (self.inbox.lock(), Tick::now());
+        let (mut inbox, called) = (self.inbox.lock(), clock::now());
         inbox.hurry = true;
         self.changed.notify_all();
-        !self.changed.wait_while_for(&mut inbox, |inbox| inbox.done < called, PATIENCE).timed_out()
+        !self
+            .changed
+            .wait_while_for(&mut inbox, |inbox| inbox.done < called, FLUSH_TIMEOUT)
+            .timed_out()
     }
 
     /// `round_ended` is told of any trouble, and gives the retention for the next round.
@@ -75,16 +79,16 @@ impl Accounts {
         name: &dyn Fn(Uid) -> String,
         round_ended: impl Fn(Trouble) -> Duration,
     ) -> ! {
-        let mut clerk = Clerk::new(self.path.clone(), boot_id);
+        let mut writer = Writer::new(self.path.clone(), boot_id);
         let mut retention = None;
         loop {
             let mut inbox = self.inbox.lock();
             let (entries, now) =
-                (std::mem::take(&mut inbox.entries), (Tick::now(), Timestamp::now()));
+                (std::mem::take(&mut inbox.entries), (clock::now(), Timestamp::now()));
             inbox.hurry = false;
             drop(inbox);
             let dates = Dates { now: now.0, wall: now.1, ..Dates::now() };
-            retention = Some(round_ended(clerk.round(entries, &dates, retention, name)));
+            retention = Some(round_ended(writer.round(entries, &dates, retention, name)));
 
             let mut inbox = self.inbox.lock();
             inbox.done = dates.now;
@@ -96,7 +100,7 @@ impl Accounts {
     /// The period, the rows and their total.
     pub fn report(&self, query: &Query) -> Result<([String; 2], Vec<Row>, Figures), Refusal> {
         let dates = Dates::now();
-        let period = query::period(query, &dates).map_err(Refusal::BadValue)?;
+        let period = query::period(query, &dates).map_err(Refusal::bad_value)?;
         let (rows, total) = query::rows(&self.path, period, query.by)
             .map_err(|why| Refusal::NoAccounts(why.to_string()))?;
         let show = |time: Timestamp| {
@@ -115,7 +119,7 @@ pub struct Trouble {
 }
 
 /// The writer's own state.
-struct Clerk {
+struct Writer {
     path: PathBuf,
     boot_id: String,
     database: Option<Database>,
@@ -124,9 +128,9 @@ struct Clerk {
     pruned: Option<(Tick, Timestamp)>,
 }
 
-impl Clerk {
+impl Writer {
     fn new(path: PathBuf, boot_id: String) -> Self {
-        Clerk { path, boot_id, database: None, meter: Meter::default(), pruned: None }
+        Writer { path, boot_id, database: None, meter: Meter::default(), pruned: None }
     }
 
     fn round(

@@ -16,30 +16,38 @@ use super::meter::Dates;
 /// The sums of the table `usage`, in its order.
 type Columns = [f64; 7];
 
-/// From the start of an hour, to the end of one or to now.
-pub fn period(query: &Query, dates: &Dates) -> Result<[Timestamp; 2], String> {
+#[derive(Debug, thiserror::Error)]
+pub enum PeriodError {
+    #[error("{} is not a date such as 2026-03-01", quote(.0))]
+    Date(String),
+    #[error(transparent)]
+    Duration(#[from] common::duration::DurationError),
+    #[error("The period ends before it begins")]
+    Backwards,
+}
+
+/// Returns the period, which runs from the start of an hour to the end of one or to now.
+pub fn period(query: &Query, dates: &Dates) -> Result<[Timestamp; 2], PeriodError> {
     let moment = |text: &str| match text
         .trim()
         .parse::<Date>()
         .and_then(|day| day.to_zoned_datetime(dates.zone.clone()))
     {
         Ok(midnight) if text.trim().len() == "2026-03-01".len() => Ok(midnight.timestamp()),
-        _ if text.contains(['-', '/']) => {
-            Err(format!("{} is not a date such as 2026-03-01", quote(text)))
-        }
-        _ => common::duration::parse(text).map(|ago| dates.before(ago)),
+        _ if text.contains(['-', '/']) => Err(PeriodError::Date(text.into())),
+        _ => Ok(dates.before(common::duration::parse(text)?)),
     };
     let (since, until) =
         (moment(&query.since)?, query.until.as_deref().map_or(Ok(dates.wall), moment)?);
     if since > until {
-        return Err("The period ends before it begins".into());
+        return Err(PeriodError::Backwards);
     }
     let start = |time| Timestamp::from_second(dates.hour_of(time)).unwrap_or(time);
     let end = until.checked_add(jiff::SignedDuration::new(3599, 999_999_999)).map_or(until, start);
     Ok([start(since), end.min(dates.wall)])
 }
 
-/// With their total.
+/// Returns the rows, and their total.
 pub fn rows(
     path: &Path,
     [since, until]: [Timestamp; 2],

@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 
 use common::report::By;
 use jiff::tz::{self, TimeZone};
+use ledger::BoardUse;
 
 use super::*;
 
@@ -58,18 +59,22 @@ fn report(
 /// to 22:00. Otherwise a board draws 20 W.
 fn board(index: u32, second: u64) -> Entry {
     let during = |from: u64, to: u64| (from * HOUR..to * HOUR).contains(&second);
-    let idle =
-        Use { index: index.into(), utilization: Some(0), watts: Some(20.0), ..Use::default() };
+    let idle = BoardUse {
+        index: index.into(),
+        utilization: Some(0),
+        watts: Some(20.0),
+        ..BoardUse::default()
+    };
     let state = match index {
-        0 if during(3, 9) => Use {
+        0 if during(3, 9) => BoardUse {
             owner: Some((1000, tick(2 * HOUR))),
             owner_works: true,
             utilization: Some(80),
             watts: Some(250.0),
             ..idle
         },
-        0 if during(2, 10) => Use { owner: Some((1000, tick(2 * HOUR))), ..idle },
-        1 if during(1, 4) => Use {
+        0 if during(2, 10) => BoardUse { owner: Some((1000, tick(2 * HOUR))), ..idle },
+        1 if during(1, 4) => BoardUse {
             owner: during(1, 3).then_some((1001, tick(HOUR))),
             owner_works: during(1, 3),
             unheld: Vec::from_iter(during(2, 4).then_some(1002)),
@@ -83,7 +88,7 @@ fn board(index: u32, second: u64) -> Entry {
 }
 
 /// A sample of each board every minute, and a write every ten.
-fn play(clerk: &mut Clerk, from: u64, to: u64) {
+fn play(writer: &mut Writer, from: u64, to: u64) {
     for end in (from + 600..=to).step_by(600) {
         let samples = (end - 600..end)
             .step_by(60)
@@ -91,7 +96,7 @@ fn play(clerk: &mut Clerk, from: u64, to: u64) {
         // bob waits from 23:00 to 01:30, through the restart.
         let wait = (end == 7 * HOUR + 1800).then(|| (tick(end), Entry::Wait(1001, tick(5 * HOUR))));
         assert_eq!(
-            clerk.round(samples.chain(wait).collect(), &dates(end), None, &name),
+            writer.round(samples.chain(wait).collect(), &dates(end), None, &name),
             Trouble::default()
         );
     }
@@ -99,8 +104,8 @@ fn play(clerk: &mut Clerk, from: u64, to: u64) {
 
 fn day(path: &Path) {
     // No daemon runs from 23:30 to 00:30.
-    play(&mut Clerk::new(path.into(), "boot".into()), 0, 5 * HOUR + 1800);
-    play(&mut Clerk::new(path.into(), "boot".into()), 6 * HOUR + 1800, 24 * HOUR);
+    play(&mut Writer::new(path.into(), "boot".into()), 0, 5 * HOUR + 1800);
+    play(&mut Writer::new(path.into(), "boot".into()), 6 * HOUR + 1800, 24 * HOUR);
 }
 
 /// Worked out by hand from the story above. In the hour without a daemon alice holds her board, and
@@ -148,11 +153,11 @@ fn version_1_opens_whole_and_retention_drops_only_old_hours_whatever_the_wall_cl
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("accounts.sqlite");
     fs::write(&path, include_bytes!("../../tests/formats/accounts-1.sqlite")).unwrap();
-    let mut clerk = Clerk::new(path.clone(), "another boot".into());
+    let mut writer = Writer::new(path.clone(), "another boot".into());
     let mut keep = |hours: u64, wall: u64| {
         let dates = Dates { wall: dates(wall).wall, ..dates(24 * HOUR) };
         assert_eq!(
-            clerk.round(Vec::new(), &dates, Some(Duration::from_secs(hours * HOUR)), &name),
+            writer.round(Vec::new(), &dates, Some(Duration::from_secs(hours * HOUR)), &name),
             Trouble::default()
         );
     };
@@ -172,14 +177,14 @@ fn a_newer_database_is_left_untouched_and_a_damaged_one_is_set_aside() {
     let path = dir.path().join("accounts.sqlite");
     rusqlite::Connection::open(&path).unwrap().execute_batch("PRAGMA user_version = 2").unwrap();
     let newer = fs::read(&path).unwrap();
-    let mut clerk = Clerk::new(path.clone(), "boot".into());
+    let mut writer = Writer::new(path.clone(), "boot".into());
     let trouble =
-        clerk.round(vec![(tick(HOUR), Entry::Wait(1000, tick(0)))], &dates(HOUR), None, &name);
+        writer.round(vec![(tick(HOUR), Entry::Wait(1000, tick(0)))], &dates(HOUR), None, &name);
     assert!(trouble.behind.unwrap().contains("format 2, from a newer gpulock"));
     assert_eq!(fs::read(&path).unwrap(), newer);
 
     fs::write(&path, [7; 5000]).unwrap();
-    let trouble = clerk.round(Vec::new(), &dates(HOUR), None, &name);
+    let trouble = writer.round(Vec::new(), &dates(HOUR), None, &name);
     assert!(trouble.behind.is_none() && trouble.damage.unwrap().ends_with("accounts.damaged"));
     assert_eq!(fs::read(path.with_extension("damaged")).unwrap(), [7; 5000]);
     assert_eq!(report(&path, "7d", None, By::User, HOUR)["alice"][4], 1.0);
@@ -194,6 +199,6 @@ fn a_period_that_makes_no_sense_is_refused_by_name() {
         ("1d", "2d", "ends before"),
     ] {
         let query = Query { since: since.into(), until: Some(until.into()), by: By::User };
-        assert!(query::period(&query, &dates(0)).unwrap_err().contains(why), "{since}");
+        assert!(query::period(&query, &dates(0)).unwrap_err().to_string().contains(why), "{since}");
     }
 }

@@ -1,4 +1,10 @@
+use ledger::Identity;
+
 use super::*;
+
+fn parse(bytes: &[u8]) -> Result<Config, Box<str>> {
+    formats::config::parse(bytes).map_err(|error| error.to_string().into())
+}
 
 const FULL: &str = r#"admin_group = "wheel"
 [login]
@@ -40,15 +46,13 @@ hosts = ["gpu1"]
 #[test]
 fn every_key_is_read() {
     let linger = Duration::from_secs(5400);
-    let exclude = vec![
-        BoardName::Index(0.into()),
-        BoardName::Index(2.into()),
-        BoardName::Uuid("GPU-abc".into()),
-    ];
-    let read = Config::parse(FULL.as_bytes()).unwrap();
-    let alice = crate::names::Identity { name: Some("alice".into()), groups: vec!["lab".into()] };
-    let bob = crate::names::Identity { name: Some("bob".into()), groups: vec![] };
-    let (hers, others) = (read.limits.of(1000, &alice), read.limits.of(1001, &bob));
+    let exclude =
+        [BoardName::Index(0.into()), BoardName::Index(2.into()), BoardName::Uuid("GPU-abc".into())];
+    let read = parse(FULL.as_bytes()).unwrap();
+    let alice = Identity { name: Some("alice".into()), groups: vec!["lab".into()] };
+    let bob = Identity { name: Some("bob".into()), groups: vec![] };
+    let rules = read.policy().limits;
+    let (hers, others) = (rules.of(1000, &alice), rules.of(1001, &bob));
     let days = |count: u64| Some(Duration::from_secs(count * 86_400));
     assert_eq!((hers.boards, hers.max_hold), (None, days(2)));
     assert_eq!((others.boards, others.max_hold), (Some(4), days(7)));
@@ -67,21 +71,21 @@ fn every_key_is_read() {
         legacy: Legacy { publish_locks: true },
         login: Login { min_uid: 500, groups: vec!["lab".into()], max_boards: 1, linger },
         boards: Boards {
-            exclude,
+            exclude: exclude.map(Word).into(),
             export: Export::Uuid,
-            busy_memory: BusyMemory::Mebibytes(2048),
+            busy_memory: Word(BusyMemory::Mebibytes(2048)),
             ignore_processes: vec!["dcgm".into()],
         },
     };
-    assert_eq!(Config::parse(FULL.as_bytes()), Ok(expected));
-    assert_eq!(Config::parse(b""), Ok(Config::default()));
+    assert_eq!(parse(FULL.as_bytes()), Ok(expected));
+    assert_eq!(parse(b""), Ok(Config::default()));
 }
 
 #[test]
 fn a_printed_configuration_reads_back_the_same() {
     for linger in ["0", "1500ms", "90s", "1h30m", "2d"] {
-        let config = Config::parse(FULL.replace("1h30m", linger).as_bytes()).unwrap();
-        assert_eq!(Config::parse(toml::to_string(&config).unwrap().as_bytes()), Ok(config));
+        let config = parse(FULL.replace("1h30m", linger).as_bytes()).unwrap();
+        assert_eq!(parse(toml::to_string(&config).unwrap().as_bytes()), Ok(config));
     }
 }
 
@@ -89,7 +93,7 @@ fn a_printed_configuration_reads_back_the_same() {
 fn the_installed_file_and_the_manual_show_every_key_with_its_default() {
     let defaults = toml::Table::try_from(Config::default()).unwrap();
     let installed = include_str!("../../../etc/config.toml");
-    assert_eq!(Config::parse(installed.as_bytes()), Ok(Config::default()));
+    assert_eq!(parse(installed.as_bytes()), Ok(Config::default()));
     // A setting is commented out with a bare `#`, and prose has a space after it.
     let settings = installed.lines().filter(|line| !line.starts_with("# "));
     let uncommented: Vec<_> = settings.map(|line| line.trim_start_matches('#')).collect();
@@ -102,8 +106,8 @@ fn the_installed_file_and_the_manual_show_every_key_with_its_default() {
 fn a_file_saved_on_windows_reads_like_a_clean_one() {
     let crlf = format!("\u{feff}{}", FULL.replace('\n', "\r\n"));
     let utf16: Vec<u8> = crlf.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    assert_eq!(Config::parse(crlf.as_bytes()), Config::parse(FULL.as_bytes()));
-    assert_eq!(Config::parse(&utf16), Config::parse(FULL.as_bytes()));
+    assert_eq!(parse(crlf.as_bytes()), parse(FULL.as_bytes()));
+    assert_eq!(parse(&utf16), parse(FULL.as_bytes()));
 }
 
 #[test]
@@ -137,18 +141,7 @@ fn an_error_names_its_line_and_key() {
             "line 1: limits.group.lab.boards_per_user: \"-1\" is",
         ),
     ] {
-        let error = Config::parse(text.as_bytes()).unwrap_err();
+        let error = parse(text.as_bytes()).unwrap_err();
         assert!(error.starts_with(start), "{error}");
     }
-}
-
-#[test]
-fn a_named_file_must_exist_and_be_within_the_limit() {
-    let dir = tempfile::tempdir().unwrap();
-    let path = dir.path().join("config.toml");
-    assert!(Config::load(Some(&path)).unwrap_err().contains("No such file"));
-    std::fs::write(&path, "#".repeat(MAX_CONFIG)).unwrap();
-    assert_eq!(Config::load(Some(&path)), Ok(Config::default()));
-    std::fs::write(&path, "#".repeat(MAX_CONFIG + 1)).unwrap();
-    assert!(Config::load(Some(&path)).unwrap_err().contains("1 MiB"));
 }

@@ -7,6 +7,7 @@ use std::sync::mpsc::{self, RecvTimeoutError, SyncSender, TryRecvError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use ledger::DriverError;
 use nix::sys::signal::{self, Signal};
 use parking_lot::Mutex;
 
@@ -32,7 +33,7 @@ impl Outbox {
         }
     }
 
-    pub fn fail(&self, why: String) -> ! {
+    pub fn fail(&self, why: DriverError) -> ! {
         self.send(&Report::Failed { why });
         leave()
     }
@@ -55,9 +56,9 @@ pub fn run(backend: Backend) -> io::Result<()> {
 
     let library = &*backend.open().unwrap_or_else(|why| outbox.fail(why));
     let count = match library.count() {
-        Ok(0) => outbox.fail("the driver finds no board".into()),
+        Ok(0) => outbox.fail(DriverError("the driver finds no board".into())),
         Ok(count) => count,
-        Err(code) => outbox.fail(code.to_string()),
+        Err(code) => outbox.fail(code.into()),
     };
     let version = library.version().ok().map(common::text::escape);
     outbox.send(&Report::Started { version, count });

@@ -14,7 +14,7 @@ use std::time::Duration;
 use common::text::{escape, shorten};
 
 pub const LONGEST_COMMAND: usize = 200;
-const PATIENCE: Duration = Duration::from_millis(20);
+const READ_TIMEOUT: Duration = Duration::from_millis(20);
 const MOST_READERS: usize = 16;
 
 static READERS: AtomicUsize = AtomicUsize::new(0);
@@ -59,7 +59,7 @@ fn fetch(pid: u32) -> Arc<OnceLock<String>> {
         drop(done);
     });
     if reader.is_ok() {
-        let _ = finished.recv_timeout(PATIENCE);
+        let _ = finished.recv_timeout(READ_TIMEOUT);
     }
     cell
 }

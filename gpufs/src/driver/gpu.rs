@@ -3,8 +3,7 @@
 use std::fmt;
 
 use common::status::{ClockRange, Clocks, Link, Recovery};
-
-use super::wire::Xid;
+use ledger::Xid;
 
 /// An `nvmlReturn_t` other than success.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,6 +34,12 @@ impl Code {
     /// Nothing more can be asked of this library, until it is loaded again.
     pub fn loses_driver(self) -> bool {
         matches!(self.0, 1 | 9 | 18)
+    }
+}
+
+impl From<Code> for ledger::DriverError {
+    fn from(code: Code) -> Self {
+        ledger::DriverError(code.to_string())
     }
 }
 

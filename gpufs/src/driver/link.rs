@@ -67,9 +67,9 @@ impl Link {
     }
 
     /// Waits until no child is left, or the pause is over. False if that takes too long.
-    pub fn await_release(&self, patience: Duration) -> bool {
+    pub fn await_release(&self, timeout: Duration) -> bool {
         let holding = |state: &mut State| state.paused && !state.released;
-        !self.changed.wait_while_for(&mut self.state.lock(), holding, patience).timed_out()
+        !self.changed.wait_while_for(&mut self.state.lock(), holding, timeout).timed_out()
     }
 
     pub(super) fn is_paused(&self) -> bool {

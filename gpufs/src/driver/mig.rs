@@ -4,14 +4,14 @@ use std::collections::HashMap;
 
 use common::status::Readings;
 use common::text::escape;
+use ledger::Uuid;
+use ledger::{Facts, Instance, Sample};
 
 use super::gpu::{Code, Gpu, Result};
 use super::nodes;
 use super::processes::{Activity, Processes};
 use super::sample::{self, lasting};
-use super::wire::{Facts, Instance, Sample};
-use crate::clock::Tick;
-use crate::ledger::Uuid;
+use crate::host::clock;
 
 #[derive(Default)]
 pub struct Instances(HashMap<Uuid, (Facts, Processes)>);
@@ -45,7 +45,7 @@ impl Instances {
             if sample.is_err() {
                 processes = Processes::default();
             }
-            let sample = sample.map_err(|code| code.to_string());
+            let sample = sample.map_err(Into::into);
             instances.push(Instance { number, facts: facts.clone(), sample });
             self.0.insert(facts.uuid.clone(), (facts, processes));
         }
@@ -74,7 +74,7 @@ fn read(
     whole: &Readings,
     full: bool,
 ) -> Result<Sample> {
-    let started = Tick::now();
+    let started = clock::now();
     let memory = instance.memory()?;
     let processes =
         processes.read(instance, false, Activity::of(facts, Some(memory), None), full)?;

@@ -25,6 +25,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 pub use child::run as run_child;
+use ledger::DriverError;
 pub use link::Link;
 pub use probe::run as probe;
 pub use supervisor::{Listener, supervise};
@@ -38,7 +39,7 @@ pub enum Backend {
 }
 
 impl Backend {
-    fn open(&self) -> Result<Box<dyn gpu::Library>, String> {
+    fn open(&self) -> Result<Box<dyn gpu::Library>, DriverError> {
         match self {
             Backend::Nvml(path) => nvml::open(path.as_deref()).map(|nvml| Box::new(nvml) as _),
             Backend::Simulated(source) => {

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::wire::Node;
+use ledger::Node;
 
 /// Of `/dev/nvidiaN`.
 pub const MAJOR: u32 = 195;

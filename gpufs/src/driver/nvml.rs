@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use common::status::{ClockRange, Clocks, Link};
+use ledger::DriverError;
 use nvml_wrapper::enum_wrappers::device::{
     Clock, P2pCapabilitiesIndex, P2pStatus, TemperatureSensor, TopologyLevel,
 };
@@ -26,14 +27,14 @@ impl From<NvmlError> for Code {
     }
 }
 
-pub fn open(path: Option<&Path>) -> std::result::Result<Nvml, String> {
+pub fn open(path: Option<&Path>) -> std::result::Result<Nvml, DriverError> {
     let mut builder = Nvml::builder();
     if let Some(path) = path {
         builder.lib_path(path.as_os_str());
     }
     builder.init().map_err(|error| match error {
-        NvmlError::LibloadingError(why) => format!("NVML cannot be loaded ({why})"),
-        other => Code::from(other).to_string(),
+        NvmlError::LibloadingError(why) => DriverError(format!("NVML cannot be loaded ({why})")),
+        other => Code::from(other).into(),
     })
 }
 
@@ -47,7 +48,7 @@ impl Library for Nvml {
     }
 
     fn gpu(&self, index: u32) -> Result<Box<dyn Gpu + '_>> {
-        Ok(Box::new(Board(self.device_by_index(index)?)))
+        Ok(Box::new(NvmlGpu(self.device_by_index(index)?)))
     }
 
     fn link(&self, a: u32, b: u32) -> Result<Link> {
@@ -69,9 +70,9 @@ impl Library for Nvml {
     }
 }
 
-struct Board<'a>(Device<'a>);
+struct NvmlGpu<'a>(Device<'a>);
 
-impl Gpu for Board<'_> {
+impl Gpu for NvmlGpu<'_> {
     fn uuid(&self) -> Result<String> {
         Ok(self.0.uuid()?)
     }
@@ -180,7 +181,7 @@ impl Gpu for Board<'_> {
     }
 
     fn instance(&self, number: u32) -> Result<Box<dyn Gpu + '_>> {
-        Ok(Box::new(Board(self.0.mig_device_by_index(number)?)))
+        Ok(Box::new(NvmlGpu(self.0.mig_device_by_index(number)?)))
     }
 
     fn instance_ids(&self) -> Result<(u32, u32)> {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ffi::c_uint;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
+use ledger::Xid;
 use nvml_wrapper::{Device, Nvml};
 use nvml_wrapper_sys::bindings::{
     nvmlEventData_t, nvmlEventSet_st, nvmlEventTypeXidCriticalError, nvmlMemory_t,
@@ -12,7 +13,6 @@ use nvml_wrapper_sys::bindings::{
 use parking_lot::Mutex;
 
 use super::gpu::{Code, Memory, ProcessList, Result, Xids};
-use super::wire::Xid;
 
 fn symbol<F: Copy, E>(loaded: &std::result::Result<F, E>) -> Result<F> {
     loaded.as_ref().copied().map_err(|_| Code::FUNCTION_NOT_FOUND)

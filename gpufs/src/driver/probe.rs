@@ -12,7 +12,7 @@ use super::gpu::{ClockKind, Gpu, Library, ProcessList, Result};
 /// A board can have hundreds of clocks, which the recording has too.
 const LONGEST_ANSWER: usize = 160;
 
-pub fn run(backend: &Backend) -> std::result::Result<(), String> {
+pub fn run(backend: &Backend) -> std::result::Result<(), ledger::DriverError> {
     println!("board\tcall\tmicroseconds\tanswer");
     let library = timed(
         "-",
@@ -20,7 +20,7 @@ pub fn run(backend: &Backend) -> std::result::Result<(), String> {
         || backend.open(),
         |outcome| match outcome {
             Ok(_) => "ok".into(),
-            Err(why) => why.clone(),
+            Err(why) => why.to_string(),
         },
     )?;
     call("-", "SystemGetDriverVersion", || library.version());

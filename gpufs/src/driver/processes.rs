@@ -8,12 +8,12 @@ use std::collections::BTreeMap;
 
 use common::status::Process;
 use common::text::{escape, shorten};
+use ledger::Facts;
 
 use super::commands::{Commands, LONGEST_COMMAND};
 use super::gpu::{Code, Gpu, Load, Memory, ProcessList, Result};
 use super::sample::{decisive_unless, optional};
-use super::wire::Facts;
-use crate::process::procfs;
+use crate::host::procfs;
 
 /// The readings by which a change among a board's processes shows.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -2,12 +2,13 @@
 
 use common::status::{Clocks, Readings};
 use common::text::escape;
+use ledger::{Facts, Sample};
 
 use super::gpu::{self, ClockKind, Code, Gpu, Result};
 use super::nodes;
 use super::processes::{Activity, Processes};
-use super::wire::{Facts, Sample, watts};
-use crate::clock::Tick;
+use super::wire::watts;
+use crate::host::clock;
 
 /// For a reading that only informs: any error short of losing the board makes it unknown.
 pub fn optional<T>(answer: Result<T>) -> Result<Option<T>> {
@@ -77,7 +78,7 @@ pub struct Sampler {
 impl Sampler {
     /// The first sample must be `full`, and so must the one after a failure.
     pub fn take(&mut self, gpu: &dyn Gpu, facts: &Facts, full: bool) -> Result<Sample> {
-        let started = Tick::now();
+        let started = clock::now();
         // These come before the lists, so that a process which the lists miss shows as a change.
         let (memory, load) = (gpu.memory(), gpu.load());
         // A board that enters or leaves MIG mode loses or gains its load.

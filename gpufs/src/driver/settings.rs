@@ -2,9 +2,10 @@
 
 use common::protocol::Fault;
 use common::status::{ClockRange, Clocks};
+use ledger::{Facts, Settings};
 
 use super::gpu::{self, ClockKind, Code, Command, Gpu};
-use super::wire::{Change, Facts, Rejection, Settings, watts};
+use super::wire::{Change, Rejection, watts};
 
 type Outcome = Result<(), Rejection>;
 

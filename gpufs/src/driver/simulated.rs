@@ -2,12 +2,13 @@
 
 use common::status::{Clocks, Link};
 use gpusim::{Ancestor, Device, Driver, EventSet, Pair};
+use ledger::DriverError;
+use ledger::Xid;
 use parking_lot::Mutex;
 
 use super::gpu::{
     ClockKind, Code, Command, Gpu, Library, Load, Memory, ProcessList, ProcessLoad, Result, Xids,
 };
-use super::wire::Xid;
 
 impl From<gpusim::Code> for Code {
     fn from(code: gpusim::Code) -> Code {
@@ -15,9 +16,9 @@ impl From<gpusim::Code> for Code {
     }
 }
 
-pub fn open(source: gpusim::Source) -> std::result::Result<Driver, String> {
-    let driver = Driver::open(source, None)?;
-    driver.init().map_err(|code| Code(code).to_string())?;
+pub fn open(source: gpusim::Source) -> std::result::Result<Driver, DriverError> {
+    let driver = Driver::open(source, None).map_err(|why| DriverError(why.to_string()))?;
+    driver.init().map_err(Code)?;
     Ok(driver)
 }
 
@@ -31,7 +32,7 @@ impl Library for Driver {
     }
 
     fn gpu(&self, index: u32) -> Result<Box<dyn Gpu + '_>> {
-        Ok(Box::new(Board(self.device(index)?)))
+        Ok(Box::new(SimulatedGpu(self.device(index)?)))
     }
 
     fn link(&self, a: u32, b: u32) -> Result<Link> {
@@ -62,9 +63,9 @@ impl Xids for XidSet<'_> {
     }
 }
 
-struct Board<'a>(Device<'a>);
+struct SimulatedGpu<'a>(Device<'a>);
 
-impl Gpu for Board<'_> {
+impl Gpu for SimulatedGpu<'_> {
     fn uuid(&self) -> Result<String> {
         Ok(self.0.uuid()?)
     }
@@ -158,7 +159,7 @@ impl Gpu for Board<'_> {
     }
 
     fn instance(&self, number: u32) -> Result<Box<dyn Gpu + '_>> {
-        Ok(Box::new(Board(self.0.instance(number)?)))
+        Ok(Box::new(SimulatedGpu(self.0.instance(number)?)))
     }
 
     fn instance_ids(&self) -> Result<(u32, u32)> {

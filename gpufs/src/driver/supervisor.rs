@@ -9,14 +9,16 @@ use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use ledger::Settings;
+use ledger::{LOST_AFTER, Uuid};
+
 use super::Backend;
 use super::link::Link;
 use super::retry::Retry;
-use super::wire::{Report, Settings, Start};
-use crate::ledger::{LOST_AFTER, Uuid};
+use super::wire::{Report, Start};
 
 /// A cold start takes up to 3 s a board.
-const START_PATIENCE: Duration = Duration::from_secs(60);
+const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// A child that hangs in the kernel cannot be killed. With this many about, no more are made.
 const MOST_ABANDONED: usize = 3;
 const REAP_PAUSE: Duration = Duration::from_secs(4);
@@ -117,8 +119,8 @@ impl Supervisor {
                         listener.hung();
                     }
                     let starting = self.answered.is_empty();
-                    let patience = if starting { START_PATIENCE } else { LOST_AFTER };
-                    if heard.elapsed() >= patience && self.reap_below(MOST_ABANDONED) {
+                    let timeout = if starting { START_TIMEOUT } else { LOST_AFTER };
+                    if heard.elapsed() >= timeout && self.reap_below(MOST_ABANDONED) {
                         return End::Hung;
                     }
                 }

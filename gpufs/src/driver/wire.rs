@@ -1,15 +1,13 @@
 //! What the daemon and its driver process say to each other, as lines of JSON. Both are the same
-//! executable, so this has no version; [`Settings`] is also stored, see `store`.
+//! executable, so this has no version.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use common::protocol::Fault;
-use common::status::{ClockRange, Clocks, Link, Process, Readings};
+use common::status::{ClockRange, Clocks, Link};
+use ledger::{DriverError, Facts, Instance, Sample, Settings, Tick, Uuid, Xid};
 use serde::{Deserialize, Serialize};
-
-use crate::clock::Tick;
-use crate::ledger::Uuid;
 
 /// The daemon's first line.
 #[derive(Debug, Serialize, Deserialize)]
@@ -60,7 +58,7 @@ pub enum Report {
     },
     /// The child exits after this.
     Failed {
-        why: String,
+        why: DriverError,
     },
     Identified {
         index: u32,
@@ -78,12 +76,12 @@ pub enum Report {
     },
     Lost {
         index: u32,
-        why: String,
+        why: DriverError,
     },
     /// A sample has failed, in a way that may pass.
     Unanswered {
         index: u32,
-        why: String,
+        why: DriverError,
     },
     /// Between boards that have given their UUIDs.
     Linked(Vec<([Uuid; 2], Link)>),
@@ -107,72 +105,6 @@ pub enum Report {
 pub struct Rejection {
     pub fault: Fault,
     pub why: String,
-}
-
-/// What does not change while the driver is loaded.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Facts {
-    pub uuid: Uuid,
-    pub name: Option<String>,
-    pub pci_bus_id: Option<String>,
-    pub minor: Option<u32>,
-    /// In MiB.
-    pub memory_total: Option<u64>,
-    /// The kernel manages its memory, and leaves pages counted after their process has gone.
-    pub memory_is_numa_node: bool,
-    pub max_clocks: Option<Clocks>,
-    pub default_app_clocks: Option<Clocks>,
-    pub supported_clocks: Vec<Clocks>,
-    /// The device nodes through which it is used. Empty if they cannot be told.
-    pub nodes: Vec<Node>,
-    /// Of a MIG instance: the ids of its GPU instance and its compute instance.
-    pub instance_ids: Option<(u32, u32)>,
-}
-
-/// A character device. It is also stored.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Node {
-    pub major: u32,
-    pub minor: u32,
-}
-
-/// A MIG instance of a board.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Instance {
-    pub number: u32,
-    pub facts: Facts,
-    /// Or why it cannot be read.
-    pub sample: Result<Sample, String>,
-}
-
-/// An error that the kernel driver has logged.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Xid {
-    pub code: u64,
-    /// Unless it concerns the whole board.
-    pub gpu_instance: Option<u32>,
-}
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Sample {
-    pub started: Tick,
-    pub readings: Readings,
-    /// `None` where the driver cannot list them.
-    pub processes: Option<Vec<Process>>,
-}
-
-/// What was set through gpulock since boot. `None` is the board's default.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Settings {
-    pub persistence: Option<bool>,
-    pub milliwatts: Option<u32>,
-    pub autoboost: Option<bool>,
-    pub app_clocks: Option<Clocks>,
-    /// Locked clocks stand in for `app_clocks`.
-    pub app_clocks_by_locks: bool,
-    pub locked_clocks: Option<ClockRange>,
-    pub locked_memory: Option<u32>,
 }
 
 impl Change {

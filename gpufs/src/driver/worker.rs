@@ -5,15 +5,17 @@ use std::sync::mpsc::{Receiver, Sender};
 use std::time::Duration;
 
 use common::protocol::Fault;
+use ledger::Tick;
+use ledger::{Facts, Settings};
+use ledger::{LOST_AFTER, Uuid};
 
 use super::child::Outbox;
 use super::gpu::{Code, Gpu, Library, Result, Xids};
 use super::mig::Instances;
 use super::sample::{self, Sampler};
 use super::settings::Setter;
-use super::wire::{Facts, Rejection, Report, SetRequest, Settings};
-use crate::clock::Tick;
-use crate::ledger::{LOST_AFTER, Uuid};
+use super::wire::{Rejection, Report, SetRequest};
+use crate::host::clock;
 
 /// The longest time between two full samples.
 const FULL_PERIOD: Duration = Duration::from_secs(10);
@@ -54,7 +56,7 @@ impl<'a> Worker<'a> {
         settings: BTreeMap<Uuid, Settings>,
     ) -> Self {
         let (facts, opened, sampler, instances) = Default::default();
-        let answered_at = Tick::now();
+        let answered_at = clock::now();
         Worker {
             library,
             xids,
@@ -89,11 +91,11 @@ impl<'a> Worker<'a> {
     }
 
     fn failure(&mut self, code: Code) -> Report {
-        let (index, why) = (self.index, code.to_string());
+        let (index, why) = (self.index, code.into());
         if code.loses_driver() {
             self.outbox.fail(why);
         }
-        if code.loses_board() || Tick::now() >= self.answered_at + LOST_AFTER {
+        if code.loses_board() || clock::now() >= self.answered_at + LOST_AFTER {
             self.facts = None;
             return Report::Lost { index, why };
         }
@@ -119,7 +121,7 @@ impl<'a> Worker<'a> {
     }
 
     fn sample(&mut self) -> Result<Report> {
-        let now = Tick::now();
+        let now = clock::now();
         let recent = self.opened.take().filter(|(_, at)| now < *at + FULL_PERIOD);
         let full = recent.is_none();
         let (opened, facts) = match recent.zip(self.facts.as_ref()) {
@@ -134,7 +136,7 @@ impl<'a> Worker<'a> {
 
     fn set(&mut self, request: &SetRequest) -> Option<Report> {
         let opened = self.open().map(|(gpu, facts)| (gpu, &*self.facts.insert(facts)));
-        if Tick::now() >= request.deadline {
+        if clock::now() >= request.deadline {
             return None;
         }
         let settings = self.settings.entry(request.uuid.clone()).or_default();

@@ -3,22 +3,36 @@
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::{BLOCKED, PREFS, write_private};
+use super::data::{BLOCKED, PREFS};
+use super::write_private;
 use crate::accounts;
 
+#[derive(Debug, thiserror::Error)]
+pub enum BackupError {
+    #[error("{}: {error}", path.display())]
+    Directory { path: PathBuf, error: io::Error },
+    #[error("{} is the data directory itself", .0.display())]
+    SameDirectory(PathBuf),
+    #[error("{} cannot be copied to {}: {error}", file.display(), to.display())]
+    Copy { file: PathBuf, to: PathBuf, error: io::Error },
+}
+
 /// An earlier backup in `to` is replaced file by file, and each file only by a whole one.
-pub fn back_up(from: &Path, to: &Path) -> Result<(), String> {
-    let about = |path: &Path, error: io::Error| format!("{}: {error}", path.display());
+pub fn back_up(from: &Path, to: &Path) -> Result<(), BackupError> {
+    let about = |path: &Path, error| BackupError::Directory { path: path.into(), error };
     let source = from.canonicalize().map_err(|error| about(from, error))?;
     DirBuilder::new().recursive(true).mode(0o700).create(to).map_err(|error| about(to, error))?;
     if to.canonicalize().is_ok_and(|target| target == source) {
-        return Err(format!("{} is the data directory itself", to.display()));
+        return Err(BackupError::SameDirectory(to.into()));
     }
     for name in [accounts::FILE, BLOCKED, PREFS] {
-        copy(&from.join(name), &to.join(name)).map_err(|error| {
-            format!("{} cannot be copied to {}: {error}", from.join(name).display(), to.display())
+        let file = from.join(name);
+        copy(&file, &to.join(name)).map_err(|error| BackupError::Copy {
+            file,
+            to: to.into(),
+            error,
         })?;
     }
     File::open(to).and_then(|dir| dir.sync_all()).map_err(|error| about(to, error))

@@ -13,6 +13,8 @@ use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
 use serde::Deserialize;
 
+use super::Damage;
+
 /// Room that a new file keeps past its end, for [`overwrite`]: lines can grow with no hold added.
 const MARGIN: i64 = 8 << 10;
 
@@ -88,7 +90,7 @@ pub fn overwrite([first, spare]: &[PathBuf; 2], version: u32, lines: &[u8]) -> i
     files.iter().try_for_each(|file| file.write_all_at(&bytes, 0))
 }
 
-/// A whole file, and its header.
+/// Returns the header, and the whole file that begins with it.
 fn encode(version: u32, lines: &[u8]) -> (Header, Vec<u8>) {
     let header = Header { version, length: 0, crc32: 0 }.with(lines);
     (header, [header.line().as_bytes(), lines].concat())
@@ -109,15 +111,14 @@ fn draft(path: &Path) -> PathBuf {
     name.into()
 }
 
-/// The lines that count, or what is wrong with them.
-pub fn verify(bytes: &[u8]) -> Result<&[u8], String> {
-    let end = bytes.iter().position(|byte| *byte == b'\n').ok_or("it is cut short")?;
-    let header: Header =
-        serde_json::from_slice(&bytes[..end]).map_err(|error| error.to_string())?;
-    let lines = bytes[end + 1..].get(..header.length).ok_or("it is cut short")?;
-    if crc32fast::hash(lines) == header.crc32 {
-        Ok(lines)
-    } else {
-        Err("its checksum is wrong".into())
-    }
+/// Returns the lines that count, each with its newline.
+pub(super) fn lines(bytes: &[u8]) -> Result<impl Iterator<Item = &[u8]>, Damage> {
+    Ok(verify(bytes)?.split_inclusive(|byte| *byte == b'\n'))
+}
+
+pub(super) fn verify(bytes: &[u8]) -> Result<&[u8], Damage> {
+    let end = bytes.iter().position(|byte| *byte == b'\n').ok_or(Damage::CutShort)?;
+    let header: Header = serde_json::from_slice(&bytes[..end])?;
+    let lines = bytes[end + 1..].get(..header.length).ok_or(Damage::CutShort)?;
+    if crc32fast::hash(lines) == header.crc32 { Ok(lines) } else { Err(Damage::Checksum) }
 }

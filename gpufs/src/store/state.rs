@@ -1,128 +1,105 @@
-//! What is kept until a reboot.
+//! The state, which is kept until a reboot. It is a [journal](super::journal) whose first line names the
+//! boot, and whose further lines are each a list of the ledger's changes.
 //!
-//! In version 1 the file is one JSON document. In version 2 it is a [journal](super::journal): that
-//! same document on one line, and then a line for each change since.
+//! Nothing is synced to disk: the state has only to survive the daemon, and logins wait for it.
 
-use std::collections::{BTreeMap, HashSet};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
 
-use common::{Index, Uid};
+use ledger::{Change, Snapshot};
 use serde::{Deserialize, Serialize};
 
-use super::journal;
-use crate::driver::wire::{Node, Settings};
-use crate::ledger::{StoredQueue, Tenure, Term, Uuid, Waiter};
-use crate::usage::Waiver;
+use super::journal::{self, Journal};
+use super::{Damage, version2};
 
-pub const VERSION: u32 = 2;
-
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct State {
-    pub boards: Vec<StoredBoard>,
-    pub settings: BTreeMap<Uuid, Settings>,
-    #[serde(default)]
-    pub paused: bool,
-    #[serde(default)]
-    pub queue: StoredQueue,
-}
-
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct StoredBoard {
-    pub uuid: Uuid,
-    pub index: Index,
-    pub name: Option<String>,
-    /// For the device filter, before the driver has answered.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub nodes: Vec<Node>,
-    pub tenure: Option<Tenure>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub waiver: Option<Waiver>,
-}
+pub const VERSION: u32 = 3;
+/// The second is a copy, which is read only if the first is damaged or missing.
+pub const NAMES: [&str; 2] = ["state.json", "spare.json"];
+/// The state is written afresh once its changes outweigh it by this many bytes.
+const SLACK: usize = 256 << 10;
 
 #[derive(Serialize, Deserialize)]
-pub struct Snapshot<S> {
-    pub boot_id: String,
-    pub state: S,
+struct Boot {
+    boot_id: String,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Change {
-    /// Each takes the place of the board's last.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub tenures: Vec<(Uuid, Option<Tenure>)>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub edits: Vec<Edit>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub joined: Option<Waiter>,
-    /// By uid and token.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub left: Vec<(Uid, Option<u64>)>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub rotation: Option<Vec<Uid>>,
+pub struct StateFile {
+    paths: [PathBuf; 2],
+    boot: Boot,
+    /// This is the open journal with its length when it was begun. Without one, the file is behind
+    /// the ledger, and the next save writes it whole.
+    journal: Option<(Journal, usize)>,
 }
 
-/// A change to a tenure that goes on, which costs the same however many holds that has.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Edit {
-    pub uuid: Uuid,
-    /// With only the holds that are new.
-    pub tenure: Tenure,
-    pub ended: Vec<Term>,
-}
-
-impl Change {
-    pub fn is_empty(&self) -> bool {
-        self.tenures.is_empty()
-            && self.edits.is_empty()
-            && self.joined.is_none()
-            && self.left.is_empty()
-    }
-}
-
-impl State {
-    fn tenure(&mut self, uuid: &str) -> Option<&mut Option<Tenure>> {
-        self.boards.iter_mut().find(|board| board.uuid == uuid).map(|board| &mut board.tenure)
+impl StateFile {
+    pub fn new(runtime_dir: &Path, boot_id: &str) -> Self {
+        let paths = NAMES.map(|name| runtime_dir.join(name));
+        StateFile { paths, boot: Boot { boot_id: boot_id.into() }, journal: None }
     }
 
-    fn apply(&mut self, Change { tenures, edits, joined, left, rotation }: Change) {
-        for (uuid, tenure) in tenures {
-            if let Some(stored) = self.tenure(&uuid) {
-                *stored = tenure;
+    pub fn is_behind(&self) -> bool {
+        self.journal.is_none()
+    }
+
+    /// Has the next save write the state whole.
+    pub fn compact_next(&mut self) {
+        self.journal = None;
+    }
+
+    /// Stores changes that the ledger has made. The snapshot already has them.
+    pub fn save(&mut self, changes: &[Change], snapshot: &Snapshot) -> io::Result<()> {
+        let is_long = |(journal, first): &(Journal, usize)| journal.len() > 2 * first + SLACK;
+        match self.append(changes) {
+            Ok(()) if !self.journal.as_ref().is_some_and(is_long) => Ok(()),
+            _ => self.write_whole(snapshot),
+        }
+    }
+
+    /// Stores changes that the ledger will make only if this succeeds. The snapshot lacks them.
+    pub fn save_ahead(&mut self, changes: &[Change], snapshot: &Snapshot) -> io::Result<()> {
+        if self.is_behind() {
+            self.write_whole(snapshot)?;
+        }
+        self.append(changes)
+    }
+
+    fn append(&mut self, changes: &[Change]) -> io::Result<()> {
+        let (journal, _) = self.journal.as_mut().ok_or(ErrorKind::NotFound)?;
+        let appended = if changes.is_empty() { Ok(()) } else { journal.append(&line(&changes)?) };
+        appended.inspect_err(|_| self.journal = None)
+    }
+
+    /// On a full file system this fails, because nothing could be added to the state. The state is then
+    /// still written over the last one, so that the holds that have ended stay ended.
+    fn write_whole(&mut self, snapshot: &Snapshot) -> io::Result<()> {
+        let lines = [line(&self.boot)?, line(&snapshot.changes())?].concat();
+        self.journal = None;
+        let created = Journal::create(&self.paths, VERSION, &lines).inspect_err(|error| {
+            if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) {
+                let _ = journal::overwrite(&self.paths, VERSION, &lines);
             }
-        }
-        for Edit { uuid, tenure, ended } in edits {
-            if let Some(Some(stored)) = self.tenure(&uuid) {
-                let mut holds = std::mem::replace(stored, tenure).holds;
-                holds.retain(|hold| !ended.contains(&hold.term));
-                holds.append(&mut stored.holds);
-                stored.holds = holds;
-            }
-        }
-        let queue = &mut self.queue;
-        if !left.is_empty() {
-            let left = HashSet::<_>::from_iter(left);
-            queue.waiters.retain(|waiter| !left.contains(&(waiter.uid, waiter.hold.token)));
-        }
-        if let Some(rotation) = rotation {
-            queue.rotation = rotation;
-        }
-        queue
-            .rotation
-            .extend(joined.as_ref().map(|it| it.uid).filter(|uid| !queue.rotation.contains(uid)));
-        queue.waiters.extend(joined);
+        });
+        self.journal = Some((created?, lines.len()));
+        Ok(())
     }
 }
 
-pub fn parse(version: u32, bytes: &[u8]) -> Result<Snapshot<State>, String> {
-    let garbled = |error: serde_json::Error| error.to_string();
-    if version == 1 {
-        return serde_json::from_slice(bytes).map_err(garbled);
+fn line(value: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(value)?;
+    line.push(b'\n');
+    Ok(line)
+}
+
+/// Returns the id of the boot in which the state was written, and the state.
+pub(super) fn parse(version: u32, bytes: &[u8]) -> Result<(String, Snapshot), Damage> {
+    if version < VERSION {
+        return version2::parse(version, bytes);
     }
-    let mut lines = journal::verify(bytes)?.split_inclusive(|byte| *byte == b'\n');
-    let mut snapshot: Snapshot<State> =
-        serde_json::from_slice(lines.next().unwrap_or_default()).map_err(garbled)?;
+    let mut lines = journal::lines(bytes)?;
+    let Boot { boot_id } = serde_json::from_slice(lines.next().unwrap_or_default())?;
+    let mut snapshot = Snapshot::default();
     for line in lines {
-        snapshot.state.apply(serde_json::from_slice(line).map_err(garbled)?);
+        serde_json::from_slice::<Vec<Change>>(line)?.iter().for_each(|it| _ = snapshot.apply(it));
     }
-    Ok(snapshot)
+    Ok((boot_id, snapshot))
 }

@@ -1,138 +1,210 @@
-use common::status::HoldKind::*;
-use serde_json::Value;
+use std::fs;
+use std::path::PathBuf;
 
+use common::status::HoldKind::*;
+use ledger::{Change, Snapshot};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::load::Stored;
 use super::*;
 
 const STATE_1: &str = include_str!("../../tests/formats/state-1.json");
 const STATE_2: &str = include_str!("../../tests/formats/state-2.json");
+const STATE_3: &str = include_str!("../../tests/formats/state-3.json");
 const BLOCKED_1: &str = include_str!("../../tests/formats/blocked-1.json");
 const PREFS_1: &str = include_str!("../../tests/formats/prefs-1.json");
 
-fn store_with(state: impl AsRef<[u8]>, boot_id: &str) -> (tempfile::TempDir, Store) {
-    let dir = tempfile::tempdir().unwrap();
-    fs::write(dir.path().join("state.json"), state).unwrap();
-    fs::write(dir.path().join("blocked.json"), BLOCKED_1).unwrap();
-    fs::write(dir.path().join("prefs.json"), PREFS_1).unwrap();
-    let store = Store::new(dir.path(), dir.path(), boot_id.into());
-    (dir, store)
+/// One directory that serves as both the runtime and the data directory.
+struct Disk(TempDir);
+
+impl Disk {
+    fn with(state: impl AsRef<[u8]>) -> Disk {
+        let disk = Disk(tempfile::tempdir().unwrap());
+        disk.write("state.json", state);
+        disk.write("blocked.json", BLOCKED_1);
+        disk.write("prefs.json", PREFS_1);
+        disk
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::write(self.path(name), bytes).unwrap();
+    }
+
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    fn load(&self) -> Stored {
+        load(self.0.path(), self.0.path(), "this-boot").unwrap()
+    }
+
+    fn state_file(&self) -> StateFile {
+        StateFile::new(self.0.path(), "this-boot")
+    }
 }
 
 fn json(text: &str) -> Value {
     serde_json::from_str(text).unwrap()
 }
 
-#[test]
-fn version_1_opens_whole_and_loses_nothing_when_it_is_written_back() {
-    let (_dir, store) = store_with(STATE_1, "this-boot");
-    let Stored { state, blocked, prefs, warnings } = store.load().unwrap();
-    assert_eq!(warnings, [""; 0]);
-    let tenure = state.boards[0].tenure.as_ref().unwrap();
-    let kinds: Vec<_> = tenure.holds.iter().map(|hold| hold.term.kind()).collect();
-    assert_eq!((tenure.uid, kinds), (1000, vec![Login, Terminal, Process, Timed, Hog]));
-
-    store.save_state(&state).unwrap();
-    store.save_blocked(&blocked).unwrap();
-    store.save_prefs(&prefs).unwrap();
-    let written = fs::read_to_string(&store.state[0]).unwrap();
-    assert_eq!(json(written.lines().nth(1).unwrap())["state"], json(STATE_1)["state"]);
-    assert_eq!(store.load().unwrap().state, state);
-    assert_eq!(json(&fs::read_to_string(&store.blocked).unwrap()), json(BLOCKED_1));
-    assert_eq!(json(&fs::read_to_string(&store.prefs).unwrap()), json(PREFS_1));
+/// Returns each number, string and flag in a document, whatever its key.
+fn leaves(value: &Value) -> Vec<String> {
+    match value {
+        Value::Array(items) => items.iter().flat_map(leaves).collect(),
+        Value::Object(fields) => fields.values().flat_map(leaves).collect(),
+        Value::Null => Vec::new(),
+        leaf => vec![leaf.to_string()],
+    }
 }
 
 #[test]
-fn version_2_opens_whole_with_its_changes_and_is_written_the_same() {
-    let (_dir, store) = store_with(STATE_2, "this-boot");
-    let Stored { state, warnings, .. } = store.load().unwrap();
+fn version_1_opens_whole_and_loses_nothing_when_it_is_written_back() {
+    let disk = Disk::with(STATE_1);
+    let Stored { snapshot, blocks, prefs, warnings } = disk.load();
     assert_eq!(warnings, [""; 0]);
-    let owner =
-        |board: &StoredBoard| (board.index.to_string(), board.tenure.as_ref().map(|it| it.uid));
-    let owners: Vec<_> = state.boards.iter().map(owner).collect();
-    assert_eq!(owners, [("0".into(), None), ("1/mig/0".into(), Some(1002))]);
-    let holds = &state.boards[1].tenure.as_ref().unwrap().holds;
-    assert_eq!(Vec::from_iter(holds.iter().map(|hold| hold.term.kind())), [Hog]);
-    let waiting: Vec<_> = state.queue.waiters.iter().map(|waiter| waiter.uid).collect();
-    assert_eq!((waiting, state.queue.rotation), (vec![1003], vec![1003]));
+    let holds = Vec::from_iter(snapshot.holds.values().map(|it| (it.user, &*it.board, it.kind())));
+    assert_eq!(holds, [Login, Terminal, Process, Timed, Hog].map(|kind| (1000, "GPU-a", kind)));
+    assert_eq!(snapshot.boards["GPU-a"].ownerships[0].ended_sessions.len(), 2);
 
-    let mut lines = STATE_2.lines().skip(1);
-    let first: Snapshot<State> = serde_json::from_str(lines.next().unwrap()).unwrap();
-    store.save_state(&first.state).unwrap();
-    lines.for_each(|line| store.save_change(&serde_json::from_str(line).unwrap()).unwrap());
-    assert_eq!(store.state.each_ref().map(|path| fs::read_to_string(path).unwrap()), [STATE_2; 2]);
+    disk.state_file().save(&[], &snapshot).unwrap();
+    let mut written = leaves(&json(disk.read("state.json").lines().nth(2).unwrap()));
+    for leaf in leaves(&json(STATE_1)["state"]) {
+        written.remove(written.iter().position(|it| *it == leaf).expect(&leaf));
+    }
+    assert_eq!(disk.load().snapshot, snapshot);
+
+    let files = DataFiles::new(disk.0.path());
+    files.save_blocks(&blocks).unwrap();
+    files.save_prefs(&prefs).unwrap();
+    assert_eq!(json(&disk.read("blocked.json")), json(BLOCKED_1));
+    assert_eq!(json(&disk.read("prefs.json")), json(PREFS_1));
+}
+
+#[test]
+fn version_2_opens_whole_with_its_changes() {
+    let Stored { snapshot, warnings, .. } = Disk::with(STATE_2).load();
+    assert_eq!(warnings, [""; 0]);
+    let owners =
+        |uuid: &str| Vec::from_iter(snapshot.boards[uuid].ownerships.iter().map(|it| it.user));
+    assert_eq!([owners("GPU-a"), owners("MIG-c")], [vec![], vec![1002]]);
+    assert_eq!(snapshot.boards["MIG-c"].index.to_string(), "1/mig/0");
+    assert_eq!(
+        Vec::from_iter(snapshot.holds.values().map(|it| (it.user, it.kind()))),
+        [(1002, Hog)]
+    );
+    let waiting = Vec::from_iter(snapshot.waiters.keys().map(|id| (id.user, id.token)));
+    assert_eq!((waiting, snapshot.turn_order), (vec![(1003, 9)], vec![1003]));
+}
+
+#[test]
+fn nothing_in_version_2s_first_line_is_lost() {
+    let first = STATE_2.lines().nth(1).unwrap();
+    let (_, snapshot) = version2::parse(1, first.as_bytes()).unwrap();
+    let mut written = leaves(&serde_json::to_value(snapshot.changes()).unwrap());
+    for leaf in leaves(&json(first)["state"]) {
+        written.remove(written.iter().position(|it| *it == leaf).expect(&leaf));
+    }
+}
+
+#[test]
+fn version_3_opens_whole_with_its_changes_and_is_written_the_same() {
+    let disk = Disk::with(STATE_3);
+    let Stored { snapshot, warnings, .. } = disk.load();
+    assert_eq!(warnings, [""; 0]);
+    let holds = Vec::from_iter(snapshot.holds.values().map(|it| (it.user, it.kind(), it.borrowed)));
+    assert_eq!(holds, [(1000, Timed, false), (1002, Process, true)]);
+    assert_eq!((snapshot.waiters.len(), snapshot.boards.len()), (0, 2));
+
+    let (mut file, mut replayed) = (disk.state_file(), Snapshot::default());
+    for line in STATE_3.lines().skip(2) {
+        let changes: Vec<Change> = serde_json::from_str(line).unwrap();
+        changes.iter().for_each(|change| _ = replayed.apply(change));
+        file.save(&changes, &replayed).unwrap();
+    }
+    assert_eq!(state::NAMES.map(|name| disk.read(name)), [STATE_3; 2]);
 }
 
 #[test]
 fn overwriting_changes_both_copies_in_place_and_none_unless_the_other_is_whole() {
-    let (_dir, store) = store_with(STATE_2, "this-boot");
-    let overwrite = |lines: &str| journal::overwrite(&store.state, 2, lines.as_bytes());
-    let read = |path: &PathBuf| fs::read(path).unwrap();
+    let disk = Disk::with(STATE_3);
+    let paths = state::NAMES.map(|name| disk.path(name));
+    let overwrite = |lines: &str| journal::overwrite(&paths, 3, lines.as_bytes());
     assert!(overwrite("no spare\n").is_err());
-    assert_eq!(read(&store.state[0]), STATE_2.as_bytes());
+    assert_eq!(disk.read("state.json"), STATE_3);
 
-    fs::write(&store.state[1], "torn").unwrap();
+    disk.write("spare.json", "torn");
     for lines in ["shorter\n".into(), "longer\n".repeat(999)] {
-        let opened_before = store.state.each_ref().map(|path| File::open(path).unwrap());
+        let opened_before = paths.each_ref().map(|path| File::open(path).unwrap());
         overwrite(&lines).unwrap();
         for copy in opened_before.map(|file| io::read_to_string(file).unwrap()) {
-            assert_eq!(journal::verify(copy.as_bytes()), Ok(lines.as_bytes()));
+            assert_eq!(journal::verify(copy.as_bytes()).unwrap(), lines.as_bytes());
         }
     }
 
-    let spare = read(&store.state[1]);
-    fs::write(&store.state[0], "torn").unwrap();
+    let spare = disk.read("spare.json");
+    disk.write("state.json", "torn");
     assert!(overwrite("the only whole copy\n").is_err());
-    assert_eq!(read(&store.state[1]), spare);
+    assert_eq!(disk.read("spare.json"), spare);
 }
 
 #[test]
 fn a_reboot_clears_holds_and_settings_but_not_blocks_or_preferences() {
-    let stored = store_with(STATE_2, "next-boot").1.load().unwrap();
-    assert_eq!(stored.state, State::default());
-    assert_eq!(Vec::from_iter(stored.blocked), [("GPU-b".into(), None)]);
+    let disk = Disk::with(STATE_3);
+    let stored = load(disk.0.path(), disk.0.path(), "next-boot").unwrap();
+    assert_eq!(stored.snapshot, Snapshot::default());
+    assert_eq!(Vec::from_iter(stored.blocks), [("GPU-b".into(), None)]);
     assert!(!stored.prefs[&1000].login);
 }
 
 #[test]
 fn every_cut_and_every_change_to_the_lines_is_noticed_and_half_a_line_at_the_end_is_no_damage() {
-    let (dir, store) = store_with(format!("{STATE_2}{{\"tenures\":[["), "this-boot");
-    let whole = store.load().unwrap();
-    assert_eq!((whole.warnings.len(), whole.state.boards.len()), (0, 2));
+    let disk = Disk::with(format!("{STATE_3}[{{\"hold\":["));
+    let whole = disk.load();
+    assert_eq!((whole.warnings.len(), whole.snapshot.boards.len()), (0, 2));
 
-    fs::write(&store.state[1], STATE_2).unwrap();
-    let header = STATE_2.find('\n').unwrap();
-    let cuts = (0..STATE_2.len()).map(|length| STATE_2.as_bytes()[..length].to_vec());
-    let flips = (header..STATE_2.len()).map(|at| {
-        let mut bytes = STATE_2.as_bytes().to_vec();
+    disk.write("spare.json", STATE_3);
+    let header = STATE_3.find('\n').unwrap();
+    let cuts = (0..STATE_3.len()).map(|length| STATE_3.as_bytes()[..length].to_vec());
+    let flips = (header..STATE_3.len()).map(|at| {
+        let mut bytes = STATE_3.as_bytes().to_vec();
         bytes[at] ^= 1;
         bytes
     });
     for damaged in cuts.chain(flips) {
-        fs::write(&store.state[0], &damaged).unwrap();
-        let Stored { state, warnings, .. } = store.load().unwrap();
+        disk.write("state.json", &damaged);
+        let Stored { snapshot, warnings, .. } = disk.load();
         assert!(
             warnings[0].ends_with("state.damaged; the holds were read from its copy"),
             "{warnings:?}"
         );
         assert_eq!(
-            (&state, fs::read(dir.path().join("state.damaged")).unwrap()),
-            (&whole.state, damaged)
+            (&snapshot, disk.read("state.damaged").into_bytes()),
+            (&whole.snapshot, damaged)
         );
     }
-    let Stored { state, warnings, .. } = store.load().unwrap();
-    assert!(state == whole.state && warnings[0].contains("state.json was missing"), "{warnings:?}");
+    let Stored { snapshot, warnings, .. } = disk.load();
+    assert!(
+        snapshot == whole.snapshot && warnings[0].contains("state.json was missing"),
+        "{warnings:?}"
+    );
 }
 
 #[test]
 fn a_newer_format_is_refused_and_nothing_is_touched() {
     for (file, newer) in
-        [("state.json", "{\"version\":3}\nanything"), ("prefs.json", "{\"version\":2}")]
+        [("state.json", "{\"version\":4}\nanything"), ("prefs.json", "{\"version\":2}")]
     {
-        let (dir, store) = store_with(STATE_2, "this-boot");
-        fs::write(dir.path().join(file), newer).unwrap();
-        fs::write(&store.blocked, "damaged").unwrap();
-        assert!(store.load().unwrap_err().contains("from a newer gpulock"));
-        assert_eq!(fs::read_to_string(dir.path().join(file)).unwrap(), newer);
-        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 3);
-        assert!(store.blocked.exists());
+        let disk = Disk::with(STATE_3);
+        disk.write(file, newer);
+        disk.write("blocked.json", "damaged");
+        let error = load(disk.0.path(), disk.0.path(), "this-boot").unwrap_err();
+        assert!(error.to_string().contains("from a newer gpulock"));
+        assert_eq!([disk.read(file), disk.read("blocked.json")], [newer, "damaged"]);
+        assert_eq!(fs::read_dir(disk.0.path()).unwrap().count(), 3);
     }
 }

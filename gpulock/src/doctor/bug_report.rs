@@ -25,12 +25,12 @@ pub fn compose(findings: &str, daemon: Option<&(Setup, Status)>) -> String {
     let (calls, recording) = match status.map(|status| status.driver.state) {
         // Opening the driver could spoil the reset or the upgrade that the pause is for.
         Some(DriverState::Paused) => {
-            ("Not made: gpulock is paused.".into(), Err("gpulock is paused".into()))
+            ("Not made: gpulock is paused.".into(), Err(RecordingError::Paused))
         }
         _ => (calls(setup), recording()),
     };
     let boards = status.map(|status| {
-        let line = |it: &common::status::Board| {
+        let line = |it: &common::status::BoardStatus| {
             format!("{} {} {}\n", it.index, it.state, it.reason.as_deref().unwrap_or_default())
         };
         status.boards.iter().map(line).collect::<String>()
@@ -40,7 +40,7 @@ pub fn compose(findings: &str, daemon: Option<&(Setup, Status)>) -> String {
         element("findings", &without_addresses(findings)),
         element("boards", boards.as_deref().unwrap_or("Unknown: the daemon does not answer.")),
         element("calls", &calls),
-        recording.unwrap_or_else(|why| element("no_recording", &why)),
+        recording.unwrap_or_else(|why| element("no_recording", &why.to_string())),
     ];
     format!("<gpulock_report version=\"{FORMAT_VERSION}\">\n{}</gpulock_report>\n", parts.concat())
 }
@@ -73,13 +73,24 @@ fn calls(setup: Option<&Setup>) -> String {
         .unwrap_or_else(|error| format!("Not made: gpufs cannot be run: {error}"))
 }
 
-fn recording() -> Result<String, String> {
-    let text = programs::output(Command::new("nvidia-smi").args(["-q", "-x"]), DRIVER_TIMEOUT)
-        .map_err(|error| format!("nvidia-smi cannot be run: {error}"))?;
+#[derive(Debug, thiserror::Error)]
+enum RecordingError {
+    #[error("gpulock is paused")]
+    Paused,
+    #[error("nvidia-smi cannot be run: {0}")]
+    NotRun(#[from] std::io::Error),
+    #[error("nvidia-smi ended with: {last_line}")]
+    NotXml { last_line: String },
+}
+
+fn recording() -> Result<String, RecordingError> {
+    let text = programs::output(Command::new("nvidia-smi").args(["-q", "-x"]), DRIVER_TIMEOUT)?;
     let text = anonymous(&text);
     match text.find("<nvidia_smi_log>").filter(|_| text.trim_end().ends_with("</nvidia_smi_log>")) {
         Some(start) => Ok(format!("{}\n", text[start..].trim_end())),
-        None => Err(format!("nvidia-smi ended with: {}", text.lines().last().unwrap_or_default())),
+        None => Err(RecordingError::NotXml {
+            last_line: text.lines().last().unwrap_or_default().into(),
+        }),
     }
 }
 

@@ -7,6 +7,7 @@ use common::Index;
 use common::protocol::Selectors;
 use serde::Serialize;
 
+use super::series::FetchError;
 use super::series::Sample;
 
 #[derive(Debug, Default, Serialize)]
@@ -17,11 +18,11 @@ pub struct Host {
     pub error: Option<String>,
     pub simulated: bool,
     pub waiting: u64,
-    pub boards: Vec<Board>,
+    pub boards: Vec<RemoteBoard>,
 }
 
 #[derive(Debug, Default, Serialize)]
-pub struct Board {
+pub struct RemoteBoard {
     pub index: Index,
     pub uuid: String,
     pub name: String,
@@ -36,7 +37,7 @@ pub struct Board {
 }
 
 impl Host {
-    pub fn new(address: &str, scrape: Result<Vec<Sample>, String>) -> Host {
+    pub fn new(address: &str, scrape: Result<Vec<Sample>, FetchError>) -> Host {
         let name = address
             .rsplit_once(':')
             .filter(|(_, port)| port.parse::<u16>().is_ok())
@@ -59,13 +60,13 @@ impl Host {
             named("gpulock_info").is_some_and(|info| info.label("simulated") == "true");
         host.waiting = named("gpulock_queue_length").map_or(0, |length| length.value as u64);
 
-        let mut boards = BTreeMap::<Index, Board>::new();
+        let mut boards = BTreeMap::<Index, RemoteBoard>::new();
         for (index, sample) in
             samples.iter().filter_map(|it| Some((it.label("board").parse().ok()?, it)))
         {
             boards
                 .entry(index)
-                .or_insert_with(|| Board { index, ..Board::default() })
+                .or_insert_with(|| RemoteBoard { index, ..RemoteBoard::default() })
                 .take_in(sample);
         }
         host.boards = boards.into_values().collect();
@@ -73,7 +74,7 @@ impl Host {
     }
 
     /// What Prometheus calls `localhost` is its own machine, which need not be ours.
-    pub fn seen_by_prometheus(address: &str, scrape: Result<Vec<Sample>, String>) -> Host {
+    pub fn seen_by_prometheus(address: &str, scrape: Result<Vec<Sample>, FetchError>) -> Host {
         let own_name = scrape
             .iter()
             .flatten()
@@ -86,8 +87,8 @@ impl Host {
     }
 
     /// A guess at the boards that would do. The host's own daemon decides.
-    pub fn fitting(&self, selectors: &Selectors) -> impl Iterator<Item = &Board> {
-        let listed = |board: &Board| match &selectors.boards[..] {
+    pub fn fitting(&self, selectors: &Selectors) -> impl Iterator<Item = &RemoteBoard> {
+        let listed = |board: &RemoteBoard| match &selectors.boards[..] {
             [] => !board.index.is_instance() || selectors.count <= Some(1),
             list => list
                 .iter()
@@ -99,7 +100,7 @@ impl Host {
     }
 }
 
-impl Board {
+impl RemoteBoard {
     fn take_in(&mut self, sample: &Sample) {
         let (on, mib) = (sample.value > 0.0, Some(sample.value as u64 >> 20));
         match sample.label("__name__").trim_start_matches("gpulock_board_") {

@@ -8,12 +8,15 @@ mod series;
 use std::env;
 use std::path::PathBuf;
 
-use common::lab_config::{DEFAULT_PATH, Fleet};
 use common::status::or_na;
-use common::table;
-use common::text::{escape, shorten};
+use common::text::escape;
+use formats::config::DEFAULT_PATH;
+use formats::lab::Fleet;
+use formats::table;
+use formats::table::Column::{Left, Right};
 use host::Host;
 use serde_json::json;
+use series::FetchError;
 
 use crate::args::{self, FleetCommand};
 use crate::failure::Failure;
@@ -60,11 +63,9 @@ fn survey(source: &Fleet) -> Result<Vec<Host>, Failure> {
             .map(|(at, it)| Host::new(&at, it))
             .collect());
     };
-    let unanswered = |why| Failure::Said(69, format!("cannot ask Prometheus: {why}"));
+    let unanswered = |why: FetchError| Failure::Said(69, format!("cannot ask Prometheus: {why}"));
     match series::from_prometheus(url).map_err(unanswered)? {
-        none if none.is_empty() => {
-            Err(unanswered("it has no gpulock metrics. Does it scrape `gpulock serve`?".into()))
-        }
+        none if none.is_empty() => Err(unanswered(FetchError::NoMetrics)),
         scrapes => {
             Ok(scrapes.into_iter().map(|(at, it)| Host::seen_by_prometheus(&at, it)).collect())
         }
@@ -72,13 +73,8 @@ fn survey(source: &Fleet) -> Result<Vec<Host>, Failure> {
 }
 
 fn render(hosts: &[Host]) -> String {
-    let row = |[index, model, load, memory, state, owner]: [&str; 6]| {
-        let (model, owner) = (shorten(model, 24), shorten(owner, 16));
-        format!("{index:>7} {model:<24} {load:>4} {memory:>9} {state:<9} {owner}")
-            .trim_end()
-            .to_owned()
-            + "\n"
-    };
+    let columns = [Right(7), Left(24), Right(4), Right(9), Left(9), Left(16)];
+    let row = |cells: [&str; 6]| table::row(columns, cells);
     let mut text = row(["GPU", "MODEL", "LOAD", "MEM GiB", "STATE", "OWNER"]);
     for host in hosts {
         let free = host.boards.iter().filter(|board| board.available).count();
@@ -105,7 +101,7 @@ fn render(hosts: &[Host]) -> String {
             };
             text += &row([
                 &board.index.to_string(),
-                table::model(&board.name),
+                formats::status::model(&board.name),
                 &load,
                 &memory,
                 state,

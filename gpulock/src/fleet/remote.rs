@@ -33,9 +33,9 @@ const MARK: &str = "gpulock-fleet-locked ";
 const KEEP_STATUS: &str = r#"trap : INT QUIT; "$@"; exit"#;
 
 /// For a host that takes the connection and then stalls, as on a hung home directory.
-const PATIENCE: Duration = Duration::from_secs(10);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 /// With a terminal, ssh may be asking for a password.
-const PATIENCE_WITH_PROMPT: Duration = Duration::from_secs(30);
+const LOGIN_TIMEOUT_WITH_PROMPT: Duration = Duration::from_secs(30);
 
 /// Boards that are ours until this is dropped.
 pub struct Reservation {
@@ -87,9 +87,21 @@ fn options(selectors: &Selectors) -> Vec<String> {
     options.into_iter().flatten().collect()
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum ReserveError {
+    #[error("cannot run ssh: {0}")]
+    NoSsh(#[from] io::Error),
+    #[error("ssh has ended without a word")]
+    Silence,
+    #[error("the login did not get through in {} s", .0.as_secs())]
+    TimedOut(Duration),
+    /// This is the last that ssh or that host's daemon has said.
+    #[error("{0}")]
+    Refused(String),
+}
+
 impl Reservation {
-    /// The error is what ssh or that host's daemon has said.
-    pub fn make(host: &str, selectors: &Selectors) -> Result<Self, String> {
+    pub fn make(host: &str, selectors: &Selectors) -> Result<Self, ReserveError> {
         let control =
             PathBuf::from(format!("/tmp/gpulock-fleet-{:016x}", RandomState::new().hash_one(host)));
         // The login's own board may not suit, and would count against a limit. The new hold is the
@@ -113,18 +125,18 @@ impl Reservation {
                 .stderr(both);
             Ok((ssh.spawn()?, BufReader::new(output)))
         };
-        let (mut master, mut output) =
-            start().map_err(|error| format!("cannot run ssh: {error}"))?;
+        let (mut master, mut output) = start()?;
 
-        let (mut line, mut last) = (Vec::new(), String::from("ssh has ended without a word"));
-        let patience = if File::open("/dev/tty").is_ok() { PATIENCE_WITH_PROMPT } else { PATIENCE };
-        let deadline = Instant::now() + patience;
+        let (mut line, mut last) = (Vec::new(), ReserveError::Silence);
+        let timeout =
+            if File::open("/dev/tty").is_ok() { LOGIN_TIMEOUT_WITH_PROMPT } else { LOGIN_TIMEOUT };
+        let deadline = Instant::now() + timeout;
         loop {
             match read_line(&mut output, &mut line, deadline) {
                 Ok(true) => {}
                 Ok(false) => break,
                 Err(_) => {
-                    last = format!("the login did not get through in {} s", patience.as_secs());
+                    last = ReserveError::TimedOut(timeout);
                     let _ = master.kill();
                     break;
                 }
@@ -143,7 +155,7 @@ impl Reservation {
                 });
             }
             if !text.is_empty() {
-                last = text.trim_start_matches("gpulock: ").into();
+                last = ReserveError::Refused(text.trim_start_matches("gpulock: ").into());
             }
             line.clear();
         }

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use common::lab_config::Fleet;
 use common::protocol::{Fault, Selectors};
 use common::text::escape;
+use formats::lab::Fleet;
 use nix::unistd::{User, getuid};
 
 use super::host::Host;
@@ -19,11 +19,11 @@ use crate::failure::{Failure, say};
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
 
 pub fn run(source: &Fleet, options: Run) -> Result<(), Failure> {
-    let Run { choice, patience, command } = options;
+    let Run { choice, timeout, command } = options;
     let (selectors, begun) = (choice.selectors(Vec::new()), Instant::now());
     let wanted = selectors.count.map_or(selectors.boards.len().max(1), |count| count as usize);
     let tell = |news: &str| {
-        if !patience.quiet {
+        if !timeout.quiet {
             say(news)
         }
     };
@@ -41,10 +41,10 @@ pub fn run(source: &Fleet, options: Run) -> Result<(), Failure> {
                     // Whatever happens from here on, it is not tried again.
                     return reservation.run(&command, selectors.least_used);
                 }
-                Err(why) => drop(refusals.insert(host.host.clone(), why)),
+                Err(why) => drop(refusals.insert(host.host.clone(), why.to_string())),
             }
         }
-        let left = patience.timeout.unwrap_or_default().saturating_sub(begun.elapsed());
+        let left = timeout.timeout.unwrap_or_default().saturating_sub(begun.elapsed());
         if left.is_zero() {
             let why = |host: &Host| {
                 let why = refusals.get(&host.host).or(host.error.as_ref());

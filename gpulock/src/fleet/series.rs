@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::thread;
 use std::time::Duration;
 
-use common::lab_config::PORT;
 use common::text::escape;
+use formats::lab::PORT;
 use serde::Deserialize;
 use ureq::Agent;
 use ureq::tls::{RootCerts, TlsConfig};
 
 /// Hosts are asked together, so this is also the longest for all of them.
-const HOST_PATIENCE: Duration = Duration::from_secs(2);
-const PROMETHEUS_PATIENCE: Duration = Duration::from_secs(10);
+const HOST_TIMEOUT: Duration = Duration::from_secs(2);
+const PROMETHEUS_TIMEOUT: Duration = Duration::from_secs(10);
 /// The targets that are down, among the jobs in which gpulock has been seen.
 const DOWN: &str = "up == 0 and on (job) last_over_time(gpulock_up[7d])";
 const ALL: &str = r#"{__name__=~"gpulock_(up|driver_up|info|queue_length|board_(info|state|available|owner|utilization_ratio|memory_(used|total)_bytes))"}"#;
@@ -31,18 +31,34 @@ impl Sample {
     }
 }
 
-/// By `HOST:PORT`: its samples, or why there are none.
-pub type Scrapes = Vec<(String, Result<Vec<Sample>, String>)>;
+#[derive(Debug, thiserror::Error)]
+pub enum FetchError {
+    #[error("no answer in {} s", .0.as_secs())]
+    TimedOut(Duration),
+    #[error("{}", escape(.0.to_string()))]
+    Io(std::io::Error),
+    #[error("{}", escape(.0.to_string()))]
+    Http(ureq::Error),
+    #[error("its answer is not Prometheus's")]
+    NotPrometheus,
+    #[error("it has no gpulock metrics. Does it scrape `gpulock serve`?")]
+    NoMetrics,
+    #[error("Prometheus cannot reach it")]
+    DownInPrometheus,
+}
 
-fn get(url: &str, query: Option<&str>, patience: Duration) -> Result<String, String> {
+/// Each `HOST:PORT` comes with its samples, or with why there are none.
+pub type Scrapes = Vec<(String, Result<Vec<Sample>, FetchError>)>;
+
+fn get(url: &str, query: Option<&str>, timeout: Duration) -> Result<String, FetchError> {
     let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build();
-    let config = Agent::config_builder().timeout_global(Some(patience)).proxy(None).tls_config(tls);
+    let config = Agent::config_builder().timeout_global(Some(timeout)).proxy(None).tls_config(tls);
     let agent: Agent = config.build().into();
     let response = agent.get(url).query_pairs(query.map(|query| ("query", query))).call();
     response.and_then(|mut it| it.body_mut().read_to_string()).map_err(|error| match error {
-        ureq::Error::Timeout(_) => format!("no answer in {} s", patience.as_secs()),
-        ureq::Error::Io(error) => escape(error.to_string()),
-        other => escape(other.to_string()),
+        ureq::Error::Timeout(_) => FetchError::TimedOut(timeout),
+        ureq::Error::Io(error) => FetchError::Io(error),
+        other => FetchError::Http(other),
     })
 }
 
@@ -54,7 +70,7 @@ pub fn from_hosts(hosts: &[String]) -> Scrapes {
         } else {
             format!("http://{host}:{PORT}/metrics")
         };
-        Ok(get(&url, None, HOST_PATIENCE)?.lines().filter_map(parse).collect())
+        Ok(get(&url, None, HOST_TIMEOUT)?.lines().filter_map(parse).collect())
     };
     thread::scope(|scope| {
         let asked: Vec<_> =
@@ -66,7 +82,7 @@ pub fn from_hosts(hosts: &[String]) -> Scrapes {
     })
 }
 
-pub fn from_prometheus(url: &str) -> Result<Scrapes, String> {
+pub fn from_prometheus(url: &str) -> Result<Scrapes, FetchError> {
     #[derive(Deserialize)]
     struct Answer {
         data: Vector,
@@ -82,14 +98,13 @@ pub fn from_prometheus(url: &str) -> Result<Scrapes, String> {
     }
 
     let scheme = if url.contains("://") { "" } else { "http://" };
-    let ask = |query| -> Result<Vec<Sample>, String> {
+    let ask = |query| -> Result<Vec<Sample>, FetchError> {
         let text = get(
             &format!("{scheme}{}/api/v1/query", url.trim_end_matches('/')),
             Some(query),
-            PROMETHEUS_PATIENCE,
+            PROMETHEUS_TIMEOUT,
         )?;
-        let answer: Answer =
-            serde_json::from_str(&text).map_err(|_| "its answer is not Prometheus's")?;
+        let answer: Answer = serde_json::from_str(&text).map_err(|_| FetchError::NotPrometheus)?;
         let sample =
             |it: Element| Some(Sample { labels: it.metric, value: it.value.1.parse().ok()? });
         Ok(answer.data.result.into_iter().filter_map(sample).collect())
@@ -101,9 +116,7 @@ pub fn from_prometheus(url: &str) -> Result<Scrapes, String> {
     let mut hosts: BTreeMap<_, _> =
         hosts.into_iter().map(|(host, samples)| (host, Ok(samples))).collect();
     hosts.extend(
-        ask(DOWN)?
-            .iter()
-            .map(|it| (it.label("instance"), Err("Prometheus cannot reach it".into()))),
+        ask(DOWN)?.iter().map(|it| (it.label("instance"), Err(FetchError::DownInPrometheus))),
     );
     Ok(hosts.into_iter().collect())
 }

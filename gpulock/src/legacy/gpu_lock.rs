@@ -7,7 +7,7 @@ use std::path::Path;
 use common::Index;
 use common::client::Error;
 use common::protocol::{Fault, Lock, Request, Selectors, Unlock, Until, Which};
-use common::status::Board;
+use common::status::BoardStatus;
 use common::{BY_BUS, DEVICES, ORDER};
 
 use crate::failure::{Failure, say};
@@ -41,7 +41,7 @@ fn misuse() -> Result<(), Failure> {
     ask::print(USAGE).and(Err(Failure::Silent))
 }
 
-fn holder(board: Board) -> Option<String> {
+fn holder(board: BoardStatus) -> Option<String> {
     board.owner.or(board.script_lock)
 }
 

@@ -6,7 +6,7 @@ mod gpu_lock;
 
 use std::path::Path;
 
-use common::status::Board;
+use common::status::BoardStatus;
 pub use cuthon::cuthon;
 pub use gpu_lock::gpu_lock;
 
@@ -24,7 +24,7 @@ pub fn gpu_usage(socket: &Path) -> Result<(), Failure> {
     })
 }
 
-fn list_boards(socket: &Path, users: impl Fn(Board) -> String) -> Result<(), Failure> {
+fn list_boards(socket: &Path, users: impl Fn(BoardStatus) -> String) -> Result<(), Failure> {
     let boards =
         status::fetch(socket)?.boards.into_iter().filter(|board| !board.index.is_instance());
     ask::print(

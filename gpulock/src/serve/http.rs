@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 const MOST_CLIENTS: usize = 256;
 /// So that one machine cannot keep Prometheus out.
 const MOST_FROM_ONE: usize = 64;
@@ -72,7 +72,8 @@ fn time_left(deadline: Instant) -> io::Result<Option<Duration>> {
 }
 
 fn attend(mut stream: TcpStream, answer: &impl Fn(&str) -> Response) -> io::Result<()> {
-    let (mut bytes, mut filled, deadline) = ([0; LONGEST_REQUEST], 0, Instant::now() + PATIENCE);
+    let (mut bytes, mut filled, deadline) =
+        ([0; LONGEST_REQUEST], 0, Instant::now() + CLIENT_TIMEOUT);
     let (response, with_body) = loop {
         stream.set_read_timeout(time_left(deadline)?)?;
         match stream.read(&mut bytes[filled..])? {
@@ -109,7 +110,7 @@ fn attend(mut stream: TcpStream, answer: &impl Fn(&str) -> Response) -> io::Resu
         body.len(),
         if with_body { &body } else { "" }
     );
-    let (mut rest, deadline) = (text.as_bytes(), Instant::now() + 2 * PATIENCE);
+    let (mut rest, deadline) = (text.as_bytes(), Instant::now() + 2 * CLIENT_TIMEOUT);
     while !rest.is_empty() {
         stream.set_write_timeout(time_left(deadline)?)?;
         rest = &rest[stream.write(rest)?..];

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use common::protocol::Fault;
-use common::status::{Board, DriverState, State, Status, WAIT_BOUNDS};
+use common::status::{BoardStatus, DriverState, State, Status, WAIT_BOUNDS};
 use serde::Serialize;
 
 const MIB: f64 = 1_048_576.0;
@@ -56,7 +56,7 @@ impl Page {
         status: &Status,
         name: &str,
         help: &str,
-        read: impl Fn(&Board) -> I,
+        read: impl Fn(&BoardStatus) -> I,
     ) {
         let samples = status.boards.iter().flat_map(|board| {
             read(board).into_iter().map(|(labels, value)| {
@@ -162,7 +162,7 @@ fn boards(page: &mut Page, status: &Status) {
     fn ratio(percent: Option<u32>) -> Option<f64> {
         percent.map(|percent| f64::from(percent) / 100.0)
     }
-    type Reading = fn(&Board) -> Option<f64>;
+    type Reading = fn(&BoardStatus) -> Option<f64>;
     let readings: [(&str, &str, Reading); 10] = [
         ("utilization_ratio", "Share of the time that it computed.", |it| {
             ratio(it.readings.utilization)

@@ -5,14 +5,15 @@ mod metrics;
 
 use std::net::TcpListener;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use common::client;
-use common::lab_config::DEFAULT_PATH;
 use common::protocol::Request;
 use common::report::{By, Query, Report, Trace};
 use common::status::Status;
+use formats::config::DEFAULT_PATH;
 use http::Response;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -20,17 +21,19 @@ use serde_json::json;
 use crate::failure::{Failure, say};
 use crate::{ask, config};
 
+type Answer<T> = Result<T, Arc<client::Error>>;
+
 /// The daemon's last answer to one request, which serves every visitor for a while.
-struct Kept<'a, T> {
+struct Cached<'a, T> {
     socket: &'a Path,
     request: Request,
     lifetime: Duration,
-    last: Mutex<Option<(Instant, Result<T, String>)>>,
+    last: Mutex<Option<(Instant, Answer<T>)>>,
 }
 
-impl<'a, T: Clone + DeserializeOwned> Kept<'a, T> {
+impl<'a, T: Clone + DeserializeOwned> Cached<'a, T> {
     fn new(socket: &'a Path, request: Request, milliseconds: u64) -> Self {
-        Kept {
+        Cached {
             socket,
             request,
             lifetime: Duration::from_millis(milliseconds),
@@ -38,12 +41,10 @@ impl<'a, T: Clone + DeserializeOwned> Kept<'a, T> {
         }
     }
 
-    fn get(&self) -> Result<T, String> {
+    fn get(&self) -> Answer<T> {
         let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
         last.take_if(|(asked, _)| asked.elapsed() > self.lifetime);
-        let ask = || {
-            client::call(self.socket, &self.request, ask::TIMEOUT / 2).map_err(|it| it.to_string())
-        };
+        let ask = || client::call(self.socket, &self.request, ask::TIMEOUT / 2).map_err(Arc::new);
         last.get_or_insert_with(|| {
             let answer = ask();
             (Instant::now(), answer)
@@ -67,10 +68,10 @@ pub fn run(socket: &Path, listen: Option<String>) -> Result<(), Failure> {
     })?;
     say(&format!("serving http://{}/", listener.local_addr()?));
 
-    let status = Kept::<Status>::new(socket, Request::Status {}, 100);
-    let traces = Kept::<Vec<Trace>>::new(socket, Request::Traces {}, 1000);
+    let status = Cached::<Status>::new(socket, Request::Status {}, 100);
+    let traces = Cached::<Vec<Trace>>::new(socket, Request::Traces {}, 1000);
     let week = Query { since: "7d".into(), until: None, by: By::User };
-    let week = Kept::<Report>::new(socket, Request::Report(week), 20_000);
+    let week = Cached::<Report>::new(socket, Request::Report(week), 20_000);
     http::serve(&listener, &|path| match path {
         "/" => Response::found("text/html", include_str!("page.html")),
         "/page.css" => Response::found("text/css", include_str!("page.css")),
@@ -84,7 +85,7 @@ pub fn run(socket: &Path, listen: Option<String>) -> Result<(), Failure> {
                 let all = json!({"status": without_arguments(status), "traces": traces.get().unwrap_or_default(), "week": week.get().ok()});
                 Response::found("application/json", all.to_string())
             }
-            Err(why) => Response::error("503 Service Unavailable", &why),
+            Err(why) => Response::error("503 Service Unavailable", &why.to_string()),
         },
         _ => Response::error("404 Not Found", "There is / and there is /metrics."),
     })

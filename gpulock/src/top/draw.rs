@@ -2,8 +2,7 @@
 
 use common::duration::brief;
 use common::report::Trace;
-use common::status::{Board, Status, or_na};
-use common::table;
+use common::status::{BoardStatus, Status, or_na};
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length, Min};
 use ratatui::layout::{Layout, Rect};
@@ -58,9 +57,10 @@ impl Screen {
     pub fn draw(&mut self, frame: &mut Frame<'_>) {
         self.select(0);
         let (area, rows) = (frame.area(), self.status.boards.len() as u16 + 1);
-        let heading = table::heading(&self.status).replace('\n', "  ");
-        let notes =
-            table::notes(&self.status).into_iter().filter(|note| !note.starts_with("Waiting:"));
+        let heading = formats::status::heading(&self.status).replace('\n', "  ");
+        let notes = formats::status::notes(&self.status)
+            .into_iter()
+            .filter(|note| !note.starts_with("Waiting:"));
         let notes: Vec<Line<'_>> = self
             .stale
             .iter()
@@ -111,8 +111,8 @@ impl Screen {
                 as u16;
         let bars = (area.width.saturating_sub(66 + index) / 4).clamp(5, 20);
         let wide = area.width >= 100;
-        let row = |board: &Board| {
-            let (readings, state) = (&board.readings, table::state(board));
+        let row = |board: &BoardStatus| {
+            let (readings, state) = (&board.readings, formats::status::state(board));
             let tone = match state.as_str() {
                 "free" => Color::Green,
                 "held" => Color::Cyan,
@@ -129,7 +129,7 @@ impl Screen {
             );
             Row::new([
                 board.index.to_string().into(),
-                table::model(&or_na(board.name.as_ref())).to_owned().into(),
+                formats::status::model(&or_na(board.name.as_ref())).to_owned().into(),
                 state.fg(tone).into(),
                 board.owner.clone().unwrap_or_default().bold().into(),
                 board.idle_seconds.map(brief).unwrap_or_default().into(),
@@ -141,7 +141,7 @@ impl Screen {
                 ),
                 bar(memory.map(|(used, all)| used / all), bars, MEMORY, format!("{size:>9}")),
                 or_na(readings.temperature.map(|degrees| format!("{degrees}°C"))).into(),
-                table::processes(board).into(),
+                formats::status::processes(board).into(),
             ])
         };
         let widths = [
@@ -171,7 +171,7 @@ impl Screen {
         frame.render_stateful_widget(list, area, &mut self.list);
     }
 
-    fn plot(&self, frame: &mut Frame<'_>, area: Rect, board: &Board) {
+    fn plot(&self, frame: &mut Frame<'_>, area: Rect, board: &BoardStatus) {
         let trace = self.traces.iter().find(|trace| trace.index == board.index);
         let points = |pick: fn(&Trace) -> &Vec<Option<u8>>| -> Vec<(f64, f64)> {
             let steps = (0..).zip(trace.into_iter().flat_map(pick));
@@ -200,7 +200,7 @@ impl Screen {
         frame.render_widget(chart, area);
     }
 
-    fn processes(&self, frame: &mut Frame<'_>, area: Rect, board: &Board) {
+    fn processes(&self, frame: &mut Frame<'_>, area: Rect, board: &BoardStatus) {
         let processes = board.processes.as_deref().unwrap_or_default();
         let rows = processes.iter().map(|process| {
             let user = format!(

@@ -38,8 +38,8 @@ pub fn init() -> Result<()> {
     Ok(())
 }
 
-fn load() -> std::result::Result<Driver, String> {
-    let source = env::var("GPUSIM_SCENARIO").map_err(|e| format!("GPUSIM_SCENARIO: {e}"))?;
+fn load() -> std::result::Result<Driver, gpusim::OpenError> {
+    let source = env::var("GPUSIM_SCENARIO")?;
     Driver::open(source.parse()?, env::var_os("GPUSIM_STATE").as_deref().map(Path::new))
 }
 

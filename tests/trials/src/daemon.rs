@@ -10,6 +10,7 @@ use common::client;
 use common::protocol::Request;
 use common::status::Status;
 use nix::sys::signal::{Signal, kill};
+use nix::time::{clock_getcpuclockid, clock_gettime};
 use nix::unistd::Pid;
 
 pub const STAND_IN: &str = "/usr/lib/gpulock/stand-in";
@@ -101,6 +102,18 @@ impl Daemon {
     /// With its driver process, in KiB.
     pub fn resident(&self) -> u64 {
         self.children().into_iter().chain([self.pid()]).map(resident).sum()
+    }
+
+    /// Watches it and its driver process for this long.
+    pub fn percent_of_core(&self, watched: Duration) -> f64 {
+        let of = |pid: u32| {
+            let clock = clock_getcpuclockid(Pid::from_raw(pid.cast_signed())).unwrap();
+            Duration::from(clock_gettime(clock).unwrap())
+        };
+        let used = || self.children().into_iter().chain([self.pid()]).map(of).sum::<Duration>();
+        let before = used();
+        thread::sleep(watched);
+        100.0 * (used() - before).div_duration_f64(watched)
     }
 
     /// Panics if it has ended by itself.

@@ -1,5 +1,6 @@
 //! `make bench`: each figure beside its peer's, from the same run and the same stand-in library.
 
+mod lingering;
 mod load;
 mod timing;
 
@@ -12,18 +13,17 @@ use std::{env, thread};
 
 use common::client::{Conversation, new_token};
 use common::protocol::{Lock, Request, Selectors, Turn, Unlock, Until, Which};
-use nix::time::{clock_getcpuclockid, clock_gettime};
-use nix::unistd::Pid;
 use timing::{ALICE, Target, as_user, compare, medians, row, run_time};
 
 use crate::daemon::{Daemon, STAND_IN, resident, until};
 
 const BOARDS: &str = "8";
 const PEERS: &str = "/run/world/extra/peers";
+const WATCHED: Duration = Duration::from_secs(30);
 const SETTLE: Duration = Duration::from_millis(10);
 
 pub fn run(only: &[&str]) {
-    let parts: [(&str, fn()); 10] = [
+    let parts: [(&str, fn()); 11] = [
         ("pam", pam),
         ("status", status),
         ("run", job),
@@ -32,6 +32,7 @@ pub fn run(only: &[&str]) {
         ("scale", load::scale),
         ("flood", load::flood),
         ("idle", idle),
+        ("lingering", lingering::cost),
         ("calls", calls),
         ("report", report),
     ];
@@ -203,7 +204,6 @@ fn read() {
 }
 
 fn idle() {
-    const WATCHED: Duration = Duration::from_secs(30);
     let daemon = daemon("idle");
     let mut gpustat = peer("gpustat", &["--interval", "1"]).stdout(Stdio::null()).spawn().unwrap();
     thread::sleep(Duration::from_secs(3));
@@ -211,15 +211,7 @@ fn idle() {
     assert!(gpustat.try_wait().unwrap().is_none(), "gpustat has failed");
     gpustat.kill().and_then(|()| gpustat.wait()).unwrap();
 
-    let of = |pid: u32| {
-        Duration::from(
-            clock_gettime(clock_getcpuclockid(Pid::from_raw(pid.cast_signed())).unwrap()).unwrap(),
-        )
-    };
-    let used = || daemon.children().into_iter().chain([daemon.pid()]).map(of).sum::<Duration>();
-    let before = used();
-    thread::sleep(WATCHED);
-    let (percent, ours) = (100.0 * (used() - before).div_duration_f64(WATCHED), daemon.resident());
+    let (percent, ours) = (daemon.percent_of_core(WATCHED), daemon.resident());
     let show = |kib: u64| format!("{:.1} MiB", kib as f64 / 1024.0);
     row(
         "Resident memory of the daemon and its child, idle",
@@ -239,7 +231,6 @@ fn idle() {
 
 /// Beside the first release, which read everything in each sample.
 fn calls() {
-    const WATCHED: Duration = Duration::from_secs(30);
     const TRACE: &str = "/run/calls.trace";
     let _daemon = Daemon::start("calls", BOARDS, |gpufs| _ = gpufs.env("GPUSIM_TRACE", TRACE));
     thread::sleep(Duration::from_secs(3));

@@ -1,0 +1,10 @@
+//! Reading text that people have saved, and laying it out for them. This is apart from `common` so
+//! that the PAM module loads none of it into sshd.
+
+#![forbid(unsafe_code)]
+
+pub mod config;
+pub mod input;
+pub mod lab;
+pub mod status;
+pub mod table;

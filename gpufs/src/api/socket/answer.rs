@@ -1,0 +1,170 @@
+//! Answering one request.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use common::protocol::{self, Lock, Login, Reply, Request, Turn, Until};
+use common::text::{escape, shorten};
+use ledger::{Refusal, RequestId, Tick};
+use serde::Serialize;
+
+use super::CLIENT_TIMEOUT;
+use crate::api::files;
+use crate::engine::{Engine, accounting, admin, enforcement, logins, requests, users};
+use crate::host::clock;
+use crate::host::peer::Peer;
+use crate::throttle::{Ticket, Work};
+
+/// A user can have a thread for each connection that does no more than wait for its end.
+const RECEIPT_STACK: usize = 256 << 10;
+
+pub struct Connection {
+    pub stream: UnixStream,
+    pub peer: Peer,
+    pub arrived: Tick,
+    pub ticket: Option<Ticket>,
+}
+
+impl Connection {
+    pub fn new(stream: UnixStream) -> io::Result<Self> {
+        let peer = Peer::of(&stream)?;
+        Ok(Connection { stream, peer, arrived: clock::now(), ticket: None })
+    }
+
+    pub fn answer(self, engine: &'static Engine, line: Vec<u8>) -> io::Result<()> {
+        let (request, budgets) = (protocol::decode(&{ line }), &engine.throttle.budgets);
+        let _charge = match &request {
+            Ok(Request::Report(_)) if self.is_abandoned() => return Ok(()),
+            Ok(Request::Report(_)) => budgets.wait(self.peer.uid, Work::Reports),
+            // These are bounded by the holds and waits that they are about, and a sweep must not fail.
+            Ok(
+                Request::Lock(Lock { wait: true, .. })
+                | Request::Confine { .. }
+                | Request::Env { .. },
+            ) if !self.is_abandoned() => budgets.wait(self.peer.uid, Work::Requests),
+            _ => match budgets.admit(self.peer.uid, self.arrived) {
+                Ok(charge) => charge,
+                Err(refusal) => return self.refuse(engine, refusal),
+            },
+        };
+        self.stream.set_nonblocking(false)?;
+        self.stream.set_write_timeout(Some(CLIENT_TIMEOUT))?;
+        match request {
+            Ok(request) => self.dispatch(engine, request),
+            Err(why) => {
+                let why =
+                    format!("The request is malformed: {}", shorten(&escape(why.to_string()), 200));
+                self.refuse(engine, Refusal::BadValue(why))
+            }
+        }
+    }
+
+    fn dispatch(mut self, engine: &'static Engine, request: Request) -> io::Result<()> {
+        let (peer, arrived) = (&mut self.peer, self.arrived);
+        macro_rules! reply {
+            ($outcome:expr) => {{
+                let outcome = $outcome;
+                self.reply(engine, outcome)
+            }};
+        }
+        match request {
+            Request::Login(login) => self.login(engine, &login),
+            Request::Logout(session) => match logins::id_of(peer, &session) {
+                // Nothing has been written yet, so this short line cannot block.
+                Ok(id) => logins::logout(engine, id, || self.reply(engine, Ok(()))),
+                Err(refusal) => self.refuse(engine, refusal),
+            },
+            Request::LogoutNewest { uid } => reply!(logins::logout_newest(engine, peer, uid)),
+            Request::Env { login } => {
+                reply!(logins::shell_env(engine, &peer.identify(), login, arrived))
+            }
+            Request::Lock(lock) => self.lock(engine, &lock),
+            Request::Unlock(unlock) => reply!(requests::unlock(engine, &peer.identify(), &unlock)),
+            Request::Confine { token } => {
+                reply!(enforcement::confine(engine, &peer.identify(), token))
+            }
+            Request::Prefs { login, email } => {
+                reply!(users::prefs(engine, peer.identify().user, login, email))
+            }
+            Request::Set { board, changes } => {
+                reply!(files::set(engine, peer.identify(), &board, &changes))
+            }
+            Request::Pause {} => {
+                reply!(
+                    admin::check(engine, &peer.identify()).and_then(|by| admin::pause(engine, by))
+                )
+            }
+            Request::Resume {} => {
+                reply!(
+                    admin::check(engine, &peer.identify()).and_then(|by| admin::resume(engine, by))
+                )
+            }
+            Request::Status {} => reply!(Ok(engine.status())),
+            Request::Queue {} => reply!(Ok(engine.read(|view| view.queue()))),
+            Request::Traces {} => reply!(Ok(engine.read(|view| view.traces()))),
+            Request::Events { after } => reply!(Ok(engine.diagnostics.events().since(after))),
+            Request::Report(query) => reply!(accounting::report(engine, &query)),
+            Request::Setup {} => reply!(Ok(admin::setup(engine))),
+        }
+    }
+
+    /// Writing nothing fails if the caller has given up, as it has on a daemon that was stopped.
+    fn is_abandoned(&self) -> bool {
+        (&self.stream).write(&[]).is_err()
+    }
+
+    fn login(mut self, engine: &'static Engine, login: &Login) -> io::Result<()> {
+        if self.is_abandoned() {
+            return Ok(());
+        }
+        let welcome = logins::login(engine, &mut self.peer, login, self.arrived);
+        self.reply(engine, welcome).inspect_err(|_| {
+            let _ =
+                logins::id_of(&self.peer, &login.session).map(|id| requests::withdraw(engine, id));
+        })
+    }
+
+    fn lock(mut self, engine: &'static Engine, lock: &Lock) -> io::Result<()> {
+        // Turns are told under the engine's lock. Two short lines always fit the buffer.
+        self.stream.set_nonblocking(true)?;
+        let (caller, arrived, this) = (self.peer.identify(), self.arrived, Arc::new(self));
+        let (connection, until) = (Arc::clone(&this), lock.until);
+        let client = Box::new(move |id, turn| {
+            // A job's hold ends with the caller, whether it has read this or not.
+            let outlives_caller = matches!(turn, Turn::Granted(_)) && until != Until::Job;
+            connection.reply(engine, Ok(turn))?;
+            if outlives_caller { Arc::clone(&connection).see_it_read(engine, id) } else { Ok(()) }
+        });
+        requests::lock(engine, &caller, lock, arrived, client).or_else(|no| this.refuse(engine, no))
+    }
+
+    /// Withdraws a grant if the caller, suspended perhaps, goes without reading of it. The kernel resets
+    /// a connection that is closed with something unread.
+    fn see_it_read(self: Arc<Self>, engine: &'static Engine, id: RequestId) -> io::Result<()> {
+        let watch = move || {
+            let closed =
+                self.stream.set_nonblocking(false).and_then(|()| (&self.stream).read(&mut [0]));
+            if closed.is_err_and(|error| error.kind() == ErrorKind::ConnectionReset) {
+                requests::withdraw(engine, id);
+            }
+        };
+        std::thread::Builder::new()
+            .name("receipt".into())
+            .stack_size(RECEIPT_STACK)
+            .spawn(watch)
+            .map(drop)
+    }
+
+    pub fn refuse(&self, engine: &Engine, refusal: Refusal) -> io::Result<()> {
+        self.reply::<()>(engine, Err(refusal))
+    }
+
+    fn reply<T: Serialize>(&self, engine: &Engine, outcome: Result<T, Refusal>) -> io::Result<()> {
+        let reply = outcome.map_or_else(
+            |refusal| Reply::Refused { fault: refusal.fault(), message: engine.explain(&refusal) },
+            Reply::Done,
+        );
+        (&self.stream).write_all(&protocol::encode(&reply)?)
+    }
+}

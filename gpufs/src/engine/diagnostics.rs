@@ -1,0 +1,93 @@
+//! What the daemon keeps about itself, for people to read: events, warnings, counters and last errors.
+//! Each has a lock of its own, under which no other is taken.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use common::Uid;
+use common::protocol::Fault;
+use common::status::{Counters, WAIT_BOUNDS};
+use parking_lot::{Mutex, MutexGuard};
+
+use super::events::EventLog;
+
+/// The last error is kept for this many uids. A user with subordinate uids has 65,536 of them.
+const MAX_LAST_ERRORS: usize = 4096;
+
+/// What a warning is about. There is at most one for each subject.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Subject {
+    AccountsBehind,
+    Config,
+    DamagedFiles,
+    DamagedAccounts,
+    Notify,
+    Storage,
+}
+
+#[derive(Default)]
+pub struct Diagnostics {
+    events: Mutex<EventLog>,
+    warnings: Mutex<BTreeMap<Subject, String>>,
+    counters: Mutex<Counters>,
+    last_errors: Mutex<BTreeMap<Uid, String>>,
+}
+
+impl Diagnostics {
+    pub fn events(&self) -> MutexGuard<'_, EventLog> {
+        self.events.lock()
+    }
+
+    /// Raises or clears a standing warning. It is logged once.
+    pub(super) fn warn(&self, subject: Subject, warning: Option<String>) {
+        let mut warnings = self.warnings.lock();
+        let earlier = warnings.remove(&subject);
+        if let Some(warning) = warning {
+            if earlier.as_ref() != Some(&warning) {
+                log::warn!("{warning}");
+            }
+            warnings.insert(subject, warning);
+        }
+    }
+
+    pub(super) fn warning(&self, subject: Subject) -> Option<String> {
+        self.warnings.lock().get(&subject).cloned()
+    }
+
+    pub(super) fn warnings(&self) -> Vec<String> {
+        self.warnings.lock().values().cloned().collect()
+    }
+
+    pub(super) fn counters(&self) -> Counters {
+        self.counters.lock().clone()
+    }
+
+    pub(super) fn count_refusal(&self, fault: Fault) {
+        *self.counters.lock().refusals.entry(fault).or_default() += 1;
+    }
+
+    /// Counts a request that has been served from the queue.
+    pub(super) fn count_wait(&self, waited: Duration) {
+        let mut counters = self.counters.lock();
+        for (count, bound) in counters.waits_within.iter_mut().zip(WAIT_BOUNDS) {
+            *count += u64::from(waited <= Duration::from_secs(bound.into()));
+        }
+        counters.waits += 1;
+        counters.waited_seconds += waited.as_millis() as f64 / 1000.0;
+    }
+
+    pub fn last_error(&self, uid: Uid) -> String {
+        self.last_errors.lock().get(&uid).cloned().unwrap_or_default()
+    }
+
+    pub fn set_last_error(&self, uid: Uid, sentence: Option<String>) {
+        let mut errors = self.last_errors.lock();
+        errors.remove(&uid);
+        if let Some(sentence) = sentence {
+            if errors.len() >= MAX_LAST_ERRORS {
+                errors.pop_last();
+            }
+            errors.insert(uid, sentence);
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Carrying out the ledger's effects. Nothing here waits.
+
+use ledger::{Change, Departure, Effect, Notice};
+
+use super::diagnostics::Subject;
+use super::enforcement::not_in_force;
+use super::transaction::{Core, Transaction};
+use crate::accounts::Entry;
+use crate::driver::wire::Order;
+use crate::host::{self, clock};
+use crate::notify::{FORMAT_VERSION, Message};
+
+impl Transaction {
+    /// Carries out the effects of the commands so far, and brings all that mirrors the ledger up to date.
+    pub(super) fn settle(&mut self) {
+        let Core { ledger, access, .. } = &mut **self;
+        if let Some(Err(error)) = access.as_mut().map(|access| access.set(ledger.node_access()))
+            && ledger.enforcement() == common::status::Mode::Deny
+        {
+            ledger.set_filter(false, Some(not_in_force(error)));
+        }
+
+        let effects = self.ledger.take_effects();
+        let is_eventful = effects.iter().any(|effect| matches!(effect, Effect::Announce(_)));
+        effects.into_iter().for_each(|effect| self.carry_out(effect));
+        if self.state_file.is_behind() {
+            self.store(&[]);
+        }
+        if is_eventful {
+            self.engine.changed.notify_all();
+        }
+
+        let epoch = self.engine.launch.time;
+        let Core { ledger, script_locks, stamp_files, .. } = &mut **self;
+        if script_locks.is_due() || (is_eventful && script_locks.publishing) {
+            script_locks.sync(ledger);
+        }
+        stamp_files.sync(&ledger.stamps(epoch));
+        self.wake_timer_if_late();
+    }
+
+    fn carry_out(&mut self, effect: Effect) {
+        let engine = self.engine;
+        match effect {
+            Effect::Store(changes) => self.store(&changes),
+            Effect::Announce(announcement) => {
+                let line = engine.view(&self.ledger).event_line(&announcement);
+                engine.diagnostics.events().push(line);
+            }
+            Effect::Notify(notice) => self.notify(&notice),
+            Effect::Sample(index) => engine.driver.send(&Order::Sample { index }),
+            Effect::SetPaused(paused) => engine.driver.set_paused(paused),
+            Effect::Survey(user) => {
+                if !self.ledger.leftovers(user).is_empty() {
+                    self.pending.surveyors.poke(engine, user);
+                }
+            }
+            Effect::Unwatch(process) => self.watcher.remove(process),
+            Effect::Meter(uuid, used) => engine.accounts.note(Entry::Board(uuid, used)),
+            Effect::Dequeued { id, arrived, why } => {
+                engine.accounts.note(Entry::Wait(id.user, arrived));
+                match why {
+                    Departure::Served => engine.diagnostics.count_wait(clock::now().since(arrived)),
+                    Departure::Exited | Departure::Absent => drop(self.pending.clients.remove(&id)),
+                }
+            }
+        }
+    }
+
+    fn store(&mut self, changes: &[Change]) {
+        let Core { state_file, ledger, .. } = &mut **self;
+        let saved = state_file.save(changes, ledger.snapshot());
+        self.note_storage(&saved);
+    }
+
+    fn notify(&self, notice: &Notice) {
+        let (engine, view) = (self.engine, self.engine.view(&self.ledger));
+        let message = Message {
+            version: FORMAT_VERSION,
+            notice: notice.news.name(),
+            headline: notice.news.headline(),
+            time: view.clock.show(view.clock.now),
+            host: host::name(),
+            user: engine.names.user(notice.user),
+            uid: notice.user,
+            email: self.ledger.prefs_of(notice.user).email,
+            boards: notice.boards.clone(),
+            message: view.message(notice),
+        };
+        engine.notifier.send(message, self.config.notify.command.clone(), |outcome| {
+            let warning = outcome.err().map(|why| format!("notify.command has failed: {why}"));
+            engine.diagnostics.warn(Subject::Notify, warning);
+        });
+    }
+}

@@ -1,0 +1,89 @@
+//! Keeping the device filter as the configuration and the ledger say.
+
+use std::path::Path;
+use std::time::Duration;
+use std::{io, thread};
+
+use common::status::Mode;
+use ledger::Refusal;
+use parking_lot::Mutex;
+
+use super::Engine;
+use super::transaction::Core;
+use crate::enforce::{Access, AccessMap, Filter, Jobs};
+use crate::host::caller::Caller;
+use crate::host::subuids;
+use crate::host::watch::Pinned;
+
+/// The filter is checked this often. Root can take it off, and systemd may make its cgroup anew.
+const PATROL_PERIOD: Duration = Duration::from_secs(2);
+
+pub(super) struct Enforcer {
+    filter: Mutex<Filter>,
+    jobs: Jobs,
+}
+
+impl Enforcer {
+    pub fn new(runtime_dir: &Path) -> Self {
+        Enforcer { filter: Mutex::new(Filter::new(runtime_dir)), jobs: Jobs::new(runtime_dir) }
+    }
+}
+
+pub fn patrol(engine: &'static Engine) -> ! {
+    loop {
+        thread::sleep(PATROL_PERIOD);
+        enforce(engine);
+        engine.enforcer.jobs.sweep();
+        subuids::reload();
+    }
+}
+
+/// Attaches, mends or removes the filter. One that cannot be kept right is taken off, since it would
+/// keep owners from their boards.
+pub(super) fn enforce(engine: &'static Engine) {
+    let mut filter = engine.enforcer.filter.lock();
+    let (wanted, min_uid) = engine.config(|config| (config.enforce.clone(), config.login.min_uid));
+    let mut fault = None;
+    if wanted.mode == Mode::Deny {
+        let map = access_map(&mut engine.core.lock());
+        let installed = map.and_then(|map| filter.install(wanted.cgroup.as_deref(), &map, min_uid));
+        fault = installed.err().map(not_in_force);
+    }
+    let in_force = wanted.mode == Mode::Deny && fault.is_none();
+    if !in_force && let Err(error) = filter.remove() {
+        let stuck = format!(
+            "the device filter cannot be removed, and may keep people from their boards: {error}"
+        );
+        fault = Some(fault.map_or(stuck.clone(), |fault| format!("{fault}; {stuck}")));
+    }
+    if engine.update(|ledger| ledger.set_filter(in_force, fault.clone())) {
+        fault.inspect(|fault| log::warn!("{fault}"));
+    }
+}
+
+fn access_map(Core { access, ledger, .. }: &mut Core) -> io::Result<AccessMap> {
+    let made = access.take().map_or_else(Access::new, Ok)?;
+    let access = access.insert(made);
+    access.set(ledger.node_access()).map(|()| access.map())
+}
+
+/// Confines the caller to the boards that its request has got, and returns its new
+/// `CUDA_VISIBLE_DEVICES` if there is a filter. Call this on the caller's lane.
+pub fn confine(engine: &Engine, caller: &Caller, token: u64) -> Result<Option<String>, Refusal> {
+    let job = caller.process.ok_or(Refusal::OtherNamespace)?;
+    let (nodes, devices) = engine.read(|view| view.ledger.confinement(job, token))?;
+    let Enforcer { filter, jobs } = &engine.enforcer;
+    let (job, scope) = (Pinned::open(job)?, filter.lock().scope());
+    match scope {
+        Some(scope) => jobs.confine(&job, token, &nodes, &scope).map(|()| Some(devices)),
+        None => jobs.set_free(&job).map(|()| None),
+    }
+    .map_err(|error| Refusal::trouble("confine the job", error))
+}
+
+pub(super) fn not_in_force(error: io::Error) -> String {
+    format!(
+        "enforce.mode is deny, but the device filter is not in force, so anyone can open any \
+         board: {error}"
+    )
+}

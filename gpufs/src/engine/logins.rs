@@ -1,0 +1,134 @@
+//! Logins and logouts, through PAM or the shell hook.
+
+use std::time::Duration;
+
+use common::Uid;
+use common::protocol::{Login, Session, ShellEnv, Welcome};
+use ledger::{LoginRule, Refusal, Request, RequestId, Tick, Want};
+
+use super::{Engine, requests};
+use crate::host::caller::{Caller, LoginProcess};
+use crate::host::peer::Peer;
+use crate::host::procfs;
+
+/// This is within the time for which the shell hook waits.
+const PROMPT_TIMEOUT: Duration = Duration::from_millis(200);
+/// No login waits longer than this, whatever its module asks for.
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Returns the id of a login, if the peer may speak for its user.
+pub fn id_of(peer: &Peer, &Session { uid, token }: &Session) -> Result<RequestId, Refusal> {
+    let may_speak = peer.uid == 0 || peer.uid == uid;
+    may_speak.then_some(RequestId { user: uid, token }).ok_or(Refusal::SpeaksForAnother)
+}
+
+pub fn login(
+    engine: &'static Engine,
+    peer: &mut Peer,
+    login: &Login,
+    arrived: Tick,
+) -> Result<Welcome, Refusal> {
+    let id = id_of(peer, &login.session)?;
+    if peer.uid == 0 {
+        engine.names.learn(id.user, &login.user);
+    }
+    let deadline = arrived + Duration::from_millis(login.wait_ms).min(LOGIN_TIMEOUT);
+    serve(engine, id, deadline, || {
+        let process = peer.as_login()?;
+        let name = login.program.as_ref().map_or(process.name, common::text::escape);
+        Ok(LoginProcess { name, ..process })
+    })
+}
+
+fn serve(
+    engine: &'static Engine,
+    id: RequestId,
+    deadline: Tick,
+    process: impl FnOnce() -> Result<LoginProcess, Refusal>,
+) -> Result<Welcome, Refusal> {
+    // An error would leave the variable unset, and with that every board in sight.
+    let without_board = |refusal: Refusal| {
+        let why = engine.explain(&refusal);
+        Ok(engine.read(|view| view.welcome_without_board(&why)))
+    };
+    match exemption(engine, id.user, deadline) {
+        Ok(None) => engine.names.prepare(id.user, deadline),
+        Ok(Some(reason)) => return Ok(Welcome::Untouched { reason }),
+        Err(refusal) => return without_board(refusal),
+    }
+    let request = Request { want: Want::Login, hold: process()?.hold(id) };
+    let boards = match requests::acquire(engine, &request, deadline) {
+        Err(refusal) if refusal.is_about_user() => return without_board(refusal),
+        Err(refusal @ Refusal::TooFew { .. }) => {
+            engine.diagnostics.count_refusal(refusal.fault());
+            Vec::new()
+        }
+        outcome => outcome?,
+    };
+    Ok(engine.read(|view| view.welcome(&boards)))
+}
+
+/// Returns why this user's logins are left alone, if they are.
+fn exemption(engine: &Engine, user: Uid, deadline: Tick) -> Result<Option<String>, Refusal> {
+    match engine.read(|view| view.ledger.login_rule(user)) {
+        LoginRule::Served => Ok(None),
+        LoginRule::Untouched(reason) => Ok(Some(reason)),
+        LoginRule::ServedInGroups(groups) => {
+            let is_member =
+                engine.names.is_member(user, &groups, deadline).ok_or(Refusal::LookupStalled)?;
+            Ok((!is_member).then(|| format!("uid {user} is in none of login.groups")))
+        }
+    }
+}
+
+/// Returns the boards of the caller's shell. `login` is the pid of a shell that PAM may not have
+/// served, which then gets a board here.
+pub fn shell_env(
+    engine: &'static Engine,
+    caller: &Caller,
+    login: Option<u32>,
+    arrived: Tick,
+) -> Result<ShellEnv, Refusal> {
+    let (user, shell, deadline) = (caller.user, caller.shell(), arrived + PROMPT_TIMEOUT);
+    // After su or sudo the login is someone else's, and no board comes with it.
+    let unserved = login.filter(|pid| {
+        shell.ancestors.contains(pid)
+            && procfs::login_uid(*pid).is_none_or(|who| who == user)
+            && !engine.read(|view| view.ledger.has_login(&shell))
+    });
+    let serve = |pid: u32| {
+        serve(engine, RequestId { user, token: pid.into() }, deadline, || LoginProcess::read(pid))
+    };
+    let message = match unserved.map(serve).transpose()? {
+        Some(Welcome::Export { message, .. }) => Some(message),
+        Some(Welcome::Untouched { .. }) | None => None,
+    };
+    let (devices, no_driver) = engine.read(|view| {
+        (view.ledger.devices(&view.ledger.shell_boards(&shell)), view.ledger.driver_fault())
+    });
+    // With no board, the variable is as the module would leave it.
+    match no_driver {
+        _ if !devices.is_empty() => Ok(ShellEnv { devices: Some(devices), message }),
+        Some(why) => Err(Refusal::NoDriver(why)),
+        None => {
+            let is_served = exemption(engine, user, deadline)?.is_none();
+            Ok(ShellEnv { devices: is_served.then_some(devices), message })
+        }
+    }
+}
+
+/// `done` is called under the lock as soon as the hold has ended, and must not wait. The caller has no
+/// need of what follows, since its own exit would end the hold too.
+pub fn logout<T>(engine: &'static Engine, id: RequestId, done: impl FnOnce() -> T) -> T {
+    engine.update(|ledger| {
+        ledger.logout(id);
+        done()
+    })
+}
+
+/// This is for a program that closes a session on another PAM handle than it opened it on.
+pub fn logout_newest(engine: &'static Engine, peer: &Peer, uid: Uid) -> Result<(), Refusal> {
+    id_of(peer, &Session { uid, token: 0 })?;
+    engine.update(|ledger| ledger.logout_newest(peer.pid, uid));
+    Ok(())
+}

@@ -1,0 +1,148 @@
+//! Starting the engine on what an earlier daemon has stored.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::mpsc;
+use std::time::Duration;
+use std::{io, thread};
+
+use common::Uid;
+use ledger::{Event, Ledger, ProcessId, Tick};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use parking_lot::Mutex;
+
+use super::diagnostics::Subject;
+use super::enforcement::{self, Enforcer};
+use super::transaction::{Core, Transaction};
+use super::{Engine, NAME_TIMEOUT};
+use crate::accounts::Accounts;
+use crate::config::Config;
+use crate::host::clock;
+use crate::host::script_locks::ScriptLocks;
+use crate::host::stamps::StampFiles;
+use crate::host::watch::{self, Pinned, Watcher};
+use crate::store::{self, DataFiles, StateFile};
+
+/// The start waits this long for the holders to be checked.
+const CHECK_TIMEOUT: Duration = Duration::from_millis(200);
+
+/// What is fixed for the daemon's life.
+#[derive(Default)]
+pub struct Launch {
+    pub time: Tick,
+    pub boot_id: String,
+    pub config: Option<PathBuf>,
+    pub mount: PathBuf,
+    pub no_mount: bool,
+    pub runtime_dir: PathBuf,
+    pub data_dir: PathBuf,
+    pub script_lock_dir: PathBuf,
+    pub simulated: bool,
+    pub driver_options: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Load(#[from] store::LoadError),
+    #[error("cannot watch the holders: {0}")]
+    Watch(io::Error),
+    #[error("stamps: {0}")]
+    Stamps(io::Error),
+    #[error("eventfd: {0}")]
+    Alarm(#[from] nix::Error),
+}
+
+pub fn start(config: Config, launch: Launch) -> Result<&'static Engine, StartError> {
+    let Launch { runtime_dir, data_dir, boot_id, mount, script_lock_dir, .. } = &launch;
+    let stored = store::load(runtime_dir, data_dir, boot_id)?;
+    let mut ledger = Ledger::restore(config.policy(), stored.snapshot, clock::read());
+    ledger.set_blocks(stored.blocks);
+    ledger.set_prefs(stored.prefs);
+    ledger.announce(Event::Started { simulated: launch.simulated });
+
+    let mut holders = BTreeMap::<Uid, BTreeSet<ProcessId>>::new();
+    ledger
+        .watched_processes()
+        .for_each(|(user, it)| _ = holders.entry(user).or_default().insert(it));
+    let (watcher, gone) = watch_all(holders.values().flatten()).map_err(StartError::Watch)?;
+    ledger.exited(&gone);
+
+    let core = Core {
+        ledger,
+        state_file: StateFile::new(runtime_dir, boot_id),
+        watcher,
+        script_locks: ScriptLocks::new(script_lock_dir, mount, config.legacy.publish_locks),
+        stamp_files: StampFiles::open(runtime_dir).map_err(StartError::Stamps)?,
+        access: None,
+        pending: Default::default(),
+        config,
+    };
+    let engine = &*Box::leak(Box::new(Engine {
+        core: Mutex::new(core),
+        changed: Default::default(),
+        alarm: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
+        names: Default::default(),
+        throttle: Default::default(),
+        diagnostics: Default::default(),
+        accounts: Accounts::new(data_dir),
+        driver: Default::default(),
+        notifier: Default::default(),
+        data_files: Mutex::new(DataFiles::new(data_dir)),
+        enforcer: Enforcer::new(runtime_dir),
+        launch,
+    }));
+    let damage = Some(stored.warnings.join("; ")).filter(|text| !text.is_empty());
+    engine.diagnostics.warn(Subject::DamagedFiles, damage);
+    engine.config(|config| engine.names.prepare_groups(config.groups()));
+    let deadline = clock::now() + NAME_TIMEOUT;
+    let users = engine.read(|view| view.ledger.users());
+    users
+        .into_iter()
+        .chain(holders.keys().copied())
+        .for_each(|it| engine.names.prepare(it, deadline));
+    engine.update(|_| ());
+    check_holders(engine, holders).map_err(StartError::Watch)?;
+    // This comes before any grant, which an earlier daemon's filter would not honour.
+    enforcement::enforce(engine);
+    Ok(engine)
+}
+
+/// Watches whichever processes now have these pids, and returns the holders whose pid nobody has.
+fn watch_all<'a>(
+    holders: impl Iterator<Item = &'a ProcessId>,
+) -> io::Result<(Watcher, Vec<ProcessId>)> {
+    let (mut watcher, mut gone) = (Watcher::new()?, Vec::new());
+    for holder in holders {
+        match Pinned::open_unchecked(*holder)? {
+            Some(pinned) => watcher.add(&pinned)?,
+            None => gone.push(*holder),
+        }
+    }
+    Ok((watcher, gone))
+}
+
+/// Ends the holds of those whose pid has passed to another process. Telling that can stall for as
+/// long as a user likes, so each user's are checked on a thread of their own, and keep their holds
+/// meanwhile.
+fn check_holders(
+    engine: &'static Engine,
+    holders: BTreeMap<Uid, BTreeSet<ProcessId>>,
+) -> io::Result<()> {
+    let (running, all_done) = mpsc::channel::<()>();
+    for own in holders.into_values() {
+        let running = running.clone();
+        thread::Builder::new().name("check".into()).spawn(move || {
+            for impostor in own.into_iter().filter(|holder| watch::has_exited(*holder)) {
+                Transaction::run(engine, |core| {
+                    core.watcher.remove(impostor);
+                    core.ledger.exited(&[impostor]);
+                });
+            }
+            drop(running);
+        })?;
+    }
+    drop(running);
+    let _ = all_done.recv_timeout(CHECK_TIMEOUT);
+    Ok(())
+}

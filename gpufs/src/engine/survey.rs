@@ -1,0 +1,186 @@
+//! Following what a user's ended holds have left running, for as long as there is any.
+//!
+//! Each such user has a thread, because a user can make reading their own processes stall. A full look
+//! lists every process on the machine, so it is taken as seldom as its cost requires. In between, one
+//! survivor of each session is checked every second, and its exit brings the next full look forward.
+
+use std::collections::HashMap;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::time::Duration;
+use std::{io, thread};
+
+use common::Uid;
+use ledger::{EndedSession, Findings, Leftovers, ProcessId, RequestId, Tick};
+
+use super::Engine;
+use super::transaction::Transaction;
+use crate::host::caller::LoginProcess;
+use crate::host::clock;
+use crate::host::procfs::{self, Stat};
+use crate::host::survivors::Census;
+use crate::host::watch::{self, Pinned};
+use crate::throttle::Work;
+
+/// The process that has just reported a logout needs this long to be gone.
+const EXIT_TIME: Duration = Duration::from_millis(2);
+/// Looks come quickly at first, while a closed session's processes are dying, and then slow down.
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+/// On a lingering board, they slow down to this on a small machine.
+const CHECK_PERIOD: Duration = Duration::from_secs(1);
+/// They slow down to this on a large one, and on a held board, where they only clear away sessions.
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// The pause after a look is this many times its cost, so each user costs 0.1% of a core.
+const PAUSE_PER_COST: u32 = 1000;
+
+/// Each of these pokes one user's thread.
+#[derive(Default)]
+pub(super) struct Surveyors(HashMap<Uid, SyncSender<()>>);
+
+impl Surveyors {
+    /// Has the user's leftovers looked at now.
+    pub fn poke(&mut self, engine: &'static Engine, user: Uid) {
+        if let Some(poke) = self.0.get(&user) {
+            let _ = poke.try_send(());
+            return;
+        }
+        let (poke, pokes) = mpsc::sync_channel(1);
+        match thread::Builder::new()
+            .name("survey".into())
+            .spawn(move || follow(engine, user, &pokes))
+        {
+            Ok(_) => drop(self.0.insert(user, poke)),
+            Err(error) => log::error!("cannot start a thread to follow uid {user}: {error}"),
+        }
+    }
+}
+
+fn follow(engine: &'static Engine, user: Uid, pokes: &Receiver<()>) {
+    let mut ramp = FIRST_PAUSE;
+    loop {
+        if ramp == FIRST_PAUSE {
+            thread::sleep(EXIT_TIME);
+        }
+        let mut core = engine.core.lock();
+        let leftovers = core.ledger.leftovers(user);
+        if leftovers.is_empty() {
+            core.pending.surveyors.0.remove(&user);
+            return;
+        }
+        drop(core);
+
+        let charge = engine.throttle.budgets.wait(user, Work::Survey);
+        let witnesses = look(engine, user, &leftovers).unwrap_or_else(|error| {
+            log::error!("cannot list the processes of uid {user}: {error}");
+            Vec::new()
+        });
+        let cost = charge.used();
+        drop(charge);
+
+        let leftovers = engine.read(|view| view.ledger.leftovers(user));
+        let lingers_until = leftovers.iter().filter_map(|it| it.lingers_until).min();
+        let now = clock::now();
+        let next_look =
+            now + ramp.min(settled_pause(cost, lingers_until.map(|end| end.since(now))));
+        let witnesses = if lingers_until.is_some() { &witnesses[..] } else { &[] };
+        let is_poked = rest(next_look, pokes, witnesses);
+        ramp = if is_poked { FIRST_PAUSE } else { (ramp * 2).min(LONGEST_PAUSE) };
+    }
+}
+
+/// Returns the pause between looks that cost this much, when a board has this long left to linger.
+/// Looks come closer as the end nears, so that work which starts late is still seen in time.
+fn settled_pause(cost: Duration, lingers_for: Option<Duration>) -> Duration {
+    let pause = lingers_for.map_or(LONGEST_PAUSE, |left| (cost * PAUSE_PER_COST).min(left / 2));
+    pause.clamp(CHECK_PERIOD, LONGEST_PAUSE)
+}
+
+/// Waits until the next look is due, or a witness has exited. Returns true if a poke has come first.
+fn rest(next_look: Tick, pokes: &Receiver<()>, witnesses: &[ProcessId]) -> bool {
+    loop {
+        if pokes.recv_timeout(next_look.since(clock::now()).min(CHECK_PERIOD)).is_ok() {
+            return true;
+        }
+        if clock::now() >= next_look || witnesses.iter().any(|it| watch::has_exited(*it)) {
+            return false;
+        }
+    }
+}
+
+fn census(user: Uid, leftovers: &[Leftovers]) -> io::Result<Census> {
+    let sessions: Vec<_> = leftovers.iter().flat_map(|it| &it.sessions).copied().collect();
+    if sessions.is_empty() { Ok(Census::default()) } else { Census::take(user, &sessions) }
+}
+
+/// Tells the ledger what is left on each board. Returns witnesses: as long as all of those live, no
+/// session has run out of processes and no board has lost the last of the user's.
+fn look(engine: &'static Engine, user: Uid, leftovers: &[Leftovers]) -> io::Result<Vec<ProcessId>> {
+    let is_empty = |census: &Census, session| census.survivors(session).next().is_none();
+    // A process that forks and exits while `/proc` is being listed can slip through one census, so a
+    // session is gone only when two in a row find it empty.
+    let first = census(user, leftovers)?;
+    let any_empty = leftovers.iter().flat_map(|it| &it.sessions).any(|it| is_empty(&first, *it));
+    let second = if any_empty { census(user, leftovers)? } else { Census::default() };
+
+    let mut witnesses = Vec::new();
+    for Leftovers { board, sessions, on_board, .. } in leftovers {
+        let mut findings = Findings::default();
+        let mut found = |processes: Vec<Stat>| {
+            witnesses.extend(processes.iter().map(|stat| stat.id).min_by_key(|id| id.start));
+            findings.cpu_times.extend(processes.iter().map(|stat| (stat.id, stat.cpu)));
+        };
+        sessions.iter().for_each(|session| found(first.survivors(*session).collect()));
+        let living: Vec<Stat> = on_board
+            .iter()
+            .filter_map(|pid| procfs::stat(*pid).ok())
+            .filter(|it| !it.dead)
+            .collect();
+        let has_exited = |pid: &u32| living.iter().all(|stat| stat.id.pid != *pid);
+        let exited = on_board.iter().copied().filter(has_exited).collect();
+        found(living);
+
+        let is_over = |session: &EndedSession| {
+            (is_empty(&first, *session) && is_empty(&second, *session))
+                || first
+                    .successors(*session)
+                    .any(|next| carry_on(engine, board, *session, user, next))
+        };
+        let gone = sessions.iter().copied().filter(is_over).collect();
+        engine.update(|ledger| ledger.surveyed(board, user, Findings { gone, exited, ..findings }));
+    }
+    witnesses.sort();
+    witnesses.dedup();
+    Ok(witnesses)
+}
+
+/// Gives a process a login hold in place of the login that has ended. Returns whether it did.
+fn carry_on(
+    engine: &'static Engine,
+    board: &str,
+    ended: EndedSession,
+    user: Uid,
+    next: LoginProcess,
+) -> bool {
+    let Ok(pinned) = Pinned::open(next.id) else { return false };
+    let id = RequestId { user, token: next.id.pid.into() };
+    let mut transaction = Transaction::begin(engine, None);
+    let proposal = transaction.ledger.carry_on(board, ended, &next.hold(id));
+    let given = proposal.is_some_and(|it| matches!(transaction.commit(it, &[pinned]), Ok(Some(_))));
+    transaction.finish();
+    given
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn costly_looks_are_rare_but_come_closer_as_the_lingering_runs_out() {
+        let pause = |milliseconds, left: Option<u64>| {
+            settled_pause(Duration::from_millis(milliseconds), left.map(Duration::from_secs))
+                .as_secs()
+        };
+        assert_eq!([0, 1, 10, 40].map(|cost| pause(cost, Some(900))), [1, 1, 10, 30]);
+        assert_eq!([40, 8, 1, 0].map(|left| pause(40, Some(left))), [20, 4, 1, 1]);
+        assert_eq!(pause(1, None), 30);
+    }
+}

@@ -1,0 +1,199 @@
+//! One spell under the lock: bring the ledger up to the present, give it commands, and settle up.
+
+use std::collections::HashMap;
+use std::ops::{Deref, DerefMut};
+use std::time::Duration;
+
+use common::Uid;
+use ledger::{Ledger, Proposal, Refusal, RequestId, Tick, Uuid};
+use parking_lot::MutexGuard;
+
+use super::diagnostics::Subject;
+use super::requests::Client;
+use super::{Engine, admin, survey};
+use crate::config::Config;
+use crate::enforce::Access;
+use crate::host::clock;
+use crate::host::script_locks::ScriptLocks;
+use crate::host::stamps::StampFiles;
+use crate::host::watch::{Pinned, Watcher};
+use crate::store::StateFile;
+
+/// A state that could not be stored is tried again this often.
+const STORE_RETRY: Duration = Duration::from_secs(1);
+
+/// The ledger, and all that must change in step with it.
+pub(super) struct Core {
+    pub ledger: Ledger,
+    pub config: Config,
+    pub state_file: StateFile,
+    pub watcher: Watcher,
+    pub script_locks: ScriptLocks,
+    pub stamp_files: StampFiles,
+    /// The device filter's map exists from the first time that `deny` mode is asked for.
+    pub access: Option<Access>,
+    pub pending: Pending,
+}
+
+/// Those who are waiting to hear from the engine.
+#[derive(Default)]
+pub(super) struct Pending {
+    /// These are the connections of the requests in the queue.
+    pub clients: HashMap<RequestId, Client>,
+    pub settings: admin::PendingSettings,
+    pub surveyors: survey::Surveyors,
+    /// The timer's thread sleeps until then.
+    timer: Option<Tick>,
+}
+
+pub(super) struct Transaction {
+    pub engine: &'static Engine,
+    core: MutexGuard<'static, Core>,
+    /// This user's limits are needed, although they may have no hold or place yet.
+    asker: Option<Uid>,
+}
+
+impl Deref for Transaction {
+    type Target = Core;
+
+    fn deref(&self) -> &Core {
+        &self.core
+    }
+}
+
+impl DerefMut for Transaction {
+    fn deref_mut(&mut self) -> &mut Core {
+        &mut self.core
+    }
+}
+
+impl Transaction {
+    pub fn run<T>(engine: &'static Engine, change: impl FnOnce(&mut Core) -> T) -> T {
+        let mut transaction = Transaction::begin(engine, None);
+        let outcome = change(&mut transaction);
+        transaction.finish();
+        outcome
+    }
+
+    pub fn begin(engine: &'static Engine, asker: Option<Uid>) -> Transaction {
+        let mut transaction = Transaction { engine, core: engine.core.lock(), asker };
+        transaction.catch_up();
+        transaction
+    }
+
+    /// Tells the ledger the time, the users' identities and the exits, so that no decision rests on a
+    /// holder that has already gone.
+    pub fn catch_up(&mut self) {
+        let Core { ledger, watcher, .. } = &mut *self.core;
+        let rules = &ledger.policy().limits;
+        if rules.are_personal() {
+            let groups: Vec<String> = rules.groups.keys().cloned().collect();
+            let identity = |user| Some((user, self.engine.names.identity(user, groups.clone())?));
+            ledger
+                .set_identities(ledger.users().into_iter().chain(self.asker).filter_map(identity));
+        }
+        // The clock is read last: a sample counts as fresh only if it was started after the exits.
+        let exited = watcher.take_exited();
+        ledger.advance(clock::read());
+        if !exited.is_empty() {
+            ledger.exited(&exited);
+        }
+    }
+
+    /// Ends a transaction that has given the ledger a command, and wakes those who wait for a change.
+    pub fn finish(&mut self) {
+        self.serve_queue();
+        self.engine.changed.notify_all();
+    }
+
+    /// Carries out the effects of the commands so far, and gives boards to each waiter that can have them.
+    pub fn serve_queue(&mut self) {
+        self.settle();
+        while !self.pending.clients.is_empty() {
+            let Some(proposal) = self.ledger.next_turn() else {
+                if self.ledger.reclaim_for_queue() {
+                    self.settle();
+                }
+                break;
+            };
+            let id = proposal.request_id().expect("a waiter has an id");
+            // If it cannot be stored, or an old script was quicker, the next change tries again.
+            let Ok(Some(boards)) = self.commit(proposal, &[]) else { break };
+            if let Some(client) = self.pending.clients.remove(&id) {
+                self.deliver(id, &boards, &client);
+            }
+        }
+    }
+
+    /// Stores a proposal, and only then commits it. The processes are those whose exit would end what it
+    /// gives. Returns its boards, or `None` if an old script has just locked or freed one of them and
+    /// the request must be decided again.
+    pub fn commit(
+        &mut self,
+        proposal: Proposal,
+        processes: &[Pinned],
+    ) -> Result<Option<Vec<Uuid>>, Refusal> {
+        let Core { ledger, script_locks, watcher, state_file, .. } = &mut *self.core;
+        if !script_locks.claim(ledger, &proposal) {
+            return Ok(None);
+        }
+        // A process that has already exited is reported by the next look, and one whose proposal fails
+        // below is watched for nothing until it exits.
+        (processes.iter().try_for_each(|process| watcher.add(process)))
+            .map_err(|error| Refusal::trouble("watch the process", error))?;
+        let saved = state_file.save_ahead(proposal.changes(), ledger.snapshot());
+        let boards = proposal.boards().to_vec();
+        if saved.is_ok() {
+            ledger.commit(proposal);
+        }
+        self.note_storage(&saved);
+        self.settle();
+        saved.map(|()| Some(boards)).map_err(|error| Refusal::trouble("store the hold", error))
+    }
+
+    /// Tells a caller its boards. One that cannot be told does not keep them.
+    pub fn deliver(&mut self, id: RequestId, boards: &[Uuid], client: &Client) {
+        let granted = self.engine.view(&self.ledger).granted(id, boards);
+        if client(id, granted).is_err() {
+            self.ledger.withdraw(id);
+            self.settle();
+        }
+    }
+
+    /// Lets go of the lock until something changes or the deadline passes.
+    pub fn wait(&mut self, deadline: Tick) {
+        self.settle();
+        self.engine.changed.wait_for(&mut self.core, deadline.since(clock::now()));
+        self.catch_up();
+    }
+
+    pub fn wait_while(&mut self, deadline: Tick, condition: impl Fn(&Ledger) -> bool) {
+        while condition(&self.ledger) && clock::now() < deadline {
+            self.wait(deadline);
+        }
+        self.serve_queue();
+    }
+
+    /// Returns when the timer's thread must next wake, and notes that it will.
+    pub fn set_timer(&mut self) -> Option<Tick> {
+        self.pending.timer = self.next_due();
+        self.pending.timer
+    }
+
+    pub(super) fn wake_timer_if_late(&mut self) {
+        if self.next_due().is_some_and(|due| self.pending.timer.is_none_or(|timer| due < timer)) {
+            self.set_timer();
+            let _ = self.engine.alarm.write(1);
+        }
+    }
+
+    fn next_due(&self) -> Option<Tick> {
+        let retry = self.state_file.is_behind().then(|| clock::now() + STORE_RETRY);
+        self.ledger.next_deadline().into_iter().chain(retry).min()
+    }
+
+    pub(super) fn note_storage(&self, saved: &std::io::Result<()>) {
+        let warning = |error| format!("holds cannot be stored, so none are given out: {error}");
+        self.engine.diagnostics.warn(Subject::Storage, saved.as_ref().err().map(warning));
+    }
+}

@@ -1,0 +1,25 @@
+//! The machine around the daemon: its clocks, its processes and whose they are, its users, and the
+//! files by which shells and the old scripts see the boards.
+
+pub mod caller;
+pub mod clock;
+mod helpers;
+pub mod names;
+pub mod peer;
+pub mod procfs;
+pub mod script_locks;
+pub mod stamps;
+pub mod subuids;
+pub mod survivors;
+#[allow(unsafe_code)]
+pub mod sys;
+pub mod watch;
+
+pub fn name() -> String {
+    common::text::escape(nix::unistd::gethostname().unwrap_or_default().as_encoded_bytes())
+}
+
+/// Starts one of the threads that last as long as the daemon.
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) {
+    std::thread::Builder::new().name(name.into()).spawn(work).expect("cannot start a thread");
+}

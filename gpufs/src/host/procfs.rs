@@ -1,0 +1,150 @@
+//! Reading `/proc`.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+
+use common::Uid;
+use ledger::ProcessId;
+
+/// From `/proc/PID/status`, which never waits for the process.
+pub struct Status {
+    /// Escaped for showing. The kernel cuts it to 15 bytes.
+    pub name: String,
+    /// The process, where a thread was asked about.
+    pub tgid: u32,
+    pub parent: u32,
+    pub uid: Uid,
+    pub effective_uid: Uid,
+    /// The process's pid as it knows it, if it is in a pid namespace beneath ours.
+    pub inner_pid: Option<u32>,
+}
+
+/// From `/proc/PID/stat`. That waits while the process is in `execve`, which its user can draw
+/// out at will, so it is read only on a thread that serves that user alone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Stat {
+    pub id: ProcessId,
+    pub parent: u32,
+    pub session: u32,
+    /// It has exited, and waits to be reaped.
+    pub dead: bool,
+    /// In hundredths of a second, with that of the children it has reaped.
+    pub cpu: u64,
+}
+
+/// These files have no size, by which `fs::read` would go, and one read that has room gets them whole.
+fn read(pid: u32, name: &str) -> io::Result<Vec<u8>> {
+    let (mut file, mut chunk) = (File::open(format!("/proc/{pid}/{name}"))?, [0; 2048]);
+    let count = file.read(&mut chunk)?;
+    let mut bytes = chunk[..count].to_vec();
+    if count == chunk.len() {
+        file.read_to_end(&mut bytes)?;
+    }
+    Ok(bytes)
+}
+
+pub fn exists(pid: u32) -> bool {
+    fs::exists(format!("/proc/{pid}")).unwrap_or(true)
+}
+
+pub fn status(pid: u32) -> io::Result<Status> {
+    parse_status(&read(pid, "status")?).ok_or(ErrorKind::InvalidData.into())
+}
+
+pub fn stat(pid: u32) -> io::Result<Stat> {
+    named_stat(pid).map(|(stat, _)| stat)
+}
+
+/// With the process's name, as in [`Status`].
+pub fn named_stat(pid: u32) -> io::Result<(Stat, String)> {
+    let bytes = read(pid, "stat")?;
+    let name = || {
+        let start = bytes.iter().position(|byte| *byte == b'(')? + 1;
+        Some(common::text::escape(bytes.get(start..bytes.iter().rposition(|byte| *byte == b')')?)?))
+    };
+    parse_stat(pid, &bytes).zip(name()).ok_or(ErrorKind::InvalidData.into())
+}
+
+/// Its path in the cgroup v2 hierarchy.
+pub fn cgroup(pid: u32) -> Option<String> {
+    let text = String::from_utf8(read(pid, "cgroup").ok()?).ok()?;
+    text.lines().find_map(|line| line.strip_prefix("0::")).map(String::from)
+}
+
+/// The audit session, which `pam_loginuid` starts and no ordinary process can leave.
+pub fn audit_session(pid: u32) -> Option<u32> {
+    audit_number(pid, "sessionid")
+}
+
+/// Who logged in, which su and sudo leave as it is.
+pub fn login_uid(pid: u32) -> Option<Uid> {
+    audit_number(pid, "loginuid")
+}
+
+fn audit_number(pid: u32, file: &str) -> Option<u32> {
+    let bytes = read(pid, file).ok()?;
+    str::from_utf8(&bytes).ok()?.trim().parse().ok().filter(|id| *id != u32::MAX)
+}
+
+pub fn pids() -> io::Result<impl Iterator<Item = u32>> {
+    Ok(fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
+}
+
+pub fn boot_id() -> io::Result<String> {
+    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
+}
+
+fn parse_status(bytes: &[u8]) -> Option<Status> {
+    let field = |key: &str| {
+        bytes.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(key.as_bytes()))
+    };
+    let numbers = |key| -> Option<Vec<u32>> {
+        str::from_utf8(field(key)?).ok()?.split_whitespace().map(|n| n.parse().ok()).collect()
+    };
+    let uids = numbers("Uid:")?;
+    Some(Status {
+        name: common::text::escape(field("Name:\t")?),
+        tgid: *numbers("Tgid:")?.first()?,
+        parent: *numbers("PPid:")?.first()?,
+        uid: *uids.first()?,
+        effective_uid: *uids.get(1)?,
+        inner_pid: numbers("NStgid:").and_then(|levels| levels.into_iter().skip(1).next_back()),
+    })
+}
+
+fn parse_stat(pid: u32, bytes: &[u8]) -> Option<Stat> {
+    // The name before it may hold anything, spaces and parentheses too.
+    let after_name = bytes.rsplit(|byte| *byte == b')').next()?;
+    let fields: Vec<&str> = str::from_utf8(after_name).ok()?.split_whitespace().collect();
+    // Numbered as in proc(5).
+    let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+    Some(Stat {
+        id: ProcessId { pid, start: field(22)? },
+        parent: field(4)? as u32,
+        // It is -1 for a process that is being reaped.
+        session: field(6).unwrap_or(0) as u32,
+        // A main thread that has ended before the others also shows as Z.
+        dead: matches!(*fields.first()?, "Z" | "X") && field(20)? <= 1,
+        cpu: (14..=17).map(field).sum::<Option<u64>>()?,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_pass_for_fields() {
+        let line = b"7 (a) Z 1 \xff) S 3 7 5 0 -1 0 0 0 0 0 10 20 30 40 20 0 1 0 999 0 0";
+        let id = ProcessId { pid: 7, start: 999 };
+        let expected = Stat { id, parent: 3, session: 5, dead: false, cpu: 100 };
+        assert_eq!(parse_stat(7, line), Some(expected));
+    }
+
+    #[test]
+    fn a_thread_is_traced_to_its_process() {
+        let tgid =
+            std::thread::spawn(|| status(nix::unistd::gettid().as_raw() as u32).unwrap().tgid);
+        assert_eq!(tgid.join().unwrap(), std::process::id());
+    }
+}

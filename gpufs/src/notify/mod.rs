@@ -1,0 +1,90 @@
+//! Telling a user something: on their terminals, by mail, and through `notify.command`.
+//!
+//! Each user has a lane for each of the three, so one that is slow or fails delays nothing else.
+
+mod mail;
+mod program;
+mod terminals;
+
+use std::sync::Arc;
+
+use common::{Index, Uid};
+pub use program::RunError;
+use serde::Serialize;
+
+use crate::throttle::{Lanes, Quota};
+
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Channel {
+    Terminals,
+    Mail,
+    Command,
+}
+
+/// A notice in words. `notify.command` reads it as JSON.
+#[derive(Debug, Serialize)]
+pub struct Message {
+    pub version: u32,
+    pub notice: &'static str,
+    #[serde(skip)]
+    pub headline: &'static str,
+    pub time: String,
+    pub host: String,
+    pub user: String,
+    pub uid: Uid,
+    pub email: Option<String>,
+    pub boards: Vec<Index>,
+    /// This is one line, with nothing in it that a terminal would act on.
+    pub message: String,
+}
+
+#[derive(Default)]
+pub struct Notifier {
+    lanes: Lanes<(Uid, Channel)>,
+    /// Beyond this a user's notices are dropped.
+    pending: Quota,
+}
+
+impl Notifier {
+    /// This never waits. `ran` hears how the command went.
+    pub fn send(
+        &'static self,
+        notice: Message,
+        command: Vec<String>,
+        ran: impl FnOnce(Result<(), RunError>) + Send + 'static,
+    ) {
+        let notice = Arc::new(notice);
+        self.by(Channel::Terminals, &notice, terminals::write);
+        if notice.email.is_some() {
+            self.by(Channel::Mail, &notice, |notice| {
+                if let Err(why) = mail::send(notice) {
+                    log::warn!("no mail was sent to {}: {why}", notice.user);
+                }
+            });
+        }
+        if !command.is_empty() {
+            self.by(Channel::Command, &notice, move |notice| {
+                let line = serde_json::to_string(notice).expect("a notice has only string keys");
+                ran(program::run(&command, &(line + "\n")));
+            });
+        }
+    }
+
+    fn by(
+        &'static self,
+        channel: Channel,
+        notice: &Arc<Message>,
+        deliver: impl FnOnce(&Message) + Send + 'static,
+    ) {
+        let Some(ticket) = self.pending.take(notice.uid) else {
+            return log::warn!("{} has too many notices under way; one is dropped", notice.user);
+        };
+        let notice = Arc::clone(notice);
+        self.lanes.run((notice.uid, channel), move || {
+            deliver(&notice);
+            drop(ticket);
+        });
+    }
+}

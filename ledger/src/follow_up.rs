@@ -1,0 +1,92 @@
+//! What follows from each event, and handing the effects out.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use common::{Index, Uid};
+
+use crate::effect::{Announcement, Effect, Event, News, Notice};
+use crate::ledger::Ledger;
+use crate::model::*;
+
+/// A board that comes and goes, or keeps reporting one fault, is not news again for this long.
+const FAULT_QUIET_PERIOD: Duration = Duration::from_secs(600);
+/// Many holds on one board can run out together, and one warning does for them.
+const ENDING_QUIET_PERIOD: Duration = Duration::from_secs(1);
+
+/// The notices that have been given lately, each with the time until which it is not repeated.
+#[derive(Default)]
+pub(crate) struct QuietPeriods(BTreeMap<(Uid, Vec<Index>, &'static str, u64), Tick>);
+
+impl QuietPeriods {
+    fn is_news(&mut self, Notice { user, boards, news }: &Notice, now: Tick) -> bool {
+        let (detail, period) = match news {
+            News::Ending(_) => (0, ENDING_QUIET_PERIOD),
+            News::Lost => (0, FAULT_QUIET_PERIOD),
+            News::Recovery(action) => (*action as u64, FAULT_QUIET_PERIOD),
+            News::Xid { code } => (*code, FAULT_QUIET_PERIOD),
+            _ => return true,
+        };
+        let key = (*user, boards.clone(), news.name(), detail);
+        self.0.retain(|_, until| now < *until);
+        let is_news = !self.0.contains_key(&key);
+        self.0.entry(key).or_insert(now + period);
+        is_news
+    }
+}
+
+impl Ledger {
+    /// Returns what must be done about the commands since the last call, in order.
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        let mut effects = Vec::new();
+        for effect in std::mem::take(&mut self.outbox.effects) {
+            if let Effect::Announce(announcement) = &effect {
+                self.follow_up(announcement, &mut effects);
+            }
+            effects.push(effect);
+        }
+        effects.retain(|effect| match effect {
+            Effect::Notify(notice) => self.quiet_periods.is_news(notice, self.clock.now),
+            _ => true,
+        });
+        for uuid in std::mem::take(&mut self.outbox.metered) {
+            effects.extend(self.board_use(&uuid).map(|used| Effect::Meter(uuid, used)));
+        }
+        let mut let_go = std::mem::take(&mut self.outbox.let_go);
+        if !let_go.is_empty() {
+            self.watched_processes().for_each(|(_, needed)| _ = let_go.remove(&needed));
+            effects.extend(let_go.into_iter().map(Effect::Unwatch));
+        }
+        self.forget_unlisted_boards();
+        effects.extend(Some(self.take_changes()).filter(|it| !it.is_empty()).map(Effect::Store));
+        effects
+    }
+
+    fn follow_up(&mut self, announcement: &Announcement, effects: &mut Vec<Effect>) {
+        let Announcement { event, board: Some((index, uuid)), user } = announcement else { return };
+        if matches!(event, Event::HoldBegan(_) | Event::Vacated | Event::Lost) {
+            self.outbox.metered.insert(uuid.clone());
+        }
+        let (Some(user), Some(board)) = (*user, self.boards.get(uuid)) else { return };
+        let notify = |news| Effect::Notify(Notice { user, boards: vec![*index], news });
+        match event {
+            Event::HoldEnded(..) => {
+                effects.push(Effect::Sample(index.board));
+                // What a job leaves on the board is followed only once the board is seen to linger,
+                // or cannot be seen at all.
+                let left = board.ownership(user).is_some_and(|it| !it.ended_sessions.is_empty());
+                effects.extend((left || board.usage().is_none()).then_some(Effect::Survey(user)));
+            }
+            Event::Lingering => effects.push(Effect::Survey(user)),
+            Event::Lost => {
+                effects.push(Effect::Survey(user));
+                effects.extend(self.is_loss_news(board).then(|| notify(News::Lost)));
+            }
+            Event::HoldEnding(expiry) => effects.push(notify(News::Ending(*expiry))),
+            Event::Recovery(Some(action)) => effects.push(notify(News::Recovery(*action))),
+            Event::Xid { code } => effects.push(notify(News::Xid { code: *code })),
+            Event::Forced { by } if *by != user => effects.push(notify(News::Forced { by: *by })),
+            _ => {}
+        }
+    }
+}

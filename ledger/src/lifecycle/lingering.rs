@@ -1,0 +1,145 @@
+//! Lingering: after a user's last hold has ended, a board stays theirs while what they left running
+//! goes on working.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use common::Uid;
+
+use crate::effect::{BoardLog, Event};
+use crate::ledger::Ledger;
+use crate::model::*;
+
+/// An ownership remembers this many ended sessions.
+const MAX_ENDED_SESSIONS: usize = 256;
+
+/// What a user may have left running for one board, and must be looked for among the processes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Leftovers {
+    pub board: Uuid,
+    pub sessions: Vec<EndedSession>,
+    /// These are the pids of the user's work on the board.
+    pub on_board: Vec<u32>,
+    /// If the board lingers, this is when that ends unless some work is seen.
+    pub lingers_until: Option<Tick>,
+}
+
+/// What a look for a board's [`Leftovers`] has found.
+#[derive(Debug, Clone, Default)]
+pub struct Findings {
+    /// These sessions have no process left.
+    pub gone: Vec<EndedSession>,
+    /// These pids were on the board, and have exited.
+    pub exited: Vec<u32>,
+    /// Each living process has used this many hundredths of a second on the CPU.
+    pub cpu_times: BTreeMap<ProcessId, u64>,
+}
+
+impl Ledger {
+    /// Returns an entry for each of the user's boards that lingers, or has ended sessions.
+    pub fn leftovers(&self, user: Uid) -> Vec<Leftovers> {
+        let of_board = |board: &Board| {
+            let own = board.ownership(user)?;
+            (own.is_lingering() || !own.ended_sessions.is_empty()).then(|| Leftovers {
+                board: board.uuid.clone(),
+                sessions: own.ended_sessions.clone(),
+                on_board: own.activity.on_board.clone(),
+                lingers_until: own
+                    .is_lingering()
+                    .then(|| own.activity.active_at + self.policy.linger),
+            })
+        };
+        self.boards.values().filter_map(of_board).collect()
+    }
+
+    pub fn surveyed(
+        &mut self,
+        uuid: &str,
+        user: Uid,
+        Findings { gone, exited, cpu_times }: Findings,
+    ) {
+        let linger = self.policy.linger;
+        self.edit(uuid, |board, log| {
+            if let Some(Ownership { ended_sessions, activity, .. }) = board.ownership_mut(user) {
+                let is_in_grace = |ended_at: &Tick| log.now < *ended_at + RELEASE_GRACE;
+                ended_sessions.retain(|session| !gone.contains(session));
+                activity.just_ended.retain(|(it, at)| is_in_grace(at) && !gone.contains(it));
+                activity.on_board.retain(|pid| !exited.contains(pid));
+                activity.surveyed = true;
+                activity.lives_on = ended_sessions.len() > activity.just_ended.len();
+                if activity.cpu.read(cpu_times, linger, log.now) {
+                    activity.active_at = log.now;
+                }
+            }
+            board.review_lingering(linger, log);
+        });
+    }
+}
+
+impl Ownership {
+    /// Keeps what lingering needs to know of holds that have just ended.
+    pub(super) fn remember(&mut self, ended: &[Hold], why: EndReason, now: Tick) {
+        if matches!(why, EndReason::Logout | EndReason::Exited) {
+            let sessions = || ended.iter().filter_map(|hold| hold.term.session());
+            self.ended_sessions.extend(sessions());
+            self.activity.just_ended.extend(sessions().map(|session| (session, now)));
+            self.activity.surveyed = false;
+        }
+        (self.activity.active_at, self.activity.lives_on) = (now, false);
+        self.youngest_ended = self.youngest_ended.max(ended.iter().map(|hold| hold.since).max());
+        if self.ended_sessions.len() > MAX_ENDED_SESSIONS {
+            self.merge_older_sessions();
+        }
+    }
+
+    /// The older half become one session, which takes in whatever the user has detached since the first.
+    fn merge_older_sessions(&mut self) {
+        let origin = |session| match session {
+            EndedSession::Login { process, .. }
+            | EndedSession::Terminal { leader: process, .. } => process,
+        };
+        let older = self.ended_sessions.drain(..self.ended_sessions.len() - MAX_ENDED_SESSIONS / 2);
+        let first = older.map(origin).min_by_key(|process| process.start);
+        self.ended_sessions
+            .splice(..0, first.map(|process| EndedSession::Login { process, audit: None }));
+        self.activity.just_ended.retain(|(session, _)| self.ended_sessions.contains(session));
+    }
+}
+
+impl Board {
+    /// Ends each lingering whose work is gone, or has been idle for `linger`.
+    pub(super) fn review_lingering(&mut self, linger: Duration, log: &mut BoardLog<'_>) {
+        let now = log.now;
+        let lingering = self.ownerships.iter().filter(|it| it.is_lingering());
+        let over: Vec<Uid> = lingering
+            .filter(|it| self.is_lingering_over(it, linger, now))
+            .map(|it| it.user)
+            .collect();
+        self.vacate(|ownership| over.contains(&ownership.user), log);
+        if self.is_sampled_afresh() && !self.had_hold_within(RELEASE_GRACE, now) {
+            for ownership in self.ownerships.iter_mut().filter(|it| it.is_lingering()) {
+                if !std::mem::replace(&mut ownership.activity.lingering_announced, true) {
+                    log.announce(Some(ownership.user), Event::Lingering);
+                }
+            }
+        }
+    }
+
+    fn is_lingering_over(&self, ownership: &Ownership, linger: Duration, now: Tick) -> bool {
+        let Ownership { user, ended_sessions, activity, .. } = ownership;
+        match &self.sample {
+            // No sample may ever come, so the user's processes alone decide. If the board comes back
+            // with something still on it, that makes it busy.
+            SampleState::Lost => ended_sessions.is_empty() && activity.on_board.is_empty(),
+            SampleState::Seen { usage, .. } if self.is_sampled_afresh() => {
+                let lives_on = usage.includes_work_of(*user) || !ended_sessions.is_empty();
+                // Even with no time to linger, a login that goes on under mosh must first be looked for.
+                let looked_for = activity.surveyed
+                    || ended_sessions.is_empty()
+                    || !self.had_hold_within(RELEASE_GRACE, now);
+                !lives_on || (looked_for && now >= activity.active_at + linger)
+            }
+            SampleState::Seen { .. } | SampleState::Awaited { .. } => false,
+        }
+    }
+}

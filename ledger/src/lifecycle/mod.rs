@@ -1,0 +1,15 @@
+//! How holds end, and how boards come and go.
+
+mod driver;
+mod expiry;
+mod intrusion;
+mod lingering;
+mod reclaim;
+mod release;
+mod samples;
+mod service;
+mod users;
+
+pub use lingering::{Findings, Leftovers};
+pub use release::{Releaser, Scope};
+pub use users::LoginRule;

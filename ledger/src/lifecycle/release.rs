@@ -1,0 +1,250 @@
+//! Ending holds: by an exit, a logout, a release, a withdrawal or an administrator's force.
+
+use std::collections::BTreeSet;
+
+use common::status::{HoldKind, State};
+use common::{Index, Uid};
+
+use crate::effect::{BoardLog, Event};
+use crate::ledger::Ledger;
+use crate::model::*;
+use crate::refusal::Refusal;
+use crate::view::Shell;
+
+/// Who is letting go.
+#[derive(Debug, Clone, Copy)]
+pub struct Releaser {
+    pub user: Uid,
+    /// The caller is root, on its own account or through `user`'s sudo.
+    pub is_root: bool,
+    pub process: Option<ProcessId>,
+    pub terminal: Option<ProcessId>,
+}
+
+/// Which of a user's holds on a board a release is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    /// It is for those made from the releaser's terminal or, if there are none, for all but a running
+    /// job's. This is what writing `0` does.
+    Usual,
+    /// It is for those made from the releaser's terminal, except the jobs that it has started.
+    Terminal,
+    /// It is for terminal, timed and hog holds, wherever they were made.
+    Locks,
+    /// It is for the process hold of this pid.
+    Process(u32),
+    /// It is for those that the old scripts' calls make.
+    Scripts,
+}
+
+impl Releaser {
+    fn has_made(&self, hold: &Hold) -> bool {
+        (hold.job().is_some() && hold.job() == self.process)
+            || (hold.terminal.is_some() && hold.terminal == self.terminal)
+    }
+
+    fn means(&self, scope: Scope, hold: &Hold) -> bool {
+        match scope {
+            Scope::Usual => self.has_made(hold),
+            Scope::Terminal => {
+                self.has_made(hold) && hold.job().is_none_or(|job| Some(job) == self.terminal)
+            }
+            Scope::Locks => KindRules::of(hold.kind()).is_lock,
+            Scope::Process(pid) => hold.job().is_some_and(|job| job.pid == pid),
+            // The hold of a `gpulock run` is made from no terminal.
+            Scope::Scripts => {
+                hold.kind() == HoldKind::Hog || (hold.job().is_some() && hold.terminal.is_some())
+            }
+        }
+    }
+}
+
+impl Ledger {
+    /// Ends the holds and waits of processes that have exited.
+    pub fn exited(&mut self, processes: &[ProcessId]) {
+        let gone = BTreeSet::from_iter(processes);
+        let leaves = |waiter: &Waiter| waiter.processes().any(|own| gone.contains(&own));
+        self.queue.leave(leaves, Departure::Exited, &mut self.outbox);
+        let ends = |hold: &Hold| hold.term.process().is_some_and(|own| gone.contains(&own));
+        self.edit_all(|board, log| board.end_holds(ends, EndReason::Exited, log));
+        self.outbox.let_go.retain(|process| !gone.contains(process));
+    }
+
+    pub fn logout(&mut self, login: RequestId) {
+        self.end_request(login, EndReason::Logout);
+    }
+
+    /// Ends the newest login that this process has opened for the user.
+    pub fn logout_newest(&mut self, pid: u32, user: Uid) {
+        let opened =
+            |hold: &&Hold| hold.user == user && hold.term.process().is_some_and(|it| it.pid == pid);
+        let logins =
+            self.holds().filter(opened).filter_map(|it| Some((it.id, it.term.login_token()?)));
+        if let Some((_, token)) = logins.max() {
+            self.logout(RequestId { user, token });
+        }
+    }
+
+    /// Ends the hold of the login that a shell is in, and returns its board.
+    pub fn give_up_login(&mut self, shell: &Shell) -> Option<Index> {
+        let (index, token) = self.own_login(shell).map(|(board, token)| (board.index, token))?;
+        self.end_request(RequestId { user: shell.user, token }, EndReason::Released);
+        Some(index)
+    }
+
+    /// Undoes a grant of which the caller has never learned. If the grant gave a timed hold a new end,
+    /// that hold gets its earlier end back.
+    pub fn withdraw(&mut self, id: RequestId) {
+        self.edit_all(|board, log| {
+            let Some(ownership) = board.ownership_mut(id.user) else { return };
+            ownership.replaced.retain(|earlier| !earlier.answers(id.token));
+            let timed = ownership.holds.oldest(HoldKind::Timed).filter(|it| it.answers(id.token));
+            if let Some(earlier) = timed.and_then(|_| ownership.replaced.pop_back()) {
+                ownership.holds.put(earlier, EndReason::Withdrawn, log);
+            }
+        });
+        self.end_request(id, EndReason::Withdrawn);
+    }
+
+    fn end_request(&mut self, RequestId { user, token }: RequestId, why: EndReason) {
+        self.edit_all(|board, log| {
+            if board.is_owned_by(user) {
+                board.end_holds(|hold| hold.user == user && hold.answers(token), why, log);
+            }
+        });
+    }
+
+    /// Releases holds on one board, and returns whether there were any. Root's usual release ends
+    /// anyone's holds, but through sudo the invoking user's own come first.
+    pub fn release(&mut self, uuid: &str, by: Releaser, scope: Scope) -> Result<bool, Refusal> {
+        match self.release_own(uuid, by, scope) {
+            Err(_) if by.is_root && scope == Scope::Usual => Ok(self.force(uuid, by.user)),
+            outcome => outcome,
+        }
+    }
+
+    fn release_own(&mut self, uuid: &str, by: Releaser, scope: Scope) -> Result<bool, Refusal> {
+        let Some(board) = self.boards.get(uuid).filter(|it| it.is_owned()) else {
+            return Ok(false);
+        };
+        board.refuse_stranger(by.user)?;
+        let own = board.holds_of(by.user);
+        let everything = scope == Scope::Usual && !own.iter().any(|hold| by.has_made(hold));
+        let ends = |hold: &Hold| {
+            hold.user == by.user
+                && if everything { hold.job().is_none() } else { by.means(scope, hold) }
+        };
+        if !own.iter().any(ends) {
+            match own.iter().find_map(Hold::job) {
+                _ if !everything => return Ok(false),
+                Some(job) => return Err(Refusal::JobRunning { board: board.index, pid: job.pid }),
+                None => {}
+            }
+        }
+        self.edit(uuid, |board, log| {
+            board.end_holds(ends, EndReason::Released, log);
+            // Suppose that a job from yesterday's login still runs on board 2. If a script locks and
+            // unlocks board 2 today, the board stays the user's for that job.
+            let is_done = |it: &Ownership| everything || it.ended_sessions.is_empty();
+            board.vacate(|it| it.user == by.user && it.is_lingering() && is_done(it), log);
+        });
+        Ok(true)
+    }
+
+    /// This is `gpulock unlock`, for the listed boards or else for all of the user's. It returns the
+    /// boards on which holds were ended.
+    pub fn unlock(
+        &mut self,
+        by: Releaser,
+        names: &[String],
+        scope: Scope,
+    ) -> Result<Vec<Index>, Refusal> {
+        let uuids = self.listed_or_own(names, by.user)?;
+        // A list with someone else's board in it releases nothing.
+        if !by.is_root {
+            uuids.iter().try_for_each(|uuid| self.boards[uuid].refuse_stranger(by.user))?;
+        }
+        // A login's board is let go only by name.
+        let scopes = match scope {
+            Scope::Usual if names.is_empty() => &[Scope::Terminal, Scope::Locks][..],
+            _ => &[scope],
+        };
+        let mut released = Vec::new();
+        for scope in scopes {
+            for uuid in &uuids {
+                released.extend(self.release(uuid, by, *scope)?.then_some(uuid));
+            }
+            if !released.is_empty() {
+                break;
+            }
+        }
+        Ok(self.indexes(released))
+    }
+
+    /// This is `gpulock unlock --force`, by an administrator. It returns the boards that it freed.
+    pub fn force_all(&mut self, names: &[String], by: Uid) -> Result<Vec<Index>, Refusal> {
+        let mut uuids = self.listed_or_own(names, by)?;
+        uuids.retain(|uuid| self.force(uuid, by));
+        Ok(self.indexes(&uuids))
+    }
+
+    /// Takes a board from its owners for an administrator, or frees one that is busy with no process
+    /// until its use changes. Returns whether it did.
+    pub fn force(&mut self, uuid: &str, by: Uid) -> bool {
+        let Some(board) = self.boards.get(uuid) else { return false };
+        let mut owners: Vec<Option<Uid>> = board.owners().map(Some).collect();
+        if board.state() == State::Busy && !board.unanswered && self.waive_use(uuid) {
+            owners.push(None);
+        }
+        self.edit(uuid, |board, log| {
+            board.end_holds(|_| true, EndReason::Forced, log);
+            board.vacate(|_| true, log);
+            owners.iter().for_each(|owner| log.announce(*owner, Event::Forced { by }));
+        });
+        !owners.is_empty()
+    }
+
+    fn listed_or_own(&self, names: &[String], user: Uid) -> Result<Vec<Uuid>, Refusal> {
+        let own = self.boards.values().filter(|board| board.is_owned_by(user));
+        match names {
+            [] => Ok(own.map(|board| board.uuid.clone()).collect()),
+            _ => self.find_boards(names),
+        }
+    }
+}
+
+impl Board {
+    fn refuse_stranger(&self, user: Uid) -> Result<(), Refusal> {
+        let owner = self.owners().next().filter(|_| !self.is_owned_by(user));
+        owner.map_or(Ok(()), |owner| Err(Refusal::NotOwner { board: self.index, owner }))
+    }
+
+    /// Ends the holds that `ends` picks. Their users stay the owners, and linger if they have no others.
+    pub(super) fn end_holds(
+        &mut self,
+        ends: impl Fn(&Hold) -> bool,
+        why: EndReason,
+        log: &mut BoardLog<'_>,
+    ) {
+        for ownership in &mut self.ownerships {
+            let size = ownership.size();
+            let ended = ownership.holds.remove(&ends, why, log);
+            if !ended.is_empty() {
+                ownership.lingering_size = size;
+                ownership.replaced.retain(|earlier| ended.iter().all(|hold| hold.id != earlier.id));
+                ownership.remember(&ended, why, log.now);
+                self.hold_ended_at = Some(log.now);
+            }
+        }
+    }
+
+    /// Ends the ownerships that `ends` picks. They have no holds left.
+    pub(super) fn vacate(&mut self, ends: impl Fn(&Ownership) -> bool, log: &mut BoardLog<'_>) {
+        for ownership in self.ownerships.extract_if(.., |ownership| ends(ownership)) {
+            log.announce(Some(ownership.user), Event::Vacated);
+        }
+        if !self.is_owned() {
+            self.intruders.clear();
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! What the ledger knows of users: their preferences, their limits, and whether their logins are served.
+
+use std::collections::BTreeMap;
+
+use common::Uid;
+use common::protocol::Prefs;
+
+use crate::ledger::Ledger;
+use crate::model::Identity;
+use crate::refusal::Refusal;
+
+/// Whether a user's logins get a board.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum LoginRule {
+    Served,
+    /// They do if the user is in one of these groups.
+    ServedInGroups(Vec<String>),
+    /// They are left alone, for this reason.
+    Untouched(String),
+}
+
+impl Ledger {
+    pub fn login_rule(&self, user: Uid) -> LoginRule {
+        if !self.prefs_of(user).login {
+            LoginRule::Untouched(format!("uid {user} has set login=off"))
+        } else if user < self.policy.min_login_uid {
+            LoginRule::Untouched(format!("uid {user} is below login.min_uid"))
+        } else if self.policy.login_groups.is_empty() {
+            LoginRule::Served
+        } else {
+            LoginRule::ServedInGroups(self.policy.login_groups.clone())
+        }
+    }
+
+    /// Works out these users' limits. Everyone else is a stranger until the next call.
+    pub fn set_identities(&mut self, identities: impl IntoIterator<Item = (Uid, Identity)>) {
+        let limits = |(user, identity)| (user, self.policy.limits.of(user, &identity));
+        self.limits.known = identities.into_iter().map(limits).collect();
+    }
+
+    pub fn prefs_of(&self, user: Uid) -> Prefs {
+        self.prefs.get(&user).cloned().unwrap_or_default()
+    }
+
+    /// Returns everyone's preferences as they would be with these of the user's changed, unless that
+    /// changes nothing. An empty address is none. Preferences outlast a reboot: store them, and then
+    /// call [`set_prefs`](Self::set_prefs).
+    pub fn propose_prefs(
+        &self,
+        user: Uid,
+        login: Option<bool>,
+        email: Option<String>,
+    ) -> Result<Option<BTreeMap<Uid, Prefs>>, Refusal> {
+        let old = self.prefs_of(user);
+        let email = match email {
+            None => old.email.clone(),
+            Some(text) if text.is_empty() => None,
+            Some(text) if is_address(&text) => Some(text),
+            Some(text) => return Err(Refusal::NotAnAddress { text }),
+        };
+        let new = Prefs { login: login.unwrap_or(old.login), email };
+        Ok((new != old).then(|| {
+            without_defaults(self.prefs.clone().into_iter().chain([(user, new)]).collect())
+        }))
+    }
+
+    pub fn set_prefs(&mut self, prefs: BTreeMap<Uid, Prefs>) {
+        self.prefs = without_defaults(prefs);
+    }
+}
+
+fn without_defaults(mut prefs: BTreeMap<Uid, Prefs>) -> BTreeMap<Uid, Prefs> {
+    prefs.retain(|_, own| *own != Prefs::default());
+    prefs
+}
+
+/// Returns whether this is one plain address, which a mail program can take for nothing else: no
+/// option, list, pipe or header.
+fn is_address(text: &str) -> bool {
+    let part = |part: &str, also: &str| {
+        part.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || also.contains(c))
+    };
+    text.len() <= 254
+        && text.split_once('@').is_some_and(|(name, host)| part(name, "._+-='") && part(host, ".-"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_one_plain_address_is_an_address() {
+        assert!(is_address("o'neil+gpu@mail.example.org") && is_address("a@localhost"));
+        for text in
+            ["alice", "@x", "a@", "-oQ@x", "a@x,b@y", "a@x\nBcc: b@y", "|cat@x", "A <a@x>", "a@b@c"]
+        {
+            assert!(!is_address(text), "{text}");
+        }
+    }
+}

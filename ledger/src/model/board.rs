@@ -1,0 +1,243 @@
+//! One board, the state that follows from what is known of it, and who may have it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use common::status::{HoldKind, Link, State};
+use common::{Index, Uid};
+use serde::{Deserialize, Serialize};
+
+use super::{Hold, Ownership, Size, Tick, Usage, counts_as_owners};
+use crate::refusal::Refusal;
+
+/// A board that has not answered for this long is lost.
+pub const LOST_AFTER: Duration = Duration::from_secs(10);
+
+/// For this long after a hold ends, what keeps its board from being free may be about to go: a shell
+/// that has yet to die of its hang-up, or a load that is averaged over the past second.
+pub(crate) const RELEASE_GRACE: Duration = Duration::from_millis(1500);
+
+/// The driver's name for a board or a MIG instance, which outlasts any change of its index.
+pub type Uuid = String;
+
+#[derive(Debug)]
+pub(crate) struct Board {
+    pub uuid: Uuid,
+    pub index: Index,
+    /// There is one for each owner. A board that is held whole has one owner: see [`Board::open_to`].
+    pub ownerships: Vec<Ownership>,
+    pub intruders: Vec<Intruder>,
+    pub sample: SampleState,
+    /// The last attempt to sample the board has failed, in a way that may pass.
+    pub unanswered: bool,
+    /// An administrator or the configuration has taken the board out of service.
+    pub blocked: bool,
+    /// The user who has the board by one of the old scripts' locks.
+    pub script_lock: Option<Uid>,
+    /// How the board is joined to those that are known to be closer than `Link::System`.
+    pub links: BTreeMap<Uuid, Link>,
+    /// When a hold last ended.
+    pub hold_ended_at: Option<Tick>,
+    /// When the board was picked to be reclaimed, which it is if the next sample finds it idle too.
+    pub reclaim_pending_since: Option<Tick>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum SampleState {
+    /// The board has not been sampled since the ledger learned of it, or since a restart.
+    Awaited { since: Tick },
+    /// The first call to the driver for its last sample was made at `started`.
+    Seen { started: Tick, usage: Usage },
+    /// The driver cannot reach the board.
+    Lost,
+}
+
+/// A user who has, or lately had, processes on someone else's board.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Intruder {
+    pub uid: Uid,
+    pub pids: Vec<u32>,
+    /// Since when they have had no process on the board.
+    pub gone_since: Option<Tick>,
+}
+
+/// The boards that administrators have blocked, each with who did it, where that was recorded.
+pub type Blocks = BTreeMap<Uuid, Option<Block>>;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Block {
+    pub uid: Uid,
+    /// The time is written as in `2026-03-01T12:00:00Z`.
+    pub time: String,
+}
+
+/// Who has a board and who uses it, as the accounts need to know.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct BoardUse {
+    pub index: Index,
+    /// The user who is charged for the board, and when their ownership began.
+    pub owner: Option<(Uid, Tick)>,
+    pub owner_works: bool,
+    /// The users who are on the board without owning it.
+    pub unheld: Vec<Uid>,
+    pub utilization: Option<u32>,
+    pub watts: Option<f64>,
+}
+
+impl Board {
+    pub fn new(uuid: Uuid, index: Index, now: Tick) -> Board {
+        Board {
+            uuid,
+            index,
+            ownerships: Vec::new(),
+            intruders: Vec::new(),
+            sample: SampleState::Awaited { since: now },
+            unanswered: false,
+            blocked: false,
+            script_lock: None,
+            links: BTreeMap::new(),
+            hold_ended_at: None,
+            reclaim_pending_since: None,
+        }
+    }
+
+    pub fn state(&self) -> State {
+        match self.usage() {
+            None => State::Lost,
+            Some(usage) if self.blocked || usage.is_out_of_service() => State::Blocked,
+            Some(_) if self.has_holds() => State::Held,
+            Some(_) if self.is_owned() => State::Lingering,
+            Some(usage) if usage.occupied || self.script_lock.is_some() => State::Busy,
+            Some(_) => State::Free,
+        }
+    }
+
+    pub fn usage(&self) -> Option<&Usage> {
+        if let SampleState::Seen { usage, .. } = &self.sample { Some(usage) } else { None }
+    }
+
+    pub fn owners(&self) -> impl Iterator<Item = Uid> {
+        self.ownerships.iter().map(|ownership| ownership.user)
+    }
+
+    pub fn is_owned(&self) -> bool {
+        !self.ownerships.is_empty()
+    }
+
+    pub fn is_owned_by(&self, user: Uid) -> bool {
+        self.ownership(user).is_some()
+    }
+
+    pub fn ownership(&self, user: Uid) -> Option<&Ownership> {
+        self.ownerships.iter().find(|ownership| ownership.user == user)
+    }
+
+    pub fn ownership_mut(&mut self, user: Uid) -> Option<&mut Ownership> {
+        self.ownerships.iter_mut().find(|ownership| ownership.user == user)
+    }
+
+    /// Returns whether a process of this user is on a board that belongs to someone else.
+    pub fn is_intruder(&self, user: Uid) -> bool {
+        self.is_owned() && !self.owners().any(|owner| counts_as_owners(Some(user), owner))
+    }
+
+    pub fn holds(&self) -> impl Iterator<Item = &Hold> {
+        self.ownerships.iter().flat_map(|ownership| ownership.holds.iter())
+    }
+
+    pub fn holds_of(&self, user: Uid) -> &[Hold] {
+        self.ownership(user).map_or(&[], |ownership| &ownership.holds)
+    }
+
+    pub fn has_holds(&self) -> bool {
+        !self.ownerships.iter().all(Ownership::is_lingering)
+    }
+
+    pub fn hold_count(&self) -> usize {
+        self.ownerships.iter().map(|ownership| ownership.holds.len()).sum()
+    }
+
+    pub fn oldest_hold(&self, kind: HoldKind) -> Option<&Hold> {
+        self.ownerships.iter().filter_map(|it| it.holds.oldest(kind)).min_by_key(|hold| hold.id)
+    }
+
+    pub fn hold_kinds(&self) -> impl Iterator<Item = HoldKind> {
+        self.ownerships.iter().flat_map(|ownership| ownership.holds.kinds())
+    }
+
+    /// Returns since when the board has been idle in its owners' hands.
+    pub fn idle_since(&self) -> Option<Tick> {
+        self.ownerships.iter().map(|ownership| ownership.idle_since).max().flatten()
+    }
+
+    /// Returns whether the board counts against this user's limit on boards. It does while their work
+    /// goes on, so that giving up a hold makes no room for more.
+    pub fn counts_against(&self, user: Uid) -> bool {
+        let uses = |it: &Usage| it.occupied && !it.mig && it.users.contains(&Some(user));
+        match self.is_owned() {
+            true => self.ownership(user).is_some_and(|it| !it.holds.are_all_borrowed()),
+            false => self.script_lock == Some(user) || self.usage().is_some_and(uses),
+        }
+    }
+
+    /// Returns whether the last sample was started after a hold last ended, and none has failed since.
+    pub fn is_sampled_afresh(&self) -> bool {
+        let is_after_holds = |started| self.hold_ended_at < Some(started);
+        !self.unanswered
+            && matches!(self.sample, SampleState::Seen { started, .. } if is_after_holds(started))
+    }
+
+    /// Returns whether a hold has ended less than `span` ago.
+    pub fn had_hold_within(&self, span: Duration, now: Tick) -> bool {
+        self.hold_ended_at.is_some_and(|end| now < end + span)
+    }
+
+    /// Returns whether the next moment is likely to change what can be done with the board.
+    pub fn is_changing_hands(&self, now: Tick) -> bool {
+        let usage = match &self.sample {
+            SampleState::Awaited { .. } => return !self.blocked,
+            SampleState::Seen { usage, .. } if !self.blocked && !usage.is_out_of_service() => usage,
+            _ => return false,
+        };
+        let lingers = self.state() == State::Lingering;
+        let about_to_go =
+            self.had_hold_within(RELEASE_GRACE, now) && usage.users.iter().all(Option::is_none);
+        let lingers_on = lingers && self.ownerships.iter().any(|it| it.activity.lives_on);
+        !self.is_sampled_afresh() || ((usage.occupied || lingers) && about_to_go && !lingers_on)
+    }
+
+    /// This is the one test of whether a user may have a new hold of this size on the board.
+    pub fn open_to(&self, user: Uid, size: Size) -> Result<(), Refusal> {
+        let board = self.index;
+        let usage = self.usage().ok_or(Refusal::Lost { board })?;
+        if !self.has_room_for(user, size, usage.memory_total) {
+            let owner = self.owners().find(|owner| *owner != user);
+            return Err(owner.map_or(Refusal::NONE_FREE, |owner| Refusal::Owned { board, owner }));
+        }
+        let belongs = |who: &Option<Uid>| who.is_some_and(|it| it == user || self.is_owned_by(it));
+        let is_strangers_use = usage.users.is_empty() || !usage.users.iter().all(belongs);
+        match (usage.recovery, self.script_lock) {
+            (Some(action), _) => Err(Refusal::NeedsRecovery { board, action }),
+            _ if usage.mig => Err(Refusal::Mig { board }),
+            _ if self.blocked => Err(Refusal::Blocked { board }),
+            _ if self.is_owned_by(user) => Ok(()),
+            (_, Some(holder)) if holder != user => {
+                Err(Refusal::InUse { board, users: vec![holder] })
+            }
+            _ if !self.is_sampled_afresh() => Err(Refusal::Unanswered { board }),
+            _ if usage.occupied && is_strangers_use => Err(Refusal::InUse {
+                board,
+                users: usage.users.iter().flatten().copied().collect(),
+            }),
+            _ => Ok(()),
+        }
+    }
+
+    /// A whole board has one owner, and shares never add up to more than the board has.
+    fn has_room_for(&self, user: Uid, size: Size, memory_total: Option<u64>) -> bool {
+        match self.ownerships.iter().map(Ownership::size).fold(size, Size::plus) {
+            Size::Whole => self.owners().all(|owner| owner == user),
+            Size::Mebibytes(sum) => memory_total.is_some_and(|total| sum <= total),
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! A hold: one reason for which a user has a board.
+
+use common::Uid;
+use common::status::HoldKind;
+use serde::{Deserialize, Serialize};
+
+use super::{Tick, Uuid};
+
+/// One user can have this many holds, and as many requests in the queue.
+pub(crate) const MAX_HOLDS: usize = 2048;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub id: HoldId,
+    pub user: Uid,
+    pub board: Uuid,
+    #[serde(default, skip_serializing_if = "Size::is_whole")]
+    pub size: Size,
+    /// A borrowed hold, unlike a firm one, does not count against its user's limit on boards.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub borrowed: bool,
+    pub term: Term,
+    pub since: Tick,
+    /// The leader of the terminal from which the hold was made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub terminal: Option<ProcessId>,
+    /// The token of the request that it answers, should that request be made again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<u64>,
+    /// When its user was told that it is about to end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warned_at: Option<Tick>,
+    /// The name of the program that it is for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<String>,
+}
+
+/// No two holds have the same id at once, and of two holds the older has the lower one.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct HoldId(u64);
+
+/// How much of a board is held.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Size {
+    #[default]
+    Whole,
+    Mebibytes(u64),
+}
+
+/// What ends a hold, besides a release. Only a timed hold's end is known ahead.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Term {
+    /// The logout or the exit of `process`. `audit` is the login's audit session, if it has its own.
+    Login { process: ProcessId, token: u64, audit: Option<u32> },
+    /// The exit of the terminal's leader. `audit` is the audit session that the leader is in.
+    Terminal { leader: ProcessId, audit: Option<u32> },
+    /// The exit of this process.
+    Process(ProcessId),
+    /// This time.
+    Timed { until: Tick },
+    /// Nothing.
+    Hog,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EndReason {
+    Logout,
+    Exited,
+    Expired,
+    /// A timed hold was given a new end.
+    Replaced,
+    /// The caller had gone, and never learned of its boards.
+    Withdrawn,
+    Released,
+    Forced,
+    /// The board was idle, and someone needed it.
+    Reclaimed,
+    /// The hold had lasted for `limits.max_hold`.
+    Limit,
+}
+
+/// This names one process for the whole of a boot, although pids are used again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ProcessId {
+    pub pid: u32,
+    /// When it started, in clock ticks since boot, as `/proc/PID/stat` has it.
+    pub start: u64,
+}
+
+/// A login or a terminal that has closed, with what is needed to find the processes that it left.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EndedSession {
+    Login { process: ProcessId, audit: Option<u32> },
+    Terminal { leader: ProcessId, audit: Option<u32> },
+}
+
+/// How the kinds of hold differ. The rules ask here rather than list kinds, so a new kind does not
+/// compile until each of these questions has its answer.
+pub(crate) struct KindRules {
+    /// A user can have only one such hold on a board, and a second process that asks is refused.
+    pub refuses_second: bool,
+    /// It ends without anyone's choosing to give it up, so a waiter can count on its board.
+    pub ends_by_itself: bool,
+    /// Its board can belong in a shell's `CUDA_VISIBLE_DEVICES`.
+    pub shows_in_shell: bool,
+    /// A bare `gpulock unlock` ends it, wherever it was made.
+    pub is_lock: bool,
+}
+
+impl KindRules {
+    pub fn of(kind: HoldKind) -> KindRules {
+        let (refuses_second, ends_by_itself, shows_in_shell, is_lock) = match kind {
+            HoldKind::Login => (false, false, true, false),
+            HoldKind::Terminal => (true, false, true, true),
+            HoldKind::Process => (true, true, false, false),
+            HoldKind::Timed => (false, true, true, true),
+            HoldKind::Hog => (false, false, true, true),
+        };
+        KindRules { refuses_second, ends_by_itself, shows_in_shell, is_lock }
+    }
+}
+
+impl Hold {
+    pub fn kind(&self) -> HoldKind {
+        self.term.kind()
+    }
+
+    /// Returns the process, if this is a job's hold.
+    pub(crate) fn job(&self) -> Option<ProcessId> {
+        self.term.process().filter(|_| self.kind() == HoldKind::Process)
+    }
+
+    /// Returns whether the login or the command with this token has asked for it.
+    pub(crate) fn answers(&self, token: u64) -> bool {
+        self.term.login_token().or(self.token) == Some(token)
+    }
+}
+
+impl HoldId {
+    pub fn next(self) -> HoldId {
+        HoldId(self.0 + 1)
+    }
+}
+
+impl Size {
+    pub(crate) fn is_whole(&self) -> bool {
+        *self == Size::Whole
+    }
+
+    pub(crate) fn plus(self, other: Size) -> Size {
+        match (self, other) {
+            (Size::Mebibytes(one), Size::Mebibytes(two)) => {
+                Size::Mebibytes(one.saturating_add(two))
+            }
+            _ => Size::Whole,
+        }
+    }
+}
+
+impl Term {
+    pub fn kind(self) -> HoldKind {
+        match self {
+            Term::Login { .. } => HoldKind::Login,
+            Term::Terminal { .. } => HoldKind::Terminal,
+            Term::Process(_) => HoldKind::Process,
+            Term::Timed { .. } => HoldKind::Timed,
+            Term::Hog => HoldKind::Hog,
+        }
+    }
+
+    /// Returns the process whose exit ends the hold.
+    pub fn process(self) -> Option<ProcessId> {
+        match self {
+            Term::Login { process, .. } | Term::Process(process) => Some(process),
+            Term::Terminal { leader, .. } => Some(leader),
+            Term::Timed { .. } | Term::Hog => None,
+        }
+    }
+
+    pub fn until(self) -> Option<Tick> {
+        match self {
+            Term::Timed { until } => Some(until),
+            Term::Login { .. } | Term::Terminal { .. } | Term::Process(_) | Term::Hog => None,
+        }
+    }
+
+    /// Returns the session that such a hold leaves behind when it ends.
+    pub(crate) fn session(self) -> Option<EndedSession> {
+        match self {
+            Term::Login { process, audit, .. } => Some(EndedSession::Login { process, audit }),
+            Term::Terminal { leader, audit } => Some(EndedSession::Terminal { leader, audit }),
+            Term::Process(_) | Term::Timed { .. } | Term::Hog => None,
+        }
+    }
+
+    pub(crate) fn login_token(self) -> Option<u64> {
+        if let Term::Login { token, .. } = self { Some(token) } else { None }
+    }
+
+    /// Returns whether a request on this term, for the same board, repeats one on `other`.
+    pub(crate) fn repeats(self, other: Term) -> bool {
+        (self.kind(), self.process(), self.login_token())
+            == (other.kind(), other.process(), other.login_token())
+    }
+}

@@ -1,0 +1,133 @@
+//! One user's holds on one board. Every change to a hold passes through here, and so is announced
+//! and stored.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Deref;
+
+use common::status::HoldKind;
+
+use super::{EndReason, Hold, KindRules, Size, Tick};
+use crate::effect::{BoardLog, Event};
+use crate::stored::Change;
+
+/// The holds, the oldest first.
+#[derive(Debug, Default)]
+pub(crate) struct Holds {
+    all: Vec<Hold>,
+    summary: Summary,
+}
+
+/// What each decision asks of the holds, of which there can be thousands.
+#[derive(Debug, Default)]
+struct Summary {
+    /// The position of the oldest hold of each kind that there is.
+    oldest: Vec<(HoldKind, usize)>,
+    shell_hash: Option<u64>,
+    size: Option<Size>,
+    any_firm: bool,
+}
+
+impl Deref for Holds {
+    type Target = [Hold];
+
+    fn deref(&self) -> &[Hold] {
+        &self.all
+    }
+}
+
+impl Holds {
+    pub fn restore(all: Vec<Hold>) -> Holds {
+        Holds { summary: Summary::of(&all), all }
+    }
+
+    pub fn oldest(&self, kind: HoldKind) -> Option<&Hold> {
+        self.summary.oldest.iter().find(|(it, _)| *it == kind).map(|(_, at)| &self.all[*at])
+    }
+
+    /// Returns each kind that there is, once.
+    pub fn kinds(&self) -> impl Iterator<Item = HoldKind> {
+        self.summary.oldest.iter().map(|(kind, _)| *kind)
+    }
+
+    /// Returns a number that changes with the holds that show in a shell, if there are any.
+    pub fn shell_hash(&self) -> Option<u64> {
+        self.summary.shell_hash
+    }
+
+    pub fn total_size(&self) -> Option<Size> {
+        self.summary.size
+    }
+
+    pub fn are_all_borrowed(&self) -> bool {
+        !self.is_empty() && !self.summary.any_firm
+    }
+
+    /// Adds a hold. One that has the same id ends for this reason, and is returned.
+    pub fn put(&mut self, hold: Hold, why: EndReason, log: &mut BoardLog<'_>) -> Option<Hold> {
+        let replaced = match self.all.binary_search_by_key(&hold.id, |held| held.id) {
+            Ok(at) => Some(std::mem::replace(&mut self.all[at], hold.clone())),
+            Err(at) => {
+                self.all.insert(at, hold.clone());
+                None
+            }
+        };
+        self.summary = Summary::of(&self.all);
+        if let Some(old) = replaced.clone() {
+            log.announce(Some(old.user), Event::HoldEnded(old, why));
+        }
+        log.outbox.changes.push(Change::Hold(hold.id, Some(hold.clone())));
+        log.announce(Some(hold.user), Event::HoldBegan(hold));
+        replaced
+    }
+
+    /// Removes the holds that `ends` picks, and returns them.
+    pub fn remove(
+        &mut self,
+        ends: impl Fn(&Hold) -> bool,
+        why: EndReason,
+        log: &mut BoardLog<'_>,
+    ) -> Vec<Hold> {
+        let ended: Vec<Hold> = self.all.extract_if(.., |hold| ends(hold)).collect();
+        for hold in &ended {
+            log.outbox.changes.push(Change::Hold(hold.id, None));
+            log.outbox.let_go.extend(hold.term.process());
+            log.announce(Some(hold.user), Event::HoldEnded(hold.clone(), why));
+        }
+        if !ended.is_empty() {
+            self.summary = Summary::of(&self.all);
+        }
+        ended
+    }
+
+    /// Gives each hold the `warned_at` that `review` returns for it.
+    pub fn set_warnings(
+        &mut self,
+        log: &mut BoardLog<'_>,
+        review: impl Fn(&Hold, &mut BoardLog<'_>) -> Option<Tick>,
+    ) {
+        for hold in &mut self.all {
+            let warned_at = review(hold, log);
+            if std::mem::replace(&mut hold.warned_at, warned_at) != warned_at {
+                log.outbox.changes.push(Change::Hold(hold.id, Some(hold.clone())));
+            }
+        }
+    }
+}
+
+impl Summary {
+    fn of(holds: &[Hold]) -> Summary {
+        let mut summary = Summary::default();
+        let mut shell_hash: Option<DefaultHasher> = None;
+        for (at, hold) in holds.iter().enumerate() {
+            if summary.oldest.iter().all(|(kind, _)| *kind != hold.kind()) {
+                summary.oldest.push((hold.kind(), at));
+            }
+            if KindRules::of(hold.kind()).shows_in_shell {
+                hold.since.hash(shell_hash.get_or_insert_default());
+            }
+            summary.size = Some(summary.size.map_or(hold.size, |sum| sum.plus(hold.size)));
+            summary.any_firm |= !hold.borrowed;
+        }
+        Summary { shell_hash: shell_hash.map(|hasher| hasher.finish()), ..summary }
+    }
+}

@@ -1,0 +1,38 @@
+//! The things that the rules are about.
+
+mod board;
+mod device;
+mod hold;
+mod holds;
+mod inventory;
+mod limits;
+mod ownership;
+mod policy;
+mod queue;
+mod request;
+mod time;
+mod usage;
+
+pub use board::{Block, Blocks, BoardUse, Intruder, LOST_AFTER, Uuid};
+pub(crate) use board::{Board, RELEASE_GRACE, SampleState};
+pub use device::{DriverError, Facts, Instance, Node, Sample, Settings, Xid};
+pub use hold::{EndReason, EndedSession, Hold, HoldId, ProcessId, Size, Term};
+pub(crate) use hold::{KindRules, MAX_HOLDS};
+pub(crate) use holds::Holds;
+pub use inventory::HistoryPoint;
+pub(crate) use inventory::{HISTORY, Inventory, Slot};
+pub(crate) use limits::LimitTable;
+pub use limits::{Bound, Identity, LimitRule, LimitRules, UserLimits};
+pub(crate) use ownership::Ownership;
+pub use ownership::OwnershipRecord;
+pub(crate) use policy::FilterState;
+pub use policy::{BoardName, BusyMemory, Export, Policy};
+pub use queue::{Departure, Waiter};
+pub(crate) use queue::{Line, Queue};
+pub use request::{BoardRequest, HoldRequest, Request, RequestId, Want};
+pub use time::{Clock, Tick};
+pub use usage::Waiver;
+pub(crate) use usage::{Cause, CpuMeter, Usage, UsageTracker, counts_as_owners};
+
+#[cfg(test)]
+pub(crate) use queue::ABSENCE_TIMEOUT;

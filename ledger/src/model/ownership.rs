@@ -1,0 +1,108 @@
+//! One user's unbroken ownership of a board, from their first hold until their work has left it.
+
+use std::collections::VecDeque;
+
+use common::Uid;
+use serde::{Deserialize, Serialize};
+
+use super::{CpuMeter, EndedSession, Hold, Holds, Size, Tick};
+
+/// An ownership with no hold left is lingering.
+#[derive(Debug)]
+pub(crate) struct Ownership {
+    pub user: Uid,
+    pub since: Tick,
+    pub holds: Holds,
+    /// What the holds added up to before the last of them ended. Lingering keeps that much.
+    pub lingering_size: Size,
+    /// The processes of these sessions may live on. They count once the last hold has ended.
+    pub ended_sessions: Vec<EndedSession>,
+    /// This is `None` while the board is in use.
+    pub idle_since: Option<Tick>,
+    /// When the youngest of the ended holds began. Lingering lasts no longer than that one could have.
+    pub youngest_ended: Option<Tick>,
+    /// When the user was told that the lingering is about to end.
+    pub warned_at: Option<Tick>,
+    pub activity: Activity,
+    /// The timed hold as it was before each new end, the latest last. A withdrawal brings one back.
+    /// They are not stored, since no request can be withdrawn after a restart.
+    pub replaced: VecDeque<Hold>,
+}
+
+/// What has been seen of the owner's work. It is not stored: nobody watches while the daemon is
+/// down, so after a restart the time to linger starts again.
+#[derive(Debug, Default)]
+pub(crate) struct Activity {
+    /// When the owner last had a hold or did any work.
+    pub active_at: Tick,
+    /// The sessions that ended so lately that their processes may just be slow to die, and when.
+    pub just_ended: Vec<(EndedSession, Tick)>,
+    /// Since a hold last ended, an older session has been found to have processes.
+    pub lives_on: bool,
+    /// Since a session last ended, the owner's processes have been looked at.
+    pub surveyed: bool,
+    pub lingering_announced: bool,
+    /// The pids of the owner's work in the last sample, less those that have exited since.
+    pub on_board: Vec<u32>,
+    pub cpu: CpuMeter,
+}
+
+/// The stored part of an ownership. Its fields mean what they do there.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OwnershipRecord {
+    pub user: Uid,
+    pub since: Tick,
+    #[serde(default, skip_serializing_if = "Size::is_whole")]
+    pub lingering_size: Size,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ended_sessions: Vec<EndedSession>,
+    pub idle_since: Option<Tick>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub youngest_ended: Option<Tick>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warned_at: Option<Tick>,
+}
+
+impl OwnershipRecord {
+    pub(crate) fn begin(user: Uid, now: Tick) -> Self {
+        OwnershipRecord { user, since: now, idle_since: Some(now), ..OwnershipRecord::default() }
+    }
+}
+
+impl Ownership {
+    pub fn restore(holds: Vec<Hold>, record: OwnershipRecord, now: Tick) -> Ownership {
+        Ownership {
+            user: record.user,
+            since: record.since,
+            holds: Holds::restore(holds),
+            lingering_size: record.lingering_size,
+            ended_sessions: record.ended_sessions,
+            idle_since: record.idle_since,
+            youngest_ended: record.youngest_ended,
+            warned_at: record.warned_at,
+            activity: Activity { active_at: now, ..Activity::default() },
+            replaced: VecDeque::new(),
+        }
+    }
+
+    pub fn record(&self) -> OwnershipRecord {
+        OwnershipRecord {
+            user: self.user,
+            since: self.since,
+            lingering_size: self.lingering_size,
+            ended_sessions: self.ended_sessions.clone(),
+            idle_since: self.idle_since,
+            youngest_ended: self.youngest_ended,
+            warned_at: self.warned_at,
+        }
+    }
+
+    pub fn is_lingering(&self) -> bool {
+        self.holds.is_empty()
+    }
+
+    /// Returns how much of the board is this user's.
+    pub fn size(&self) -> Size {
+        self.holds.total_size().unwrap_or(self.lingering_size)
+    }
+}

@@ -1,0 +1,97 @@
+//! What a login, a write or a command asks for.
+
+use std::collections::BTreeSet;
+
+use common::Uid;
+use serde::{Deserialize, Serialize};
+
+use super::{Board, ProcessId, Size, Term, Tick, Uuid};
+
+/// This many bytes of a program's name are kept.
+const MAX_PROGRAM: usize = 48;
+
+#[derive(Debug, Clone)]
+pub struct Request {
+    pub want: Want,
+    pub hold: HoldRequest,
+}
+
+/// This names a request whatever becomes of its connection. The client chooses the token, and asks
+/// with the same one again after a restart of the daemon.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct RequestId {
+    pub user: Uid,
+    pub token: u64,
+}
+
+/// Which boards are wanted.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Want {
+    /// One board is wanted, by the rules for logins.
+    Login,
+    Board(Uuid),
+    Any(BoardRequest),
+}
+
+/// A request for boards that any of several choices would meet.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BoardRequest {
+    /// The request gets this many, or none.
+    pub count: u32,
+    /// The boards that would do. This is `None` if any would.
+    pub among: Option<BTreeSet<Uuid>>,
+    /// The request lists exactly its boards, and each is taken as if its `lock` were written.
+    pub named: bool,
+    /// The request may share its user's boards with what already runs there.
+    pub least_used: bool,
+    /// The request is one of the old scripts' calls, which keep off the boards that their user has hogged.
+    pub script: bool,
+}
+
+/// The hold that a request wants on each of its boards. The fields mean what they do in a `Hold`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HoldRequest {
+    pub user: Uid,
+    #[serde(default, skip_serializing_if = "Size::is_whole")]
+    pub size: Size,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub borrowed: bool,
+    pub term: Term,
+    pub arrived: Tick,
+    pub terminal: Option<ProcessId>,
+    pub token: Option<u64>,
+    pub program: Option<String>,
+}
+
+impl HoldRequest {
+    /// Asks for a firm hold on the whole of each board.
+    pub fn new(user: Uid, term: Term, arrived: Tick) -> Self {
+        let (size, borrowed, terminal, token, program) = Default::default();
+        HoldRequest { user, size, borrowed, term, arrived, terminal, token, program }
+    }
+
+    /// Names the program that the hold is for. The name has been escaped, and is empty if unknown.
+    pub fn for_program(self, name: &str) -> Self {
+        let fits = |(at, c): &(usize, char)| at + c.len_utf8() <= MAX_PROGRAM;
+        let kept: String = name.char_indices().take_while(fits).map(|(_, c)| c).collect();
+        HoldRequest { program: Some(kept).filter(|kept| !kept.is_empty()), ..self }
+    }
+
+    pub fn id(&self) -> Option<RequestId> {
+        Some(RequestId { user: self.user, token: self.token? })
+    }
+}
+
+impl BoardRequest {
+    pub fn any(count: u32) -> Self {
+        BoardRequest { count, among: None, named: false, least_used: false, script: false }
+    }
+
+    pub(crate) fn would_do(&self, board: &Board) -> bool {
+        match &self.among {
+            Some(among) => among.contains(&board.uuid),
+            // Before driver 570, CUDA gives a process one MIG instance only.
+            None => self.count == 1 || !board.index.is_instance(),
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Whether a board is in use, and by whom.
+
+mod cpu;
+mod programs;
+#[cfg(test)]
+mod tests;
+mod tracker;
+
+use std::collections::BTreeSet;
+
+use common::Uid;
+use common::status::Recovery;
+pub(crate) use cpu::CpuMeter;
+pub use tracker::Waiver;
+pub(crate) use tracker::{Cause, UsageTracker};
+
+/// What a sample says about who is using a board. Display and ignored processes are left out.
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
+pub(crate) struct Usage {
+    /// The users whose processes are on the board. `None` stands for a pid that `/proc` lacks.
+    pub users: BTreeSet<Option<Uid>>,
+    /// The pids whose user is known.
+    pub processes: Vec<(u32, Uid)>,
+    /// The board is too much in use to be free.
+    pub occupied: bool,
+    /// Its processes are computing, or the driver cannot say.
+    pub working: bool,
+    pub mig: bool,
+    pub recovery: Option<Recovery>,
+    /// The memory is in MiB.
+    pub memory_used: u64,
+    pub memory_total: Option<u64>,
+}
+
+/// Returns whether a process of this user, on a board of this owner's, is the owner's work. Root's
+/// processes are, since they are usually Docker's. So is a process whose user cannot be told.
+pub(crate) fn counts_as_owners(user: Option<Uid>, owner: Uid) -> bool {
+    user.is_none_or(|user| user == owner || user == 0)
+}
+
+impl Usage {
+    /// Returns whether the driver's own word keeps the board from being given out.
+    pub fn is_out_of_service(&self) -> bool {
+        self.mig || self.recovery.is_some()
+    }
+
+    pub fn includes_work_of(&self, owner: Uid) -> bool {
+        self.users.iter().any(|user| counts_as_owners(*user, owner))
+    }
+}

@@ -1,0 +1,364 @@
+//! Why something was not done. The variants carry the facts. Their kind, from which the errno and the
+//! exit code follow, and their wording are each given once.
+
+use common::protocol::Fault;
+use common::status::{HoldKind, Recovery};
+use common::text::quote;
+use common::{Index, Uid};
+
+use crate::model::{DriverError, MAX_HOLDS};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Refusal {
+    Owned {
+        board: Index,
+        owner: Uid,
+    },
+    InUse {
+        board: Index,
+        users: Vec<Uid>,
+    },
+    Reserved {
+        board: Index,
+        waiter: Uid,
+    },
+    /// Only `possible` boards could ever be given. If `choosy`, the request's selectors narrowed them.
+    NeverEnough {
+        wanted: u32,
+        possible: usize,
+        choosy: bool,
+        mig_rule: Option<MigRule>,
+    },
+    /// Too many of the possible boards are held by a job that the caller runs inside of.
+    HeldByEnclosingJob {
+        wanted: u32,
+        possible: usize,
+        held: usize,
+    },
+    /// The caller already has a hold there of a kind of which a board can have only one.
+    Doubled {
+        board: Index,
+        kind: HoldKind,
+        pid: u32,
+    },
+    Blocked {
+        board: Index,
+    },
+    NeedsRecovery {
+        board: Index,
+        action: Recovery,
+    },
+    Excluded {
+        board: Index,
+    },
+    Mig {
+        board: Index,
+    },
+    Lost {
+        board: Index,
+    },
+    Unanswered {
+        board: Index,
+    },
+    TooFew {
+        wanted: u32,
+        available: u32,
+    },
+    MoreThanExist {
+        wanted: u32,
+        boards: u32,
+    },
+    /// The request would pass `limits.boards_per_user`.
+    OverLimit {
+        limit: u32,
+        owned: Vec<Index>,
+    },
+    /// The user's requests have had more than their share of the daemon's time.
+    Flood,
+    /// The files that the user has open hold more than this many bytes of text.
+    TooMuchText {
+        most: usize,
+    },
+    /// All users together have too many connections.
+    Crowded,
+    /// The user has the most of these things that anyone may have.
+    TooMany {
+        things: &'static str,
+        most: usize,
+    },
+    NotOwner {
+        board: Index,
+        owner: Uid,
+    },
+    JobRunning {
+        board: Index,
+        pid: u32,
+    },
+    NotAdmin {
+        group: String,
+    },
+    NotOpener,
+    NotYourProcess {
+        pid: u32,
+    },
+    NoSuchProcess {
+        pid: u32,
+    },
+    SpeaksForAnother,
+    /// The caller is in a pid namespace whose numbers are not ours.
+    OtherNamespace,
+    ReadOnly {
+        name: String,
+    },
+    NoSuchFile {
+        name: String,
+    },
+    /// The caller has used `flock` or `fcntl` on one of the files.
+    FileLock,
+    NoSuchBoard {
+        name: String,
+    },
+    NoSuchJob,
+    CountOfZero,
+    ListTooLong {
+        most: usize,
+    },
+    NotAnAddress {
+        text: String,
+    },
+    /// The caller is a subordinate uid, which has no account.
+    NoAccount {
+        user: Uid,
+    },
+    /// An edge could not read its input. The text says what is wrong, and what would be right.
+    BadValue(String),
+    /// The driver did not take a setting.
+    Setting {
+        board: Index,
+        fault: Fault,
+        why: String,
+    },
+    /// One of several settings was refused, when these had been made.
+    After {
+        done: Vec<&'static str>,
+        refusal: Box<Refusal>,
+    },
+    NoDriver(DriverError),
+    NoAccounts(String),
+    /// The driver process cannot be ended.
+    DriverStuck,
+    LookupStalled,
+    /// The daemon itself failed at something, such as storing the change.
+    Trouble {
+        doing: &'static str,
+        why: String,
+    },
+}
+
+/// Why a request is given no MIG instance.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum MigRule {
+    NotForScripts,
+    OneAtATime,
+}
+
+impl Refusal {
+    pub(crate) const NONE_FREE: Refusal = Refusal::TooFew { wanted: 1, available: 0 };
+
+    pub(crate) fn too_many(things: &'static str) -> Self {
+        Refusal::TooMany { things, most: MAX_HOLDS }
+    }
+
+    pub fn bad_value(why: impl ToString) -> Self {
+        Refusal::BadValue(why.to_string())
+    }
+
+    /// Returns whether the reason lies with the user and their limits, so that no free board would help.
+    pub fn is_about_user(&self) -> bool {
+        matches!(self, Refusal::OverLimit { .. } | Refusal::LookupStalled | Refusal::TooMany { .. })
+    }
+
+    pub fn trouble(doing: &'static str, why: impl ToString) -> Self {
+        Refusal::Trouble { doing, why: why.to_string() }
+    }
+
+    pub fn fault(&self) -> Fault {
+        use Refusal::*;
+        match self {
+            Owned { .. } | InUse { .. } | Doubled { .. } | Blocked { .. } => Fault::Busy,
+            NeedsRecovery { .. } | NeverEnough { .. } | HeldByEnclosingJob { .. } => Fault::Busy,
+            TooFew { .. } | JobRunning { .. } | Reserved { .. } => Fault::Busy,
+            NotOwner { .. } | NotAdmin { .. } | NotOpener | SpeaksForAnother => Fault::NotAllowed,
+            NotYourProcess { .. } | Excluded { .. } | NoAccount { .. } => Fault::NotAllowed,
+            ReadOnly { .. } | NoSuchFile { .. } => Fault::NotAllowed,
+            BadValue(_) | MoreThanExist { .. } | NoSuchProcess { .. } => Fault::Invalid,
+            OtherNamespace | NoSuchBoard { .. } | NoSuchJob | CountOfZero => Fault::Invalid,
+            ListTooLong { .. } | NotAnAddress { .. } => Fault::Invalid,
+            TooMany { .. } | OverLimit { .. } | Flood | TooMuchText { .. } | Crowded => {
+                Fault::OverLimit
+            }
+            Mig { .. } | FileLock => Fault::Unsupported,
+            Lost { .. } | NoDriver(_) => Fault::Lost,
+            Unanswered { .. } | DriverStuck | LookupStalled => Fault::TimedOut,
+            Setting { fault, .. } => *fault,
+            After { refusal, .. } => refusal.fault(),
+            Trouble { .. } | NoAccounts(_) => Fault::Failed,
+        }
+    }
+
+    /// Says what went wrong and what to do, on one line.
+    pub fn sentence(&self, name: &dyn Fn(Uid) -> String) -> String {
+        use Refusal::*;
+        const ELSEWHERE: &str =
+            "`gpulock status` shows the others, and `gpulock run` waits for one.";
+        const SEE_STATUS: &str = "`gpulock status` shows what this machine has.";
+        match self {
+            Owned { board, owner } => {
+                format!("GPU {board} belongs to {}. {ELSEWHERE}", name(*owner))
+            }
+            InUse { board, users } if users.is_empty() => {
+                format!("GPU {board} is in use, though nobody holds it. {ELSEWHERE}")
+            }
+            InUse { board, users } => {
+                let users = users.iter().copied().map(name).collect::<Vec<_>>().join(", ");
+                format!("GPU {board} is in use by {users}, without a hold. {ELSEWHERE}")
+            }
+            Doubled { board, kind, pid } => format!(
+                "GPU {board} already has a {kind} hold of yours (pid {pid}), and can have only \
+                 one. {ELSEWHERE}"
+            ),
+            Reserved { board, waiter } => format!(
+                "GPU {board} is kept for {}, who is in the queue. `gpulock run` waits its turn.",
+                name(*waiter)
+            ),
+            NeverEnough { wanted, possible, choosy, mig_rule } => {
+                let which = if *choosy { "of the kind that you ask for " } else { "" };
+                let mig = mig_rule.map_or("", |rule| match rule {
+                    MigRule::NotForScripts => {
+                        " This call takes no MIG instance; `gpulock run` does."
+                    }
+                    MigRule::OneAtATime => {
+                        " MIG instances are given one at a time, unless --gpu lists them."
+                    }
+                });
+                format!(
+                    "You asked for {wanted}, and the boards {which}that can ever be given out \
+                     number {possible}.{mig} {SEE_STATUS}"
+                )
+            }
+            HeldByEnclosingJob { wanted, possible, held } => format!(
+                "You asked for {wanted} of {possible}, and a job or shell that this command runs \
+                 inside of holds {held} of them. {SEE_STATUS}"
+            ),
+            Blocked { board } => {
+                format!("An administrator has taken GPU {board} out of service. {ELSEWHERE}")
+            }
+            NeedsRecovery { board, action } => {
+                format!("GPU {board} is kept back: {}. {ELSEWHERE}", action.reason())
+            }
+            Excluded { board } => format!(
+                "GPU {board} is in boards.exclude. Take it out of the configuration, and reload."
+            ),
+            Mig { board } => format!(
+                "GPU {board} is in MIG mode, and is never given out whole. Take an instance under \
+                 {board}/mig."
+            ),
+            Lost { board } => {
+                format!(
+                    "GPU {board} is lost: the driver cannot reach it. `gpulock status` says why."
+                )
+            }
+            Unanswered { board } => {
+                format!("The driver has not answered about GPU {board} in time. Try again shortly.")
+            }
+            TooFew { wanted, available } => format!(
+                "You asked for {wanted} and can have {available} now, so you got none. To wait \
+                 your turn, use `gpulock run` or `gpulock lock --wait`."
+            ),
+            MoreThanExist { wanted, boards } => {
+                format!("You asked for {wanted} boards, and this machine has {boards}.")
+            }
+            OverLimit { limit, owned } if owned.is_empty() => format!(
+                "That is more than your limit of boards, which is {limit}. An administrator can \
+                 raise it."
+            ),
+            OverLimit { limit, owned } => format!(
+                "That would take you past your limit of boards, which is {limit}: you have \
+                 GPU {}. `gpulock unlock N` gives one back.",
+                Index::list(owned)
+            ),
+            Flood => {
+                "You are asking faster than your share of the daemon's time allows. Slow down."
+                    .into()
+            }
+            TooMuchText { most } => format!(
+                "The files that you have open hold over {} MiB of text. Close some first.",
+                most >> 20
+            ),
+            Crowded => "The daemon has as many connections as its limit on open files allows. Try \
+                        again shortly."
+                .into(),
+            TooMany { things, most } => {
+                format!("You have reached the limit of {most} {things}. Give some up first.")
+            }
+            NotOwner { board, owner } => format!(
+                "GPU {board} belongs to {}. Only they can release it, or an administrator with \
+                 `gpulock unlock --force {board}`.",
+                name(*owner)
+            ),
+            JobRunning { board, pid } => format!(
+                "GPU {board} is held by your running job, pid {pid}, and is released when that ends."
+            ),
+            NotAdmin { group } => format!(
+                "Only administrators may do that: root and the members of the group {group}."
+            ),
+            NotOpener => "The file was opened by one user and written by another. Let the writer \
+                          open it, as in `echo VALUE | sudo tee FILE`."
+                .into(),
+            NotYourProcess { pid } => format!("Process {pid} is not yours. Name one of your own."),
+            NoSuchProcess { pid } => {
+                format!("There is no process {pid}. Name one that is running.")
+            }
+            SpeaksForAnother => "Only root may speak for another user.".into(),
+            OtherNamespace => "Your pid namespace is not the daemon's, so it cannot tell which \
+                               process you mean. Write `for 2h` or `hog`."
+                .into(),
+            ReadOnly { name } => format!("The file `{name}` can only be read."),
+            NoSuchFile { name } => format!("There is no file `{name}`, and none can be made here."),
+            FileLock => {
+                "A file lock takes no board. Write `1` or `pid` to the board's `lock`.".into()
+            }
+            NoSuchBoard { name } => {
+                format!("There is no GPU {}; `gpulock status` lists them.", quote(name))
+            }
+            NoSuchJob => "There is no such job.".into(),
+            CountOfZero => "The count of boards must be 1 or more.".into(),
+            ListTooLong { most } => format!("A list may name {most} boards at most."),
+            NotAnAddress { text } => {
+                format!("{} is not an address such as name@example.org.", quote(text))
+            }
+            NoAccount { user } => format!(
+                "Uid {user} is a subordinate uid with no account, and has no preferences. Set them \
+                 outside the container."
+            ),
+            BadValue(why) => format!("{why}."),
+            Setting { board, why, .. } => format!("GPU {board}: {why}."),
+            After { done, refusal } => {
+                format!("{} Already set: {}.", refusal.sentence(name), done.join(", "))
+            }
+            NoDriver(why) => format!("There is no driver to ask: {why}."),
+            NoAccounts(why) => {
+                format!("The accounts cannot be read: {why}. Tell an administrator.")
+            }
+            DriverStuck => "gpulock is paused, but its driver process is stuck in the kernel and \
+                            still has the driver open. Only a reboot may end it."
+                .into(),
+            LookupStalled => "The user database did not say in time which groups you are in. Try \
+                              again shortly, or tell an administrator."
+                .into(),
+            Trouble { doing, why } => {
+                format!("Nothing was changed: gpufs cannot {doing} ({why}). Tell an administrator.")
+            }
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Choosing boards for a request that any of several would meet.
+
+use std::time::Duration;
+
+use common::Uid;
+use common::status::{HoldKind, State};
+
+use super::{AllocationContext, Decision, Outlook, Reservation, topology};
+use crate::model::*;
+use crate::refusal::Refusal;
+
+/// For this long after a hold ends, what is still on the board is expected to go, since a job's
+/// workers can take a while to die.
+const WIND_DOWN_TIME: Duration = Duration::from_secs(30);
+
+impl BoardRequest {
+    /// The request gets its user's own unused boards first, then free ones that are close to those,
+    /// and then, if it allows that, the least used of its user's other boards.
+    pub(super) fn place<'a>(&self, context: &AllocationContext<'a>) -> Decision<'a> {
+        let count = self.count as usize;
+        let answered = |board: &&Board| {
+            let holds = board.holds_of(context.user());
+            context.hold.token.is_some_and(|token| holds.iter().any(|hold| hold.answers(token)))
+        };
+        let earlier: Vec<_> = context.boards().filter(answered).collect();
+        if !earlier.is_empty() {
+            return Decision::give(earlier);
+        }
+
+        let (ready, coming) = (self.ready(context), self.coming(context));
+        if context.lacks_room(self.more_needed(context, &ready)) {
+            return context.over_limit();
+        }
+        if ready.len() < count {
+            let mut named = self.eligible(context).filter(|_| self.named);
+            let too_few = Refusal::TooFew { wanted: self.count, available: ready.len() as u32 };
+            let refusal = named.find_map(|board| context.for_named(board).boards.err());
+            let provisional = ready.len() + coming.len() >= count;
+            return Decision { boards: Err(refusal.unwrap_or(too_few)), provisional };
+        }
+
+        let (unused, mut used): (Vec<_>, Vec<_>) =
+            ready.into_iter().partition(|board| self.is_unused(context, board));
+        let (own, free): (Vec<_>, Vec<_>) = unused.into_iter().partition(|it| context.owns(it));
+        let needs_others = own.len() < count;
+        let mut chosen = topology::closest(Vec::new(), own, count);
+        let most = chosen.len() + context.room;
+        chosen = topology::closest(chosen, free, count.min(most));
+        used.sort_by_key(|board| (board.usage().map(|it| it.memory_used), board.hold_count()));
+        chosen.extend(within_limit(context, used, most - chosen.len()).take(count - chosen.len()));
+        // One of the user's own boards that is about to be ready is worth waiting for.
+        let own_is_coming = coming.iter().any(|board| context.owns(board) && board.has_holds());
+        Decision { boards: Ok(chosen), provisional: needs_others && own_is_coming }
+    }
+
+    pub(crate) fn eligible<'a>(
+        &self,
+        context: &AllocationContext<'a>,
+    ) -> impl Iterator<Item = &'a Board> {
+        context.boards().filter(|board| self.would_do(board))
+    }
+
+    /// This is a quick test that every board passes which is ready for the request.
+    pub(super) fn might_have(&self, user: Uid, size: Size, board: &Board) -> bool {
+        let beside_job =
+            || self.least_used || self.named || board.oldest_hold(HoldKind::Process).is_none();
+        let has_room = !size.is_whole() || board.owners().all(|it| it == user && beside_job());
+        has_room && self.would_do(board)
+    }
+
+    /// Returns the boards that the request could have now, were there no limit.
+    pub(crate) fn ready<'a>(&self, context: &AllocationContext<'a>) -> Vec<&'a Board> {
+        self.eligible(context).filter(|board| self.is_ready(context, board)).collect()
+    }
+
+    /// Returns as many of the ready boards as the limit allows.
+    pub(super) fn ready_within_limit<'a>(&self, context: &AllocationContext<'a>) -> Vec<&'a Board> {
+        within_limit(context, self.ready(context), context.room).collect()
+    }
+
+    /// Returns the boards that are not ready, and may be in a moment.
+    pub(crate) fn coming<'a>(&self, context: &AllocationContext<'a>) -> Vec<&'a Board> {
+        (self.eligible(context))
+            .filter(|board| board.is_changing_hands(context.now) && !self.is_ready(context, board))
+            .filter(|it| !it.has_holds() || (context.owns(it) && !self.clashes(context, it)))
+            .collect()
+    }
+
+    /// Returns the boards that are ready, or will be although nobody gives up an open-ended hold.
+    pub(super) fn within_reach<'a>(&self, context: &AllocationContext<'a>) -> Vec<&'a Board> {
+        let in_reach = |board: &&'a Board| {
+            self.is_ready(context, board)
+                || comes_free_by_itself(context, board)
+                || self.may_reclaim(context, board)
+        };
+        self.eligible(context).filter(in_reach).collect()
+    }
+
+    pub(super) fn outlook(&self, context: &AllocationContext<'_>) -> Outlook {
+        let reach = self.within_reach(context);
+        // Until a user at their limit gives a board up, nothing could be reserved for them.
+        let at_limit = context.lacks_room(1) && self.more_needed(context, &self.ready(context)) > 0;
+        if at_limit || context.lacks_room(self.more_needed(context, &reach)) {
+            Outlook::Limited
+        } else if reach.len() < self.count as usize {
+            Outlook::Stalled
+        } else {
+            Outlook::Satisfiable
+        }
+    }
+
+    /// Returns how many boards the request needs beyond those of `boards` that its user already has.
+    fn more_needed(&self, context: &AllocationContext<'_>, boards: &[&Board]) -> usize {
+        let had = boards.iter().filter(|board| context.already_has(board)).count();
+        (self.count as usize).saturating_sub(had)
+    }
+
+    /// Returns whether a hold that the board already has keeps this request off it.
+    fn clashes(&self, context: &AllocationContext<'_>, board: &Board) -> bool {
+        let has = |kind| board.oldest_hold(kind).is_some();
+        has(HoldKind::Process) || has(context.kind()) || (self.script && has(HoldKind::Hog))
+    }
+
+    /// Returns whether nothing at all runs, or is about to run, on a board that the asker could have.
+    fn is_unused(&self, context: &AllocationContext<'_>, board: &Board) -> bool {
+        let is_idle = |it: &Usage| !it.occupied && (!board.is_owned() || it.users.is_empty());
+        board.usage().is_some_and(is_idle)
+            && board.script_lock.is_none()
+            && !self.clashes(context, board)
+    }
+
+    fn is_ready<'a>(&self, context: &AllocationContext<'a>, board: &'a Board) -> bool {
+        let usable = if self.least_used {
+            // Jobs that pile onto a board would keep it from ever coming free for another's waiter.
+            let awaited =
+                |it: &Reservation| it.user != context.user() && it.awaited.contains(&board.uuid);
+            context.open(board).is_ok()
+                && !(self.clashes(context, board) && context.reservation.is_some_and(awaited))
+        } else if self.named {
+            context.for_named(board).boards.is_ok()
+        } else {
+            context.open(board).is_ok() && self.is_unused(context, board)
+        };
+        // A waiter's own boards are reserved too, from that user's later jobs.
+        usable && !context.reservation.is_some_and(|it| it.boards.contains(&board.uuid))
+    }
+}
+
+/// Returns whether the asker can expect the board although nobody gives up an open-ended hold.
+fn comes_free_by_itself(context: &AllocationContext<'_>, board: &Board) -> bool {
+    let ends = |kind| KindRules::of(kind).ends_by_itself;
+    let winding_down = board.had_hold_within(WIND_DOWN_TIME, context.now);
+    let will_linger = board.ownerships.iter().any(|it| !it.ended_sessions.is_empty());
+    match board.state() {
+        State::Lost | State::Blocked => false,
+        // A job that is itself waiting, through a command inside it, cannot be waited for.
+        _ if context.queue.has_waiter_inside(board) => false,
+        _ if context.owns(board) => {
+            let doubled = board.hold_kinds().any(|kind| kind == context.kind() && !ends(kind));
+            !doubled && (winding_down || board.oldest_hold(HoldKind::Process).is_some())
+        }
+        State::Held => board.hold_kinds().all(ends) && !will_linger,
+        State::Free | State::Busy | State::Lingering => {
+            board.is_changing_hands(context.now)
+                || (winding_down && !will_linger && board.script_lock.is_none())
+        }
+    }
+}
+
+/// Returns those of the boards that the asker already has, and the first `room` of the rest.
+fn within_limit<'a>(
+    context: &AllocationContext<'a>,
+    boards: Vec<&'a Board>,
+    room: usize,
+) -> impl Iterator<Item = &'a Board> {
+    let mut places = 0..room;
+    boards.into_iter().filter(move |board| context.already_has(board) || places.next().is_some())
+}

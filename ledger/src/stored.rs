@@ -1,0 +1,164 @@
+//! What must outlast the daemon, as records.
+//!
+//! A [`Change`] puts one record or removes it, so reading them back needs none of the rules. No
+//! command says what it has changed: the containers of holds and waiters write their own changes, and
+//! the other records are few enough to be compared with what was last stored.
+//!
+//! The JSON of these types is a stored format. See "Stored formats" in `docs/architecture.md`.
+
+use std::collections::BTreeMap;
+
+use common::{Index, Uid};
+use serde::{Deserialize, Serialize};
+
+use crate::effect::Effect;
+use crate::ledger::Ledger;
+use crate::model::*;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Board(Uuid, Option<BoardRecord>),
+    Hold(HoldId, Option<Hold>),
+    Waiter(RequestId, Option<Waiter>),
+    TurnOrder(Vec<Uid>),
+    Settings(BTreeMap<Uuid, Settings>),
+    Paused(bool),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct BoardRecord {
+    pub index: Index,
+    pub name: Option<String>,
+    /// The device filter needs these before the driver has answered.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<Node>,
+    /// Their holds are records of their own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ownerships: Vec<OwnershipRecord>,
+    /// These are stored so that a restart tells nobody twice.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub intruders: Vec<Intruder>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiver: Option<Waiver>,
+}
+
+/// All the records at one moment.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Snapshot {
+    pub boards: BTreeMap<Uuid, BoardRecord>,
+    pub holds: BTreeMap<HoldId, Hold>,
+    pub waiters: BTreeMap<RequestId, Waiter>,
+    pub turn_order: Vec<Uid>,
+    pub settings: BTreeMap<Uuid, Settings>,
+    pub paused: bool,
+}
+
+impl Snapshot {
+    /// Applies a change, and returns whether it made a difference.
+    pub fn apply(&mut self, change: &Change) -> bool {
+        fn put<K: Ord + Clone, V: PartialEq + Clone>(
+            records: &mut BTreeMap<K, V>,
+            key: &K,
+            record: &Option<V>,
+        ) -> bool {
+            match record {
+                _ if records.get(key) == record.as_ref() => return false,
+                Some(record) => records.insert(key.clone(), record.clone()),
+                None => records.remove(key),
+            };
+            true
+        }
+        fn set<V: PartialEq + Clone>(old: &mut V, new: &V) -> bool {
+            std::mem::replace(old, new.clone()) != *new
+        }
+        match change {
+            Change::Board(uuid, record) => put(&mut self.boards, uuid, record),
+            Change::Hold(id, hold) => put(&mut self.holds, id, hold),
+            Change::Waiter(id, waiter) => put(&mut self.waiters, id, waiter),
+            Change::TurnOrder(users) => set(&mut self.turn_order, users),
+            Change::Settings(settings) => set(&mut self.settings, settings),
+            Change::Paused(paused) => set(&mut self.paused, paused),
+        }
+    }
+
+    /// Returns the changes that make this snapshot out of an empty one.
+    pub fn changes(&self) -> Vec<Change> {
+        let Snapshot { boards, holds, waiters, turn_order, settings, paused } = self.clone();
+        (boards.into_iter().map(|(uuid, record)| Change::Board(uuid, Some(record))))
+            .chain(holds.into_iter().map(|(id, hold)| Change::Hold(id, Some(hold))))
+            .chain(waiters.into_iter().map(|(id, waiter)| Change::Waiter(id, Some(waiter))))
+            .chain([
+                Change::TurnOrder(turn_order),
+                Change::Settings(settings),
+                Change::Paused(paused),
+            ])
+            .collect()
+    }
+}
+
+impl Ledger {
+    /// Takes up what an earlier ledger stored. No board is given out before its first sample.
+    pub fn restore(policy: Policy, snapshot: Snapshot, clock: Clock) -> Ledger {
+        let mut ledger = Ledger { clock, stored: snapshot.clone(), ..Ledger::default() };
+        ledger.counted_at = clock.now;
+        ledger.set_policy(policy);
+        let Snapshot { boards, holds, waiters, turn_order, settings, paused } = snapshot;
+        ledger.next_hold = holds.keys().last().map(|last| last.next()).unwrap_or_default();
+        for (uuid, BoardRecord { index, name, nodes, ownerships, intruders, waiver }) in boards {
+            ledger.identify(index, Facts { uuid: uuid.clone(), name, nodes, ..Facts::default() });
+            if let Some(slot) = ledger.inventory.get_mut(index) {
+                slot.tracker.waiver = waiver;
+            }
+            let restore = |record: OwnershipRecord| {
+                let own = holds.values().filter(|it| it.board == uuid && it.user == record.user);
+                Ownership::restore(own.cloned().collect(), record, clock.now)
+            };
+            let ownerships = ownerships.into_iter().map(restore).collect();
+            ledger.edit(&uuid, |board, _| {
+                (board.ownerships, board.intruders) = (ownerships, intruders);
+            });
+            ledger.outbox.metered.insert(uuid);
+        }
+        ledger.apply_blocks();
+        ledger.settings = settings;
+        ledger.queue = Queue::restore(turn_order, waiters.into_values().collect(), clock.now);
+        if paused {
+            ledger.start_paused();
+        }
+        let owners = ledger.boards.values().flat_map(Board::owners);
+        ledger.outbox.effects.extend(owners.map(Effect::Survey));
+        ledger
+    }
+
+    /// Returns the sum of every [`Effect::Store`] and committed proposal so far.
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.stored
+    }
+
+    pub(crate) fn record_of(&self, board: &Board) -> BoardRecord {
+        let slot = self.inventory.get(board.index);
+        BoardRecord {
+            index: board.index,
+            name: self.inventory.facts(board.index).and_then(|facts| facts.name.clone()),
+            nodes: self.inventory.nodes(board.index).to_vec(),
+            ownerships: board.ownerships.iter().map(Ownership::record).collect(),
+            intruders: board.intruders.clone(),
+            waiver: slot.and_then(|slot| slot.tracker.waiver),
+        }
+    }
+
+    pub(crate) fn take_changes(&mut self) -> Vec<Change> {
+        let mut changes = std::mem::take(&mut self.outbox.changes);
+        for (uuid, board) in &self.boards {
+            changes.push(Change::Board(uuid.clone(), Some(self.record_of(board))));
+        }
+        let gone = self.stored.boards.keys().filter(|uuid| !self.boards.contains_key(*uuid));
+        changes.extend(gone.map(|uuid| Change::Board(uuid.clone(), None)));
+        changes.push(Change::TurnOrder(self.queue.turn_order.clone()));
+        changes.push(Change::Settings(self.settings.clone()));
+        changes.push(Change::Paused(self.is_paused()));
+        changes.retain(|change| self.stored.apply(change));
+        changes
+    }
+}

@@ -1,0 +1,202 @@
+//! Limits and reclaim: stories, and then random days.
+
+use common::status::{HoldKind, State};
+use proptest::prelude::*;
+
+use super::*;
+use crate::Event;
+
+const HOUR: u64 = 3600;
+
+impl Lab {
+    fn reclaiming(boards: u32) -> Lab {
+        let mut lab = Lab::with_boards(boards);
+        lab.ledger.policy.reclaim = vec![HoldKind::Login];
+        lab.ledger.policy.reclaim_after = Duration::from_secs(HOUR);
+        lab
+    }
+
+    /// Each board is then as it was.
+    fn resample(&mut self) {
+        for index in 0..self.ledger.boards.len() as u32 {
+            self.sample(index, self.board(index).usage().unwrap().clone());
+        }
+    }
+
+    fn pass(&mut self, seconds: u64) {
+        self.skip(Duration::from_secs(seconds));
+        self.resample();
+        self.advance();
+    }
+
+    /// As the daemon does for a caller that does not wait.
+    fn insist(&mut self, uid: Uid, count: u32, pid: u32) -> Option<Vec<u32>> {
+        let ask = self.ask(uid, Want::Any(BoardRequest::any(count)), Term::Process(process(pid)));
+        while self.reclaims_for(&ask) {
+            self.resample();
+        }
+        self.job(uid, count, pid).ok()
+    }
+
+    fn reclaims_for(&mut self, request: &Request) -> bool {
+        let boards = self.ledger.boards_by_index();
+        let reservation = self.ledger.reservation(self.now());
+        let context = self.ledger.context(&boards, &request.hold, reservation.as_ref(), self.now());
+        let idle = context.boards_to_reclaim(&request.want, &context.decide(&request.want));
+        self.ledger.reclaim(&idle);
+        !idle.is_empty()
+    }
+
+    fn owners(&self) -> Vec<Option<Uid>> {
+        self.ledger.boards_by_index().iter().map(|board| board.owners().next()).collect()
+    }
+}
+
+#[test]
+fn second_login_boards_go_first_and_then_the_longest_idle() {
+    let mut lab = Lab::reclaiming(5);
+    for (uid, pid) in [(BOB, 1), (ALICE, 2), (CAROL, 3), (ALICE, 4), (1003, 5)] {
+        lab.login(uid, pid);
+        lab.pass(60);
+    }
+    lab.sample(0, used_by(&[BOB]));
+    lab.sample(0, Usage::default());
+    assert_eq!(lab.insist(2000, 1, 10), None);
+    lab.pass(HOUR);
+    let order: Vec<_> = (10..15).flat_map(|pid| lab.insist(2000, 1, pid).unwrap()).collect();
+    assert_eq!(order, [3, 1, 2, 4, 0]);
+}
+
+#[test]
+fn nothing_is_reclaimed_for_a_request_that_it_would_not_satisfy() {
+    let mut lab = Lab::reclaiming(3);
+    lab.login(ALICE, 1);
+    lab.job(BOB, 1, 2).unwrap();
+    lab.pass(HOUR);
+    assert_eq!(lab.insist(CAROL, 3, 3), None);
+    lab.wait(CAROL, 3, 3);
+    assert!(!lab.ledger.reclaim_for_queue());
+    // The waiter counts on her board, which a later caller would take for nothing.
+    assert_eq!(lab.insist(1003, 1, 4), None);
+    assert_eq!(lab.owners(), [Some(ALICE), Some(BOB), None]);
+
+    lab.exit(2);
+    lab.resample();
+    while lab.ledger.reclaim_for_queue() {
+        lab.resample();
+    }
+    assert_eq!(lab.serve(), [3]);
+}
+
+#[test]
+fn a_new_login_on_an_idle_board_gets_its_hour() {
+    let mut lab = Lab::reclaiming(1);
+    lab.login(ALICE, 1);
+    lab.pass(2 * HOUR);
+    lab.login(ALICE, 2);
+    lab.pass(HOUR - 1);
+    assert_eq!(lab.insist(BOB, 1, 3), None);
+    lab.pass(1);
+    assert_eq!(lab.insist(BOB, 1, 3), Some(vec![0]));
+}
+
+#[test]
+fn a_limit_that_is_lowered_still_gives_its_warning_and_one_that_is_raised_takes_it_back() {
+    let mut lab = Lab::with_boards(1);
+    let limit = |lab: &mut Lab, hours: u64, seconds| {
+        lab.ledger.limits.strangers.max_hold = Some(Duration::from_secs(hours * HOUR));
+        lab.announcements();
+        lab.pass(seconds);
+        let warned = |it: &Announcement| matches!(it.event, Event::HoldEnding(_));
+        (lab.announcements().iter().any(warned), lab.board(0).state())
+    };
+    lab.login(ALICE, 1);
+    lab.pass(10 * HOUR);
+    assert_eq!(limit(&mut lab, 1, 0), (true, State::Held));
+    assert_eq!(limit(&mut lab, 1, 359), (false, State::Held));
+    assert_eq!(limit(&mut lab, 20, 1), (false, State::Held));
+    assert_eq!(limit(&mut lab, 1, 0), (true, State::Held));
+    assert_eq!(limit(&mut lab, 1, 360), (false, State::Free));
+}
+
+proptest! {
+    #![proptest_config(seeded(300))]
+
+    #[test]
+    fn nobody_passes_a_limit_and_only_idle_boards_that_are_needed_are_reclaimed(
+        limit in 1..4_u32,
+        steps in prop::collection::vec((0..7_u8, 1000..1004_u32, 0..4_u32), 1..60),
+    ) {
+        let mut lab = Lab::reclaiming(4);
+        lab.ledger.limits.strangers.boards = Some(limit);
+        let mut last_used = [Tick::default(); 4];
+        for (pid, (kind, uid, number)) in (1..).zip(steps) {
+            let count = 1 + number % limit;
+            match kind {
+                0 => drop(lab.login(uid, pid)),
+                1 => drop(lab.insist(uid, count, pid)),
+                2 => lab.wait(uid, count, pid),
+                3 => drop(lab.take(lab.ask(uid, Want::Board(uuid(number)), Term::Process(process(pid))))),
+                4 => (1..pid).filter(|it| it % 4 == number).for_each(|pid| lab.exit(pid)),
+                5 => lab.sample(number, used_by(&[uid][..lab.board(number).usage().unwrap().users.is_empty().into()])),
+                _ => lab.pass(HOUR * u64::from(number) / 2),
+            }
+            lab.resample();
+            while !lab.serve().is_empty() || lab.ledger.reclaim_for_queue() {
+                lab.resample();
+            }
+
+            let actions = lab.announcements();
+            for (at, action) in actions.iter().enumerate() {
+                let Event::HoldEnded(hold, EndReason::Reclaimed) = &action.event else { continue };
+                let board = &lab.ledger.boards[&hold.board];
+                prop_assert_eq!(hold.term.kind(), HoldKind::Login);
+                prop_assert!(!board.usage().unwrap().occupied);
+                prop_assert!(lab.now().since(last_used[board.index.board as usize].max(hold.since)).as_secs() >= HOUR);
+                let used = |later: &Announcement| later.board == action.board && matches!(later.event, Event::HoldBegan(_));
+                prop_assert!(actions[at..].iter().any(used), "{:?}", actions);
+            }
+            for (index, used) in (0..).zip(&mut last_used) {
+                *used = if lab.board(index).usage().unwrap().occupied { lab.now() } else { *used };
+            }
+            prop_assert!((1000..1004).all(|uid| lab.owners().iter().filter(|it| **it == Some(uid)).count() <= limit as usize));
+        }
+    }
+}
+
+#[test]
+fn work_that_goes_on_without_a_hold_still_counts_against_the_limit() {
+    let mut lab = Lab::with_boards(3);
+    lab.ledger.limits.strangers.boards = Some(1);
+    lab.sample(0, used_by(&[ALICE]));
+    lab.ledger.set_script_lock(&uuid(1), Some(BOB));
+    assert_eq!((lab.job(ALICE, 1, 1).ok(), lab.job(BOB, 1, 2).ok()), (None, None));
+    assert_eq!(lab.login(ALICE, 3), Some(0));
+}
+
+#[test]
+fn one_who_is_held_back_by_a_guessed_limit_reclaims_nothing() {
+    let mut lab = Lab::reclaiming(2);
+    lab.login(ALICE, 1);
+    lab.pass(HOUR);
+    lab.ledger.limits.strangers = UserLimits { boards: Some(0), max_hold: None, guessed: true };
+    for want in [Want::Login, Want::Any(BoardRequest::any(2))] {
+        assert!(!lab.reclaims_for(&lab.ask(BOB, want, Term::Hog)));
+    }
+}
+
+#[test]
+fn a_list_of_boards_reclaims_unless_a_board_outside_it_is_free() {
+    let mut lab = Lab::reclaiming(2);
+    lab.login(ALICE, 1);
+    lab.pass(HOUR);
+    let reclaims = [1, 2].map(|count| {
+        let job = BoardRequest {
+            among: Some((0..count).map(uuid).collect()),
+            named: true,
+            ..BoardRequest::any(count)
+        };
+        lab.reclaims_for(&lab.ask(BOB, Want::Any(job), Term::Hog))
+    });
+    assert_eq!(reclaims, [false, true]);
+}

@@ -1,0 +1,72 @@
+//! Events as lines of JSON. `docs/files.md` lists their keys.
+
+use serde::Serializer;
+use serde_json::{Value, json};
+
+use super::View;
+use crate::effect::{Announcement, Event, Expiry};
+use crate::model::Hold;
+
+/// An event's keys with their values, in the order in which they are written.
+type Fields = Vec<(&'static str, Value)>;
+
+macro_rules! fields {
+    ($($key:ident: $value:expr),*) => { vec![$((stringify!($key), json!($value))),*] };
+}
+
+impl View<'_> {
+    /// Returns the line without its newline.
+    pub fn event_line(self, announcement: &Announcement) -> String {
+        let mut fields: Fields = fields![time: self.clock.show(self.clock.now)];
+        fields.extend(self.event_fields(announcement));
+        if let Some((index, uuid)) = &announcement.board {
+            fields.extend(fields![board: index, uuid: uuid]);
+        }
+        if let Some(uid) = announcement.user {
+            fields.extend(fields![user: self.names.user(uid), uid: uid]);
+        }
+        let mut line = Vec::new();
+        serde_json::Serializer::new(&mut line).collect_map(fields).expect("all keys are strings");
+        String::from_utf8(line).expect("JSON is UTF-8")
+    }
+
+    fn event_fields(self, Announcement { event, board, .. }: &Announcement) -> Fields {
+        let View { ledger, names, clock, .. } = self;
+        let pid = |hold: &Hold| hold.term.process().map(|process| process.pid);
+        match event {
+            Event::Started { simulated } => fields![event: "started", simulated: simulated],
+            Event::Reloaded => fields![event: "reloaded"],
+            Event::Driver { state, error } => fields![event: "driver", state: state, error: error],
+            Event::Enforcement { mode, error } => {
+                fields![event: "enforcement", mode: mode, error: error]
+            }
+            Event::HoldBegan(hold) => {
+                let (kind, until) = (hold.kind(), ledger.end_of(hold).map(|end| clock.show(end)));
+                fields![event: "hold_began", kind: kind, pid: pid(hold), until: until, program: hold.program]
+            }
+            Event::HoldEnded(hold, why) => {
+                let (kind, program) = (hold.kind(), &hold.program);
+                fields![event: "hold_ended", kind: kind, pid: pid(hold), why: why, program: program]
+            }
+            Event::HoldEnding(Expiry { kind, at, why }) => {
+                fields![event: "hold_ending", kind: kind, at: clock.show(*at), why: why]
+            }
+            Event::Forced { by } => fields![event: "forced", by: names.user(*by), by_uid: by],
+            Event::Lingering => fields![event: "lingering"],
+            Event::Vacated => fields![event: "vacated"],
+            Event::WaitBegan { pid, count } => fields![event: "wait_began", pid: pid, count: count],
+            Event::WaitEnded { pid, why } => fields![event: "wait_ended", pid: pid, why: why],
+            Event::Intrusion { pid, intruder: uid } => {
+                let name =
+                    board.as_ref().and_then(|(index, _)| self.board(*index)?.process_name(*pid));
+                let user = names.user(*uid);
+                fields![event: "intrusion", pid: pid, name: name, intruder: user, intruder_uid: uid]
+            }
+            Event::Recovery(action) => fields![event: "recovery", action: action],
+            Event::Xid { code } => fields![event: "xid", code: code],
+            Event::Lost => fields![event: "lost"],
+            Event::Found => fields![event: "found"],
+            Event::Set { file, value } => fields![event: "set", file: file, value: value],
+        }
+    }
+}

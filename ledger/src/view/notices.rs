@@ -1,0 +1,115 @@
+//! The words of the notices.
+
+use common::Index;
+use common::duration::brief;
+use common::text::escape;
+
+use super::{BoardView, View};
+use crate::effect::{Expiry, News, Notice};
+use crate::model::EndReason;
+
+const AFTER_LOSING_A_BOARD: &str = "Your shells may still name it: press Enter, or run \
+    `eval \"$(gpulock env)\"`. `gpulock run` waits for a board.";
+const CHECK_YOUR_WORK: &str = "Check what was running there";
+
+impl News {
+    /// Returns the name by which `notify.command` knows this kind of notice.
+    pub fn name(&self) -> &'static str {
+        self.name_and_headline().0
+    }
+
+    /// Returns a few words for a mail's subject. They are plain ASCII, and none is a user's.
+    pub fn headline(&self) -> &'static str {
+        self.name_and_headline().1
+    }
+
+    fn name_and_headline(&self) -> (&'static str, &'static str) {
+        match self {
+            News::Turn { .. } => ("turn", "your turn has come"),
+            News::Ending(_) => ("ending", "your hold is about to end"),
+            News::ReachedLimit => ("ended", "your hold has reached its limit"),
+            News::Reclaimed => ("reclaimed", "your idle board was reclaimed"),
+            News::Intruded { .. } => ("intruded", "someone is on your board"),
+            News::Intruding { .. } => ("intruding", "you are on someone else's board"),
+            News::Forced { .. } => ("forced", "an administrator took your board"),
+            News::Blocked { .. } => ("blocked", "your board is out of service"),
+            News::Recovery(_) => ("recovery", "your board has a fault"),
+            News::Lost => ("lost", "your board is lost"),
+            News::Xid { .. } => ("xid", "your board reported an error"),
+        }
+    }
+}
+
+impl View<'_> {
+    /// Returns one line, with nothing in it that a terminal would act on.
+    pub fn message(self, Notice { user, boards, news }: &Notice) -> String {
+        let (gpu, board) = (Index::list(boards), boards.first().and_then(|it| self.board(*it)));
+        let process = |pid: &u32| {
+            let name = board.and_then(|board| board.process_name(*pid));
+            format!("{} (pid {pid})", name.as_deref().unwrap_or("process"))
+        };
+        escape(match news {
+            News::Turn { command, waited } => {
+                format!(
+                    "your turn has come after {}: {command} has GPU {gpu}.",
+                    brief(waited.as_secs())
+                )
+            }
+            News::Ending(expiry) => {
+                self.warning_of(expiry, &gpu, self.ledger.limits.of(*user).max_hold.is_some())
+            }
+            News::ReachedLimit => format!(
+                "a hold of yours on GPU {gpu} has reached your limit and ended. What runs there \
+                 goes on. {AFTER_LOSING_A_BOARD}"
+            ),
+            News::Reclaimed => format!(
+                "GPU {gpu} was reclaimed from you: it was idle for over {}, and someone needed it. \
+                 {AFTER_LOSING_A_BOARD}",
+                brief(self.ledger.policy.reclaim_after.as_secs())
+            ),
+            News::Intruded { pid, intruder } => format!(
+                "{} is on your GPU {gpu}, with {}. They have been told.",
+                self.names.user(*intruder),
+                process(pid)
+            ),
+            News::Intruding { pid } => format!(
+                "your {} is on GPU {gpu}, which belongs to {}. Please end it; `gpulock run` gets \
+                 you a board.",
+                process(pid),
+                board.and_then(BoardView::owner_names).unwrap_or_default()
+            ),
+            News::Forced { by } => format!(
+                "{} has taken GPU {gpu} from you. What runs there goes on. {AFTER_LOSING_A_BOARD}",
+                self.names.user(*by)
+            ),
+            News::Blocked { by } => format!(
+                "{} has taken your GPU {gpu} out of service. You keep your holds on it, and can \
+                 take no new one there.",
+                self.names.user(*by)
+            ),
+            News::Recovery(action) => format!(
+                "your GPU {gpu} has a fault: {}. {CHECK_YOUR_WORK}, and give the board back so \
+                 that it can be mended.",
+                action.reason()
+            ),
+            News::Lost => format!(
+                "your GPU {gpu} is lost: {}. {CHECK_YOUR_WORK}.",
+                board.and_then(BoardView::reason).unwrap_or_default()
+            ),
+            News::Xid { code } => {
+                format!("your GPU {gpu} has reported Xid error {code}. {CHECK_YOUR_WORK}.")
+            }
+        })
+    }
+
+    fn warning_of(self, Expiry { kind, at, why }: &Expiry, gpu: &str, is_limited: bool) -> String {
+        let left = brief(at.since(self.clock.now).as_secs_f64().round() as u64);
+        let what = kind.map_or("lingering".to_owned(), |kind| format!("{kind} hold"));
+        let how_far = if is_limited { ", as far as your limit allows" } else { "" };
+        let advice = match why {
+            EndReason::Limit => "It has reached your limit on how long a hold may last".to_owned(),
+            _ => format!("`gpulock lock {gpu} --for TIME` sets a new end{how_far}"),
+        };
+        format!("your {what} on GPU {gpu} ends in {left}. {advice}.")
+    }
+}

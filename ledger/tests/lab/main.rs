@@ -1,0 +1,6 @@
+//! The ledger through its public commands alone, with no process, file or clock.
+
+mod day;
+mod model;
+mod server;
+mod sizes;

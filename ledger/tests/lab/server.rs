@@ -1,0 +1,196 @@
+//! A stand-in for the daemon and the driver. It does what the ledger's effects say, and keeps them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use common::Uid;
+use common::protocol::{Lock, Selectors, Until};
+use common::status::{Process, Readings, Status};
+use ledger::*;
+
+pub const USERS: [&str; 3] = ["alice", "bob", "carol"];
+pub const ALICE: Uid = 1000;
+pub const BOB: Uid = 1001;
+pub const CAROL: Uid = 1002;
+/// Each board has this many MiB.
+pub const MEMORY: u64 = 16_000;
+
+pub fn process(pid: u32) -> ProcessId {
+    ProcessId { pid, start: 1 }
+}
+
+pub fn uuid(board: u32) -> Uuid {
+    format!("GPU-{board}")
+}
+
+pub struct Server {
+    pub ledger: Ledger,
+    pub clock: Clock,
+    pub boards: u32,
+    /// These processes compute, each on a board and for a user.
+    pub work: BTreeMap<u32, (u32, Uid)>,
+    /// This is what a crash would leave.
+    pub disk: Snapshot,
+    pub watched: BTreeSet<ProcessId>,
+    pub effects: Vec<Effect>,
+}
+
+impl Directory for Server {
+    fn user(&self, uid: Uid) -> String {
+        uid.checked_sub(ALICE).map_or("root", |at| USERS[at as usize]).into()
+    }
+
+    fn lacks_group(&self, _: &str) -> bool {
+        false
+    }
+}
+
+impl Server {
+    pub fn new(boards: u32, policy: Policy) -> Server {
+        let clock = Clock { now: Tick::default(), wall: "2026-03-02T08:00:00Z".parse().unwrap() };
+        let ledger = Ledger::restore(policy, Snapshot::default(), clock);
+        let (work, disk, watched, effects) = Default::default();
+        let mut server = Server { ledger, clock, boards, work, disk, watched, effects };
+        server.start_driver();
+        server
+    }
+
+    pub fn start_driver(&mut self) {
+        let boards = self.boards;
+        self.command(|ledger| {
+            ledger.driver_started(None, boards);
+            for board in 0..boards {
+                ledger.identify(board.into(), Facts { uuid: uuid(board), ..Facts::default() });
+            }
+        });
+        self.sample_all();
+    }
+
+    /// Gives one command, a microsecond after the last.
+    pub fn command<T>(&mut self, command: impl FnOnce(&mut Ledger) -> T) -> T {
+        self.move_clock(Duration::from_micros(1));
+        self.ledger.advance(self.clock);
+        let outcome = command(&mut self.ledger);
+        self.settle();
+        outcome
+    }
+
+    fn settle(&mut self) {
+        for effect in self.ledger.take_effects() {
+            match &effect {
+                Effect::Store(changes) => changes.iter().for_each(|it| _ = self.disk.apply(it)),
+                Effect::Unwatch(process) => _ = self.watched.remove(process),
+                Effect::Meter(..) => continue,
+                _ => {}
+            }
+            self.effects.push(effect);
+        }
+    }
+
+    pub fn move_clock(&mut self, span: Duration) {
+        self.clock =
+            Clock { now: self.clock.now + span, wall: self.clock.wall.checked_add(span).unwrap() };
+    }
+
+    pub fn view(&self) -> View<'_> {
+        View { ledger: &self.ledger, names: self, clock: self.clock, simulated: false }
+    }
+
+    pub fn status(&self) -> Status {
+        self.view().status(DaemonStatus::default())
+    }
+
+    pub fn sample(&mut self, board: u32) {
+        let on_board = self.work.iter().filter(|(_, (on, _))| *on == board);
+        let describe = |(pid, (_, uid)): (&u32, &(u32, Uid))| Process {
+            pid: *pid,
+            uid: Some(*uid),
+            name: Some("python".into()),
+            compute: true,
+            ..Process::default()
+        };
+        let processes: Vec<Process> = on_board.map(describe).collect();
+        let utilization = Some(if processes.is_empty() { 0 } else { 90 });
+        let readings = Readings { utilization, memory_total: Some(MEMORY), ..Readings::default() };
+        self.move_clock(Duration::from_micros(1));
+        let sample = Sample { started: self.clock.now, readings, processes: Some(processes) };
+        self.command(|ledger| ledger.sampled(&uuid(board), sample, Vec::new()));
+    }
+
+    pub fn sample_all(&mut self) {
+        (0..self.boards).for_each(|board| self.sample(board));
+    }
+
+    /// Stores a proposal and commits it, and returns its boards.
+    pub fn commit(&mut self, proposal: Proposal, holder: Option<ProcessId>) -> Vec<u32> {
+        self.watched.extend(holder);
+        proposal.changes().iter().for_each(|change| _ = self.disk.apply(change));
+        let boards = self.ledger.indexes(proposal.boards());
+        self.ledger.commit(proposal);
+        self.settle();
+        boards.into_iter().map(|index| index.board).collect()
+    }
+
+    /// Asks as a caller that does not queue, and samples the boards whenever it is told to ask again.
+    pub fn request(&mut self, want: Want, hold: HoldRequest) -> Result<Vec<u32>, Refusal> {
+        let (request, deadline) = (Request { want, hold }, self.clock.now + HAND_OVER_TIMEOUT);
+        loop {
+            match self.command(|ledger| ledger.request(&request, deadline))? {
+                Admission::Accepted(proposal) => {
+                    return Ok(self.commit(proposal, request.hold.term.process()));
+                }
+                Admission::AskAgain => self.move_clock(Duration::from_millis(500)),
+            }
+            self.sample_all();
+        }
+    }
+
+    pub fn login(&mut self, user: Uid, pid: u32) -> Result<Vec<u32>, Refusal> {
+        let term = Term::Login { process: process(pid), token: pid.into(), audit: None };
+        self.request(Want::Login, HoldRequest::new(user, term, self.clock.now))
+    }
+
+    /// This is `gpulock run -n COUNT`. It returns the boards, or none if the job must wait.
+    pub fn run(&mut self, user: Uid, count: u32, pid: u32) -> Result<Vec<u32>, Refusal> {
+        let selectors = Selectors { count: Some(count), ..Selectors::default() };
+        let (token, command) = (pid.into(), "train".into());
+        let lock = Lock { selectors, until: Until::Job, script: false, wait: true, token, command };
+        let hold = HoldRequest::new(user, Term::Process(process(pid)), self.clock.now);
+        let proposal =
+            self.command(|it| it.enqueue(&it.interpret(&lock, hold, process(pid), &[])?))?;
+        Ok(self.commit(proposal, Some(process(pid))))
+    }
+
+    /// Serves the queue, and returns the pid and the boards of each job that starts.
+    pub fn serve(&mut self) -> Vec<(u32, Vec<u32>)> {
+        let mut started = Vec::new();
+        while let Some(proposal) = self.command(|ledger| ledger.next_turn()) {
+            let pid = proposal.request_id().unwrap().token as u32;
+            started.push((pid, self.commit(proposal, None)));
+        }
+        self.command(Ledger::reclaim_for_queue);
+        started
+    }
+
+    pub fn exit(&mut self, pid: u32) {
+        self.work.remove(&pid);
+        self.watched.remove(&process(pid));
+        self.command(|ledger| ledger.exited(&[process(pid)]));
+    }
+
+    /// Reports that nothing is left of the user's ended sessions.
+    pub fn find_nothing_left(&mut self, user: Uid) {
+        for Leftovers { board, sessions, .. } in self.ledger.leftovers(user) {
+            self.command(|it| {
+                it.surveyed(&board, user, Findings { gone: sessions, ..Findings::default() })
+            });
+        }
+    }
+
+    /// Kills the daemon, and starts the next on what is stored. Its driver has yet to answer.
+    pub fn restart(&mut self) {
+        self.ledger = Ledger::restore(self.ledger.policy().clone(), self.disk.clone(), self.clock);
+        self.watched = self.ledger.watched_processes().map(|(_, process)| process).collect();
+        self.settle();
+    }
+}
