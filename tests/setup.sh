@@ -8,6 +8,7 @@
 #   hub     JupyterHub under target/hub; it needs python
 #   system  the root file system of the booted tests, under target/system, and lintian;
 #           of the Debian release $SUITE, if that is set
+#   released the package of the commit that tests/released-commit names, under target/released
 #   python2 Python 2.7 under target/python2, from conda-forge
 #   lint    shellcheck and luacheck
 #   peers   gpustat and nvitop under target/peers, for the benchmarks
@@ -114,6 +115,7 @@ for need; do
     case $need in
     build) install_missing gcc libc6-dev ;;
     system) root_file_system ;;
+    released) tests/build-released.sh ;;
     world) unpack world "${WORLD_PACKAGES[@]}" ;;
     lab) unpack lab "${LAB_PACKAGES[@]}" ;;
     python) python_tools ;;
