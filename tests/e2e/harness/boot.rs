@@ -32,6 +32,14 @@ pub fn package(extension: &str) -> PathBuf {
     paths.find(|path| path.extension().is_some_and(|e| e == extension)).expect(extension)
 }
 
+/// The Debian package of the commit that `tests/released-commit` names.
+pub fn released_package() -> PathBuf {
+    let commit = include_str!("../../released-commit").trim();
+    let package = source(&format!("../target/released/{commit}.deb"));
+    assert!(package.exists(), "the released commit is not built: run `make test-released`");
+    package
+}
+
 /// The directory of the release build.
 pub fn release() -> PathBuf {
     env::current_exe().unwrap().ancestors().nth(3).unwrap().join("release")
@@ -74,7 +82,16 @@ impl Host {
     }
 
     pub fn install_package(&self) {
-        self.root(&format!("{INSTALL} /tmp/gpulock.deb && adduser -q ada gpuadmin"));
+        self.install_deb("/tmp/gpulock.deb");
+    }
+
+    pub fn install_released_package(&self) {
+        self.install(released_package().to_str().unwrap(), "/tmp/released.deb");
+        self.install_deb("/tmp/released.deb");
+    }
+
+    fn install_deb(&self, file: &str) {
+        self.root(&format!("{INSTALL} {file} && adduser -q ada gpuadmin"));
         self.module_options("timeout=20s");
     }
 }

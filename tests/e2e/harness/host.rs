@@ -111,6 +111,12 @@ impl Host {
         self.root(&format!("chmod 755 {to}"));
     }
 
+    /// Lays out a Debian package's files under `dir`, without running its scripts.
+    pub fn unpack(&self, package: &Path, dir: &str) {
+        self.install(package.to_str().unwrap(), "/tmp/unpacked.deb");
+        self.root(&format!("dpkg-deb -x /tmp/unpacked.deb {dir} && rm /tmp/unpacked.deb"));
+    }
+
     /// Lets the world's Python import `nvidia-ml-py`.
     pub fn install_pynvml(&self) {
         let mut pythons = fs::read_dir(source("../target/python/lib")).expect("run `make test`");

@@ -5,3 +5,4 @@ mod logins;
 mod package;
 mod service;
 mod sharing;
+mod upgrade;
