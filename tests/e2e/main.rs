@@ -33,6 +33,7 @@ mod reading;
 mod recipes;
 mod reclaim;
 mod recordings;
+mod released;
 mod serve;
 mod settings;
 mod simulator;
