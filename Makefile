@@ -13,8 +13,8 @@ DEBUG := $(dir $(BUILD))debug
 E2E := cargo test --workspace --locked --test e2e \
 	$(if $(SUDO),--config 'target."cfg(unix)".runner="sudo --preserve-env=SUITE"')
 
-.PHONY: build deb rpm install uninstall demo demo-shell test test-world test-system test-python2 \
-	replay lint lint-page check-gpu bench soak fuzz
+.PHONY: build deb rpm install uninstall demo demo-shell test test-world test-system test-released \
+	test-python2 replay lint lint-page check-gpu bench soak fuzz
 .NOTPARALLEL:
 
 build:
@@ -44,17 +44,23 @@ demo demo-shell:
 	@$(SUDO) tests/world/enter-demo.sh $(DEBUG) $(if $(filter demo,$@),play,shell) '$(BOARDS)'
 
 # `make test-world ONLY=login` runs the tests whose names have that word.
-test: test-world test-system
+test: test-world test-system test-released
 
 test-world:
 	@tests/setup.sh build python hub world lab
 	cargo build --workspace --locked
 	cargo test --workspace --locked --exclude gpulock-tests -- $(ONLY)
-	$(E2E) -- --skip system:: $(ONLY)
+	$(E2E) -- --skip system:: --skip released:: $(ONLY)
 
 test-system: deb rpm
 	@tests/setup.sh system
-	$(E2E) -- $(or $(addprefix system::,$(ONLY)),system::)
+	$(E2E) -- $(or $(addprefix system::,$(ONLY)),system:: --skip system::upgrade::)
+
+# Apart from the two above, which therefore also run in a tree that lacks the released commit.
+test-released: deb
+	@tests/setup.sh released world system
+	cargo build --workspace --locked
+	$(E2E) -- $(or $(ONLY),released:: system::upgrade::)
 
 replay:
 	@tests/setup.sh build world
