@@ -48,7 +48,8 @@ impl From<io::Error> for Error {
     }
 }
 
-/// Beside everyone's socket is one that only root can reach, and so no user can crowd.
+/// Returns the path of root's socket, which is beside everyone's. Only root can reach it, so no
+/// user can crowd it.
 pub fn socket_for_root(socket: &Path) -> PathBuf {
     socket.with_extension("root")
 }
@@ -63,7 +64,8 @@ pub fn call<T: DeserializeOwned>(
     Conversation::open(socket, request, deadline)?.last(deadline)
 }
 
-/// Names one request, so that asking again takes no second hold: 22 bits of pid, then microseconds.
+/// Returns a token that names one request, so that asking again takes no second hold. It has 22
+/// bits of pid, then microseconds.
 pub fn new_token() -> u64 {
     let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from).unwrap_or_default();
     ((now.as_micros() as u64) << 22) | u64::from(std::process::id())
@@ -73,7 +75,8 @@ pub fn new_token() -> u64 {
 pub struct Conversation {
     stream: UnixStream,
     unread: Vec<u8>,
-    /// A daemon that refuses the connection says why and closes it, perhaps before we have sent.
+    /// The error with which sending failed. A daemon that refuses the connection says why and
+    /// closes it, perhaps before we have sent.
     unsent: Option<io::Error>,
 }
 
@@ -85,7 +88,7 @@ impl Conversation {
         Ok(Conversation { stream, unread: Vec::new(), unsent })
     }
 
-    /// The next answer, or `None` if there is none by the deadline.
+    /// Returns the next answer, or `None` if there is none by the deadline.
     pub fn next<T: DeserializeOwned>(&mut self, deadline: Instant) -> Result<Option<T>, Error> {
         loop {
             if let Some(answer) = self.take_answer()? {
@@ -100,9 +103,9 @@ impl Conversation {
         }
     }
 
-    /// The next answer, for a caller that gives up at the deadline. From then on the daemon's write
-    /// fails, and it takes back what it granted. An answer that came first can still be read, so
-    /// the two sides agree on whether there is a hold.
+    /// Returns the next answer, for a caller that gives up at the deadline. From then on the
+    /// daemon's write fails, and it takes back what it granted. An answer that came first can still
+    /// be read, so the two sides agree on whether there is a hold.
     pub fn last<T: DeserializeOwned>(&mut self, deadline: Instant) -> Result<T, Error> {
         if let Some(answer) = self.next(deadline)? {
             return Ok(answer);
@@ -121,7 +124,7 @@ impl Conversation {
         }
     }
 
-    /// False at the end of the stream.
+    /// Reads what has arrived, and returns false at the end of the stream.
     fn read_more(&mut self) -> io::Result<bool> {
         let mut chunk = [0; 16 << 10];
         match self.stream.read(&mut chunk) {
@@ -140,8 +143,8 @@ impl Conversation {
     }
 }
 
-/// Like [`call`], but rides out a restart of the daemon: while its socket is there and nobody
-/// listens, asks again, for up to half of `timeout`.
+/// Asks like [`call`], but rides out a restart of the daemon: while its socket is there and nobody
+/// listens, this asks again, for up to half of `timeout`.
 pub fn call_patiently<T: DeserializeOwned>(
     socket: &Path,
     timeout: Duration,
@@ -161,7 +164,7 @@ pub fn call_patiently<T: DeserializeOwned>(
     }
 }
 
-/// Whether the daemon was there, and may be back in a moment.
+/// Returns whether the error means that the daemon was there, and may be back in a moment.
 pub fn restarting(error: &io::Error) -> bool {
     use ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, UnexpectedEof};
     matches!(error.kind(), ConnectionRefused | ConnectionReset | BrokenPipe | UnexpectedEof)

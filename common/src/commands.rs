@@ -8,19 +8,19 @@ use crate::Index;
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Selectors {
-    /// Without it: all of `boards`, or else one.
+    /// The number of boards. The default is all of `boards`, or else one.
     pub count: Option<u32>,
-    /// Indexes or UUIDs. Empty for any.
+    /// The boards to choose among, as indexes or UUIDs. If the list is empty, any will do.
     pub boards: Vec<String>,
-    /// Part of the name, in any letter case.
+    /// A part of the board's name, in any letter case.
     pub model: Option<String>,
-    /// In MiB.
+    /// The least memory that a board must have in all, in MiB.
     pub min_memory: Option<u64>,
     pub least_used: bool,
 }
 
 impl Selectors {
-    /// Whether a board of this name and size, in MiB, is of the kind that is asked for.
+    /// Returns whether a board of this name and size, in MiB, is of the kind that is asked for.
     pub fn suit(&self, name: &str, memory_total: Option<u64>) -> bool {
         // A board that is sold as 12 GB reports a little under 12 GiB.
         let big_enough =
@@ -37,11 +37,11 @@ impl Selectors {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Until {
-    /// The exit of the caller, which becomes the job.
+    /// The hold ends with the exit of the caller, which becomes the job.
     Job,
     Terminal,
     Process(u32),
-    /// From the grant on.
+    /// The hold lasts this long, counted from the grant.
     Milliseconds(u64),
     Hog,
 }
@@ -50,12 +50,13 @@ pub enum Until {
 pub struct Lock {
     pub selectors: Selectors,
     pub until: Until,
-    /// One of the old scripts' calls, which never gets a board that an earlier one still has.
+    /// The request is one of the old scripts' calls, which never gets a board that an earlier one
+    /// still has.
     pub script: bool,
     pub wait: bool,
     /// Asking again with the same token finds the same place in the queue, or the same holds.
     pub token: u64,
-    /// For the queue to show.
+    /// The command that the queue shows for this request.
     pub command: String,
 }
 
@@ -76,7 +77,7 @@ pub enum Turn {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Granted {
     pub indexes: Vec<Index>,
-    /// For `CUDA_VISIBLE_DEVICES`.
+    /// The value for `CUDA_VISIBLE_DEVICES`.
     pub devices: String,
     #[serde(default)]
     pub uuids: Vec<String>,
@@ -90,7 +91,7 @@ pub struct Granted {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unlock {
-    /// Indexes or UUIDs. Empty for all that the caller owns.
+    /// The boards, as indexes or UUIDs. An empty list means all that the caller owns.
     pub boards: Vec<String>,
     pub which: Which,
 }
@@ -102,37 +103,38 @@ pub enum Which {
     Process(u32),
     Scripts,
     Force,
-    /// That of the login that the caller is in.
+    /// Only the hold of the login that the caller is in is ended.
     Login,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ShellEnv {
-    /// `None` for a user whose logins are left untouched, and who holds nothing.
+    /// The value for `CUDA_VISIBLE_DEVICES`. It is `None` for a user whose logins are left
+    /// untouched, and who holds nothing.
     pub devices: Option<String>,
-    /// For a shell that has just taken its login board.
+    /// The message to show in a shell that has just taken its login board.
     pub message: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
-    /// Its pid: positions start again with each daemon.
+    /// The daemon's pid, which is needed because positions start again with each daemon.
     pub daemon: u32,
     pub position: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Events {
-    /// As in the file `events`.
+    /// The lines are as in the file `events`.
     pub lines: Vec<String>,
     pub cursor: Cursor,
 }
 
-/// One user's preferences. These are stored too.
+/// One user's preferences, which the daemon also stores in this form.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Prefs {
-    /// Whether their logins get a board.
+    /// Whether the user's logins get a board.
     pub login: bool,
     pub email: Option<String>,
 }

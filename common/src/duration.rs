@@ -61,7 +61,7 @@ fn take(text: &str, wanted: impl Fn(char) -> bool) -> (&str, &str) {
     (head, tail.trim_start())
 }
 
-/// The largest unit or two: `45s`, `12m`, `3h05m`, `2d04h`.
+/// Formats a duration in its largest unit or two: `45s`, `12m`, `3h05m`, `2d04h`.
 pub fn brief(seconds: u64) -> String {
     let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86_400);
     match seconds {

@@ -1,4 +1,4 @@
-//! What a board is shown by: the name of its directory.
+//! The index by which a board is shown, which is also the name of its directory.
 
 use std::fmt;
 use std::str::FromStr;
@@ -15,7 +15,7 @@ pub struct Index {
 }
 
 impl Index {
-    /// The whole board that it is, or is a part of.
+    /// Returns the index of the whole board: this one, or the one that this instance is a part of.
     pub fn whole(self) -> Index {
         self.board.into()
     }
@@ -24,7 +24,7 @@ impl Index {
         self.instance.is_some()
     }
 
-    /// Between commas.
+    /// Joins the indexes with commas.
     pub fn list(indexes: &[Index]) -> String {
         indexes.iter().map(Index::to_string).collect::<Vec<_>>().join(",")
     }
@@ -45,7 +45,7 @@ impl fmt::Display for Index {
     }
 }
 
-/// It also takes `1:2`, as NVIDIA's container tools write an instance.
+/// Parsing also takes `1:2`, as NVIDIA's container tools write an instance.
 impl FromStr for Index {
     type Err = std::num::ParseIntError;
 

@@ -39,7 +39,9 @@ pub const SENDMAIL: &str = "/usr/sbin/sendmail";
 pub const DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 pub const ORDER: &str = "CUDA_DEVICE_ORDER";
 pub const BY_BUS: &str = "PCI_BUS_ID";
-/// A job's boards by names that mean the same outside it, as to a container engine.
+/// This variable has a job's boards by names that mean the same outside the job, as to a container
+/// engine.
 pub const UUIDS: &str = "GPULOCK_UUIDS";
-/// What gpulock last put in `CUDA_VISIBLE_DEVICES`. If the two differ, the user has set it by hand.
+/// This variable has what gpulock last put in `CUDA_VISIBLE_DEVICES`. If the two differ, the user
+/// has set the latter by hand.
 pub const MARK: &str = "GPULOCK_DEVICES";

@@ -13,9 +13,9 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum OnError {
-    /// Leave `CUDA_VISIBLE_DEVICES` alone.
+    /// The module leaves `CUDA_VISIBLE_DEVICES` alone.
     Ignore,
-    /// Set it empty.
+    /// The module sets `CUDA_VISIBLE_DEVICES` to the empty string.
     Hide,
 }
 
@@ -46,7 +46,7 @@ enum OptionError {
 }
 
 impl Options {
-    /// A bad argument is skipped, with a complaint for the log.
+    /// Returns the options, and a complaint for the log about each bad argument, which is skipped.
     pub fn parse<'a>(arguments: impl IntoIterator<Item = &'a str>) -> (Self, Vec<String>) {
         let mut options = Options {
             services: DEFAULT_SERVICES.map(String::from).into(),

@@ -23,40 +23,40 @@ pub const DRIVER_CHANGE: Duration = Duration::from_secs(60);
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
-    /// Answered with a [`Welcome`].
+    /// The answer is a [`Welcome`].
     Login(Login),
-    /// Answered with `null`.
+    /// The answer is `null`.
     Logout(Session),
     /// Ends the newest login that the caller has opened for this user, and is answered with `null`.
     /// It is for a program that closes a session on another PAM handle than it opened it on.
     LogoutNewest { uid: Uid },
-    /// Answered with a [`Status`](crate::status::Status).
+    /// The answer is a [`Status`](crate::status::Status).
     Status {},
-    /// Answered with a [`Setup`].
+    /// The answer is a [`Setup`].
     Setup {},
-    /// Answered with `null` once the daemon has let go of the driver.
+    /// The answer is `null`, and comes once the daemon has let go of the driver.
     Pause {},
-    /// Answered with `null` once the driver has answered again.
+    /// The answer is `null`, and comes once the driver has answered again.
     Resume {},
-    /// Answered with a [`Turn`], and if that is `Waiting`, with another.
+    /// The answer is a [`Turn`]. If that is `Waiting`, another follows.
     Lock(Lock),
-    /// Confines the caller to the boards that its `Lock` with this token got. Answered with the
-    /// value for `CUDA_VISIBLE_DEVICES` from then on, or `null` if there is no filter and the caller
-    /// is now not confined at all.
+    /// Confines the caller to the boards that its `Lock` with this token got. The answer is the
+    /// value for `CUDA_VISIBLE_DEVICES` from then on, or `null` if there is no filter and the
+    /// caller is now not confined at all.
     Confine { token: u64 },
-    /// Answered with the indexes of the boards on which holds were ended.
+    /// The answer is the indexes of the boards on which holds were ended.
     Unlock(Unlock),
-    /// Answered with a [`ShellEnv`]. `login` is the pid of a shell that PAM has not served.
+    /// The answer is a [`ShellEnv`]. `login` is the pid of a shell that PAM has not served.
     Env { login: Option<u32> },
-    /// Answered with `null`. The board is an index or a UUID, and each change a file and a value.
+    /// The answer is `null`. The board is an index or a UUID, and each change a file and a value.
     Set { board: String, changes: Vec<(String, String)> },
-    /// Answered with a list of [`Waiter`](crate::status::Waiter)s.
+    /// The answer is a list of [`Waiter`](crate::status::Waiter)s.
     Queue {},
-    /// Answered with [`Events`].
+    /// The answer is [`Events`].
     Events { after: Option<Cursor> },
-    /// Answered with a [`Report`](crate::report::Report).
+    /// The answer is a [`Report`](crate::report::Report).
     Report(crate::report::Query),
-    /// Answered with a [`Trace`](crate::report::Trace) for each board.
+    /// The answer is a [`Trace`](crate::report::Trace) for each board.
     Traces {},
     /// Changes the preferences that are given, and is answered with the caller's [`Prefs`].
     Prefs { login: Option<bool>, email: Option<String> },
@@ -73,7 +73,7 @@ pub struct Setup {
     pub config: Option<PathBuf>,
     /// Whether that file, or the default one, still says what the daemon goes by.
     pub config_is_loaded: bool,
-    /// Those of its options that say where the boards come from.
+    /// The daemon's options that say where the boards come from.
     #[serde(default)]
     pub driver_options: Vec<String>,
 }
@@ -83,14 +83,14 @@ pub struct Setup {
 pub struct Session {
     /// Only root may name a user other than itself.
     pub uid: Uid,
-    /// Chosen by the client. A request repeated with the same token takes no second hold.
+    /// The client chooses the token. A request repeated with the same token takes no second hold.
     pub token: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Login {
     pub session: Session,
-    /// Spares the daemon a name lookup. Believed only from root.
+    /// The user's name, which spares the daemon a lookup. It is believed only from root.
     pub user: String,
     /// How long the daemon may wait for a board that is changing hands.
     pub wait_ms: u64,
@@ -100,7 +100,8 @@ pub struct Login {
 }
 
 impl Login {
-    /// For a caller that has this much time left, some of which is for the answer to arrive.
+    /// Returns the request of a caller that has `left` to wait, some of which is kept for the
+    /// answer to arrive.
     pub fn within(session: Session, user: String, left: Duration) -> Self {
         Login { session, user, wait_ms: (left.as_millis() * 7 / 10) as u64, program: None }
     }
@@ -172,7 +173,7 @@ struct Frame<T> {
     body: T,
 }
 
-/// A message as one line, with its newline.
+/// Returns a message as one line, with its newline.
 pub fn encode<T: Serialize>(body: &T) -> serde_json::Result<Vec<u8>> {
     let mut line = serde_json::to_vec(&Frame { version: VERSION, body })?;
     line.push(b'\n');

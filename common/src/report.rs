@@ -8,7 +8,8 @@ pub const FORMAT_VERSION: u32 = 1;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Query {
-    /// Each is a duration, for that long ago, or a date, for its start in the server's time zone.
+    /// `since` and `until` are each a duration, for that long ago, or a date, for its start in the
+    /// server's time zone.
     pub since: String,
     pub until: Option<String>,
     pub by: By,
@@ -28,7 +29,7 @@ pub struct Report {
     pub version: u32,
     pub host: String,
     pub simulated: bool,
-    /// Accounts are kept by the hour, so these are what was asked for, rounded outwards.
+    /// Accounts are kept by the hour, so `since` and `until` are what was asked for, rounded outwards.
     pub since: String,
     pub until: String,
     pub by: By,
@@ -40,9 +41,9 @@ pub struct Report {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Row {
-    /// A user, an index or a date. `None` for what is no user's, or no board's.
+    /// A user, an index or a date. It is `None` in the row for what is no user's, or no board's.
     pub name: Option<String>,
-    /// Of a board.
+    /// The board's UUID, if the row is a board's.
     pub uuid: Option<String>,
     #[serde(flatten)]
     pub figures: Figures,
@@ -52,7 +53,7 @@ pub struct Row {
 pub struct Figures {
     pub held_hours: f64,
     pub used_hours: f64,
-    /// Percent, over the time held.
+    /// The mean over the time held, in percent.
     pub mean_utilization: Option<f64>,
     pub energy_kwh: f64,
     pub waiting_hours: f64,

@@ -26,29 +26,29 @@ pub struct Status {
     pub boards: Vec<BoardStatus>,
     #[serde(default)]
     pub queue: Vec<Waiter>,
-    /// What is in force: `warn` where `deny` is asked for and cannot be had.
+    /// The mode that is in force, which is `warn` where `deny` is asked for and cannot be had.
     #[serde(default)]
     pub enforcement: Mode,
-    /// Why it cannot. `warnings` has this too.
+    /// Why `deny` mode cannot be had. `warnings` has this too.
     #[serde(default)]
     pub enforcement_error: Option<String>,
     #[serde(default)]
     pub counters: Counters,
 }
 
-/// Since the daemon started.
+/// What the daemon has counted since it started.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Counters {
-    /// A login that gets no board counts too.
+    /// The number of refusals of each kind. A login that gets no board counts too.
     pub refusals: BTreeMap<Fault, u64>,
-    /// Of the requests that were served from the queue: how many had waited no longer than each of
-    /// [`WAIT_BOUNDS`], how many there were in all, and their waits added up.
+    /// These three fields are about the requests that were served from the queue: how many had waited no
+    /// longer than each of [`WAIT_BOUNDS`], how many there were in all, and their waits added up.
     pub waits_within: [u64; WAIT_BOUNDS.len()],
     pub waits: u64,
     pub waited_seconds: f64,
 }
 
-/// In seconds.
+/// The upper bounds of the histogram of waits, in seconds.
 pub const WAIT_BOUNDS: [u32; 8] = [1, 10, 60, 300, 900, 3600, 14_400, 86_400];
 
 /// What is done about a process on someone else's board.
@@ -64,7 +64,7 @@ pub enum Mode {
 /// A request in the queue.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Waiter {
-    /// From 1.
+    /// The place in the queue, counted from 1.
     pub place: u32,
     pub user: String,
     pub uid: Uid,
@@ -74,9 +74,9 @@ pub struct Waiter {
     pub count: u32,
     /// The boards that would do, unless any would.
     pub among: Option<Vec<Index>>,
-    /// It needs a board that is held with no end in sight, and so keeps nobody waiting.
+    /// The request needs a board that is held with no end in sight, and so keeps nobody waiting.
     pub stalled: bool,
-    /// It is held back by its user's limit on boards, and so keeps nobody waiting.
+    /// The request is held back by its user's limit on boards, and so keeps nobody waiting.
     #[serde(default)]
     pub limited: bool,
     /// The program's name, without its arguments.
@@ -90,7 +90,7 @@ pub enum Link {
     Nvlink,
     Switch,
     Node,
-    /// Across NUMA nodes, or unknown.
+    /// The boards are joined across NUMA nodes, or it is not known how.
     System,
 }
 
@@ -98,7 +98,7 @@ pub enum Link {
 pub struct Driver {
     pub state: DriverState,
     pub version: Option<String>,
-    /// Why it is not ready.
+    /// Why the driver is not ready.
     pub error: Option<String>,
 }
 
@@ -127,13 +127,13 @@ pub struct BoardStatus {
     pub reason: Option<String>,
     pub lock: bool,
     pub blocked: bool,
-    /// The administrator who has blocked it.
+    /// The administrator who has blocked the board.
     #[serde(default)]
     pub blocked_by: Option<String>,
     pub owner: Option<String>,
     pub owner_uid: Option<Uid>,
     pub owned_seconds: Option<u64>,
-    /// For how long its owner has had it with no process on it.
+    /// For how long the owner has had the board with no process on it.
     pub idle_seconds: Option<u64>,
     pub holds: Vec<Hold>,
     #[serde(flatten)]
@@ -142,13 +142,13 @@ pub struct BoardStatus {
     /// The current graphics clock over the application graphics clock.
     pub clock_ratio: Option<f64>,
     pub processes: Option<Vec<Process>>,
-    /// The waiter's user, if it is free but kept for one.
+    /// The waiting user for whom the board is kept, if it is free but kept for one.
     #[serde(default)]
     pub kept_for: Option<String>,
-    /// The user whose `/dev/shm/gpu_lock_N` makes it busy.
+    /// The user whose `/dev/shm/gpu_lock_N` makes the board busy.
     #[serde(default)]
     pub script_lock: Option<String>,
-    /// The boards that are closer to it than `System`, with their indexes.
+    /// The other boards that are closer to this one than `Link::System`, by their indexes.
     #[serde(default)]
     pub links: Vec<(Index, Link)>,
 }
@@ -206,14 +206,15 @@ pub struct Hold {
     pub since: String,
     /// The process with which the hold ends.
     pub pid: Option<u32>,
-    /// When it is timed, or `limits.max_hold` applies.
+    /// When the hold ends, if it is timed or `limits.max_hold` applies.
     pub until: Option<String>,
-    /// The job, or else the process with which the hold ends, or else the one that took it.
+    /// The name of the job, or else of the process with which the hold ends, or else of the one
+    /// that took it.
     #[serde(default)]
     pub program: Option<String>,
 }
 
-/// What a board reports; `None` where it cannot. Percent, MiB, °C, W and MHz.
+/// What a board reports, with `None` for what it cannot. The units are percent, MiB, °C, W and MHz.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Readings {
     pub utilization: Option<u32>,
@@ -257,7 +258,7 @@ impl Recovery {
         }
     }
 
-    /// What an administrator can do about it.
+    /// Returns what an administrator can do to recover the board.
     pub fn cure(self, board: Index) -> String {
         let board = board.whole();
         match self {
@@ -299,17 +300,17 @@ impl fmt::Display for ClockRange {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Process {
     pub pid: u32,
-    /// `None`, like the name, when the driver lists a pid that `/proc` lacks.
+    /// The uid is `None`, like the name, when the driver lists a pid that `/proc` lacks.
     pub uid: Option<Uid>,
     pub user: Option<String>,
     pub name: Option<String>,
     pub command: Option<String>,
     pub compute: bool,
     pub graphics: bool,
-    /// It does not make the board busy: a display server, an idle window or MPS server, or one that
-    /// is named in `boards.ignore_processes`.
+    /// The process does not make the board busy. It is a display server, an idle window or MPS
+    /// server, or one that is named in `boards.ignore_processes`.
     pub ignored: bool,
-    /// The board is someone else's.
+    /// The process is on someone else's board.
     #[serde(default)]
     pub intruder: bool,
     pub memory_used: Option<u64>,
@@ -317,7 +318,7 @@ pub struct Process {
     pub memory_utilization: Option<u32>,
 }
 
-/// A value, or `N/A` where there is none.
+/// Returns the value as text, or `N/A` where there is none.
 pub fn or_na(value: Option<impl fmt::Display>) -> String {
     value.map_or_else(|| "N/A".to_owned(), |value| value.to_string())
 }

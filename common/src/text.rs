@@ -24,7 +24,7 @@ pub fn escape(bytes: impl AsRef<[u8]>) -> String {
     shown
 }
 
-/// At most `width` characters, ending in `~` where some were cut.
+/// Returns at most `width` characters of the text, ending in `~` where some were cut.
 pub fn shorten(text: &str, width: usize) -> String {
     if text.chars().count() <= width {
         return text.to_owned();
@@ -32,13 +32,13 @@ pub fn shorten(text: &str, width: usize) -> String {
     text.chars().take(width.saturating_sub(1)).chain(['~']).collect()
 }
 
-/// The program's name in a command line whose words have been joined, as the driver gives it.
+/// Returns the program's name in a command line whose words have been joined, as the driver gives it.
 pub fn program_of(command: &str) -> &str {
     let path = command.split_whitespace().next().unwrap_or_default();
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// Yes or no, in any of the usual words.
+/// Reads yes or no, in any of the usual words.
 pub fn switch(text: &str) -> Option<bool> {
     match text.to_ascii_lowercase().as_str() {
         "1" | "on" | "true" | "yes" | "enabled" => Some(true),
@@ -47,7 +47,7 @@ pub fn switch(text: &str) -> Option<bool> {
     }
 }
 
-/// Someone's input, for use inside an error message.
+/// Returns someone's input escaped, shortened and quoted, for use inside an error message.
 pub fn quote(text: &str) -> String {
     format!("\"{}\"", shorten(&escape(text.trim()), 60))
 }

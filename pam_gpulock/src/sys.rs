@@ -18,7 +18,7 @@ const SESSION_KEY: &str = "pam_gpulock_session_1";
 /// Under this key there is a `u8`, on each handle on which a session was opened.
 const OPENED_KEY: &str = "pam_gpulock_opened_1";
 
-// pam-bindings lacks these two.
+// pam-bindings lacks these two functions.
 unsafe extern "C" {
     fn pam_putenv(handle: *mut PamHandle, name_value: *const c_char) -> c_int;
     fn pam_syslog(handle: *const PamHandle, priority: c_int, format: *const c_char, ...);
@@ -37,8 +37,8 @@ impl PamHooks for Module {
     }
 }
 
-/// Succeeds whatever happens. pam-bindings would turn a panic into `PAM_ABORT`, and a stack whose
-/// only module says `PAM_IGNORE` fails: either could refuse a login.
+/// Runs a hook, and succeeds whatever happens. pam-bindings would turn a panic into `PAM_ABORT`,
+/// and a stack whose only module says `PAM_IGNORE` fails: either could refuse a login.
 fn run(
     handle: &mut PamHandle,
     arguments: &[&CStr],
@@ -70,7 +70,7 @@ impl Pam<'_> {
         Some(self.0.get_item::<Service<'_>>().ok()??.to_str().ok()?.to_owned())
     }
 
-    /// Unlike `pam_get_user`, never prompts.
+    /// Returns the user's name. Unlike `pam_get_user`, this never prompts.
     pub fn user(&self) -> Option<String> {
         Some(self.0.get_item::<User<'_>>().ok()??.to_str().ok()?.to_owned())
     }

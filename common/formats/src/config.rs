@@ -38,7 +38,7 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T, LoadError> {
     loaded.map_err(|error| LoadError { path: path.into(), error })
 }
 
-/// A file that does not exist says what an empty one does.
+/// Loads the file, and treats one that does not exist as empty.
 pub fn load_or_default<T: DeserializeOwned + Default>(path: &Path) -> Result<T, LoadError> {
     load(path).or_else(|error| if error.is_missing() { Ok(T::default()) } else { Err(error) })
 }

@@ -1,4 +1,4 @@
-//! From a file or from bytes to text.
+//! Reading a file of bounded size, and decoding its bytes as text.
 
 use std::borrow::Cow;
 use std::fs::File;

@@ -1,5 +1,5 @@
-//! Reading text that people have saved, and laying it out for them. This is apart from `common` so
-//! that the PAM module loads none of it into sshd.
+//! Reading text that people have saved, and laying it out for them. This crate is apart from
+//! `common` so that the PAM module loads none of it into sshd.
 
 #![forbid(unsafe_code)]
 

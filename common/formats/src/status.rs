@@ -17,7 +17,7 @@ const OWNER: usize = 5;
 
 type Row = [String; HEADINGS.len()];
 
-/// `colour` is for a terminal.
+/// Returns the heading, the table of boards and the notes. `colour` adds a terminal's colour codes.
 pub fn render(status: &Status, colour: bool) -> String {
     let mut text: String = heading(status).lines().map(|line| table::wrap(line, WIDTH)).collect();
     if !status.boards.is_empty() {
@@ -33,12 +33,12 @@ pub fn render(status: &Status, colour: bool) -> String {
     text
 }
 
-/// Sentences on what the table's columns cannot say.
+/// Returns sentences on what the table's columns cannot say.
 pub fn notes(status: &Status) -> Vec<String> {
     let mut notes = Vec::new();
     for board in &status.boards {
         let index = board.index;
-        // Without a driver the heading has given the reason for all of them.
+        // Without a driver the heading has given the reason for all the boards.
         let reason = board.reason.as_ref().filter(|_| status.driver.state == DriverState::Ready);
         let shown_in_parts =
             |other: &BoardStatus| other.index.is_instance() && other.index.whole() == index;
@@ -51,7 +51,7 @@ pub fn notes(status: &Status) -> Vec<String> {
         };
         let cure =
             board.readings.recovery.map(|action| format!(" To mend it, {}.", action.cure(index)));
-        // An instance's board has said what is to be done.
+        // The note on an instance's board already says how to recover it.
         let reason = reason.filter(|_| cure.is_none() || !index.is_instance());
         notes.extend(reason.map(|reason| {
             format!("GPU {index} is {state}: {reason}.{}", cure.unwrap_or_default())
@@ -77,7 +77,7 @@ pub fn notes(status: &Status) -> Vec<String> {
     notes
 }
 
-/// The SGR code of a cell.
+/// Returns the SGR code of a cell.
 fn style(row: &Row, column: usize) -> Option<u8> {
     match (column, row[STATE].as_str()) {
         (_, "STATE") | (STATE, "split") => Some(2),
@@ -108,19 +108,19 @@ pub fn heading(status: &Status) -> String {
     format!("{}{simulated}{summary}", status.host)
 }
 
-/// In MIG mode, which is no trouble.
+/// Returns whether the board is in MIG mode, and neither blocked nor in need of recovery.
 fn is_split(board: &BoardStatus) -> bool {
     board.readings.mig == Some(true) && !board.blocked && board.readings.recovery.is_none()
 }
 
-/// Without the words that every board's name has.
+/// Returns a board's name without the words that every board's name has.
 pub fn model(name: &str) -> &str {
     let name = name.trim_start_matches("NVIDIA ").trim_start_matches("GeForce ");
     // An instance is listed beneath its board, whose name it repeats.
     name.find("MIG ").map_or(name, |at| &name[at..]).trim_end_matches(" (simulated)")
 }
 
-/// For people, who also see `kept` and `split`.
+/// Returns the state as people see it, which can also be `kept` or `split`.
 pub fn state(board: &BoardStatus) -> String {
     match board.kept_for {
         Some(_) => "kept".into(),

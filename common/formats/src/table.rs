@@ -29,7 +29,7 @@ pub fn row<const N: usize>(columns: [Column; N], cells: [impl AsRef<str>; N]) ->
     styled_row(columns, cells, [None; N])
 }
 
-/// The same, with an SGR code for each cell that is to have a colour.
+/// Lays out one row like [`row`], with an SGR code for each cell that is to have a colour.
 pub fn styled_row<const N: usize>(
     columns: [Column; N],
     cells: [impl AsRef<str>; N],

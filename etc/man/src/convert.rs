@@ -108,7 +108,7 @@ impl Converter<'_> {
         }
     }
 
-    /// A link to another manual page names it.
+    /// Ends a link. If it leads to another manual page, that page's name is added.
     fn close_link(&mut self) {
         let file = self.link.split('#').next().unwrap_or_default();
         if let Some(other) = self.all.iter().find(|o| o.source == file && o.name != self.name) {
@@ -116,7 +116,8 @@ impl Converter<'_> {
         }
     }
 
-    /// The first cell is the tag. Where there are several more, their headings tell them apart.
+    /// Writes a table's row as a paragraph whose tag is the first cell. Where there are several
+    /// more cells, their headings tell them apart.
     fn close_row(&mut self) {
         let mut cells = std::mem::take(&mut self.cells).into_iter().zip(&self.headings);
         self.roff.control("TP", []).text(cells.next().map(|(tag, _)| tag).unwrap_or_default());
