@@ -11,8 +11,8 @@ use log::{Level, LevelFilter, Log, Metadata, Record};
 /// Lines beyond this many are dropped.
 const BACKLOG: usize = 4096;
 
-/// The journal takes a priority from the start of a line. systemd names its stream in a variable,
-/// which a shell may have inherited along with another standard error.
+/// Whether standard error is the journal, which takes a priority from the start of a line. systemd names
+/// its stream in a variable, which a shell may have inherited along with another standard error.
 static TO_JOURNAL: LazyLock<bool> = LazyLock::new(|| {
     let stream =
         nix::sys::stat::fstat(std::io::stderr()).map(|s| format!("{}:{}", s.st_dev, s.st_ino));

@@ -31,7 +31,7 @@ const FIRST_SAMPLES: Duration = Duration::from_secs(3);
 const UNMOUNTED: Signal = Signal::SIGUSR2;
 
 pub fn run(args: &Args, config: Config) -> Result<(), Failure> {
-    // Before any thread starts, so that each inherits the mask.
+    // The signals are blocked before any thread starts, so that each inherits the mask.
     let signals = SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM, UNMOUNTED]);
     signals.thread_block().map_err(Failure::about("signals"))?;
     let signals = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
@@ -109,20 +109,20 @@ pub fn run(args: &Args, config: Config) -> Result<(), Failure> {
         .map_err(Failure::about(format_args!("cannot unmount {}", mount_dir.display())))
 }
 
-/// systemd starts a daemon that has failed again at once, as suits a crash. One that cannot start
-/// would spin, and before version 254 systemd has no way to slow down.
+/// Sleeps before a failed daemon exits under systemd, which starts it again at once, as suits a crash. A
+/// daemon that cannot start would spin, and before version 254 systemd has no way to slow down.
 pub fn brake() {
     if std::env::var_os("NOTIFY_SOCKET").is_some() {
         std::thread::sleep(Duration::from_secs(2));
     }
 }
 
-/// Two daemons on one state would each give out every board.
+/// Locks the runtime directory. Two daemons on one state would each give out every board.
 fn claim(runtime_dir: &Path) -> io::Result<File> {
     // Whoever can open the file can lock it, and so keep the daemon from starting.
     let file =
         File::options().append(true).create(true).mode(0o600).open(runtime_dir.join("lock"))?;
-    // One that has just been killed needs a moment to let go.
+    // A daemon that has just been killed needs a moment to let go.
     for _ in 0..100 {
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
@@ -135,7 +135,7 @@ fn claim(runtime_dir: &Path) -> io::Result<File> {
 /// Returns the signal that ends the engine.
 fn serve_until_stopped(engine: &'static Engine, signals: &SignalFd) -> io::Result<Signal> {
     let exits = engine.exits()?;
-    // Outside systemd, these tell nobody.
+    // Outside systemd, these notifications tell nobody.
     let watchdog = sd_notify::watchdog_enabled().map(|limit| limit / 3);
     let _ = sd_notify::notify(&[NotifyState::Ready]);
     let mut fed = clock::now();
@@ -146,7 +146,7 @@ fn serve_until_stopped(engine: &'static Engine, signals: &SignalFd) -> io::Resul
             fed = clock::now();
             let _ = sd_notify::notify(&[NotifyState::Watchdog]);
         }
-        // Rounded up, so as not to wake just before it is time.
+        // The timeout is rounded up, so as not to wake just before it is time.
         let timeout = due.into_iter().chain(watchdog).min().map_or(PollTimeout::NONE, |wait| {
             PollTimeout::try_from(wait + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX)
         });

@@ -15,7 +15,7 @@ use super::meter::{Dates, Key, Meter, Sums};
 
 pub const VERSION: u32 = 1;
 pub const NOBODY: i64 = -1;
-/// The default of rusqlite.
+/// This is rusqlite's default.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
@@ -48,7 +48,7 @@ impl Error {
     }
 }
 
-/// Zero for one that is still empty.
+/// Returns the database's format version, which is zero while it is still empty.
 pub fn version(connection: &Connection) -> Result<u32, Error> {
     match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
         newer if newer > VERSION => Err(Error::Newer(newer)),
@@ -67,7 +67,7 @@ pub struct Database(Connection);
 
 impl Database {
     pub fn open(path: &Path) -> Result<Self, Error> {
-        // SQLite would make it readable by all, and whoever can read it can lock it against us.
+        // SQLite would make the file readable by all, and whoever can read it can lock it against us.
         let _ = File::options().write(true).create_new(true).mode(0o600).open(path);
         let mut connection = Connection::open(path)?;
         let version = version(&connection)?;
@@ -137,14 +137,14 @@ impl Database {
         Ok(all.commit()?)
     }
 
-    /// Moves the write-ahead log into the database's own file, so that a copy of that file is whole.
-    /// While a report is reading, or the disk is full, it is left for the next time.
+    /// Moves the write-ahead log into the database's own file, so that a copy of that file is
+    /// whole. While a report is reading, or the disk is full, the log is left for the next time.
     pub fn checkpoint(&self) {
         let _ = self.0.execute_batch("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)");
         let _ = self.0.busy_timeout(BUSY_TIMEOUT);
     }
 
-    /// Drops the hours that had ended by then.
+    /// Drops the hours that had ended by `time`.
     pub fn prune(&mut self, time: Timestamp) -> Result<(), Error> {
         for table in ["usage", "hours"] {
             self.0.execute(

@@ -15,7 +15,7 @@ use crate::host::clock;
 #[derive(Debug, Clone)]
 pub enum Entry {
     Board(Uuid, BoardUse),
-    /// A wait has ended that began then.
+    /// The user's wait, which began at this tick, has ended.
     Wait(Uid, Tick),
 }
 
@@ -27,7 +27,7 @@ pub struct Key {
     pub board: Option<Uuid>,
 }
 
-/// In seconds, but for the last two.
+/// The sums are in seconds, except `utilization` and `joules`.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Sums {
     pub held: f64,
@@ -36,12 +36,13 @@ pub struct Sums {
     pub measured: f64,
     pub waiting: f64,
     pub unheld: f64,
-    /// Percent times seconds.
+    /// The utilization in percent, multiplied by seconds.
     pub utilization: f64,
     pub joules: f64,
 }
 
-/// Spans are measured in ticks, and only placed by the wall clock, so a jump of that makes no hours.
+/// The present by both clocks. Spans are measured in ticks, and only placed by the wall clock, so a
+/// jump of the wall clock adds no hours.
 #[derive(Clone)]
 pub struct Dates {
     pub now: Tick,
@@ -58,13 +59,14 @@ impl Dates {
         self.wall.saturating_sub(span).unwrap_or(Timestamp::MIN)
     }
 
-    /// In India hours begin at half past, and so do days.
+    /// Returns when the local hour of `time` began, in seconds since 1970. In India hours begin at
+    /// half past a UTC hour, and so do days.
     pub fn hour_of(&self, time: Timestamp) -> i64 {
         let local = time.as_second() + i64::from(self.zone.to_offset(time).seconds());
         time.as_second() - local.rem_euclid(3600)
     }
 
-    /// The hours that a span has a part in, each with those seconds.
+    /// Returns the hours that a span overlaps, each with the seconds of the overlap.
     fn split(&self, from: Tick, to: Tick) -> impl Iterator<Item = (i64, f64)> {
         let (mut time, end) = (self.before(self.now.since(from)), self.before(self.now.since(to)));
         std::iter::from_fn(move || {
@@ -78,11 +80,11 @@ impl Dates {
 
 #[derive(Default)]
 pub struct Meter {
-    /// Each with when it was last added up.
+    /// Each board's use, with when it was last added up.
     boards: HashMap<Uuid, (Tick, BoardUse)>,
     /// Up to when an earlier daemon has stored the sums, if there was one since boot.
     pub stored_until: Option<Tick>,
-    /// What has yet to be stored.
+    /// The sums that have yet to be stored.
     pub sums: HashMap<Key, Sums>,
 }
 
@@ -98,7 +100,7 @@ impl Meter {
                 }
             }
             Entry::Board(uuid, now) => {
-                // A hold goes on while no daemon runs. What was done with it, nobody saw.
+                // A hold goes on while no daemon runs, but nobody saw how its board was used.
                 let unseen = || {
                     let since = now.owner?.1.max(self.stored_until?);
                     Some((since, BoardUse { owner: now.owner, ..BoardUse::default() }))

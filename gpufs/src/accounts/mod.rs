@@ -1,6 +1,6 @@
 //! Who has used the boards, and how well.
 //!
-//! Under the daemon's lock, entries are only put in a list. One thread adds them up and writes the
+//! Under the engine's lock, entries are only put in a list. One thread adds them up and writes the
 //! database, so a disk that is slow or full costs history and nothing else.
 
 mod database;
@@ -27,11 +27,11 @@ use parking_lot::{Condvar, Mutex};
 use crate::host::clock;
 
 pub const FILE: &str = "accounts.sqlite";
-/// How much of the use a daemon that is killed can lose.
+/// The sums are written this often, so a daemon that is killed can lose this much of the use.
 const PERIOD: Duration = Duration::from_secs(10);
-/// How long a report, or a daemon that is stopping, waits for the latest to be written.
+/// How long a report, or a daemon that is stopping, waits for the latest entries to be written.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
-/// Beyond this many, while the disk hangs, entries are dropped.
+/// While the disk hangs, entries beyond this many are dropped.
 const MOST_WAITING: usize = 100_000;
 
 pub struct Accounts {
@@ -44,7 +44,7 @@ pub struct Accounts {
 struct Inbox {
     entries: Vec<(Tick, Entry)>,
     hurry: bool,
-    /// When the last round that has ended took its entries.
+    /// When the writer's last finished round took its entries.
     done: Tick,
 }
 
@@ -53,7 +53,7 @@ impl Accounts {
         Accounts { path: data_dir.join(FILE), inbox: Mutex::default(), changed: Condvar::new() }
     }
 
-    /// Never waits for the disk.
+    /// Queues an entry for the writer. This never waits for the disk.
     pub fn note(&self, entry: Entry) {
         let mut inbox = self.inbox.lock();
         if inbox.entries.len() < MOST_WAITING {
@@ -61,7 +61,8 @@ impl Accounts {
         }
     }
 
-    /// Says whether the writer has been through all that was noted before this call.
+    /// Hurries the writer and waits for it. Returns whether it has been through all that was noted
+    /// before this call.
     pub fn flush(&self) -> bool {
         let (mut inbox, called) = (self.inbox.lock(), clock::now());
         inbox.hurry = true;
@@ -72,7 +73,8 @@ impl Accounts {
             .timed_out()
     }
 
-    /// `round_ended` is told of any trouble, and gives the retention for the next round.
+    /// Runs the writer for good. `round_ended` is told of any trouble, and gives the retention for
+    /// the next round.
     pub fn keep(
         &self,
         boot_id: String,
@@ -97,7 +99,7 @@ impl Accounts {
         }
     }
 
-    /// The period, the rows and their total.
+    /// Returns the period, the rows and their total.
     pub fn report(&self, query: &Query) -> Result<([String; 2], Vec<Row>, Figures), Refusal> {
         let dates = Dates::now();
         let period = query::period(query, &dates).map_err(Refusal::bad_value)?;
@@ -114,7 +116,7 @@ impl Accounts {
 pub struct Trouble {
     /// Why nothing can be written just now.
     pub behind: Option<String>,
-    /// That a database was given up, just now.
+    /// The warning that a damaged database has just been given up.
     pub damage: Option<String>,
 }
 

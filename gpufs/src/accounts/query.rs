@@ -68,7 +68,7 @@ pub fn rows(
         By::Board => ("board", "SELECT max(last_index), max(uuid) FROM boards WHERE id = ?".into()),
         By::Day => ("hour", "SELECT max(day), NULL FROM hours WHERE hour = ?".into()),
     };
-    // Added up here: GROUP BY would first sort all the rows.
+    // The rows are added up here, because GROUP BY would first sort them all.
     let mut select = connection.prepare(&format!("SELECT {key}, held, used, measured, waiting, unheld, utilization, joules FROM usage WHERE hour >= ? AND hour < ?"))?;
     // The present hour has begun even in its first second.
     let mut found = select

@@ -87,7 +87,7 @@ fn board(index: u32, second: u64) -> Entry {
     Entry::Board(format!("GPU-{index}"), state)
 }
 
-/// A sample of each board every minute, and a write every ten.
+/// Feeds the writer a sample of each board every minute, and has it write every ten.
 fn play(writer: &mut Writer, from: u64, to: u64) {
     for end in (from + 600..=to).step_by(600) {
         let samples = (end - 600..end)
@@ -108,8 +108,8 @@ fn day(path: &Path) {
     play(&mut Writer::new(path.into(), "boot".into()), 6 * HOUR + 1800, 24 * HOUR);
 }
 
-/// Worked out by hand from the story above. In the hour without a daemon alice holds her board, and
-/// nothing else is known.
+/// Checks the day's sums, which are worked out from the story on `board`. In the hour without a
+/// daemon alice holds her board, and nothing else is known.
 fn assert_day(path: &Path) {
     let rows = |rows: &[(&str, [f64; 6])]| {
         rows.iter().map(|(name, it)| (name.to_string(), *it)).collect::<BTreeMap<_, _>>()

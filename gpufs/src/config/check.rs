@@ -9,7 +9,7 @@ use nix::unistd::User;
 use super::Config;
 use crate::host::names::gid_of;
 
-/// The settings go to standard output. Doubts go to standard error, where `doctor` reads them.
+/// Prints the settings to standard output, and warnings to standard error, where `doctor` reads them.
 pub fn report(config: &Config) -> io::Result<()> {
     for (key, group) in config.groups().filter(|(_, name)| gid_of(name) == Ok(None)) {
         writeln!(io::stderr(), "gpufs: warning: {key}: there is no group {group}")?;

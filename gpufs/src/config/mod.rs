@@ -56,7 +56,7 @@ pub struct Idle {
 #[serde(default, deny_unknown_fields, expecting = "an [enforce] section")]
 pub struct Enforce {
     pub mode: Mode,
-    /// Without it, the filter goes on the root of the cgroup v2 hierarchy.
+    /// The cgroup that the filter goes on. The default is the root of the cgroup v2 hierarchy.
     #[serde(deserialize_with = "absolute_path")]
     pub cgroup: Option<PathBuf>,
 }

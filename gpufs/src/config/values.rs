@@ -7,7 +7,7 @@ use common::text;
 use serde::de::{Deserializer, Error as _};
 use serde::{Deserialize, Serializer};
 
-/// A string, or a number that was written without its quotes.
+/// Reads a string, or a number that was written without its quotes.
 pub fn scalar<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
     match toml::Value::deserialize(input)? {
         toml::Value::String(text) => Ok(text.trim().to_owned()),
@@ -20,7 +20,8 @@ pub fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Erro
     common::duration::parse(&scalar(input)?).map_err(D::Error::custom)
 }
 
-/// Someone who writes `12m` means months, and one who writes `0` means for ever.
+/// Reads a duration of at least a day. Someone who writes `12m` means months, and one who writes
+/// `0` means for ever, so both are refused.
 pub fn retention<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
     let span = Some(duration(input)?).filter(|span| span.as_secs() >= 86_400);
     span.ok_or_else(|| D::Error::custom("it must be at least 1d; a year is 365d"))
@@ -56,7 +57,7 @@ pub fn absolute_path<'de, D: Deserializer<'de>>(input: D) -> Result<Option<PathB
     }
 }
 
-/// A program and its arguments. No shell reads them.
+/// Reads a program and its arguments. No shell reads them.
 pub fn command<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
     let words = Vec::<String>::deserialize(input)?;
     match words.first() {

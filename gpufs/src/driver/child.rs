@@ -19,9 +19,9 @@ use super::{Backend, sample};
 const PERIOD: Duration = Duration::from_secs(1);
 /// How long a round waits for one board before it goes on to the next.
 const TURN: Duration = Duration::from_millis(200);
-/// Jobs that may wait for one board.
+/// This many jobs may wait for one board.
 const BACKLOG: usize = 64;
-/// For each period. A board that storms must not flood the daemon.
+/// At most this many Xids are read in each period. A board that storms must not flood the daemon.
 const MOST_XIDS: usize = 64;
 
 pub struct Outbox(Mutex<UnixStream>);
@@ -39,7 +39,8 @@ impl Outbox {
     }
 }
 
-/// An orderly exit would run the library's own handlers, which can hang like its calls.
+/// Kills this process. An orderly exit would run the library's own handlers, which can hang like
+/// its calls.
 fn leave() -> ! {
     let _ = signal::raise(Signal::SIGKILL);
     std::process::abort()
@@ -47,7 +48,7 @@ fn leave() -> ! {
 
 pub fn run(backend: Backend) -> io::Result<()> {
     nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
-    // Run through /proc/self/exe, it would be listed as "exe".
+    // Run through /proc/self/exe, the process would be listed as "exe".
     nix::sys::prctl::set_name(c"gpufs-driver")?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let mut lines = BufReader::new(socket.try_clone()?).lines();
@@ -83,7 +84,7 @@ pub fn run(backend: Backend) -> io::Result<()> {
             scope.spawn(move || report_xids(xids, outbox, &workers));
         }
         scope.spawn(move || {
-            // On a thread of its own: these calls touch two boards each.
+            // The links are read on a thread of their own, because these calls touch two boards each.
             let chart =
                 |answering| drop(scope.spawn(move || outbox.send(&links(library, answering))));
             sample_in_rounds(&sampled, shunned, chart);
@@ -103,7 +104,8 @@ pub fn run(backend: Backend) -> io::Result<()> {
     })
 }
 
-/// An Xid is followed by a full sample, since the driver may now ask for a reset.
+/// Reports Xids to the daemon. Each is followed by a full sample, since the driver may now ask for
+/// a reset.
 fn report_xids(xids: &dyn Xids, outbox: &Outbox, workers: &[SyncSender<Job>]) {
     loop {
         thread::sleep(PERIOD);
@@ -118,8 +120,8 @@ fn report_xids(xids: &dyn Xids, outbox: &Outbox, workers: &[SyncSender<Job>]) {
 }
 
 /// Boards are asked one after another. Should one hang the whole library, it is then the one whose
-/// last sample is the oldest, and the daemon knows which to have the next child shun.
-/// `chart` is given the boards that answer in time, whenever there are more of them than ever.
+/// last sample is the oldest, and the daemon knows which board the next child is to skip. `chart`
+/// is given the boards that answer in time, whenever there are more of them than ever.
 fn sample_in_rounds(
     workers: &[SyncSender<Job>],
     shunned: impl Fn(u32) -> bool,

@@ -1,7 +1,7 @@
 //! Command lines of the processes on a board.
 //!
-//! Reading `/proc/PID/cmdline` waits for the process's memory lock, which a process that is stuck
-//! in the driver or on NFS may never give up. So each is read once, on a thread of its own.
+//! Reading `/proc/PID/cmdline` waits for the process's memory lock, which a process that is stuck in the
+//! driver or on NFS may never give up. So each command line is read once, on a thread of its own.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -19,14 +19,15 @@ const MOST_READERS: usize = 16;
 
 static READERS: AtomicUsize = AtomicUsize::new(0);
 
-/// Where the administrator hides other users' processes, their arguments are not ours to show.
+/// Whether `/proc` has `hidepid`. Where the administrator hides other users' processes, their
+/// arguments are not ours to show.
 static HIDDEN: LazyLock<bool> = LazyLock::new(|| {
     let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
     let proc = mounts.lines().rfind(|line| line.contains(" /proc proc "));
     proc.is_some_and(|line| line.contains("hidepid="))
 });
 
-/// By pid: the name that the process had, and its command line once that has been read.
+/// Maps each pid to the name that the process had, and to its command line once that has been read.
 #[derive(Default)]
 pub struct Commands(HashMap<u32, (String, Arc<OnceLock<String>>)>);
 
@@ -35,7 +36,7 @@ impl Commands {
         self.0.retain(|pid, _| listed(*pid));
     }
 
-    /// The command line, or `name` while that is not to be had.
+    /// Returns the command line, or `name` while that is not to be had.
     pub fn get(&mut self, pid: u32, name: &str) -> String {
         let known = self.0.get(&pid).is_some_and(|(was, _)| was == name);
         if !known && !*HIDDEN && READERS.load(Ordering::Relaxed) < MOST_READERS {

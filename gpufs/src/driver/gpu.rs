@@ -21,17 +21,18 @@ impl Code {
     pub const FUNCTION_NOT_FOUND: Code = Code(13);
     pub const FREQUENCY_NOT_SUPPORTED: Code = Code(24);
 
-    /// The board lacks the feature (3), the library the function (13), or it is retired (26).
+    /// Returns whether the board lacks the feature (3), the library lacks the function (13), or the
+    /// function is retired (26).
     pub fn is_unsupported(self) -> bool {
         matches!(self.0, 3 | 13 | 26)
     }
 
-    /// Nothing more can be asked of this board.
+    /// Returns whether nothing more can be asked of this board.
     pub fn loses_board(self) -> bool {
         matches!(self.0, 8 | 11 | 15 | 16 | 17 | 28)
     }
 
-    /// Nothing more can be asked of this library, until it is loaded again.
+    /// Returns whether nothing more can be asked of this library, until it is loaded again.
     pub fn loses_driver(self) -> bool {
         matches!(self.0, 1 | 9 | 18)
     }
@@ -86,14 +87,14 @@ pub enum ProcessList {
     Mps,
 }
 
-/// In bytes, without what the driver reserves.
+/// A board's memory in bytes, without what the driver reserves.
 #[derive(Debug, Clone, Copy)]
 pub struct Memory {
     pub used: u64,
     pub total: u64,
 }
 
-/// In percent.
+/// A board's or a process's utilization, in percent.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Load {
     pub core: u32,
@@ -103,12 +104,12 @@ pub struct Load {
 #[derive(Debug)]
 pub struct ProcessLoad {
     pub pid: u32,
-    /// Microseconds, on the driver's clock.
+    /// The time of the sample, in microseconds on the driver's clock.
     pub time: u64,
     pub load: Load,
 }
 
-/// A call that changes something. `None` resets.
+/// A call that changes something. `None` resets the setting.
 #[derive(Debug, Clone, Copy)]
 pub enum Command {
     AppClocks(Option<Clocks>),
@@ -122,7 +123,7 @@ pub enum Command {
 pub trait Library: Sync {
     fn version(&self) -> Result<String>;
     fn count(&self) -> Result<u32>;
-    /// By index: a lookup by UUID can fail when any board at all is lost.
+    /// Returns the board with this index. A lookup by UUID can fail when any board at all is lost.
     fn gpu(&self, index: u32) -> Result<Box<dyn Gpu + '_>>;
     fn link(&self, a: u32, b: u32) -> Result<Link>;
     fn xids(&self) -> Result<Box<dyn Xids + '_>>;
@@ -131,11 +132,11 @@ pub trait Library: Sync {
 /// One event set for the Xid errors of all boards.
 pub trait Xids: Sync {
     fn watch(&self, index: u32) -> Result<()>;
-    /// The next error, with the index of the board that the event names, or `TIMEOUT` at once.
+    /// Returns the next error, with the index of the board that the event names, or `TIMEOUT` at once.
     fn next(&self) -> Result<(u32, Xid)>;
 }
 
-/// What an `nvmlDeviceGpuRecoveryAction_t` asks for.
+/// Returns what an `nvmlDeviceGpuRecoveryAction_t` asks for.
 pub fn recovery(action: u32) -> Option<Recovery> {
     match action {
         0 => None,
@@ -146,14 +147,14 @@ pub fn recovery(action: u32) -> Option<Recovery> {
     }
 }
 
-/// Power is in mW.
+/// The calls on one board or MIG instance. Power is in mW.
 pub trait Gpu {
     fn uuid(&self) -> Result<String>;
     fn name(&self) -> Result<String>;
     fn pci_bus_id(&self) -> Result<String>;
     fn minor(&self) -> Result<u32>;
     fn memory(&self) -> Result<Memory>;
-    /// The NUMA node that its memory is. Few boards have one.
+    /// Returns the NUMA node that the board's memory forms. Few boards have one.
     fn memory_node(&self) -> Result<u32>;
     fn recovery_action(&self) -> Result<u32>;
     fn load(&self) -> Result<Load>;
@@ -167,17 +168,17 @@ pub trait Gpu {
     fn memory_clocks(&self) -> Result<Vec<u32>>;
     fn graphics_clocks(&self, memory: u32) -> Result<Vec<u32>>;
     fn persistence(&self) -> Result<bool>;
-    /// The default setting, which outlasts the process that makes it.
+    /// Returns the default auto-boost setting, which outlasts the process that makes it.
     fn autoboost(&self) -> Result<bool>;
     fn mig(&self) -> Result<bool>;
     fn most_instances(&self) -> Result<u32>;
-    /// A MIG device. It has a name, a UUID, memory, processes and ids, and no more.
+    /// Returns a MIG device, which has a name, a UUID, memory, processes and ids, and no more.
     fn instance(&self, number: u32) -> Result<Box<dyn Gpu + '_>>;
-    /// Of its GPU instance and its compute instance.
+    /// Returns the ids of a MIG device's GPU instance and compute instance.
     fn instance_ids(&self) -> Result<(u32, u32)>;
-    /// Pids, and their bytes where known.
+    /// Returns the pids on the board, each with its bytes of memory where known.
     fn processes(&self, list: ProcessList) -> Result<Vec<(u32, Option<u64>)>>;
-    /// Its path, perhaps with its arguments.
+    /// Returns the path of the process's program, perhaps with its arguments.
     fn process_name(&self, pid: u32) -> Result<String>;
     fn process_loads(&self, since: u64) -> Result<Vec<ProcessLoad>>;
     fn run(&mut self, command: Command) -> Result<()>;

@@ -1,4 +1,4 @@
-//! The rest of the daemon's handle on whichever driver process there is.
+//! The handle by which the rest of the daemon reaches whichever driver process there is.
 
 use std::io::{self, Write};
 use std::net::Shutdown;
@@ -28,7 +28,7 @@ struct State {
     paused: bool,
     /// The wait for the next child is to be cut short.
     hurried: bool,
-    /// Paused, and every child has exited.
+    /// The driver is paused, and every child has exited.
     released: bool,
 }
 
@@ -43,14 +43,15 @@ impl State {
 }
 
 impl Link {
-    /// Never blocks. An order that cannot be passed on looks like one that was never answered.
+    /// Passes an order to the child, and never blocks. An order that cannot be passed on looks like
+    /// one that was never answered.
     pub fn send(&self, order: &Order) {
         if let Some((sender, _)) = &self.state.lock().child {
             let _ = sender.try_send(wire::line(order));
         }
     }
 
-    /// Never blocks.
+    /// Begins or ends a pause. This never blocks.
     pub fn set_paused(&self, paused: bool) {
         let mut state = self.state.lock();
         state.paused = paused;
@@ -59,14 +60,14 @@ impl Link {
         self.changed.notify_all();
     }
 
-    /// Has a driver that was missing tried again now. Never blocks.
+    /// Has a driver that was missing tried again now. This never blocks.
     pub fn hurry(&self) {
         let mut state = self.state.lock();
         state.hurried = state.child.is_none();
         self.changed.notify_all();
     }
 
-    /// Waits until no child is left, or the pause is over. False if that takes too long.
+    /// Waits until no child is left, or the pause is over. Returns false if that takes too long.
     pub fn await_release(&self, timeout: Duration) -> bool {
         let holding = |state: &mut State| state.paused && !state.released;
         !self.changed.wait_while_for(&mut self.state.lock(), holding, timeout).timed_out()
@@ -90,14 +91,15 @@ impl Link {
         Ok(())
     }
 
-    /// Says whether it was a pause that ended the child.
+    /// Forgets the child, and returns whether it was a pause that ended it.
     pub(super) fn disconnect(&self) -> bool {
         let mut state = self.state.lock();
         state.child = None;
         std::mem::take(&mut state.dismissed)
     }
 
-    /// Sleeps between two children. Says whether a pause or [`hurry`](Self::hurry) has cut that short.
+    /// Sleeps between two children. Returns whether a pause or [`hurry`](Self::hurry) has cut that
+    /// short.
     pub(super) fn rest(&self, time: Duration) -> bool {
         let mut state = self.state.lock();
         self.changed.wait_while_for(&mut state, |state| !state.paused && !state.hurried, time);

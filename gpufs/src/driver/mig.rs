@@ -17,7 +17,8 @@ use crate::host::clock;
 pub struct Instances(HashMap<Uuid, (Facts, Processes)>);
 
 impl Instances {
-    /// `whole` is the sample of the board itself, and `board` its facts.
+    /// Samples each of a board's instances. `whole` is the sample of the board itself, and `board`
+    /// its facts.
     pub fn take(
         &mut self,
         gpu: &dyn Gpu,
@@ -30,7 +31,8 @@ impl Instances {
         let most = if whole.readings.mig == Some(true) { gpu.most_instances()? } else { 0 };
         for number in 0..most {
             let instance = match gpu.instance(number) {
-                // There are gaps; and a daemon that is not root may be kept from any of them.
+                // Instance numbers have gaps, and a daemon that is not root may be kept from any
+                // instance.
                 Err(Code::NOT_FOUND | Code::NO_PERMISSION) => continue,
                 answer => answer?,
             };
@@ -66,7 +68,8 @@ fn facts(instance: &dyn Gpu, uuid: Uuid, ids: Option<(u32, u32)>, board: &Facts)
     })
 }
 
-/// An instance has no load by which to tell that it is in use, so neither reading may fail.
+/// Samples an instance. It has no load by which to tell that it is in use, so neither its memory
+/// nor its processes may fail to be read.
 fn read(
     instance: &dyn Gpu,
     facts: &Facts,

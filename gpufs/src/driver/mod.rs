@@ -33,7 +33,7 @@ pub use supervisor::{Listener, supervise};
 /// Where the boards come from.
 #[derive(Debug, Clone)]
 pub enum Backend {
-    /// The named library, or the system's.
+    /// The boards are those of the named NVML library, or of the system's.
     Nvml(Option<PathBuf>),
     Simulated(gpusim::Source),
 }
@@ -48,7 +48,7 @@ impl Backend {
         }
     }
 
-    /// The options that give another gpufs the same boards.
+    /// Returns the options that give another gpufs the same boards.
     pub fn options(&self) -> Vec<OsString> {
         match self {
             Backend::Nvml(None) => Vec::new(),

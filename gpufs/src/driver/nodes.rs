@@ -4,7 +4,7 @@ use std::fs;
 
 use ledger::Node;
 
-/// Of `/dev/nvidiaN`.
+/// The major number of `/dev/nvidiaN`.
 pub const MAJOR: u32 = 195;
 /// Minors from here on are no board's: `nvidia-modeset` is 254, and `nvidiactl` 255.
 pub const FIRST_CONTROL: u32 = 248;
@@ -20,8 +20,8 @@ pub struct Caps {
 }
 
 impl Caps {
-    /// The major is chosen each time that the driver is loaded. The table is long, and is read only
-    /// if that is not the `known` one.
+    /// Returns the range of nodes, whose major is chosen each time that the driver is loaded. The
+    /// table of minors is long, and is read only if the major is not the `known` one.
     pub fn find(known: Option<Caps>) -> Option<Caps> {
         let major = caps_major()?;
         known.filter(|known| known.major == major).or_else(|| {
@@ -38,7 +38,7 @@ fn caps_major() -> Option<u32> {
     devices.lines().find_map(|line| line.strip_suffix(" nvidia-caps")?.trim().parse().ok())
 }
 
-/// As in `gpu0/gi1/ci0/access 13`.
+/// Returns the path and the minor in each row of the table, such as `gpu0/gi1/ci0/access 13`.
 fn rows(table: &str) -> impl Iterator<Item = (&str, u32)> {
     table.lines().filter_map(|line| {
         line.split_once(' ').and_then(|(path, n)| Some((path, n.trim().parse().ok()?)))
@@ -49,7 +49,8 @@ pub fn of_board(minor: u32) -> Vec<Node> {
     vec![Node { major: MAJOR, minor }]
 }
 
-/// That of its board, which is named by its minor, and one for each of its two ids if they are listed.
+/// Returns an instance's nodes: that of its board, which is named by its minor, and one for each of
+/// its two ids if they are listed.
 pub fn of_instance(board: u32, ids: Option<(u32, u32)>) -> Vec<Node> {
     let caps = || {
         let ((gpu, compute), major) = (ids?, caps_major()?);

@@ -28,7 +28,8 @@ fn list<T: Copy>(blank: T, call: impl Fn(&mut c_uint, *mut T) -> c_uint) -> Resu
     const LONGEST: c_uint = 1 << 16;
     let mut room = 64;
     while room <= LONGEST {
-        // Twice the room: some drivers have written larger entries than their header declares.
+        // The buffer has twice the room, because some drivers have written larger entries than
+        // their header declares.
         let mut entries = vec![blank; 2 * room as usize];
         let mut count = room;
         match check(call(&mut count, entries.as_mut_ptr())) {
@@ -43,15 +44,17 @@ fn list<T: Copy>(blank: T, call: impl Fn(&mut c_uint, *mut T) -> c_uint) -> Resu
     Err(Code::INSUFFICIENT_SIZE)
 }
 
-/// The wrapper returns zeros for a board with more than 128 steps.
+/// Returns the graphics clocks that go with a memory clock. The wrapper returns zeros for a board
+/// with more than 128 steps.
 pub fn graphics_clocks(device: &Device<'_>, memory: u32) -> Result<Vec<u32>> {
     let call = symbol(&device.nvml().lib().nvmlDeviceGetSupportedGraphicsClocks)?;
     // SAFETY: the handle lives as long as `device`, and `list` passes room for `count` entries.
     list(0, |count, entries| unsafe { call(device.handle(), memory, count, entries) })
 }
 
-/// The wrapper uses `_v3` and never retries. Drivers 535.43 to 535.98 changed the layout of `_v3`
-/// or dropped it, while `_v2` has kept its own, so `_v3` is only for a library without `_v2`.
+/// Returns one of a board's lists of processes. The wrapper uses `_v3` and never retries. Drivers
+/// 535.43 to 535.98 changed the layout of `_v3` or dropped it, while `_v2` has kept its own, so
+/// `_v3` is only for a library without `_v2`.
 pub fn processes(device: &Device<'_>, which: ProcessList) -> Result<Vec<(u32, Option<u64>)>> {
     let lib = device.nvml().lib();
     let (v2, v3) = match which {
@@ -116,9 +119,10 @@ pub fn instance_ids(device: &Device<'_>) -> Result<(u32, u32)> {
 /// and drops the MIG instance that an event concerns. This one is never freed.
 pub struct XidSet<'a> {
     nvml: &'a Nvml,
-    /// It never changes, and NVML's calls may be made from any thread.
+    /// The pointer never changes, and NVML's calls may be made from any thread.
     set: AtomicPtr<nvmlEventSet_st>,
-    /// By handle. A board that has fallen off the bus cannot be asked for its index.
+    /// Maps each board's handle to its index. A board that has fallen off the bus cannot be asked
+    /// for its index.
     indexes: Mutex<HashMap<usize, u32>>,
 }
 

@@ -9,7 +9,7 @@ use std::time::Instant;
 use super::Backend;
 use super::gpu::{ClockKind, Gpu, Library, ProcessList, Result};
 
-/// A board can have hundreds of clocks, which the recording has too.
+/// Answers are cut to this length. A board can have hundreds of clocks, which the recording has too.
 const LONGEST_ANSWER: usize = 160;
 
 pub fn run(backend: &Backend) -> std::result::Result<(), ledger::DriverError> {
@@ -90,7 +90,7 @@ fn call<T: Debug>(board: &str, name: &str, make: impl FnOnce() -> Result<T>) -> 
     timed(board, name, make, |it| describe(it, |value| format!("{value:?}"))).ok()
 }
 
-/// For a call whose answer is nothing to show.
+/// Makes and times a call whose answer is a handle, and so nothing to show.
 fn handle<T>(board: &str, name: &str, make: impl FnOnce() -> Result<T>) -> Option<T> {
     timed(board, name, make, |it| describe(it, |_| "ok".into())).ok()
 }

@@ -23,7 +23,7 @@ pub struct Activity {
 }
 
 impl Activity {
-    /// `None` for a board whose memory does not follow its processes.
+    /// Returns `None` for a board whose memory does not follow its processes.
     pub fn of(facts: &Facts, memory: Option<Memory>, load: Option<Load>) -> Option<Self> {
         let memory = memory.filter(|_| !facts.memory_is_numa_node)?;
         Some(Activity { bytes_used: memory.used, loaded: load.is_some_and(|load| load.core > 0) })
@@ -32,9 +32,10 @@ impl Activity {
 
 #[derive(Default)]
 pub struct Processes {
-    /// `None` where the driver cannot list them.
+    /// The processes as last listed, or `None` where the driver cannot list them.
     listed: Option<Vec<Process>>,
-    /// At the last two readings. The lists are read once more after a change, in case they lag.
+    /// The activity at the last two readings. The lists are read once more after a change, in case
+    /// they lag.
     activity: [Option<Activity>; 2],
     /// The time of the newest load that the driver has given for a process.
     loads_since: u64,
@@ -92,8 +93,9 @@ fn list(gpu: &dyn Gpu, mig: bool) -> Result<Option<Vec<Process>>> {
     Ok(Some(processes.into_values().collect()))
 }
 
-/// The driver is asked only about a pid that `/proc` lacks, such as one from a recording. About a
-/// living process it would read the command line, which can stall.
+/// Returns a process with the name that the driver has for it. The driver is asked only about a pid
+/// that `/proc` lacks, such as one from a recording. For a living process it would read the command
+/// line, which can stall.
 fn named_by_driver(gpu: &dyn Gpu, pid: u32) -> Process {
     let command = (!procfs::exists(pid)).then(|| gpu.process_name(pid).ok()).flatten();
     let command = command.filter(|command| !command.is_empty());
@@ -105,7 +107,7 @@ fn named_by_driver(gpu: &dyn Gpu, pid: u32) -> Process {
     }
 }
 
-/// Each process's newest load. One that is absent has been idle.
+/// Returns each process's newest load. A process that is absent has been idle.
 fn loads(gpu: &dyn Gpu, since: &mut u64) -> Result<Option<BTreeMap<u32, Load>>> {
     let samples = match gpu.process_loads(*since) {
         Err(Code::NOT_FOUND) => Some(Vec::new()),

@@ -34,7 +34,8 @@ impl Retry {
     }
 }
 
-/// It changes when the kernel's module is loaded, a device node is made or a library is installed.
+/// Returns a value that changes when the kernel's module is loaded, a device node is made or a
+/// library is installed.
 fn installation() -> impl PartialEq {
     let changed = |path| fs::metadata(path).map(|file| (file.ino(), file.mtime())).ok();
     let files = ["/dev/nvidiactl", "/dev/nvidia0", "/etc/ld.so.cache"].map(changed);

@@ -10,7 +10,7 @@ use super::processes::{Activity, Processes};
 use super::wire::watts;
 use crate::host::clock;
 
-/// For a reading that only informs: any error short of losing the board makes it unknown.
+/// Handles a reading that only informs: any error short of losing the board makes it unknown.
 pub fn optional<T>(answer: Result<T>) -> Result<Option<T>> {
     match answer {
         Err(code) if code.loses_board() || code.loses_driver() => Err(code),
@@ -18,7 +18,8 @@ pub fn optional<T>(answer: Result<T>) -> Result<Option<T>> {
     }
 }
 
-/// For what is read only once, and would stay unknown for good after a single timeout.
+/// Handles a reading that is made only once. A timeout is an error, or the value would stay unknown
+/// for good.
 pub fn lasting<T>(answer: Result<T>) -> Result<Option<T>> {
     match answer {
         Err(Code::TIMEOUT) => Err(Code::TIMEOUT),
@@ -26,7 +27,7 @@ pub fn lasting<T>(answer: Result<T>) -> Result<Option<T>> {
     }
 }
 
-/// For a reading that decides whether a board is free: only a board that never has it may go
+/// Handles a reading that decides whether a board is free: only a board that never has it may go
 /// without. A list of processes that failed must not pass for an empty one.
 fn decisive<T>(answer: Result<T>) -> Result<Option<T>> {
     match answer {
@@ -35,7 +36,8 @@ fn decisive<T>(answer: Result<T>) -> Result<Option<T>> {
     }
 }
 
-/// As a directory entry and in `CUDA_VISIBLE_DEVICES`, a UUID must be one plain word.
+/// Returns the board's UUID as one plain word, which it must be as a directory entry and in
+/// `CUDA_VISIBLE_DEVICES`.
 pub fn uuid(gpu: &dyn Gpu) -> Result<String> {
     let plain = |c: char| if c.is_ascii_alphanumeric() { c } else { '-' };
     Ok(gpu.uuid()?.chars().map(plain).collect())
@@ -63,7 +65,8 @@ pub fn facts(gpu: &dyn Gpu) -> Result<Facts> {
     })
 }
 
-/// MIG mode is one excuse: such a board goes to nobody, and only root may read all of it.
+/// Treats a reading as `decisive`, or as `optional` if it is `excused`. MIG mode is one excuse:
+/// such a board goes to nobody, and only root may read all of it.
 pub fn decisive_unless<T>(excused: bool, answer: Result<T>) -> Result<Option<T>> {
     if excused { optional(answer) } else { decisive(answer) }
 }
@@ -76,10 +79,11 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    /// The first sample must be `full`, and so must the one after a failure.
+    /// Takes a sample. The first sample must be `full`, and so must the one after a failure.
     pub fn take(&mut self, gpu: &dyn Gpu, facts: &Facts, full: bool) -> Result<Sample> {
         let started = clock::now();
-        // These come before the lists, so that a process which the lists miss shows as a change.
+        // Memory and load are read before the lists of processes, so that a process which the lists
+        // miss shows as a change.
         let (memory, load) = (gpu.memory(), gpu.load());
         // A board that enters or leaves MIG mode loses or gains its load.
         let full = full || load.is_ok() != self.last.utilization.is_some();

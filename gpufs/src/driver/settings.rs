@@ -54,8 +54,8 @@ impl Setter<'_, '_> {
         }
     }
 
-    /// Applies everything again, for a driver that has forgotten it. Persistence goes first, since
-    /// it is what keeps the rest, and auto-boost before the clocks that it would override.
+    /// Applies all settings again, for a driver that has forgotten them. Persistence goes first,
+    /// since it is what keeps the rest, and auto-boost before the clocks that it would override.
     pub fn restore(&mut self) -> Vec<Rejection> {
         let wanted = std::mem::take(self.settings);
         let own_lock = wanted.locked_clocks.filter(|_| !wanted.app_clocks_by_locks);
@@ -158,7 +158,7 @@ impl Setter<'_, '_> {
     }
 
     fn app_clocks_by_locks(&mut self, clocks: Option<Clocks>) -> Outcome {
-        // A lock that was asked for by its own name is not for `app_clocks` to lift.
+        // A lock that was asked for through `locked_clocks` is not for `app_clocks` to lift.
         if clocks.is_some()
             || self.settings.app_clocks_by_locks
             || self.settings.locked_clocks.is_none()
@@ -189,7 +189,8 @@ impl Setter<'_, '_> {
         Ok(())
     }
 
-    /// Sets both locks or neither. They have no getters, so `settings` is all that is known of them.
+    /// Sets both the memory lock and the graphics lock, or neither. They have no getters, so
+    /// `settings` is all that is known of them.
     fn lock(&mut self, memory: Option<u32>, graphics: Option<ClockRange>) -> Outcome {
         let before = self.settings.locked_memory;
         let mut after = before;

@@ -28,14 +28,14 @@ const SHUN: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(3600)]
 pub trait Listener {
     fn settings(&self) -> BTreeMap<Uuid, Settings>;
     fn report(&self, report: Report);
-    /// The child is gone without a word about the driver.
+    /// Tells the listener that the child has gone without a word about the driver.
     fn died(&self, why: String);
-    /// The child has said nothing for too long.
+    /// Tells the listener that the child has said nothing for too long.
     fn hung(&self);
 }
 
 enum End {
-    /// It has said why it exits, or was told to.
+    /// The child has said why it exits, or was told to exit.
     Expected,
     Died(String),
     Hung,
@@ -79,19 +79,20 @@ pub fn supervise(backend: &Backend, link: &Link, listener: &impl Listener) -> ! 
 
 struct Supervisor {
     abandoned: Vec<Child>,
-    /// By index: when each board last answered the present child, and its UUID.
+    /// For each board, by index, this has when it last answered the present child, and its UUID.
     answered: Vec<(Option<Instant>, Uuid)>,
     shun: Option<(u32, Duration)>,
 }
 
 impl Supervisor {
-    /// Whether fewer than `limit` abandoned children are left.
+    /// Reaps the abandoned children that have exited, and returns whether fewer than `limit` are left.
     fn reap_below(&mut self, limit: usize) -> bool {
         self.abandoned.retain_mut(|child| matches!(child.try_wait(), Ok(None)));
         self.abandoned.len() < limit
     }
 
-    /// A child that still answers for some boards is kept: the next might not even start.
+    /// Passes on the child's reports until it ends or hangs. A child that still answers for some
+    /// boards is kept: the next might not even start.
     fn listen(&mut self, socket: UnixStream, listener: &impl Listener) -> End {
         self.answered.clear();
         let mut reader = BufReader::new(socket);
@@ -152,7 +153,8 @@ impl Supervisor {
         }
     }
 
-    /// The board that has been silent longest is shunned, and for longer each time in a row.
+    /// Picks the board that has been silent longest for the next child to skip, and for longer each
+    /// time in a row.
     fn pick_suspect(&mut self) {
         let silent_longest = (0..).zip(&self.answered).min_by_key(|(_, (when, _))| *when);
         let suspect = silent_longest.map(|(index, _)| index).filter(|_| self.answered.len() > 1);

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 /// The daemon's first line.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Start {
-    /// To be applied again.
+    /// The settings that the child is to apply again.
     pub settings: BTreeMap<Uuid, Settings>,
     /// A board to leave alone for a while, because it may be what hung the last child.
     pub shun: Option<(u32, Duration)>,
@@ -20,7 +20,7 @@ pub struct Start {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
-    /// A full sample, which takes nothing over from an earlier one.
+    /// The child is to take a full sample, which takes nothing over from an earlier one.
     Sample {
         index: u32,
     },
@@ -35,7 +35,7 @@ pub struct SetRequest {
     pub id: u64,
     pub uuid: Uuid,
     pub change: Change,
-    /// By then the writer has been told that it failed, so it must not be begun any later.
+    /// At this time the writer is told that the change has failed, so it must not be begun any later.
     pub deadline: Tick,
 }
 
@@ -44,7 +44,7 @@ pub struct SetRequest {
 pub enum Change {
     AppClocks(Option<Clocks>),
     LockedClocks(Option<ClockRange>),
-    /// In mW.
+    /// The limit is in mW.
     PowerLimit(Option<u32>),
     Persistence(bool),
     Autoboost(bool),
@@ -56,7 +56,7 @@ pub enum Report {
         version: Option<String>,
         count: u32,
     },
-    /// The child exits after this.
+    /// The driver has failed, and the child exits after this report.
     Failed {
         why: DriverError,
     },
@@ -67,7 +67,7 @@ pub enum Report {
     Sampled {
         uuid: Uuid,
         sample: Sample,
-        /// All that it has, if it is in MIG mode.
+        /// All the instances that the board has, if it is in MIG mode.
         instances: Vec<Instance>,
     },
     Xid {
@@ -83,7 +83,7 @@ pub enum Report {
         index: u32,
         why: DriverError,
     },
-    /// Between boards that have given their UUIDs.
+    /// The links between the boards that have given their UUIDs.
     Linked(Vec<([Uuid; 2], Link)>),
     /// The board's settings are now these, whether or not the change was taken.
     Set {
@@ -108,7 +108,7 @@ pub struct Rejection {
 }
 
 impl Change {
-    /// The file that asks for it, and the value as that file shows it.
+    /// Returns the file that asks for the change, and the value as that file shows it.
     pub fn describe(self) -> (&'static str, String) {
         fn or_default(value: Option<impl ToString>) -> String {
             value.map_or_else(|| "default".into(), |value| value.to_string())

@@ -32,15 +32,16 @@ pub enum Job {
 
 pub struct Worker<'a> {
     library: &'a dyn Library,
-    /// `None` where the driver has no events.
+    /// The event set for Xids, or `None` where the driver has no events.
     xids: Option<&'a dyn Xids>,
     outbox: &'a Outbox,
     index: u32,
-    /// By UUID, since which board has this index is not known until it answers.
+    /// The settings of all boards by UUID, since which board has this index is not known until it
+    /// answers.
     settings: BTreeMap<Uuid, Settings>,
-    /// `None` until the board answers, and again while it is lost.
+    /// The facts are `None` until the board answers, and again while it is lost.
     facts: Option<Facts>,
-    /// The handle of the last full sample, and its time. `None` after a failure.
+    /// The handle of the last full sample, and its time. It is `None` after a failure.
     opened: Option<(Box<dyn Gpu + 'a>, Tick)>,
     answered_at: Tick,
     sampler: Sampler,
@@ -102,7 +103,8 @@ impl<'a> Worker<'a> {
         Report::Unanswered { index, why }
     }
 
-    /// A new handle each time: on some boards a change of persistence mode voids the old one.
+    /// Opens the board, with a new handle each time: on some boards a change of persistence mode
+    /// voids the old one.
     fn open(&mut self) -> Result<(Box<dyn Gpu + 'a>, Facts)> {
         let mut gpu = self.library.gpu(self.index)?;
         let uuid = sample::uuid(&*gpu)?;

@@ -18,12 +18,12 @@ const F_NO_PREALLOC: u32 = 1;
 const PROG_TYPE_CGROUP_DEVICE: u32 = 15;
 const CGROUP_DEVICE: u32 = 6;
 const F_ALLOW_MULTI: u32 = 2;
-/// The kernel's limit for one cgroup.
+/// The kernel's limit on the programs attached to one cgroup.
 const MOST_ATTACHED: usize = 64;
 
 /// A `struct bpf_insn`.
 pub type Instruction = [u8; 8];
-/// Major, minor and uid.
+/// A key of the map: a node's major and minor, and a uid.
 pub type Key = [u32; 3];
 
 /// A `union bpf_attr`, filled from the start. It is longer than any call needs, because a query
@@ -55,7 +55,7 @@ impl Attr {
 
     /// # Safety
     ///
-    /// Each pointer in it must be valid for what `command` reads or writes through it.
+    /// Each pointer in the union must be valid for what `command` reads or writes through it.
     unsafe fn call(&mut self, command: i32) -> io::Result<RawFd> {
         // SAFETY: the union is ours and of the stated size; the caller answers for its pointers.
         match unsafe {
@@ -85,7 +85,7 @@ pub struct Map(OwnedFd);
 impl Map {
     pub fn new(name: &str, room: u32) -> io::Result<Map> {
         let layout = [MAP_TYPE_HASH, size_of::<Key>() as u32, 1, room, F_NO_PREALLOC, 0, 0];
-        // SAFETY: it has no pointers, and the command returns a descriptor.
+        // SAFETY: the union has no pointers, and the command returns a descriptor.
         unsafe { Attr::new(&layout).put(name.as_bytes()).open(MAP_CREATE) }.map(Map)
     }
 
@@ -105,11 +105,11 @@ impl Map {
     }
 }
 
-/// A device program. Attached, it outlives this process, and keeps its map.
+/// A device program. Once attached, it outlives this process, and keeps its map.
 pub struct Program(OwnedFd);
 
 impl Program {
-    /// A name has at most 15 bytes.
+    /// Loads a program into the kernel. `name` has at most 15 bytes.
     pub fn load(name: &str, code: &[Instruction]) -> io::Result<Program> {
         let attr = Attr::new(&[PROG_TYPE_CGROUP_DEVICE, code.len() as u32]);
         let no_log_or_flags = [0; 6];
@@ -119,11 +119,11 @@ impl Program {
     }
 
     pub fn with_id(id: u32) -> io::Result<Program> {
-        // SAFETY: it has no pointers, and the command returns a descriptor.
+        // SAFETY: the union has no pointers, and the command returns a descriptor.
         unsafe { Attr::new(&[id]).open(PROG_GET_FD_BY_ID) }.map(Program)
     }
 
-    /// The ids of those on this very cgroup.
+    /// Returns the ids of the programs that are attached to this very cgroup.
     pub fn attached_to(cgroup: BorrowedFd<'_>) -> io::Result<Vec<u32>> {
         let mut ids = [0_u32; MOST_ATTACHED];
         let attr = Attr::new(&[word(&cgroup), CGROUP_DEVICE, 0, 0]).pointer(ids.as_mut_ptr());
@@ -133,7 +133,7 @@ impl Program {
     }
 
     pub fn id_and_name(&self) -> io::Result<(u32, Vec<u8>)> {
-        // A `struct bpf_prog_info`, as far as the name. Its own pointers are null.
+        // This is a `struct bpf_prog_info`, as far as the name. Its own pointers are null.
         let mut info = [0_u8; 80];
         let attr = Attr::new(&[word(&self.0), info.len() as u32]);
         // SAFETY: `info` is of the stated length.
@@ -142,15 +142,16 @@ impl Program {
         Ok((id, info[64..].iter().copied().take_while(|byte| *byte != 0).collect()))
     }
 
-    /// Beside whatever else is there, and for every cgroup beneath. All of them must allow an open.
+    /// Attaches the program beside any others, and for every cgroup beneath. An open needs all of
+    /// the programs to allow it.
     pub fn attach(&self, cgroup: BorrowedFd<'_>) -> io::Result<()> {
         let mut attr = Attr::new(&[word(&cgroup), word(&self.0), CGROUP_DEVICE, F_ALLOW_MULTI]);
-        // SAFETY: it has no pointers.
+        // SAFETY: the union has no pointers.
         unsafe { attr.call(PROG_ATTACH) }.map(drop)
     }
 
     pub fn detach(&self, cgroup: BorrowedFd<'_>) -> io::Result<()> {
-        // SAFETY: it has no pointers.
+        // SAFETY: the union has no pointers.
         unsafe { Attr::new(&[word(&cgroup), word(&self.0), CGROUP_DEVICE]).call(PROG_DETACH) }
             .map(drop)
     }

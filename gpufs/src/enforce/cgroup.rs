@@ -11,7 +11,8 @@ fn is_cgroup(path: &Path) -> bool {
     statfs(path).is_ok_and(|system| system.filesystem_type() == CGROUP2_SUPER_MAGIC)
 }
 
-/// The second is where a machine that also has version 1 mounts it.
+/// Returns the root of the hierarchy. The second path is where a machine that also has version 1
+/// mounts it.
 pub fn root() -> io::Result<PathBuf> {
     let usual = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].map(PathBuf::from);
     let found = usual.into_iter().find(|path| is_cgroup(path));
@@ -26,7 +27,7 @@ pub fn open(path: &Path) -> io::Result<File> {
 pub fn of_process(pid: u32) -> io::Result<PathBuf> {
     let all = fs::read_to_string(format!("/proc/{pid}/cgroup"))?;
     let own = all.lines().find_map(|line| line.strip_prefix("0::/")).map(Path::new);
-    // One outside our cgroup namespace begins with `..`.
+    // The path of a cgroup outside our cgroup namespace begins with `..`.
     let plain = |path: &&Path| path.components().all(|part| matches!(part, Component::Normal(_)));
     Ok(root()?
         .join(own.filter(plain).ok_or_else(|| io::Error::other("its cgroup is out of sight"))?))

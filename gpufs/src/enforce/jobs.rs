@@ -19,9 +19,9 @@ use super::{Scope, cgroup, program};
 use crate::host::watch::Pinned;
 
 pub struct Jobs {
-    /// A link to each job's cgroup, by which this daemon or the next removes it.
+    /// This directory has a link to each job's cgroup, by which this daemon or the next removes it.
     records: PathBuf,
-    /// Those that are empty only because their job has yet to move in.
+    /// The records of the cgroups that are empty only because their job has yet to move in.
     young: Mutex<HashSet<PathBuf>>,
 }
 
@@ -30,7 +30,7 @@ impl Jobs {
         Jobs { records: runtime_dir.join("jobs"), young: Mutex::default() }
     }
 
-    /// Moves the process to a new cgroup beneath its own. Call it on its user's lane.
+    /// Moves the process to a new cgroup beneath its own. Call this on the lane of the process's user.
     pub fn confine(
         &self,
         job: &Pinned,
@@ -38,7 +38,7 @@ impl Jobs {
         nodes: &[Node],
         scope: &Scope,
     ) -> io::Result<()> {
-        // Beneath another job's it would have only the boards that the two have in common.
+        // Beneath another job's cgroup, the job would have only the boards that the two have in common.
         let own = cgroup::of_process(job.pid())?;
         let parent = around(&own).unwrap_or(&own);
         if !parent.starts_with(&scope.cgroup) || parent.iter().any(is_jobs) {
@@ -61,7 +61,8 @@ impl Jobs {
         moved
     }
 
-    /// For a job that is started inside a confined one when there is no filter any more.
+    /// Moves a process out of the job's cgroup that it is in. This is for a job that is started
+    /// inside a confined one when there is no filter any more.
     pub fn set_free(&self, job: &Pinned) -> io::Result<()> {
         around(&cgroup::of_process(job.pid())?).map_or(Ok(()), |parent| enter(job, parent))
     }
@@ -83,14 +84,14 @@ fn is_jobs(name: &OsStr) -> bool {
     name.as_encoded_bytes().starts_with(JOB_CGROUP.as_bytes())
 }
 
-/// If it is a job's cgroup, the one that the job came from.
+/// Returns the cgroup that a job came from, if `cgroup` is a job's.
 fn around(cgroup: &Path) -> Option<&Path> {
     cgroup.parent().filter(|_| cgroup.file_name().is_some_and(is_jobs))
 }
 
 fn enter(job: &Pinned, cgroup: &Path) -> io::Result<()> {
     let mut members = File::options().write(true).open(cgroup.join("cgroup.procs"))?;
-    // The last thing before its pid is used, which might otherwise be another's by now.
+    // This check comes last before the pid is used, which might otherwise be another process's by now.
     job.check_alive()?;
     members.write_all(job.pid().to_string().as_bytes())
 }

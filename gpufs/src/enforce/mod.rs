@@ -1,7 +1,7 @@
 //! `deny` mode: the kernel's filter on who may open which board.
 //!
-//! Changing the map is quick, and is done under the daemon's lock. Whatever else is done to a cgroup
-//! waits for a lock of the kernel's that users can keep busy, and is done outside it.
+//! Changing the map is quick, and is done under the engine's lock. Whatever else is done to a
+//! cgroup waits for a lock of the kernel's that users can keep busy, and is done outside it.
 
 #[allow(unsafe_code)]
 mod bpf;
@@ -24,9 +24,9 @@ use ledger::Node;
 
 use crate::driver::nodes::Caps;
 
-/// Of the program and the map, as `bpftool` shows them. A later daemon knows the program by it.
+/// The name of the program and the map, as `bpftool` shows them. A later daemon knows the program by it.
 const NAME: &str = "gpulock";
-/// 248 boards of 7 instances, each with 3 nodes, take 5,208.
+/// The size of the map. 248 boards of 7 instances, each with 3 nodes, take 5,208 entries.
 const MOST_ENTRIES: u32 = 8192;
 
 /// Who may open which node.
@@ -47,7 +47,8 @@ impl Access {
         AccessMap(Arc::clone(&self.map))
     }
 
-    /// Takes away before it gives, so that no node is open to two owners in between.
+    /// Makes the map match `allowed`. It takes away before it gives, so that no node is open to two
+    /// owners in between.
     pub fn set(&mut self, allowed: impl Iterator<Item = (Node, Uid)>) -> io::Result<()> {
         let wanted: BTreeSet<Key> =
             allowed.map(|(node, uid)| [node.major, node.minor, uid]).collect();
@@ -75,7 +76,7 @@ pub struct Filter {
     /// A link to the cgroup, made before anything is attached there. A daemon that is not in `deny`
     /// mode touches no other, and so leaves alone the filter of another daemon on the same machine.
     record: PathBuf,
-    /// With the program's id.
+    /// The scope of the program that is attached, and the program's id.
     attached: Option<(Scope, u32)>,
 }
 
@@ -112,7 +113,7 @@ impl Filter {
         Ok(())
     }
 
-    /// Also that of an earlier daemon.
+    /// Detaches the filter, even one that an earlier daemon attached.
     pub fn remove(&mut self) -> io::Result<()> {
         self.attached = None;
         let Ok(path) = fs::read_link(&self.record) else { return Ok(()) };
@@ -121,8 +122,8 @@ impl Filter {
     }
 }
 
-/// `gpufs --remove-filter`. It also looks where the configuration would put one, in case the runtime
-/// directory has been cleared.
+/// Carries out `gpufs --remove-filter`. It also looks where the configuration would put a filter,
+/// in case the runtime directory has been cleared.
 pub fn purge(runtime_dir: &Path, configured: Option<&Path>) -> io::Result<()> {
     Jobs::new(runtime_dir).sweep();
     Filter::new(runtime_dir).remove()?;

@@ -13,7 +13,7 @@ use crate::driver::nodes::{Caps, FIRST_CONTROL, MAJOR as BOARDS};
 const R0: u8 = 0;
 const R1: u8 = 1;
 const R2: u8 = 2;
-/// Calls leave these two as they are.
+/// Calls leave these two registers as they are.
 const MAJOR: u8 = 6;
 const MINOR: u8 = 7;
 const STACK: u8 = 10;
@@ -45,14 +45,14 @@ const READ_OR_WRITE: u32 = 6 << 16;
 /// no screen, and nobody could log in at it.
 const GREETERS: RangeInclusive<Uid> = 60578..=60705;
 
-/// In place of a jump's distance.
+/// This stands in for the distance of a jump to the lines that allow the access.
 const ALLOW: i16 = i16::MAX;
 
-/// Operation, destination, source, offset, number.
+/// An instruction's operation, destination, source, offset and number.
 type Line = (u8, u8, u8, i16, u32);
 
-/// Lets each user open the nodes that the map has for their uid. The kernel gives the real uid as
-/// the first user namespace sees it, which no later one can change.
+/// Returns a program that lets each user open the nodes that the map has for their uid. The kernel
+/// gives the real uid as the first user namespace sees it, which no later one can change.
 pub fn by_owner(caps: Option<Caps>, map: &Map, min_uid: Uid) -> Vec<Instruction> {
     let decision = [
         (CALL, 0, 0, 0, GET_CURRENT_UID_GID),
@@ -72,7 +72,7 @@ pub fn by_owner(caps: Option<Caps>, map: &Map, min_uid: Uid) -> Vec<Instruction>
     assemble(caps, decision)
 }
 
-/// Lets anyone open these nodes.
+/// Returns a program that lets anyone open these nodes.
 pub fn by_list(caps: Option<Caps>, nodes: &[Node]) -> Vec<Instruction> {
     let allow = |node: &Node| {
         [(IF_OTHER, MAJOR, 0, 1, node.major), (IF_EQUAL, MINOR, 0, ALLOW, node.minor)]
@@ -80,8 +80,9 @@ pub fn by_list(caps: Option<Caps>, nodes: &[Node]) -> Vec<Instruction> {
     assemble(caps, nodes.iter().flat_map(allow))
 }
 
-/// Allows whatever is not the opening of a board or a MIG instance. That includes `mknod`, which
-/// `nvidia-modprobe` does under its caller's uid. The rest is denied unless `decision` allows it.
+/// Returns a program that allows whatever is not the opening of a board or a MIG instance. That
+/// includes `mknod`, which `nvidia-modprobe` does under its caller's uid. The rest is denied unless
+/// `decision` allows it.
 fn assemble(caps: Option<Caps>, decision: impl IntoIterator<Item = Line>) -> Vec<Instruction> {
     let mut lines = vec![
         (LOAD_WORD, R0, R1, 0, 0),

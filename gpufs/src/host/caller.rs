@@ -51,14 +51,14 @@ impl Caller {
         Caller { uid, user: uid, process: None, inner_pid: None, terminal: None }
     }
 
-    /// The number must not pass to another process meanwhile. A writer's cannot, since it waits for our
-    /// answer. For a socket's peer, see [`Peer`](super::peer::Peer).
+    /// Returns who is behind a thread, whose id must not pass to another process meanwhile. A writer's
+    /// cannot, since it waits for our answer. For a socket's peer, see [`Peer`](super::peer::Peer).
     pub fn identify(uid: Uid, thread: u32) -> Caller {
         let mut caller = Caller::unknown(uid);
         let Ok(status) = procfs::status(thread) else { return caller };
         let Ok(stat) = procfs::stat(status.tgid) else { return caller };
         let mut session = stat.session;
-        // sudo may run its command in a session of its own, which lasts no longer than that.
+        // sudo may run its command in a session of its own, which lasts no longer than the command.
         for _ in 0..DEEPEST {
             let Some(outer) = sudo_behind_monitor(session) else { break };
             session = outer.session;
@@ -135,7 +135,7 @@ impl Caller {
     }
 }
 
-/// Anyone can call a process `sudo`, but not one that runs as root.
+/// Returns whether the process is sudo. Anyone can call a process `sudo`, but not one that runs as root.
 fn is_sudo(status: &Status) -> bool {
     status.effective_uid == 0 && matches!(status.name.as_str(), "sudo" | "sudo-rs")
 }

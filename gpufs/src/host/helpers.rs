@@ -2,7 +2,7 @@
 
 use super::procfs;
 
-/// By the start of their names, as the kernel keeps them.
+/// Helpers are known by the start of their names, as the kernel keeps them.
 const HELPERS: &[&str] = &[
     "(sd-pam)",
     "at-spi",

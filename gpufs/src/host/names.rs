@@ -30,7 +30,7 @@ pub struct Names {
     users: Arc<Lookups<Uid, Option<String>>>,
     gids: Arc<Lookups<String, Option<u32>>>,
     members: Arc<Lookups<InGroups, Answers>>,
-    /// `None` until the user database has answered once.
+    /// An identity is `None` until the user database has answered once.
     identities: Arc<Lookups<InGroups, Option<Identity>>>,
 }
 
@@ -61,7 +61,7 @@ impl Default for Names {
 }
 
 impl Names {
-    /// Never waits: the uid stands in while the name is unknown.
+    /// Returns the user's name, and never waits: the uid stands in while the name is unknown.
     pub fn user(&self, uid: Uid) -> String {
         self.users.known(&uid).flatten().unwrap_or_else(|| uid.to_string())
     }
@@ -73,7 +73,7 @@ impl Names {
         }
     }
 
-    /// The same, but only one caller ever waits for a lookup that stalls.
+    /// Waits like [`prepare`](Self::prepare), but only one caller ever waits for a lookup that stalls.
     pub fn prepare_once(&self, uid: Uid, deadline: Tick) {
         let new = !self.users.entries.lock().contains_key(&uid);
         if new {
@@ -86,7 +86,7 @@ impl Names {
         self.users.entries.lock().entry(uid).or_default().answer = Some((clock::now(), Some(name)));
     }
 
-    /// Never waits.
+    /// Returns the group's id if it is known. This never waits.
     pub fn gid(&self, group: &str) -> Option<u32> {
         self.gids.known(&group.to_owned()).flatten()
     }
@@ -103,12 +103,12 @@ impl Names {
         self.users.known(&uid).flatten().or_else(|| self.users.fresh(&uid, deadline)?).is_some()
     }
 
-    /// Asks the user database now. `None` if it fails, or has not answered by the deadline.
+    /// Asks the user database now. Returns `None` if it fails, or has not answered by the deadline.
     pub fn membership(&self, uid: Uid, groups: &[String], deadline: Tick) -> Option<Membership> {
         self.members.fresh(&(uid, groups.to_vec()), deadline)?.now
     }
 
-    /// Never waits.
+    /// Returns the user's identity if it is known. This never waits.
     pub fn identity(&self, uid: Uid, groups: Vec<String>) -> Option<Identity> {
         self.identities.known(&(uid, groups)).flatten()
     }
@@ -198,7 +198,7 @@ fn identity(uid: Uid, groups: &[String]) -> Option<Identity> {
 }
 
 struct Entry<V> {
-    /// With the time at which it was asked for.
+    /// The last answer, with the time at which it was asked for.
     answer: Option<(Tick, V)>,
     running: bool,
 }
@@ -212,7 +212,7 @@ impl<V> Default for Entry<V> {
 type Entries<K, V> = HashMap<K, Entry<V>>;
 
 struct Lookups<K, V> {
-    /// Is given the last answer too.
+    /// This function makes a lookup, and is given the last answer too.
     look_up: fn(&K, Option<V>) -> V,
     entries: Mutex<Entries<K, V>>,
     answered: Condvar,
@@ -223,7 +223,7 @@ impl<K: Clone + Eq + Hash + Send + 'static, V: Clone + Send + 'static> Lookups<K
         Arc::new(Lookups { look_up, entries: Mutex::default(), answered: Condvar::new() })
     }
 
-    /// The last answer. If that is old or missing, a new one is sought for next time.
+    /// Returns the last answer. If that is old or missing, a new one is sought for next time.
     fn known(self: &Arc<Self>, key: &K) -> Option<V> {
         let mut entries = self.entries.lock();
         let answer = entries.get(key).and_then(|entry| entry.answer.clone());
@@ -233,7 +233,7 @@ impl<K: Clone + Eq + Hash + Send + 'static, V: Clone + Send + 'static> Lookups<K
         answer.map(|(_, value)| value)
     }
 
-    /// An answer that was sought after this call began.
+    /// Returns an answer that was sought after this call began, or `None` at the deadline.
     fn fresh(self: &Arc<Self>, key: &K, deadline: Tick) -> Option<V> {
         let called = clock::now();
         let mut entries = self.entries.lock();

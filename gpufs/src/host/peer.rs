@@ -46,7 +46,8 @@ impl Peer {
         self.outlived_look().then_some(process).ok_or(Refusal::NoSuchProcess { pid: self.pid })
     }
 
-    /// This closes the descriptor, which a connection that waits in the queue should not keep.
+    /// Returns whether the process is still alive. This closes its descriptor, which a connection
+    /// that waits in the queue should not keep.
     fn outlived_look(&mut self) -> bool {
         self.pidfd
             .take()
@@ -54,8 +55,9 @@ impl Peer {
     }
 }
 
-/// Before Linux 6.5 the kernel hands out no descriptor of a peer, and the pid can have been used again
-/// between the connect and the accept. It is then at least a process of the same user.
+/// Opens a pidfd by the peer's pid. Before Linux 6.5 the kernel hands out no descriptor of a peer,
+/// and the pid can have been used again between the connect and the accept. It is then at least a
+/// process of the same user.
 fn pin_by_pid(uid: Uid, pid: u32) -> Option<OwnedFd> {
     let pidfd = sys::pidfd_open(pid).ok()?;
     (procfs::status(pid).ok()?.effective_uid == uid).then_some(pidfd)

@@ -6,11 +6,11 @@ use std::io::{self, ErrorKind, Read};
 use common::Uid;
 use ledger::ProcessId;
 
-/// From `/proc/PID/status`, which never waits for the process.
+/// What `/proc/PID/status` says. Reading that file never waits for the process.
 pub struct Status {
-    /// Escaped for showing. The kernel cuts it to 15 bytes.
+    /// The name is escaped for showing. The kernel cuts it to 15 bytes.
     pub name: String,
-    /// The process, where a thread was asked about.
+    /// The id of the process, even where one of its threads was asked about.
     pub tgid: u32,
     pub parent: u32,
     pub uid: Uid,
@@ -19,20 +19,21 @@ pub struct Status {
     pub inner_pid: Option<u32>,
 }
 
-/// From `/proc/PID/stat`. That waits while the process is in `execve`, which its user can draw
-/// out at will, so it is read only on a thread that serves that user alone.
+/// What `/proc/PID/stat` says. Reading that file waits while the process is in `execve`, which its
+/// user can draw out at will, so it is read only on a thread that serves that user alone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Stat {
     pub id: ProcessId,
     pub parent: u32,
     pub session: u32,
-    /// It has exited, and waits to be reaped.
+    /// The process has exited, and waits to be reaped.
     pub dead: bool,
-    /// In hundredths of a second, with that of the children it has reaped.
+    /// The process's CPU time in hundredths of a second, with that of the children it has reaped.
     pub cpu: u64,
 }
 
-/// These files have no size, by which `fs::read` would go, and one read that has room gets them whole.
+/// Reads a file under `/proc/PID`. These files have no size, by which `fs::read` would go, and one
+/// read that has room gets them whole.
 fn read(pid: u32, name: &str) -> io::Result<Vec<u8>> {
     let (mut file, mut chunk) = (File::open(format!("/proc/{pid}/{name}"))?, [0; 2048]);
     let count = file.read(&mut chunk)?;
@@ -55,7 +56,7 @@ pub fn stat(pid: u32) -> io::Result<Stat> {
     named_stat(pid).map(|(stat, _)| stat)
 }
 
-/// With the process's name, as in [`Status`].
+/// Returns the process's `Stat`, and its name as in [`Status`].
 pub fn named_stat(pid: u32) -> io::Result<(Stat, String)> {
     let bytes = read(pid, "stat")?;
     let name = || {
@@ -65,18 +66,18 @@ pub fn named_stat(pid: u32) -> io::Result<(Stat, String)> {
     parse_stat(pid, &bytes).zip(name()).ok_or(ErrorKind::InvalidData.into())
 }
 
-/// Its path in the cgroup v2 hierarchy.
+/// Returns the process's path in the cgroup v2 hierarchy.
 pub fn cgroup(pid: u32) -> Option<String> {
     let text = String::from_utf8(read(pid, "cgroup").ok()?).ok()?;
     text.lines().find_map(|line| line.strip_prefix("0::")).map(String::from)
 }
 
-/// The audit session, which `pam_loginuid` starts and no ordinary process can leave.
+/// Returns the audit session, which `pam_loginuid` starts and no ordinary process can leave.
 pub fn audit_session(pid: u32) -> Option<u32> {
     audit_number(pid, "sessionid")
 }
 
-/// Who logged in, which su and sudo leave as it is.
+/// Returns the user who logged in, which su and sudo leave as it is.
 pub fn login_uid(pid: u32) -> Option<Uid> {
     audit_number(pid, "loginuid")
 }
@@ -113,15 +114,15 @@ fn parse_status(bytes: &[u8]) -> Option<Status> {
 }
 
 fn parse_stat(pid: u32, bytes: &[u8]) -> Option<Stat> {
-    // The name before it may hold anything, spaces and parentheses too.
+    // The name, which comes before the other fields, may hold anything, spaces and parentheses too.
     let after_name = bytes.rsplit(|byte| *byte == b')').next()?;
     let fields: Vec<&str> = str::from_utf8(after_name).ok()?.split_whitespace().collect();
-    // Numbered as in proc(5).
+    // The fields are numbered as in proc(5).
     let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
     Some(Stat {
         id: ProcessId { pid, start: field(22)? },
         parent: field(4)? as u32,
-        // It is -1 for a process that is being reaped.
+        // The session is -1 for a process that is being reaped.
         session: field(6).unwrap_or(0) as u32,
         // A main thread that has ended before the others also shows as Z.
         dead: matches!(*fields.first()?, "Z" | "X") && field(20)? <= 1,

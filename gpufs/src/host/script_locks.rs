@@ -42,7 +42,7 @@ impl ScriptLocks {
         clock::now() >= self.synced + PERIOD
     }
 
-    /// Tells the ledger of their locks, and makes ours match it.
+    /// Tells the ledger of the old scripts' locks, and makes our own locks match the ledger.
     pub fn sync(&mut self, ledger: &mut Ledger) {
         (self.synced, self.any_theirs) = (clock::now(), false);
         for (uuid, index, owner) in ledger.lock_holders() {
@@ -90,7 +90,7 @@ impl ScriptLocks {
         Some(if ours { Lock::Ours(holder) } else { Lock::Theirs(holder) })
     }
 
-    /// This does nothing where there is a lock already.
+    /// Makes our lock on the board, unless there is a lock already.
     fn publish(&self, board: u32, holder: Uid) {
         if symlink(self.target(board), self.path(board)).is_ok() {
             // Only root can do this. An ordinary user's daemon leaves the lock in its own name.

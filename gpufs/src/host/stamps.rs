@@ -24,7 +24,7 @@ impl StampFiles {
         Ok(StampFiles { own: uids.map(|uid| (uid, None)).collect(), dir, default: None })
     }
 
-    /// Makes the files match. What fails is tried again at the next call.
+    /// Makes the files match the stamps. What fails is tried again at the next call.
     pub fn sync(&mut self, stamps: &Stamps) {
         if self.default != Some(stamps.default) {
             self.default = self.write(common::DEFAULT_STAMP, stamps.default);

@@ -31,7 +31,7 @@ fn parse(text: &str) -> Vec<Range<u64>> {
     let range = |line: &str| {
         let mut numbers = line.split(':').skip(1).map(|field| field.trim().parse::<Uid>().ok());
         let (first, count) = (u64::from(numbers.next()??), u64::from(numbers.next()??));
-        // Root has no quota, and nobody may share that.
+        // Root has no quota, so no range may be counted as root.
         (first > 0).then_some(first..first + count)
     };
     let mut ranges: Vec<_> = text.lines().filter_map(range).collect();

@@ -90,8 +90,9 @@ impl Census {
         self.0.values().filter(belongs)
     }
 
-    /// When the owner's process that it hangs from began, if that one was left to init, as nohup's
-    /// and tmux's are. Going by this may take in too much, which only costs a longer linger.
+    /// Returns when the candidate's topmost ancestor among the owner's processes began, if that one
+    /// was left to init, as nohup's and tmux's are. Going by this may take in too much, which only
+    /// costs a longer linger.
     fn detached_start(&self, candidate: &Candidate) -> Option<u64> {
         let parent = |child: &&Candidate| self.0.get(&child.stat.parent).filter(|up| up.owners);
         let top = std::iter::successors(Some(candidate), parent).take(self.0.len()).last()?;
@@ -102,7 +103,8 @@ impl Census {
         self.detached_start(candidate) >= Some(origin.start)
     }
 
-    /// Whether it is in a session that a tmux or screen from before `origin` has opened since.
+    /// Returns whether the candidate is in a session that a tmux or screen from before `origin` has
+    /// opened since.
     fn in_new_pane(&self, candidate: &Candidate, origin: ProcessId) -> bool {
         let leader = self.0.get(&candidate.stat.session);
         leader.is_some_and(|leader| leader.stat.id.start >= origin.start)
@@ -118,8 +120,8 @@ mod tests {
         Stat { id: ProcessId { pid, start }, parent, session, dead: false, cpu: 0 }
     }
 
-    /// A login (sshd 10, shell 12) that started tmux 20, with panes 21 and 22 and a job 23 in 22;
-    /// and another login (sshd 30, its child 31).
+    /// Returns the survivors among the processes of two logins. The first (sshd 10, shell 12) started
+    /// tmux 20, with panes 21 and 22 and a job 23 in 22. The second is sshd 30 and its child 31.
     fn survivors(ended: EndedSession, without: &[u32]) -> Vec<u32> {
         let all = [
             (stat(10, 100, 5, 10), false, 7),

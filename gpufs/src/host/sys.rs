@@ -9,7 +9,7 @@ use std::time::Duration;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::SigSet;
 
-/// A descriptor that becomes readable when the process exits. Needs Linux 5.3.
+/// Returns a descriptor that becomes readable when the process exits. This needs Linux 5.3.
 pub fn pidfd_open(pid: u32) -> io::Result<OwnedFd> {
     // SAFETY: the call takes two integers and touches no memory of ours.
     let fd = unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) };
@@ -25,16 +25,18 @@ pub fn exits_within(pidfd: &OwnedFd, time: Duration) -> io::Result<bool> {
     Ok(poll(&mut [PollFd::new(pidfd.as_fd(), PollFlags::POLLIN)], timeout)? > 0)
 }
 
-/// A child would inherit the daemon's mask, and be deaf to SIGTERM.
+/// Has the command start with no signal blocked. A child would otherwise inherit the daemon's mask,
+/// and be deaf to SIGTERM.
 pub fn unblock_signals(command: &mut Command) -> &mut Command {
     // SAFETY: between fork and exec this only sets the signal mask, which is async-signal-safe.
     unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) }
 }
 
-/// glibc would give each of our many threads a heap of its own, and keep all of them for good.
+/// Has all threads share one heap. glibc would give each of our many threads a heap of its own, and
+/// keep all of them for good.
 pub fn share_heap() {
     #[cfg(target_env = "gnu")]
-    // SAFETY: it takes two integers, and is called before there is a second thread.
+    // SAFETY: the call takes two integers, and is made before there is a second thread.
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1);
     }

@@ -24,13 +24,14 @@ pub fn has_exited(id: ProcessId) -> bool {
     procfs::stat(id.pid).map_or_else(|error| means_gone(&error), |stat| stat.id != id || stat.dead)
 }
 
-/// `EINVAL` says that the pid is now a thread's.
+/// Returns whether the error means that the process is gone. `EINVAL` says that the pid is now a
+/// thread's.
 fn means_gone(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::ESRCH | libc::ENOENT | libc::EINVAL))
 }
 
 impl Pinned {
-    /// This reads `/proc/PID/stat`: see [`procfs::Stat`].
+    /// Pins the process, or refuses if it has gone. This reads `/proc/PID/stat`: see [`procfs::Stat`].
     pub fn open(id: ProcessId) -> Result<Self, Refusal> {
         let checked = Pinned::open_unchecked(id).and_then(|it| Ok((it, procfs::stat(id.pid)?)));
         match checked {
@@ -68,7 +69,7 @@ pub struct Watcher {
     watched: HashMap<u64, Pinned>,
 }
 
-/// A pid has 22 bits, and the start time the rest.
+/// Packs a process's id into one number. The pid has 22 bits, and the start time the rest.
 fn key(id: ProcessId) -> u64 {
     id.start << 22 | u64::from(id.pid)
 }
@@ -83,7 +84,7 @@ impl Watcher {
         self.epoll.0.as_fd().try_clone_to_owned()
     }
 
-    /// A process that has exited is reported again, even if it has been before.
+    /// Watches a process. A process that has exited is reported again, even if it has been before.
     pub fn add(&mut self, process: &Pinned) -> io::Result<()> {
         let key = key(process.id);
         if !self.watched.contains_key(&key) {

@@ -11,7 +11,8 @@ pub fn send(notice: &Message) -> Result<(), RunError> {
     program::run(&command, &letter(notice, address))
 }
 
-/// Of what users choose, the headers have only the address, which `prefs` has checked.
+/// Returns the mail's headers and body. Of what users choose, the headers have only the address,
+/// which `prefs` has checked.
 fn letter(notice: &Message, address: &str) -> String {
     let plain = |c: char| if c.is_ascii_graphic() && c != '=' { c } else { '_' };
     let host: String = notice.host.chars().map(plain).collect();

@@ -43,12 +43,12 @@ pub struct Message {
 #[derive(Default)]
 pub struct Notifier {
     lanes: Lanes<(Uid, Channel)>,
-    /// Beyond this a user's notices are dropped.
+    /// A user's notices beyond this quota are dropped.
     pending: Quota,
 }
 
 impl Notifier {
-    /// This never waits. `ran` hears how the command went.
+    /// Sends a notice by each channel, and never waits. `ran` is told how the command went.
     pub fn send(
         &'static self,
         notice: Message,

@@ -21,7 +21,7 @@ pub struct RunError {
     error: io::Error,
 }
 
-/// `input` must fit a pipe. The program's complaints go to the daemon's log.
+/// Runs a program on `input`, which must fit a pipe. The program's complaints go to the daemon's log.
 pub fn run(words: &[String], input: &str) -> Result<(), RunError> {
     run_for(RUN_TIMEOUT, words, input)
         .map_err(|error| RunError { program: words[0].clone(), error })
@@ -32,7 +32,7 @@ fn run_for(timeout: Duration, words: &[String], input: &str) -> io::Result<()> {
     command.args(&words[1..]).env_clear().env("PATH", PATH).env("LANG", "C.UTF-8").current_dir("/");
     command.stdin(Stdio::piped()).stdout(Stdio::null()).process_group(0);
     let mut child = sys::unblock_signals(&mut command).spawn()?;
-    // It need not read it.
+    // The program need not read its input.
     let _ = child.stdin.take().map(|mut pipe| pipe.write_all(input.as_bytes()));
 
     let in_time = sys::pidfd_open(child.id()).and_then(|fd| sys::exits_within(&fd, timeout));

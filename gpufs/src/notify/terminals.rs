@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 
 use super::Message;
 
-/// `mesg n` clears it.
+/// `mesg n` clears this bit of a terminal's mode.
 const GROUP_MAY_WRITE: u32 = 0o020;
 
 pub fn write(notice: &Message) {
@@ -31,10 +31,10 @@ pub fn write(notice: &Message) {
     for entry in
         numbered("/dev/pts", "").chain(consoles).filter(|it| it.metadata().is_ok_and(theirs))
     {
-        // One that is stopped with Ctrl-S, or not being read, misses it.
+        // A terminal that is stopped with Ctrl-S, or is not being read, misses the notice.
         let flags = libc::O_NONBLOCK | libc::O_NOCTTY | libc::O_NOFOLLOW;
         let terminal = File::options().write(true).custom_flags(flags).open(entry.path());
-        // Its number may have passed to someone else meanwhile.
+        // The terminal's number may have passed to someone else meanwhile.
         if let Some(mut terminal) = terminal.ok().filter(|it| it.metadata().is_ok_and(theirs)) {
             let _ = terminal.write_all(line.as_bytes());
         }

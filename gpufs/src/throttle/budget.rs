@@ -16,12 +16,12 @@ use crate::host::subuids;
 
 /// A user's share is one part in this many of a core.
 const SHARE: u32 = 5;
-/// A user may be this far ahead of that, which at a fifth is 400 ms of work.
+/// A user may be this far ahead of their share, which at a fifth is 400 ms of work.
 const CREDIT: Duration = Duration::from_secs(2);
 /// A request that would have waited this long for its user's share is refused.
 const ADMIT_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// A user has a share for each, so that one kind of work does not hold up another.
+/// A user has a share for each of these, so that one kind of work does not hold up another.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Work {
     Requests,
@@ -61,7 +61,8 @@ impl Budgets {
         Charge { budgets: self, account: (subuids::counted_as(uid), work), from: thread_time() }
     }
 
-    /// Root's requests are not held up.
+    /// Sleeps until the user may do more of this work, then starts charging for it. Root's requests
+    /// are not held up.
     pub fn wait(&self, uid: Uid, work: Work) -> Charge<'_> {
         if uid != 0 {
             thread::sleep(self.debt(uid, work));
@@ -69,7 +70,7 @@ impl Budgets {
         self.charge(uid, work)
     }
 
-    /// This is like `wait`, for a request that can be refused.
+    /// Waits like `wait`, but refuses a request that would wait too long.
     pub fn admit(&self, uid: Uid, arrived: Tick) -> Result<Charge<'_>, Refusal> {
         let debt = self.debt(uid, Work::Requests);
         let too_long =

@@ -33,7 +33,8 @@ impl<Lane> Default for Lanes<Lane> {
 }
 
 impl<Lane: Copy + Eq + Hash + Send + Sync> Lanes<Lane> {
-    /// If no thread can be had the job is dropped, which fails its request.
+    /// Runs the job on a thread of its lane. If no thread can be had the job is dropped, which
+    /// fails its request.
     pub fn run(&'static self, lane: Lane, job: impl FnOnce() + Send + 'static) {
         {
             let mut lanes = self.0.lock();

@@ -31,7 +31,8 @@ impl<const MOST: usize> Quota<MOST> {
         self.take_many(uid, 1)
     }
 
-    /// Root has no limit: every login's connection is root's.
+    /// Counts `amount` against the user, or returns `None` if it does not fit. Root has no limit:
+    /// every login's connection is root's.
     pub fn take_many(&self, uid: Uid, amount: usize) -> Option<Ticket> {
         let (uid, mut counts) = (subuids::counted_as(uid), self.0.lock());
         let count = counts.get(&uid).unwrap_or(&0) + amount;

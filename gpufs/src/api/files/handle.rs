@@ -37,7 +37,7 @@ pub struct Handle {
     opener: Uid,
     opening_process: Option<ProcessId>,
     progress: Mutex<Progress>,
-    /// Where the last write to `request` ended. To those who go by offsets, the answer is there.
+    /// Where the last write to `request` ended. A reader that goes by offsets finds the answer there.
     answer_offset: AtomicU64,
     _tickets: [Ticket; 2],
 }
@@ -46,7 +46,7 @@ struct Progress {
     snapshot: Snapshot,
     /// Where the last read ended.
     cursor: u64,
-    /// The last value, if it was taken.
+    /// The last value that was written, if it was accepted.
     taken: Option<String>,
     refused: Option<(String, Tick, Refusal)>,
 }
@@ -72,12 +72,13 @@ impl Handle {
         }
     }
 
-    /// For `request`, whose holds belong to the opener. Call it on the opener's lane.
+    /// Records the process that opens `request`, whose holds belong to the opener. Call this on the
+    /// opener's lane.
     pub fn opened_by(self, thread: u32) -> Self {
         Handle { opening_process: Caller::identify(self.opener, thread).process, ..self }
     }
 
-    /// Where this user's writes to it are served.
+    /// Returns the lane on which this user's writes to the file are served.
     pub fn lane(&self, writer: Uid) -> Lane {
         match (self.at.file().accepts, self.at.board) {
             (Accepts::Setting(_), Some(board)) => Lane::Settings(writer, board),
@@ -111,7 +112,7 @@ impl Handle {
         bytes
     }
 
-    /// For the page cache, through which `sendfile` and `splice` read, by offset alone.
+    /// Serves a read for the page cache, through which `sendfile` and `splice` read by offset alone.
     pub fn read_page(&self, engine: &Engine, offset: u64, size: usize) -> Vec<u8> {
         if !self.is_request() {
             return self.read(engine, offset, size);
@@ -122,7 +123,7 @@ impl Handle {
         padding.chain(answer.skip(offset.saturating_sub(written) as usize)).take(size).collect()
     }
 
-    /// Whether a read would get something new. If not, `wake` is called when it would.
+    /// Returns whether a read would get something new. If not, `wake` is called when it would.
     pub fn poll(&self, engine: &Engine, id: u64, wake: Box<dyn FnOnce() + Send>) -> bool {
         let progress = self.progress.lock();
         let Snapshot::Events(from) = progress.snapshot else { return true };
@@ -137,7 +138,8 @@ impl Handle {
         }
     }
 
-    /// Takes effect or fails, and leaves the reason in `last_error`. Call it on the writer's lane.
+    /// Carries out a write, or fails and leaves the reason in `last_error`. Call this on the
+    /// writer's lane.
     pub fn write(
         &self,
         engine: &'static Engine,
@@ -152,7 +154,7 @@ impl Handle {
         let caller = Caller::identify(by.uid, by.thread);
         let outcome = match values::normalize(bytes) {
             _ if charge.is_err() => Err(Refusal::Flood),
-            // Else `passwd > lock`, say, would write its complaints as root.
+            // Otherwise `passwd > lock`, say, would write its complaints as root.
             _ if by.uid != self.opener => Err(Refusal::NotOpener),
             Ok(text) => match self.precedent(&text, by.arrived) {
                 Some(Ok(())) => return Ok(()),
@@ -168,7 +170,7 @@ impl Handle {
         outcome
     }
 
-    /// The outcome of a write that only echoes an earlier one on this descriptor.
+    /// Returns the outcome of a write that only repeats an earlier one on this descriptor.
     fn precedent(&self, text: &str, now: Tick) -> Option<Result<(), Refusal>> {
         let progress = self.progress.lock();
         if let Some((refused, when, refusal)) = &progress.refused {

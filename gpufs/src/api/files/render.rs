@@ -77,7 +77,8 @@ pub fn history(board: BoardView<'_>) -> String {
     [header].into_iter().chain(rows).collect()
 }
 
-/// Names from Active Directory can have spaces, which would shift the columns after them.
+/// Escapes the spaces in a name. Names from Active Directory can have spaces, which would shift the
+/// columns after them.
 fn word(name: &str) -> String {
     name.replace(' ', "\\x20")
 }

@@ -44,14 +44,14 @@ impl Snapshot {
         }
     }
 
-    /// The bytes that it keeps in memory, and never none.
+    /// Returns the bytes that the snapshot keeps in memory, and at least 1.
     pub fn weight(&self) -> usize {
         if let Snapshot::Text(text) = self { text.len() + 1 } else { 1 }
     }
 }
 
-/// Spares the daemon a flood of reads of the long files. A reader cannot be made to wait instead:
-/// the kernel holds up every other lookup of that name meanwhile.
+/// The cache spares the daemon a flood of reads of the long files. A reader cannot be made to wait
+/// instead: the kernel holds up every other lookup of that name meanwhile.
 #[derive(Default)]
 pub struct SnapshotCache(HashMap<FileAt, (Tick, Snapshot)>);
 

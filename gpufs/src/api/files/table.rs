@@ -20,7 +20,7 @@ pub enum Reads {
     Board(fn(BoardView<'_>) -> String),
     /// The file is whole lines about the machine.
     Machine(fn(View<'_>) -> String),
-    /// The file is lines that can be thousands, and that are made outside the lock.
+    /// The file can have thousands of lines, which are made outside the lock.
     Status(fn(&Status) -> String),
     Events,
     /// The file is the reason for the reader's last refusal.
@@ -55,7 +55,7 @@ const fn status(name: &'static str, read: fn(&Status) -> String) -> File {
 }
 
 impl File {
-    /// Whether it is a line that reads the same for everyone, and takes no write.
+    /// Returns whether the file is one line that reads the same for everyone, and takes no write.
     pub fn is_plain_value(&self) -> bool {
         matches!((&self.reads, self.accepts), (Reads::Value(_), Accepts::Nothing))
     }
@@ -122,7 +122,8 @@ mod tests {
 
     use super::*;
 
-    /// The files in the manual's table under `heading`, and whether it says that they take writes.
+    /// Returns the files in the manual's table under `heading`, and whether it says that they take
+    /// writes.
     fn documented(heading: &str) -> BTreeMap<String, bool> {
         let manual = include_str!("../../../../docs/files.md");
         let section = manual.split_once(heading).unwrap().1.lines();

@@ -15,7 +15,7 @@ pub enum Entry {
     Board(Index),
     /// The directory of a board's instances.
     Mig(u32),
-    /// In `by-uuid`.
+    /// A board's symbolic link in `by-uuid`.
     Link(Index),
     File(FileAt),
 }
@@ -38,8 +38,8 @@ impl FileAt {
 }
 
 impl Entry {
-    /// The same on every look, for `stat`: each board and instance has a block of 256, after the
-    /// machine's.
+    /// Returns the inode number for `stat`, which is the same on every look. Each board and
+    /// instance has a block of 256, after the machine's.
     pub fn number(self) -> u64 {
         let part = |number: Option<u32>| number.map_or(0, |number| u64::from(number) + 1);
         let block = |at: Option<Index>| {
@@ -55,7 +55,7 @@ impl Entry {
         }
     }
 
-    /// The directory or link with this number.
+    /// Returns the directory or link with this number.
     pub fn numbered(number: u64) -> Option<Entry> {
         let part = |bits: u16| u32::from(bits).checked_sub(1);
         let instance = part(u16::try_from(number >> 24).ok()?);
@@ -69,7 +69,7 @@ impl Entry {
         }
     }
 
-    /// The directory that a directory is in.
+    /// Returns the directory that this directory is in.
     pub fn parent(self) -> Entry {
         match self {
             Entry::Board(index) if index.is_instance() => Entry::Mig(index.board),
@@ -127,7 +127,7 @@ impl Entry {
     }
 }
 
-/// Only a board that has instances has the directory.
+/// Returns a board's `mig` directory, which only a board that has instances has.
 fn mig(view: View<'_>, index: Index) -> Option<Entry> {
     let any = view.instances(index.board).next().is_some();
     (any && !index.is_instance()).then_some(Entry::Mig(index.board))

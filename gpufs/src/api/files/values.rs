@@ -10,7 +10,7 @@ use crate::driver::wire::Change;
 /// One write may have this many bytes.
 pub const MAX_WRITE: usize = 4 << 10;
 
-/// Each of these that has a text has what was written.
+/// Why a written value is refused. Where a variant has a string, it is what was written.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ValueError {
     #[error("A write may be 4 KiB at most")]
@@ -50,7 +50,7 @@ impl From<ValueError> for ledger::Refusal {
 #[derive(Debug, PartialEq, Eq)]
 pub enum LockWord {
     Terminal,
-    /// `None` is the writer itself.
+    /// The hold ends with this process. `None` means the writer itself.
     Process(Option<u32>),
     For(Duration),
     Hog,

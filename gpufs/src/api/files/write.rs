@@ -16,7 +16,7 @@ use crate::host::clock;
 
 pub struct Write<'a> {
     pub engine: &'static Engine,
-    /// The board that had the index when the file was opened; no UUID if it has never answered.
+    /// The board that had the index when the file was opened. It has no UUID if it has never answered.
     pub board: Option<&'a (Index, Option<Uuid>)>,
     /// The process that opened the file.
     pub opener: Option<ProcessId>,
@@ -25,7 +25,7 @@ pub struct Write<'a> {
 }
 
 impl Write<'_> {
-    /// A write to `request` has an answer, to be read back.
+    /// Carries out the write. A write to `request` returns an answer, to be read back.
     pub fn perform(&self, accepts: Accepts, text: &str) -> Result<Option<String>, Refusal> {
         let (engine, caller) = (self.engine, &self.caller);
         match accepts {
@@ -73,7 +73,7 @@ impl Write<'_> {
     }
 
     fn acquire(&self, want: Want, hold: HoldRequest) -> Result<Vec<Uuid>, Refusal> {
-        // The board's `owner` then has the name straight after.
+        // The name is looked up first, so that the board's `owner` shows it straight after the write.
         self.engine.names.prepare(hold.user, self.arrived + NAME_TIMEOUT);
         requests::acquire(self.engine, &Request { want, hold }, self.arrived + HAND_OVER_TIMEOUT)
     }

@@ -33,7 +33,7 @@ const KEPT: Duration = Duration::from_secs(1);
 pub struct Adapter {
     engine: &'static Engine,
     nodes: Arc<Mutex<Nodes>>,
-    /// Set once the mount is made.
+    /// The notifier is set once the mount is made.
     kernel: Arc<OnceLock<Notifier>>,
     open_files: Quota,
     open_text: Quota<MAX_TEXT>,
@@ -41,7 +41,7 @@ pub struct Adapter {
     started: SystemTime,
 }
 
-/// Ids are missing only on an idmapped mount, which we do not allow.
+/// Returns the caller's uid. Ids are missing only on an idmapped mount, which we do not allow.
 fn uid(request: &Request) -> Uid {
     request.uid().unwrap_or(Uid::MAX)
 }
@@ -61,7 +61,7 @@ fn kind(entry: Entry) -> FileType {
     }
 }
 
-/// How long the kernel may keep what it is told.
+/// Returns how long the kernel may cache what it is told of the entry.
 fn ttl(entry: Entry) -> Duration {
     if kind(entry) == FileType::Directory { KEPT } else { Duration::ZERO }
 }
@@ -77,7 +77,7 @@ impl Adapter {
         Entry::numbered(node.0).or_else(|| self.nodes.lock().file(node.0).map(Entry::File))
     }
 
-    /// `file` is a file's size, and the time of its snapshot.
+    /// Returns an entry's attributes. For a file, `file` is its size and the time of its snapshot.
     fn attributes(&self, entry: Entry, file: Option<(u64, SystemTime)>) -> FileAttr {
         let admins = || self.engine.config(|config| self.engine.names.gid(&config.admin_group));
         // tar looks an empty file up twice, and complains if its time has moved.
@@ -112,8 +112,9 @@ impl Adapter {
         }
     }
 
-    /// Unlike a lookup's, these carry the entry's lasting number and not the node's id: cp refuses
-    /// a file whose inode number changes between its `stat` and its `open`.
+    /// Replies with a node's attributes. Unlike a lookup's, they carry the entry's lasting number
+    /// and not the node's id: cp refuses a file whose inode number changes between its `stat` and
+    /// its `open`.
     fn reply_attributes(&self, node: INodeNo, reply: ReplyAttr) {
         let Some(entry) = self.entry(node) else { return reply.error(Errno::ENOENT) };
         let file = self.nodes.lock().size_and_time(self.engine, node.0);
@@ -127,7 +128,7 @@ impl Adapter {
         }
     }
 
-    /// For a write that fails before it has a descriptor.
+    /// Refuses a write that fails before it has a descriptor, and leaves the reason in `last_error`.
     fn refuse(&self, request: &Request, refusal: &Refusal) -> Errno {
         let sentence = self.engine.explain(refusal);
         self.engine.diagnostics.set_last_error(uid(request), Some(sentence));
@@ -137,11 +138,12 @@ impl Adapter {
 
 impl Filesystem for Adapter {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
-        // Room for a write over our limit to arrive in one piece, and be refused whole.
+        // This leaves room for a write over our limit to arrive in one piece, and be refused whole.
         let _ = config.set_max_write(16 * MAX_WRITE as u32);
         let _ = config.add_capabilities(InitFlags::FUSE_ATOMIC_O_TRUNC);
         let _ = config.add_capabilities(InitFlags::FUSE_PARALLEL_DIROPS);
-        // Left to the kernel, these would succeed for everyone at once, each on a node of their own.
+        // Left to the kernel, file locks would succeed for everyone at once, each on a node of
+        // their own.
         let _ = config.add_capabilities(InitFlags::FUSE_FLOCK_LOCKS | InitFlags::FUSE_POSIX_LOCKS);
         Ok(())
     }

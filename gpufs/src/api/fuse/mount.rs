@@ -46,7 +46,8 @@ fn detach(dir: &Path) -> io::Result<()> {
 pub struct Mount(PathBuf);
 
 impl Mount {
-    /// `ended` is called if the mount goes, as when someone unmounts it.
+    /// Mounts the files, and serves them on a thread. `ended` is called if the mount goes, as when
+    /// someone unmounts it.
     pub fn new(engine: &'static Engine, dir: &Path, ended: fn()) -> io::Result<Mount> {
         let kernel = Arc::new(OnceLock::new());
         let session = |acl| {
@@ -70,7 +71,7 @@ impl Mount {
         Ok(Mount(dir.into()))
     }
 
-    /// Does not wait for those who still have a file open.
+    /// Unmounts without waiting for those who still have a file open.
     pub fn detach(self) -> io::Result<()> {
         detach(&self.0)
     }

@@ -25,7 +25,7 @@ const FIRST_NODE: u64 = 1 << 48;
 /// A lookup's snapshot serves an open that follows at once, not one through an old `O_PATH`.
 const FRESH: Duration = Duration::from_secs(1);
 
-/// An open that has not been retried by then never will be.
+/// An open that has not been retried within this time never will be.
 const RETRY: Duration = Duration::from_secs(600);
 
 pub struct Node {
@@ -33,7 +33,8 @@ pub struct Node {
     looked_up: (Tick, SystemTime),
     reader: Uid,
     size: u64,
-    /// For the open that follows. It is counted, because a user can keep any number of nodes.
+    /// The snapshot is kept for the open that follows. It counts against a quota, because a user
+    /// can keep any number of nodes.
     snapshot: Option<(Snapshot, Ticket)>,
     open: Weak<Handle>,
 }
@@ -55,7 +56,7 @@ impl Nodes {
         FIRST_NODE + self.last_id
     }
 
-    /// Returns its id and its size.
+    /// Makes a node for a lookup, and returns the node's id and the file's size.
     pub fn add(&mut self, engine: &Engine, at: FileAt, reader: Uid) -> (u64, u64) {
         let snapshot = self.cache.take(engine, at, reader);
         let size = snapshot.size(engine);
@@ -88,7 +89,8 @@ impl Nodes {
         Some((node.open.upgrade().map_or(node.size, |open| open.size(engine)), node.looked_up.1))
     }
 
-    /// If it can, the snapshot whose size the kernel was given. `None` if the node is stale.
+    /// Returns the snapshot for an open: if it can, the one whose size the kernel was given.
+    /// Returns `None` if the node is stale.
     pub fn snapshot(
         &mut self,
         engine: &Engine,
@@ -104,7 +106,7 @@ impl Nodes {
         }
         let present = Snapshot::take(engine, node.at, opener);
         let same = node.snapshot.as_ref().is_some_and(|(old, _)| *old == present);
-        // Threads of other pid namespaces are all 0, so their retries cannot be told.
+        // Threads of other pid namespaces are all 0, so their retries cannot be told apart.
         if self.retrying.remove(&thread).is_some() || same || thread == 0 {
             return Some(present);
         }

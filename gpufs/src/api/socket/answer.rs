@@ -16,7 +16,8 @@ use crate::host::clock;
 use crate::host::peer::Peer;
 use crate::throttle::{Ticket, Work};
 
-/// A user can have a thread for each connection that does no more than wait for its end.
+/// The stack size of the thread that waits for a connection's end. It is small, because a user can
+/// have such a thread for each connection.
 const RECEIPT_STACK: usize = 256 << 10;
 
 pub struct Connection {
@@ -37,7 +38,8 @@ impl Connection {
         let _charge = match &request {
             Ok(Request::Report(_)) if self.is_abandoned() => return Ok(()),
             Ok(Request::Report(_)) => budgets.wait(self.peer.uid, Work::Reports),
-            // These are bounded by the holds and waits that they are about, and a sweep must not fail.
+            // These requests wait for the user's share instead of being refused: they are bounded
+            // by the holds and waits that they are about, and a sweep of many jobs must not fail.
             Ok(
                 Request::Lock(Lock { wait: true, .. })
                 | Request::Confine { .. }
@@ -109,7 +111,8 @@ impl Connection {
         }
     }
 
-    /// Writing nothing fails if the caller has given up, as it has on a daemon that was stopped.
+    /// Returns whether the caller has given up, as it has on a daemon that was stopped. An empty
+    /// write fails then.
     fn is_abandoned(&self) -> bool {
         (&self.stream).write(&[]).is_err()
     }
@@ -126,12 +129,13 @@ impl Connection {
     }
 
     fn lock(mut self, engine: &'static Engine, lock: &Lock) -> io::Result<()> {
-        // Turns are told under the engine's lock. Two short lines always fit the buffer.
+        // A `Turn` is sent under the engine's lock, so it must not block. Two short lines always
+        // fit the buffer.
         self.stream.set_nonblocking(true)?;
         let (caller, arrived, this) = (self.peer.identify(), self.arrived, Arc::new(self));
         let (connection, until) = (Arc::clone(&this), lock.until);
         let client = Box::new(move |id, turn| {
-            // A job's hold ends with the caller, whether it has read this or not.
+            // A job's hold ends with the caller, whether it has read the grant or not.
             let outlives_caller = matches!(turn, Turn::Granted(_)) && until != Until::Job;
             connection.reply(engine, Ok(turn))?;
             if outlives_caller { Arc::clone(&connection).see_it_read(engine, id) } else { Ok(()) }

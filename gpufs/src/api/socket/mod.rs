@@ -30,7 +30,8 @@ pub fn serve(engine: &'static Engine, path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// The old socket is replaced in one step, so a client never finds none, and waits for a restart.
+/// Binds the socket. The old one is replaced in one step, so a client never finds none, and waits
+/// for a restart.
 fn open(path: &Path, mode: u32) -> io::Result<UnixListener> {
     let new = path.with_file_name(".sock");
     let _ = fs::remove_file(&new);

@@ -12,7 +12,7 @@ use super::answer::Connection;
 use super::{CLIENT_TIMEOUT, SHORTAGE_PAUSE, too_long};
 use crate::engine::Engine;
 
-/// Threads beyond this many leave when they have nothing to do.
+/// Threads beyond this many exit when they have nothing to do.
 const MOST_IDLE: usize = 3;
 
 struct Listener {

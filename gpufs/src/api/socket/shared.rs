@@ -20,7 +20,7 @@ use crate::throttle::Lane;
 use crate::throttle::{MAX_PER_USER, MAX_TEXT, Quota, Ticket};
 
 const LISTENER: u64 = 0;
-/// Connections taken before those already open get their turn.
+/// This many connections are accepted before those already open get their turn.
 const ACCEPT_BATCH: usize = 64;
 
 /// A connection whose request is not whole yet.
@@ -36,7 +36,8 @@ struct Server {
     epoll: Epoll,
     open: HashMap<u64, Incoming>,
     connections: Quota,
-    /// This is for all users together. A waiter takes up to three descriptors, and logins must find one.
+    /// This limit is for all users together. A waiter takes up to three descriptors, and logins
+    /// must find one.
     most_connections: usize,
     text: Quota<MAX_TEXT>,
     last_key: u64,
