@@ -11,12 +11,13 @@ use serde::de::DeserializeOwned;
 
 use crate::failure::Failure;
 
-/// For what the daemon answers from memory.
+/// The timeout for what the daemon answers from memory.
 pub const TIMEOUT: Duration = Duration::from_secs(2);
-/// For what may wait on a hand-over, a lookup or the disk, behind the same user's other requests.
+/// The timeout for what may wait on a hand-over, a lookup or the disk, behind the same user's other
+/// requests.
 pub const LONG_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// For a request that can be made twice, and so can ride out a restart.
+/// Makes a request that is safe to make twice, and so can ride out a restart.
 pub fn read<T: DeserializeOwned>(socket: &Path, request: &Request) -> Result<T, Failure> {
     Ok(client::call_patiently(socket, TIMEOUT, |_| request.clone())?)
 }

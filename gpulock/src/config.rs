@@ -14,7 +14,7 @@ pub struct Config {
     pub fleet: Fleet,
 }
 
-/// The file need not exist.
+/// Reads the configuration from a file, which need not exist.
 pub fn read(path: &Path) -> Result<Config, Failure> {
     formats::config::load_or_default(path).map_err(|error| Failure::Said(1, error.to_string()))
 }

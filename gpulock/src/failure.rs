@@ -11,11 +11,11 @@ const NO_DAEMON: u8 = 69;
 pub enum Failure {
     Daemon(client::Error),
     Output(io::Error),
-    /// What there was to say has been said.
+    /// The failure has been explained already, so nothing more is printed.
     Silent,
-    /// A command's own exit status.
+    /// The exit status of a command that was run, which becomes ours.
     Passed(u8),
-    /// With its exit code.
+    /// An exit code, and the message to print.
     Said(u8, String),
 }
 
@@ -36,7 +36,7 @@ impl Failure {
         Failure::Said(2, message.into())
     }
 
-    /// Prints it, and gives the exit code.
+    /// Prints the message, and returns the exit code.
     pub fn report(self, socket: &Path) -> ExitCode {
         let (message, code) = match self {
             // The reader has all that it wanted, as in `gpulock | head -1`.
@@ -63,7 +63,7 @@ impl Failure {
     }
 }
 
-/// To standard error, in one write, so that the lines of a sweep's jobs do not mix.
+/// Writes a message to standard error, in one write, so that the lines of a sweep's jobs do not mix.
 pub fn say(message: &str) {
     let _ = io::stderr().write_all(format!("gpulock: {message}\n").as_bytes());
 }

@@ -44,7 +44,7 @@ pub fn unlock(socket: &Path, options: Unlock) -> Result<(), Failure> {
         ""
     };
     let request = Request::Unlock(protocol::Unlock { boards: trimmed(options.boards), which });
-    // Only this kind ends no more for being asked twice, and so can ride out a restart.
+    // Only an unlock by pid ends no more holds for being asked twice, and so can ride out a restart.
     let send = if options.pid.is_some() { ask::read } else { ask::change };
     let released: Vec<Index> = send(socket, &request)?;
     if released.is_empty() {

@@ -13,7 +13,7 @@ use crate::ask::TIMEOUT;
 use crate::failure::{Failure, say};
 use crate::run;
 
-/// The command is run whatever the daemon says. The hold is this process's, which becomes it.
+/// Runs the command, whatever the daemon says. The hold is this process's, which becomes the command.
 pub fn run(socket: &Path, words: &[OsString]) -> Result<(), Failure> {
     let (program, arguments) = words.split_first().expect("clap requires a command");
     run::check(program)?;

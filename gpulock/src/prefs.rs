@@ -34,7 +34,7 @@ pub fn prefs(socket: &Path, changes: Vec<(String, String)>) -> Result<(), Failur
 }
 
 pub fn set(socket: &Path, board: String, changes: Vec<(String, String)>) -> Result<(), Failure> {
-    // Each may wait for the driver.
+    // Each change may wait for the driver.
     let timeout = ask::LONG_TIMEOUT * changes.len() as u32;
     Ok(client::call(socket, &Request::Set { board, changes }, timeout)?)
 }

@@ -83,10 +83,11 @@ fn table(report: &Report, heading: &str) -> String {
     text + &figures("(total)", report.total)
 }
 
-/// A spreadsheet runs a cell that begins with one of these as a formula, unless a `'` comes first.
+/// Returns a name that a spreadsheet takes as text. It would run a cell that begins with `=`, `+`,
+/// `-` or `@` as a formula, unless a `'` comes first.
 fn as_text(name: &str) -> String {
     let formula = name.trim_start().starts_with(['=', '+', '-', '@']);
-    // In some locales it begins a new cell at a semicolon, quoted or not.
+    // In some locales a spreadsheet begins a new cell at a semicolon, quoted or not.
     format!("{}{}", if formula { "'" } else { "" }, name.replace(';', "\\x3b"))
 }
 

@@ -18,7 +18,7 @@ use crate::{ask, wait};
 
 pub fn run(socket: &Path, options: Run) -> Result<(), Failure> {
     let (program, arguments) = options.command.split_first().expect("clap requires a command");
-    // Better now than after an hour in the queue.
+    // A command that cannot be run had better fail now than after an hour in the queue.
     check(program)?;
     let name = Path::new(program).file_name().unwrap_or(program).to_string_lossy();
     let request = wait::request(options.choice.selectors(Vec::new()), Until::Job, &name);
@@ -32,7 +32,8 @@ pub fn run(socket: &Path, options: Run) -> Result<(), Failure> {
     )
 }
 
-/// The hold is this process's, so the command has its pid, its signals and its exit status.
+/// Replaces this process with the command. The hold is this process's, so the command has its pid,
+/// its signals and its exit status.
 pub fn become_job(
     socket: &Path,
     program: &OsStr,
@@ -52,12 +53,12 @@ pub fn become_job(
     Err(cannot_run(program, &command.env(UUIDS, granted.uuids.join(",")).exec()))
 }
 
-/// Whether we are in a job that `deny` mode has confined, or were left behind by one.
+/// Returns whether we are in a job that `deny` mode has confined, or were left behind by one.
 pub fn is_confined() -> bool {
     std::fs::read_to_string("/proc/self/cgroup").is_ok_and(|cgroups| cgroups.contains(JOB_CGROUP))
 }
 
-/// Fails as `execvp` would.
+/// Checks that the program can be run, and fails as `execvp` would.
 pub fn check(program: &OsStr) -> Result<(), Failure> {
     let named = program.as_encoded_bytes().contains(&b'/');
     let path = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());

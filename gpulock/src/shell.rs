@@ -53,7 +53,8 @@ fn parent_is_fish() -> bool {
         .is_ok_and(|name| name == b"fish\n")
 }
 
-/// The same in sh and fish, which differ only in what a backslash does inside single quotes.
+/// Quotes the text so that it reads the same in sh and fish, which differ only in what a backslash
+/// does inside single quotes.
 pub fn quoted_bytes(text: &[u8]) -> Vec<u8> {
     let escaped = |byte: &u8| {
         if matches!(byte, b'\'' | b'\\') { vec![b'\'', b'\\', *byte, b'\''] } else { vec![*byte] }

@@ -15,14 +15,14 @@ use crate::args::Patience;
 use crate::ask::{LONG_TIMEOUT, TIMEOUT};
 use crate::failure::{Failure, say};
 
-/// A wait shorter than this, as for a hand-over, is not worth a word.
+/// A wait shorter than this, as for a hand-over, is not mentioned to the user.
 const UNREMARKED: Duration = Duration::from_millis(300);
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 /// How long the daemon may be away: before it has answered, and once we have a place.
 const RESTART: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(300)];
 const RECONNECT: Duration = Duration::from_millis(100);
 
-/// A request that does not wait.
+/// Returns a request that does not wait.
 pub fn request(selectors: Selectors, until: Until, command: &str) -> Lock {
     let (token, command) = (client::new_token(), command.into());
     Lock { selectors, until, script: false, wait: false, token, command }
@@ -32,7 +32,8 @@ pub fn at_once(socket: &Path, lock: Lock) -> Result<Granted, Failure> {
     boards(socket, lock, &Patience { no_wait: true, timeout: None, quiet: true })
 }
 
-/// Rides out a restart of the daemon: the same request finds its place, or its boards, again.
+/// Asks for boards and waits for them. This rides out a restart of the daemon: the same request
+/// finds its place, or its boards, again.
 pub fn boards(socket: &Path, lock: Lock, timeout: &Patience) -> Result<Granted, Failure> {
     let begun = Instant::now();
     let mut wait = Wait { socket, timeout, begun, heard: begun, holders: None, shown: None };
@@ -77,7 +78,7 @@ impl Wait<'_> {
             && !(queued && self.is_over())
     }
 
-    /// `None` when the time is up.
+    /// Makes the request on one connection and waits for the grant. Returns `None` when the time is up.
     fn converse(&mut self, request: &Request) -> Result<Option<Granted>, Error> {
         let first_answer = Instant::now() + LONG_TIMEOUT;
         let mut conversation = Conversation::open(self.socket, request, first_answer)?;
@@ -111,7 +112,8 @@ impl Wait<'_> {
         }
     }
 
-    /// Once; and then each change, but only in the foreground of a terminal, not from a whole sweep.
+    /// Shows the place in the queue once. Later changes are shown only in the foreground of a
+    /// terminal, so that a whole sweep of jobs does not print them.
     fn show(&mut self, first_place: u32, outlook: &str) {
         match self.shown {
             _ if self.timeout.quiet => {}

@@ -19,7 +19,8 @@ const DRIVER_TIMEOUT: Duration = Duration::from_secs(60);
 const IDENTIFIERS: [&str; 5] =
     ["serial", "chassis_serial_number", "pdi", "gpu_fabric_guid", "clusterUuid"];
 
-/// `daemon` is what the daemon has said, if it answers. A part that cannot be had says why.
+/// Returns the report. `daemon` is what the daemon has said, if it answers. A part that cannot be
+/// had says why.
 pub fn compose(findings: &str, daemon: Option<&(Setup, Status)>) -> String {
     let (setup, status) = (daemon.map(|it| &it.0), daemon.map(|it| &it.1));
     let (calls, recording) = match status.map(|status| status.driver.state) {
@@ -94,7 +95,8 @@ fn recording() -> Result<String, RecordingError> {
     }
 }
 
-/// This goes by the text, since a process's arguments can hold what no XML parser would take.
+/// Returns the recording without its processes' arguments and its machine's identifiers. This edits
+/// the text, since a process's arguments can hold what no XML parser would take.
 fn anonymous(recording: &str) -> String {
     let program = |command: &str| partial_escape(escape(program_of(command))).into_owned();
     let text = replace_contents(recording, "process_name", program);
@@ -111,7 +113,8 @@ fn replace_contents(xml: &str, name: &str, replace: impl Fn(&str) -> String) -> 
     })
 }
 
-/// A finding can quote a line of the configuration, or what a mail program has said.
+/// Returns the text with its addresses struck out. A finding can quote a line of the configuration,
+/// or what a mail program has said.
 fn without_addresses(text: &str) -> String {
     let word = |word: &str| {
         let bare = word.trim_matches(|c: char| !c.is_alphanumeric() && c != '[');

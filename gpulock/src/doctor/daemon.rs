@@ -27,7 +27,8 @@ pub fn check(report: &mut Report, socket: &Path) -> Option<(Setup, Status)> {
     match answers {
         Ok((setup, status)) => {
             config(report, Some(&setup));
-            // This first: a fault that is also among the warnings is reported once.
+            // Enforcement is checked first, so that a fault that is also among the warnings is
+            // reported once.
             enforcement(report, &status);
             daemon(report, &setup.release, &status.warnings);
             driver(report, &status);
@@ -51,7 +52,8 @@ pub fn check(report: &mut Report, socket: &Path) -> Option<(Setup, Status)> {
     }
 }
 
-/// Says nothing where there is no systemd or no such unit: the daemon may be run some other way.
+/// Reports a unit that is disabled or masked. This says nothing where there is no systemd or no
+/// such unit: the daemon may be run some other way.
 fn unit(report: &mut Report) {
     let output = Command::new("systemctl").args(["is-enabled", "gpufs.service"]).output();
     let (what, fix) = match output.as_ref().map(|output| output.stdout.trim_ascii()) {
@@ -85,7 +87,7 @@ fn enforcement(report: &mut Report, status: &Status) {
     }
 }
 
-/// The daemon's own reader is the judge of the file, also while no daemon runs.
+/// Checks the configuration with the daemon's own reader, which also works while no daemon runs.
 fn config(report: &mut Report, setup: Option<&Setup>) {
     let mut gpufs = programs::gpufs();
     gpufs.arg("--check-config").args(setup.and_then(|setup| setup.config.as_ref()));
@@ -166,7 +168,7 @@ fn driver(report: &mut Report, status: &Status) {
 }
 
 fn mount(report: &mut Report, dir: &Path) {
-    // On a thread, which we can leave behind if the mount never answers.
+    // The file is read on a thread, which we can leave behind if the mount never answers.
     let (sender, outcome) = mpsc::channel();
     let file = dir.join("status.json");
     thread::spawn(move || sender.send(fs::read(file)));

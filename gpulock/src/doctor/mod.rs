@@ -51,7 +51,7 @@ pub fn run(socket: &Path, bug_report: Option<&Path>) -> Result<(), Failure> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Level {
     Fine,
-    /// Logins get their boards, but not as well as they could; or it could not be checked.
+    /// Logins get their boards, but not as well as they could; or something could not be checked.
     Warning,
     Fault,
 }
@@ -96,7 +96,8 @@ impl Report {
         self.add(Level::Fault, subject, what.into(), fix.into());
     }
 
-    /// Services share files, so the same line can be at fault twice.
+    /// Adds a finding, unless it is there already. Services share files, so the same line can be at
+    /// fault twice.
     fn add(&mut self, level: Level, subject: &'static str, what: String, fix: String) {
         if !self.findings.iter().any(|finding| finding.what == what) {
             self.findings.push(Finding { level, subject, what, fix });
@@ -104,13 +105,13 @@ impl Report {
     }
 }
 
-/// A file's lines with their numbers, whatever its encoding.
+/// Returns a file's lines with their numbers, whatever its encoding.
 fn numbered_lines(path: &Path) -> io::Result<Vec<(usize, String)>> {
     let bytes = std::fs::read(path)?;
     Ok((1..).zip(String::from_utf8_lossy(&bytes).lines().map(String::from)).collect())
 }
 
-/// The files that a pattern names, in order.
+/// Returns the files that a pattern names, in order.
 fn matching(pattern: &str) -> impl Iterator<Item = std::path::PathBuf> + use<> {
     glob::glob(pattern).into_iter().flatten().flatten()
 }

@@ -35,17 +35,18 @@ const USER_SCRIPTS: &[&str] = &[
 ];
 
 pub struct Override {
-    /// `FILE:LINE`.
+    /// Where the variable is set, as `FILE:LINE`.
     place: String,
     variable: &'static str,
-    /// It stands in a function or under a condition, and may never run.
+    /// The line stands in a function or under a condition, and may never run.
     conditional: bool,
 }
 
-/// An override, if giving `name` this value undoes what the module exported.
+/// Returns an override, if giving `name` this value undoes what the module exported.
 pub fn setting(place: &str, name: &str, value: &str) -> Option<Override> {
     let variable = [DEVICES, ORDER].into_iter().find(|variable| *variable == name)?;
-    // Such as `${CUDA_VISIBLE_DEVICES-0}`. With `:-` it would undo the empty value of a full machine.
+    // A value such as `${CUDA_VISIBLE_DEVICES-0}` keeps ours. With `:-` it would undo the empty
+    // value of a full machine.
     let keeps =
         value.contains(&format!("${{{name}-")) || value.trim_matches('"') == format!("${name}");
     let same = variable == ORDER && value.contains(BY_BUS);
@@ -105,7 +106,8 @@ fn pam_env_files(rule: &Rule, home: Option<&Path>) -> Vec<PathBuf> {
     files
 }
 
-/// `NAME=value`, with or without `export`, or `NAME DEFAULT=value`, which also replaces.
+/// Returns what a line for `pam_env` overrides. It can be `NAME=value`, with or without `export`,
+/// or `NAME DEFAULT=value`, which also replaces.
 fn in_pam_env(place: &str, line: &str) -> Vec<Override> {
     let line = line.trim().trim_start_matches("export ").trim_start();
     let (name, value) =
@@ -113,8 +115,8 @@ fn in_pam_env(place: &str, line: &str) -> Vec<Override> {
     Vec::from_iter(setting(place, name, value))
 }
 
-/// What a line of sh, csh or fish sets or unsets for the shell itself. An assignment in front of a
-/// command, or inside an alias, is for that command alone.
+/// Returns what a line of sh, csh or fish sets or unsets for the shell itself. An assignment in
+/// front of a command, or inside an alias, is for that command alone.
 fn in_script(place: &str, line: &str) -> Vec<Override> {
     if line.trim_start().starts_with("alias ") {
         return Vec::new();

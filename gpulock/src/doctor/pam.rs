@@ -20,15 +20,17 @@ const MODULE_DIRS: [&str; 4] = [
 /// A PAM service whose logins ought to get boards.
 struct Service {
     name: String,
-    /// As findings call it.
+    /// The name by which findings call the service.
     title: String,
-    /// A server may well leave its console alone, but not sshd, nor what it has listed itself.
+    /// It is a fault, not a warning, if the service gives no boards. A server may well leave its
+    /// console alone, but not sshd, nor a service that it has listed itself.
     essential: bool,
-    /// It is in use even without a file of its own, in which case libpam reads `other`.
+    /// The service is in use even without a file of its own, in which case libpam reads `other`.
     named: bool,
 }
 
-/// `of_sshd` is as in [`Sshd`](super::sshd::Sshd). Returns the stacks that it could read.
+/// Checks each service's stack, and returns the stacks that could be read. `of_sshd` is as in
+/// [`Sshd`](super::sshd::Sshd).
 pub fn check(
     report: &mut Report,
     socket: &Path,
@@ -90,7 +92,7 @@ fn options(rule: &Rule) -> (Options, Vec<String>) {
     Options::parse(rule.arguments.iter().map(String::as_str))
 }
 
-/// False if the service does not get boards at all.
+/// Checks one service's stack, and returns false if the service does not get boards at all.
 fn check_stack(report: &mut Report, service: &Service, stack: &[Rule], socket: &Path) -> bool {
     let Service { name, title, .. } = service;
     let Some(position) = stack.iter().position(|rule| rule.is(MODULE)) else {
@@ -181,7 +183,7 @@ fn check_options(report: &mut Report, service: &Service, rule: &Rule, socket: &P
     served
 }
 
-/// What is wrong with the module's file. libpam looks for a bare name among its own modules.
+/// Returns what is wrong with the module's file. libpam looks for a bare name among its own modules.
 fn flaw(module: &Path) -> Option<&'static str> {
     let dirs =
         MODULE_DIRS.into_iter().flat_map(matching).filter(|dir| dir.join("pam_permit.so").exists());
@@ -195,7 +197,7 @@ fn flaw(module: &Path) -> Option<&'static str> {
         .then_some("damaged")
 }
 
-/// How many of the rules after it this one can skip, as with `[success=1]`.
+/// Returns how many of the following rules this one can skip, as with `[success=1]`.
 fn longest_jump(rule: &Rule) -> usize {
     let actions = rule.control.split_whitespace().filter_map(|pair| pair.split_once('='));
     actions.filter_map(|(_, action)| action.parse().ok()).max().unwrap_or(0)

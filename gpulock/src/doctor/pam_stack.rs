@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 
 use super::numbered_lines;
 
-/// libpam's own limit is of this order; it keeps a file that includes itself from looping.
+/// This limit on nested includes keeps a file that includes itself from looping. libpam's own is of
+/// this order.
 const DEEPEST: usize = 16;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Rule {
-    /// `FILE:LINE`.
+    /// Where the rule stands, as `FILE:LINE`.
     pub place: String,
     pub control: String,
     pub module: PathBuf,
@@ -22,13 +23,14 @@ impl Rule {
         self.module.file_name().is_some_and(|name| name == module)
     }
 
-    /// The value of the last `key=value`.
+    /// Returns the value of the last `key=value`.
     pub fn argument(&self, key: &str) -> Option<&str> {
         self.arguments.iter().rev().find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
     }
 }
 
-/// `dirs` are searched in order. `NotFound` means that there is no such service.
+/// Returns a service's session rules. `dirs` are searched in order. `NotFound` means that there is
+/// no such service.
 pub fn read(dirs: &[&Path], service: &str) -> io::Result<Vec<Rule>> {
     let mut rules = Vec::new();
     include(dirs, service, DEEPEST, &mut rules)?;
@@ -64,7 +66,7 @@ fn include(dirs: &[&Path], name: &str, depth: usize, rules: &mut Vec<Rule>) -> i
     Ok(())
 }
 
-/// What stands in square brackets is one word.
+/// Splits a line into words. What stands in square brackets is one word.
 fn words(mut line: &str) -> Vec<String> {
     let mut words = Vec::new();
     loop {

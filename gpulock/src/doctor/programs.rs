@@ -6,13 +6,14 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-/// The one beside this program, or else the one on the `PATH`.
+/// Returns a command for the `gpufs` beside this program, or else for the one on the `PATH`.
 pub fn gpufs() -> Command {
     let beside_us = env::current_exe().map(|exe| exe.with_file_name("gpufs"));
     Command::new(beside_us.ok().filter(|path| path.exists()).unwrap_or("gpufs".into()))
 }
 
-/// What it has printed by its end or by the timeout. One that is stuck in the driver is left behind.
+/// Runs the command, and returns what it has printed by its end or by the timeout. A program that
+/// is stuck in the driver is left behind.
 pub fn output(command: &mut Command, timeout: Duration) -> io::Result<String> {
     let mut child =
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;

@@ -28,12 +28,12 @@ pub fn check(report: &mut Report) {
     }
 }
 
-/// Nothing, where there is no such program.
+/// Returns what the program prints, or nothing where there is no such program.
 fn printed(program: &str, arguments: &str) -> String {
     programs::output(Command::new(program).args(arguments.split(' ')), TIMEOUT).unwrap_or_default()
 }
 
-/// Now, or from logind's next start.
+/// Returns whether logind kills a user's processes at logout, now or from its next start.
 fn kills_user_processes() -> bool {
     let files = printed("systemd-analyze", "cat-config systemd/logind.conf");
     let settings = files.lines().filter_map(|line| line.split_once('='));

@@ -8,22 +8,22 @@ use super::overrides::{self, Override};
 use super::{Report, matching, numbered_lines};
 
 const CONFIG: &str = "/etc/ssh/sshd_config";
-/// As in sshd.
+/// This is sshd's own limit on nested includes.
 const DEEPEST: usize = 16;
 
 struct Directive {
     place: String,
-    /// In lower case.
+    /// The keyword is in lower case.
     keyword: String,
     arguments: Vec<String>,
-    /// It stands under a `Match`.
+    /// The directive stands under a `Match`.
     conditional: bool,
 }
 
 pub struct Sshd {
-    /// The PAM services that it uses, each with the place that names it unless it is the default.
+    /// The PAM services that sshd uses, each with the place that names it unless it is the default.
     pub services: Vec<(String, Option<String>)>,
-    /// Its `SetEnv` lines that override our variables.
+    /// The `SetEnv` lines that override our variables.
     pub overrides: Vec<Override>,
 }
 
@@ -37,7 +37,8 @@ pub fn check(report: &mut Report) -> Sshd {
     Sshd { services: services(&directives), overrides: overrides.collect() }
 }
 
-/// The first `PAMServiceName` outside `Match` replaces the default. Those under it come on top.
+/// Returns sshd's PAM services. The first `PAMServiceName` outside `Match` replaces the default,
+/// and those under `Match` are added.
 fn services(directives: &[Directive]) -> Vec<(String, Option<String>)> {
     let named = |it: &Directive| {
         let name = it.arguments.first().filter(|_| it.keyword == "pamservicename")?;
@@ -78,7 +79,8 @@ fn checked_directives(report: &mut Report) -> Vec<Directive> {
     directives
 }
 
-/// A `Match` block ends with the file that began it.
+/// Reads a file's directives, and those of the files that it includes. A `Match` block ends with
+/// the file that began it.
 fn read(
     path: &Path,
     depth: usize,

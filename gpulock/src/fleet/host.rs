@@ -12,9 +12,9 @@ use super::series::Sample;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Host {
-    /// What ssh is given.
+    /// The host's name, as ssh is given it.
     pub host: String,
-    /// Why it has no boards to show.
+    /// Why the host has no boards to show.
     pub error: Option<String>,
     pub simulated: bool,
     pub waiting: u64,
@@ -30,7 +30,7 @@ pub struct RemoteBoard {
     pub state: String,
     pub available: bool,
     pub owner: Option<String>,
-    /// Percent, and MiB.
+    /// The utilization is in percent, and the memory below in MiB.
     pub utilization: Option<u32>,
     pub memory_used: Option<u64>,
     pub memory_total: Option<u64>,
@@ -73,7 +73,8 @@ impl Host {
         host
     }
 
-    /// What Prometheus calls `localhost` is its own machine, which need not be ours.
+    /// Builds a host from Prometheus's samples. What Prometheus calls `localhost` is its own
+    /// machine, which need not be ours, so such a host goes by its own name.
     pub fn seen_by_prometheus(address: &str, scrape: Result<Vec<Sample>, FetchError>) -> Host {
         let own_name = scrape
             .iter()
@@ -86,7 +87,7 @@ impl Host {
         Host { host: own_name.filter(|_| loopback).unwrap_or(host.host), ..host }
     }
 
-    /// A guess at the boards that would do. The host's own daemon decides.
+    /// Returns a guess at the boards that would do. The host's own daemon decides.
     pub fn fitting(&self, selectors: &Selectors) -> impl Iterator<Item = &RemoteBoard> {
         let listed = |board: &RemoteBoard| match &selectors.boards[..] {
             [] => !board.index.is_instance() || selectors.count <= Some(1),

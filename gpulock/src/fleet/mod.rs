@@ -34,7 +34,7 @@ pub fn run(options: args::Fleet) -> Result<(), Failure> {
     }
 }
 
-/// The first that names anything: the options, the user's file, the machine's.
+/// Returns the first source that names any servers: the options, the user's file, or the machine's.
 fn source(mut source: Fleet) -> Result<Fleet, Failure> {
     let named = |variable| env::var_os(variable).filter(|it| !it.is_empty()).map(PathBuf::from);
     let own = named("XDG_CONFIG_HOME").or_else(|| Some(named("HOME")?.join(".config")));

@@ -25,14 +25,14 @@ use nix::unistd::{Pid, getpgrp, tcgetpgrp};
 use crate::failure::Failure;
 use crate::shell::quoted_bytes;
 
-/// Login scripts can print anything, so the boards come after this.
+/// Login scripts can print anything, so the boards come after this marker.
 const MARK: &str = "gpulock-fleet-locked ";
 
 /// ssh exits with 255 if its command dies of a signal, so a shell stays to say which one. It is bash
 /// because dash drops exported functions, such as `module`, from the environment.
 const KEEP_STATUS: &str = r#"trap : INT QUIT; "$@"; exit"#;
 
-/// For a host that takes the connection and then stalls, as on a hung home directory.
+/// This timeout is for a host that takes the connection and then stalls, as on a hung home directory.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 /// With a terminal, ssh may be asking for a password.
 const LOGIN_TIMEOUT_WITH_PROMPT: Duration = Duration::from_secs(30);
@@ -46,13 +46,13 @@ pub struct Reservation {
     _output: BufReader<PipeReader>,
 }
 
-/// For the remote login shell.
+/// Quotes and joins the words for the remote login shell.
 fn command_line<'a>(words: impl IntoIterator<Item = &'a OsStr>) -> OsString {
     let quoted: Vec<_> = words.into_iter().map(|word| quoted_bytes(word.as_bytes())).collect();
     OsString::from_vec(quoted.join(&b' '))
 }
 
-/// False at the end of the output.
+/// Reads one line by the deadline, and returns false at the end of the output.
 fn read_line(
     output: &mut BufReader<PipeReader>,
     line: &mut Vec<u8>,

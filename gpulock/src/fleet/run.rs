@@ -15,7 +15,7 @@ use super::remote::Reservation;
 use crate::args::Run;
 use crate::failure::{Failure, say};
 
-/// Between rounds, for a caller who waits.
+/// A caller who waits asks the hosts again after this long.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
 
 pub fn run(source: &Fleet, options: Run) -> Result<(), Failure> {
@@ -38,7 +38,7 @@ pub fn run(source: &Fleet, options: Run) -> Result<(), Failure> {
                         escape(&host.host),
                         reservation.boards
                     ));
-                    // Whatever happens from here on, it is not tried again.
+                    // Whatever happens from here on, the job is not tried again.
                     return reservation.run(&command, selectors.least_used);
                 }
                 Err(why) => drop(refusals.insert(host.host.clone(), why.to_string())),
@@ -69,8 +69,8 @@ pub fn run(source: &Fleet, options: Run) -> Result<(), Failure> {
     Ok(())
 }
 
-/// The hosts that are worth a login, those with the most free first. Metrics lag, and know nothing
-/// of what can be reclaimed, so a `bold` caller also tries those that seem to have too few.
+/// Returns the hosts that are worth a login, those with the most free boards first. Metrics lag, and
+/// know nothing of what can be reclaimed, so a `bold` caller also tries those that seem to have too few.
 fn ranked<'a>(
     hosts: &'a [Host],
     selectors: &Selectors,

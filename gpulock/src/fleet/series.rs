@@ -13,19 +13,19 @@ use ureq::tls::{RootCerts, TlsConfig};
 /// Hosts are asked together, so this is also the longest for all of them.
 const HOST_TIMEOUT: Duration = Duration::from_secs(2);
 const PROMETHEUS_TIMEOUT: Duration = Duration::from_secs(10);
-/// The targets that are down, among the jobs in which gpulock has been seen.
+/// This query finds the targets that are down, among the jobs in which gpulock has been seen.
 const DOWN: &str = "up == 0 and on (job) last_over_time(gpulock_up[7d])";
 const ALL: &str = r#"{__name__=~"gpulock_(up|driver_up|info|queue_length|board_(info|state|available|owner|utilization_ratio|memory_(used|total)_bytes))"}"#;
 
 #[derive(Debug, PartialEq)]
 pub struct Sample {
-    /// With the name under `__name__`.
+    /// The labels include the metric's name, under `__name__`.
     pub labels: BTreeMap<String, String>,
     pub value: f64,
 }
 
 impl Sample {
-    /// Safe to show.
+    /// Returns a label's value, escaped so that it is safe to show.
     pub fn label(&self, key: &str) -> String {
         self.labels.get(key).map(escape).unwrap_or_default()
     }
@@ -121,7 +121,7 @@ pub fn from_prometheus(url: &str) -> Result<Scrapes, FetchError> {
     Ok(hosts.into_iter().collect())
 }
 
-/// One line of the text format; `None` for a comment.
+/// Parses one line of the text format, and returns `None` for a comment.
 fn parse(line: &str) -> Option<Sample> {
     let (name, mut rest) = line.split_at(line.find(['{', ' ']).filter(|_| !line.starts_with('#'))?);
     let mut labels = BTreeMap::from([("__name__".to_owned(), name.to_owned())]);

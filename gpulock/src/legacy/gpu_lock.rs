@@ -53,7 +53,7 @@ fn take(socket: &Path, until: Until) -> Result<(), Failure> {
             granted.indexes.iter().for_each(|index| warn(index.board));
             ask::print(&(Index::list(&granted.indexes) + "\n"))
         }
-        // A pid that is not running, or not the caller's.
+        // The pid is not running, or is not the caller's.
         Err(Failure::Daemon(Error::Refused {
             fault: Fault::Invalid | Fault::NotAllowed,
             message,
@@ -68,7 +68,8 @@ fn take(socket: &Path, until: Until) -> Result<(), Failure> {
     }
 }
 
-/// The caller passes the index to `cudaSetDevice`, which counts within `CUDA_VISIBLE_DEVICES`.
+/// Warns if CUDA's number for the board is not its index. The caller passes the index to
+/// `cudaSetDevice`, which counts within `CUDA_VISIBLE_DEVICES`.
 fn warn_of_renumbering(index: u32) {
     let Ok(visible) = env::var(DEVICES) else { return };
     if visible.split(',').nth(index as usize) != Some(&index.to_string()) {
@@ -91,7 +92,7 @@ fn free(socket: &Path, board: &str) -> Result<(), Failure> {
     let listed = status::fetch(socket)?.boards.into_iter().find(|b| board.parse() == Ok(b.index));
     let not_set = format!("Lock id={board} was not set\n");
     let Some(holder) = listed.clone().and_then(holder) else { return ask::print(&not_set) };
-    // An old copy's lock. As ever, /dev/shm lets only its owner remove it.
+    // This lock was made by a copy of the old script. As ever, /dev/shm lets only its owner remove it.
     let old_lock = listed.as_ref().filter(|board| board.script_lock.is_some());
     if old_lock
         .is_some_and(|old| std::fs::remove_file(format!("/dev/shm/gpu_lock_{}", old.index)).is_ok())
@@ -102,7 +103,7 @@ fn free(socket: &Path, board: &str) -> Result<(), Failure> {
     let request = Request::Unlock(Unlock { boards: vec![board.into()], which: Which::Scripts });
     ask::print(&match ask::change::<Vec<Index>>(socket, &request) {
         Ok(released) if !released.is_empty() => "Lock freed\n".into(),
-        // It is the caller's, but by a login or a job and not by one of these calls.
+        // The board is the caller's, but by a login or a job and not by one of these calls.
         Ok(_) if listed.is_some_and(|board| board.owner.is_some()) => not_set,
         Ok(_) | Err(Failure::Daemon(Error::Refused { .. })) => failed,
         Err(failure) => return Err(failure),

@@ -13,7 +13,7 @@ pub use gpu_lock::gpu_lock;
 use crate::failure::Failure;
 use crate::{ask, status};
 
-/// Who really has processes on each board.
+/// Prints who really has processes on each board.
 pub fn gpu_usage(socket: &Path) -> Result<(), Failure> {
     list_boards(socket, |board| {
         let mut users = Vec::new();

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 const MOST_CLIENTS: usize = 256;
-/// So that one machine cannot keep Prometheus out.
+/// One address may have this many connections, so that one machine cannot keep Prometheus out.
 const MOST_FROM_ONE: usize = 64;
 const LONGEST_REQUEST: usize = 16 << 10;
 const POLICY: &str =
@@ -32,7 +32,7 @@ impl Response {
     }
 }
 
-/// `answer` is given the path, without any query.
+/// Serves requests for good. `answer` is given the path, without any query.
 pub fn serve(listener: &TcpListener, answer: &(impl Fn(&str) -> Response + Sync)) -> ! {
     let clients = Mutex::new(HashMap::<IpAddr, usize>::new());
     let clients = || clients.lock().unwrap_or_else(PoisonError::into_inner);

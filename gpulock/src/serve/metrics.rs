@@ -16,7 +16,7 @@ type Labels = Vec<(&'static str, String)>;
 #[derive(Default)]
 struct Page(String);
 
-/// The word that an enum has in JSON.
+/// Returns the word that an enum has in JSON.
 fn word(value: impl Serialize) -> String {
     serde_json::to_value(value)
         .ok()
@@ -50,7 +50,7 @@ impl Page {
         self.family("gauge", name, help, value.map(|value| (Vec::new(), value)));
     }
 
-    /// What a board cannot report has no sample.
+    /// Adds a gauge with samples for each board. What a board cannot report has no sample.
     fn by_board<I: IntoIterator<Item = (Labels, f64)>>(
         &mut self,
         status: &Status,
@@ -67,7 +67,7 @@ impl Page {
     }
 }
 
-/// `None` if the daemon does not answer.
+/// Returns the page of metrics. `status` is `None` if the daemon does not answer.
 pub fn render(status: Option<&Status>) -> String {
     let mut page = Page::default();
     page.gauge("up", "Whether the daemon answers.", Some(status.is_some().into()));
@@ -142,7 +142,7 @@ fn boards(page: &mut Page, status: &Status) {
     });
     page.by_board(status, "user_memory_bytes", "Memory of each user's processes on it.", |board| {
         let mut users = BTreeMap::<String, f64>::new();
-        // Those on a board in MIG mode are counted on its instances.
+        // The processes on a board in MIG mode are counted on its instances.
         for process in board.processes.iter().flatten().filter(|_| board.readings.mig != Some(true))
         {
             *users.entry(process.user.clone().unwrap_or("unknown".into())).or_default() +=

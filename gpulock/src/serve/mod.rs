@@ -91,7 +91,8 @@ pub fn run(socket: &Path, listen: Option<String>) -> Result<(), Failure> {
     })
 }
 
-/// Arguments can hold secrets, and visitors need not be people who could log in and see them.
+/// Drops the processes' command lines. Arguments can hold secrets, and visitors need not be people
+/// who could log in and see them.
 fn without_arguments(mut status: Status) -> Status {
     let processes = status.boards.iter_mut().flat_map(|board| board.processes.iter_mut().flatten());
     processes.for_each(|process| process.command = None);

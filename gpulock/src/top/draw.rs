@@ -15,7 +15,7 @@ use ratatui::widgets::{
 
 const LOAD: Color = Color::Cyan;
 const MEMORY: Color = Color::Magenta;
-/// With less, the list of boards gets all the room.
+/// The panels need this much height. With less, the list of boards gets all the room.
 const PANELS_NEED: u16 = 18;
 
 pub struct Screen {

@@ -40,7 +40,7 @@ pub fn run(socket: &Path) -> Result<(), Failure> {
     }
     let (status, traces) = ask(socket)?;
     let screen = Screen::new(status, traces, crate::status::wants_colour());
-    // On a thread, so that a daemon which has stopped does not hold up the keys.
+    // The daemon is asked on a thread, so that one which has stopped does not hold up the keys.
     let ((sender, answers), socket) = (mpsc::sync_channel(0), socket.to_owned());
     thread::spawn(move || {
         thread::sleep(REFRESH);
@@ -53,7 +53,7 @@ pub fn run(socket: &Path) -> Result<(), Failure> {
         signal_hook::flag::register(signal, Arc::clone(&told_to_end))?;
     }
 
-    // This also has a panic restore the terminal.
+    // `try_init` also has a panic restore the terminal.
     let outcome =
         ratatui::try_init().and_then(|terminal| watch(terminal, screen, &answers, &told_to_end));
     let _ = ratatui::try_restore();
@@ -66,7 +66,7 @@ fn watch(
     answers: &mpsc::Receiver<Answer>,
     told_to_end: &AtomicBool,
 ) -> io::Result<()> {
-    // Keys are read on a thread too: once its terminal has hung up, that call never returns.
+    // Keys are read on a thread too: once the terminal has hung up, `event::read` never returns.
     let (sender, keys) = mpsc::channel();
     thread::spawn(move || {
         std::iter::from_fn(|| event::read().ok()).try_for_each(|it| sender.send(it))
