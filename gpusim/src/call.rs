@@ -78,7 +78,7 @@ pub enum Call {
 }
 
 impl Call {
-    /// Whether NVML 13 deprecates it.
+    /// Returns whether the call is about application clocks, which NVML 13 deprecates.
     pub fn is_application_clock(self) -> bool {
         use Call::*;
         matches!(

@@ -13,11 +13,11 @@ const PAGE: u64 = 4096;
 pub struct Device<'a> {
     pub driver: &'a Driver,
     pub(crate) index: u32,
-    /// For the handle of a MIG device.
+    /// The instance's index, if this is the handle of a MIG device.
     pub(crate) instance: Option<u32>,
 }
 
-/// In bytes. `used` leaves out `reserved`.
+/// A board's memory in bytes. `used` leaves out `reserved`.
 pub struct Memory {
     pub total: u64,
     pub reserved: u64,
@@ -31,7 +31,7 @@ pub enum ProcessList {
     Mps,
 }
 
-/// With its `nvmlGpuTopologyLevel_t`.
+/// The nearest common ancestor of two boards. The values are those of `nvmlGpuTopologyLevel_t`.
 pub enum Ancestor {
     Switch = 10,
     Node = 40,
@@ -61,15 +61,16 @@ fn power_limits(model: &Model) -> Result<PowerLimits> {
     model.power_limits.ok_or(code::NOT_SUPPORTED)
 }
 
-/// A process takes some memory even where the driver does not say how much.
+/// Returns the bytes that the processes take. Each takes some even where the driver does not say
+/// how much.
 pub(crate) fn bytes_of<'a>(processes: impl Iterator<Item = &'a Process>) -> u64 {
     let bytes = |process: &Process| process.memory.map_or(PAGE, |mib| mib.saturating_mul(MIB));
     processes.map(bytes).fold(0, u64::saturating_add)
 }
 
-/// Reading.
+/// The calls that read a board.
 impl Device<'_> {
-    /// For a call that takes only a whole board.
+    /// Answers a call that takes only a whole board.
     pub(crate) fn get<T>(
         &self,
         call: Call,
@@ -128,7 +129,7 @@ impl Device<'_> {
         })
     }
 
-    /// The PCI bus, and the whole address.
+    /// Returns the PCI bus, and the whole address.
     pub fn pci(&self) -> Result<(u32, String)> {
         self.get(Call::GetPciInfo, |board, _| {
             let bus = board.bus.map_or(self.index + 1, u32::from);
@@ -157,7 +158,7 @@ impl Device<'_> {
         })
     }
 
-    /// Core and memory, in percent.
+    /// Returns the utilization of the core and of the memory, in percent.
     pub fn utilization(&self) -> Result<(u32, u32)> {
         self.get(Call::GetUtilizationRates, |board, _| {
             supported(!board.mig)?;
@@ -175,7 +176,7 @@ impl Device<'_> {
         self.get(Call::GetTemperature, |b, _| Ok(b.temperature.unwrap_or(34 + b.load() * 2 / 5)))
     }
 
-    /// In mW, like the limits.
+    /// Returns the power drawn, in mW like the limits.
     pub fn power(&self) -> Result<u32> {
         self.get(Call::GetPowerUsage, |board, _| {
             let idle = 15_250;
@@ -261,7 +262,7 @@ impl Device<'_> {
         self.get(Call::GetNumaNodeId, |board, _| board.memory_node.ok_or(code::NOT_SUPPORTED))
     }
 
-    /// Field 230, which is the one field that is simulated.
+    /// Returns field 230, which is the one field that is simulated.
     pub fn recovery_action(&self) -> Result<u32> {
         self.get(Call::GetFieldValues, |board, _| Ok(board.recovery))
     }
@@ -306,7 +307,7 @@ impl Device<'_> {
         }
     }
 
-    /// Only processes that did some work have a sample.
+    /// Returns the processes' loads. Only processes that did some work have a sample.
     pub fn process_loads(&self) -> Result<Vec<ProcessLoad>> {
         self.get(Call::GetProcessUtilization, |board, _| {
             supported(!board.mig)?;
@@ -322,7 +323,7 @@ impl Device<'_> {
     }
 }
 
-/// Setting.
+/// The calls that change a board's settings.
 impl Device<'_> {
     fn set(
         &self,
@@ -347,7 +348,7 @@ impl Device<'_> {
         })
     }
 
-    /// `None` resets, here and below.
+    /// Sets the application clocks. `None` resets the setting, here and below.
     pub fn set_app_clocks(&self, clocks: Option<Pair>) -> Result<()> {
         let check = |model: &Model| {
             model.default_app_clocks?;

@@ -22,7 +22,7 @@ pub struct Driver {
 }
 
 impl Driver {
-    /// With `state`, settings live in that directory; without, in this process.
+    /// Opens the driver. With `state`, settings live in that directory; without, in this process.
     pub fn open(
         source: Source,
         state: Option<&Path>,
@@ -54,12 +54,13 @@ impl Driver {
         Ok(self.handle(index))
     }
 
-    /// The board behind a handle that was given out earlier.
+    /// Returns the board behind a handle that was given out earlier.
     pub fn handle(&self, index: u32) -> Device<'_> {
         Device { driver: self, index, instance: None }
     }
 
-    /// Only recorded processes have one. The real driver also reads the others' from `/proc`.
+    /// Returns a process's name, which only recorded processes have. The real driver also reads the
+    /// others' from `/proc`.
     pub fn process_name(&self, pid: u32) -> Result<String> {
         let scenario = self.enter(None)?;
         let all = scenario.boards.iter().flat_map(|board| board.running());
@@ -71,7 +72,7 @@ impl Driver {
         !self.script.lock().current().driver.missing.iter().any(|missing| missing == symbol)
     }
 
-    /// What every call goes through: it hangs or fails as the scenario says.
+    /// Returns the scenario, or hangs or fails as it says. Every call goes through this.
     pub(crate) fn enter(&self, call: Option<(u32, Call)>) -> Result<Arc<Scenario>> {
         let mut scenario = self.script.lock().current();
         let _turn = scenario.driver.one_lock.then(|| self.turn.lock());
@@ -102,7 +103,8 @@ impl Driver {
     }
 }
 
-/// Captures from drivers 590 and 595 show error 26 in their place.
+/// Returns whether the driver has retired application clocks. Captures from drivers 590 and 595
+/// show error 26 in their place.
 fn retires_application_clocks(scenario: &Scenario) -> bool {
     let major = scenario.driver.version.as_ref().and_then(|v| v.split('.').next()?.parse().ok());
     major.is_some_and(|major: u32| major >= 590)

@@ -4,7 +4,7 @@ use crate::call::{Call, Result, code};
 use crate::device::{Device, MIB, Memory, bytes_of};
 use crate::scenario::{Instance, Process, SimulatedBoard};
 
-/// On an A100.
+/// An A100 has at most this many instances.
 const MOST_INSTANCES: u32 = 7;
 
 pub(crate) struct Found<'a> {
@@ -37,7 +37,8 @@ impl<'a> Device<'a> {
         })
     }
 
-    /// The MIG device behind a handle that was given out earlier, or with `None` the whole board.
+    /// Returns the MIG device behind a handle that was given out earlier, or with `None` the whole
+    /// board.
     pub fn instance_handle(self, instance: Option<u32>) -> Self {
         Device { instance, ..self }
     }
@@ -73,7 +74,7 @@ impl<'a> Device<'a> {
         })
     }
 
-    /// The same profile in the same place has the same UUID again.
+    /// Returns the instance's UUID. The same profile in the same place has the same UUID again.
     pub(crate) fn instance_uuid(&self) -> Result<String> {
         self.get_instance(Call::GetUUID, |Found { instance, gpu_instance, .. }| {
             let (size, compute) = (instance.profile.gigabytes, instance.compute_instance);

@@ -55,13 +55,14 @@ pub struct PowerLimits {
     pub max: u32,
 }
 
-/// A `Result` has the error that the driver gives where the board lacks the thing.
+/// What a kind of board is and can do. A field that is a `Result` has the error that the driver
+/// gives where the board lacks the thing.
 #[derive(Debug, Deserialize)]
 #[serde(from = "Kind")]
 pub struct Model {
     pub name: String,
     pub architecture: Architecture,
-    /// Total and reserved MiB; `None` where memory is shared with the CPU.
+    /// The total and reserved memory in MiB, or `None` where memory is shared with the CPU.
     pub memory: Option<(u64, u64)>,
     pub default_app_clocks: Result<Pair, Code>,
     pub max_clocks: Result<Pair, Code>,
@@ -123,7 +124,7 @@ impl From<Kind> for Model {
 }
 
 impl Model {
-    /// A board with a fan and nothing else.
+    /// Returns a board with a fan and nothing else.
     pub fn new(name: &str, architecture: Architecture) -> Self {
         Model {
             name: name.into(),
@@ -149,7 +150,8 @@ impl Model {
         Model { power_limits: Some(PowerLimits { min, default, max }), ..self }
     }
 
-    /// The memory clocks are given highest first. The graphics clocks step down from their highest.
+    /// Gives the model its clocks. The memory clocks are given highest first. The graphics clocks
+    /// step down from their highest.
     fn clocks(
         self,
         default_app_clocks: Result<Pair, Code>,

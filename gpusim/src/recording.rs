@@ -17,10 +17,10 @@ use crate::scenario::{
 use crate::settings::Settings;
 
 const NOT_AVAILABLE: &str = "N/A";
-/// The first has replaced the second since driver 535.
+/// The first section has replaced the second since driver 535.
 const POWER_SECTIONS: [&str; 2] = ["gpu_power_readings", "power_readings"];
 
-/// The recording may stand inside another element, as it does in `gpulock doctor`'s report.
+/// Parses a recording, which may stand inside another element, as it does in `gpulock doctor`'s report.
 pub fn parse(text: &str) -> std::result::Result<Scenario, FileError> {
     let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
     let document = Document::parse_with_options(text, options)?;
@@ -40,7 +40,7 @@ pub fn parse(text: &str) -> std::result::Result<Scenario, FileError> {
     }
 }
 
-/// Paths are the names of nested elements, between slashes.
+/// An XML element. The paths that its methods take are the names of nested elements, between slashes.
 #[derive(Clone, Copy)]
 struct Element<'a>(Node<'a, 'a>);
 
@@ -50,14 +50,15 @@ impl<'a> Element<'a> {
         path.split('/').try_fold(self.0, child).map(Element)
     }
 
-    /// The element at the path, and its later siblings of the same name.
+    /// Returns the element at the path, and its later siblings of the same name.
     fn all(self, path: &str) -> impl Iterator<Item = Self> + use<'a> {
         self.find(path).into_iter().flat_map(|Element(first)| {
             first.next_siblings().filter(move |it| it.tag_name() == first.tag_name()).map(Element)
         })
     }
 
-    /// nvidia-smi prints NVML's error in place of a value that it could not get.
+    /// Returns the element's text, or the error that it names: nvidia-smi prints NVML's error in
+    /// place of a value that it could not get.
     fn value(self) -> Result<&'a str> {
         match self.0.text().unwrap_or_default().trim().trim_matches(['[', ']']) {
             "" | NOT_AVAILABLE | "Not Supported" => Err(code::NOT_SUPPORTED),
@@ -74,7 +75,8 @@ impl<'a> Element<'a> {
         self.find(path).ok_or(code::NOT_SUPPORTED)?.value()
     }
 
-    /// Without its unit. A value that is no number must not pass for a feature that is lacking.
+    /// Returns the value as a number, without its unit. A value that is no number must not pass for
+    /// a feature that is lacking.
     fn as_number<T: FromStr>(self) -> Result<T> {
         let digits = self.value()?.split(|c: char| c.is_whitespace() || c == '%').next();
         digits.and_then(|digits| digits.parse().ok()).ok_or(code::UNKNOWN)
@@ -93,7 +95,7 @@ impl<'a> Element<'a> {
         Ok(Pair { memory: clock("mem_clock")?, graphics: clock("graphics_clock")? })
     }
 
-    /// The first of these readings that is there.
+    /// Returns the first of these power readings that is there, in mW.
     fn milliwatts(self, names: &[&str]) -> Result<u32> {
         let paths = POWER_SECTIONS.iter().flat_map(|it| names.iter().map(move |n| [*it, n]));
         let watts = paths.filter_map(|path| self.number::<f64>(&path.join("/")).ok()).next();
@@ -163,7 +165,8 @@ fn board(gpu: Element<'_>) -> SimulatedBoard {
     }
 }
 
-/// An empty `<processes>`, or one that says `None`, is a list with nothing in it.
+/// Returns whether the recording has no list of processes. An empty `<processes>`, or one that says
+/// `None`, is a list with nothing in it.
 fn lacks_process_list(gpu: Element<'_>) -> bool {
     gpu.find("processes").is_none_or(|it| !it.0.text().unwrap_or_default().trim().is_empty())
 }
@@ -171,7 +174,7 @@ fn lacks_process_list(gpu: Element<'_>) -> bool {
 fn model(gpu: Element<'_>) -> Model {
     let architecture = match gpu.text("product_architecture") {
         Ok("Kepler" | "Maxwell") => Architecture::Maxwell,
-        // Older drivers do not name it. Pascal is the last that cannot lock its clocks.
+        // Older drivers do not name the architecture. Pascal is the last that cannot lock its clocks.
         Ok("Pascal") | Err(_) => Architecture::Pascal,
         Ok("Volta") => Architecture::Volta,
         Ok("Turing") => Architecture::Turing,
@@ -202,7 +205,8 @@ fn model(gpu: Element<'_>) -> Model {
     }
 }
 
-/// As an `nvmlDeviceGpuRecoveryAction_t`. Before driver 570 there are two flags in its place.
+/// Returns the recovery action as an `nvmlDeviceGpuRecoveryAction_t`. Before driver 570 there are
+/// two flags in its place.
 fn recovery(gpu: Element<'_>) -> u32 {
     let flag = |name| gpu.switch(&format!("gpu_reset_status/{name}")) == Ok(true);
     match gpu.text("gpu_recovery_action") {
@@ -216,7 +220,7 @@ fn recovery(gpu: Element<'_>) -> u32 {
     }
 }
 
-/// Those of a GPU instance and a compute instance.
+/// The ids of a GPU instance and a compute instance.
 type InstanceIds = (Option<u32>, u32);
 
 fn ids_in(element: Element<'_>) -> InstanceIds {

@@ -51,7 +51,7 @@ pub struct SimulatedBoard {
     pub memory_used: u64,
     pub temperature: Option<u32>,
     pub mig: bool,
-    /// The NUMA node that its memory is, as on a GH200.
+    /// The NUMA node that the board's memory forms, as on a GH200.
     pub memory_node: Option<u32>,
     /// The `nvmlDeviceGpuRecoveryAction_t` that the driver asks for.
     pub recovery: u32,
@@ -62,10 +62,10 @@ pub struct SimulatedBoard {
     pub ignores: Vec<Call>,
     #[serde(rename = "process")]
     pub processes: Vec<Process>,
-    /// They exist only while `mig` is true.
+    /// The instances exist only while `mig` is true.
     #[serde(rename = "instance")]
     pub instances: Vec<Instance>,
-    /// One that is added to the end happens then.
+    /// An Xid happens when it is added to the end of this list.
     pub xids: Vec<Xid>,
     #[serde(skip)]
     pub recorded: Recorded,
@@ -75,13 +75,13 @@ pub struct SimulatedBoard {
 #[derive(Debug, Default)]
 pub struct Recorded {
     pub pci_bus_id: Option<String>,
-    /// In MiB, its processes' included.
+    /// The memory in use in MiB, that of the board's processes included.
     pub memory_used: Option<u64>,
     pub fan: Option<u32>,
-    /// In mW.
+    /// The power drawn, in mW.
     pub power: Option<u32>,
     pub clocks: Option<Pair>,
-    /// These count until something is set.
+    /// These settings count until something is set.
     pub settings: Settings,
 }
 
@@ -90,9 +90,9 @@ pub struct Recorded {
 #[serde(deny_unknown_fields)]
 pub struct Instance {
     pub profile: Profile,
-    /// Without it: its position in the list.
+    /// The default is the instance's position in the list.
     pub index: Option<u32>,
-    /// Without it: its index plus one.
+    /// The default is the instance's index plus one.
     pub gpu_instance: Option<u32>,
     #[serde(default)]
     pub compute_instance: u32,
@@ -103,7 +103,7 @@ pub struct Instance {
     pub recorded_memory: Option<(u64, u64)>,
 }
 
-/// As in `1g.10gb`.
+/// A MIG profile, such as `1g.10gb`.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Profile {
@@ -134,16 +134,16 @@ pub struct Process {
     pub pid: u32,
     #[serde(default)]
     pub kind: ProcessKind,
-    /// MiB; unknown if absent.
+    /// The process's memory in MiB, which is unknown if it is absent.
     pub memory: Option<u64>,
     #[serde(default)]
     pub utilization: u32,
     #[serde(default)]
     pub memory_utilization: u32,
-    /// Stays listed after it has exited.
+    /// The process stays listed after it has exited.
     #[serde(default)]
     pub stale: bool,
-    /// It has this name on the machine that was recorded, and does not run on this one.
+    /// The process has this name on the machine that was recorded, and does not run on this one.
     #[serde(skip)]
     pub recorded_name: Option<String>,
 }
@@ -159,14 +159,15 @@ pub enum ProcessKind {
 }
 
 impl Process {
-    /// Whether the driver would list it now.
+    /// Returns whether the driver would list the process now.
     pub fn is_listed(&self) -> bool {
         // A process that has exited has no `exe`, even while it waits to be reaped.
         let link = || fs::read_link(format!("/proc/{}/exe", self.pid));
         self.stale || !link().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
     }
 
-    /// A recorded process keeps its pid, unless it would be taken for a process of this machine.
+    /// Returns the pid that the driver lists. A recorded process keeps its own, unless it would be
+    /// taken for a process of this machine.
     pub fn listed_pid(&self) -> u32 {
         let taken = || Path::new(&format!("/proc/{}", self.pid)).exists();
         if self.recorded_name.is_some() && taken() { self.moved_pid() } else { self.pid }
@@ -178,13 +179,13 @@ impl Process {
 }
 
 impl SimulatedBoard {
-    /// With their indexes.
+    /// Returns the board's instances with their indexes, if it is in MIG mode.
     pub fn instances(&self) -> impl Iterator<Item = (u32, &Instance)> {
         let all = (0..).zip(&self.instances).filter(|_| self.mig);
         all.map(|(position, instance)| (instance.index.unwrap_or(position), instance))
     }
 
-    /// The processes that the driver would list now, its instances' too.
+    /// Returns the processes that the driver would list now, those on the board's instances too.
     pub fn running(&self) -> impl Iterator<Item = &Process> {
         let within = self.instances().flat_map(|(_, instance)| &instance.processes);
         self.processes.iter().chain(within).filter(|process| process.is_listed())

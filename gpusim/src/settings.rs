@@ -20,7 +20,7 @@ pub struct Settings {
     pub autoboost_off: bool,
 }
 
-/// By UUID.
+/// The settings of all boards, by UUID.
 type All = HashMap<String, Settings>;
 
 pub enum Store {
@@ -44,7 +44,7 @@ impl Store {
         Ok(Store::Shared { dir: dir.into(), _client: client })
     }
 
-    /// `None` for a board on which nothing has been set.
+    /// Returns a board's settings, or `None` if nothing has been set on it.
     pub fn get(&self, uuid: &str) -> Option<Settings> {
         match self {
             Store::Private(all) => all.get(uuid).copied(),

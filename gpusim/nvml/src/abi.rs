@@ -23,22 +23,22 @@ impl<T> Out<T> {
             return Err(code::INVALID_ARGUMENT);
         }
         for (offset, value) in values.into_iter().take(room).enumerate() {
-            // SAFETY: not null, and the caller said that it has room for `room` values.
+            // SAFETY: the pointer is not null, and the caller said that it has room for `room` values.
             unsafe { self.0.add(offset).write(value) };
         }
         Ok(())
     }
 
-    /// The first field, which the caller has filled in: a count, or a structure's version.
+    /// Returns the first field, which the caller has filled in: a count, or a structure's version.
     pub fn leading(&self) -> Result<c_uint>
     where
         T: Leading,
     {
-        // SAFETY: null or valid, and `Leading` says that a `T` begins with a `c_uint`.
+        // SAFETY: the pointer is null or valid, and `Leading` says that a `T` begins with a `c_uint`.
         unsafe { self.0.cast::<c_uint>().as_ref() }.copied().ok_or(code::INVALID_ARGUMENT)
     }
 
-    /// A list. If `count` has too little room it is told how much is needed.
+    /// Writes a list and its length. If `count` gives too little room, it is told how much is needed.
     pub fn put_list(&self, count: &Out<c_uint>, values: Vec<T>) -> Result<()> {
         let room = count.leading()? as usize;
         count.put(values.len() as c_uint)?;
@@ -51,12 +51,13 @@ impl<T> Out<T> {
 }
 
 impl Out<FieldValue> {
-    /// The caller has filled in which field each entry asks for.
+    /// Has `answer` fill in each entry. The C caller has filled in which field each entry asks for.
     pub fn answer_each(&self, count: usize, answer: impl FnMut(&mut FieldValue)) -> Result<()> {
         if self.0.is_null() {
             return Err(code::INVALID_ARGUMENT);
         }
-        // SAFETY: not null, and the caller said that it has `count` entries, all plain numbers.
+        // SAFETY: the pointer is not null, and the caller said that it has `count` entries, all
+        // plain numbers.
         unsafe { std::slice::from_raw_parts_mut(self.0, count) }.iter_mut().for_each(answer);
         Ok(())
     }
@@ -77,12 +78,12 @@ impl Leading for c_uint {}
 impl Leading for MemoryV2 {}
 impl Leading for TemperatureV1 {}
 
-/// `NVML_STRUCT_VERSION`.
+/// Returns a structure's version, as `NVML_STRUCT_VERSION` makes it.
 pub const fn version<T>(number: c_uint) -> c_uint {
     size_of::<T>() as c_uint | (number << 24)
 }
 
-/// Cut, if need be, to leave room for its NUL.
+/// Returns the text as a C string, cut if need be to leave room for its NUL.
 pub fn text<const N: usize>(text: &str) -> [c_char; N] {
     std::array::from_fn(|i| *text.as_bytes().get(i).filter(|_| i + 1 < N).unwrap_or(&0) as c_char)
 }

@@ -27,7 +27,7 @@ pub fn find(set: usize) -> Result<Set> {
     SETS.lock().get(&set).cloned().ok_or(code::INVALID_ARGUMENT)
 }
 
-/// With the board's index.
+/// Waits for the set's next Xid, and returns it with its board's index.
 pub fn wait(driver: &Driver, set: usize, milliseconds: u32) -> Result<(u32, Xid)> {
     let (set, deadline) = (find(set)?, Instant::now() + Duration::from_millis(milliseconds.into()));
     loop {

@@ -8,7 +8,8 @@ use gpusim::{Device, Driver, Memory, Pair, ProcessList, Result, code};
 use crate::abi::{self, Out};
 use crate::{event_sets, library};
 
-/// An `nvmlDevice_t`, opaque to the caller: the index plus one and, above that, a MIG device's.
+/// An `nvmlDevice_t`, opaque to the caller: the index plus one and, above that, a MIG device's
+/// index plus one.
 type Handle = usize;
 const INSTANCE_SHIFT: u32 = 16;
 const XID_EVENTS: u64 = 8;
@@ -23,7 +24,7 @@ fn status(call: impl FnOnce() -> Result<()>) -> c_uint {
     call().err().unwrap_or(0)
 }
 
-/// Functions that take no board. The body sees the driver under the name before the colon.
+/// Defines functions that take no board. The body sees the driver under the name before the colon.
 macro_rules! system {
     ($driver:ident: $($name:ident($($argument:ident: $type:ty),*) $body:block)*) => {$(
         #[unsafe(no_mangle)]
@@ -36,7 +37,7 @@ macro_rules! system {
     )*};
 }
 
-/// Functions whose first argument is a board.
+/// Defines functions whose first argument is a board.
 macro_rules! device {
     ($device:ident: $($name:ident($($argument:ident: $type:ty),*) $body:block)*) => {
         system! { driver: $($name(handle: Handle $(, $argument: $type)*) {
@@ -267,7 +268,7 @@ fn as_root(board: Device<'_>) -> Result<Device<'_>> {
     if abi::geteuid() == 0 { Ok(board) } else { Err(code::NO_PERMISSION) }
 }
 
-/// Each board has one fan and one sensor.
+/// Accepts only index 0, since each board has one fan and one sensor.
 fn first(index: c_uint) -> Result<()> {
     if index == 0 { Ok(()) } else { Err(code::INVALID_ARGUMENT) }
 }
@@ -281,7 +282,7 @@ fn versioned<T: abi::Leading>(out: &Out<T>, number: c_uint) -> Result<c_uint> {
     if out.leading()? == version { Ok(version) } else { Err(code::ARGUMENT_VERSION_MISMATCH) }
 }
 
-/// `nvmlClockType_t` runs graphics, SM, memory, video.
+/// Returns the clock of this kind. `nvmlClockType_t` runs graphics, SM, memory, video.
 fn clock(pair: Pair, kind: c_uint) -> Result<c_uint> {
     match kind {
         0 | 1 => Ok(pair.graphics),

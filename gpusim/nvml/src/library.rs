@@ -52,7 +52,7 @@ pub fn shutdown() -> Result<()> {
     Ok(())
 }
 
-/// The driver, for a call of `symbol`.
+/// Returns the driver, for a call of `symbol`.
 pub fn driver(symbol: &str) -> Result<Arc<Driver>> {
     trace(symbol);
     let driver = Arc::clone(&OPEN.lock().as_ref().ok_or(code::UNINITIALIZED)?.0);
