@@ -9,7 +9,7 @@ use std::{env, fs};
 use super::Shell;
 use super::host::{Host, enter, source};
 
-/// As `make install` does it, less the package's name.
+/// The command with which `make install` installs, less the package's name.
 pub const INSTALL: &str = "DEBIAN_FRONTEND=noninteractive apt-get -q -y install --reinstall \
     --no-install-recommends -o Dpkg::Options::=--force-confold";
 
@@ -25,14 +25,14 @@ printf '%s\n' '[Service]' 'Environment=GPUSIM_SCENARIO=/run/sim/boards.toml GPUS
     > /etc/systemd/system/gpufs.service.d/stand-in.conf
 systemctl restart ssh"#;
 
-/// The built package with this extension.
+/// Returns the built package with this extension.
 pub fn package(extension: &str) -> PathBuf {
     let all = fs::read_dir(source("../target/packages")).expect("run `make test-system`");
     let mut paths = all.map(|entry| entry.unwrap().path());
     paths.find(|path| path.extension().is_some_and(|e| e == extension)).expect(extension)
 }
 
-/// The Debian package of the commit that `tests/released-commit` names.
+/// Returns the Debian package of the commit that `tests/released-commit` names.
 pub fn released_package() -> PathBuf {
     let commit = include_str!("../../released-commit").trim();
     let package = source(&format!("../target/released/{commit}.deb"));
@@ -40,13 +40,13 @@ pub fn released_package() -> PathBuf {
     package
 }
 
-/// The directory of the release build.
+/// Returns the directory of the release build.
 pub fn release() -> PathBuf {
     env::current_exe().unwrap().ancestors().nth(3).unwrap().join("release")
 }
 
 impl Host {
-    /// A server with neither a driver nor gpulock. The package lies at `/tmp/gpulock.deb`.
+    /// Boots a server with neither a driver nor gpulock. The package lies at `/tmp/gpulock.deb`.
     pub fn boot(boards: usize) -> Host {
         let mut script = Command::new(source("system/boot.sh"));
         let suite = env::var("SUITE").ok().filter(|suite| !suite.is_empty());
@@ -68,7 +68,7 @@ impl Host {
         host
     }
 
-    /// A server with the stand-in library as its driver, and the package installed.
+    /// Boots a server with the stand-in library as its driver, and the package installed.
     pub fn installed(boards: usize) -> Host {
         let host = Host::boot(boards);
         host.install_driver();

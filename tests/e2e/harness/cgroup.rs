@@ -10,7 +10,7 @@ use super::{Host, Shell, source};
 
 static MADE: AtomicUsize = AtomicUsize::new(0);
 
-/// It is removed, with all beneath it, when it is dropped.
+/// A cgroup that is removed, with all beneath it, when it is dropped.
 pub struct Cgroup(pub PathBuf);
 
 impl Cgroup {
@@ -34,7 +34,7 @@ impl Drop for Cgroup {
             children.try_for_each(|child| remove(&child.path()))?;
             fs::remove_dir(dir)
         }
-        // Its processes are still dying.
+        // Removal fails while the cgroup's processes are still dying.
         for _ in (0..1000).take_while(|_| remove(&self.0).is_err()) {
             thread::sleep(Duration::from_millis(10));
         }
@@ -55,14 +55,14 @@ impl Host {
         self.root("chmod 755 /usr/bin/programs");
     }
 
-    /// How many of gpulock's programs the kernel has on the root of the world's cgroups.
+    /// Returns how many of gpulock's programs the kernel has on the root of the world's cgroups.
     pub fn filters(&self) -> usize {
         self.root("programs /sys/fs/cgroup").lines().filter(|name| *name == "gpulock").count()
     }
 }
 
 impl Shell {
-    /// The minors of the boards that this shell may open.
+    /// Returns the minors of the boards that this shell may open.
     #[track_caller]
     pub fn opens(&mut self) -> String {
         self.ok("opens")

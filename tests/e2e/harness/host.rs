@@ -16,7 +16,7 @@ pub const STAND_IN: &str = "LD_LIBRARY_PATH=/usr/lib/gpulock/stand-in \
     GPUSIM_SCENARIO=/run/sim/boards.toml GPUSIM_STATE=/run/sim";
 
 pub struct Host {
-    /// Root's shell. A plain world lasts as long as this.
+    /// Root's shell. A world that is not booted lasts as long as this shell.
     pub(super) console: Mutex<Shell>,
     /// The world's pid 1, as we number it.
     pub(super) init: String,
@@ -25,7 +25,7 @@ pub struct Host {
     pub(super) _cgroup: Option<Cgroup>,
 }
 
-/// A path from the `tests` folder.
+/// Returns the full form of a path that is relative to the `tests` folder.
 pub fn source(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
@@ -33,7 +33,7 @@ pub fn source(path: &str) -> PathBuf {
 pub(super) fn enter(init: &str) -> Command {
     let mut command = Command::new("nsenter");
     command.args(["--mount", "--pid", "--net", "--uts", "--ipc", "--target", init]);
-    // Only ssh's and bash's farewells would go there.
+    // Only ssh's and bash's farewells would go to standard error.
     command.stderr(Stdio::null());
     command.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").env("LANG", "C.UTF-8");
     command
@@ -44,7 +44,7 @@ impl Host {
         Host::start(&vec![""; count], "")
     }
 
-    /// Each board is given as its part of a scenario.
+    /// Makes a world and starts its daemon. Each board is given as its part of a scenario.
     pub fn start(boards: &[&str], config: &str) -> Host {
         let host = Host::without_daemon(boards, config);
         host.start_daemon();
@@ -55,12 +55,13 @@ impl Host {
         Host::make(boards, config, None, false)
     }
 
-    /// With Prometheus, Chromium and curl, and no daemon yet.
+    /// Makes a world with Prometheus, Chromium and curl, and no daemon yet.
     pub fn in_lab(boards: &[&str], config: &str) -> Host {
         Host::make(boards, config, None, true)
     }
 
-    /// With device nodes, and no daemon yet. Its logins are in the cgroup; its `terminal`s are not.
+    /// Makes a world with device nodes, and no daemon yet. Its logins are in the cgroup; its
+    /// `terminal`s are not.
     pub fn in_cgroup(boards: &[&str], config: &str) -> Host {
         let host = Host::make(boards, config, Some(Cgroup::new()), false);
         host.make_nodes();
@@ -88,7 +89,7 @@ impl Host {
         host
     }
 
-    /// The same file as seen from outside the world.
+    /// Returns the path by which a file in the world is seen from outside it.
     pub fn path(&self, inside: &str) -> PathBuf {
         format!("/proc/{}/root{inside}", self.init).into()
     }
@@ -136,7 +137,7 @@ impl Host {
         self.console.lock().unwrap().ok(command)
     }
 
-    /// An SSH login that has been let in.
+    /// Logs in through SSH, and waits until the login has been let in.
     pub fn login(&self, user: &str) -> Shell {
         let mut shell = self.begin_login(user);
         shell.ok("true");
@@ -147,7 +148,7 @@ impl Host {
         Shell::spawn(enter(&self.init).args(["ssh", &format!("{user}@gpuhost"), "bash"]))
     }
 
-    /// A user's shell that leads its own session and has not been through PAM.
+    /// Starts a user's shell that leads its own session and has not been through PAM.
     pub fn terminal(&self, user: &str) -> Shell {
         let id = self.root(&format!("id -u {user} 2>/dev/null || echo {user}"));
         let become_user = ["setpriv", "--reuid", &id, "--regid", &id, "--clear-groups"];
@@ -167,7 +168,7 @@ impl Host {
         until(|| fs::read(self.path("/run/gpus/status")).is_ok(), |mounted| *mounted);
     }
 
-    /// It is then open to the faults of `fixtures/faults.c`.
+    /// Starts a daemon that is open to the faults of `fixtures/faults.c`.
     pub fn start_daemon_with_faults(&self) {
         self.install("fixtures/faults.c", "/tmp/stall.c");
         self.root("cc -Wall -Werror -shared -fPIC -o /usr/lib/stall.so /tmp/stall.c && export LD_PRELOAD=/usr/lib/stall.so");
@@ -190,7 +191,7 @@ impl Host {
         }
     }
 
-    /// The pids of the daemon's children.
+    /// Returns the pids of the daemon's children.
     pub fn driver_processes(&self) -> String {
         self.root(&format!("pgrep -P {} -r R,S,D,T || true", self.daemon_pid()))
     }
@@ -217,7 +218,7 @@ impl Host {
         self.write("/run/sim/boards.toml", &format!("[driver]\n{driver}\n{boards}"));
     }
 
-    /// Changes the boards, and waits until the daemon has seen it.
+    /// Changes the boards, and waits until the daemon has seen the change.
     pub fn set_boards(&self, boards: &[&str]) {
         self.write_scenario("", boards);
         self.await_samples();
@@ -231,7 +232,7 @@ impl Host {
         until(look, |(waited, age)| age.is_some_and(|age| age + 0.001 < *waited));
     }
 
-    /// A file under `/run/gpus`, less its last newline.
+    /// Reads a file under `/run/gpus`, less its last newline.
     #[track_caller]
     pub fn read(&self, file: &str) -> String {
         let text = fs::read_to_string(self.path(&format!("/run/gpus/{file}"))).expect(file);
@@ -242,13 +243,13 @@ impl Host {
         serde_json::from_str(&self.read(file)).unwrap()
     }
 
-    /// One file of every board.
+    /// Reads the file of this name for every board.
     pub fn each(&self, file: &str) -> Vec<String> {
         let count = self.json("status.json")["boards"].as_array().unwrap().len();
         (0..count).map(|index| self.read(&format!("{index}/{file}"))).collect()
     }
 
-    /// The kinds of a board's holds.
+    /// Returns the kinds of a board's holds.
     pub fn holds(&self, board: u32) -> Vec<String> {
         let holds = self.read(&format!("{board}/holds"));
         holds.lines().map(|line| line.split(' ').next().unwrap().into()).collect()
@@ -265,7 +266,7 @@ impl Host {
         until(|| self.read(file), |text| text == expected);
     }
 
-    /// The pids in the queue, in order.
+    /// Returns the pids in the queue, in order.
     pub fn queue(&self) -> Vec<String> {
         let waiters = self.json("status.json")["queue"].take();
         waiters.as_array().unwrap().iter().map(|waiter| waiter["pid"].to_string()).collect()
@@ -300,7 +301,7 @@ impl Host {
         assert!(copy.status().unwrap().success(), "run the tests through make");
     }
 
-    /// The settings that have reached the driver since the last call.
+    /// Returns the settings that have reached the driver since the last call.
     pub fn take_calls(&self) -> Vec<String> {
         self.root("touch /run/sim/calls; cat /run/sim/calls; rm /run/sim/calls")
             .lines()
@@ -312,14 +313,15 @@ impl Host {
         self.lines_so_far(&format!("/var/log/{name}"))
     }
 
-    /// Of a file that something in the background writes: it may not exist yet, or end in mid-line.
+    /// Returns the whole lines of a file that something in the background writes, and so may not
+    /// exist yet, or end in mid-line.
     pub fn lines_so_far(&self, file: &str) -> String {
         let bytes = fs::read(self.path(file)).unwrap_or_default();
         let whole = bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);
         String::from_utf8_lossy(&bytes[..whole]).into()
     }
 
-    /// Waits until such a file has a line, and returns what it has, trimmed.
+    /// Waits until a file that is written in the background has a line, and returns its text, trimmed.
     #[track_caller]
     pub fn await_lines(&self, file: &str) -> String {
         until(|| self.lines_so_far(file), |text| !text.is_empty()).trim().into()
@@ -338,8 +340,8 @@ impl Drop for Host {
                 );
             }
         }
-        // Either takes the world's pid 1 with it, and so every process there, stopped or stuck.
-        // Waiting for the script closes its standard input first.
+        // The end of the script or of the console takes the world's pid 1 with it, and so every
+        // process there, stopped or stuck. Waiting for the script closes its standard input first.
         let _ = self.booted.as_mut().map(Child::wait);
         self.console.get_mut().unwrap_or_else(PoisonError::into_inner).kill();
     }

@@ -1,4 +1,4 @@
-//! What the tests are written in.
+//! The harness that the tests are written in.
 
 mod boot;
 mod cgroup;
@@ -20,7 +20,7 @@ pub use shell::Shell;
 /// Only a test that is failing waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Looks until `good` is content with what it sees, and returns that.
+/// Calls `look` until `good` accepts what it gives, and returns that.
 #[track_caller]
 pub fn until<T: Debug>(mut look: impl FnMut() -> T, good: impl Fn(&T) -> bool) -> T {
     let start = Instant::now();
@@ -40,17 +40,17 @@ pub fn assert_has(text: impl AsRef<str>, part: &str) {
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
 }
 
-/// A board's line in a scenario: one compute process.
+/// Returns the line that gives a board one compute process in a scenario.
 pub fn running(pid: &str) -> String {
     format!("process = [{{ pid = {pid}, memory = 100 }}]")
 }
 
-/// The UUID that gpusim makes up for the board at an index.
+/// Returns the UUID that gpusim makes up for the board at an index.
 pub fn uuid(index: u32) -> String {
     format!("GPU-51300000-0000-4000-8000-{index:012x}")
 }
 
-/// The code blocks under a heading of a page of the manual.
+/// Returns the code blocks under a heading of a page of the manual.
 pub fn recipe(page: &str, heading: &str) -> Vec<&'static str> {
     let text = std::fs::read_to_string(source(&format!("../docs/{page}.md"))).unwrap().leak();
     let section = text.split(&format!("\n## {heading}\n")).nth(1).expect(heading);

@@ -4,11 +4,11 @@ use serde_json::Value;
 
 use super::{Host, until};
 
-/// For a configuration: keeps each notice in a file.
+/// This line of configuration keeps each notice in a file.
 pub const KEEP_NOTICES: &str = "notify.command = ['/bin/sh', '-c', 'cat >> /var/log/notices']";
 
 impl Host {
-    /// Those of one kind.
+    /// Returns the notices of one kind.
     pub fn notices(&self, kind: &str) -> Vec<Value> {
         let all = self.log("notices");
         let notices = all.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());

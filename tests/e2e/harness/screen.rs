@@ -31,7 +31,7 @@ impl<'a> Screen<'a> {
         self.shell.send(keys);
     }
 
-    /// What the shell makes of `words` at the next prompt. It takes only built-in commands.
+    /// Returns what the shell makes of `words` at the next prompt. This needs only built-in commands.
     #[track_caller]
     pub fn echo(&mut self, words: &str) -> String {
         self.output_of(&format!("echo {words}"))

@@ -15,7 +15,7 @@ pub struct Shell {
 }
 
 impl Shell {
-    /// `command` must start a shell that reads its standard input.
+    /// Starts a shell. `command` must start a shell that reads its standard input.
     pub fn spawn(command: &mut Command) -> Shell {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let output = BufReader::new(child.stdout.take().unwrap()).split(b'\n');
@@ -38,7 +38,7 @@ impl Shell {
         self.send(&script);
     }
 
-    /// If the shell is gone, whatever waits for it next says so.
+    /// Writes to the shell's input. If the shell is gone, whatever waits for it next says so.
     pub(super) fn send(&self, keys: &str) {
         let _ = self.child.stdin.as_ref().unwrap().write_all(keys.as_bytes());
     }
@@ -56,7 +56,7 @@ impl Shell {
         panic!("no line has {part:?}: {seen:#?}");
     }
 
-    /// The exit status, and both outputs, trimmed.
+    /// Waits for the command, and returns its exit status and both of its outputs, trimmed.
     #[track_caller]
     pub fn finish(&mut self) -> (i32, String) {
         let mut output = String::new();
@@ -110,7 +110,7 @@ impl Shell {
         self.ok("cat /run/gpus/last_error")
     }
 
-    /// `CUDA_VISIBLE_DEVICES`, or `unset`.
+    /// Returns the value of `CUDA_VISIBLE_DEVICES`, or `unset`.
     #[track_caller]
     pub fn devices(&mut self) -> String {
         self.ok("echo \"${CUDA_VISIBLE_DEVICES-unset}\"")

@@ -34,7 +34,7 @@ pub fn signal(pid: u32, signal: Signal) {
     let _ = kill(Pid::from_raw(pid.cast_signed()), signal);
 }
 
-/// In KiB.
+/// Returns the process's resident memory, in KiB.
 pub fn resident(pid: u32) -> u64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
     let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
@@ -42,7 +42,8 @@ pub fn resident(pid: u32) -> u64 {
 }
 
 impl Daemon {
-    /// It also makes a PAM service of that name. `scenario` is a count of boards or a file.
+    /// Starts a daemon, and makes a PAM service of the same name. `scenario` is a count of boards
+    /// or a file.
     pub fn start(name: &str, scenario: &str, adjust: impl FnOnce(&mut Command)) -> Daemon {
         let dir = PathBuf::from("/run").join(name);
         fs::create_dir_all(&dir).unwrap();
@@ -90,7 +91,7 @@ impl Daemon {
         self.child.id()
     }
 
-    /// Its driver processes.
+    /// Returns the pids of the daemon's driver processes.
     pub fn children(&self) -> Vec<u32> {
         let threads =
             fs::read_dir(format!("/proc/{}/task", self.pid())).into_iter().flatten().flatten();
@@ -99,12 +100,13 @@ impl Daemon {
         lists.split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
     }
 
-    /// With its driver process, in KiB.
+    /// Returns the resident memory of the daemon and its driver process together, in KiB.
     pub fn resident(&self) -> u64 {
         self.children().into_iter().chain([self.pid()]).map(resident).sum()
     }
 
-    /// Watches it and its driver process for this long.
+    /// Watches the daemon and its driver process for this long, and returns the percent of a core
+    /// they used.
     pub fn percent_of_core(&self, watched: Duration) -> f64 {
         let of = |pid: u32| {
             let clock = clock_getcpuclockid(Pid::from_raw(pid.cast_signed())).unwrap();
@@ -116,7 +118,7 @@ impl Daemon {
         100.0 * (used() - before).div_duration_f64(watched)
     }
 
-    /// Panics if it has ended by itself.
+    /// Kills the daemon, and panics if it has ended by itself.
     pub fn kill(&mut self) {
         if let Some(status) = self.child.try_wait().unwrap() {
             panic!("the daemon has ended by itself: {status}; see {}/log", self.dir.display());

@@ -20,7 +20,7 @@ unsafe extern "C" {
     fn pam_getenv(handle: Handle, name: *const c_char) -> *const c_char;
 }
 
-/// It is never ended: its process exits.
+/// A PAM handle, on which `pam_end` is never called: its process exits instead.
 pub struct Session(Handle);
 
 impl Session {

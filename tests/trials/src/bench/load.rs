@@ -16,8 +16,8 @@ fn end(mut processes: Vec<Child>) {
     processes.iter_mut().for_each(|process| drop(process.wait()));
 }
 
-/// Half are jobs, piled on every board but the last, and half wait for another user's board.
-/// Each is a real process. The login takes the last board.
+/// Times a login among `entries` holds and waiters. Half are jobs, piled on every board but the last,
+/// and half wait for another user's board. Each is a real process. The login takes the last board.
 fn login_among(name: &str, boards: u32, users: u32, entries: u32) -> Duration {
     let daemon = Daemon::start(name, &boards.to_string(), |_| {});
     let mut processes = Vec::new();
@@ -33,7 +33,7 @@ fn login_among(name: &str, boards: u32, users: u32, entries: u32) -> Duration {
                 == processes.len()
         });
     }
-    // Waiters say their piece once, and then only wake now and then.
+    // Waiters print their place once, and then only wake now and then.
     std::thread::sleep(Duration::from_secs(2));
     let [time] = medians(LOGINS, [&mut || login_time(name)]);
     assert_logins(&daemon, LOGINS);

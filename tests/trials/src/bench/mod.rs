@@ -63,7 +63,8 @@ fn login_time(service: &str) -> Duration {
     ]))
 }
 
-/// The module succeeds whatever happens, so the log must show that it did its work.
+/// Checks the daemon's log for the logins. The module succeeds whatever happens, so only the log
+/// can show that it did its work.
 fn assert_logins(daemon: &Daemon, at_least: usize) {
     let log = || fs::read_to_string(daemon.dir.join("log")).unwrap();
     until("each login has had a board", || log().matches(r#""why":"logout""#).count() >= at_least);
@@ -104,8 +105,8 @@ fn job() {
     compare("The same", with_flock, "`flock FILE true`", flock, Target::AtMost(2.0));
 }
 
-/// The holder is another user's `sleep`. The waiter is a thread of ours, so that no program's start
-/// is added to both sides.
+/// Times a hand-over. The holder is another user's `sleep`. The waiter is a thread of ours, so that
+/// no program's start is added to both sides.
 fn hand_over() {
     fn kill_holder(mut holder: Command, wait: impl FnOnce() + Send) -> Duration {
         let mut holder = as_user(ALICE, || holder.spawn().unwrap());
@@ -229,7 +230,8 @@ fn idle() {
     );
 }
 
-/// Beside the first release, which read everything in each sample.
+/// Counts the calls to the driver, beside those of the first release, which read everything in each
+/// sample.
 fn calls() {
     const TRACE: &str = "/run/calls.trace";
     let _daemon = Daemon::start("calls", BOARDS, |gpufs| _ = gpufs.env("GPUSIM_TRACE", TRACE));
@@ -248,7 +250,7 @@ fn calls() {
     }
 }
 
-/// In each hour of a year, four of 40 users have each board and ten wait.
+/// Times a report on a year in each hour of which four of 40 users have each board and ten wait.
 fn report() {
     const YEAR: &str = r#"
 import random, sqlite3, time

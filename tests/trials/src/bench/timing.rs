@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use nix::unistd::{Uid, setresuid};
 
 pub const ALICE: u32 = 1000;
-/// After each run, so that what it set going in the daemon does not slow the next one's rival.
+/// This pause follows each run, so that what the run set going in the daemon does not slow the next
+/// rival.
 const REST: Duration = Duration::from_millis(5);
 
-/// Runs them in turn, and gives each one's median. The first tenth of the rounds only warm up.
+/// Runs the rivals in turn, and returns each one's median. The first tenth of the rounds only warm up.
 pub fn medians<const N: usize>(
     rounds: usize,
     mut rivals: [&mut dyn FnMut() -> Duration; N],
@@ -29,7 +30,7 @@ pub fn medians<const N: usize>(
     })
 }
 
-/// From before it is started until it has exited, which it must do with 0.
+/// Returns the time from before the command is started until it has exited, which it must do with 0.
 pub fn run_time(command: &mut Command) -> Duration {
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     let begun = Instant::now();
@@ -39,7 +40,8 @@ pub fn run_time(command: &mut Command) -> Duration {
     time
 }
 
-/// Giving each command its user instead would add the cost of a fork to both sides.
+/// Runs `work` as this user. Giving each command its user instead would add the cost of a fork to
+/// both sides.
 pub fn as_user<T>(uid: u32, work: impl FnOnce() -> T) -> T {
     let (user, root) = (Uid::from_raw(uid), Uid::from_raw(0));
     setresuid(user, user, root).unwrap();

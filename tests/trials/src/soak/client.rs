@@ -16,7 +16,7 @@ fn write(board: &str, word: &str) -> io::Result<()> {
     File::options().write(true).open(format!("{MOUNT}/{board}/lock"))?.write_all(word.as_bytes())
 }
 
-/// Waits for a daemon that can say.
+/// Returns the lines of a board's `holds`, waiting if need be for a daemon that can say.
 pub fn holds_of(board: &str) -> Vec<String> {
     let mut text = None;
     until("a daemon answers", || {

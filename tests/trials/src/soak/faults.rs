@@ -85,7 +85,7 @@ impl Faults {
         match kind {
             "stopped" => {
                 signal(self.daemon.pid(), SIGSTOP);
-                // Now and then for far longer than a login may wait.
+                // Now and then the daemon is stopped for far longer than a login may wait.
                 thread::sleep(Duration::from_secs(if self.stops.is_multiple_of(20) {
                     3
                 } else {

@@ -25,14 +25,14 @@ const BOARDS: u32 = 6;
 const MOUNT: &str = "/run/soak/gpus";
 const SOCKET: &str = "/run/soak/state/socket";
 const RECORDS: &str = "/run/soak/records";
-/// By uid. The first two work in two places at once.
+/// The uid of each worker. The first two users work in two places at once.
 const USERS: [u32; 9] = [2001, 2001, 2002, 2002, 2003, 2004, 2005, 2006, 2007];
 
 fn now() -> f64 {
     Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC).unwrap()).as_secs_f64()
 }
 
-/// One line, with the time.
+/// Adds one line to the records, with the time.
 fn record(what: &str, mut facts: Value) {
     (facts["what"], facts["time"]) = (what.into(), now().into());
     let mut file = File::options().append(true).open(RECORDS).unwrap();

@@ -17,14 +17,15 @@ fn lists(line: &str, kind: &str, uid: u32) -> bool {
     words.next() == Some(kind) && words.next().is_some_and(|user| names.iter().any(|it| it == user))
 }
 
-/// A user who is `alone` has no other process whose holds a release could take with it.
+/// Runs one operation. A user who is `alone` has no other process whose holds a release could take
+/// with it.
 pub fn operate(uid: u32, alone: bool, random: &mut Rng) {
     let ourselves = env::current_exe().unwrap();
     let kinds =
         ["login", "login", "job", "job", "job", "request", "pid", "terminal", "hog", "timed"];
     let kind = kinds[random.usize(..if alone { kinds.len() } else { kinds.len() - 2 })];
     let (count, board) = (1 + random.u32(..8) / 6, random.u32(..BOARDS));
-    // Most are brief, and some long enough to live through a restart.
+    // Most holds are brief, and some long enough to live through a restart.
     let milliseconds = if random.u32(..50) == 0 { random.u64(100..400) } else { random.u64(..5) };
     let ending = ["release", "exit", "die"][random.usize(..3)];
     let task = format!(
@@ -34,7 +35,8 @@ pub fn operate(uid: u32, alone: bool, random: &mut Rng) {
 
     let unbound = matches!(kind, "hog" | "timed");
     if unbound {
-        // Before this one can hide it: the user's earlier ones were all seen to be gone.
+        // The user's earlier hogs and timed holds were all seen to be gone. Any that has come back
+        // is recorded before the new hold can hide it.
         let mut back = holds_of(&board.to_string());
         back.retain(|line| lists(line, "hog", uid) || lists(line, "timed", uid));
         record("released", json!({"board": board, "back": back}));
@@ -54,7 +56,7 @@ pub fn operate(uid: u32, alone: bool, random: &mut Rng) {
     }
     let mut child = command.spawn().unwrap();
     if random.u32(..10) == 0 {
-        // At any moment: while it asks, waits, holds or lets go.
+        // The client is killed at any moment: while it asks, waits, holds or lets go.
         thread::sleep(Duration::from_micros(random.u64(..8000)));
         child.kill().unwrap();
     }
