@@ -71,6 +71,6 @@ done
 for name in gpu_lock.py gpu_usage cuthon; do
     echo ".so man1/gpu_lock.1" | put 644 "$share/man/man1/$name.1"
 done
-for doc in README.md docs/*.md docs/*.png; do
+for doc in README.md CONTRIBUTING.md docs/*.md docs/*.png; do
     put 644 "$share/doc/gpulock/$doc" <"$doc"
 done
