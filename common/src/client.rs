@@ -22,7 +22,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(10);
 pub enum Error {
     Unreachable(io::Error),
     TimedOut,
-    Garbled(protocol::DecodeError),
+    Malformed(protocol::DecodeError),
     Refused { fault: Fault, message: String },
 }
 
@@ -31,7 +31,7 @@ impl fmt::Display for Error {
         match self {
             Error::Unreachable(error) => write!(f, "the daemon cannot be reached: {error}"),
             Error::TimedOut => write!(f, "the daemon did not answer in time"),
-            Error::Garbled(why) => write!(f, "the daemon's answer cannot be read: {why}"),
+            Error::Malformed(why) => write!(f, "the daemon's answer cannot be read: {why}"),
             Error::Refused { message, .. } => f.write_str(message),
         }
     }
@@ -82,7 +82,7 @@ pub struct Conversation {
 
 impl Conversation {
     pub fn open(socket: &Path, request: &Request, deadline: Instant) -> Result<Self, Error> {
-        let line = protocol::encode(request).map_err(|error| Error::Garbled(error.into()))?;
+        let line = protocol::encode(request).map_err(|error| Error::Malformed(error.into()))?;
         let stream = connect(socket, deadline)?;
         let unsent = send(&stream, &line, deadline).err();
         Ok(Conversation { stream, unread: Vec::new(), unsent })
@@ -118,7 +118,7 @@ impl Conversation {
     fn take_answer<T: DeserializeOwned>(&mut self) -> Result<Option<T>, Error> {
         let Some(end) = self.unread.iter().position(|byte| *byte == b'\n') else { return Ok(None) };
         let line: Vec<u8> = self.unread.drain(..=end).collect();
-        match protocol::decode(&line).map_err(Error::Garbled)? {
+        match protocol::decode(&line).map_err(Error::Malformed)? {
             Reply::Done(value) => Ok(Some(value)),
             Reply::Refused { fault, message } => Err(Error::Refused { fault, message }),
         }
@@ -145,7 +145,7 @@ impl Conversation {
 
 /// Asks like [`call`], but rides out a restart of the daemon: while its socket is there and nobody
 /// listens, this asks again, for up to half of `timeout`.
-pub fn call_patiently<T: DeserializeOwned>(
+pub fn call_with_retry<T: DeserializeOwned>(
     socket: &Path,
     timeout: Duration,
     request: impl Fn(Duration) -> Request,
@@ -246,7 +246,7 @@ mod tests {
             BufReader::new(&stream).read_line(&mut String::new()).unwrap();
             stream.write_all(&protocol::encode(&Reply::Done(7)).unwrap()).unwrap();
         });
-        let answer = call_patiently::<u8>(&path, Duration::from_secs(60), |_| Request::Status {});
+        let answer = call_with_retry::<u8>(&path, Duration::from_secs(60), |_| Request::Status {});
         assert_eq!(answer.unwrap(), 7);
         server.join().unwrap();
     }

@@ -9,7 +9,7 @@ use crate::{duration, text};
 pub const DEFAULT_SERVICES: [&str; 3] = ["sshd", "login", "remote"];
 
 /// A typing slip such as `timeout=500m` must not let a stopped daemon keep people out for hours.
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum OnError {
@@ -75,7 +75,7 @@ impl Options {
                 self.services = list.split(',').map(|name| name.trim().to_lowercase()).collect();
             }
             Some(("timeout", value)) => match duration::parse(value)? {
-                timeout if timeout.is_zero() || timeout > LONGEST_TIMEOUT => {
+                timeout if timeout.is_zero() || timeout > MAX_TIMEOUT => {
                     return Err(OptionError::Timeout);
                 }
                 timeout => self.timeout = timeout,

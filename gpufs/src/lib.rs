@@ -36,7 +36,7 @@ pub fn main() -> ExitCode {
     log::logger().flush();
     outcome.map_or_else(
         |failure| {
-            logging::last_words(&failure);
+            logging::fatal(&failure);
             failure.exit_code()
         },
         |()| ExitCode::SUCCESS,
@@ -63,6 +63,6 @@ fn dispatch(args: &Args) -> Result<(), Failure> {
     }
     match (config?, &args.check_config) {
         (config, Some(_)) => Ok(config::check::report(&config)?),
-        (config, None) => run::run(args, config).inspect_err(|_| run::brake()),
+        (config, None) => run::run(args, config).inspect_err(|_| run::delay_restart()),
     }
 }

@@ -42,7 +42,7 @@ pub fn start() {
 }
 
 /// Says why the program is about to exit. This needs no logger.
-pub fn last_words(why: &dyn Display) {
+pub fn fatal(why: &dyn Display) {
     let _ = std::io::stderr().write_all(line(Level::Error, why).as_bytes());
 }
 

@@ -111,7 +111,7 @@ pub fn run(args: &Args, config: Config) -> Result<(), Failure> {
 
 /// Sleeps before a failed daemon exits under systemd, which starts it again at once, as suits a crash. A
 /// daemon that cannot start would spin, and before version 254 systemd has no way to slow down.
-pub fn brake() {
+pub fn delay_restart() {
     if std::env::var_os("NOTIFY_SOCKET").is_some() {
         std::thread::sleep(Duration::from_secs(2));
     }
@@ -150,8 +150,8 @@ fn serve_until_stopped(engine: &'static Engine, signals: &SignalFd) -> io::Resul
         let timeout = due.into_iter().chain(watchdog).min().map_or(PollTimeout::NONE, |wait| {
             PollTimeout::try_from(wait + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX)
         });
-        let bells = [signals.as_fd(), exits.as_fd(), engine.alarm.as_fd()];
-        match poll(&mut bells.map(|fd| PollFd::new(fd, PollFlags::POLLIN)), timeout) {
+        let descriptors = [signals.as_fd(), exits.as_fd(), engine.alarm.as_fd()];
+        match poll(&mut descriptors.map(|fd| PollFd::new(fd, PollFlags::POLLIN)), timeout) {
             Ok(_) | Err(Errno::EINTR) => drop(engine.alarm.read()),
             Err(errno) => return Err(errno.into()),
         }

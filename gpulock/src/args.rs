@@ -185,7 +185,7 @@ pub struct Choice {
 }
 
 #[derive(clap::Args)]
-pub struct Patience {
+pub struct WaitOptions {
     /// Fail at once if the boards are not to be had
     #[arg(long)]
     pub no_wait: bool,
@@ -202,7 +202,7 @@ pub struct Run {
     #[command(flatten)]
     pub choice: Choice,
     #[command(flatten)]
-    pub timeout: Patience,
+    pub waiting: WaitOptions,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
@@ -228,7 +228,7 @@ pub struct Lock {
     #[arg(long, conflicts_with = "no_wait")]
     pub wait: bool,
     #[command(flatten)]
-    pub timeout: Patience,
+    pub waiting: WaitOptions,
     #[command(flatten)]
     pub format: Format,
 }
@@ -314,8 +314,12 @@ pub enum Shell {
     Fish,
 }
 
-fn pair(word: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = word.split_once('=').ok_or("write KEY=VALUE")?;
+#[derive(Debug, thiserror::Error)]
+#[error("write KEY=VALUE")]
+struct NotAPair;
+
+fn pair(word: &str) -> Result<(String, String), NotAPair> {
+    let (key, value) = word.split_once('=').ok_or(NotAPair)?;
     Ok((key.trim().into(), value.trim().into()))
 }
 

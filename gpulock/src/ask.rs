@@ -19,7 +19,7 @@ pub const LONG_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Makes a request that is safe to make twice, and so can ride out a restart.
 pub fn read<T: DeserializeOwned>(socket: &Path, request: &Request) -> Result<T, Failure> {
-    Ok(client::call_patiently(socket, TIMEOUT, |_| request.clone())?)
+    Ok(client::call_with_retry(socket, TIMEOUT, |_| request.clone())?)
 }
 
 pub fn change<T: DeserializeOwned>(socket: &Path, request: &Request) -> Result<T, Failure> {

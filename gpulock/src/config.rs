@@ -16,5 +16,5 @@ pub struct Config {
 
 /// Reads the configuration from a file, which need not exist.
 pub fn read(path: &Path) -> Result<Config, Failure> {
-    formats::config::load_or_default(path).map_err(|error| Failure::Said(1, error.to_string()))
+    formats::config::load_or_default(path).map_err(|error| Failure::Message(1, error.to_string()))
 }

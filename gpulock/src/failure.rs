@@ -14,9 +14,9 @@ pub enum Failure {
     /// The failure has been explained already, so nothing more is printed.
     Silent,
     /// The exit status of a command that was run, which becomes ours.
-    Passed(u8),
+    ExitStatus(u8),
     /// An exit code, and the message to print.
-    Said(u8, String),
+    Message(u8, String),
 }
 
 impl From<client::Error> for Failure {
@@ -33,7 +33,7 @@ impl From<io::Error> for Failure {
 
 impl Failure {
     pub fn usage(message: impl Into<String>) -> Self {
-        Failure::Said(2, message.into())
+        Failure::Message(2, message.into())
     }
 
     /// Prints the message, and returns the exit code.
@@ -43,8 +43,8 @@ impl Failure {
             Failure::Output(error) if error.kind() == ErrorKind::BrokenPipe => {
                 return ExitCode::SUCCESS;
             }
-            Failure::Said(code, message) => (message, code),
-            Failure::Passed(code) => return ExitCode::from(code),
+            Failure::Message(code, message) => (message, code),
+            Failure::ExitStatus(code) => return ExitCode::from(code),
             Failure::Silent => return ExitCode::FAILURE,
             Failure::Output(error) => (format!("cannot write the output: {error}"), 1),
             Failure::Daemon(client::Error::Refused { fault, message }) => {

@@ -20,8 +20,8 @@ pub fn lock(socket: &Path, options: Lock) -> Result<(), Failure> {
     };
     let request = wait::request(options.choice.selectors(options.boards), until, "gpulock lock");
     let request =
-        protocol::Lock { wait: options.wait || options.timeout.timeout.is_some(), ..request };
-    let granted = wait::boards(socket, request, &options.timeout)?;
+        protocol::Lock { wait: options.wait || options.waiting.timeout.is_some(), ..request };
+    let granted = wait::boards(socket, request, &options.waiting)?;
     if let Some(left) = granted.limit_seconds.filter(|_| options.hog || options.span.is_some()) {
         say(&format!("this ends after {}, when it reaches your limit on a hold.", brief(left)));
     }

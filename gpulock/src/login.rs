@@ -23,7 +23,7 @@ pub fn run(socket: &Path, words: &[OsString]) -> Result<(), Failure> {
         let login = Login::within(session.clone(), String::new(), left);
         Request::Login(Login { program: Some(name.to_string()), ..login })
     };
-    let devices = match client::call_patiently(socket, TIMEOUT, request) {
+    let devices = match client::call_with_retry(socket, TIMEOUT, request) {
         Ok(Welcome::Untouched { .. }) => None,
         Ok(Welcome::Export { devices, message }) => {
             eprintln!("{}", escape(message));

@@ -22,13 +22,13 @@ pub fn run(socket: &Path, options: Run) -> Result<(), Failure> {
     check(program)?;
     let name = Path::new(program).file_name().unwrap_or(program).to_string_lossy();
     let request = wait::request(options.choice.selectors(Vec::new()), Until::Job, &name);
-    let request = Lock { wait: !options.timeout.no_wait, ..request };
+    let request = Lock { wait: !options.waiting.no_wait, ..request };
     become_job(
         socket,
         program,
         arguments,
         request.token,
-        wait::boards(socket, request, &options.timeout)?,
+        wait::boards(socket, request, &options.waiting)?,
     )
 }
 
@@ -78,7 +78,7 @@ pub fn check(program: &OsStr) -> Result<(), Failure> {
 pub fn cannot_run(program: &OsStr, error: &io::Error) -> Failure {
     let program = escape(program.as_encoded_bytes());
     match error.kind() {
-        ErrorKind::NotFound => Failure::Said(127, format!("{program}: command not found")),
-        _ => Failure::Said(126, format!("{program}: {error}")),
+        ErrorKind::NotFound => Failure::Message(127, format!("{program}: command not found")),
+        _ => Failure::Message(126, format!("{program}: {error}")),
     }
 }

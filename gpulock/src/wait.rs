@@ -11,12 +11,12 @@ use common::protocol::{Fault, Granted, Lock, Request, Selectors, Turn, Until};
 use common::status::Waiter;
 use nix::unistd::{getpgrp, tcgetpgrp};
 
-use crate::args::Patience;
+use crate::args::WaitOptions;
 use crate::ask::{LONG_TIMEOUT, TIMEOUT};
 use crate::failure::{Failure, say};
 
 /// A wait shorter than this, as for a hand-over, is not mentioned to the user.
-const UNREMARKED: Duration = Duration::from_millis(300);
+const QUIET_PERIOD: Duration = Duration::from_millis(300);
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 /// How long the daemon may be away: before it has answered, and once we have a place.
 const RESTART: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(300)];
@@ -29,14 +29,14 @@ pub fn request(selectors: Selectors, until: Until, command: &str) -> Lock {
 }
 
 pub fn at_once(socket: &Path, lock: Lock) -> Result<Granted, Failure> {
-    boards(socket, lock, &Patience { no_wait: true, timeout: None, quiet: true })
+    boards(socket, lock, &WaitOptions { no_wait: true, timeout: None, quiet: true })
 }
 
 /// Asks for boards and waits for them. This rides out a restart of the daemon: the same request
 /// finds its place, or its boards, again.
-pub fn boards(socket: &Path, lock: Lock, timeout: &Patience) -> Result<Granted, Failure> {
+pub fn boards(socket: &Path, lock: Lock, waiting: &WaitOptions) -> Result<Granted, Failure> {
     let begun = Instant::now();
-    let mut wait = Wait { socket, timeout, begun, heard: begun, holders: None, shown: None };
+    let mut wait = Wait { socket, waiting, begun, heard: begun, holders: None, shown: None };
     let request = Request::Lock(lock);
     loop {
         match wait.converse(&request) {
@@ -52,7 +52,7 @@ pub fn boards(socket: &Path, lock: Lock, timeout: &Patience) -> Result<Granted, 
 
 struct Wait<'a> {
     socket: &'a Path,
-    timeout: &'a Patience,
+    waiting: &'a WaitOptions,
     begun: Instant,
     /// When the daemon was last known to be there.
     heard: Instant,
@@ -64,7 +64,7 @@ struct Wait<'a> {
 
 impl Wait<'_> {
     fn deadline(&self) -> Option<Instant> {
-        self.timeout.timeout.map(|timeout| self.begun + timeout)
+        self.waiting.timeout.map(|timeout| self.begun + timeout)
     }
 
     fn is_over(&self) -> bool {
@@ -94,7 +94,7 @@ impl Wait<'_> {
                 (place, outlook)
             }
         };
-        let mut pause = UNREMARKED;
+        let mut pause = QUIET_PERIOD;
         loop {
             let next_look = Instant::now() + pause;
             let turn = match self.deadline().filter(|deadline| *deadline <= next_look) {
@@ -116,7 +116,7 @@ impl Wait<'_> {
     /// terminal, so that a whole sweep of jobs does not print them.
     fn show(&mut self, first_place: u32, outlook: &str) {
         match self.shown {
-            _ if self.timeout.quiet => {}
+            _ if self.waiting.quiet => {}
             None => {
                 let holders = self.holders.as_deref().unwrap_or_default();
 
@@ -144,6 +144,6 @@ impl Wait<'_> {
             "gave up after {waited} ({holders}). `gpulock queue` shows who waits; a longer --timeout, \
              or none, waits for longer."
         );
-        Failure::Said(Fault::Busy.exit_code(), message)
+        Failure::Message(Fault::Busy.exit_code(), message)
     }
 }

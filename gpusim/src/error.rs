@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use formats::input::InputError;
 
-use crate::script::MOST_BOARDS;
+use crate::script::MAX_BOARDS;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
-    #[error("give a count from 1 to {MOST_BOARDS}, a scenario file or a recording")]
+    #[error("give a count from 1 to {MAX_BOARDS}, a scenario file or a recording")]
     Count,
     #[error("{}: {error}", path.display())]
     File { path: PathBuf, error: FileError },
@@ -26,7 +26,7 @@ pub enum FileError {
     Input(#[from] InputError),
     #[error("the file is empty")]
     Empty,
-    #[error("more than {MOST_BOARDS} boards")]
+    #[error("more than {MAX_BOARDS} boards")]
     TooManyBoards,
     #[error(transparent)]
     Toml(#[from] Box<toml::de::Error>),

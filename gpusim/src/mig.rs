@@ -5,7 +5,7 @@ use crate::device::{Device, MIB, Memory, bytes_of};
 use crate::scenario::{Instance, Process, SimulatedBoard};
 
 /// An A100 has at most this many instances.
-const MOST_INSTANCES: u32 = 7;
+const MAX_INSTANCES: u32 = 7;
 
 pub(crate) struct Found<'a> {
     board: &'a SimulatedBoard,
@@ -22,7 +22,7 @@ impl<'a> Found<'a> {
 impl<'a> Device<'a> {
     pub fn most_instances(&self) -> Result<u32> {
         self.get(Call::GetMaxMigDeviceCount, |board, _| {
-            Ok(if board.mig { MOST_INSTANCES } else { 0 })
+            Ok(if board.mig { MAX_INSTANCES } else { 0 })
         })
     }
 
@@ -30,7 +30,7 @@ impl<'a> Device<'a> {
         self.get(Call::GetMigDeviceHandleByIndex, |board, model| {
             match board.instances().find(|(own, _)| *own == index) {
                 _ if !model.mig => Err(code::NOT_SUPPORTED),
-                _ if index >= MOST_INSTANCES => Err(code::INVALID_ARGUMENT),
+                _ if index >= MAX_INSTANCES => Err(code::INVALID_ARGUMENT),
                 Some(_) => Ok(self.instance_handle(Some(index))),
                 None => Err(code::NOT_FOUND),
             }

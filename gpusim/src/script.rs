@@ -13,9 +13,9 @@ use crate::recording;
 use crate::scenario::{Scenario, SimulatedBoard};
 
 /// The kernel driver's limit on boards.
-pub const MOST_BOARDS: usize = 248;
+pub const MAX_BOARDS: usize = 248;
 /// A board's recording takes up to 100 KiB.
-const MOST_BYTES: usize = 32 << 20;
+const MAX_BYTES: usize = 32 << 20;
 
 /// A count of idle boards, or a file with a scenario or a recording.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -32,7 +32,7 @@ impl FromStr for Source {
             return Ok(Source::File(text.into()));
         }
         match text.parse() {
-            Ok(count @ 1..=MOST_BOARDS) => Ok(Source::Count(count)),
+            Ok(count @ 1..=MAX_BOARDS) => Ok(Source::Count(count)),
             _ => Err(OpenError::Count),
         }
     }
@@ -78,7 +78,7 @@ impl Script {
 }
 
 fn read(path: &Path) -> Result<Scenario, FileError> {
-    let bytes = input::read(path, MOST_BYTES)?;
+    let bytes = input::read(path, MAX_BYTES)?;
     let text = input::decode(&bytes)?;
     let scenario = match text.trim_start() {
         // An editor that saves in place empties the file first.
@@ -89,7 +89,7 @@ fn read(path: &Path) -> Result<Scenario, FileError> {
         }
         _ => toml::from_str(&text).map_err(Box::new)?,
     };
-    if scenario.boards.len() > MOST_BOARDS { Err(FileError::TooManyBoards) } else { Ok(scenario) }
+    if scenario.boards.len() > MAX_BOARDS { Err(FileError::TooManyBoards) } else { Ok(scenario) }
 }
 
 #[cfg(test)]

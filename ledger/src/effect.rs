@@ -85,7 +85,7 @@ pub enum News {
     ReachedLimit,
     Reclaimed,
     Intruded { pid: u32, intruder: Uid },
-    Intruding { pid: u32 },
+    Intruding { pid: u32, owners: Vec<Uid> },
     Forced { by: Uid },
     Blocked { by: Uid },
     Recovery(Recovery),

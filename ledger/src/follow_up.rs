@@ -58,7 +58,9 @@ impl Ledger {
             effects.extend(let_go.into_iter().map(Effect::Unwatch));
         }
         self.forget_unlisted_boards();
-        effects.extend(Some(self.take_changes()).filter(|it| !it.is_empty()).map(Effect::Store));
+        // This comes first, so that nothing is announced which a crash could still undo.
+        let changes = self.take_changes();
+        effects.splice(..0, (!changes.is_empty()).then_some(Effect::Store(changes)));
         effects
     }
 

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use common::{Index, Uid};
 use serde::{Deserialize, Serialize};
 
-use crate::effect::Effect;
+use crate::effect::{Effect, Event};
 use crate::ledger::Ledger;
 use crate::model::*;
 
@@ -129,6 +129,12 @@ impl Ledger {
         let owners = ledger.boards.values().flat_map(Board::owners);
         ledger.outbox.effects.extend(owners.map(Effect::Survey));
         ledger
+    }
+
+    /// Announces the daemon's start, ahead of whatever has followed from [`restore`](Self::restore).
+    pub fn announce_start(&mut self, simulated: bool) {
+        self.announce(Event::Started { simulated });
+        self.outbox.effects.rotate_right(1);
     }
 
     /// Returns the sum of every [`Effect::Store`] and committed proposal so far.

@@ -31,7 +31,7 @@ pub fn open(pam: &mut Pam<'_>, arguments: &[String], silent: bool) {
     let earlier = pam.remembered().filter(|session| session.uid == uid);
     let session = earlier.unwrap_or_else(|| Session { uid, token: client::new_token() });
     let login = |left| Request::Login(Login::within(session.clone(), name.clone(), left));
-    match client::call_patiently(&socket(&options), options.timeout, login) {
+    match client::call_with_retry(&socket(&options), options.timeout, login) {
         Ok(Welcome::Untouched { reason }) => debug(pam, &options, &reason),
         Ok(Welcome::Export { devices, message }) => {
             debug(pam, &options, &format!("{name} gets {DEVICES}={devices}"));

@@ -49,26 +49,13 @@ fn a_process_that_gets_the_pid_of_a_caller_is_not_taken_for_it() {
 #[test]
 fn a_holder_that_is_stuck_in_execve_does_not_keep_the_daemon_from_starting() {
     let host = Host::with_boards(2);
-    host.install("fixtures/stall_in_exec.py", "/usr/bin/stall_in_exec");
-    let mut bob = host.terminal("bob");
-    let own = bob.nohup("gpufs --simulate 1 --mount ~/gpus --runtime-dir ~/own --data-dir ~/own");
-    until(|| bob.run("ls ~/gpus/free").0, |status| *status == 0);
-    let job = bob.nohup("sh -c 'exec gpulock run -- stall_in_exec ~/gpus/free > /tmp/said'");
-    host.await_lines("/tmp/said");
-    host.root(&format!("kill -STOP {own}"));
-    until(
-        || host.root(&format!("cat /proc/{own}/task/*/status | grep ^State | sort -u")),
-        |it| it.ends_with("(stopped)") && it.lines().count() == 1,
-    );
-    host.root("touch /tmp/go");
-    let read_stat = format!("timeout -s KILL 1 cat /proc/{job}/stat >/dev/null; echo $?");
-    until(|| host.root(&read_stat), |status| status.ends_with("137"));
-
+    let job = host.terminal("bob").nohup("gpulock run -- sleep 600");
+    host.until("0/owner", "bob");
     host.signal_daemon("KILL");
-    host.start_daemon();
+    host.root(&format!("ln -s /proc/{job}/stat /run/sim/stuck"));
+    host.start_daemon_with_faults();
     assert_eq!(host.login("alice").devices(), "1");
     assert_eq!(host.read("0/owner"), "bob");
-    host.kill(&own);
     host.kill(&job);
     host.until("0/state", "free");
 }

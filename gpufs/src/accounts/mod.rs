@@ -32,7 +32,7 @@ const PERIOD: Duration = Duration::from_secs(10);
 /// How long a report, or a daemon that is stopping, waits for the latest entries to be written.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 /// While the disk hangs, entries beyond this many are dropped.
-const MOST_WAITING: usize = 100_000;
+const MAX_WAITING: usize = 100_000;
 
 pub struct Accounts {
     path: PathBuf,
@@ -56,7 +56,7 @@ impl Accounts {
     /// Queues an entry for the writer. This never waits for the disk.
     pub fn note(&self, entry: Entry) {
         let mut inbox = self.inbox.lock();
-        if inbox.entries.len() < MOST_WAITING {
+        if inbox.entries.len() < MAX_WAITING {
             inbox.entries.push((clock::now(), entry));
         }
     }

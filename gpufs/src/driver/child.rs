@@ -18,11 +18,11 @@ use super::{Backend, sample};
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// How long a round waits for one board before it goes on to the next.
-const TURN: Duration = Duration::from_millis(200);
+const POLL_TIMEOUT: Duration = Duration::from_millis(200);
 /// This many jobs may wait for one board.
 const BACKLOG: usize = 64;
 /// At most this many Xids are read in each period. A board that storms must not flood the daemon.
-const MOST_XIDS: usize = 64;
+const MAX_XIDS: usize = 64;
 
 pub struct Outbox(Mutex<UnixStream>);
 
@@ -67,16 +67,17 @@ pub fn run(backend: Backend) -> io::Result<()> {
     let xids = library.xids().ok();
     let xids = xids.as_deref();
     let begun = Instant::now();
-    let shunned =
-        move |index: u32| start.shun.is_some_and(|(i, time)| i == index && begun.elapsed() < time);
+    let quarantined = move |index: u32| {
+        start.quarantine.is_some_and(|(i, time)| i == index && begun.elapsed() < time)
+    };
     thread::scope(|scope| {
-        let hire = |index| {
+        let spawn_worker = |index| {
             let (sender, jobs) = mpsc::sync_channel(BACKLOG);
             let (outbox, settings) = (&outbox, start.settings.clone());
             scope.spawn(move || Worker::new(library, xids, outbox, index, settings).run(jobs));
             sender
         };
-        let workers: Vec<SyncSender<Job>> = (0..count).map(hire).collect();
+        let workers: Vec<SyncSender<Job>> = (0..count).map(spawn_worker).collect();
         let sampled = workers.clone();
         let outbox = &outbox;
         if let Some(xids) = xids {
@@ -85,9 +86,9 @@ pub fn run(backend: Backend) -> io::Result<()> {
         }
         scope.spawn(move || {
             // The links are read on a thread of their own, because these calls touch two boards each.
-            let chart =
+            let report_links =
                 |answering| drop(scope.spawn(move || outbox.send(&links(library, answering))));
-            sample_in_rounds(&sampled, shunned, chart);
+            sample_in_rounds(&sampled, quarantined, report_links);
         });
 
         for order in lines.map_while(|line| serde_json::from_str(&line.ok()?).ok()) {
@@ -95,7 +96,7 @@ pub fn run(backend: Backend) -> io::Result<()> {
                 Order::Sample { index } => (index, Job::Sample),
                 Order::Set { index, request } => (index, Job::Set(request)),
             };
-            if let Some(worker) = workers.get(index as usize).filter(|_| !shunned(index)) {
+            if let Some(worker) = workers.get(index as usize).filter(|_| !quarantined(index)) {
                 // A worker this far behind is hung, which the daemon notices by its silence.
                 let _ = worker.try_send(job);
             }
@@ -109,7 +110,7 @@ pub fn run(backend: Backend) -> io::Result<()> {
 fn report_xids(xids: &dyn Xids, outbox: &Outbox, workers: &[SyncSender<Job>]) {
     loop {
         thread::sleep(PERIOD);
-        let events = std::iter::repeat_with(|| xids.next()).take(MOST_XIDS);
+        let events = std::iter::repeat_with(|| xids.next()).take(MAX_XIDS);
         // `NOT_FOUND` is an event of a board that is not ours, behind which more may wait.
         let events = events.filter(|event| !matches!(event, Err(Code::NOT_FOUND)));
         for (index, xid) in events.map_while(Result::ok) {
@@ -120,12 +121,12 @@ fn report_xids(xids: &dyn Xids, outbox: &Outbox, workers: &[SyncSender<Job>]) {
 }
 
 /// Boards are asked one after another. Should one hang the whole library, it is then the one whose
-/// last sample is the oldest, and the daemon knows which board the next child is to skip. `chart`
+/// last sample is the oldest, and the daemon knows which board the next child is to skip. `report_links`
 /// is given the boards that answer in time, whenever there are more of them than ever.
 fn sample_in_rounds(
     workers: &[SyncSender<Job>],
-    shunned: impl Fn(u32) -> bool,
-    chart: impl Fn(Vec<u32>),
+    quarantined: impl Fn(u32) -> bool,
+    report_links: impl Fn(Vec<u32>),
 ) {
     let mut charted = 0;
     let mut overdue: Vec<Option<mpsc::Receiver<()>>> = workers.iter().map(|_| None).collect();
@@ -134,20 +135,20 @@ fn sample_in_rounds(
         for ((index, worker), overdue) in (0..).zip(workers).zip(&mut overdue) {
             let still_busy =
                 overdue.as_ref().is_some_and(|o| o.try_recv() == Err(TryRecvError::Empty));
-            if still_busy || shunned(index) {
+            if still_busy || quarantined(index) {
                 continue;
             }
             let (done, finished) = mpsc::channel();
             let _ = worker.try_send(Job::Poll { _done: done });
-            let late = finished.recv_timeout(TURN) == Err(RecvTimeoutError::Timeout);
+            let late = finished.recv_timeout(POLL_TIMEOUT) == Err(RecvTimeoutError::Timeout);
             *overdue = late.then_some(finished);
         }
         let answering =
-            (0..).zip(&overdue).filter(|(index, late)| late.is_none() && !shunned(*index));
+            (0..).zip(&overdue).filter(|(index, late)| late.is_none() && !quarantined(*index));
         let answering: Vec<u32> = answering.map(|(index, _)| index).collect();
         if answering.len() > charted {
             charted = answering.len();
-            chart(answering);
+            report_links(answering);
         }
         thread::sleep(next_round.saturating_duration_since(Instant::now()));
     }

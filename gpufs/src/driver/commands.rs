@@ -13,9 +13,9 @@ use std::time::Duration;
 
 use common::text::{escape, shorten};
 
-pub const LONGEST_COMMAND: usize = 200;
+pub const MAX_COMMAND: usize = 200;
 const READ_TIMEOUT: Duration = Duration::from_millis(20);
-const MOST_READERS: usize = 16;
+const MAX_READERS: usize = 16;
 
 static READERS: AtomicUsize = AtomicUsize::new(0);
 
@@ -39,7 +39,7 @@ impl Commands {
     /// Returns the command line, or `name` while that is not to be had.
     pub fn get(&mut self, pid: u32, name: &str) -> String {
         let known = self.0.get(&pid).is_some_and(|(was, _)| was == name);
-        if !known && !*HIDDEN && READERS.load(Ordering::Relaxed) < MOST_READERS {
+        if !known && !*HIDDEN && READERS.load(Ordering::Relaxed) < MAX_READERS {
             self.0.insert(pid, (name.to_owned(), fetch(pid)));
         }
         let command = self.0.get(&pid).filter(|(was, _)| was == name).and_then(|(_, c)| c.get());
@@ -70,5 +70,5 @@ fn read(pid: u32) -> Option<String> {
     File::open(format!("/proc/{pid}/cmdline")).ok()?.take(4096).read_to_end(&mut bytes).ok()?;
     let words = bytes.split(|byte| *byte == 0).filter(|word| !word.is_empty());
     let command = words.map(escape).collect::<Vec<_>>().join(" ");
-    (!command.is_empty()).then(|| shorten(&command, LONGEST_COMMAND))
+    (!command.is_empty()).then(|| shorten(&command, MAX_COMMAND))
 }

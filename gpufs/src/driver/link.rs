@@ -61,7 +61,7 @@ impl Link {
     }
 
     /// Has a driver that was missing tried again now. This never blocks.
-    pub fn hurry(&self) {
+    pub fn retry_now(&self) {
         let mut state = self.state.lock();
         state.hurried = state.child.is_none();
         self.changed.notify_all();
@@ -98,16 +98,16 @@ impl Link {
         std::mem::take(&mut state.dismissed)
     }
 
-    /// Sleeps between two children. Returns whether a pause or [`hurry`](Self::hurry) has cut that
+    /// Sleeps between two children. Returns whether a pause or [`retry_now`](Self::retry_now) has cut that
     /// short.
-    pub(super) fn rest(&self, time: Duration) -> bool {
+    pub(super) fn back_off(&self, time: Duration) -> bool {
         let mut state = self.state.lock();
         self.changed.wait_while_for(&mut state, |state| !state.paused && !state.hurried, time);
         std::mem::take(&mut state.hurried) || state.paused
     }
 
     /// Returns when the pause is over.
-    pub(super) fn sit_out_pause(&self, mut all_exited: impl FnMut() -> bool) {
+    pub(super) fn wait_while_paused(&self, mut all_exited: impl FnMut() -> bool) {
         let mut state = self.state.lock();
         while state.paused {
             if all_exited() {

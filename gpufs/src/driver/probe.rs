@@ -10,7 +10,7 @@ use super::Backend;
 use super::gpu::{ClockKind, Gpu, Library, ProcessList, Result};
 
 /// Answers are cut to this length. A board can have hundreds of clocks, which the recording has too.
-const LONGEST_ANSWER: usize = 160;
+const MAX_ANSWER: usize = 160;
 
 pub fn run(backend: &Backend) -> std::result::Result<(), ledger::DriverError> {
     println!("board\tcall\tmicroseconds\tanswer");
@@ -97,7 +97,7 @@ fn handle<T>(board: &str, name: &str, make: impl FnOnce() -> Result<T>) -> Optio
 
 fn describe<T>(answer: &Result<T>, show: impl FnOnce(&T) -> String) -> String {
     let shown = answer.as_ref().map_or_else(ToString::to_string, show);
-    common::text::shorten(&common::text::escape(shown), LONGEST_ANSWER)
+    common::text::shorten(&common::text::escape(shown), MAX_ANSWER)
 }
 
 fn timed<T>(

@@ -10,7 +10,7 @@ use common::status::Process;
 use common::text::{escape, shorten};
 use ledger::Facts;
 
-use super::commands::{Commands, LONGEST_COMMAND};
+use super::commands::{Commands, MAX_COMMAND};
 use super::gpu::{Code, Gpu, Load, Memory, ProcessList, Result};
 use super::sample::{decisive_unless, optional};
 use crate::host::procfs;
@@ -102,7 +102,7 @@ fn named_by_driver(gpu: &dyn Gpu, pid: u32) -> Process {
     Process {
         pid,
         name: command.as_deref().map(|command| escape(common::text::program_of(command))),
-        command: command.map(|command| shorten(&escape(command), LONGEST_COMMAND)),
+        command: command.map(|command| shorten(&escape(command), MAX_COMMAND)),
         ..Process::default()
     }
 }

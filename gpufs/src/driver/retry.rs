@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use super::link::Link;
 
 const FIRST: Duration = Duration::from_millis(500);
-const LONGEST_AFTER_CRASH: Duration = Duration::from_secs(4);
-const LONGEST_WITHOUT_DRIVER: Duration = Duration::from_secs(300);
+const MAX_AFTER_CRASH: Duration = Duration::from_secs(4);
+const MAX_WITHOUT_DRIVER: Duration = Duration::from_secs(300);
 const LOOK_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -22,11 +22,11 @@ pub struct Retry {
 
 impl Retry {
     pub fn wait(&mut self, link: &Link, no_driver: bool) {
-        let longest = if no_driver { LONGEST_WITHOUT_DRIVER } else { LONGEST_AFTER_CRASH };
+        let longest = if no_driver { MAX_WITHOUT_DRIVER } else { MAX_AFTER_CRASH };
         self.last = (self.last * 2).clamp(FIRST, longest);
         let (end, installed) = (Instant::now() + self.last, installation());
         while let Some(left) = end.checked_duration_since(Instant::now()) {
-            if link.rest(left.min(LOOK_PERIOD)) || installation() != installed {
+            if link.back_off(left.min(LOOK_PERIOD)) || installation() != installed {
                 // What has changed may be only the first step of an installation.
                 return *self = Retry::default();
             }

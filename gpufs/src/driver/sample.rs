@@ -29,7 +29,7 @@ pub fn lasting<T>(answer: Result<T>) -> Result<Option<T>> {
 
 /// Handles a reading that decides whether a board is free: only a board that never has it may go
 /// without. A list of processes that failed must not pass for an empty one.
-fn decisive<T>(answer: Result<T>) -> Result<Option<T>> {
+fn required<T>(answer: Result<T>) -> Result<Option<T>> {
     match answer {
         Err(code) if code.is_unsupported() => Ok(None),
         answer => answer.map(Some),
@@ -65,10 +65,10 @@ pub fn facts(gpu: &dyn Gpu) -> Result<Facts> {
     })
 }
 
-/// Treats a reading as `decisive`, or as `optional` if it is `excused`. MIG mode is one excuse:
+/// Treats a reading as `required`, or as `optional` if it is `excused`. MIG mode is one excuse:
 /// such a board goes to nobody, and only root may read all of it.
 pub fn decisive_unless<T>(excused: bool, answer: Result<T>) -> Result<Option<T>> {
-    if excused { optional(answer) } else { decisive(answer) }
+    if excused { optional(answer) } else { required(answer) }
 }
 
 /// Reads one board, sample after sample.
@@ -111,7 +111,7 @@ impl Sampler {
 
     fn rarely_changing(&self, gpu: &dyn Gpu, facts: &Facts) -> Result<Readings> {
         Ok(Readings {
-            mig: decisive(gpu.mig())?,
+            mig: required(gpu.mig())?,
             // Drivers before 570 lack the field, and do not all say so in the same way.
             recovery: optional(gpu.recovery_action())?.map_or(self.last.recovery, gpu::recovery),
             power_limit: optional(gpu.power_limit())?.map(watts),

@@ -20,9 +20,9 @@ use super::wire::{Report, Start};
 /// A cold start takes up to 3 s a board.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// A child that hangs in the kernel cannot be killed. With this many about, no more are made.
-const MOST_ABANDONED: usize = 3;
+const MAX_ABANDONED: usize = 3;
 const REAP_PAUSE: Duration = Duration::from_secs(4);
-const SHUN: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(3600)];
+const QUARANTINE: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(3600)];
 
 /// What the supervisor needs of the rest of the daemon.
 pub trait Listener {
@@ -42,15 +42,16 @@ enum End {
 }
 
 pub fn supervise(backend: &Backend, link: &Link, listener: &impl Listener) -> ! {
-    let mut supervisor = Supervisor { abandoned: Vec::new(), answered: Vec::new(), shun: None };
+    let mut supervisor =
+        Supervisor { abandoned: Vec::new(), answered: Vec::new(), quarantine: None };
     let mut retry = Retry::default();
     loop {
         if link.is_paused() {
-            link.sit_out_pause(|| supervisor.reap_below(1));
-            (retry, supervisor.shun) = Default::default();
+            link.wait_while_paused(|| supervisor.reap_below(1));
+            (retry, supervisor.quarantine) = Default::default();
         }
         let begun = Instant::now();
-        let start = Start { settings: listener.settings(), shun: supervisor.shun };
+        let start = Start { settings: listener.settings(), quarantine: supervisor.quarantine };
         let end = match spawn(backend, link, &start) {
             Ok((mut child, socket)) => {
                 let end = supervisor.listen(socket, listener);
@@ -71,7 +72,7 @@ pub fn supervise(backend: &Backend, link: &Link, listener: &impl Listener) -> ! 
             retry = Retry::default();
         }
         retry.wait(link, no_driver);
-        while !supervisor.reap_below(MOST_ABANDONED + 1) {
+        while !supervisor.reap_below(MAX_ABANDONED + 1) {
             thread::sleep(REAP_PAUSE);
         }
     }
@@ -81,7 +82,7 @@ struct Supervisor {
     abandoned: Vec<Child>,
     /// For each board, by index, this has when it last answered the present child, and its UUID.
     answered: Vec<(Option<Instant>, Uuid)>,
-    shun: Option<(u32, Duration)>,
+    quarantine: Option<(u32, Duration)>,
 }
 
 impl Supervisor {
@@ -121,7 +122,7 @@ impl Supervisor {
                     }
                     let starting = self.answered.is_empty();
                     let timeout = if starting { START_TIMEOUT } else { LOST_AFTER };
-                    if heard.elapsed() >= timeout && self.reap_below(MOST_ABANDONED) {
+                    if heard.elapsed() >= timeout && self.reap_below(MAX_ABANDONED) {
                         return End::Hung;
                     }
                 }
@@ -149,7 +150,7 @@ impl Supervisor {
         };
         if let Some((when, _)) = index.and_then(|index| self.answered.get_mut(index)) {
             *when = Some(Instant::now());
-            self.shun.take_if(|(shunned, _)| Some(*shunned as usize) == index);
+            self.quarantine.take_if(|(quarantined, _)| Some(*quarantined as usize) == index);
         }
     }
 
@@ -158,9 +159,9 @@ impl Supervisor {
     fn pick_suspect(&mut self) {
         let silent_longest = (0..).zip(&self.answered).min_by_key(|(_, (when, _))| *when);
         let suspect = silent_longest.map(|(index, _)| index).filter(|_| self.answered.len() > 1);
-        self.shun = suspect.map(|index| match self.shun {
-            Some((last, time)) if last == index => (index, (time * 4).min(SHUN[1])),
-            _ => (index, SHUN[0]),
+        self.quarantine = suspect.map(|index| match self.quarantine {
+            Some((last, time)) if last == index => (index, (time * 4).min(QUARANTINE[1])),
+            _ => (index, QUARANTINE[0]),
         });
         log::warn!("the driver process is hung, and will be replaced");
     }

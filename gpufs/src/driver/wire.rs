@@ -15,7 +15,7 @@ pub struct Start {
     /// The settings that the child is to apply again.
     pub settings: BTreeMap<Uuid, Settings>,
     /// A board to leave alone for a while, because it may be what hung the last child.
-    pub shun: Option<(u32, Duration)>,
+    pub quarantine: Option<(u32, Duration)>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -19,7 +19,7 @@ const PROG_TYPE_CGROUP_DEVICE: u32 = 15;
 const CGROUP_DEVICE: u32 = 6;
 const F_ALLOW_MULTI: u32 = 2;
 /// The kernel's limit on the programs attached to one cgroup.
-const MOST_ATTACHED: usize = 64;
+const MAX_ATTACHED: usize = 64;
 
 /// A `struct bpf_insn`.
 pub type Instruction = [u8; 8];
@@ -125,10 +125,10 @@ impl Program {
 
     /// Returns the ids of the programs that are attached to this very cgroup.
     pub fn attached_to(cgroup: BorrowedFd<'_>) -> io::Result<Vec<u32>> {
-        let mut ids = [0_u32; MOST_ATTACHED];
+        let mut ids = [0_u32; MAX_ATTACHED];
         let attr = Attr::new(&[word(&cgroup), CGROUP_DEVICE, 0, 0]).pointer(ids.as_mut_ptr());
         // SAFETY: `ids` has room for the count that is stated after it.
-        unsafe { attr.words(&[MOST_ATTACHED as u32]).call(PROG_QUERY) }?;
+        unsafe { attr.words(&[MAX_ATTACHED as u32]).call(PROG_QUERY) }?;
         Ok(ids.into_iter().take_while(|id| *id != 0).collect())
     }
 

@@ -22,12 +22,12 @@ pub struct Jobs {
     /// This directory has a link to each job's cgroup, by which this daemon or the next removes it.
     records: PathBuf,
     /// The records of the cgroups that are empty only because their job has yet to move in.
-    young: Mutex<HashSet<PathBuf>>,
+    starting: Mutex<HashSet<PathBuf>>,
 }
 
 impl Jobs {
     pub fn new(runtime_dir: &Path) -> Self {
-        Jobs { records: runtime_dir.join("jobs"), young: Mutex::default() }
+        Jobs { records: runtime_dir.join("jobs"), starting: Mutex::default() }
     }
 
     /// Moves the process to a new cgroup beneath its own. Call this on the lane of the process's user.
@@ -40,7 +40,7 @@ impl Jobs {
     ) -> io::Result<()> {
         // Beneath another job's cgroup, the job would have only the boards that the two have in common.
         let own = cgroup::of_process(job.pid())?;
-        let parent = around(&own).unwrap_or(&own);
+        let parent = parent_of_job(&own).unwrap_or(&own);
         if !parent.starts_with(&scope.cgroup) || parent.iter().any(is_jobs) {
             return Err(io::Error::other(
                 "it is outside enforce.cgroup, or deep inside another job",
@@ -51,26 +51,27 @@ impl Jobs {
         let program = Program::load("gpulock_job", &program::by_list(scope.caps, nodes))?;
 
         fs::create_dir_all(&self.records)?;
-        self.young.lock().insert(record.clone());
+        self.starting.lock().insert(record.clone());
         let moved = symlink(&path, &record).and_then(|()| {
             fs::create_dir(&path)?;
             program.attach(cgroup::open(&path)?.as_fd())?;
             enter(job, &path)
         });
-        self.young.lock().remove(&record);
+        self.starting.lock().remove(&record);
         moved
     }
 
     /// Moves a process out of the job's cgroup that it is in. This is for a job that is started
     /// inside a confined one when there is no filter any more.
-    pub fn set_free(&self, job: &Pinned) -> io::Result<()> {
-        around(&cgroup::of_process(job.pid())?).map_or(Ok(()), |parent| enter(job, parent))
+    pub fn unconfine(&self, job: &Pinned) -> io::Result<()> {
+        parent_of_job(&cgroup::of_process(job.pid())?).map_or(Ok(()), |parent| enter(job, parent))
     }
 
     /// Removes the cgroups that have no process left, and with them their programs.
     pub fn sweep(&self) {
         let records = fs::read_dir(&self.records).into_iter().flatten().flatten();
-        for record in records.map(|entry| entry.path()).filter(|it| !self.young.lock().contains(it))
+        for record in
+            records.map(|entry| entry.path()).filter(|it| !self.starting.lock().contains(it))
         {
             let removed = fs::read_link(&record).and_then(fs::remove_dir);
             if removed.err().is_none_or(|error| error.kind() == ErrorKind::NotFound) {
@@ -85,7 +86,7 @@ fn is_jobs(name: &OsStr) -> bool {
 }
 
 /// Returns the cgroup that a job came from, if `cgroup` is a job's.
-fn around(cgroup: &Path) -> Option<&Path> {
+fn parent_of_job(cgroup: &Path) -> Option<&Path> {
     cgroup.parent().filter(|_| cgroup.file_name().is_some_and(is_jobs))
 }
 

@@ -27,7 +27,7 @@ use crate::driver::nodes::Caps;
 /// The name of the program and the map, as `bpftool` shows them. A later daemon knows the program by it.
 const NAME: &str = "gpulock";
 /// The size of the map. 248 boards of 7 instances, each with 3 nodes, take 5,208 entries.
-const MOST_ENTRIES: u32 = 8192;
+const MAX_ENTRIES: u32 = 8192;
 
 /// Who may open which node.
 pub struct Access {
@@ -40,7 +40,7 @@ pub struct AccessMap(Arc<Map>);
 
 impl Access {
     pub fn new() -> io::Result<Self> {
-        Ok(Access { map: Arc::new(Map::new(NAME, MOST_ENTRIES)?), entries: BTreeSet::new() })
+        Ok(Access { map: Arc::new(Map::new(NAME, MAX_ENTRIES)?), entries: BTreeSet::new() })
     }
 
     pub fn map(&self) -> AccessMap {

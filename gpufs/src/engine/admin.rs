@@ -141,7 +141,7 @@ pub fn reload(engine: &'static Engine) {
             core.config = config;
         });
     }
-    engine.driver.hurry();
+    engine.driver.retry_now();
     enforcement::enforce(engine);
     if is_loaded {
         engine.update(|ledger| ledger.announce(Event::Reloaded));

@@ -17,7 +17,9 @@ impl Transaction {
         if let Some(Err(error)) = access.as_mut().map(|access| access.set(ledger.node_access()))
             && ledger.enforcement() == common::status::Mode::Deny
         {
-            ledger.set_filter(false, Some(not_in_force(error)));
+            let fault = not_in_force(error);
+            log::warn!("{fault}");
+            ledger.set_filter(false, Some(fault));
         }
 
         let effects = self.ledger.take_effects();

@@ -76,7 +76,7 @@ pub fn confine(engine: &Engine, caller: &Caller, token: u64) -> Result<Option<St
     let (job, scope) = (Pinned::open(job)?, filter.lock().scope());
     match scope {
         Some(scope) => jobs.confine(&job, token, &nodes, &scope).map(|()| Some(devices)),
-        None => jobs.set_free(&job).map(|()| None),
+        None => jobs.unconfine(&job).map(|()| None),
     }
     .map_err(|error| Refusal::trouble("confine the job", error))
 }

@@ -107,7 +107,7 @@ impl Engine {
 
     /// Returns a descriptor that is readable while a holder's exit waits for [`Engine::tick`].
     pub fn exits(&self) -> std::io::Result<std::os::fd::OwnedFd> {
-        self.core.lock().watcher.bell()
+        self.core.lock().watcher.ready_fd()
     }
 
     /// Waits until each board has been heard from, or the driver has failed.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use common::Uid;
-use ledger::{Event, Ledger, ProcessId, Tick};
+use ledger::{Ledger, ProcessId, Tick};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use parking_lot::Mutex;
 
@@ -59,7 +59,7 @@ pub fn start(config: Config, launch: Launch) -> Result<&'static Engine, StartErr
     let mut ledger = Ledger::restore(config.policy(), stored.snapshot, clock::read());
     ledger.set_blocks(stored.blocks);
     ledger.set_prefs(stored.prefs);
-    ledger.announce(Event::Started { simulated: launch.simulated });
+    ledger.announce_start(launch.simulated);
 
     let mut holders = BTreeMap::<Uid, BTreeSet<ProcessId>>::new();
     ledger

@@ -28,7 +28,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(10);
 /// On a lingering board, they slow down to this on a small machine.
 const CHECK_PERIOD: Duration = Duration::from_secs(1);
 /// They slow down to this on a large one, and on a held board, where they only clear away sessions.
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const MAX_PAUSE: Duration = Duration::from_secs(30);
 /// The pause after a look is this many times its cost, so each user costs 0.1% of a core.
 const PAUSE_PER_COST: u32 = 1000;
 
@@ -83,15 +83,20 @@ fn follow(engine: &'static Engine, user: Uid, pokes: &Receiver<()>) {
             now + ramp.min(settled_pause(cost, lingers_until.map(|end| end.since(now))));
         let witnesses = if lingers_until.is_some() { &witnesses[..] } else { &[] };
         let is_poked = rest(next_look, pokes, witnesses);
-        ramp = if is_poked { FIRST_PAUSE } else { (ramp * 2).min(LONGEST_PAUSE) };
+        ramp = if is_poked { FIRST_PAUSE } else { (ramp * 2).min(MAX_PAUSE) };
     }
 }
 
 /// Returns the pause between looks that cost this much, when a board has this long left to linger.
 /// Looks come closer as the end nears, so that work which starts late is still seen in time.
 fn settled_pause(cost: Duration, lingers_for: Option<Duration>) -> Duration {
-    let pause = lingers_for.map_or(LONGEST_PAUSE, |left| (cost * PAUSE_PER_COST).min(left / 2));
-    pause.clamp(CHECK_PERIOD, LONGEST_PAUSE)
+    let pause = match lingers_for {
+        None => MAX_PAUSE,
+        // The board is lost, and so lingers on whether or not there is work.
+        Some(Duration::ZERO) => cost * PAUSE_PER_COST,
+        Some(left) => (cost * PAUSE_PER_COST).min(left / 2),
+    };
+    pause.clamp(CHECK_PERIOD, MAX_PAUSE)
 }
 
 /// Waits until the next look is due, or a witness has exited. Returns true if a poke has come first.
@@ -180,7 +185,7 @@ mod tests {
                 .as_secs()
         };
         assert_eq!([0, 1, 10, 40].map(|cost| pause(cost, Some(900))), [1, 1, 10, 30]);
-        assert_eq!([40, 8, 1, 0].map(|left| pause(40, Some(left))), [20, 4, 1, 1]);
+        assert_eq!([40, 8, 1, 0].map(|left| pause(40, Some(left))), [20, 4, 1, 30]);
         assert_eq!(pause(1, None), 30);
     }
 }

@@ -7,7 +7,7 @@ use super::clock;
 use super::procfs::{self, Status};
 
 /// No real chain of parents is longer; a pid used again in mid-walk could make a loop.
-const DEEPEST: usize = 64;
+const MAX_DEPTH: usize = 64;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Caller {
@@ -59,7 +59,7 @@ impl Caller {
         let Ok(stat) = procfs::stat(status.tgid) else { return caller };
         let mut session = stat.session;
         // sudo may run its command in a session of its own, which lasts no longer than the command.
-        for _ in 0..DEEPEST {
+        for _ in 0..MAX_DEPTH {
             let Some(outer) = sudo_behind_monitor(session) else { break };
             session = outer.session;
         }
@@ -130,7 +130,7 @@ impl Caller {
         let parent = |pid: &u32| Some(procfs::status(*pid).ok()?.parent);
         std::iter::successors(self.process.map(|own| own.pid), parent)
             .skip(1)
-            .take(DEEPEST)
+            .take(MAX_DEPTH)
             .collect()
     }
 }
@@ -150,7 +150,7 @@ fn sudo_behind_monitor(leader: u32) -> Option<procfs::Stat> {
 /// Returns the user whose sudo started `pid`. The search stays within `sessions`: a service that was once
 /// started through sudo does not speak for that user ever after.
 fn invoker(mut pid: u32, sessions: [u32; 2]) -> Option<Uid> {
-    for _ in 0..DEEPEST {
+    for _ in 0..MAX_DEPTH {
         let status = procfs::status(pid).ok().filter(|status| status.effective_uid == 0)?;
         if is_sudo(&status) {
             // Some versions keep the caller's real uid; others become root whole.

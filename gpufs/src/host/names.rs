@@ -20,8 +20,8 @@ use super::clock;
 /// How long a caller waits for its groups when an earlier answer could serve.
 const FRESH_GROUPS: Duration = Duration::from_millis(50);
 const KEEP: Duration = Duration::from_secs(60);
-const MOST_AT_ONCE: usize = 64;
-const MOST_KEPT: usize = 8192;
+const MAX_AT_ONCE: usize = 64;
+const MAX_KEPT: usize = 8192;
 
 /// A user, and the groups that are asked about.
 type InGroups = (Uid, Vec<String>);
@@ -250,10 +250,10 @@ impl<K: Clone + Eq + Hash + Send + 'static, V: Clone + Send + 'static> Lookups<K
 
     fn start(self: &Arc<Self>, entries: &mut MutexGuard<'_, Entries<K, V>>, key: &K) {
         // Each running lookup holds one reference.
-        if Arc::strong_count(self) > MOST_AT_ONCE {
+        if Arc::strong_count(self) > MAX_AT_ONCE {
             return;
         }
-        if entries.len() >= MOST_KEPT {
+        if entries.len() >= MAX_KEPT {
             entries.retain(|_, entry| entry.running);
         }
         let entry = entries.entry(key.clone()).or_default();

@@ -38,17 +38,17 @@ impl Peer {
     /// Returns who is calling. Of a process that has gone, only the uid is known.
     pub fn identify(&mut self) -> Caller {
         let caller = Caller::identify(self.uid, self.pid);
-        if self.outlived_look() { caller } else { Caller::unknown(self.uid) }
+        if self.is_still_alive() { caller } else { Caller::unknown(self.uid) }
     }
 
     pub fn as_login(&mut self) -> Result<LoginProcess, Refusal> {
         let process = LoginProcess::read(self.pid)?;
-        self.outlived_look().then_some(process).ok_or(Refusal::NoSuchProcess { pid: self.pid })
+        self.is_still_alive().then_some(process).ok_or(Refusal::NoSuchProcess { pid: self.pid })
     }
 
     /// Returns whether the process is still alive. This closes its descriptor, which a connection
     /// that waits in the queue should not keep.
-    fn outlived_look(&mut self) -> bool {
+    fn is_still_alive(&mut self) -> bool {
         self.pidfd
             .take()
             .is_some_and(|fd| matches!(sys::exits_within(&fd, Duration::ZERO), Ok(false)))

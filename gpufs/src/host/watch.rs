@@ -80,7 +80,7 @@ impl Watcher {
     }
 
     /// Returns a descriptor that is readable while [`take_exited`](Self::take_exited) has something to tell.
-    pub fn bell(&self) -> io::Result<OwnedFd> {
+    pub fn ready_fd(&self) -> io::Result<OwnedFd> {
         self.epoll.0.as_fd().try_clone_to_owned()
     }
 

@@ -78,13 +78,13 @@ impl Notifier {
         notice: &Arc<Message>,
         deliver: impl FnOnce(&Message) + Send + 'static,
     ) {
-        let Some(ticket) = self.pending.take(notice.uid) else {
+        let Some(permit) = self.pending.take(notice.uid) else {
             return log::warn!("{} has too many notices under way; one is dropped", notice.user);
         };
         let notice = Arc::clone(notice);
         self.lanes.run((notice.uid, channel), move || {
             deliver(&notice);
-            drop(ticket);
+            drop(permit);
         });
     }
 }

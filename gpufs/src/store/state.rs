@@ -48,19 +48,22 @@ impl StateFile {
 
     /// Stores changes that the ledger has made. The snapshot already has them.
     pub fn save(&mut self, changes: &[Change], snapshot: &Snapshot) -> io::Result<()> {
-        let is_long = |(journal, first): &(Journal, usize)| journal.len() > 2 * first + SLACK;
         match self.append(changes) {
-            Ok(()) if !self.journal.as_ref().is_some_and(is_long) => Ok(()),
+            Ok(()) if !self.is_long() => Ok(()),
             _ => self.write_whole(snapshot),
         }
     }
 
     /// Stores changes that the ledger will make only if this succeeds. The snapshot lacks them.
     pub fn save_ahead(&mut self, changes: &[Change], snapshot: &Snapshot) -> io::Result<()> {
-        if self.is_behind() {
+        if self.is_behind() || self.is_long() {
             self.write_whole(snapshot)?;
         }
         self.append(changes)
+    }
+
+    fn is_long(&self) -> bool {
+        self.journal.as_ref().is_some_and(|(journal, first)| journal.len() > 2 * first + SLACK)
     }
 
     fn append(&mut self, changes: &[Change]) -> io::Result<()> {

@@ -208,3 +208,16 @@ fn a_newer_format_is_refused_and_nothing_is_touched() {
         assert_eq!(fs::read_dir(disk.0.path()).unwrap().count(), 3);
     }
 }
+
+#[test]
+fn the_state_stays_short_however_its_changes_are_saved() {
+    let disk = Disk::with(STATE_3);
+    let snapshot = disk.load().snapshot;
+    let changes = snapshot.changes();
+    for save in [StateFile::save, StateFile::save_ahead] {
+        let mut file = disk.state_file();
+        (0..600).for_each(|_| save(&mut file, &changes, &snapshot).unwrap());
+        assert!(disk.read("state.json").len() < 300 << 10);
+        assert_eq!(disk.load().snapshot, snapshot);
+    }
+}

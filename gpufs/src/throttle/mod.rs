@@ -7,7 +7,7 @@ mod quota;
 pub use budget::{Budgets, Work};
 use common::{Index, Uid};
 pub use lanes::Lanes;
-pub use quota::{MAX_PER_USER, MAX_TEXT, Quota, Ticket};
+pub use quota::{MAX_PER_USER, MAX_TEXT, Permit, Quota};
 
 use crate::host::subuids;
 

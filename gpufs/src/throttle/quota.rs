@@ -19,37 +19,37 @@ pub struct Quota<const MOST: usize = MAX_PER_USER>(Counts);
 
 type Counts = Arc<Mutex<HashMap<Uid, usize>>>;
 
-/// A ticket stands for what has been counted. Dropping it gives the room back.
-pub struct Ticket {
+/// A permit stands for what has been counted. Dropping it gives the room back.
+pub struct Permit {
     counts: Counts,
     uid: Uid,
     amount: usize,
 }
 
 impl<const MOST: usize> Quota<MOST> {
-    pub fn take(&self, uid: Uid) -> Option<Ticket> {
+    pub fn take(&self, uid: Uid) -> Option<Permit> {
         self.take_many(uid, 1)
     }
 
     /// Counts `amount` against the user, or returns `None` if it does not fit. Root has no limit:
     /// every login's connection is root's.
-    pub fn take_many(&self, uid: Uid, amount: usize) -> Option<Ticket> {
+    pub fn take_many(&self, uid: Uid, amount: usize) -> Option<Permit> {
         let (uid, mut counts) = (subuids::counted_as(uid), self.0.lock());
         let count = counts.get(&uid).unwrap_or(&0) + amount;
         if uid != 0 && count > MOST {
             return None;
         }
         counts.insert(uid, count);
-        Some(Ticket { counts: Arc::clone(&self.0), uid, amount })
+        Some(Permit { counts: Arc::clone(&self.0), uid, amount })
     }
 
-    /// Returns the number of tickets that all users together have.
-    pub fn tickets(&self) -> usize {
+    /// Returns the number of permits that all users together have.
+    pub fn permits(&self) -> usize {
         Arc::strong_count(&self.0) - 1
     }
 }
 
-impl Drop for Ticket {
+impl Drop for Permit {
     fn drop(&mut self) {
         let mut counts = self.counts.lock();
         match counts.get_mut(&self.uid) {
@@ -66,10 +66,10 @@ mod tests {
     #[test]
     fn a_user_at_the_limit_costs_others_nothing() {
         let quota: Quota = Quota::default();
-        let mut tickets: Vec<_> = (0..MAX_PER_USER).map(|_| quota.take(1000).unwrap()).collect();
+        let mut permits: Vec<_> = (0..MAX_PER_USER).map(|_| quota.take(1000).unwrap()).collect();
         assert!(quota.take(1000).is_none());
         assert!(quota.take(1001).is_some());
-        tickets.pop();
+        permits.pop();
         assert!(quota.take(1000).is_some());
     }
 }

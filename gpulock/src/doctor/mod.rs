@@ -20,7 +20,7 @@ use crate::failure::{Failure, say};
 
 pub fn run(socket: &Path, bug_report: Option<&Path>) -> Result<(), Failure> {
     let unwritable = |path: &Path, error: io::Error| {
-        Failure::Said(1, format!("the report cannot be written to {}: {error}", path.display()))
+        Failure::Message(1, format!("the report cannot be written to {}: {error}", path.display()))
     };
     let create =
         |path| File::create(path).map(|file| (path, file)).map_err(|e| unwritable(path, e));

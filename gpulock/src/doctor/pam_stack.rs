@@ -7,7 +7,7 @@ use super::numbered_lines;
 
 /// This limit on nested includes keeps a file that includes itself from looping. libpam's own is of
 /// this order.
-const DEEPEST: usize = 16;
+const MAX_DEPTH: usize = 16;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Rule {
@@ -33,7 +33,7 @@ impl Rule {
 /// no such service.
 pub fn read(dirs: &[&Path], service: &str) -> io::Result<Vec<Rule>> {
     let mut rules = Vec::new();
-    include(dirs, service, DEEPEST, &mut rules)?;
+    include(dirs, service, MAX_DEPTH, &mut rules)?;
     Ok(rules)
 }
 

@@ -9,7 +9,7 @@ use super::{Report, matching, numbered_lines};
 
 const CONFIG: &str = "/etc/ssh/sshd_config";
 /// This is sshd's own limit on nested includes.
-const DEEPEST: usize = 16;
+const MAX_DEPTH: usize = 16;
 
 struct Directive {
     place: String,
@@ -52,7 +52,7 @@ fn services(directives: &[Directive]) -> Vec<(String, Option<String>)> {
 
 fn checked_directives(report: &mut Report) -> Vec<Directive> {
     let mut directives = Vec::new();
-    match read(Path::new(CONFIG), DEEPEST, false, &mut directives) {
+    match read(Path::new(CONFIG), MAX_DEPTH, false, &mut directives) {
         Ok(()) => {}
         Err(error) if error.kind() == ErrorKind::NotFound => {
             report.warn("sshd", format!("there is no {CONFIG}"), "install openssh-server");

@@ -63,7 +63,8 @@ fn survey(source: &Fleet) -> Result<Vec<Host>, Failure> {
             .map(|(at, it)| Host::new(&at, it))
             .collect());
     };
-    let unanswered = |why: FetchError| Failure::Said(69, format!("cannot ask Prometheus: {why}"));
+    let unanswered =
+        |why: FetchError| Failure::Message(69, format!("cannot ask Prometheus: {why}"));
     match series::from_prometheus(url).map_err(unanswered)? {
         none if none.is_empty() => Err(unanswered(FetchError::NoMetrics)),
         scrapes => {

@@ -196,7 +196,7 @@ impl Reservation {
             match job.try_wait()?.map(|status| status.code().or(status.signal().map(|it| 128 + it)))
             {
                 Some(Some(0)) => return Ok(()),
-                Some(code) => return Err(Failure::Passed(code.unwrap_or(255) as u8)),
+                Some(code) => return Err(Failure::ExitStatus(code.unwrap_or(255) as u8)),
                 None => {}
             }
             if let Some(signal) = signals.wait().ok().filter(|signal| *signal != Signal::SIGCHLD) {

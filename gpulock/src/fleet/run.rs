@@ -19,11 +19,11 @@ use crate::failure::{Failure, say};
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
 
 pub fn run(source: &Fleet, options: Run) -> Result<(), Failure> {
-    let Run { choice, timeout, command } = options;
+    let Run { choice, waiting, command } = options;
     let (selectors, begun) = (choice.selectors(Vec::new()), Instant::now());
     let wanted = selectors.count.map_or(selectors.boards.len().max(1), |count| count as usize);
     let tell = |news: &str| {
-        if !timeout.quiet {
+        if !waiting.quiet {
             say(news)
         }
     };
@@ -44,7 +44,7 @@ pub fn run(source: &Fleet, options: Run) -> Result<(), Failure> {
                 Err(why) => drop(refusals.insert(host.host.clone(), why.to_string())),
             }
         }
-        let left = timeout.timeout.unwrap_or_default().saturating_sub(begun.elapsed());
+        let left = waiting.timeout.unwrap_or_default().saturating_sub(begun.elapsed());
         if left.is_zero() {
             let why = |host: &Host| {
                 let why = refusals.get(&host.host).or(host.error.as_ref());
@@ -59,7 +59,7 @@ pub fn run(source: &Fleet, options: Run) -> Result<(), Failure> {
                 "no host has the boards; --timeout TIME waits for one.\n  {}",
                 reasons.join("\n  ")
             );
-            return Err(Failure::Said(Fault::Busy.exit_code(), message));
+            return Err(Failure::Message(Fault::Busy.exit_code(), message));
         }
         if round == 0 {
             tell("no host has the boards now; waiting.");

@@ -9,10 +9,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
-const MOST_CLIENTS: usize = 256;
+const MAX_CLIENTS: usize = 256;
 /// One address may have this many connections, so that one machine cannot keep Prometheus out.
-const MOST_FROM_ONE: usize = 64;
-const LONGEST_REQUEST: usize = 16 << 10;
+const MAX_FROM_ONE: usize = 64;
+const MAX_REQUEST: usize = 16 << 10;
 const POLICY: &str =
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:";
 
@@ -48,8 +48,8 @@ pub fn serve(listener: &TcpListener, answer: &(impl Fn(&str) -> Response + Sync)
                 continue;
             };
             let mut counts = clients();
-            if counts.values().sum::<usize>() >= MOST_CLIENTS
-                || counts.get(&from.ip()) >= Some(&MOST_FROM_ONE)
+            if counts.values().sum::<usize>() >= MAX_CLIENTS
+                || counts.get(&from.ip()) >= Some(&MAX_FROM_ONE)
             {
                 continue;
             }
@@ -72,8 +72,7 @@ fn time_left(deadline: Instant) -> io::Result<Option<Duration>> {
 }
 
 fn attend(mut stream: TcpStream, answer: &impl Fn(&str) -> Response) -> io::Result<()> {
-    let (mut bytes, mut filled, deadline) =
-        ([0; LONGEST_REQUEST], 0, Instant::now() + CLIENT_TIMEOUT);
+    let (mut bytes, mut filled, deadline) = ([0; MAX_REQUEST], 0, Instant::now() + CLIENT_TIMEOUT);
     let (response, with_body) = loop {
         stream.set_read_timeout(time_left(deadline)?)?;
         match stream.read(&mut bytes[filled..])? {
@@ -83,7 +82,7 @@ fn attend(mut stream: TcpStream, answer: &impl Fn(&str) -> Response) -> io::Resu
         let mut headers = [httparse::EMPTY_HEADER; 100];
         let mut request = httparse::Request::new(&mut headers);
         match (request.parse(&bytes[..filled]), request.method, request.path) {
-            (Ok(httparse::Status::Partial), ..) if filled < LONGEST_REQUEST => {}
+            (Ok(httparse::Status::Partial), ..) if filled < MAX_REQUEST => {}
             (Ok(httparse::Status::Complete(_)), Some(method @ ("GET" | "HEAD")), Some(path)) => {
                 break (answer(path.split('?').next().unwrap_or(path)), method == "GET");
             }

@@ -64,7 +64,7 @@ pub fn run(socket: &Path, listen: Option<String>) -> Result<(), Failure> {
             "{} is not ADDRESS:PORT, such as 0.0.0.0:9566",
             common::text::quote(&address)
         )),
-        _ => Failure::Said(1, format!("cannot listen on {address}: {error}")),
+        _ => Failure::Message(1, format!("cannot listen on {address}: {error}")),
     })?;
     say(&format!("serving http://{}/", listener.local_addr()?));
 

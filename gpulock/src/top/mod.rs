@@ -23,7 +23,7 @@ use crate::failure::Failure;
 
 const REFRESH: Duration = Duration::from_secs(1);
 /// How soon a signal, or a new answer, is noticed.
-const GLANCE: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 type Answer = Result<(Status, Vec<Trace>), client::Error>;
 
@@ -76,7 +76,7 @@ fn watch(
         if changed {
             terminal.draw(|frame| screen.draw(frame))?;
         }
-        let event = match keys.recv_timeout(GLANCE) {
+        let event = match keys.recv_timeout(POLL_INTERVAL) {
             Err(mpsc::RecvTimeoutError::Disconnected) => break,
             event => event.ok(),
         };

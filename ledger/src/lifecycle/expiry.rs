@@ -10,7 +10,7 @@ use crate::ledger::Ledger;
 use crate::model::*;
 
 /// The warning comes a tenth of the hold's length before its end, and no earlier than this.
-const LONGEST_NOTICE: Duration = Duration::from_secs(3600);
+const MAX_NOTICE: Duration = Duration::from_secs(3600);
 
 /// How long a hold, or a board's lingering, may go on.
 #[derive(Clone, Copy)]
@@ -26,8 +26,11 @@ struct Lease {
 
 impl Lease {
     fn of_hold(hold: &Hold, max_hold: Option<Duration>) -> Option<Lease> {
-        let lease =
-            |span, why| Lease::new(Some(hold.kind()), hold.since, span, why, hold.warned_at);
+        Lease::as_if_warned(hold, max_hold, hold.warned_at)
+    }
+
+    fn as_if_warned(hold: &Hold, max_hold: Option<Duration>, at: Option<Tick>) -> Option<Lease> {
+        let lease = |span, why| Lease::new(Some(hold.kind()), hold.since, span, why, at);
         let timed =
             hold.term.until().map(|until| lease(until.since(hold.since), EndReason::Expired));
         let limited = max_hold.map(|span| lease(span, EndReason::Limit));
@@ -46,7 +49,7 @@ impl Lease {
         why: EndReason,
         warned_at: Option<Tick>,
     ) -> Lease {
-        let notice = (span / 10).min(LONGEST_NOTICE);
+        let notice = (span / 10).min(MAX_NOTICE);
         Lease { kind, why, notice, warn_at: since + (span - notice), due: since + span, warned_at }
     }
 
@@ -59,16 +62,20 @@ impl Lease {
 
 /// Gives the warning if it is due, and returns when it was given. A warning that is no longer true,
 /// because the end has moved, is forgotten.
-fn warn(user: Uid, lease: Option<Lease>, log: &mut BoardLog<'_>) -> Option<Tick> {
-    let lease = lease.filter(|lease| lease.warn_at <= log.now)?;
-    let end = Lease { warned_at: Some(log.now), ..lease }.end();
-    if lease.warned_at.is_none() && log.now < end {
-        log.announce(
-            Some(user),
-            Event::HoldEnding(Expiry { kind: lease.kind, at: end, why: lease.why }),
-        );
+fn warn(
+    user: Uid,
+    warned_at: Option<Tick>,
+    lease: impl Fn(Option<Tick>) -> Option<Lease>,
+    log: &mut BoardLog<'_>,
+) -> Option<Tick> {
+    lease(warned_at).filter(|lease| lease.warn_at <= log.now)?;
+    // The warning can itself move the end.
+    let ahead = lease(Some(log.now)).filter(|lease| warned_at.is_none() && log.now < lease.end());
+    if let Some(lease) = ahead {
+        let expiry = Expiry { kind: lease.kind, at: lease.end(), why: lease.why };
+        log.announce(Some(user), Event::HoldEnding(expiry));
     }
-    lease.warned_at.or(Some(log.now))
+    warned_at.or(Some(log.now))
 }
 
 impl Ownership {
@@ -91,10 +98,11 @@ impl Board {
     fn expire(&mut self, user: Uid, max_hold: Option<Duration>, log: &mut BoardLog<'_>) {
         let Some(ownership) = self.ownership_mut(user) else { return };
         let lingering = Lease::of_lingering(ownership, max_hold);
-        ownership.warned_at = warn(user, lingering, log);
-        ownership
-            .holds
-            .set_warnings(log, |hold, log| warn(user, Lease::of_hold(hold, max_hold), log));
+        let lease = |warned_at| Some(Lease { warned_at, ..lingering? });
+        ownership.warned_at = warn(user, ownership.warned_at, lease, log);
+        ownership.holds.set_warnings(log, |hold, log| {
+            warn(user, hold.warned_at, |at| Lease::as_if_warned(hold, max_hold, at), log)
+        });
 
         let now = log.now;
         let is_over =

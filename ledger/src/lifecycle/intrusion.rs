@@ -33,7 +33,7 @@ impl Board {
                     });
                     self.owners()
                         .for_each(|owner| log.notify(owner, News::Intruded { pid, intruder }));
-                    log.notify(intruder, News::Intruding { pid });
+                    log.notify(intruder, News::Intruding { pid, owners: self.owners().collect() });
                 }
             }
             log.announce_to_owners(self, Event::Intrusion { pid, intruder });

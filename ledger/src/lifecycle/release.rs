@@ -51,10 +51,12 @@ impl Releaser {
             }
             Scope::Locks => KindRules::of(hold.kind()).is_lock,
             Scope::Process(pid) => hold.job().is_some_and(|job| job.pid == pid),
-            // The hold of a `gpulock run` is made from no terminal.
-            Scope::Scripts => {
-                hold.kind() == HoldKind::Hog || (hold.job().is_some() && hold.terminal.is_some())
-            }
+            Scope::Scripts => match hold.kind() {
+                HoldKind::Hog => true,
+                // The hold of a `gpulock run` is made from no terminal.
+                HoldKind::Process => hold.terminal.is_some(),
+                HoldKind::Login | HoldKind::Terminal | HoldKind::Timed => false,
+            },
         }
     }
 }

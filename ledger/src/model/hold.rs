@@ -198,7 +198,10 @@ impl Term {
     }
 
     pub(crate) fn login_token(self) -> Option<u64> {
-        if let Term::Login { token, .. } = self { Some(token) } else { None }
+        match self {
+            Term::Login { token, .. } => Some(token),
+            Term::Terminal { .. } | Term::Process(_) | Term::Timed { .. } | Term::Hog => None,
+        }
     }
 
     /// Returns whether a request on this term, for the same board, repeats one on `other`.

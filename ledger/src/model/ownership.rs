@@ -25,7 +25,8 @@ pub(crate) struct Ownership {
     pub warned_at: Option<Tick>,
     pub activity: Activity,
     /// The timed hold as it was before each new end, the latest last. A withdrawal brings one back.
-    /// They are not stored, since no request can be withdrawn after a restart.
+    /// They are not stored. After a restart the hold stands in for its own earlier end, since a request
+    /// that is made again and then withdrawn must not take a confirmed hold with it.
     pub replaced: VecDeque<Hold>,
 }
 
@@ -71,6 +72,8 @@ impl OwnershipRecord {
 
 impl Ownership {
     pub fn restore(holds: Vec<Hold>, record: OwnershipRecord, now: Tick) -> Ownership {
+        let timed = holds.iter().filter(|hold| hold.term.until().is_some());
+        let replaced = timed.map(|hold| Hold { token: None, ..hold.clone() }).collect();
         Ownership {
             user: record.user,
             since: record.since,
@@ -81,7 +84,7 @@ impl Ownership {
             youngest_ended: record.youngest_ended,
             warned_at: record.warned_at,
             activity: Activity { active_at: now, ..Activity::default() },
-            replaced: VecDeque::new(),
+            replaced,
         }
     }
 

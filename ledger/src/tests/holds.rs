@@ -37,6 +37,14 @@ fn a_withdrawal_gives_a_timed_hold_its_earlier_end_back_in_whatever_order() {
 }
 
 #[test]
+fn a_withdrawal_after_a_restart_leaves_the_hold() {
+    let mut lab = Lab::with_boards(1);
+    (1..=2).for_each(|token| lab.lock_for(token, token));
+    lab.restart();
+    assert_eq!(lab.withdraw(2), Some(2));
+}
+
+#[test]
 fn a_withdrawal_brings_back_no_hold_that_was_released() {
     let mut lab = Lab::with_boards(1);
     lab.login(ALICE, 1);

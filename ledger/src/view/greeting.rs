@@ -8,7 +8,7 @@ use crate::model::{Hold, RequestId, Uuid};
 use crate::schedule::Outlook;
 
 /// Beyond this many boards, a message only counts the rest.
-const MOST_LISTED: usize = 16;
+const MAX_LISTED: usize = 16;
 
 impl View<'_> {
     /// `boards` is the login's one board, or is empty.
@@ -99,7 +99,7 @@ impl View<'_> {
         let is_split =
             |board: &BoardView<'_>| board.sample().is_some_and(|it| it.readings.mig == Some(true));
         let mut boards = self.boards().filter(|board| !is_split(board) || board.is_owned());
-        let mut holders: Vec<String> = boards.by_ref().take(MOST_LISTED).map(describe).collect();
+        let mut holders: Vec<String> = boards.by_ref().take(MAX_LISTED).map(describe).collect();
         holders.extend(
             Some(boards.count()).filter(|more| *more > 0).map(|more| format!("{more} more")),
         );

@@ -72,11 +72,11 @@ impl View<'_> {
                 self.names.user(*intruder),
                 process(pid)
             ),
-            News::Intruding { pid } => format!(
+            News::Intruding { pid, owners } => format!(
                 "your {} is on GPU {gpu}, which belongs to {}. Please end it; `gpulock run` gets \
                  you a board.",
                 process(pid),
-                board.and_then(BoardView::owner_names).unwrap_or_default()
+                owners.iter().map(|it| self.names.user(*it)).collect::<Vec<_>>().join(",")
             ),
             News::Forced { by } => format!(
                 "{} has taken GPU {gpu} from you. What runs there goes on. {AFTER_LOSING_A_BOARD}",

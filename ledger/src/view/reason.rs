@@ -6,7 +6,7 @@ use super::BoardView;
 use crate::model::{Cause, LOST_AFTER, SampleState};
 
 /// Beyond this many processes, a reason only counts the rest.
-const MOST_NAMED: usize = 3;
+const MAX_NAMED: usize = 3;
 
 impl BoardView<'_> {
     pub(super) fn reason(self) -> Option<String> {
@@ -43,7 +43,7 @@ impl BoardView<'_> {
             (_, None) => format!("pid {pid}, which cannot be seen from here"),
         };
         let mut counted = self.processes().into_iter().flatten().filter(|it| !it.ignored);
-        let named: Vec<String> = counted.by_ref().take(MOST_NAMED).map(describe).collect();
+        let named: Vec<String> = counted.by_ref().take(MAX_NAMED).map(describe).collect();
         match counted.count() {
             0 => named.join(", "),
             more => format!("{} and {more} more", named.join(", ")),

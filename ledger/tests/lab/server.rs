@@ -190,6 +190,7 @@ impl Server {
     /// Kills the daemon, and starts the next on what is stored. Its driver has yet to answer.
     pub fn restart(&mut self) {
         self.ledger = Ledger::restore(self.ledger.policy().clone(), self.disk.clone(), self.clock);
+        self.ledger.announce_start(false);
         self.watched = self.ledger.watched_processes().map(|(_, process)| process).collect();
         self.settle();
     }

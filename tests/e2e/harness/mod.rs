@@ -18,7 +18,7 @@ pub use screen::Screen;
 pub use shell::Shell;
 
 /// Only a test that is failing waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Calls `look` until `good` accepts what it gives, and returns that.
 #[track_caller]
@@ -29,7 +29,7 @@ pub fn until<T: Debug>(mut look: impl FnMut() -> T, good: impl Fn(&T) -> bool) -
         if good(&seen) {
             return seen;
         }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting; last saw {seen:?}");
+        assert!(start.elapsed() < TIMEOUT, "gave up waiting; last saw {seen:?}");
         thread::sleep(Duration::from_millis(10));
     }
 }

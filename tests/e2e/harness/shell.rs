@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 
-use super::{PATIENCE, until};
+use super::{TIMEOUT, until};
 
 const END: &str = "@@end ";
 
@@ -47,7 +47,7 @@ impl Shell {
     #[track_caller]
     pub fn line_with(&self, part: &str) -> String {
         let mut seen = Vec::new();
-        while let Ok(line) = self.lines.recv_timeout(PATIENCE) {
+        while let Ok(line) = self.lines.recv_timeout(TIMEOUT) {
             if line.contains(part) {
                 return line;
             }
@@ -61,7 +61,7 @@ impl Shell {
     pub fn finish(&mut self) -> (i32, String) {
         let mut output = String::new();
         loop {
-            let line = match self.lines.recv_timeout(PATIENCE) {
+            let line = match self.lines.recv_timeout(TIMEOUT) {
                 Ok(line) => line,
                 Err(why) => panic!("the shell stopped answering ({why}) after:\n{output}"),
             };

@@ -18,7 +18,7 @@ use crate::engine::Engine;
 use crate::host::caller::Caller;
 use crate::host::clock;
 use crate::throttle::Lane;
-use crate::throttle::Ticket;
+use crate::throttle::Permit;
 
 /// Python writes a refused value again as it closes the file, and raises the first error even if
 /// that works. So for this long the same value on the same descriptor gets the same refusal.
@@ -39,7 +39,7 @@ pub struct Handle {
     progress: Mutex<Progress>,
     /// Where the last write to `request` ended. A reader that goes by offsets finds the answer there.
     answer_offset: AtomicU64,
-    _tickets: [Ticket; 2],
+    _permits: [Permit; 2],
 }
 
 struct Progress {
@@ -57,7 +57,7 @@ impl Handle {
         at: FileAt,
         snapshot: Snapshot,
         opener: Uid,
-        _tickets: [Ticket; 2],
+        _permits: [Permit; 2],
     ) -> Self {
         let uuid = |index| engine.read(|view| view.board(index)?.uuid().cloned());
         let writable = !matches!(at.file().accepts, Accepts::Nothing);
@@ -68,7 +68,7 @@ impl Handle {
             opening_process: None,
             progress: Mutex::new(Progress { snapshot, cursor: 0, taken: None, refused: None }),
             answer_offset: AtomicU64::new(0),
-            _tickets,
+            _permits,
         }
     }
 
@@ -156,7 +156,7 @@ impl Handle {
             _ if charge.is_err() => Err(Refusal::Flood),
             // Otherwise `passwd > lock`, say, would write its complaints as root.
             _ if by.uid != self.opener => Err(Refusal::NotOpener),
-            Ok(text) => match self.precedent(&text, by.arrived) {
+            Ok(text) => match self.repeated_outcome(&text, by.arrived) {
                 Some(Ok(())) => return Ok(()),
                 Some(refused) => refused,
                 None => self.attempt(engine, caller, by.arrived, text),
@@ -171,7 +171,7 @@ impl Handle {
     }
 
     /// Returns the outcome of a write that only repeats an earlier one on this descriptor.
-    fn precedent(&self, text: &str, now: Tick) -> Option<Result<(), Refusal>> {
+    fn repeated_outcome(&self, text: &str, now: Tick) -> Option<Result<(), Refusal>> {
         let progress = self.progress.lock();
         if let Some((refused, when, refusal)) = &progress.refused {
             // A newline that comes apart from its refused value must not replace the reason.

@@ -245,7 +245,7 @@ impl Filesystem for Adapter {
             let refusal = Refusal::ReadOnly { name: at.file().name.into() };
             return reply.error(self.refuse(request, &refusal));
         }
-        let Some(ticket) = self.open_files.take(opener) else {
+        let Some(permit) = self.open_files.take(opener) else {
             return reply.error(
                 self.refuse(
                     request,
@@ -258,7 +258,7 @@ impl Filesystem for Adapter {
         let Some(room) = self.open_text.take_many(opener, snapshot.weight()) else {
             return reply.error(self.refuse(request, &Refusal::TooMuchText { most: MAX_TEXT }));
         };
-        let handle = Handle::new(engine, at, snapshot, opener, [ticket, room]);
+        let handle = Handle::new(engine, at, snapshot, opener, [permit, room]);
         let nodes = Arc::clone(&self.nodes);
         let opened = move |handle| {
             let id = nodes.lock().open(node.0, handle);

@@ -18,7 +18,7 @@ use ledger::Tick;
 use crate::api::files::{FileAt, Handle, Snapshot, SnapshotCache};
 use crate::engine::Engine;
 use crate::host::clock;
-use crate::throttle::{MAX_TEXT, Quota, Ticket};
+use crate::throttle::{MAX_TEXT, Permit, Quota};
 
 /// Node ids below this are the numbers of directories and links.
 const FIRST_NODE: u64 = 1 << 48;
@@ -35,7 +35,7 @@ pub struct Node {
     size: u64,
     /// The snapshot is kept for the open that follows. It counts against a quota, because a user
     /// can keep any number of nodes.
-    snapshot: Option<(Snapshot, Ticket)>,
+    snapshot: Option<(Snapshot, Permit)>,
     open: Weak<Handle>,
 }
 
@@ -61,7 +61,7 @@ impl Nodes {
         let snapshot = self.cache.take(engine, at, reader);
         let size = snapshot.size(engine);
         let snapshot =
-            self.snapshots.take_many(reader, snapshot.weight()).map(|ticket| (snapshot, ticket));
+            self.snapshots.take_many(reader, snapshot.weight()).map(|permit| (snapshot, permit));
         let id = self.new_id();
         let node = Node {
             at,

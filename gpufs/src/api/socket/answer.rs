@@ -14,7 +14,7 @@ use crate::api::files;
 use crate::engine::{Engine, accounting, admin, enforcement, logins, requests, users};
 use crate::host::clock;
 use crate::host::peer::Peer;
-use crate::throttle::{Ticket, Work};
+use crate::throttle::{Permit, Work};
 
 /// The stack size of the thread that waits for a connection's end. It is small, because a user can
 /// have such a thread for each connection.
@@ -24,13 +24,13 @@ pub struct Connection {
     pub stream: UnixStream,
     pub peer: Peer,
     pub arrived: Tick,
-    pub ticket: Option<Ticket>,
+    pub permit: Option<Permit>,
 }
 
 impl Connection {
     pub fn new(stream: UnixStream) -> io::Result<Self> {
         let peer = Peer::of(&stream)?;
-        Ok(Connection { stream, peer, arrived: clock::now(), ticket: None })
+        Ok(Connection { stream, peer, arrived: clock::now(), permit: None })
     }
 
     pub fn answer(self, engine: &'static Engine, line: Vec<u8>) -> io::Result<()> {
@@ -138,14 +138,22 @@ impl Connection {
             // A job's hold ends with the caller, whether it has read the grant or not.
             let outlives_caller = matches!(turn, Turn::Granted(_)) && until != Until::Job;
             connection.reply(engine, Ok(turn))?;
-            if outlives_caller { Arc::clone(&connection).see_it_read(engine, id) } else { Ok(()) }
+            if outlives_caller {
+                Arc::clone(&connection).withdraw_if_unread(engine, id)
+            } else {
+                Ok(())
+            }
         });
         requests::lock(engine, &caller, lock, arrived, client).or_else(|no| this.refuse(engine, no))
     }
 
     /// Withdraws a grant if the caller, suspended perhaps, goes without reading of it. The kernel resets
     /// a connection that is closed with something unread.
-    fn see_it_read(self: Arc<Self>, engine: &'static Engine, id: RequestId) -> io::Result<()> {
+    fn withdraw_if_unread(
+        self: Arc<Self>,
+        engine: &'static Engine,
+        id: RequestId,
+    ) -> io::Result<()> {
         let watch = move || {
             let closed =
                 self.stream.set_nonblocking(false).and_then(|()| (&self.stream).read(&mut [0]));

@@ -13,7 +13,7 @@ use super::{CLIENT_TIMEOUT, SHORTAGE_PAUSE, too_long};
 use crate::engine::Engine;
 
 /// Threads beyond this many exit when they have nothing to do.
-const MOST_IDLE: usize = 3;
+const MAX_IDLE: usize = 3;
 
 struct Listener {
     engine: &'static Engine,
@@ -44,7 +44,7 @@ impl Listener {
             let _ = self.answer(stream);
             if self
                 .idle
-                .fetch_update(Relaxed, Relaxed, |idle| (idle < MOST_IDLE).then_some(idle + 1))
+                .fetch_update(Relaxed, Relaxed, |idle| (idle < MAX_IDLE).then_some(idle + 1))
                 .is_err()
             {
                 return;

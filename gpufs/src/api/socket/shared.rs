@@ -17,7 +17,7 @@ use super::{CLIENT_TIMEOUT, SHORTAGE_PAUSE, too_long};
 use crate::engine::Engine;
 use crate::host::clock;
 use crate::throttle::Lane;
-use crate::throttle::{MAX_PER_USER, MAX_TEXT, Quota, Ticket};
+use crate::throttle::{MAX_PER_USER, MAX_TEXT, Permit, Quota};
 
 const LISTENER: u64 = 0;
 /// This many connections are accepted before those already open get their turn.
@@ -27,7 +27,7 @@ const ACCEPT_BATCH: usize = 64;
 struct Incoming {
     connection: Connection,
     request: Vec<u8>,
-    room: Option<Ticket>,
+    room: Option<Permit>,
 }
 
 struct Server {
@@ -99,14 +99,14 @@ impl Server {
     fn admit(&mut self, stream: UnixStream) -> io::Result<()> {
         stream.set_nonblocking(true)?;
         let mut connection = Connection::new(stream)?;
-        connection.ticket = self.connections.take(connection.peer.uid);
-        if connection.ticket.is_none() {
+        connection.permit = self.connections.take(connection.peer.uid);
+        if connection.permit.is_none() {
             return connection.refuse(
                 self.engine,
                 Refusal::TooMany { things: "connections", most: MAX_PER_USER },
             );
         }
-        if connection.peer.uid != 0 && self.connections.tickets() > self.most_connections {
+        if connection.peer.uid != 0 && self.connections.permits() > self.most_connections {
             return connection.refuse(self.engine, Refusal::Crowded);
         }
         if let Some(incoming) =

@@ -158,8 +158,10 @@ impl Model {
             "{doomed:?} live on"
         );
         if let Step::Restart = step {
-            // No request outlasts its connection, so only the present end could still be withdrawn.
-            self.ends.values_mut().for_each(|ends| _ = ends.drain(..ends.len().saturating_sub(1)));
+            // The earlier ends are forgotten, and the present one stands in for them.
+            for ends in self.ends.values_mut() {
+                *ends = ends.last().iter().flat_map(|end| [(u64::MAX, end.1), **end]).collect();
+            }
         }
         let status = server.status();
         let in_use = status.boards.iter().filter(|it| it.processes.iter().flatten().count() > 0);

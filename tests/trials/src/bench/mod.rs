@@ -127,7 +127,7 @@ fn hand_over() {
     }
 
     let daemon = daemon("hand-over");
-    let (socket, patience) = (daemon.socket(), Duration::from_secs(60));
+    let (socket, timeout) = (daemon.socket(), Duration::from_secs(60));
     let mut ours = || {
         let selectors = Selectors { boards: vec!["0".into()], ..Selectors::default() };
         let lock = Lock {
@@ -139,12 +139,12 @@ fn hand_over() {
             command: String::new(),
         };
         let time = kill_holder(daemon.gpulock("run -q --gpu 0 -- sleep 600"), || {
-            let deadline = Instant::now() + patience;
+            let deadline = Instant::now() + timeout;
             let mut turns = Conversation::open(&socket, &Request::Lock(lock), deadline).unwrap();
             while !matches!(turns.last(deadline).unwrap(), Turn::Granted(_)) {}
         });
         let unlock = Request::Unlock(Unlock { boards: vec![], which: Which::Mine });
-        common::client::call::<Vec<u32>>(&socket, &unlock, patience).unwrap();
+        common::client::call::<Vec<u32>>(&socket, &unlock, timeout).unwrap();
         time
     };
     let mut flock = || {
