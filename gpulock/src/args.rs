@@ -37,6 +37,7 @@ const LOCK_HELP: &str = "\
 Examples:
   gpulock lock 1                   board 1, until this terminal closes
   gpulock lock -n 2 --for 90m      any two, for an hour and a half
+  gpulock lock --extend 4h         your timed holds, for four hours more
   gpulock lock --wait --pid $$     the next that is free, until this shell exits";
 
 const UNLOCK_HELP: &str = "\
@@ -119,10 +120,13 @@ pub enum Command {
     },
     /// Show or change your preferences
     #[command(
-        after_help = "Examples:\n  gpulock prefs login=off\n  gpulock prefs email=me@example.org"
+        after_help = "Examples:\n  gpulock prefs login=cpu\n  gpulock prefs email=me@example.org"
     )]
     Prefs {
-        /// login=on|off, or email=ADDRESS
+        /// Another account's, by name or uid (administrators)
+        #[arg(long, value_name = "USER")]
+        user: Option<String>,
+        /// login=on|cpu|off, or email=ADDRESS
         #[arg(value_name = "KEY=VALUE", value_parser = pair)]
         changes: Vec<(String, String)>,
     },
@@ -218,6 +222,10 @@ pub struct Lock {
     /// Hold them for this long, such as 2h [default: until this terminal closes]
     #[arg(long = "for", value_name = "TIME", value_parser = duration::parse, group = "until")]
     pub span: Option<Duration>,
+    /// Move the end of your timed holds on them, or else of all your timed holds, this much later
+    #[arg(long, value_name = "TIME", value_parser = duration::parse, group = "until")]
+    #[arg(conflicts_with_all = ["count", "model", "min_memory", "least_used", "wait", "timeout"])]
+    pub extend: Option<Duration>,
     /// Hold them until they are unlocked, or a reboot
     #[arg(long, group = "until")]
     pub hog: bool,

@@ -19,6 +19,7 @@ mod queue;
 mod report;
 mod run;
 mod serve;
+mod set;
 mod shell;
 mod status;
 mod top;
@@ -53,10 +54,10 @@ fn dispatch(socket: &Path, args: Args) -> Result<(), Failure> {
         Command::Unlock(options) => lock::unlock(socket, options),
         Command::Env(options) => shell::env(socket, &options),
         Command::ShellInit { shell } => shell::init(socket, shell),
-        Command::Set { board, changes } => prefs::set(socket, board, changes),
+        Command::Set { board, changes } => set::run(socket, board, changes),
         Command::Queue(format) => queue::run(socket, format.json),
         Command::Events { follow, format } => events::run(socket, follow, format.json),
-        Command::Prefs { changes } => prefs::prefs(socket, changes),
+        Command::Prefs { user, changes } => prefs::run(socket, user, changes),
         Command::Top => top::run(socket),
         Command::Report(options) => report::run(socket, options),
         Command::Serve { listen } => serve::run(socket, listen),

@@ -1,15 +1,19 @@
-//! The commands that take `KEY=VALUE`: `gpulock prefs` and `gpulock set`.
+//! `gpulock prefs`.
 
 use std::path::Path;
 
+use common::SENDMAIL;
 use common::protocol::{Prefs, Request};
 use common::text::{quote, switch};
-use common::{SENDMAIL, client};
 
 use crate::ask;
 use crate::failure::{Failure, say};
 
-pub fn prefs(socket: &Path, changes: Vec<(String, String)>) -> Result<(), Failure> {
+pub fn run(
+    socket: &Path,
+    _user: Option<String>,
+    changes: Vec<(String, String)>,
+) -> Result<(), Failure> {
     let (mut login, mut email) = (None, None);
     for (key, value) in changes {
         match key.to_lowercase().as_str() {
@@ -31,10 +35,4 @@ pub fn prefs(socket: &Path, changes: Vec<(String, String)>) -> Result<(), Failur
     }
     let login = if prefs.login { "on" } else { "off" };
     ask::print(&format!("login={login}\nemail={}\n", prefs.email.unwrap_or_default()))
-}
-
-pub fn set(socket: &Path, board: String, changes: Vec<(String, String)>) -> Result<(), Failure> {
-    // Each change may wait for the driver.
-    let timeout = ask::LONG_TIMEOUT * changes.len() as u32;
-    Ok(client::call(socket, &Request::Set { board, changes }, timeout)?)
 }
