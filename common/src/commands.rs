@@ -43,6 +43,8 @@ pub enum Until {
     Process(u32),
     /// The hold lasts this long, counted from the grant.
     Milliseconds(u64),
+    /// The caller's timed holds on the listed boards, or else all of them, end this many milliseconds later.
+    Extension(u64),
     Hog,
 }
 
@@ -58,6 +60,10 @@ pub struct Lock {
     pub token: u64,
     /// The command that the queue shows for this request.
     pub command: String,
+    /// A job's process has set its soft `RLIMIT_LOCKS` to this. Linux has long ignored that limit, and
+    /// every descendant inherits it, whatever becomes of its parent, session or environment.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mark: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,6 +93,11 @@ pub struct Granted {
     /// How long the holds have left, if it is `limits.max_hold` that will end them.
     #[serde(default)]
     pub limit_seconds: Option<u64>,
+    /// When the first of the holds ends, if that is known, and how long that is from now.
+    #[serde(default)]
+    pub until: Option<String>,
+    #[serde(default)]
+    pub seconds_left: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,6 +111,8 @@ pub struct Unlock {
 #[serde(rename_all = "snake_case")]
 pub enum Which {
     Mine,
+    /// Only the holds that were made from the caller's terminal are ended.
+    Here,
     Process(u32),
     Scripts,
     Force,
@@ -136,11 +149,24 @@ pub struct Events {
 pub struct Prefs {
     /// Whether the user's logins get a board.
     pub login: bool,
+    /// Their logins get no board, and see none either. `login` is then false.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cpu: bool,
     pub email: Option<String>,
 }
 
 impl Default for Prefs {
     fn default() -> Self {
-        Prefs { login: true, email: None }
+        Prefs { login: true, cpu: false, email: None }
     }
+}
+
+/// The preferences to change. An empty address is none.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PrefsChange {
+    pub login: Option<bool>,
+    /// This counts only where `login` is false.
+    #[serde(default)]
+    pub cpu: bool,
+    pub email: Option<String>,
 }

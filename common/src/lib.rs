@@ -45,3 +45,6 @@ pub const UUIDS: &str = "GPULOCK_UUIDS";
 /// This variable has what gpulock last put in `CUDA_VISIBLE_DEVICES`. If the two differ, the user
 /// has set the latter by hand.
 pub const MARK: &str = "GPULOCK_DEVICES";
+
+/// This is the highest bit of every job's [mark](protocol::Lock::mark).
+pub const JOB_MARK_BIT: u64 = 1 << 62;

@@ -59,7 +59,9 @@ pub enum Request {
     /// The answer is a [`Trace`](crate::report::Trace) for each board.
     Traces {},
     /// Changes the preferences that are given, and is answered with the caller's [`Prefs`].
-    Prefs { login: Option<bool>, email: Option<String> },
+    Prefs(PrefsChange),
+    /// An administrator does the same for another user.
+    PrefsOf { uid: Uid, change: PrefsChange },
 }
 
 /// How the daemon was started.

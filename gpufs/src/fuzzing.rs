@@ -100,7 +100,7 @@ fn take(ledger: &mut Ledger, uid: u32, request: Request) -> Result<(), Refusal> 
             changes.iter().for_each(|(_, value)| values(value.as_bytes()));
             ledger.find_board(&board)?;
         }
-        Request::Prefs { login, email } => drop(ledger.propose_prefs(uid, login, email)?),
+        Request::Prefs(change) => drop(ledger.propose_prefs(uid, change)?),
         Request::Report(query) => drop(Accounts::new("/nonexistent".as_ref()).report(&query)?),
         Request::Events { after } => drop(Diagnostics::default().events().since(after)),
         _ => {}
@@ -118,7 +118,7 @@ pub fn protocol(bytes: &[u8]) {
             Some(request.clone())
         );
         if let Err(refusal) = take(&mut ledger, uid, request) {
-            assert_plain(refusal.sentence(&|uid| uid.to_string()));
+            assert_plain(refusal.sentence(&|uid| uid.to_string(), ledger::Asker::Other));
         }
         while let Some(proposal) = ledger.next_turn() {
             ledger.commit(proposal);

@@ -1,12 +1,13 @@
-//! `gpulock lock` and `gpulock unlock`.
+//! `gpulock lock`.
 
+use std::io::{self, IsTerminal};
 use std::path::Path;
 
 use common::Index;
 use common::duration::brief;
-use common::protocol::{self, Request, Until, Which};
+use common::protocol::{self, Granted, Until};
 
-use crate::args::{Lock, Unlock, trimmed};
+use crate::args::Lock;
 use crate::failure::{Failure, say};
 use crate::{ask, wait};
 
@@ -14,16 +15,27 @@ pub fn lock(socket: &Path, options: Lock) -> Result<(), Failure> {
     let until = match (options.span, options.pid) {
         (Some(span), _) if span.is_zero() => return Err(Failure::usage("--for cannot be no time")),
         (Some(span), _) => Until::Milliseconds(span.as_millis() as u64),
+        _ if options.extend.is_some_and(|span| span.is_zero()) => {
+            return Err(Failure::usage("--extend cannot be no time"));
+        }
         (_, Some(pid)) => Until::Process(pid),
         _ if options.hog => Until::Hog,
-        _ => Until::Terminal,
+        _ => {
+            options.extend.map_or(Until::Terminal, |span| Until::Extension(span.as_millis() as u64))
+        }
     };
     let request = wait::request(options.choice.selectors(options.boards), until, "gpulock lock");
     let request =
         protocol::Lock { wait: options.wait || options.waiting.timeout.is_some(), ..request };
     let granted = wait::boards(socket, request, &options.waiting)?;
-    if let Some(left) = granted.limit_seconds.filter(|_| options.hog || options.span.is_some()) {
-        say(&format!("this ends after {}, when it reaches your limit on a hold.", brief(left)));
+    let sets_end = !matches!(until, Until::Terminal | Until::Process(_));
+    match granted.limit_seconds.filter(|_| sets_end || io::stderr().is_terminal()) {
+        Some(left) => {
+            say(&format!("this ends after {}, when it reaches your limit on a hold.", brief(left)))
+        }
+        None => {
+            ending(&granted, until).filter(|_| !options.waiting.quiet).iter().for_each(|it| say(it))
+        }
     }
     match options.format.json {
         true => ask::print_json(&granted),
@@ -31,25 +43,16 @@ pub fn lock(socket: &Path, options: Lock) -> Result<(), Failure> {
     }
 }
 
-pub fn unlock(socket: &Path, options: Unlock) -> Result<(), Failure> {
-    let which = match options.pid {
-        _ if options.force => Which::Force,
-        _ if options.login => Which::Login,
-        pid => pid.map_or(Which::Mine, Which::Process),
+/// Says when the holds end. A script hears only of a time, since it has chosen any other end itself.
+fn ending(granted: &Granted, until: Until) -> Option<String> {
+    let time = granted.until.as_ref().zip(granted.seconds_left);
+    let time = time.map(|(time, left)| format!("{time}, which is in {}", brief(left)));
+    let (end, is_timed) = match until {
+        Until::Milliseconds(_) | Until::Extension(_) => (time?, true),
+        Until::Hog => ("you unlock it".into(), false),
+        Until::Process(pid) => (format!("process {pid} exits"), false),
+        Until::Terminal | Until::Job => ("this terminal closes".into(), false),
     };
-    let vague = options.boards.is_empty() && !options.login;
-    let hint = if vague {
-        " A login's board is unlocked only by its number, or with --login."
-    } else {
-        ""
-    };
-    let request = Request::Unlock(protocol::Unlock { boards: trimmed(options.boards), which });
-    // Only an unlock by pid ends no more holds for being asked twice, and so can ride out a restart.
-    let send = if options.pid.is_some() { ask::read } else { ask::change };
-    let released: Vec<Index> = send(socket, &request)?;
-    if released.is_empty() {
-        say(&format!("there was no hold to end.{hint}"));
-        return Ok(());
-    }
-    ask::print(&(Index::list(&released) + "\n"))
+    (is_timed || io::stderr().is_terminal())
+        .then(|| format!("GPU {} is yours until {end}.", Index::list(&granted.indexes)))
 }

@@ -26,7 +26,9 @@ pub fn run(socket: &Path, words: &[OsString]) -> Result<(), Failure> {
     let devices = match client::call_with_retry(socket, TIMEOUT, request) {
         Ok(Welcome::Untouched { .. }) => None,
         Ok(Welcome::Export { devices, message }) => {
-            eprintln!("{}", escape(message));
+            if !message.is_empty() {
+                eprintln!("{}", escape(message));
+            }
             Some(devices)
         }
         Err(error) => {

@@ -23,6 +23,7 @@ mod set;
 mod shell;
 mod status;
 mod top;
+mod unlock;
 mod wait;
 
 use std::path::{Path, PathBuf};
@@ -51,7 +52,7 @@ fn dispatch(socket: &Path, args: Args) -> Result<(), Failure> {
         Command::Run(options) => run::run(socket, options),
         Command::Login { command } => login::run(socket, &command),
         Command::Lock(options) => lock::lock(socket, options),
-        Command::Unlock(options) => lock::unlock(socket, options),
+        Command::Unlock(options) => unlock::run(socket, options),
         Command::Env(options) => shell::env(socket, &options),
         Command::ShellInit { shell } => shell::init(socket, shell),
         Command::Set { board, changes } => set::run(socket, board, changes),

@@ -2,37 +2,60 @@
 
 use std::path::Path;
 
-use common::SENDMAIL;
-use common::protocol::{Prefs, Request};
+use common::protocol::{Prefs, PrefsChange, Request};
 use common::text::{quote, switch};
+use common::{SENDMAIL, Uid};
+use nix::unistd::User;
 
 use crate::ask;
 use crate::failure::{Failure, say};
 
 pub fn run(
     socket: &Path,
-    _user: Option<String>,
-    changes: Vec<(String, String)>,
+    user: Option<String>,
+    pairs: Vec<(String, String)>,
 ) -> Result<(), Failure> {
-    let (mut login, mut email) = (None, None);
-    for (key, value) in changes {
-        match key.to_lowercase().as_str() {
-            "login" => {
-                let neither =
-                    || Failure::usage(format!("login is on or off, not {}", quote(&value)));
-                login = Some(switch(&value).ok_or_else(neither)?);
-            }
-            "email" => email = Some(value),
-            _ => return Err(Failure::usage(format!("{} is neither login nor email", quote(&key)))),
-        }
-    }
-    let sets_address = email.as_ref().is_some_and(|address| !address.is_empty());
-    let prefs: Prefs = ask::change(socket, &Request::Prefs { login, email })?;
+    let change = parse(pairs)?;
+    let sets_address = change.email.as_ref().is_some_and(|address| !address.is_empty());
+    let request = match user {
+        Some(user) => Request::PrefsOf { uid: uid_of(user.trim())?, change },
+        None => Request::Prefs(change),
+    };
+    let prefs: Prefs = ask::change(socket, &request)?;
     if sets_address && !Path::new(SENDMAIL).exists() {
         say(&format!(
             "this server has no {SENDMAIL}, so no mail will come until an administrator installs one."
         ));
     }
-    let login = if prefs.login { "on" } else { "off" };
+    let login = match prefs {
+        Prefs { cpu: true, .. } => "cpu",
+        Prefs { login: true, .. } => "on",
+        Prefs { login: false, .. } => "off",
+    };
     ask::print(&format!("login={login}\nemail={}\n", prefs.email.unwrap_or_default()))
+}
+
+fn parse(pairs: Vec<(String, String)>) -> Result<PrefsChange, Failure> {
+    let mut change = PrefsChange::default();
+    for (key, value) in pairs {
+        match key.to_lowercase().as_str() {
+            "login" => {
+                change.cpu = value.eq_ignore_ascii_case("cpu");
+                let login = if change.cpu { Some(false) } else { switch(&value) };
+                let neither =
+                    || Failure::usage(format!("login is on, cpu or off, not {}", quote(&value)));
+                change.login = Some(login.ok_or_else(neither)?);
+            }
+            "email" => change.email = Some(value),
+            _ => return Err(Failure::usage(format!("{} is neither login nor email", quote(&key)))),
+        }
+    }
+    Ok(change)
+}
+
+fn uid_of(user: &str) -> Result<Uid, Failure> {
+    let named = User::from_name(user).ok().flatten().map(|user| user.uid.as_raw());
+    named
+        .or(user.parse().ok())
+        .ok_or_else(|| Failure::usage(format!("there is no user {}", quote(user))))
 }

@@ -5,10 +5,12 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use common::JOB_MARK_BIT;
 use common::client::{self, Conversation, Error};
 use common::duration::brief;
 use common::protocol::{Fault, Granted, Lock, Request, Selectors, Turn, Until};
 use common::status::Waiter;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{getpgrp, tcgetpgrp};
 
 use crate::args::WaitOptions;
@@ -25,7 +27,15 @@ const RECONNECT: Duration = Duration::from_millis(100);
 /// Returns a request that does not wait.
 pub fn request(selectors: Selectors, until: Until, command: &str) -> Lock {
     let (token, command) = (client::new_token(), command.into());
-    Lock { selectors, until, script: false, wait: false, token, command }
+    let mark = (until == Until::Job).then(|| mark_as_job(token)).flatten();
+    Lock { selectors, until, script: false, wait: false, token, command, mark }
+}
+
+/// Gives this process a [mark](Lock::mark). That fails where an administrator has set a hard limit.
+fn mark_as_job(token: u64) -> Option<u64> {
+    let (mark, (_, hard)) =
+        (JOB_MARK_BIT | (token % JOB_MARK_BIT), getrlimit(Resource::RLIMIT_LOCKS).ok()?);
+    setrlimit(Resource::RLIMIT_LOCKS, mark, hard).ok().map(|()| mark)
 }
 
 pub fn at_once(socket: &Path, lock: Lock) -> Result<Granted, Failure> {

@@ -24,6 +24,8 @@ pub enum Effect {
     /// What this user's ended holds have left running must be looked at, now and then until
     /// [`Ledger::leftovers`](crate::Ledger::leftovers) has nothing for them.
     Survey(Uid),
+    /// This user's processes must be looked at once, for [`Ledger::presence_checked`](crate::Ledger::presence_checked).
+    CheckPresence(Uid),
     /// No hold or wait depends on this process any more.
     Unwatch(ProcessId),
     /// This is how the board is used from now on, for the accounts.
@@ -80,17 +82,34 @@ pub struct Notice {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum News {
-    Turn { command: String, waited: Duration },
+    Turn {
+        command: String,
+        waited: Duration,
+    },
     Ending(Expiry),
     ReachedLimit,
     Reclaimed,
-    Intruded { pid: u32, intruder: Uid },
-    Intruding { pid: u32, owners: Vec<Uid> },
-    Forced { by: Uid },
-    Blocked { by: Uid },
+    /// A login that had no board has been given one.
+    LoginServed,
+    Intruded {
+        pid: u32,
+        intruder: Uid,
+    },
+    Intruding {
+        pid: u32,
+        owners: Vec<Uid>,
+    },
+    Forced {
+        by: Uid,
+    },
+    Blocked {
+        by: Uid,
+    },
     Recovery(Recovery),
     Lost,
-    Xid { code: u64 },
+    Xid {
+        code: u64,
+    },
 }
 
 /// What commands have left for [`Ledger::take_effects`](crate::Ledger::take_effects).

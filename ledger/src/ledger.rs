@@ -27,6 +27,7 @@ pub struct Ledger {
     pub(crate) filter: FilterState,
 
     pub(crate) queue: Queue,
+    pub(crate) boardless: BoardlessLogins,
     pub(crate) next_hold: HoldId,
     pub(crate) limits: LimitTable,
     pub(crate) prefs: BTreeMap<Uid, Prefs>,
@@ -59,14 +60,18 @@ impl Ledger {
     /// Returns the processes whose exit would end a hold or a wait, each with its user.
     pub fn watched_processes(&self) -> impl Iterator<Item = (Uid, ProcessId)> {
         let holders = self.holds().filter_map(|hold| Some((hold.user, hold.term.process()?)));
-        let waiters = self.queue.waiters();
-        holders.chain(waiters.flat_map(|it| it.processes().map(|process| (it.id.user, process))))
+        let logins =
+            self.boardless.0.iter().filter_map(|(id, it)| Some((id.user, it.hold.term.process()?)));
+        let waiters =
+            self.queue.waiters().flat_map(|it| it.processes().map(|process| (it.id.user, process)));
+        holders.chain(logins).chain(waiters)
     }
 
     /// Returns the users who own a board or wait for one.
     pub fn users(&self) -> BTreeSet<Uid> {
         let owners = self.boards.values().flat_map(Board::owners);
-        owners.chain(self.queue.turn_order.iter().copied()).collect()
+        let logins = self.boardless.0.keys().map(|id| id.user);
+        owners.chain(logins).chain(self.queue.turn_order.iter().copied()).collect()
     }
 
     pub(crate) fn now(&self) -> Tick {

@@ -36,7 +36,7 @@ pub use effect::{Announcement, Effect, Event, Expiry, News, Notice};
 pub use ledger::Ledger;
 pub use lifecycle::*;
 pub use model::*;
-pub use refusal::{MigRule, Refusal};
+pub use refusal::{Asker, MigRule, Refusal};
 pub use schedule::{Admission, HAND_OVER_TIMEOUT, Proposal};
 pub use stored::{BoardRecord, Change, Snapshot};
 pub use view::*;

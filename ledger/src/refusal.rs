@@ -119,6 +119,10 @@ pub enum Refusal {
         name: String,
     },
     NoSuchJob,
+    /// The user has no timed hold on this board or, without one, on any.
+    NothingToExtend {
+        board: Option<Index>,
+    },
     CountOfZero,
     ListTooLong {
         most: usize,
@@ -153,6 +157,14 @@ pub enum Refusal {
         doing: &'static str,
         why: String,
     },
+}
+
+/// Who is told of a refusal. The advice on how to wait depends on it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Asker {
+    /// This is `gpulock run`, which is refused a board only because it was told not to wait.
+    Run,
+    Other,
 }
 
 /// Why a request is given no MIG instance.
@@ -193,7 +205,7 @@ impl Refusal {
             ReadOnly { .. } | NoSuchFile { .. } => Fault::NotAllowed,
             BadValue(_) | MoreThanExist { .. } | NoSuchProcess { .. } => Fault::Invalid,
             OtherNamespace | NoSuchBoard { .. } | NoSuchJob | CountOfZero => Fault::Invalid,
-            ListTooLong { .. } | NotAnAddress { .. } => Fault::Invalid,
+            ListTooLong { .. } | NotAnAddress { .. } | NothingToExtend { .. } => Fault::Invalid,
             TooMany { .. } | OverLimit { .. } | Flood | TooMuchText { .. } | Crowded => {
                 Fault::OverLimit
             }
@@ -207,28 +219,31 @@ impl Refusal {
     }
 
     /// Says what went wrong and what to do, on one line.
-    pub fn sentence(&self, name: &dyn Fn(Uid) -> String) -> String {
+    pub fn sentence(&self, name: &dyn Fn(Uid) -> String, asker: Asker) -> String {
         use Refusal::*;
-        const ELSEWHERE: &str =
-            "`gpulock status` shows the others, and `gpulock run` waits for one.";
+        let (waits, to_wait) = match asker {
+            Asker::Run => ("without --no-wait this waits", "leave out --no-wait"),
+            Asker::Other => ("`gpulock run` waits", "use `gpulock run` or `gpulock lock --wait`"),
+        };
+        let elsewhere = format!("`gpulock status` shows the others, and {waits} for one.");
         const SEE_STATUS: &str = "`gpulock status` shows what this machine has.";
         match self {
             Owned { board, owner } => {
-                format!("GPU {board} belongs to {}. {ELSEWHERE}", name(*owner))
+                format!("GPU {board} belongs to {}. {elsewhere}", name(*owner))
             }
             InUse { board, users } if users.is_empty() => {
-                format!("GPU {board} is in use, though nobody holds it. {ELSEWHERE}")
+                format!("GPU {board} is in use, though nobody holds it. {elsewhere}")
             }
             InUse { board, users } => {
                 let users = users.iter().copied().map(name).collect::<Vec<_>>().join(", ");
-                format!("GPU {board} is in use by {users}, without a hold. {ELSEWHERE}")
+                format!("GPU {board} is in use by {users}, without a hold. {elsewhere}")
             }
             Doubled { board, kind, pid } => format!(
                 "GPU {board} already has a {kind} hold of yours (pid {pid}), and can have only \
-                 one. {ELSEWHERE}"
+                 one. {elsewhere}"
             ),
             Reserved { board, waiter } => format!(
-                "GPU {board} is kept for {}, who is in the queue. `gpulock run` waits its turn.",
+                "GPU {board} is kept for {}, who is in the queue. To wait your turn, {to_wait}.",
                 name(*waiter)
             ),
             NeverEnough { wanted, possible, choosy, mig_rule } => {
@@ -251,10 +266,10 @@ impl Refusal {
                  inside of holds {held} of them. {SEE_STATUS}"
             ),
             Blocked { board } => {
-                format!("An administrator has taken GPU {board} out of service. {ELSEWHERE}")
+                format!("An administrator has taken GPU {board} out of service. {elsewhere}")
             }
             NeedsRecovery { board, action } => {
-                format!("GPU {board} is kept back: {}. {ELSEWHERE}", action.reason())
+                format!("GPU {board} is kept back: {}. {elsewhere}", action.reason())
             }
             Excluded { board } => format!(
                 "GPU {board} is in boards.exclude. Take it out of the configuration, and reload."
@@ -273,7 +288,7 @@ impl Refusal {
             }
             TooFew { wanted, available } => format!(
                 "You asked for {wanted} and can have {available} now, so you got none. To wait \
-                 your turn, use `gpulock run` or `gpulock lock --wait`."
+                 your turn, {to_wait}."
             ),
             MoreThanExist { wanted, boards } => {
                 format!("You asked for {wanted} boards, and this machine has {boards}.")
@@ -332,6 +347,10 @@ impl Refusal {
                 format!("There is no GPU {}; `gpulock status` lists them.", quote(name))
             }
             NoSuchJob => "There is no such job.".into(),
+            NothingToExtend { board } => format!(
+                "You have no timed hold{} to extend. `gpulock lock --for TIME` takes one.",
+                board.map(|board| format!(" on GPU {board}")).unwrap_or_default()
+            ),
             CountOfZero => "The count of boards must be 1 or more.".into(),
             ListTooLong { most } => format!("A list may name {most} boards at most."),
             NotAnAddress { text } => {
@@ -344,7 +363,7 @@ impl Refusal {
             BadValue(why) => format!("{why}."),
             Setting { board, why, .. } => format!("GPU {board}: {why}."),
             After { done, refusal } => {
-                format!("{} Already set: {}.", refusal.sentence(name), done.join(", "))
+                format!("{} Already set: {}.", refusal.sentence(name, asker), done.join(", "))
             }
             NoDriver(why) => format!("There is no driver to ask: {why}."),
             NoAccounts(why) => {

@@ -1,7 +1,7 @@
 //! What must outlast the daemon, as records.
 //!
 //! A [`Change`] puts one record or removes it, so reading them back needs none of the rules. No
-//! command says what it has changed: the containers of holds and waiters write their own changes, and
+//! command says what it has changed: the containers of holds, waiters and logins write their own changes, and
 //! the other records are few enough to be compared with what was last stored.
 //!
 //! The JSON of these types is a stored format. See "Stored formats" in `docs/architecture.md`.
@@ -21,6 +21,7 @@ pub enum Change {
     Board(Uuid, Option<BoardRecord>),
     Hold(HoldId, Option<Hold>),
     Waiter(RequestId, Option<Waiter>),
+    BoardlessLogin(RequestId, Option<BoardlessLogin>),
     TurnOrder(Vec<Uid>),
     Settings(BTreeMap<Uuid, Settings>),
     Paused(bool),
@@ -49,6 +50,7 @@ pub struct Snapshot {
     pub boards: BTreeMap<Uuid, BoardRecord>,
     pub holds: BTreeMap<HoldId, Hold>,
     pub waiters: BTreeMap<RequestId, Waiter>,
+    pub boardless: BTreeMap<RequestId, BoardlessLogin>,
     pub turn_order: Vec<Uid>,
     pub settings: BTreeMap<Uuid, Settings>,
     pub paused: bool,
@@ -76,6 +78,7 @@ impl Snapshot {
             Change::Board(uuid, record) => put(&mut self.boards, uuid, record),
             Change::Hold(id, hold) => put(&mut self.holds, id, hold),
             Change::Waiter(id, waiter) => put(&mut self.waiters, id, waiter),
+            Change::BoardlessLogin(id, login) => put(&mut self.boardless, id, login),
             Change::TurnOrder(users) => set(&mut self.turn_order, users),
             Change::Settings(settings) => set(&mut self.settings, settings),
             Change::Paused(paused) => set(&mut self.paused, paused),
@@ -84,10 +87,12 @@ impl Snapshot {
 
     /// Returns the changes that make this snapshot out of an empty one.
     pub fn changes(&self) -> Vec<Change> {
-        let Snapshot { boards, holds, waiters, turn_order, settings, paused } = self.clone();
+        let Snapshot { boards, holds, waiters, boardless, turn_order, settings, paused } =
+            self.clone();
         (boards.into_iter().map(|(uuid, record)| Change::Board(uuid, Some(record))))
             .chain(holds.into_iter().map(|(id, hold)| Change::Hold(id, Some(hold))))
             .chain(waiters.into_iter().map(|(id, waiter)| Change::Waiter(id, Some(waiter))))
+            .chain(boardless.into_iter().map(|(id, login)| Change::BoardlessLogin(id, Some(login))))
             .chain([
                 Change::TurnOrder(turn_order),
                 Change::Settings(settings),
@@ -103,7 +108,7 @@ impl Ledger {
         let mut ledger = Ledger { clock, stored: snapshot.clone(), ..Ledger::default() };
         ledger.counted_at = clock.now;
         ledger.set_policy(policy);
-        let Snapshot { boards, holds, waiters, turn_order, settings, paused } = snapshot;
+        let Snapshot { boards, holds, waiters, boardless, turn_order, settings, paused } = snapshot;
         ledger.next_hold = holds.keys().last().map(|last| last.next()).unwrap_or_default();
         for (uuid, BoardRecord { index, name, nodes, ownerships, intruders, waiver }) in boards {
             ledger.identify(index, Facts { uuid: uuid.clone(), name, nodes, ..Facts::default() });
@@ -121,7 +126,7 @@ impl Ledger {
             ledger.outbox.metered.insert(uuid);
         }
         ledger.apply_blocks();
-        ledger.settings = settings;
+        (ledger.settings, ledger.boardless) = (settings, BoardlessLogins(boardless));
         ledger.queue = Queue::restore(turn_order, waiters.into_values().collect(), clock.now);
         if paused {
             ledger.start_paused();

@@ -7,7 +7,7 @@ use crate::harness::{assert_has, source};
 
 /// Each makes the records show one broken promise.
 const FORGERIES: [(&str, &str); 7] = [
-    (r#"/"held"/s/"boards":\["."/"boards":["0"/"#, "two owners of board 0"),
+    (r#"/"held"/s/"boards":\["."/"boards":["0"/"#, "two users on board 0"),
     (r#"/"leaving"/s/pid=/pid=9/"#, "a confirmed hold was lost"),
     (r#"s/"still_listed":false/"still_listed":true/"#, "a hold outlived its holder"),
     (r#"s/"back":\[\]/"back":["hog"]/"#, "a released hold came back"),

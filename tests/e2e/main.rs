@@ -16,6 +16,7 @@ mod faults;
 mod fleet;
 mod greedy;
 mod harness;
+mod honest;
 mod hook;
 mod in_use;
 mod limits;

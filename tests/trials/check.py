@@ -44,6 +44,18 @@ def holds(records: list[Record]) -> list[Hold]:
     return found
 
 
+def workers(records: list[Record]) -> list[Hold]:
+    """Those that a job or a login has left behind, from their first word to their last."""
+    begun: dict[int, Record] = {}
+    found: list[Hold] = []
+    for record in records:
+        if record["what"] == "working":
+            begun[record["pid"]] = {**record, "kind": "worker"}
+        elif record["what"] == "worked":
+            found.append(Hold(begun.pop(record["pid"]), record["time"]))
+    return found
+
+
 def two_owners(all_holds: list[Hold]) -> Iterator[str]:
     running: dict[str, list[Hold]] = defaultdict(list)
     for hold in sorted(all_holds, key=lambda hold: float(hold.held["time"])):
@@ -51,7 +63,7 @@ def two_owners(all_holds: list[Hold]) -> Iterator[str]:
             running[board] = [old for old in running[board] if old.until > hold.held["time"]]
             for old in running[board]:
                 if old.held["uid"] != hold.held["uid"]:
-                    yield f"two owners of board {board}: {old.held} and {hold.held}"
+                    yield f"two users on board {board}: {old.held} and {hold.held}"
                 elif old.held["kind"] in LISTED_AS and hold.held["kind"] in LISTED_AS:
                     yield f"two jobs on board {board}: {old.held} and {hold.held}"
             running[board].append(hold)
@@ -81,7 +93,8 @@ def judge(records: list[Record]) -> tuple[list[str], list[str]]:
     (plan,), (after,) = by["plan"], by["after"]
     middle, last = by["memory"][4], by["memory"][-1]
 
-    wrong = [*two_owners(all_holds), *lost(all_holds)]
+    left = workers(records)
+    wrong = [*two_owners(all_holds + left), *lost(all_holds)]
     wrong += [f"a hold outlived its holder: {it}" for it in by["buried"] if it["still_listed"]]
     wrong += [f"a released hold came back: {it}" for it in by["released"] if it["back"]]
     if after["free"] != after["boards"] or after["waiting"]:
@@ -101,6 +114,8 @@ def judge(records: list[Record]) -> tuple[list[str], list[str]]:
         wrong.append(f"the run fell short of {plan}")
     if len(kinds) < 7 or len(all_holds) < plan["operations"] / 5:
         wrong.append(f"too few holds were granted to tell: {dict(kinds)}")
+    if len(left) < plan["operations"] / 200:
+        wrong.append(f"too few workers were left behind to tell: {len(left)}")
     kills = [kill["time"] for kill in by["kill"]]
     through = sum(any(h.held["time"] < at < h.until for at in kills) for h in all_holds)
     seconds, longest = after["time"] - plan["time"], max(it["seconds"] for it in sessions)
@@ -109,6 +124,7 @@ def judge(records: list[Record]) -> tuple[list[str], list[str]]:
         f"seed {plan['seed']}: {len(by['operation'])} operations, {len(kills)} kills, {seconds:.0f} s",
         f"faults: {dict(Counter(fault['kind'] for fault in by['fault']))}",
         f"{len(all_holds)} holds, of which {through} lived through a kill: {dict(kinds)}",
+        f"{len(left)} workers that outlived their job or login",
         f"{len(by['buried'])} looks for the holds of processes that had ended",
         f"{len(by['open'])} logins; the longest wait at an open or a close was {longest:.3f} s",
         f"the last daemon's KiB, over its {last['operations']} operations: {memory}",

@@ -4,6 +4,7 @@ use ledger::{Change, Departure, Effect, Notice};
 
 use super::diagnostics::Subject;
 use super::enforcement::not_in_force;
+use super::presence;
 use super::transaction::{Core, Transaction};
 use crate::accounts::Entry;
 use crate::driver::wire::Order;
@@ -57,6 +58,7 @@ impl Transaction {
                     self.pending.surveyors.poke(engine, user);
                 }
             }
+            Effect::CheckPresence(user) => presence::check_soon(engine, user),
             Effect::Unwatch(process) => self.watcher.remove(process),
             Effect::Meter(uuid, used) => engine.accounts.note(Entry::Board(uuid, used)),
             Effect::Dequeued { id, arrived, why } => {

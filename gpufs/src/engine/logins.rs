@@ -4,12 +4,16 @@ use std::time::Duration;
 
 use common::Uid;
 use common::protocol::{Login, Session, ShellEnv, Welcome};
+use ledger::Asker;
+use ledger::HoldRequest;
 use ledger::{LoginRule, Refusal, Request, RequestId, Tick, Want};
 
+use super::transaction::Transaction;
 use super::{Engine, requests};
 use crate::host::caller::{Caller, LoginProcess};
 use crate::host::peer::Peer;
 use crate::host::procfs;
+use crate::host::watch::Pinned;
 
 /// This is within the time for which the shell hook waits.
 const PROMPT_TIMEOUT: Duration = Duration::from_millis(200);
@@ -48,36 +52,56 @@ fn serve(
 ) -> Result<Welcome, Refusal> {
     // An error would leave the variable unset, and with that every board in sight.
     let without_board = |refusal: Refusal| {
-        let why = engine.explain(&refusal);
+        let why = engine.explain(&refusal, Asker::Other);
         Ok(engine.read(|view| view.welcome_without_board(&why)))
     };
-    match exemption(engine, id.user, deadline) {
-        Ok(None) => engine.names.prepare(id.user, deadline),
-        Ok(Some(reason)) => return Ok(Welcome::Untouched { reason }),
+    match rule_for(engine, id.user, deadline) {
+        Ok(LoginRule::Untouched(reason)) => return Ok(Welcome::Untouched { reason }),
+        // The user has chosen this, and needs no telling.
+        Ok(LoginRule::Cpu) => {
+            return Ok(Welcome::Export { devices: String::new(), message: String::new() });
+        }
+        Ok(LoginRule::Served | LoginRule::ServedInGroups(_)) => {
+            engine.names.prepare(id.user, deadline)
+        }
         Err(refusal) => return without_board(refusal),
     }
     let request = Request { want: Want::Login, hold: process()?.hold(id) };
-    let boards = match requests::acquire(engine, &request, deadline) {
-        Err(refusal) if refusal.is_about_user() => return without_board(refusal),
-        Err(refusal @ Refusal::TooFew { .. }) => {
-            engine.diagnostics.count_refusal(refusal.fault());
-            Vec::new()
-        }
-        outcome => outcome?,
-    };
-    Ok(engine.read(|view| view.welcome(&boards)))
+    let refusal = requests::acquire(engine, &request, deadline).err();
+    if matches!(refusal, Some(Refusal::TooFew { .. } | Refusal::OverLimit { .. })) {
+        remember(engine, &request.hold);
+    }
+    match refusal {
+        Some(refusal) if refusal.is_about_user() => return without_board(refusal),
+        Some(refusal @ Refusal::TooFew { .. }) => engine.diagnostics.count_refusal(refusal.fault()),
+        Some(refusal) => return Err(refusal),
+        None => {}
+    }
+    Ok(engine.read(|view| view.welcome(id)))
 }
 
-/// Returns why this user's logins are left alone, if they are.
-fn exemption(engine: &Engine, user: Uid, deadline: Tick) -> Result<Option<String>, Refusal> {
+/// Has a login that got no board given one later. If that cannot be arranged, it goes on without.
+fn remember(engine: &'static Engine, hold: &HoldRequest) {
+    let Some(Ok(pinned)) = hold.term.process().map(Pinned::open) else { return };
+    let mut transaction = Transaction::begin(engine, None);
+    if let Some(proposal) = transaction.ledger.propose_boardless(hold) {
+        let _ = transaction.commit(proposal, &[pinned]);
+    }
+}
+
+/// Returns the rule for this user's logins, with the question of their groups settled.
+fn rule_for(engine: &Engine, user: Uid, deadline: Tick) -> Result<LoginRule, Refusal> {
     match engine.read(|view| view.ledger.login_rule(user)) {
-        LoginRule::Served => Ok(None),
-        LoginRule::Untouched(reason) => Ok(Some(reason)),
         LoginRule::ServedInGroups(groups) => {
-            let is_member =
-                engine.names.is_member(user, &groups, deadline).ok_or(Refusal::LookupStalled)?;
-            Ok((!is_member).then(|| format!("uid {user} is in none of login.groups")))
+            match engine.names.is_member(user, &groups, deadline) {
+                Some(true) => Ok(LoginRule::Served),
+                Some(false) => {
+                    Ok(LoginRule::Untouched(format!("uid {user} is in none of login.groups")))
+                }
+                None => Err(Refusal::LookupStalled),
+            }
         }
+        rule => Ok(rule),
     }
 }
 
@@ -100,7 +124,7 @@ pub fn shell_env(
         serve(engine, RequestId { user, token: pid.into() }, deadline, || LoginProcess::read(pid))
     };
     let message = match unserved.map(serve).transpose()? {
-        Some(Welcome::Export { message, .. }) => Some(message),
+        Some(Welcome::Export { message, .. }) => Some(message).filter(|it| !it.is_empty()),
         Some(Welcome::Untouched { .. }) | None => None,
     };
     let (devices, no_driver) = engine.read(|view| {
@@ -111,7 +135,7 @@ pub fn shell_env(
         _ if !devices.is_empty() => Ok(ShellEnv { devices: Some(devices), message }),
         Some(why) => Err(Refusal::NoDriver(why)),
         None => {
-            let is_served = exemption(engine, user, deadline)?.is_none();
+            let is_served = !matches!(rule_for(engine, user, deadline)?, LoginRule::Untouched(_));
             Ok(ShellEnv { devices: is_served.then_some(devices), message })
         }
     }

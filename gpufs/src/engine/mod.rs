@@ -11,6 +11,7 @@ mod effects;
 pub mod enforcement;
 mod events;
 pub mod logins;
+mod presence;
 mod reports;
 pub mod requests;
 mod start;
@@ -24,7 +25,7 @@ use std::time::Duration;
 
 use common::status::{DriverState, Status};
 pub use diagnostics::Diagnostics;
-use ledger::{DaemonStatus, Ledger, Refusal, Tick, View};
+use ledger::{Asker, DaemonStatus, Ledger, Refusal, Tick, View};
 use nix::sys::eventfd::EventFd;
 use parking_lot::{Condvar, Mutex};
 pub use start::{Launch, StartError, start};
@@ -83,13 +84,14 @@ impl Engine {
 
     /// Returns the refusal's sentence, and counts the refusal in the metrics. This takes the lock, and
     /// may wait a moment for the name of a user whom the sentence mentions.
-    pub fn explain(&self, refusal: &Refusal) -> String {
+    pub fn explain(&self, refusal: &Refusal, asker: Asker) -> String {
         self.diagnostics.count_refusal(refusal.fault());
         let deadline = clock::now() + NAME_TIMEOUT;
-        let sentence = refusal.sentence(&|uid| {
+        let name = |uid| {
             self.names.prepare(uid, deadline);
             self.names.user(uid)
-        });
+        };
+        let sentence = refusal.sentence(&name, asker);
         match refusal {
             Refusal::TooFew { .. } => {
                 format!("{sentence} The boards: {}.", self.read(|view| view.holders()))

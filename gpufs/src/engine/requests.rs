@@ -11,7 +11,7 @@ use ledger::{
 };
 
 use super::transaction::{Core, Transaction};
-use super::{Engine, NAME_TIMEOUT, admin};
+use super::{Engine, NAME_TIMEOUT, admin, presence};
 use crate::host::caller::Caller;
 use crate::host::clock;
 use crate::host::watch::Pinned;
@@ -68,7 +68,20 @@ pub fn lock(
             caller.hold(Term::Timed { until: arrived + Duration::from_millis(span) }, arrived)
         }
         Until::Hog => caller.hold(Term::Hog, arrived),
+        Until::Extension(span) => {
+            let id = RequestId { user: caller.user, token: lock.token };
+            return extend(
+                engine,
+                id,
+                &lock.selectors.boards,
+                Duration::from_millis(span),
+                &client,
+            );
+        }
     };
+    if lock.until == Until::Job {
+        presence::check_before_job(engine, caller);
+    }
     let may_be_inside_job = lock.wait && engine.read(|view| view.ledger.has_jobs());
     let ancestors = if may_be_inside_job { caller.ancestors() } else { Vec::new() };
     engine.names.prepare(hold.user, arrived + NAME_TIMEOUT);
@@ -93,6 +106,23 @@ pub fn lock(
     let mut transaction = Transaction::begin(engine, None);
     transaction.deliver(id, &boards, &client);
     transaction.finish();
+    Ok(())
+}
+
+fn extend(
+    engine: &'static Engine,
+    id: RequestId,
+    names: &[String],
+    span: Duration,
+    client: &Client,
+) -> Result<(), Refusal> {
+    let mut transaction = Transaction::begin(engine, None);
+    transaction
+        .wait_while(clock::now() + HAND_OVER_TIMEOUT, |ledger| ledger.is_starting(clock::now()));
+    let proposal = transaction.ledger.propose_extension(id, names, span)?;
+    let boards =
+        transaction.commit(proposal, &[])?.expect("no old script can take a board that is owned");
+    transaction.deliver(id, &boards, client);
     Ok(())
 }
 
@@ -150,6 +180,7 @@ pub fn unlock(
 ) -> Result<Vec<Index>, Refusal> {
     let scope = match unlock.which {
         Which::Mine => Scope::Usual,
+        Which::Here => Scope::Terminal,
         Which::Process(pid) => Scope::Process(pid),
         Which::Scripts => Scope::Scripts,
         Which::Force => {

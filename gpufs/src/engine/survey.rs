@@ -10,14 +10,14 @@ use std::time::Duration;
 use std::{io, thread};
 
 use common::Uid;
-use ledger::{EndedSession, Findings, Leftovers, ProcessId, RequestId, Tick};
+use ledger::{Findings, Leftovers, ProcessId, RequestId, Session, Tick};
 
 use super::Engine;
 use super::transaction::Transaction;
 use crate::host::caller::LoginProcess;
 use crate::host::clock;
 use crate::host::procfs::{self, Stat};
-use crate::host::survivors::Census;
+use crate::host::survivors::{Candidate, Census};
 use crate::host::watch::{self, Pinned};
 use crate::throttle::Work;
 
@@ -57,9 +57,6 @@ impl Surveyors {
 fn follow(engine: &'static Engine, user: Uid, pokes: &Receiver<()>) {
     let mut ramp = FIRST_PAUSE;
     loop {
-        if ramp == FIRST_PAUSE {
-            thread::sleep(EXIT_TIME);
-        }
         let mut core = engine.core.lock();
         let leftovers = core.ledger.leftovers(user);
         if leftovers.is_empty() {
@@ -67,6 +64,12 @@ fn follow(engine: &'static Engine, user: Uid, pokes: &Receiver<()>) {
             return;
         }
         drop(core);
+        // A job's process has gone by the time that its hold ends, and the next job is waiting.
+        if ramp == FIRST_PAUSE
+            && leftovers.iter().flat_map(|it| &it.sessions).any(|it| !it.is_job())
+        {
+            thread::sleep(EXIT_TIME);
+        }
 
         let charge = engine.throttle.budgets.wait(user, Work::Survey);
         let witnesses = look(engine, user, &leftovers).unwrap_or_else(|error| {
@@ -133,7 +136,9 @@ fn look(engine: &'static Engine, user: Uid, leftovers: &[Leftovers]) -> io::Resu
             witnesses.extend(processes.iter().map(|stat| stat.id).min_by_key(|id| id.start));
             findings.cpu_times.extend(processes.iter().map(|stat| (stat.id, stat.cpu)));
         };
-        sessions.iter().for_each(|session| found(first.survivors(*session).collect()));
+        sessions
+            .iter()
+            .for_each(|session| found(first.survivors(*session).map(|it| it.stat).collect()));
         let living: Vec<Stat> = on_board
             .iter()
             .filter_map(|pid| procfs::stat(*pid).ok())
@@ -143,14 +148,19 @@ fn look(engine: &'static Engine, user: Uid, leftovers: &[Leftovers]) -> io::Resu
         let exited = on_board.iter().copied().filter(has_exited).collect();
         found(living);
 
-        let is_over = |session: &EndedSession| {
+        let programs =
+            sessions.iter().flat_map(|it| first.survivors(*it)).filter(|it| it.is_program());
+        let program = programs.max_by_key(|it| it.stat.cpu).map(Candidate::as_program);
+        let is_over = |session: &Session| {
             (is_empty(&first, *session) && is_empty(&second, *session))
                 || first
                     .successors(*session)
                     .any(|next| carry_on(engine, board, *session, user, next))
         };
         let gone = sessions.iter().copied().filter(is_over).collect();
-        engine.update(|ledger| ledger.surveyed(board, user, Findings { gone, exited, ..findings }));
+        engine.update(|ledger| {
+            ledger.surveyed(board, user, Findings { gone, exited, program, ..findings })
+        });
     }
     witnesses.sort();
     witnesses.dedup();
@@ -161,7 +171,7 @@ fn look(engine: &'static Engine, user: Uid, leftovers: &[Leftovers]) -> io::Resu
 fn carry_on(
     engine: &'static Engine,
     board: &str,
-    ended: EndedSession,
+    ended: Session,
     user: Uid,
     next: LoginProcess,
 ) -> bool {

@@ -106,7 +106,8 @@ impl Transaction {
         self.engine.changed.notify_all();
     }
 
-    /// Carries out the effects of the commands so far, and gives boards to each waiter that can have them.
+    /// Carries out the effects of the commands so far, and gives boards to each waiter that can have them,
+    /// and then to each login that has none.
     pub fn serve_queue(&mut self) {
         self.settle();
         while !self.pending.clients.is_empty() {
@@ -122,6 +123,9 @@ impl Transaction {
             if let Some(client) = self.pending.clients.remove(&id) {
                 self.deliver(id, &boards, &client);
             }
+        }
+        while let Some(proposal) = self.ledger.next_boardless_login() {
+            let Ok(Some(_)) = self.commit(proposal, &[]) else { break };
         }
     }
 

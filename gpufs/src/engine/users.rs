@@ -1,30 +1,25 @@
 //! Users' own preferences.
 
 use common::Uid;
-use common::protocol::Prefs;
+use common::protocol::{Prefs, PrefsChange};
 use ledger::Refusal;
 
 use super::{Engine, NAME_TIMEOUT};
 use crate::host::{clock, subuids};
 
 /// Changes the preferences that are given, and returns them all.
-pub fn prefs(
-    engine: &'static Engine,
-    user: Uid,
-    login: Option<bool>,
-    email: Option<String>,
-) -> Result<Prefs, Refusal> {
+pub fn prefs(engine: &'static Engine, user: Uid, change: PrefsChange) -> Result<Prefs, Refusal> {
     // A user has 65,536 subordinate uids, and could store preferences under each. A directory's real
     // accounts often lie in those ranges too.
     let lacks_account = || !engine.names.exists(user, clock::now() + 10 * NAME_TIMEOUT);
-    if (login == Some(false) || email.as_ref().is_some_and(|it| !it.is_empty()))
+    if (change.login == Some(false) || change.email.as_ref().is_some_and(|it| !it.is_empty()))
         && subuids::is_subordinate(user)
         && lacks_account()
     {
         return Err(Refusal::NoAccount { user });
     }
     let files = engine.data_files.lock();
-    if let Some(all) = engine.read(|view| view.ledger.propose_prefs(user, login, email))? {
+    if let Some(all) = engine.read(|view| view.ledger.propose_prefs(user, change))? {
         files.save_prefs(&all).map_err(|error| Refusal::trouble("store them", error))?;
         engine.update(|ledger| ledger.set_prefs(all));
     }

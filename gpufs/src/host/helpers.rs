@@ -1,4 +1,4 @@
-//! Processes that a session starts for its own sake, and that outlive it without being its user's work.
+//! The processes that are not their user's work, as far as a name can tell.
 
 use super::procfs;
 
@@ -29,4 +29,78 @@ pub fn is_session_helper(pid: u32, name: &str) -> bool {
     name == "systemd"
         || HELPERS.iter().any(|helper| name.starts_with(helper))
         || procfs::cgroup(pid).is_some_and(in_session_slice)
+}
+
+/// These wait for a command, or only pass on what is typed and printed.
+const PROMPTS: &[&str] = &[
+    "bash",
+    "csh",
+    "dash",
+    "fish",
+    "ksh",
+    "login",
+    "mosh-server",
+    "screen",
+    "SCREEN",
+    "sh",
+    "ssh",
+    "sshd",
+    "sshd-session",
+    "su",
+    "sudo",
+    "tcsh",
+    "tmux",
+    "tmux: client",
+    "tmux: server",
+    "zsh",
+];
+/// These start another program, and are soon replaced by it.
+const LAUNCHERS: &[&str] = &["env", "nice", "nohup", "setsid", "stdbuf", "taskset"];
+/// These never use a board: pipelines' filters, pagers, editors, monitors and copiers.
+const TOOLS: &[&str] = &[
+    "awk",
+    "cat",
+    "cut",
+    "emacs",
+    "gawk",
+    "git",
+    "gpulock",
+    "gpustat",
+    "grep",
+    "head",
+    "htop",
+    "less",
+    "man",
+    "mawk",
+    "more",
+    "nano",
+    "nvidia-smi",
+    "nvim",
+    "nvitop",
+    "nvtop",
+    "rsync",
+    "scp",
+    "sed",
+    "sftp-server",
+    "sort",
+    "tail",
+    "tee",
+    "time",
+    "timeout",
+    "top",
+    "tr",
+    "ts",
+    "vi",
+    "vim",
+    "watch",
+    "xargs",
+];
+
+/// Returns whether a process of this name could come to use a board, as a script or a REPL could.
+pub fn is_program(name: &str) -> bool {
+    ![PROMPTS, LAUNCHERS, TOOLS].iter().any(|names| names.contains(&name))
+}
+
+pub fn is_launcher(name: &str) -> bool {
+    LAUNCHERS.contains(&name)
 }

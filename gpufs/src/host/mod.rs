@@ -13,6 +13,7 @@ pub mod subuids;
 pub mod survivors;
 #[allow(unsafe_code)]
 pub mod sys;
+pub mod terminals;
 pub mod watch;
 
 pub fn name() -> String {

@@ -2,9 +2,10 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
+use std::time::Duration;
 
 use common::Uid;
-use ledger::ProcessId;
+use ledger::{ProcessId, Tick};
 
 /// What `/proc/PID/status` says. Reading that file never waits for the process.
 pub struct Status {
@@ -21,7 +22,7 @@ pub struct Status {
 
 /// What `/proc/PID/stat` says. Reading that file waits while the process is in `execve`, which its
 /// user can draw out at will, so it is read only on a thread that serves that user alone.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub struct Stat {
     pub id: ProcessId,
     pub parent: u32,
@@ -30,6 +31,18 @@ pub struct Stat {
     pub dead: bool,
     /// The process's CPU time in hundredths of a second, with that of the children it has reaped.
     pub cpu: u64,
+    /// The process is on a CPU, or waits for one or for the disk.
+    pub running: bool,
+    /// The process has been forked, and has not called `execve`.
+    pub forked: bool,
+    /// This is the number of its controlling terminal, or 0.
+    pub terminal: u32,
+}
+
+impl Stat {
+    pub fn age(&self) -> Duration {
+        super::clock::now().since(Tick::default() + Duration::from_millis(self.id.start * 10))
+    }
 }
 
 /// Reads a file under `/proc/PID`. These files have no size, by which `fs::read` would go, and one
@@ -64,6 +77,13 @@ pub fn named_stat(pid: u32) -> io::Result<(Stat, String)> {
         Some(common::text::escape(bytes.get(start..bytes.iter().rposition(|byte| *byte == b')')?)?))
     };
     parse_stat(pid, &bytes).zip(name()).ok_or(ErrorKind::InvalidData.into())
+}
+
+/// Returns the [mark](common::protocol::Lock::mark) of the job that the process descends from.
+pub fn job_mark(pid: u32) -> Option<u64> {
+    let text = String::from_utf8(read(pid, "limits").ok()?).ok()?;
+    let soft = text.lines().find_map(|line| line.strip_prefix("Max file locks"))?;
+    soft.split_whitespace().next()?.parse().ok().filter(|limit| *limit >= common::JOB_MARK_BIT)
 }
 
 /// Returns the process's path in the cgroup v2 hierarchy.
@@ -126,6 +146,9 @@ fn parse_stat(pid: u32, bytes: &[u8]) -> Option<Stat> {
         session: field(6).unwrap_or(0) as u32,
         // A main thread that has ended before the others also shows as Z.
         dead: matches!(*fields.first()?, "Z" | "X") && field(20)? <= 1,
+        running: matches!(*fields.first()?, "R" | "D"),
+        forked: field(9)? & libc::PF_FORKNOEXEC as u64 != 0,
+        terminal: field(7).unwrap_or(0) as u32,
         cpu: (14..=17).map(field).sum::<Option<u64>>()?,
     })
 }
@@ -138,7 +161,7 @@ mod tests {
     fn a_name_cannot_pass_for_fields() {
         let line = b"7 (a) Z 1 \xff) S 3 7 5 0 -1 0 0 0 0 0 10 20 30 40 20 0 1 0 999 0 0";
         let id = ProcessId { pid: 7, start: 999 };
-        let expected = Stat { id, parent: 3, session: 5, dead: false, cpu: 100 };
+        let expected = Stat { id, parent: 3, session: 5, cpu: 100, ..Stat::default() };
         assert_eq!(parse_stat(7, line), Some(expected));
     }
 

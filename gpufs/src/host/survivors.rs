@@ -1,25 +1,46 @@
-//! What an ended login or terminal left running.
+//! Which processes belong to a login, a terminal or a job, even after it has ended.
 
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::{fs, io};
 
 use common::Uid;
-use ledger::{EndedSession, ProcessId};
+use ledger::{ProcessId, Program, Session};
 use nix::unistd::{Pid, getsid};
 
 use super::caller::LoginProcess;
-use super::helpers::is_session_helper;
+use super::helpers;
 use super::procfs::{self, Stat};
 
 /// mosh uses an SSH login only to start this, and closes that login while its user goes on.
 const MOSH_SERVER: &str = "mosh-server";
 
-struct Candidate {
-    stat: Stat,
+pub struct Candidate {
+    pub stat: Stat,
+    /// This is read only where it can matter.
+    pub mark: Option<u64>,
     name: String,
     owners: bool,
     audit: Option<u32>,
+}
+
+impl Candidate {
+    pub fn is_helper(&self) -> bool {
+        helpers::is_session_helper(self.stat.id.pid, &self.name)
+    }
+
+    pub fn is_program(&self) -> bool {
+        helpers::is_program(&self.name)
+    }
+
+    /// Returns whether it may be about to become a program.
+    pub fn may_be_launching(&self) -> bool {
+        !self.is_program() && (self.stat.forked || helpers::is_launcher(&self.name))
+    }
+
+    pub fn as_program(&self) -> Program {
+        Program { name: self.name.clone(), pid: self.stat.id.pid }
+    }
 }
 
 /// The living processes that could belong to one user's ended sessions.
@@ -27,48 +48,89 @@ struct Candidate {
 pub struct Census(HashMap<u32, Candidate>);
 
 impl Census {
-    /// Reads no other user's `stat`, unless their process is in one of these sessions.
-    pub fn take(owner: Uid, sessions: &[EndedSession]) -> io::Result<Self> {
-        let mut candidates = HashMap::new();
-        for pid in procfs::pids()? {
-            let Ok(user) = fs::metadata(format!("/proc/{pid}")).map(|dir| dir.uid()) else {
-                continue;
-            };
+    /// Lists what could belong to these sessions. This reads no other user's `stat`, unless their process
+    /// is in one of them. It follows the end of every job, so for jobs alone it reads as little as it can.
+    pub fn take(owner: Uid, sessions: &[Session]) -> io::Result<Self> {
+        let any_job = sessions.iter().any(|session| session.is_job());
+        let any_shell = !sessions.iter().all(|session| session.is_job());
+        Census::list(owner, |pid, user| {
             // A third user's process is in a login only through sudo or the like, which is root's.
-            let owners = user == owner;
-            let audit = (owners || user == 0).then(|| procfs::audit_session(pid)).flatten();
-            let in_session = |ended: &EndedSession| match *ended {
-                EndedSession::Login { audit: login, .. } => login.is_some() && login == audit,
-                EndedSession::Terminal { leader, .. } => {
-                    getsid(Some(Pid::from_raw(pid as i32))) == Ok(Pid::from_raw(leader.pid as i32))
+            let audit = (any_shell && (user == owner || user == 0))
+                .then(|| procfs::audit_session(pid))
+                .flatten();
+            let mark = (any_job && user == owner).then(|| procfs::job_mark(pid)).flatten();
+            let is_in = |session: &Session| match *session {
+                Session::Login { audit: login, .. } => {
+                    user == owner || (login.is_some() && login == audit)
                 }
+                Session::Terminal { leader, .. } => {
+                    user == owner
+                        || getsid(Some(Pid::from_raw(pid as i32)))
+                            == Ok(Pid::from_raw(leader.pid as i32))
+                }
+                Session::Job { mark: jobs, .. } => mark == Some(jobs),
             };
-            if (owners || sessions.iter().any(in_session))
-                && let Some((stat, name)) =
-                    procfs::named_stat(pid).ok().filter(|(stat, _)| !stat.dead)
-            {
-                candidates.insert(pid, Candidate { stat, name, owners, audit });
-            }
-        }
-        Ok(Census(candidates))
+            sessions.iter().any(is_in).then_some((audit, mark))
+        })
     }
 
-    pub fn survivors(&self, ended: EndedSession) -> impl Iterator<Item = Stat> {
-        let works = |it: &&Candidate| !is_session_helper(it.stat.id.pid, &it.name);
-        self.left_by(ended).filter(works).map(|candidate| candidate.stat)
+    /// Lists all of one user's processes.
+    pub fn of_user(owner: Uid) -> io::Result<Self> {
+        Census::list(owner, |pid, user| {
+            (user == owner).then(|| (procfs::audit_session(pid), procfs::job_mark(pid)))
+        })
+    }
+
+    /// `pick` is given each pid with its user, and returns the audit session and the mark of those to list.
+    fn list(
+        owner: Uid,
+        pick: impl Fn(u32, Uid) -> Option<(Option<u32>, Option<u64>)>,
+    ) -> io::Result<Self> {
+        let candidate = |pid| {
+            let user = fs::metadata(format!("/proc/{pid}")).ok()?.uid();
+            let (audit, mark) = pick(pid, user)?;
+            let (stat, name) = procfs::named_stat(pid).ok().filter(|(stat, _)| !stat.dead)?;
+            Some((pid, Candidate { stat, mark, name, owners: user == owner, audit }))
+        };
+        Ok(Census(procfs::pids()?.filter_map(candidate).collect()))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Candidate> {
+        self.0.values()
+    }
+
+    /// Returns the user's work that an ended session has left.
+    pub fn survivors(&self, ended: Session) -> impl Iterator<Item = &Candidate> {
+        self.left_by(ended).filter(|candidate| !candidate.is_helper())
+    }
+
+    /// Returns the processes of a session that may still be open. Some can come twice.
+    pub fn members(&self, session: Session) -> impl Iterator<Item = &Candidate> {
+        let origin = session.origin();
+        let is_below = move |it: &Candidate| {
+            it.stat.id == origin
+                || (it.stat.parent == origin.pid && it.stat.id.start >= origin.start)
+        };
+        self.left_by(session).chain(self.all().filter(move |it| self.lineage(it).any(is_below)))
+    }
+
+    /// Returns the process and those above it, as far as they are the owner's.
+    fn lineage<'a>(&'a self, candidate: &'a Candidate) -> impl Iterator<Item = &'a Candidate> {
+        let parent = |child: &&Candidate| self.0.get(&child.stat.parent).filter(|up| up.owners);
+        std::iter::successors(Some(candidate), parent).take(self.0.len())
     }
 
     /// Returns the processes that carry on a login which has ended.
-    pub fn successors(&self, ended: EndedSession) -> impl Iterator<Item = LoginProcess> {
+    pub fn successors(&self, ended: Session) -> impl Iterator<Item = LoginProcess> {
         self.left_by(ended).filter(|it| it.owners && it.name == MOSH_SERVER).filter_map(move |it| {
-            let EndedSession::Login { audit, .. } = ended else { return None };
+            let Session::Login { audit, .. } = ended else { return None };
             Some(LoginProcess { id: it.stat.id, audit, name: it.name.clone() })
         })
     }
 
-    fn left_by(&self, ended: EndedSession) -> impl Iterator<Item = &Candidate> {
+    fn left_by(&self, ended: Session) -> impl Iterator<Item = &Candidate> {
         let belongs = move |candidate: &&Candidate| match ended {
-            EndedSession::Login { process, audit } => {
+            Session::Login { process, audit } => {
                 let its_own = match audit {
                     // At logout sshd itself is still there, and is no work of the user's.
                     Some(_) => candidate.audit == audit && candidate.stat.id != process,
@@ -76,7 +138,7 @@ impl Census {
                 };
                 its_own || self.in_new_pane(candidate, process)
             }
-            EndedSession::Terminal { leader, audit } => {
+            Session::Terminal { leader, audit } => {
                 // The leader's pid is used again only once its whole session is gone.
                 let reused = self.0.get(&leader.pid).is_some_and(|now| now.stat.id != leader);
                 // Among one login's panes, a later one is no work of an earlier one's.
@@ -86,6 +148,7 @@ impl Census {
                 };
                 (candidate.stat.session == leader.pid && !reused) || started_here
             }
+            Session::Job { mark, .. } => candidate.mark == Some(mark),
         };
         self.0.values().filter(belongs)
     }
@@ -94,8 +157,7 @@ impl Census {
     /// was left to init, as nohup's and tmux's are. Going by this may take in too much, which only
     /// costs a longer linger.
     fn detached_start(&self, candidate: &Candidate) -> Option<u64> {
-        let parent = |child: &&Candidate| self.0.get(&child.stat.parent).filter(|up| up.owners);
-        let top = std::iter::successors(Some(candidate), parent).take(self.0.len()).last()?;
+        let top = self.lineage(candidate).last()?;
         (top.owners && top.stat.parent == 1).then_some(top.stat.id.start)
     }
 
@@ -117,12 +179,12 @@ mod tests {
     use super::*;
 
     fn stat(pid: u32, start: u64, parent: u32, session: u32) -> Stat {
-        Stat { id: ProcessId { pid, start }, parent, session, dead: false, cpu: 0 }
+        Stat { id: ProcessId { pid, start }, parent, session, ..Stat::default() }
     }
 
     /// Returns the survivors among the processes of two logins. The first (sshd 10, shell 12) started
     /// tmux 20, with panes 21 and 22 and a job 23 in 22. The second is sshd 30 and its child 31.
-    fn survivors(ended: EndedSession, without: &[u32]) -> Vec<u32> {
+    fn survivors(ended: Session, without: &[u32]) -> Vec<u32> {
         let all = [
             (stat(10, 100, 5, 10), false, 7),
             (stat(20, 200, 1, 20), true, 7),
@@ -133,7 +195,10 @@ mod tests {
         ];
         let living = all.into_iter().filter(|(stat, ..)| !without.contains(&stat.id.pid));
         let entry = |(stat, owners, audit): (Stat, _, _)| {
-            (stat.id.pid, Candidate { stat, name: "tmux".into(), owners, audit: Some(audit) })
+            (
+                stat.id.pid,
+                Candidate { stat, mark: None, name: "tmux".into(), owners, audit: Some(audit) },
+            )
         };
         let census = Census(living.map(entry).collect());
         let mut pids: Vec<_> = census.left_by(ended).map(|it| it.stat.id.pid).collect();
@@ -145,16 +210,14 @@ mod tests {
     fn a_login_leaves_its_tmux_with_or_without_an_audit_session() {
         let process = ProcessId { pid: 10, start: 100 };
         for audit in [Some(7), None] {
-            assert_eq!(survivors(EndedSession::Login { process, audit }, &[]), [20, 21, 22, 23]);
+            assert_eq!(survivors(Session::Login { process, audit }, &[]), [20, 21, 22, 23]);
         }
     }
 
     #[test]
     fn a_shell_leaves_the_tmux_it_started_and_a_pane_only_its_own_jobs() {
-        let terminal = |pid, start| EndedSession::Terminal {
-            leader: ProcessId { pid, start },
-            audit: Some(7),
-        };
+        let terminal =
+            |pid, start| Session::Terminal { leader: ProcessId { pid, start }, audit: Some(7) };
         assert_eq!(survivors(terminal(12, 120), &[]), [20, 21, 22, 23]);
         assert_eq!(survivors(terminal(21, 210), &[21]), [0; 0]);
         assert_eq!(survivors(terminal(22, 220), &[22]), [23]);
@@ -164,12 +227,9 @@ mod tests {
     #[test]
     fn a_later_login_leaves_the_panes_that_it_opened_in_the_old_tmux() {
         let process = ProcessId { pid: 40, start: 215 };
-        assert_eq!(survivors(EndedSession::Login { process, audit: Some(9) }, &[]), [22, 23]);
-        assert_eq!(
-            survivors(EndedSession::Terminal { leader: process, audit: Some(9) }, &[]),
-            [22, 23]
-        );
+        assert_eq!(survivors(Session::Login { process, audit: Some(9) }, &[]), [22, 23]);
+        assert_eq!(survivors(Session::Terminal { leader: process, audit: Some(9) }, &[]), [22, 23]);
         let process = ProcessId { pid: 40, start: 225 };
-        assert_eq!(survivors(EndedSession::Login { process, audit: Some(9) }, &[]), [0; 0]);
+        assert_eq!(survivors(Session::Login { process, audit: Some(9) }, &[]), [0; 0]);
     }
 }

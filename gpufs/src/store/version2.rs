@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use common::{Index, Uid};
 use ledger::{
-    BoardRecord, BoardRequest, EndedSession, HoldId, HoldRequest, Intruder, Node, OwnershipRecord,
-    ProcessId, RequestId, Settings, Size, Snapshot, Term, Tick, Uuid, Waiver,
+    BoardRecord, BoardRequest, HoldId, HoldRequest, Intruder, Node, OwnershipRecord, ProcessId,
+    RequestId, Session, Settings, Size, Snapshot, Term, Tick, Uuid, Waiver,
 };
 use serde::Deserialize;
 
@@ -46,7 +46,7 @@ struct Tenure {
     uid: Uid,
     since: Tick,
     holds: Vec<Hold>,
-    trails: Vec<EndedSession>,
+    trails: Vec<Session>,
     idle_since: Option<Tick>,
     youngest: Option<Tick>,
     warned_at: Option<Tick>,
@@ -163,7 +163,7 @@ impl State {
         let ids = std::iter::successors(Some(HoldId::default()), |id| Some(id.next()));
         for (id, (user, board, old)) in ids.zip(holds) {
             let Hold { term, since, terminal, token, warned_at, program } = old;
-            let (size, borrowed) = (Size::Whole, false);
+            let (size, borrowed, mark, script) = (Size::Whole, false, None, false);
             let hold = ledger::Hold {
                 id,
                 user,
@@ -176,6 +176,8 @@ impl State {
                 token,
                 warned_at,
                 program,
+                mark,
+                script,
             };
             snapshot.holds.insert(id, hold);
         }

@@ -23,12 +23,14 @@ pub enum Lane {
     Requests(Uid),
     /// This lane serves what a user sets on one board, which waits for the driver.
     Settings(Uid, Index),
+    /// This lane looks at a user's processes for the ledger.
+    Presence(Uid),
 }
 
 impl Throttle {
     /// Runs a job among the jobs of the same user, whichever subordinate uid has asked.
     pub fn run(&'static self, mut lane: Lane, job: impl FnOnce() + Send + 'static) {
-        let (Lane::Requests(uid) | Lane::Settings(uid, _)) = &mut lane;
+        let (Lane::Requests(uid) | Lane::Settings(uid, _) | Lane::Presence(uid)) = &mut lane;
         *uid = subuids::counted_as(*uid);
         self.lanes.run(lane, job);
     }

@@ -17,7 +17,7 @@ const MAX_ENDED_SESSIONS: usize = 256;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Leftovers {
     pub board: Uuid,
-    pub sessions: Vec<EndedSession>,
+    pub sessions: Vec<Session>,
     /// These are the pids of the user's work on the board.
     pub on_board: Vec<u32>,
     /// If the board lingers, this is when that ends unless some work is seen.
@@ -28,11 +28,13 @@ pub struct Leftovers {
 #[derive(Debug, Clone, Default)]
 pub struct Findings {
     /// These sessions have no process left.
-    pub gone: Vec<EndedSession>,
+    pub gone: Vec<Session>,
     /// These pids were on the board, and have exited.
     pub exited: Vec<u32>,
     /// Each living process has used this many hundredths of a second on the CPU.
     pub cpu_times: BTreeMap<ProcessId, u64>,
+    /// This is the busiest of them that is a program.
+    pub program: Option<Program>,
 }
 
 impl Ledger {
@@ -56,7 +58,7 @@ impl Ledger {
         &mut self,
         uuid: &str,
         user: Uid,
-        Findings { gone, exited, cpu_times }: Findings,
+        Findings { gone, exited, cpu_times, program }: Findings,
     ) {
         let linger = self.policy.linger;
         self.edit(uuid, |board, log| {
@@ -68,8 +70,9 @@ impl Ledger {
                 activity.surveyed = true;
                 activity.lives_on = ended_sessions.len() > activity.just_ended.len();
                 if activity.cpu.read(cpu_times, linger, log.now) {
-                    activity.active_at = log.now;
+                    (activity.active_at, activity.computed_at) = (log.now, Some(log.now));
                 }
+                activity.program = program;
             }
             board.review_lingering(linger, log);
         });
@@ -80,7 +83,7 @@ impl Ownership {
     /// Keeps what lingering needs to know of holds that have just ended.
     pub(super) fn remember(&mut self, ended: &[Hold], why: EndReason, now: Tick) {
         if matches!(why, EndReason::Logout | EndReason::Exited) {
-            let sessions = || ended.iter().filter_map(|hold| hold.term.session());
+            let sessions = || ended.iter().filter_map(Hold::session);
             self.ended_sessions.extend(sessions());
             self.activity.just_ended.extend(sessions().map(|session| (session, now)));
             self.activity.surveyed = false;
@@ -94,14 +97,10 @@ impl Ownership {
 
     /// The older half become one session, which takes in whatever the user has detached since the first.
     fn merge_older_sessions(&mut self) {
-        let origin = |session| match session {
-            EndedSession::Login { process, .. }
-            | EndedSession::Terminal { leader: process, .. } => process,
-        };
         let older = self.ended_sessions.drain(..self.ended_sessions.len() - MAX_ENDED_SESSIONS / 2);
-        let first = older.map(origin).min_by_key(|process| process.start);
+        let first = older.map(Session::origin).min_by_key(|process| process.start);
         self.ended_sessions
-            .splice(..0, first.map(|process| EndedSession::Login { process, audit: None }));
+            .splice(..0, first.map(|process| Session::Login { process, audit: None }));
         self.activity.just_ended.retain(|(session, _)| self.ended_sessions.contains(session));
     }
 }

@@ -4,6 +4,7 @@ mod driver;
 mod expiry;
 mod intrusion;
 mod lingering;
+mod presence;
 mod reclaim;
 mod release;
 mod samples;
@@ -11,5 +12,6 @@ mod service;
 mod users;
 
 pub use lingering::{Findings, Leftovers};
+pub use presence::{BoardSessions, PresenceReport};
 pub use release::{Releaser, Scope};
 pub use users::LoginRule;

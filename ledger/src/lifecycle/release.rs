@@ -69,6 +69,14 @@ impl Ledger {
         self.queue.leave(leaves, Departure::Exited, &mut self.outbox);
         let ends = |hold: &Hold| hold.term.process().is_some_and(|own| gone.contains(&own));
         self.edit_all(|board, log| board.end_holds(ends, EndReason::Exited, log));
+        let logins = self
+            .boardless
+            .0
+            .iter()
+            .filter(|(_, it)| it.hold.term.process().is_some_and(|own| gone.contains(&own)));
+        for id in logins.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.boardless.remove(id, &mut self.outbox);
+        }
         self.outbox.let_go.retain(|process| !gone.contains(process));
     }
 
@@ -78,20 +86,33 @@ impl Ledger {
 
     /// Ends the newest login that this process has opened for the user.
     pub fn logout_newest(&mut self, pid: u32, user: Uid) {
-        let opened =
-            |hold: &&Hold| hold.user == user && hold.term.process().is_some_and(|it| it.pid == pid);
         let logins =
-            self.holds().filter(opened).filter_map(|it| Some((it.id, it.term.login_token()?)));
-        if let Some((_, token)) = logins.max() {
+            self.logins_of(user).filter(|(_, term)| term.process().is_some_and(|it| it.pid == pid));
+        if let Some((_, token)) =
+            logins.filter_map(|(since, term)| Some((since, term.login_token()?))).max()
+        {
             self.logout(RequestId { user, token });
         }
     }
 
-    /// Ends the hold of the login that a shell is in, and returns its board.
+    /// Returns when each of a user's logins began and its term, whether or not it has a board.
+    pub(crate) fn logins_of(&self, user: Uid) -> impl Iterator<Item = (Tick, Term)> {
+        let holds = self.boards.values().flat_map(move |board| board.holds_of(user));
+        let with_board =
+            holds.filter(|it| it.kind() == HoldKind::Login).map(|it| (it.since, it.term));
+        with_board.chain(self.boardless.of(user).map(|(_, it)| (it.hold.arrived, it.hold.term)))
+    }
+
+    /// Ends the hold of the login that a shell is in, and returns its board. The login gets no other.
     pub fn give_up_login(&mut self, shell: &Shell) -> Option<Index> {
-        let (index, token) = self.own_login(shell).map(|(board, token)| (board.index, token))?;
+        let index = self.own_login(shell).map(|(board, _)| board.index);
+        let token = self
+            .logins_of(shell.user)
+            .find(|(_, term)| shell.is_in_login(*term))?
+            .1
+            .login_token()?;
         self.end_request(RequestId { user: shell.user, token }, EndReason::Released);
-        Some(index)
+        index
     }
 
     /// Undoes a grant of which the caller has never learned. If the grant gave a timed hold a new end,
@@ -109,6 +130,7 @@ impl Ledger {
     }
 
     fn end_request(&mut self, RequestId { user, token }: RequestId, why: EndReason) {
+        self.boardless.remove(RequestId { user, token }, &mut self.outbox);
         self.edit_all(|board, log| {
             if board.is_owned_by(user) {
                 board.end_holds(|hold| hold.user == user && hold.answers(token), why, log);

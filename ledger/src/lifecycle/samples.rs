@@ -94,7 +94,7 @@ impl Ledger {
             (self.policy.linger, self.policy.enforcement != Mode::Off);
         self.edit(uuid, |board, log| {
             // Whoever wanted to reclaim it has had one sample's time in which to do so.
-            if board.is_confirmed_idle() {
+            if board.is_confirmed_idle(log.now) {
                 board.reclaim_pending_since = None;
             }
             let was_lost = board.sample == SampleState::Lost;
@@ -104,11 +104,12 @@ impl Ledger {
             if usage.recovery != board.usage().and_then(|last| last.recovery) {
                 log.announce_to_owners(board, Event::Recovery(usage.recovery));
             }
-            for Ownership { user, idle_since, activity, .. } in &mut board.ownerships {
+            for Ownership { user, idle_since, activity, presence, .. } in &mut board.ownerships {
                 let own =
                     usage.processes.iter().filter(|(_, uid)| counts_as_owners(Some(*uid), *user));
                 activity.on_board = own.map(|(pid, _)| *pid).collect();
                 *idle_since = idle_since.or(Some(log.now)).filter(|_| !usage.occupied);
+                presence.knows_of_reclaim &= !usage.occupied;
                 // While the board was lost, nobody could tell that its owner was idle.
                 if was_lost || (usage.working && usage.includes_work_of(*user)) {
                     activity.active_at = log.now;
@@ -120,6 +121,13 @@ impl Ledger {
             (board.sample, board.unanswered) = (SampleState::Seen { started, usage }, false);
             board.review_lingering(linger, log);
         });
+        if let Some(board) = self.boards.get_mut(uuid) {
+            let log = &mut self.outbox.about(uuid, board.index, self.clock.now);
+            board
+                .ownerships
+                .iter_mut()
+                .for_each(|it| it.ask_for_presence_if_due(&self.policy, log));
+        }
     }
 
     /// Declares the use in the last sample to be nobody's, unless a process has it. Returns whether it did.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use common::Uid;
-use common::protocol::Prefs;
+use common::protocol::{Prefs, PrefsChange};
 
 use crate::ledger::Ledger;
 use crate::model::Identity;
@@ -15,13 +15,18 @@ pub enum LoginRule {
     Served,
     /// They do if the user is in one of these groups.
     ServedInGroups(Vec<String>),
+    /// They get no board, and see none.
+    Cpu,
     /// They are left alone, for this reason.
     Untouched(String),
 }
 
 impl Ledger {
     pub fn login_rule(&self, user: Uid) -> LoginRule {
-        if !self.prefs_of(user).login {
+        let prefs = self.prefs_of(user);
+        if prefs.cpu {
+            LoginRule::Cpu
+        } else if !prefs.login {
             LoginRule::Untouched(format!("uid {user} has set login=off"))
         } else if user < self.policy.min_login_uid {
             LoginRule::Untouched(format!("uid {user} is below login.min_uid"))
@@ -48,8 +53,7 @@ impl Ledger {
     pub fn propose_prefs(
         &self,
         user: Uid,
-        login: Option<bool>,
-        email: Option<String>,
+        PrefsChange { login, cpu, email }: PrefsChange,
     ) -> Result<Option<BTreeMap<Uid, Prefs>>, Refusal> {
         let old = self.prefs_of(user);
         let email = match email {
@@ -58,7 +62,8 @@ impl Ledger {
             Some(text) if is_address(&text) => Some(text),
             Some(text) => return Err(Refusal::NotAnAddress { text }),
         };
-        let new = Prefs { login: login.unwrap_or(old.login), email };
+        let (login, cpu) = login.map_or((old.login, old.cpu), |login| (login, cpu && !login));
+        let new = Prefs { login, cpu, email };
         Ok((new != old).then(|| {
             without_defaults(self.prefs.clone().into_iter().chain([(user, new)]).collect())
         }))
@@ -66,6 +71,10 @@ impl Ledger {
 
     pub fn set_prefs(&mut self, prefs: BTreeMap<Uid, Prefs>) {
         self.prefs = without_defaults(prefs);
+        let unwilling = self.boardless.0.keys().filter(|id| !self.prefs_of(id.user).login);
+        for id in unwilling.copied().collect::<Vec<_>>() {
+            self.boardless.remove(id, &mut self.outbox);
+        }
     }
 }
 

@@ -203,7 +203,15 @@ impl Board {
         let about_to_go =
             self.had_hold_within(RELEASE_GRACE, now) && usage.users.iter().all(Option::is_none);
         let lingers_on = lingers && self.ownerships.iter().any(|it| it.activity.lives_on);
-        !self.is_sampled_afresh() || ((usage.occupied || lingers) && about_to_go && !lingers_on)
+        !self.is_sampled_afresh()
+            || self.awaits_survey_of_job(now)
+            || ((usage.occupied || lingers) && about_to_go && !lingers_on)
+    }
+
+    /// Returns whether a job has just ended, and it is about to be known whether it has left anything running.
+    pub fn awaits_survey_of_job(&self, now: Tick) -> bool {
+        self.had_hold_within(RELEASE_GRACE, now)
+            && self.ownerships.iter().any(|it| !it.activity.surveyed && it.has_job_leftovers())
     }
 
     /// This is the one test of whether a user may have a new hold of this size on the board.

@@ -4,7 +4,7 @@ use common::Uid;
 use common::status::HoldKind;
 use serde::{Deserialize, Serialize};
 
-use super::{Tick, Uuid};
+use super::{RequestId, Tick, Uuid};
 
 /// One user can have this many holds, and as many requests in the queue.
 pub(crate) const MAX_HOLDS: usize = 2048;
@@ -33,6 +33,12 @@ pub struct Hold {
     /// The name of the program that it is for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub program: Option<String>,
+    /// Every process of a job has this mark, by which those that outlive it are found.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mark: Option<u64>,
+    /// One of the old scripts' calls has made it, for a program that is told the board's number.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub script: bool,
 }
 
 /// No two holds have the same id at once, and of two holds the older has the lower one.
@@ -83,19 +89,36 @@ pub enum EndReason {
 }
 
 /// This names one process for the whole of a boot, although pids are used again.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Default, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
 pub struct ProcessId {
     pub pid: u32,
     /// When it started, in clock ticks since boot, as `/proc/PID/stat` has it.
     pub start: u64,
 }
 
-/// A login or a terminal that has closed, with what is needed to find the processes that it left.
+/// A login, a terminal or a job, with what is needed to find its processes even after it has ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum EndedSession {
+pub enum Session {
     Login { process: ProcessId, audit: Option<u32> },
     Terminal { leader: ProcessId, audit: Option<u32> },
+    Job { process: ProcessId, mark: u64 },
+}
+
+impl Session {
+    pub fn is_job(self) -> bool {
+        matches!(self, Session::Job { .. })
+    }
+
+    /// Returns the process with which it began.
+    pub fn origin(self) -> ProcessId {
+        let (Session::Login { process, .. }
+        | Session::Terminal { leader: process, .. }
+        | Session::Job { process, .. }) = self;
+        process
+    }
 }
 
 /// How the kinds of hold differ. The rules ask here rather than list kinds, so a new kind does not
@@ -109,18 +132,30 @@ pub(crate) struct KindRules {
     pub shows_in_shell: bool,
     /// A bare `gpulock unlock` ends it, wherever it was made.
     pub is_lock: bool,
+    /// It is that of a login or a terminal, in which its user may be at work without the board.
+    pub is_shell: bool,
+    /// It depends on no process, and so keeps the board for its user's later logins.
+    pub outlasts_logout: bool,
 }
 
 impl KindRules {
     pub fn of(kind: HoldKind) -> KindRules {
-        let (refuses_second, ends_by_itself, shows_in_shell, is_lock) = match kind {
-            HoldKind::Login => (false, false, true, false),
-            HoldKind::Terminal => (true, false, true, true),
-            HoldKind::Process => (true, true, false, false),
-            HoldKind::Timed => (false, true, true, true),
-            HoldKind::Hog => (false, false, true, true),
+        let none = KindRules {
+            refuses_second: false,
+            ends_by_itself: false,
+            shows_in_shell: false,
+            is_lock: false,
+            is_shell: false,
+            outlasts_logout: false,
         };
-        KindRules { refuses_second, ends_by_itself, shows_in_shell, is_lock }
+        let lock = KindRules { shows_in_shell: true, is_lock: true, ..none };
+        match kind {
+            HoldKind::Login => KindRules { shows_in_shell: true, is_shell: true, ..none },
+            HoldKind::Terminal => KindRules { refuses_second: true, is_shell: true, ..lock },
+            HoldKind::Process => KindRules { refuses_second: true, ends_by_itself: true, ..none },
+            HoldKind::Timed => KindRules { ends_by_itself: true, outlasts_logout: true, ..lock },
+            HoldKind::Hog => KindRules { outlasts_logout: true, ..lock },
+        }
     }
 }
 
@@ -132,6 +167,25 @@ impl Hold {
     /// Returns the process, if this is a job's hold.
     pub(crate) fn job(&self) -> Option<ProcessId> {
         self.term.process().filter(|_| self.kind() == HoldKind::Process)
+    }
+
+    /// Returns the session whose processes may outlive the hold.
+    pub(crate) fn session(&self) -> Option<Session> {
+        match self.term {
+            Term::Login { process, audit, .. } => Some(Session::Login { process, audit }),
+            Term::Terminal { leader, audit } => Some(Session::Terminal { leader, audit }),
+            Term::Process(process) => self.mark.map(|mark| Session::Job { process, mark }),
+            Term::Timed { .. } | Term::Hog => None,
+        }
+    }
+
+    /// Returns whether the hold keeps its board for whatever its user does next, after a logout too.
+    pub(crate) fn is_reservation(&self) -> bool {
+        KindRules::of(self.kind()).outlasts_logout && !self.script
+    }
+
+    pub(crate) fn login_id(&self) -> Option<RequestId> {
+        Some(RequestId { user: self.user, token: self.term.login_token()? })
     }
 
     /// Returns whether the login or the command with this token has asked for it.
@@ -185,15 +239,6 @@ impl Term {
         match self {
             Term::Timed { until } => Some(until),
             Term::Login { .. } | Term::Terminal { .. } | Term::Process(_) | Term::Hog => None,
-        }
-    }
-
-    /// Returns the session that such a hold leaves behind when it ends.
-    pub(crate) fn session(self) -> Option<EndedSession> {
-        match self {
-            Term::Login { process, audit, .. } => Some(EndedSession::Login { process, audit }),
-            Term::Terminal { leader, audit } => Some(EndedSession::Terminal { leader, audit }),
-            Term::Process(_) | Term::Timed { .. } | Term::Hog => None,
         }
     }
 

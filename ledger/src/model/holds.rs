@@ -6,7 +6,7 @@ use std::ops::Deref;
 
 use common::status::HoldKind;
 
-use super::{EndReason, Hold, KindRules, Size, Tick};
+use super::{EndReason, Hold, HoldId, KindRules, Size, Tick};
 use crate::effect::{BoardLog, Event};
 use crate::stored::Change;
 
@@ -25,6 +25,8 @@ struct Summary {
     shell_hash: Option<u64>,
     size: Option<Size>,
     any_firm: bool,
+    logins: usize,
+    first_reservation: Option<HoldId>,
 }
 
 impl Deref for Holds {
@@ -52,6 +54,14 @@ impl Holds {
     /// Returns a number that changes with the holds that show in a shell, if there are any.
     pub fn shell_hash(&self) -> Option<u64> {
         self.summary.shell_hash
+    }
+
+    pub fn logins(&self) -> usize {
+        self.summary.logins
+    }
+
+    pub fn first_reservation(&self) -> Option<HoldId> {
+        self.summary.first_reservation
     }
 
     pub fn total_size(&self) -> Option<Size> {
@@ -127,6 +137,9 @@ impl Summary {
             }
             summary.size = Some(summary.size.map_or(hold.size, |sum| sum.plus(hold.size)));
             summary.any_firm |= !hold.borrowed;
+            summary.logins += usize::from(hold.kind() == HoldKind::Login);
+            summary.first_reservation =
+                summary.first_reservation.or(hold.is_reservation().then_some(hold.id));
         }
         Summary { shell_hash: shell_hash.map(|hasher| hasher.finish()), ..summary }
     }

@@ -1,6 +1,7 @@
 //! The things that the rules are about.
 
 mod board;
+mod boardless;
 mod device;
 mod hold;
 mod holds;
@@ -8,6 +9,7 @@ mod inventory;
 mod limits;
 mod ownership;
 mod policy;
+mod presence;
 mod queue;
 mod request;
 mod time;
@@ -15,8 +17,10 @@ mod usage;
 
 pub use board::{Block, Blocks, BoardUse, Intruder, LOST_AFTER, Uuid};
 pub(crate) use board::{Board, RELEASE_GRACE, SampleState};
+pub(crate) use boardless::BoardlessLogins;
+pub use boardless::{BoardlessLogin, LostBoard};
 pub use device::{DriverError, Facts, Instance, Node, Sample, Settings, Xid};
-pub use hold::{EndReason, EndedSession, Hold, HoldId, ProcessId, Size, Term};
+pub use hold::{EndReason, Hold, HoldId, ProcessId, Session, Size, Term};
 pub(crate) use hold::{KindRules, MAX_HOLDS};
 pub(crate) use holds::Holds;
 pub use inventory::HistoryPoint;
@@ -27,6 +31,8 @@ pub(crate) use ownership::Ownership;
 pub use ownership::OwnershipRecord;
 pub(crate) use policy::FilterState;
 pub use policy::{BoardName, BusyMemory, Export, Policy};
+pub(crate) use presence::Presence;
+pub use presence::Program;
 pub use queue::{Departure, Waiter};
 pub(crate) use queue::{Line, Queue};
 pub use request::{BoardRequest, HoldRequest, Request, RequestId, Want};

@@ -1,11 +1,15 @@
 //! One user's unbroken ownership of a board, from their first hold until their work has left it.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use common::Uid;
 use serde::{Deserialize, Serialize};
 
-use super::{CpuMeter, EndedSession, Hold, Holds, Size, Tick};
+use super::{CpuMeter, Hold, Holds, Presence, Program, Session, Size, Tick};
+
+/// What was left running counts as at work for this long after it was seen to use the CPU.
+const AT_WORK_FOR: Duration = Duration::from_secs(90);
 
 /// An ownership with no hold left is lingering.
 #[derive(Debug)]
@@ -16,7 +20,7 @@ pub(crate) struct Ownership {
     /// What the holds added up to before the last of them ended. Lingering keeps that much.
     pub lingering_size: Size,
     /// The processes of these sessions may live on. They count once the last hold has ended.
-    pub ended_sessions: Vec<EndedSession>,
+    pub ended_sessions: Vec<Session>,
     /// This is `None` while the board is in use.
     pub idle_since: Option<Tick>,
     /// When the youngest of the ended holds began. Lingering lasts no longer than that one could have.
@@ -24,6 +28,7 @@ pub(crate) struct Ownership {
     /// When the user was told that the lingering is about to end.
     pub warned_at: Option<Tick>,
     pub activity: Activity,
+    pub presence: Presence,
     /// The timed hold as it was before each new end, the latest last. A withdrawal brings one back.
     /// They are not stored. After a restart the hold stands in for its own earlier end, since a request
     /// that is made again and then withdrawn must not take a confirmed hold with it.
@@ -37,7 +42,7 @@ pub(crate) struct Activity {
     /// When the owner last had a hold or did any work.
     pub active_at: Tick,
     /// The sessions that ended so lately that their processes may just be slow to die, and when.
-    pub just_ended: Vec<(EndedSession, Tick)>,
+    pub just_ended: Vec<(Session, Tick)>,
     /// Since a hold last ended, an older session has been found to have processes.
     pub lives_on: bool,
     /// Since a session last ended, the owner's processes have been looked at.
@@ -46,6 +51,9 @@ pub(crate) struct Activity {
     /// The pids of the owner's work in the last sample, less those that have exited since.
     pub on_board: Vec<u32>,
     pub cpu: CpuMeter,
+    /// When what was left running last worked on the CPU, and the busiest program in it.
+    pub computed_at: Option<Tick>,
+    pub program: Option<Program>,
 }
 
 /// The stored part of an ownership. Its fields mean what they do there.
@@ -56,7 +64,7 @@ pub struct OwnershipRecord {
     #[serde(default, skip_serializing_if = "Size::is_whole")]
     pub lingering_size: Size,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub ended_sessions: Vec<EndedSession>,
+    pub ended_sessions: Vec<Session>,
     pub idle_since: Option<Tick>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub youngest_ended: Option<Tick>,
@@ -84,6 +92,7 @@ impl Ownership {
             youngest_ended: record.youngest_ended,
             warned_at: record.warned_at,
             activity: Activity { active_at: now, ..Activity::default() },
+            presence: Presence { cpu: CpuMeter::counting_from(now), ..Presence::default() },
             replaced,
         }
     }
@@ -102,6 +111,17 @@ impl Ownership {
 
     pub fn is_lingering(&self) -> bool {
         self.holds.is_empty()
+    }
+
+    /// Returns whether a job that has ended is not known to have left nothing running.
+    pub fn has_job_leftovers(&self) -> bool {
+        self.ended_sessions.iter().any(|session| session.is_job())
+    }
+
+    /// Returns whether something that was left running may be about to use the board.
+    pub fn has_work_off_board(&self, now: Tick) -> bool {
+        let has_computed = self.activity.computed_at.is_some_and(|at| now < at + AT_WORK_FOR);
+        self.has_job_leftovers() || (has_computed && !self.ended_sessions.is_empty())
     }
 
     /// Returns how much of the board is this user's.

@@ -118,6 +118,10 @@ impl Queue {
         others.flat_map(|(_, lines)| lines).any(|line| line[0].boards.would_do(board))
     }
 
+    pub fn wants(&self, board: &Board) -> bool {
+        self.lines.values().flatten().any(|line| line[0].boards.would_do(board))
+    }
+
     /// Returns whether a job on the board is itself waiting, through a command inside it.
     pub fn has_waiter_inside(&self, board: &Board) -> bool {
         let mut jobs = board.holds().filter_map(|hold| hold.job());

@@ -61,13 +61,17 @@ pub struct HoldRequest {
     pub terminal: Option<ProcessId>,
     pub token: Option<u64>,
     pub program: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mark: Option<u64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub script: bool,
 }
 
 impl HoldRequest {
     /// Asks for a firm hold on the whole of each board.
     pub fn new(user: Uid, term: Term, arrived: Tick) -> Self {
-        let (size, borrowed, terminal, token, program) = Default::default();
-        HoldRequest { user, size, borrowed, term, arrived, terminal, token, program }
+        let (size, borrowed, terminal, token, program, mark, script) = Default::default();
+        HoldRequest { user, size, borrowed, term, arrived, terminal, token, program, mark, script }
     }
 
     /// Names the program that the hold is for. The name has been escaped, and is empty if unknown.
@@ -75,6 +79,10 @@ impl HoldRequest {
         let fits = |(at, c): &(usize, char)| at + c.len_utf8() <= MAX_PROGRAM;
         let kept: String = name.char_indices().take_while(fits).map(|(_, c)| c).collect();
         HoldRequest { program: Some(kept).filter(|kept| !kept.is_empty()), ..self }
+    }
+
+    pub(crate) fn login_id(&self) -> Option<RequestId> {
+        Some(RequestId { user: self.user, token: self.term.login_token()? })
     }
 
     pub fn id(&self) -> Option<RequestId> {

@@ -17,6 +17,11 @@ impl Tick {
     pub fn since(self, earlier: Tick) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }
+
+    /// Returns the moment this long before, or the boot if that is later.
+    pub fn before(self, span: Duration) -> Tick {
+        Tick::default() + self.since(Tick::default() + span)
+    }
 }
 
 impl Add<Duration> for Tick {

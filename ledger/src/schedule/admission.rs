@@ -76,12 +76,7 @@ impl Ledger {
 
     /// Proposes a login hold for a process that carries on an ended login, as `mosh-server` does,
     /// unless that process has a hold already.
-    pub fn carry_on(
-        &self,
-        uuid: &str,
-        ended: EndedSession,
-        hold: &HoldRequest,
-    ) -> Option<Proposal> {
+    pub fn carry_on(&self, uuid: &str, ended: Session, hold: &HoldRequest) -> Option<Proposal> {
         let board = self.boards.get(uuid)?;
         let is_its_own = board.ownership(hold.user)?.ended_sessions.contains(&ended);
         let is_new = self.watched_processes().all(|(_, it)| Some(it) != hold.term.process());

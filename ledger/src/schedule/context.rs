@@ -140,11 +140,15 @@ impl<'a> AllocationContext<'a> {
         match want {
             Want::Login => self.within_hold_cap(self.for_login()),
             Want::Board(uuid) => match self.boards().find(|board| board.uuid == *uuid) {
-                Some(board) => self.within_hold_cap(self.for_named(board)),
+                Some(board) => self.decide_named(board),
                 None => Decision { boards: Err(Refusal::NONE_FREE), provisional: false },
             },
             Want::Any(wanted) => self.decide_any(wanted),
         }
+    }
+
+    pub fn decide_named(&self, board: &'a Board) -> Decision<'a> {
+        self.within_hold_cap(self.for_named(board))
     }
 
     pub fn decide_any(&self, wanted: &BoardRequest) -> Decision<'a> {

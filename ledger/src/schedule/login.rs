@@ -10,43 +10,77 @@ impl<'a> AllocationContext<'a> {
     /// A login gets the first of these that there is:
     ///
     /// 1. The board that it already has, if it is asking again.
-    /// 2. A board that lingers for its user, or that only their processes use.
-    /// 3. A free board, unless its user's logins have `login.max_boards`, or it is the last free board
-    ///    and its user has one to share.
-    /// 4. A board that its user holds: that of their oldest login, if they have one.
+    /// 2. A board that its user has reserved or that lingers for them, with no work and no login on it.
+    /// 3. A free board, as far as [`may_take_free_board`](Self::may_take_free_board) allows.
+    /// 4. A board that its user has: of those with logins, the one with the fewest.
     pub(super) fn for_login(&self) -> Decision<'a> {
-        let open = |state: State| {
-            self.boards().filter(move |board| {
-                board.state() == state
-                    && self.open(board).is_ok()
-                    && (self.already_has(board) || !self.lacks_room(1))
-            })
-        };
         let repeated = self.boards().filter(|board| self.is_repeat(board));
-        if let Some(board) = repeated.chain(open(State::Lingering)).chain(open(State::Busy)).next()
-        {
+        let reserved =
+            self.open_in(State::Held).filter(|it| self.is_reserved(it) && self.logins_on(it) == 0);
+        let unused =
+            reserved.chain(self.open_in(State::Lingering)).filter(|it| !self.is_at_work(it));
+        if let Some(board) = repeated.chain(unused).next() {
             return Decision::give(vec![board]);
         }
-
-        // Only boards that the login could share count as the user's: a lost one is no use to it.
-        let oldest_login = |board: &Board| board.oldest_hold(HoldKind::Login).map(|hold| hold.id);
-        let with_logins = open(State::Held).filter_map(oldest_login).count();
-        let own = open(State::Held).min_by_key(|board| {
-            let login = oldest_login(board);
-            (login.is_none(), login)
+        let own = self.own_boards().min_by_key(|board| {
+            let oldest = board.oldest_hold(HoldKind::Login).map(|hold| hold.id);
+            (oldest.is_none(), self.logins_on(board), oldest)
         });
         if own.is_none() && self.lacks_room(1) {
             return self.over_limit();
         }
-        let may_spread = with_logins < self.policy.max_login_boards as usize && !self.lacks_room(1);
-        let left_for_others = usize::from(own.is_some());
-        if may_spread && open(State::Free).count() > left_for_others {
-            return Decision::give(open(State::Free).take(1).collect());
+        if self.may_take_free_board() {
+            return Decision::give(self.open_in(State::Free).take(1).collect());
         }
         Decision {
             boards: own.map(|board| vec![board]).ok_or(Refusal::NONE_FREE),
-            provisional: (may_spread || own.is_none())
+            provisional: (self.may_spread() || own.is_none())
                 && self.boards().any(|board| self.may_open_soon(board)),
         }
+    }
+
+    /// The last free board is left for someone who has none.
+    pub(super) fn may_take_free_board(&self) -> bool {
+        let left_for_others = usize::from(self.own_boards().next().is_some());
+        self.may_spread() && self.open_in(State::Free).count() > left_for_others
+    }
+
+    /// A user's logins spread over `login.max_boards`. Boards that are reserved, or that earlier logins
+    /// have left work on, count too. Those that only have a job or a terminal's lock do not.
+    fn may_spread(&self) -> bool {
+        let counts = |board: &&Board| {
+            !board.has_holds() || self.logins_on(board) > 0 || self.is_reserved(board)
+        };
+        self.own_boards().filter(counts).count() < self.policy.max_login_boards as usize
+            && !self.lacks_room(1)
+    }
+
+    /// Returns the boards that the login could share. A lost one is no use to it, and is not among them.
+    fn own_boards(&self) -> impl Iterator<Item = &'a Board> {
+        [State::Lingering, State::Busy, State::Held]
+            .into_iter()
+            .flat_map(|state| self.open_in(state))
+    }
+
+    fn open_in(&self, state: State) -> impl Iterator<Item = &'a Board> {
+        self.boards().filter(move |board| {
+            board.state() == state
+                && self.open(board).is_ok()
+                && (self.already_has(board) || !self.lacks_room(1))
+        })
+    }
+
+    fn logins_on(&self, board: &Board) -> usize {
+        board.ownership(self.user()).map_or(0, |own| own.holds.logins())
+    }
+
+    fn is_reserved(&self, board: &Board) -> bool {
+        board.ownership(self.user()).is_some_and(|own| own.holds.first_reservation().is_some())
+    }
+
+    fn is_at_work(&self, board: &Board) -> bool {
+        board.usage().is_some_and(|usage| usage.includes_work_of(self.user()))
+            || board.oldest_hold(HoldKind::Process).is_some()
+            || board.ownership(self.user()).is_some_and(|own| own.has_work_off_board(self.now))
     }
 }

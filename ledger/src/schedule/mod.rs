@@ -4,6 +4,7 @@
 //! `placement` for boards, as `context` shows them to the asker, and `proposal` gives them.
 
 mod admission;
+mod boardless;
 mod context;
 mod login;
 mod placement;

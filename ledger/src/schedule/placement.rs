@@ -15,7 +15,8 @@ const WIND_DOWN_TIME: Duration = Duration::from_secs(30);
 
 impl BoardRequest {
     /// The request gets its user's own unused boards first, then free ones that are close to those,
-    /// and then, if it allows that, the least used of its user's other boards.
+    /// then its user's boards on which other work is starting, and then, if it allows that, the least
+    /// used of its user's other boards.
     pub(super) fn place<'a>(&self, context: &AllocationContext<'a>) -> Decision<'a> {
         let count = self.count as usize;
         let answered = |board: &&Board| {
@@ -42,12 +43,16 @@ impl BoardRequest {
         let (unused, mut used): (Vec<_>, Vec<_>) =
             ready.into_iter().partition(|board| self.is_unused(context, board));
         let (own, free): (Vec<_>, Vec<_>) = unused.into_iter().partition(|it| context.owns(it));
+        let (own, expecting): (Vec<_>, Vec<_>) =
+            own.into_iter().partition(|it| !expects_work(context, it));
         let needs_others = own.len() < count;
         let mut chosen = topology::closest(Vec::new(), own, count);
         let most = chosen.len() + context.room;
         chosen = topology::closest(chosen, free, count.min(most));
+        let room = most - chosen.len();
+        chosen = topology::closest(chosen, expecting, count);
         used.sort_by_key(|board| (board.usage().map(|it| it.memory_used), board.hold_count()));
-        chosen.extend(within_limit(context, used, most - chosen.len()).take(count - chosen.len()));
+        chosen.extend(within_limit(context, used, room).take(count - chosen.len()));
         // One of the user's own boards that is about to be ready is worth waiting for.
         let own_is_coming = coming.iter().any(|board| context.owns(board) && board.has_holds());
         Decision { boards: Ok(chosen), provisional: needs_others && own_is_coming }
@@ -127,6 +132,7 @@ impl BoardRequest {
         board.usage().is_some_and(is_idle)
             && board.script_lock.is_none()
             && !self.clashes(context, board)
+            && !board.awaits_survey_of_job(context.now)
     }
 
     fn is_ready<'a>(&self, context: &AllocationContext<'a>, board: &'a Board) -> bool {
@@ -146,11 +152,18 @@ impl BoardRequest {
     }
 }
 
+/// Returns whether the asker has other work that is not on this board of theirs yet, and may be soon.
+fn expects_work(context: &AllocationContext<'_>, board: &Board) -> bool {
+    let own = board.ownership(context.user()).filter(|_| context.kind() == HoldKind::Process);
+    own.is_some_and(|own| own.has_job_leftovers() || own.presence.is_starting_work(context.now))
+}
+
 /// Returns whether the asker can expect the board although nobody gives up an open-ended hold.
 fn comes_free_by_itself(context: &AllocationContext<'_>, board: &Board) -> bool {
     let ends = |kind| KindRules::of(kind).ends_by_itself;
     let winding_down = board.had_hold_within(WIND_DOWN_TIME, context.now);
-    let will_linger = board.ownerships.iter().any(|it| !it.ended_sessions.is_empty());
+    let mut sessions = board.ownerships.iter().flat_map(|it| &it.ended_sessions);
+    let will_linger = sessions.any(|session| !(session.is_job() && winding_down));
     match board.state() {
         State::Lost | State::Blocked => false,
         // A job that is itself waiting, through a command inside it, cannot be waited for.

@@ -1,11 +1,15 @@
 //! Giving boards or a place in the queue, in two steps, so that it can be stored in between.
 
+use std::time::Duration;
+
+use common::status::HoldKind;
 use common::{Index, Uid};
 
 use super::HAND_OVER_TIMEOUT;
 use crate::effect::{BoardLog, Effect, News, Notice};
 use crate::ledger::Ledger;
 use crate::model::*;
+use crate::refusal::Refusal;
 use crate::stored::Change;
 
 /// A decision that has yet to take effect. It is good until the ledger's next command.
@@ -22,24 +26,33 @@ pub struct Proposal {
 
 #[derive(Debug)]
 enum Step {
-    /// A board on which the request only repeats a hold gets no new one.
-    Grant(Vec<Hold>),
+    /// A board on which the request only repeats a hold gets no new one. On a board that the user does
+    /// not own yet, the ownership begins as `first` says.
+    Grant {
+        holds: Vec<Hold>,
+        first: Box<OwnershipRecord>,
+    },
     Join {
         waiter: Box<Waiter>,
         is_brief: bool,
     },
+    Remember(RequestId, Box<BoardlessLogin>),
 }
 
 impl Proposal {
     pub(super) fn join(waiter: Waiter, is_brief: bool) -> Proposal {
-        Proposal {
-            user: waiter.id.user,
-            id: Some(waiter.id),
-            boards: Vec::new(),
-            unowned: Vec::new(),
-            changes: vec![Change::Waiter(waiter.id, Some(waiter.clone()))],
-            step: Step::Join { waiter: waiter.into(), is_brief },
-        }
+        let (id, change) = (waiter.id, Change::Waiter(waiter.id, Some(waiter.clone())));
+        Proposal::without_boards(id, change, Step::Join { waiter: waiter.into(), is_brief })
+    }
+
+    pub(super) fn boardless(id: RequestId, login: BoardlessLogin) -> Proposal {
+        let change = Change::BoardlessLogin(id, Some(login.clone()));
+        Proposal::without_boards(id, change, Step::Remember(id, login.into()))
+    }
+
+    fn without_boards(id: RequestId, change: Change, step: Step) -> Proposal {
+        let (boards, unowned) = Default::default();
+        Proposal { user: id.user, id: Some(id), boards, unowned, changes: vec![change], step }
     }
 
     pub fn user(&self) -> Uid {
@@ -69,33 +82,100 @@ impl Proposal {
 impl Ledger {
     pub(super) fn propose_grant(&self, request: &HoldRequest, mut boards: Vec<&Board>) -> Proposal {
         boards.sort_by_key(|board| board.index);
-        let (mut holds, mut changes, mut next_id) = (Vec::new(), Vec::new(), self.next_hold);
+        let ids = std::iter::successors(Some(self.next_hold), |id| Some(id.next()));
+        let holds =
+            boards.iter().zip(ids).filter_map(|(board, id)| self.new_hold(request, board, id));
+        let first = OwnershipRecord::begin(request.user, self.now());
+        self.propose_holds(request.id(), &boards, holds.collect(), first)
+    }
+
+    /// A login that has lost a board goes on as it was: as old as before, and idle for as long. So it
+    /// yields again at once if it is still idle, and gets no more time than `limits.max_hold` allows.
+    pub(super) fn propose_return(&self, login: &BoardlessLogin, board: &Board) -> Proposal {
+        let mut holds = Vec::from_iter(self.new_hold(&login.hold, board, self.next_hold));
+        let mut first = OwnershipRecord::begin(login.hold.user, self.now());
+        if let Some(lost) = &login.lost {
+            // A board's holds stay in the order of their ages.
+            let youngest =
+                board.holds_of(first.user).last().map(|hold| hold.since).unwrap_or_default();
+            holds.iter_mut().for_each(|hold| hold.since = login.hold.arrived.max(youngest));
+            first.idle_since = lost.idle_since;
+        }
+        self.propose_holds(None, &[board], holds, first)
+    }
+
+    /// This is `gpulock lock --extend`, for the listed boards or else for all of the user's timed holds.
+    pub fn propose_extension(
+        &self,
+        id: RequestId,
+        names: &[String],
+        span: Duration,
+    ) -> Result<Proposal, Refusal> {
+        let timed = |board| Board::ownership(board, id.user)?.holds.oldest(HoldKind::Timed);
+        let listed = self.find_boards(names)?;
+        let mut boards = self.boards_by_index();
+        boards.retain(|it| {
+            if listed.is_empty() { timed(it).is_some() } else { listed.contains(&it.uuid) }
+        });
+        if boards.is_empty() {
+            return Err(Refusal::NothingToExtend { board: None });
+        }
+        let mut holds = Vec::new();
         for board in &boards {
-            if !board.is_owned_by(request.user) {
-                let mut record = self.record_of(board);
-                record.ownerships.push(OwnershipRecord::begin(request.user, self.now()));
-                changes.push(Change::Board(board.uuid.clone(), Some(record)));
-            }
-            holds.extend(self.new_hold(request, board, next_id));
-            next_id = next_id.next();
+            let held = timed(board).ok_or(Refusal::NothingToExtend { board: Some(board.index) })?;
+            board.open_to(id.user, Size::Whole)?;
+            // The same request again, whose first answer was lost, moves nothing further.
+            let until =
+                held.term.until().filter(|_| !held.answers(id.token)).map(|until| until + span);
+            holds.extend(until.map(|until| Hold {
+                term: Term::Timed { until },
+                token: Some(id.token),
+                ..held.clone()
+            }));
+        }
+        Ok(self.propose_holds(
+            Some(id),
+            &boards,
+            holds,
+            OwnershipRecord::begin(id.user, self.now()),
+        ))
+    }
+
+    fn propose_holds(
+        &self,
+        id: Option<RequestId>,
+        boards: &[&Board],
+        holds: Vec<Hold>,
+        first: OwnershipRecord,
+    ) -> Proposal {
+        let mut changes = Vec::new();
+        for board in boards.iter().filter(|board| !board.is_owned_by(first.user)) {
+            let mut record = self.record_of(board);
+            record.ownerships.push(first.clone());
+            changes.push(Change::Board(board.uuid.clone(), Some(record)));
         }
         changes.extend(holds.iter().map(|hold| Change::Hold(hold.id, Some(hold.clone()))));
-        let waiter = request.id().and_then(|id| self.queue.find(id));
-        changes.extend(waiter.map(|waiter| Change::Waiter(waiter.id, None)));
+        changes.extend(
+            id.filter(|id| self.queue.find(*id).is_some()).map(|id| Change::Waiter(id, None)),
+        );
+        let logins =
+            holds.iter().filter_map(Hold::login_id).filter(|id| self.boardless.0.contains_key(id));
+        changes.extend(logins.map(|id| Change::BoardlessLogin(id, None)));
         let unowned = boards.iter().filter(|board| !board.is_owned());
         Proposal {
-            user: request.user,
-            id: request.id(),
+            user: first.user,
+            id,
             boards: boards.iter().map(|board| board.uuid.clone()).collect(),
             unowned: unowned.map(|board| (board.uuid.clone(), board.index)).collect(),
             changes,
-            step: Step::Grant(holds),
+            step: Step::Grant { holds, first: first.into() },
         }
     }
 
     /// Returns the hold that a request adds to a board, unless it only repeats one.
     fn new_hold(&self, request: &HoldRequest, board: &Board, id: HoldId) -> Option<Hold> {
-        let HoldRequest { user, size, borrowed, term, terminal, token, .. } = *request;
+        let HoldRequest { user, size, borrowed, term, terminal, token, mark, script, .. } =
+            *request;
         let (id, since, warned_at) =
             match board.holds_of(user).iter().find(|it| it.term.repeats(term)) {
                 None => (id, self.now(), None),
@@ -118,6 +198,8 @@ impl Ledger {
             token,
             warned_at,
             program,
+            mark,
+            script,
         })
     }
 
@@ -129,14 +211,24 @@ impl Ledger {
                 self.queue.brief.extend(is_brief.then_some(waiter.id));
                 self.queue.join(*waiter, &mut self.outbox);
             }
-            Step::Grant(holds) => {
+            Step::Remember(id, login) => self.boardless.add(id, *login, &mut self.outbox),
+            Step::Grant { holds, first } => {
                 if let Some(id) = id.filter(|id| self.queue.find(*id).is_some()) {
                     self.tell_turn(id, &boards);
                     self.end_turn(id);
                 }
                 for hold in holds {
                     self.next_hold = self.next_hold.max(hold.id.next());
-                    self.edit(&hold.board.clone(), |board, log| board.add_hold(hold, log));
+                    let login =
+                        hold.login_id().and_then(|id| self.boardless.remove(id, &mut self.outbox));
+                    self.edit(&hold.board.clone(), |board, log| {
+                        let is_new_owner = !board.is_owned_by(hold.user);
+                        board.add_hold(hold, &first, log);
+                        login
+                            .filter(|_| is_new_owner)
+                            .into_iter()
+                            .for_each(|it| board.welcome_back(it, log));
+                    });
                 }
             }
         }
@@ -155,14 +247,29 @@ impl Ledger {
 }
 
 impl Board {
-    fn add_hold(&mut self, hold: Hold, log: &mut BoardLog<'_>) {
+    /// A login that gets its old board back is told nothing, since that can happen again and again.
+    fn welcome_back(
+        &mut self,
+        BoardlessLogin { hold, lost }: BoardlessLogin,
+        log: &mut BoardLog<'_>,
+    ) {
+        let is_the_same = lost.as_ref().is_some_and(|lost| lost.board == self.uuid);
+        if !is_the_same {
+            log.notify(hold.user, News::LoginServed);
+        }
+        if let Some(ownership) = self.ownership_mut(hold.user).filter(|_| lost.is_some()) {
+            // What its processes have used so far was used before it was found idle.
+            ownership.presence = Presence { knows_of_reclaim: is_the_same, ..Presence::default() };
+        }
+    }
+
+    fn add_hold(&mut self, hold: Hold, first: &OwnershipRecord, log: &mut BoardLog<'_>) {
         let user = hold.user;
         let is_shared = |other: &Ownership| !other.size().is_whole() && !hold.size.is_whole();
         let fits = self.ownerships.iter().all(|other| other.user == user || is_shared(other));
         assert!(fits, "a proposal has outlived the ledger that made it");
         if !self.is_owned_by(user) {
-            let record = OwnershipRecord::begin(user, log.now);
-            self.ownerships.push(Ownership::restore(Vec::new(), record, log.now));
+            self.ownerships.push(Ownership::restore(Vec::new(), first.clone(), log.now));
         }
         let Some(ownership) = self.ownership_mut(user) else { return };
         ownership.activity.lingering_announced = false;

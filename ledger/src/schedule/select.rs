@@ -62,11 +62,13 @@ impl Ledger {
             others.filter_map(|held| Some((&held.board, held.job().filter(encloses)?))).unzip();
 
         let command = shorten(&escape(&lock.command), MAX_COMMAND);
-        let hold = HoldRequest { token: Some(lock.token), ..hold };
+        let hold = HoldRequest { token: Some(lock.token), script: lock.script, ..hold };
         let hold = match lock.until {
             // An `unlock` in the terminal must not take the board from under a job that it started.
             // The job's process is still `gpulock`, which has yet to become the command.
-            Until::Job => HoldRequest { terminal: None, ..hold }.for_program(&command),
+            Until::Job => {
+                HoldRequest { terminal: None, mark: lock.mark, ..hold }.for_program(&command)
+            }
             _ => hold,
         };
         let id = RequestId { user: hold.user, token: lock.token };

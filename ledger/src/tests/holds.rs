@@ -64,11 +64,13 @@ fn a_board_that_is_hung_from_the_start_is_waited_for_only_until_it_is_overdue() 
 }
 
 #[test]
-fn logins_spread_to_max_boards_and_then_share_the_oldest() {
+fn logins_spread_to_max_boards_and_then_share_them_evenly() {
     let mut lab = Lab::with_boards(4);
     assert_eq!([1, 2, 3].map(|pid| lab.login(ALICE, pid)), [Some(0), Some(1), Some(0)]);
     lab.exit(1);
     assert_eq!(lab.login(ALICE, 4), Some(1), "login 2 is now the oldest");
+    (5..=31).for_each(|pid| _ = lab.login(ALICE, pid));
+    assert_eq!([0, 1, 2].map(|board| lab.board(board).hold_count()), [15, 15, 0]);
 }
 
 #[test]
@@ -157,7 +159,7 @@ fn the_next_job_waits_for_its_owners_board_rather_than_spill() {
 #[test]
 fn what_an_earlier_login_left_running_keeps_a_shared_board() {
     let mut lab = Lab::with_boards(1);
-    let session = |pid| EndedSession::Login { process: process(pid), audit: None };
+    let session = |pid| Session::Login { process: process(pid), audit: None };
     lab.login(ALICE, 1);
     lab.login(ALICE, 2);
     lab.exit(1);

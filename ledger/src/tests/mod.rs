@@ -11,7 +11,7 @@ use std::time::Duration;
 use common::Uid;
 
 use crate::model::*;
-use crate::{Admission, Announcement, Effect, Findings, Ledger, Refusal};
+use crate::{Admission, Announcement, Effect, Findings, Ledger, PresenceReport, Refusal};
 
 const ALICE: Uid = 1000;
 const BOB: Uid = 1001;
@@ -97,7 +97,7 @@ impl Lab {
     }
 
     /// Reports that these of the user's sessions are gone, and whether the rest use the CPU.
-    fn survey(&mut self, index: u32, user: Uid, gone: &[EndedSession], working: bool) {
+    fn survey(&mut self, index: u32, user: Uid, gone: &[Session], working: bool) {
         // The meter has had an earlier reading, with no time on it.
         let (linger, now) = (self.ledger.policy.linger, self.now());
         self.ledger.edit(&uuid(index), |board, _| {
@@ -107,8 +107,25 @@ impl Lab {
         self.ledger.surveyed(
             &uuid(index),
             user,
-            Findings { gone: gone.into(), exited: vec![], cpu_times },
+            Findings { gone: gone.into(), cpu_times, ..Findings::default() },
         );
+    }
+
+    /// Reports that the owner of each board has only a prompt, and has not typed.
+    fn find_nobody_present(&mut self) {
+        let started = self.step();
+        let owners = self
+            .ledger
+            .boards
+            .values()
+            .flat_map(|it| it.owners().map(|user| (it.uuid.clone(), user)));
+        for (uuid, user) in owners.collect::<Vec<_>>() {
+            self.ledger.presence_checked(
+                &uuid,
+                user,
+                PresenceReport { started, ..Default::default() },
+            );
+        }
     }
 
     fn board(&self, index: u32) -> &Board {

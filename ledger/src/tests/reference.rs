@@ -115,6 +115,7 @@ struct PlainBoard {
     holds: Vec<PlainHold>,
     survivors: bool,
     last_work: u64,
+    computed_at: Option<u64>,
     users: Vec<Uid>,
     /// No sample has been started since a hold ended.
     stale: bool,
@@ -165,6 +166,10 @@ impl PlainBoard {
         }
     }
 
+    fn is_computing(&self, now: u64) -> bool {
+        self.survivors && self.computed_at.is_some_and(|at| now < at + 90)
+    }
+
     fn owners_work_on_board(&self) -> bool {
         self.users.iter().any(|user| *user == 0 || Some(*user) == self.owner)
     }
@@ -209,6 +214,7 @@ impl Model {
     fn give(&mut self, uid: Uid, boards: Vec<u32>, hold: PlainHold) -> Option<Vec<u32>> {
         for index in &boards {
             let board = &mut self.boards[*index as usize];
+            board.computed_at = board.computed_at.filter(|_| board.owner.is_some());
             board.owner = Some(uid);
             match board.holds.iter_mut().find(|held| (held.kind, held.pid) == (hold.kind, hold.pid))
             {
@@ -227,21 +233,37 @@ impl Model {
     fn login(&mut self, uid: Uid, pid: u32) -> Option<Vec<u32>> {
         let hold = self.hold(HoldKind::Login, Some(pid));
         let is_this_login = |held: &PlainHold| (held.kind, held.pid) == (hold.kind, hold.pid);
-        let mut shares = self.all(|board| board.mine(uid, State::Held));
-        let login_order =
-            |index: &u32| self.boards[*index as usize].first(HoldKind::Login).map(|h| h.order);
-        shares.sort_by_key(|index| login_order(index).unwrap_or(usize::MAX));
+        let board = |index: &u32| &self.boards[*index as usize];
+        let logins =
+            |index: &u32| board(index).holds.iter().filter(|it| it.kind == HoldKind::Login).count();
+        let reserved = |index: &u32| {
+            board(index).first(HoldKind::Timed).or(board(index).first(HoldKind::Hog)).is_some()
+        };
+        let unused = |index: &u32| {
+            !board(index).owners_work_on_board()
+                && board(index).first(HoldKind::Process).is_none()
+                && !board(index).is_computing(self.now)
+        };
+        let (held, lingering) = (
+            self.all(|it| it.mine(uid, State::Held)),
+            self.all(|it| it.mine(uid, State::Lingering)),
+        );
+        let mut own = [lingering.clone(), self.all(|it| it.claimable(uid)), held.clone()].concat();
+        let counted =
+            own.iter().filter(|it| board(it).holds.is_empty() || logins(it) > 0 || reserved(it));
         let mut free = self.all(PlainBoard::free);
-        let at_most = shares.iter().filter_map(login_order).count() >= self.max_boards;
-        if at_most || (!shares.is_empty() && free.len() == 1) {
+        if counted.count() >= self.max_boards || (!own.is_empty() && free.len() == 1) {
             free.clear();
         }
+        own.sort_by_key(|it| {
+            (logins(it) == 0, logins(it), board(it).first(HoldKind::Login).map(|it| it.order))
+        });
         let choices = [
             self.all(|board| board.owner == Some(uid) && board.holds.iter().any(is_this_login)),
-            self.all(|board| board.mine(uid, State::Lingering)),
-            self.all(|board| board.claimable(uid)),
+            held.into_iter().filter(|it| reserved(it) && logins(it) == 0 && unused(it)).collect(),
+            lingering.into_iter().filter(unused).collect(),
             free,
-            shares,
+            own,
         ];
         let first = *choices.concat().first()?;
         self.give(uid, vec![first], hold)
@@ -324,6 +346,7 @@ impl Model {
             Step::Survey { board, cold, working } => {
                 let board = &mut boards[board as usize];
                 board.survivors &= !cold;
+                board.computed_at = working.then_some(now).or(board.computed_at);
                 board.last_work = if working { now } else { board.last_work };
                 board.stop_lingering_if_due(now);
             }
@@ -340,7 +363,7 @@ impl Model {
             }
             Step::Restart => boards.iter_mut().for_each(|board| {
                 (board.unheard, board.lost, board.stale) = (true, false, false);
-                (board.heard, board.last_work) = (now, now);
+                (board.heard, board.last_work, board.computed_at) = (now, now, None);
             }),
         }
         Some(vec![])

@@ -18,6 +18,7 @@ impl Lab {
 
     /// Each board is then as it was.
     fn resample(&mut self) {
+        self.find_nobody_present();
         for index in 0..self.ledger.boards.len() as u32 {
             self.sample(index, self.board(index).usage().unwrap().clone());
         }

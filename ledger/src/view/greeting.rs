@@ -1,39 +1,90 @@
 //! What a login is told, and a command that gets its boards or must wait for them.
 
+use common::duration::brief;
 use common::protocol::{Granted, Turn, Welcome};
-use common::status::State;
+use common::status::{HoldKind, State};
+use common::{Index, Uid};
 
 use super::{BoardView, View};
-use crate::model::{Hold, RequestId, Uuid};
+use crate::model::*;
 use crate::schedule::Outlook;
 
 /// Beyond this many boards, a message only counts the rest.
 const MAX_LISTED: usize = 16;
 
 impl View<'_> {
-    /// `boards` is the login's one board, or is empty.
-    pub fn welcome(self, boards: &[Uuid]) -> Welcome {
-        let news = match boards.first().and_then(|uuid| self.board_by_uuid(uuid)) {
-            Some(board) => {
-                let name = board.facts().and_then(|facts| facts.name.as_deref());
-                let name = name.map(|name| format!(" ({})", name.trim_end_matches(" (simulated)")));
-                let has_others = board.board.is_some_and(|it| it.hold_count() > 1);
-                let shared = if has_others { ", shared with your other work" } else { "" };
-                let (index, name) = (board.index, name.unwrap_or_default());
-                format!("GPU {index}{name} is yours until you log out{shared}.")
-            }
-            None if self.ledger.is_starting(self.clock.now) => {
-                "the driver is still starting, so this login has no GPU. `gpulock run -- COMMAND` \
-                 waits for one."
-                    .into()
-            }
-            None => format!(
-                "no GPU is free ({}), so programs will use the CPU. `gpulock run -- COMMAND` waits \
-                 for one.",
-                self.holders()
-            ),
+    /// Returns what a login is told and exports, once it has been given a board or refused one.
+    pub fn welcome(self, id: RequestId) -> Welcome {
+        let ledger = self.ledger;
+        let own =
+            |board| Board::holds_of(board, id.user).iter().rfind(|it| it.login_id() == Some(id));
+        let Some((board, hold)) =
+            ledger.boards.values().find_map(|board| Some((board, own(board)?)))
+        else {
+            let why = match ledger.is_starting(self.clock.now) {
+                true => "the driver is still starting, so this login has no GPU yet".to_owned(),
+                false => {
+                    format!("no GPU is free ({}), so programs will use the CPU", self.holders())
+                }
+            };
+            return self.export(&[], &format!("{why}. `gpulock run -- COMMAND` waits for one."));
         };
-        self.export(boards, &news)
+        let boards = ledger.boards_of_login(id.user, board, Some(hold.id));
+        let reservations = boards.iter().flat_map(|uuid| ledger.boards[uuid].holds_of(id.user));
+        let end = reservations
+            .filter(|it| it.is_reservation())
+            .map(|it| ledger.end_of(it))
+            .min_by_key(|end| (end.is_none(), *end));
+        let is_reserved = end.is_some();
+        let news = match end {
+            Some(end) => {
+                let until = end.map_or("you unlock".into(), |end| self.clock.show(end));
+                format!(
+                    "this login has GPU {}, which you have locked until {until}.",
+                    Index::list(&ledger.indexes(&boards))
+                )
+            }
+            None => self.terms_of_login(board, hold),
+        };
+        let company = match boards.iter().find_map(|uuid| self.work_of(id.user, uuid)) {
+            Some(work) => format!(" It is shared with your other work: {work}."),
+            None if board.hold_count() > 1 && !is_reserved => {
+                " It is shared with your other work.".into()
+            }
+            None => String::new(),
+        };
+        self.export(&boards, &(news + &company))
+    }
+
+    fn terms_of_login(self, board: &Board, hold: &Hold) -> String {
+        let policy = &self.ledger.policy;
+        let name = self.ledger.inventory.facts(board.index).and_then(|facts| facts.name.as_deref());
+        let name = name.map(|name| format!(" ({})", name.trim_end_matches(" (simulated)")));
+        let how_long = match self.ledger.limits.of(hold.user).max_hold {
+            Some(most) => format!("for up to {}", brief(most.as_secs())),
+            None => "until you log out".into(),
+        };
+        let unless = match policy.reclaim.contains(&hold.kind()) {
+            true => format!(
+                ", unless you are idle for {} and someone needs it",
+                brief(policy.reclaim_after.as_secs())
+            ),
+            false => String::new(),
+        };
+        format!("GPU {}{} is yours {how_long}{unless}.", board.index, name.unwrap_or_default())
+    }
+
+    /// Names a program of the user's that is on the board, or that is about to be.
+    fn work_of(self, user: Uid, uuid: &str) -> Option<Program> {
+        let view = self.board_by_uuid(uuid)?;
+        let own = view.board?.ownership(user)?;
+        let listed = view.sample()?.processes.iter().flatten();
+        let mut listed = listed.filter(|it| !it.ignored && counts_as_owners(it.uid, user));
+        let on_board = listed.find_map(|it| Some(Program { name: it.name.clone()?, pid: it.pid }));
+        let job = own.holds.oldest(HoldKind::Process);
+        let job =
+            job.and_then(|it| Some(Program { name: it.program.clone()?, pid: it.job()?.pid }));
+        on_board.or(job).or(own.activity.program.clone().filter(|_| !own.ended_sessions.is_empty()))
     }
 
     /// This is for a login that is kept from a board by something other than a full machine.
@@ -57,14 +108,18 @@ impl View<'_> {
             .filter_map(|uuid| ledger.boards.get(uuid))
             .flat_map(|it| it.holds_of(id.user));
         let limit = |hold: &Hold| ledger.end_of(hold).filter(|end| Some(*end) != hold.term.until());
-        let cut_off = holds.filter(|hold| hold.token == Some(id.token)).filter_map(limit).min();
+        let holds: Vec<&Hold> = holds.filter(|hold| hold.token == Some(id.token)).collect();
+        let cut_off = holds.iter().copied().filter_map(limit).min();
+        let end = holds.iter().filter_map(|hold| ledger.end_of(hold)).min();
+        let seconds_to = |end: Tick| end.since(self.clock.now).as_secs_f64().round() as u64;
         Turn::Granted(Granted {
             indexes: ledger.indexes(boards),
             devices: ledger.devices(boards),
             uuids: boards.to_vec(),
             filtered: ledger.filter.in_force,
-            limit_seconds: cut_off
-                .map(|end| end.since(self.clock.now).as_secs_f64().round() as u64),
+            limit_seconds: cut_off.map(seconds_to),
+            until: end.map(|end| self.clock.show(end)),
+            seconds_left: end.map(seconds_to),
         })
     }
 

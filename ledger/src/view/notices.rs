@@ -8,8 +8,9 @@ use super::{BoardView, View};
 use crate::effect::{Expiry, News, Notice};
 use crate::model::EndReason;
 
-const AFTER_LOSING_A_BOARD: &str = "Your shells may still name it: press Enter, or run \
-    `eval \"$(gpulock env)\"`. `gpulock run` waits for a board.";
+const AFTER_LOSING_A_BOARD: &str = "A program that is already running, such as a REPL or a \
+    notebook, still names it: restart that before it uses a GPU. A shell with the hook is corrected by \
+    itself, and any other by `eval \"$(gpulock env)\"`. `gpulock run` waits for a board.";
 const CHECK_YOUR_WORK: &str = "Check what was running there";
 
 impl News {
@@ -29,6 +30,7 @@ impl News {
             News::Ending(_) => ("ending", "your hold is about to end"),
             News::ReachedLimit => ("ended", "your hold has reached its limit"),
             News::Reclaimed => ("reclaimed", "your idle board was reclaimed"),
+            News::LoginServed => ("login_served", "your login now has a board"),
             News::Intruded { .. } => ("intruded", "someone is on your board"),
             News::Intruding { .. } => ("intruding", "you are on someone else's board"),
             News::Forced { .. } => ("forced", "an administrator took your board"),
@@ -64,8 +66,13 @@ impl View<'_> {
             ),
             News::Reclaimed => format!(
                 "GPU {gpu} was reclaimed from you: it was idle for over {}, and someone needed it. \
-                 {AFTER_LOSING_A_BOARD}",
+                 A login gets a board back when one is free and nobody waits. {AFTER_LOSING_A_BOARD}",
                 brief(self.ledger.policy.reclaim_after.as_secs())
+            ),
+            News::LoginServed => format!(
+                "a login of yours that had no GPU now has GPU {gpu}. Programs that are already \
+                 running do not see it. A shell with the hook does, and any other after \
+                 `eval \"$(gpulock env)\"`."
             ),
             News::Intruded { pid, intruder } => format!(
                 "{} is on your GPU {gpu}, with {}. They have been told.",

@@ -29,51 +29,67 @@ pub struct Stamps {
 }
 
 impl Ledger {
-    /// Returns the board of the shell's login and those that were locked from its terminal, by index.
+    /// Returns the boards of the shell's login and those that were locked from its terminal, by index.
     pub fn shell_boards(&self, shell: &Shell) -> Vec<Uuid> {
-        let login = self.login_board(shell).map(|board| &board.uuid);
+        let login =
+            self.login_board(shell).map(|(board, id)| self.boards_of_login(shell.user, board, id));
         let is_locked_here = |hold: &Hold| {
             hold.terminal.is_some()
                 && hold.terminal == shell.terminal
                 && KindRules::of(hold.kind()).shows_in_shell
         };
         let belongs = |board: &&Board| {
-            login == Some(&board.uuid) || board.holds_of(shell.user).iter().any(is_locked_here)
+            login.iter().flatten().any(|uuid| *uuid == board.uuid)
+                || board.holds_of(shell.user).iter().any(is_locked_here)
         };
         self.boards_by_index().into_iter().filter(belongs).map(|board| board.uuid.clone()).collect()
     }
 
-    /// Returns whether the login in which the shell was started has a hold.
-    pub fn has_login(&self, shell: &Shell) -> bool {
-        self.own_login(shell).is_some()
+    /// Returns the boards that a login on this board sees, by index. If its user had reserved the board
+    /// before the login began, those are all that they had reserved by then.
+    pub(super) fn boards_of_login(
+        &self,
+        user: Uid,
+        board: &Board,
+        login: Option<HoldId>,
+    ) -> Vec<Uuid> {
+        let was_reserved = |board: &Board| {
+            let first = board.ownership(user).and_then(|own| own.holds.first_reservation());
+            first.is_some() && first < login
+        };
+        let mut boards = if was_reserved(board) { self.boards_by_index() } else { vec![board] };
+        boards.retain(|it| it.uuid == board.uuid || was_reserved(it));
+        boards.into_iter().map(|board| board.uuid.clone()).collect()
     }
 
-    /// Returns the board and the token of the login in which the shell was started, if that is open.
-    pub(crate) fn own_login(&self, shell: &Shell) -> Option<(&Board, u64)> {
-        let token = |hold: &Hold| {
-            let Term::Login { process, token, audit } = hold.term else { return None };
-            let is_ours = shell.ancestors.contains(&process.pid) || shell.is_in(audit);
-            is_ours.then_some(token)
+    /// Returns whether the ledger knows of the login in which the shell was started.
+    pub fn has_login(&self, shell: &Shell) -> bool {
+        self.logins_of(shell.user).any(|(_, term)| shell.is_in_login(term))
+    }
+
+    /// Returns the board and the hold of the login in which the shell was started, if that has one.
+    pub(crate) fn own_login(&self, shell: &Shell) -> Option<(&Board, HoldId)> {
+        let own = |board| {
+            Board::holds_of(board, shell.user).iter().find(|hold| shell.is_in_login(hold.term))
         };
-        self.boards
-            .values()
-            .find_map(|it| Some((it, it.holds_of(shell.user).iter().find_map(token)?)))
+        self.boards.values().find_map(|board| Some((board, own(board)?.id)))
     }
 
     /// A tmux pane outlives its login. It keeps that login's board while its user has it, and
     /// otherwise goes by their newest login, or by a board that lingers for them.
-    fn login_board(&self, shell: &Shell) -> Option<&Board> {
+    fn login_board(&self, shell: &Shell) -> Option<(&Board, Option<HoldId>)> {
         let rank = |board| {
-            let ownership = Board::ownership(board, shell.user)?;
-            let is_ours = |it: &EndedSession| matches!(it, EndedSession::Login { audit, .. } if shell.is_in(*audit));
-            let logins = ownership.holds.iter().filter(|hold| hold.kind() == HoldKind::Login);
+            let own = Board::ownership(board, shell.user)?;
+            let is_ours =
+                |it: &Session| matches!(it, Session::Login { audit, .. } if shell.is_in(*audit));
+            let logins = own.holds.iter().filter(|hold| hold.kind() == HoldKind::Login);
             let newest_login = logins.map(|hold| hold.id).max();
-            let sessions = &ownership.ended_sessions;
-            (newest_login.is_some() || !sessions.is_empty())
-                .then(|| ((sessions.iter().any(is_ours), newest_login), board))
+            (newest_login.is_some() || ended_shells(own) > 0)
+                .then(|| ((own.ended_sessions.iter().any(is_ours), newest_login), board))
         };
         let best = || self.boards.values().filter_map(rank).max_by_key(|(rank, _)| *rank);
-        self.own_login(shell).map(|(board, _)| board).or_else(|| Some(best()?.1))
+        let own = self.own_login(shell).map(|(board, id)| (board, Some(id)));
+        own.or_else(|| best().map(|((_, login), board)| (board, login)))
     }
 
     /// `epoch` differs from one daemon to the next, so that a shell which found none asks the next one.
@@ -81,14 +97,20 @@ impl Ledger {
         let mut common = DefaultHasher::new();
         (epoch, self.driver_fault().is_some()).hash(&mut common);
         let mut own = BTreeMap::<Uid, DefaultHasher>::new();
-        for (user, _) in self.prefs.iter().filter(|(_, prefs)| !prefs.login) {
-            "login=off".hash(own.entry(*user).or_insert_with(|| common.clone()));
+        for (user, prefs) in self.prefs.iter().filter(|(_, prefs)| !prefs.login) {
+            prefs.cpu.hash(own.entry(*user).or_insert_with(|| common.clone()));
         }
         let by_uuid = self.exports_uuids();
         for board in self.boards.values() {
-            for Ownership { user, holds, ended_sessions, .. } in &board.ownerships {
-                if holds.shell_hash().is_some() || !ended_sessions.is_empty() {
-                    (&board.uuid, board.index, by_uuid, holds.shell_hash(), ended_sessions.len())
+            for ownership @ Ownership { user, holds, .. } in &board.ownerships {
+                if holds.shell_hash().is_some() || ended_shells(ownership) > 0 {
+                    (
+                        &board.uuid,
+                        board.index,
+                        by_uuid,
+                        holds.shell_hash(),
+                        ended_shells(ownership),
+                    )
                         .hash(own.entry(*user).or_insert_with(|| common.clone()));
                 }
             }
@@ -98,7 +120,17 @@ impl Ledger {
     }
 }
 
+/// Counts the logins and terminals that have ended. What a job leaves behind concerns no shell.
+fn ended_shells(ownership: &Ownership) -> usize {
+    ownership.ended_sessions.iter().filter(|session| !session.is_job()).count()
+}
+
 impl Shell {
+    pub(crate) fn is_in_login(&self, term: Term) -> bool {
+        let Term::Login { process, audit, .. } = term else { return false };
+        self.ancestors.contains(&process.pid) || self.is_in(audit)
+    }
+
     fn is_in(&self, audit: Option<u32>) -> bool {
         audit.is_some() && audit == self.audit
     }

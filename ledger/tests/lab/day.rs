@@ -78,7 +78,7 @@ fn a_day_in_a_lab() {
     // Alice asks for two boards. The one that Bob's job gives up is kept for her, through a crash.
     assert_eq!(day.server.run(ALICE, 2, 11), Ok(vec![]));
     day.until("12:00");
-    [21, 22].into_iter().for_each(|pid| day.server.exit(pid));
+    [21, 22].into_iter().for_each(|pid| day.server.finish(BOB, pid));
     day.server.work.insert(23, (1, BOB));
     day.until("12:01");
     day.server.restart();
@@ -86,7 +86,7 @@ fn a_day_in_a_lab() {
     assert!(day.server.command(|ledger| ledger.rejoin(RequestId { user: ALICE, token: 11 })));
     assert_eq!(day.holders(), "0 carol, 1 bob, 2 kept for alice");
     day.until("14:00");
-    day.server.exit(31);
+    day.server.finish(CAROL, 31);
     assert_eq!(day.until("14:05"), [11]);
 
     // Bob goes home, and leaves a script computing under nohup. Carol strays onto his board.
@@ -98,7 +98,8 @@ fn a_day_in_a_lab() {
     day.server.exit(32);
     assert_eq!(day.server.status().boards[1].state.to_string(), "lingering");
 
-    // His script ends, and the board is free. Carol takes it for the night.
+    // His script ends. Alice's login, which has been without a board since 09:00, may not take the last
+    // free one while her job has two. Carol's has had none all day, and gets it. She keeps it for the night.
     day.until("22:00");
     day.server.exit(23);
     day.server.find_nothing_left(BOB);
@@ -107,7 +108,7 @@ fn a_day_in_a_lab() {
     let hold = HoldRequest::new(CAROL, Term::Timed { until }, day.server.clock.now);
     assert_eq!(day.server.request(Want::Board(uuid(1)), hold), Ok(vec![1]));
     day.until("08:00");
-    assert_eq!(day.holders(), "0 alice, 1 free, 2 alice");
+    assert_eq!(day.holders(), "0 alice, 1 carol, 2 alice");
 
     assert_eq!(
         day.notices,
@@ -117,6 +118,7 @@ fn a_day_in_a_lab() {
             "14:00 alice: your turn has come after 4h55m: train has GPU 0,2.",
             "20:00 bob: carol is on your GPU 1, with python (pid 32)",
             "20:00 carol: your python (pid 32) is on GPU 1, which belongs to bob",
+            "22:00 carol: a login of yours that had no GPU now has GPU 1",
             "02:31 carol: your timed hold on GPU 1 ends in 30m",
         ]
     );

@@ -29,6 +29,9 @@ pub struct Server {
     pub boards: u32,
     /// These processes compute, each on a board and for a user.
     pub work: BTreeMap<u32, (u32, Uid)>,
+    /// These users type, and these have more than a prompt.
+    pub typing: BTreeSet<Uid>,
+    pub with_program: BTreeSet<Uid>,
     /// This is what a crash would leave.
     pub disk: Snapshot,
     pub watched: BTreeSet<ProcessId>,
@@ -49,8 +52,9 @@ impl Server {
     pub fn new(boards: u32, policy: Policy) -> Server {
         let clock = Clock { now: Tick::default(), wall: "2026-03-02T08:00:00Z".parse().unwrap() };
         let ledger = Ledger::restore(policy, Snapshot::default(), clock);
-        let (work, disk, watched, effects) = Default::default();
-        let mut server = Server { ledger, clock, boards, work, disk, watched, effects };
+        let (work, typing, with_program, disk, watched, effects) = Default::default();
+        let mut server =
+            Server { ledger, clock, boards, work, typing, with_program, disk, watched, effects };
         server.start_driver();
         server
     }
@@ -76,14 +80,31 @@ impl Server {
     }
 
     fn settle(&mut self) {
+        let mut asked_about = BTreeSet::new();
         for effect in self.ledger.take_effects() {
             match &effect {
+                Effect::CheckPresence(user) => _ = asked_about.insert(*user),
                 Effect::Store(changes) => changes.iter().for_each(|it| _ = self.disk.apply(it)),
                 Effect::Unwatch(process) => _ = self.watched.remove(process),
                 Effect::Meter(..) => continue,
                 _ => {}
             }
             self.effects.push(effect);
+        }
+        asked_about.into_iter().for_each(|user| self.check_presence(user, false));
+    }
+
+    pub fn check_presence(&mut self, user: Uid, is_starting_work: bool) {
+        self.move_clock(Duration::from_micros(1));
+        let report = PresenceReport {
+            started: self.clock.now,
+            input_ago: self.typing.contains(&user).then_some(Duration::ZERO),
+            has_program: self.with_program.contains(&user),
+            is_starting_work,
+            ..PresenceReport::default()
+        };
+        for BoardSessions { board, .. } in self.ledger.sessions_of(user) {
+            self.ledger.presence_checked(&board, user, report.clone());
         }
     }
 
@@ -147,14 +168,27 @@ impl Server {
 
     pub fn login(&mut self, user: Uid, pid: u32) -> Result<Vec<u32>, Refusal> {
         let term = Term::Login { process: process(pid), token: pid.into(), audit: None };
-        self.request(Want::Login, HoldRequest::new(user, term, self.clock.now))
+        let hold = HoldRequest::new(user, term, self.clock.now);
+        self.request(Want::Login, hold.clone()).inspect_err(|_| {
+            self.ledger
+                .propose_boardless(&hold)
+                .map(|proposal| self.commit(proposal, Some(process(pid))));
+        })
     }
 
     /// This is `gpulock run -n COUNT`. It returns the boards, or none if the job must wait.
     pub fn run(&mut self, user: Uid, count: u32, pid: u32) -> Result<Vec<u32>, Refusal> {
         let selectors = Selectors { count: Some(count), ..Selectors::default() };
         let (token, command) = (pid.into(), "train".into());
-        let lock = Lock { selectors, until: Until::Job, script: false, wait: true, token, command };
+        let lock = Lock {
+            selectors,
+            until: Until::Job,
+            script: false,
+            wait: true,
+            token,
+            command,
+            mark: Some(token),
+        };
         let hold = HoldRequest::new(user, Term::Process(process(pid)), self.clock.now);
         let proposal =
             self.command(|it| it.enqueue(&it.interpret(&lock, hold, process(pid), &[])?))?;
@@ -169,6 +203,9 @@ impl Server {
             started.push((pid, self.commit(proposal, None)));
         }
         self.command(Ledger::reclaim_for_queue);
+        while let Some(proposal) = self.command(|ledger| ledger.next_boardless_login()) {
+            self.commit(proposal, None);
+        }
         started
     }
 
@@ -176,6 +213,21 @@ impl Server {
         self.work.remove(&pid);
         self.watched.remove(&process(pid));
         self.command(|ledger| ledger.exited(&[process(pid)]));
+    }
+
+    /// A job exits, and has left nothing running.
+    pub fn finish(&mut self, user: Uid, pid: u32) {
+        self.exit(pid);
+        self.find_nothing_left(user);
+    }
+
+    /// Lets time pass, with the boards sampled and the queue served meanwhile.
+    pub fn pass(&mut self, seconds: u64) {
+        for _ in 0..seconds.div_ceil(5) {
+            self.move_clock(Duration::from_secs(seconds.min(5)));
+            self.sample_all();
+            self.serve();
+        }
     }
 
     /// Reports that nothing is left of the user's ended sessions.

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use common::{Index, Uid};
+use ledger::Asker;
 use ledger::Refusal;
 use ledger::Tick;
 use ledger::{ProcessId, Uuid};
@@ -163,7 +164,7 @@ impl Handle {
             },
             Err(why) => Err(why.into()),
         };
-        let sentence = outcome.as_ref().err().map(|refusal| engine.explain(refusal));
+        let sentence = outcome.as_ref().err().map(|refusal| engine.explain(refusal, Asker::Other));
         for uid in [caller.uid, caller.user, self.opener] {
             engine.diagnostics.set_last_error(uid, sentence.clone());
         }

@@ -15,6 +15,7 @@ use fuser::{
     ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyPoll, ReplyWrite, Request, TimeOrNow,
     WriteFlags,
 };
+use ledger::Asker;
 use ledger::Refusal;
 use nix::unistd::{getegid, geteuid};
 use parking_lot::Mutex;
@@ -130,7 +131,7 @@ impl Adapter {
 
     /// Refuses a write that fails before it has a descriptor, and leaves the reason in `last_error`.
     fn refuse(&self, request: &Request, refusal: &Refusal) -> Errno {
-        let sentence = self.engine.explain(refusal);
+        let sentence = self.engine.explain(refusal, Asker::Other);
         self.engine.diagnostics.set_last_error(uid(request), Some(sentence));
         errno(refusal)
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use common::protocol::{self, Lock, Login, Reply, Request, Turn, Until};
 use common::text::{escape, shorten};
-use ledger::{Refusal, RequestId, Tick};
+use ledger::{Asker, Refusal, RequestId, Tick};
 use serde::Serialize;
 
 use super::CLIENT_TIMEOUT;
@@ -25,12 +25,13 @@ pub struct Connection {
     pub peer: Peer,
     pub arrived: Tick,
     pub permit: Option<Permit>,
+    asker: Asker,
 }
 
 impl Connection {
     pub fn new(stream: UnixStream) -> io::Result<Self> {
         let peer = Peer::of(&stream)?;
-        Ok(Connection { stream, peer, arrived: clock::now(), permit: None })
+        Ok(Connection { stream, peer, arrived: clock::now(), permit: None, asker: Asker::Other })
     }
 
     pub fn answer(self, engine: &'static Engine, line: Vec<u8>) -> io::Result<()> {
@@ -86,8 +87,12 @@ impl Connection {
             Request::Confine { token } => {
                 reply!(enforcement::confine(engine, &peer.identify(), token))
             }
-            Request::Prefs { login, email } => {
-                reply!(users::prefs(engine, peer.identify().user, login, email))
+            Request::Prefs(change) => reply!(users::prefs(engine, peer.identify().user, change)),
+            Request::PrefsOf { uid, change } => {
+                reply!(
+                    admin::check(engine, &peer.identify())
+                        .and_then(|_| users::prefs(engine, uid, change))
+                )
             }
             Request::Set { board, changes } => {
                 reply!(files::set(engine, peer.identify(), &board, &changes))
@@ -132,6 +137,9 @@ impl Connection {
         // A `Turn` is sent under the engine's lock, so it must not block. Two short lines always
         // fit the buffer.
         self.stream.set_nonblocking(true)?;
+        if lock.until == Until::Job && !lock.script {
+            self.asker = Asker::Run;
+        }
         let (caller, arrived, this) = (self.peer.identify(), self.arrived, Arc::new(self));
         let (connection, until) = (Arc::clone(&this), lock.until);
         let client = Box::new(move |id, turn| {
@@ -174,7 +182,10 @@ impl Connection {
 
     fn reply<T: Serialize>(&self, engine: &Engine, outcome: Result<T, Refusal>) -> io::Result<()> {
         let reply = outcome.map_or_else(
-            |refusal| Reply::Refused { fault: refusal.fault(), message: engine.explain(&refusal) },
+            |refusal| Reply::Refused {
+                fault: refusal.fault(),
+                message: engine.explain(&refusal, self.asker),
+            },
             Reply::Done,
         );
         (&self.stream).write_all(&protocol::encode(&reply)?)

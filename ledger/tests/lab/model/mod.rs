@@ -25,6 +25,8 @@ struct Model {
     waiters: BTreeSet<u32>,
     /// Each board's timed hold has had these ends that were not withdrawn, with their tokens.
     ends: BTreeMap<Uuid, Vec<(u64, Term)>>,
+    /// These logins have ended, or have given their boards up.
+    closed: BTreeSet<u32>,
     blocked: BTreeSet<Uuid>,
     worked_at: BTreeMap<Uuid, Tick>,
 }
@@ -63,12 +65,14 @@ impl Cause<'_> {
                 (EndReason::Reclaimed, _) => {
                     let active_at = model.worked_at.get(&hold.board).copied().max(Some(hold.since));
                     hold.kind() == HoldKind::Login
+                        && !self.server.typing.contains(&hold.user)
                         && active_at.is_some_and(|at| now.since(at) >= RECLAIM_AFTER)
                         && (self.step.asker().is_some() || !model.waiters.is_empty())
                 }
-                (EndReason::Replaced, Step::Lock { user, kind: HoldKind::Timed, .. }) => {
-                    is_own(*user)
-                }
+                (
+                    EndReason::Replaced,
+                    Step::Lock { user, kind: HoldKind::Timed, .. } | Step::Extend(user),
+                ) => is_own(*user),
                 (EndReason::Released, Step::Release { user, board }) => {
                     is_own(*user) && hold.board == uuid(*board)
                 }
@@ -84,6 +88,11 @@ impl Model {
     fn hear(&mut self, Announcement { event, board, user }: Announcement, cause: &Cause<'_>) {
         match event {
             Event::HoldBegan(hold) => {
+                let login = hold.term.process().filter(|_| hold.kind() == HoldKind::Login);
+                assert!(
+                    login.is_none_or(|it| !self.closed.contains(&it.pid)),
+                    "a closed login got a board"
+                );
                 if self
                     .owners
                     .insert(hold.board.clone(), hold.user)
@@ -143,6 +152,9 @@ impl Model {
                 self.ends.values_mut().for_each(|it| it.retain(|end| end.0 != earlier.token))
             }
             _ => {}
+        }
+        if matches!(step, Step::Exit(_) | Step::Logout { .. } | Step::Withdraw(_)) {
+            self.closed.insert(earlier.token as u32);
         }
         let effects = std::mem::take(&mut server.effects);
         let cause = Cause { step, earlier, server };
@@ -205,6 +217,12 @@ impl Model {
 /// Once all faults are mended and everyone else has let go, every waiter is served.
 fn assert_queue_drains(server: &mut Server, waiters: &BTreeSet<u32>, requests: &[RequestId]) {
     server.work.clear();
+    server
+        .disk
+        .boardless
+        .clone()
+        .into_keys()
+        .for_each(|id| server.command(|ledger| ledger.logout(id)));
     server.command(|ledger| {
         ledger.resume(0);
         ledger.reconfigure(policy(None, false));
@@ -220,7 +238,7 @@ fn assert_queue_drains(server: &mut Server, waiters: &BTreeSet<u32>, requests: &
     for _ in waiters {
         for (pid, _) in server.serve() {
             served.insert(pid);
-            server.exit(pid);
+            server.finish(requests.iter().find(|id| id.token == u64::from(pid)).unwrap().user, pid);
         }
         server.sample_all();
     }

@@ -28,6 +28,7 @@ pub enum Step {
         user: Uid,
         count: u32,
     },
+    Extend(Uid),
     Exit(Index),
     Logout {
         which: Index,
@@ -53,6 +54,7 @@ pub enum Step {
         board: u32,
     },
     Idle,
+    Type(Uid, bool),
     Sample,
     Survey(Uid),
     Pass {
@@ -108,6 +110,8 @@ pub fn step() -> impl Strategy<Value = Step> {
         6 => user().prop_map(Step::Login),
         10 => (user(), board(), kind, 1..90_u64).prop_map(|(user, board, kind, seconds)| Step::Lock { user, board, kind, seconds }),
         6 => (user(), 1..=BOARDS).prop_map(|(user, count)| Step::Run { user, count }),
+        2 => user().prop_map(Step::Extend),
+        1 => (user(), yes()).prop_map(|(user, on)| Step::Type(user, on)),
         8 => which().prop_map(Step::Exit),
         3 => (which(), how).prop_map(|(which, how)| Step::Logout { which, how }),
         8 => which().prop_map(Step::Withdraw),
@@ -150,7 +154,7 @@ pub fn policy(boards: Option<u32>, limits_holds: bool) -> Policy {
 impl Step {
     pub fn asker(&self) -> Option<Uid> {
         match *self {
-            Step::Login(user) | Step::CarryOn(user) => Some(user),
+            Step::Login(user) | Step::CarryOn(user) | Step::Extend(user) => Some(user),
             Step::Lock { user, .. } | Step::Run { user, .. } => Some(user),
             _ => None,
         }
@@ -183,6 +187,14 @@ impl Step {
                 let _ = server.request(Want::Board(uuid(board)), hold);
             }
             Step::Run { user, count } => _ = server.run(user, count, pid),
+            Step::Extend(user) => {
+                let id = RequestId { user, token: pid.into() };
+                let proposal =
+                    server.command(|it| it.propose_extension(id, &[], Duration::from_secs(9)));
+                let _ = proposal.map(|proposal| server.commit(proposal, None));
+            }
+            Step::Type(user, true) => _ = server.typing.insert(user),
+            Step::Type(user, false) => _ = server.typing.remove(&user),
             Step::Exit(_) => server.exit(earlier_pid),
             Step::Logout { how, .. } => server.command(|ledger| match how {
                 Logout::ByToken => ledger.logout(earlier),
@@ -259,7 +271,15 @@ impl Step {
                 server.command(|ledger| ledger.reconfigure(policy(boards, limits_holds)));
             }
             Step::Bystanders(user, board) => server.command(|ledger| {
-                let prefs = ledger.propose_prefs(user, Some(board == 0), None).unwrap();
+                let prefs = ledger
+                    .propose_prefs(
+                        user,
+                        common::protocol::PrefsChange {
+                            login: Some(board != 0),
+                            ..Default::default()
+                        },
+                    )
+                    .unwrap();
                 prefs.into_iter().for_each(|prefs| ledger.set_prefs(prefs));
                 ledger.set_identities([(
                     user,

@@ -137,6 +137,7 @@ fn hand_over() {
             wait: true,
             token: new_token(),
             command: String::new(),
+            mark: None,
         };
         let time = kill_holder(daemon.gpulock("run -q --gpu 0 -- sleep 600"), || {
             let deadline = Instant::now() + timeout;

@@ -2,6 +2,8 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, process, thread};
 
@@ -33,8 +35,30 @@ fn request(count: &str) -> io::Result<String> {
     file.read_to_string(&mut answer).map(|_| answer)
 }
 
+/// Starts a worker that outlives this process, in a session of its own and with no environment.
+fn leave_worker(uid: &str, boards: &str, milliseconds: &str) {
+    let mut worker = Command::new(env::current_exe().unwrap());
+    worker.args(["client", "work", uid, boards, milliseconds]).env_clear().stdin(Stdio::piped());
+    let pipe = worker.uid(uid.parse().unwrap()).spawn().unwrap().stdin;
+    pipe.unwrap().write_all(b"go").unwrap();
+}
+
+/// The worker begins once its holder has gone, unless that was killed before it could say so.
+fn work(uid: &str, boards: &str, milliseconds: &str) {
+    if io::read_to_string(io::stdin()).unwrap() == "go" {
+        let facts =
+            json!({"pid": process::id(), "uid": uid, "boards": Vec::from_iter(boards.split(','))});
+        record("working", facts.clone());
+        thread::sleep(Duration::from_millis(10 + milliseconds.parse::<u64>().unwrap()));
+        record("worked", facts);
+    }
+}
+
 pub fn run(task: &[&str]) {
     nix::unistd::setsid().unwrap();
+    if let ["work", uid, boards, milliseconds] = *task {
+        return work(uid, boards, milliseconds);
+    }
     let [kind, uid, number, milliseconds, ending] = *task else { return drop(write(task[1], "0")) };
     let (pid, user) = (process::id(), format!("user{}", uid.parse::<u32>().unwrap() - 2000));
     let session = (kind == "login").then(|| Session::new(c"soak", &user));
@@ -63,6 +87,9 @@ pub fn run(task: &[&str]) {
     }
 
     record("held", json!({"pid": pid, "kind": kind, "uid": uid, "user": user, "boards": boards}));
+    if ending == "detach" && matches!(kind, "job" | "login") {
+        return leave_worker(uid, &boards.join(","), milliseconds);
+    }
     thread::sleep(Duration::from_millis(milliseconds.parse().unwrap()));
     let listed: Vec<_> = boards.iter().map(|board| holds_of(board)).collect();
     record("leaving", json!({"pid": pid, "listed": listed}));

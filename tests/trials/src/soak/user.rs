@@ -27,7 +27,7 @@ pub fn operate(uid: u32, alone: bool, random: &mut Rng) {
     let (count, board) = (1 + random.u32(..8) / 6, random.u32(..BOARDS));
     // Most holds are brief, and some long enough to live through a restart.
     let milliseconds = if random.u32(..50) == 0 { random.u64(100..400) } else { random.u64(..5) };
-    let ending = ["release", "exit", "die"][random.usize(..3)];
+    let ending = ["release", "exit", "die", "release", "exit", "die", "detach"][random.usize(..7)];
     let task = format!(
         "client {kind} {uid} {} {milliseconds} {ending}",
         if kind == "request" { count } else { board }
@@ -54,13 +54,14 @@ pub fn operate(uid: u32, alone: bool, random: &mut Rng) {
     if kind != "login" {
         command.uid(uid).gid(uid);
     }
-    let mut child = command.spawn().unwrap();
+    let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
     if random.u32(..10) == 0 {
         // The client is killed at any moment: while it asks, waits, holds or lets go.
         thread::sleep(Duration::from_micros(random.u64(..8000)));
         child.kill().unwrap();
     }
-    let (pid, status) = (child.id(), child.wait().unwrap());
+    // This also waits for a worker that was left behind, whose board the user's next release could free.
+    let (pid, status) = (child.id(), child.wait_with_output().unwrap().status);
     record(
         "operation",
         json!({"kind": kind, "pid": pid, "code": status.code(), "signal": status.signal()}),

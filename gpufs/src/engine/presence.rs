@@ -1,0 +1,97 @@
+//! Looking at what a user is doing besides using their boards, when the ledger needs to know.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+use std::{io, thread};
+
+use common::Uid;
+use ledger::{BoardSessions, PresenceReport};
+
+use super::Engine;
+use crate::host::caller::Caller;
+use crate::host::survivors::{Candidate, Census};
+use crate::host::{clock, terminals};
+use crate::throttle::{Lane, Work};
+
+/// A program that is younger than this may still be loading its libraries and its data.
+const STARTING_TIME: Duration = Duration::from_secs(300);
+/// A shell's child that is younger than this, and has yet to become a program, is waited for once.
+const FORK_TIME: Duration = Duration::from_millis(100);
+const EXEC_WAIT: Duration = Duration::from_millis(25);
+
+/// This never waits.
+pub(super) fn check_soon(engine: &'static Engine, user: Uid) {
+    engine.throttle.run(Lane::Presence(user), move || {
+        let _charge = engine.throttle.budgets.wait(user, Work::Survey);
+        check(engine, user, None);
+    });
+}
+
+/// Finds out, on the caller's lane, whether the job that it is about to start would land beside other
+/// work that is not on its board yet.
+pub(super) fn check_before_job(engine: &'static Engine, caller: &Caller) {
+    if engine.read(|view| view.ledger.has_choice_of_board(caller.user)) {
+        let own = caller.process.map(|process| process.pid);
+        check(engine, caller.user, Some(&caller.ancestors().into_iter().chain(own).collect()));
+    }
+}
+
+/// `job` is the process that asks for a board, with those above it.
+fn check(engine: &'static Engine, user: Uid, job: Option<&BTreeSet<u32>>) {
+    let (started, boards) = (clock::now(), engine.read(|view| view.ledger.sessions_of(user)));
+    let is_other =
+        |it: &Candidate| job.is_some_and(|job| !job.contains(&it.stat.id.pid)) && it.mark.is_none();
+    let census = match settled_census(user, is_other) {
+        Ok(census) => census,
+        Err(error) => return log::error!("cannot list the processes of uid {user}: {error}"),
+    };
+    let is_starting = |it: &&Candidate| {
+        is_other(it) && it.is_program() && (it.stat.running || it.stat.age() < STARTING_TIME)
+    };
+    let report = |processes: Vec<&Candidate>| {
+        let terminals: BTreeSet<_> = processes.iter().map(|it| it.stat.terminal).collect();
+        PresenceReport {
+            started,
+            cpu_times: processes.iter().map(|it| (it.stat.id, it.stat.cpu)).collect(),
+            input_ago: terminals.into_iter().filter_map(terminals::time_since_input).min(),
+            has_program: processes.iter().any(|it| it.is_program()),
+            is_starting_work: processes.iter().any(is_starting),
+        }
+    };
+    let reports: Vec<_> = attribute(&census, &boards).into_iter().map(report).collect();
+    engine.update(|ledger| {
+        for (BoardSessions { board, .. }, report) in boards.iter().zip(reports) {
+            ledger.presence_checked(board, user, report);
+        }
+    });
+}
+
+/// In `python a.py & gpulock run …`, the first may still have the shell's name when the second asks.
+fn settled_census(user: Uid, is_other: impl Fn(&Candidate) -> bool) -> io::Result<Census> {
+    let census = Census::of_user(user)?;
+    if !census.all().any(|it| is_other(it) && it.may_be_launching() && it.stat.age() < FORK_TIME) {
+        return Ok(census);
+    }
+    thread::sleep(EXEC_WAIT);
+    Census::of_user(user)
+}
+
+/// Returns each board's processes. A job's processes speak only for the job's own boards.
+fn attribute<'a>(census: &'a Census, boards: &[BoardSessions]) -> Vec<Vec<&'a Candidate>> {
+    let members = |board: &BoardSessions, of_jobs: bool| -> BTreeSet<u32> {
+        let sessions = board.sessions.iter().filter(|session| session.is_job() == of_jobs);
+        sessions.flat_map(|session| census.members(*session)).map(|it| it.stat.id.pid).collect()
+    };
+    let pids = |of_jobs| boards.iter().map(|board| members(board, of_jobs)).collect::<Vec<_>>();
+    let (in_jobs, in_shells) = (pids(true), pids(false));
+    let in_any = |sets: &[BTreeSet<u32>], pid| sets.iter().any(|set| set.contains(&pid));
+    let speaks_for = |at: usize, pid: u32| match in_any(&in_jobs, pid) {
+        true => in_jobs[at].contains(&pid),
+        false => {
+            in_shells[at].contains(&pid) || (boards[at].takes_strays && !in_any(&in_shells, pid))
+        }
+    };
+    let of_board =
+        |at| census.all().filter(|it| speaks_for(at, it.stat.id.pid) && !it.is_helper()).collect();
+    (0..boards.len()).map(of_board).collect()
+}

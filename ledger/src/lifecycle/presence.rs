@@ -1,0 +1,113 @@
+//! Telling whether someone who holds a board without using it is at work all the same: typing, or
+//! computing on the CPU.
+//!
+//! That takes a look at the user's processes, so it is asked for only where it decides something: now
+//! and then on a board that could come to be reclaimed, once more before it is, and before a job is put
+//! on it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use common::Uid;
+use common::status::{HoldKind, State};
+
+use crate::effect::{BoardLog, Effect};
+use crate::ledger::Ledger;
+use crate::model::*;
+
+/// A board that could come to be reclaimed is checked this many times in `idle.reclaim_after`.
+const CHECKS: u32 = 12;
+const MAX_CHECK_PERIOD: Duration = Duration::from_secs(300);
+
+/// The sessions whose processes speak for a user on one board.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct BoardSessions {
+    pub board: Uuid,
+    pub sessions: Vec<Session>,
+    /// The user's processes that are in no board's sessions count here, as an old tmux's panes do. This
+    /// is the board of their newest login, which is the one that such a pane is given.
+    pub takes_strays: bool,
+}
+
+/// What a look at those processes has found.
+#[derive(Debug, Clone, Default)]
+pub struct PresenceReport {
+    pub started: Tick,
+    /// Each process has used this many hundredths of a second on the CPU.
+    pub cpu_times: BTreeMap<ProcessId, u64>,
+    /// One of their terminals last had input this long ago.
+    pub input_ago: Option<Duration>,
+    pub has_program: bool,
+    /// A program has just started or is computing, and may be about to use the board.
+    pub is_starting_work: bool,
+}
+
+impl Ledger {
+    pub fn sessions_of(&self, user: Uid) -> Vec<BoardSessions> {
+        let logins =
+            self.holds().filter(|hold| hold.user == user && hold.kind() == HoldKind::Login);
+        let newest = logins.max_by_key(|hold| hold.id).map(|hold| &hold.board);
+        let of_board = |board: &Board| {
+            let own = board.ownership(user)?;
+            let open = own.holds.iter().filter_map(Hold::session);
+            Some(BoardSessions {
+                board: board.uuid.clone(),
+                sessions: open.chain(own.ended_sessions.iter().copied()).collect(),
+                takes_strays: newest == Some(&board.uuid),
+            })
+        };
+        self.boards.values().filter_map(of_board).collect()
+    }
+
+    pub fn presence_checked(&mut self, uuid: &str, user: Uid, report: PresenceReport) {
+        let reclaim_after = self.policy.reclaim_after;
+        self.edit(uuid, |board, log| {
+            let Some(Ownership { presence, .. }) = board.ownership_mut(user) else { return };
+            let worked_at =
+                presence.cpu.read(report.cpu_times, reclaim_after, log.now).then_some(log.now);
+            let seen_at = worked_at.max(report.input_ago.map(|ago| log.now.before(ago)));
+            presence.seen_at = presence.seen_at.max(seen_at);
+            presence.knows_of_reclaim &= seen_at.is_none_or(|at| log.now >= at + reclaim_after);
+            presence.checked_at = presence.checked_at.max(Some(report.started));
+            presence.has_program = report.has_program;
+            presence.starting_work_at = report.is_starting_work.then_some(log.now);
+        });
+    }
+
+    /// Returns whether this user's next job could go either on a board that a shell of theirs has, or on
+    /// a free one. Which is better then depends on what else they are starting.
+    pub fn has_choice_of_board(&self, user: Uid) -> bool {
+        let is_idle_in_shell = |board: &Board| {
+            board.ownership(user).is_some_and(|own| own.has_shell() && own.idle_since.is_some())
+                && board.oldest_hold(HoldKind::Process).is_none()
+        };
+        self.boards.values().any(is_idle_in_shell)
+            && self.boards.values().any(|it| it.state() == State::Free)
+    }
+}
+
+impl Ownership {
+    /// Returns whether a login or a terminal, open or ended, has the board.
+    pub(crate) fn has_shell(&self) -> bool {
+        self.holds.kinds().any(|kind| KindRules::of(kind).is_shell)
+            || self.ended_sessions.iter().any(|session| !session.is_job())
+    }
+
+    pub(super) fn ask_for_presence(&mut self, log: &mut BoardLog<'_>) {
+        if self.has_shell() {
+            self.presence.asked_at = Some(log.now);
+            log.outbox.effects.push(Effect::CheckPresence(self.user));
+        }
+    }
+
+    pub(super) fn ask_for_presence_if_due(&mut self, policy: &Policy, log: &mut BoardLog<'_>) {
+        let period = (policy.reclaim_after / CHECKS).min(MAX_CHECK_PERIOD);
+        let last = self.presence.asked_at.unwrap_or(self.since);
+        if self.idle_since.is_some()
+            && self.has_only_holds_that_yield(policy)
+            && log.now >= last + period
+        {
+            self.ask_for_presence(log);
+        }
+    }
+}

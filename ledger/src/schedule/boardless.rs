@@ -1,0 +1,71 @@
+//! A login that has lost its board, or got none, gets one when one is free and nobody waits for it.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use common::status::{HoldKind, State};
+
+use super::{AllocationContext, Proposal};
+use crate::ledger::Ledger;
+use crate::model::*;
+
+/// A board must have been free for this long. A script that runs one job after another is then not
+/// interrupted by a login that takes the board in between.
+const FREE_FOR: Duration = Duration::from_secs(3);
+
+impl Ledger {
+    /// Proposes to remember a login that has just been refused a board.
+    pub fn propose_boardless(&self, hold: &HoldRequest) -> Option<Proposal> {
+        let id = hold.login_id().filter(|id| self.boardless.of(id.user).count() < MAX_HOLDS)?;
+        Some(Proposal::boardless(id, BoardlessLogin { hold: hold.clone(), lost: None }))
+    }
+
+    /// Proposes to give the next such login a board. Serve the queue first, commit this, and ask again.
+    /// Those whose old board is to be had come first, and otherwise those that began earliest.
+    pub fn next_boardless_login(&self) -> Option<Proposal> {
+        self.boardless.0.first_key_value()?;
+        let (boards, now) = (self.boards_by_index(), self.now());
+        let is_spare = |board: &&Board| {
+            board.state() == State::Free
+                && !board.had_hold_within(FREE_FOR, now)
+                && !self.queue.wants(board)
+        };
+        let spare: Vec<&Board> = boards.iter().copied().filter(is_spare).collect();
+        let mut logins: Vec<_> = self.boardless.0.values().collect();
+        logins.retain(|login| !spare.is_empty() || boards.iter().any(|it| login.may_join(it)));
+        let old_is_spare = |login: &BoardlessLogin| spare.iter().any(|board| login.had(board));
+        logins.sort_by_key(|login| (!old_is_spare(login), login.hold.arrived));
+        // Of one user's logins that have lost the same board, the first stands for all.
+        let mut seen = BTreeSet::new();
+        logins.retain(|it| seen.insert((it.hold.user, it.lost.as_ref().map(|lost| &lost.board))));
+        logins.into_iter().find_map(|login| {
+            let board = login.choose(&self.context(&boards, &login.hold, None, now), &spare)?;
+            Some(self.propose_return(login, board))
+        })
+    }
+}
+
+impl BoardlessLogin {
+    fn had(&self, board: &Board) -> bool {
+        self.lost.as_ref().is_some_and(|lost| lost.board == board.uuid)
+    }
+
+    /// Returns whether another login of the user has this board, and this one would share it. One that
+    /// has lost a board shares only that, and otherwise waits for a board of its own.
+    fn may_join(&self, board: &Board) -> bool {
+        let own = board.ownership(self.hold.user);
+        own.is_some_and(|own| own.holds.oldest(HoldKind::Login).is_some())
+            && (self.lost.is_none() || self.had(board))
+    }
+
+    fn choose<'a>(
+        &self,
+        context: &AllocationContext<'a>,
+        spare: &[&'a Board],
+    ) -> Option<&'a Board> {
+        let is_open = |board: &&Board| context.decide_named(board).boards.is_ok();
+        let shared = context.boards().filter(|board| self.may_join(board)).filter(is_open);
+        let free = spare.iter().copied().filter(|_| context.may_take_free_board()).filter(is_open);
+        shared.chain(free).min_by_key(|board| !self.had(board))
+    }
+}
