@@ -221,3 +221,28 @@ done = True
 print(failures)"#;
     assert_eq!(host.terminal("alice").python(program), "[]");
 }
+
+#[test]
+fn status_gives_each_holds_kind_and_end_under_the_table() {
+    let host = Host::start(&[""; 7], "limits.user.carol.max_hold = '3d30m'");
+    let _login = host.login("alice");
+    let [mut bob, mut carol] = ["bob", "carol"].map(|user| host.terminal(user));
+    bob.ok("gpulock lock 1; gpulock lock 1 --hog; gpulock lock 2 --for 2d30m");
+    carol.ok("gpulock lock 3 --hog");
+    let job = bob.nohup("gpulock run --gpu 4,5 -- sleep 600");
+    host.until("free", "6");
+    for table in [bob.ok("gpulock status"), host.read("status")] {
+        let lines: Vec<&str> = table.lines().collect();
+        assert!(lines[1].ends_with("IDLE PROCESSES") && lines.iter().all(|it| it.len() <= 80));
+        assert_eq!(
+            lines[9..],
+            [
+                "GPU 0: login hold, until logout.",
+                "GPU 1: terminal hold, until its terminal closes; hog hold, until it is unlocked.",
+                "GPU 2: timed hold, ends in 2d00h.",
+                "GPU 3: hog hold, until it is unlocked, 3d00h more at most.",
+                &format!("GPU 4,5: process hold, until sleep (pid {job}) exits."),
+            ]
+        );
+    }
+}

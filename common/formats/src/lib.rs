@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 pub mod config;
+mod holds;
 pub mod input;
 pub mod lab;
 pub mod status;

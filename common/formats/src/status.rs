@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use common::duration::brief;
 use common::status::{BoardStatus, DriverState, Mode, State, Status, or_na};
 
+use crate::holds;
 use crate::table::{self, Column};
 
 const WIDTH: usize = 80;
@@ -29,7 +30,8 @@ pub fn render(status: &Status, colour: bool) -> String {
             text += &table::styled_row(columns, row.each_ref(), styles);
         }
     }
-    text.extend(notes(status).iter().map(|note| table::wrap(note, WIDTH)));
+    let notes = holds::notes(status).into_iter().chain(notes(status));
+    text.extend(notes.map(|note| table::wrap(&note, WIDTH)));
     text
 }
 

@@ -1,0 +1,57 @@
+//! The notes under the status table that give each hold's kind and its end.
+
+use common::Index;
+use common::duration::brief;
+use common::status::{BoardStatus, Hold, HoldKind, Status};
+use common::text::escape;
+use jiff::Timestamp;
+
+/// Returns a line for each board that has holds. Boards whose holds read the same share a line.
+pub fn notes(status: &Status) -> Vec<String> {
+    let mut lines: Vec<(Vec<Index>, String)> = Vec::new();
+    for board in status.boards.iter().filter(|board| !board.holds.is_empty()) {
+        let text = describe(board, &status.time);
+        match lines.iter_mut().find(|(_, other)| *other == text) {
+            Some((boards, _)) => boards.push(board.index),
+            None => lines.push((vec![board.index], text)),
+        }
+    }
+    lines.iter().map(|(boards, text)| format!("GPU {}: {text}.", Index::list(boards))).collect()
+}
+
+/// Describes a board's holds. Those that read the same, as a user's logins do, are described once.
+fn describe(board: &BoardStatus, now: &str) -> String {
+    let mut parts = Vec::new();
+    for hold in &board.holds {
+        let is_owners = board.owner.as_ref() == Some(&hold.user);
+        let whose = if is_owners { String::new() } else { format!("{}'s ", hold.user) };
+        let part = format!("{whose}{} hold, {}", hold.kind, end(hold, now));
+        if !parts.contains(&part) {
+            parts.push(part);
+        }
+    }
+    parts.join("; ")
+}
+
+fn end(hold: &Hold, now: &str) -> String {
+    let left = hold.until.as_deref().and_then(|until| seconds_between(now, until)).map(brief);
+    let event = match (hold.kind, hold.pid, &hold.program) {
+        (HoldKind::Timed, ..) => return format!("ends in {}", left.as_deref().unwrap_or("N/A")),
+        (HoldKind::Login, ..) => "logout".into(),
+        (HoldKind::Terminal, ..) => "its terminal closes".into(),
+        (HoldKind::Hog, ..) => "it is unlocked".into(),
+        (HoldKind::Process, Some(pid), Some(name)) => format!("{} (pid {pid}) exits", escape(name)),
+        (HoldKind::Process, Some(pid), None) => format!("pid {pid} exits"),
+        (HoldKind::Process, None, _) => "its processes exit".into(),
+    };
+    match left {
+        Some(left) => format!("until {event}, {left} more at most"),
+        None => format!("until {event}"),
+    }
+}
+
+/// Returns the seconds from one time to a later one, or zero if the second is not later.
+fn seconds_between(from: &str, to: &str) -> Option<u64> {
+    let second = |time: &str| time.parse().ok().map(Timestamp::as_second);
+    Some((second(to)? - second(from)?).try_into().unwrap_or(0))
+}
