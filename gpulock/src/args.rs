@@ -46,6 +46,12 @@ Examples:
   gpulock unlock 0                 board 0, even if it is your login's
   gpulock unlock --force 1,2       whoever has them (administrators)";
 
+const SET_HELP: &str = "\
+Examples:
+  gpulock set 0 app_clocks=3505,1002 power_limit=200
+  gpulock set 2,3 blocked=1
+  gpulock set all persistence_mode=1";
+
 const REPORT_HELP: &str = "\
 Examples:
   gpulock report                   the last week, by user
@@ -99,11 +105,12 @@ pub enum Command {
         after_help = "Examples:\n  eval \"$(gpulock shell-init bash)\"\n  gpulock shell-init fish | source"
     )]
     ShellInit { shell: Shell },
-    /// Change a board's settings (administrators)
-    #[command(after_help = "Example:\n  gpulock set 0 app_clocks=3505,1002 power_limit=200")]
+    /// Change boards' settings (administrators)
+    #[command(after_help = SET_HELP)]
     Set {
-        /// An index or a UUID
-        board: String,
+        /// Indexes or UUIDs, between commas, or `all`
+        #[arg(value_name = "LIST")]
+        boards: String,
         /// app_clocks, locked_clocks, power_limit, persistence_mode, autoboost or blocked
         #[arg(value_name = "KEY=VALUE", required = true, value_parser = pair)]
         changes: Vec<(String, String)>,

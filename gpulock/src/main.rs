@@ -55,7 +55,7 @@ fn dispatch(socket: &Path, args: Args) -> Result<(), Failure> {
         Command::Unlock(options) => unlock::run(socket, options),
         Command::Env(options) => shell::env(socket, &options),
         Command::ShellInit { shell } => shell::init(socket, shell),
-        Command::Set { board, changes } => set::run(socket, board, changes),
+        Command::Set { boards, changes } => set::run(socket, &boards, &changes),
         Command::Queue(format) => queue::run(socket, format.json),
         Command::Events { follow, format } => events::run(socket, follow, format.json),
         Command::Prefs { user, changes } => prefs::run(socket, user, changes),

@@ -1,6 +1,6 @@
 //! Clocks, power and the other settings.
 
-use crate::harness::{Host, Shell, assert_has, until};
+use crate::harness::{Host, Shell, assert_has, until, uuid};
 
 /// The write fails with this errno and cause, and nothing reaches the driver.
 #[track_caller]
@@ -248,4 +248,38 @@ fn a_blocked_board_is_given_to_nobody_and_its_holds_run_on() {
     assert_eq!(host.login("bob").devices(), "");
     assert_eq!(ada.put("0", "0/blocked"), "ok");
     assert_eq!(host.read("free"), "0");
+}
+
+#[test]
+fn set_takes_a_list_or_all() {
+    let host = Host::with_boards(3);
+    let mut ada = host.terminal("ada");
+    assert_eq!(ada.ok(&format!("gpulock set '0, {},0' power_limit=200", uuid(2))), "");
+    assert_eq!(host.each("power_limit"), ["200", "250", "200"]);
+    assert_eq!(host.take_calls().len(), 2);
+    ada.ok("gpulock set all power_limit=210 blocked=1");
+    assert_eq!([host.each("power_limit"), host.each("blocked")], [["210"; 3], ["1"; 3]]);
+
+    host.take_calls();
+    for (user, typed, code, why) in [
+        ("ada", "0,7 power_limit=220", 2, "There is no GPU \"7\""),
+        ("ada", "0, power_limit=220", 2, "There is no GPU \"\""),
+        ("ada", "all power_limit=220 app_clocks=fast", 2, "\"fast\" is neither"),
+        ("bob", "all power_limit=220", 77, "gpuadmin"),
+    ] {
+        let (status, message) = host.terminal(user).run(&format!("gpulock set {typed}"));
+        assert_eq!((status, message.matches(why).count()), (code, 1), "{typed}: {message}");
+    }
+    assert_eq!(host.take_calls(), [""; 0]);
+}
+
+#[test]
+fn set_all_goes_on_past_a_board_that_refuses_and_leaves_out_instances() {
+    let split = "model = 'a100'\nmig = true\ninstance = [{ profile = '1g.10gb' }]";
+    let host = Host::start(&["", "model = 't4'", split], "");
+    host.until("free", "0,1,2/mig/0");
+    let (status, message) = host.terminal("ada").run("gpulock set all power_limit=200");
+    assert_eq!((status, message.lines().count()), (2, 2), "{message}");
+    assert_has(message, "Every change was made on GPU 0,2, but not on GPU 1.");
+    assert_eq!([host.read("0/power_limit"), host.read("2/power_limit")], ["200"; 2]);
 }
