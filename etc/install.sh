@@ -54,9 +54,10 @@ put 644 "$PREFIX/lib/sysusers.d/gpulock.conf" <etc/sysusers.conf
 
 [[ -e $DESTDIR/etc/profile.d/gpulock.sh ]] || put 644 /etc/profile.d/gpulock.sh <etc/shell/profile.sh
 put 644 "$share/fish/vendor_conf.d/gpulock.fish" <etc/shell/conf.fish
-for name in gpu_lock gpu_lock.py gpu_usage cuthon; do
+for name in gpu_lock gpu_usage cuthon; do
     ln -sf gpulock "$DESTDIR$PREFIX/bin/$name"
 done
+etc/python/as-command.sh "$PREFIX/bin" | put 755 "$PREFIX/bin/gpu_lock.py"
 for dir in ${PYTHONDIRS:-$PREFIX/lib/python3/dist-packages $PREFIX/lib/python2.7/dist-packages}; do
     put 644 "$dir/gpu_lock.py" <etc/python/gpu_lock.py
 done

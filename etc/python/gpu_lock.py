@@ -48,11 +48,11 @@ def _start(arguments, stderr=None):
     )
 
 
-def _output(*arguments):
-    # type: (*str) -> Optional[str]
+def _output(arguments, stderr=None):
+    # type: (Sequence[str], Optional[int]) -> Optional[str]
     """None if it fails, in which case it has said why on standard error."""
     try:
-        process = _start(arguments)
+        process = _start(arguments, stderr)
     except OSError as error:
         sys.stderr.write("gpu_lock: cannot run gpulock: %s\n" % error)
         return None
@@ -62,7 +62,7 @@ def _output(*arguments):
 
 def _status():
     # type: () -> Dict[str, Any]
-    return dict(json.loads(_output("gpulock", "status", "--json") or "{}"))
+    return dict(json.loads(_output(["gpulock", "status", "--json"]) or "{}"))
 
 
 def _boards():
@@ -84,9 +84,9 @@ def owner_of_lock(id):
     return holder if isinstance(holder, str) else holder.encode("utf-8")
 
 
-def _obtain(*options):
-    # type: (*str) -> int
-    index = int(_output("gpu_lock", *options) or -1)
+def _obtain(options, stderr=None):
+    # type: (List[str], Optional[int]) -> int
+    index = int(_output(["gpu_lock"] + options, stderr) or -1)
     if index >= 0:
         # The caller will pass the index to cudaSetDevice, so CUDA must count boards as we do.
         os.environ.pop(_DEVICES, None)
@@ -99,28 +99,37 @@ def _obtain(*options):
     return index
 
 
-def obtain_lock_id(pid=None):
+def obtain_lock_id(pid=None, pref=None):
+    # type: (Optional[int], Optional[int]) -> int
+    """Locks a board until `pid`, by default this process, exits. Returns its index, or -1.
+
+    Board `pref` is tried first.
+    """
+    process = str(os.getpid() if pid is None else pid)
+    if pref is not None:
+        # Another board will do, so the reason why this one is refused is not shown.
+        index = _obtain(["--ids", str(int(pref)), process], stderr=subprocess.PIPE)
+        if index >= 0:
+            return index
+    return _obtain(["--id", process])
+
+
+def obtain_lock_id_to_hog(id=None):
     # type: (Optional[int]) -> int
-    """Locks a board until `pid`, by default this process, exits. Returns its index, or -1."""
-    return _obtain("--id", str(os.getpid() if pid is None else pid))
-
-
-def obtain_lock_id_to_hog():
-    # type: () -> int
-    """Locks a board until it is freed. Returns its index, or -1."""
-    return _obtain("--id-to-hog")
+    """Locks board `id`, or else any board, until it is freed. Returns its index, or -1."""
+    return _obtain(["--id-to-hog"] + ([] if id is None else [str(int(id))]))
 
 
 def free_lock(id):
     # type: (int) -> bool
     """Frees a board that one of the two functions above has locked. Says whether it did."""
-    return _output("gpu_lock", "--free", str(int(id))) == "Lock freed"
+    return _output(["gpu_lock", "--free", str(int(id))]) == "Lock freed"
 
 
 def _release(granted):
     # type: (Dict[str, Any]) -> None
     indexes = ",".join(str(index) for index in granted["indexes"])
-    _output("gpulock", "unlock", "--pid", str(os.getpid()), indexes)
+    _output(["gpulock", "unlock", "--pid", str(os.getpid()), indexes])
 
 
 def _lock(options):
@@ -185,5 +194,16 @@ def boards(count=1, model=None, min_memory=None, wait=True, timeout=None):
         _release(granted)
 
 
+def _main():
+    # type: () -> None
+    """Becomes the gpu_lock command, so that the caller stays the parent that `--id` locks for."""
+    # The copy that is installed as a command has gpulock beside it, which may not be on the PATH.
+    beside = os.path.join(os.path.dirname(os.path.realpath(__file__)), "gpulock")
+    try:
+        os.execvp(beside if os.path.isfile(beside) else "gpulock", ["gpu_lock"] + sys.argv[1:])
+    except OSError as error:
+        sys.exit("gpu_lock: cannot run gpulock: %s" % error)
+
+
 if __name__ == "__main__":
-    os.execvp("gpulock", ["gpu_lock"] + sys.argv[1:])
+    _main()

@@ -38,6 +38,71 @@ fn gpu_lock_locks_frees_and_lists() {
 }
 
 #[test]
+fn gpu_lock_takes_the_board_that_is_named_or_none() {
+    let host = Host::start(&[""; 4], "boards.exclude = [3]");
+    let [mut alice, mut bob] = ["alice", "bob"].map(|user| host.terminal(user));
+    assert_eq!(alice.ok("gpu_lock --id-to-hog 2; gpu_lock --ids 1"), "2\n1");
+    assert_eq!([host.holds(1), host.holds(2)], [["process"], ["hog"]]);
+    for shell in [&mut alice, &mut bob] {
+        for flag in ["--ids", "--id-to-hog"] {
+            let each = format!("for n in 1 2 3 9 -1; do gpu_lock {flag} $n 2>&- || break; done");
+            assert_eq!(shell.ok(&each), ["-1"; 5].join("\n"), "{flag}");
+        }
+    }
+    assert_eq!(
+        bob.ok("gpu_lock --noverbose"),
+        "Board 0: \nBoard 1: alice\nBoard 2: alice\nBoard 3:"
+    );
+    alice.exit();
+    host.until("free", "0,1");
+    assert_eq!(bob.ok("GPULOCK_SOCKET=/tmp/none gpu_lock --ids 0 2>&-"), "-1");
+}
+
+#[test]
+fn a_bad_call_of_gpu_lock_leaves_the_callers_variable_empty() {
+    let host = Host::with_boards(1);
+    let mut alice = host.terminal("alice");
+    for bad in ["--what", "--ids", "--ids x", "--id-to-hog x", "--id 999999", "--free x"] {
+        let output = alice.ok(&format!("id=$(gpu_lock {bad}); echo \"$? [$id]\""));
+        assert!(output.contains("Usage") && output.ends_with("\n1 []"), "{bad}: {output}");
+    }
+    assert_eq!(host.read("free"), "0");
+}
+
+/// Calls `gpu_lock.py` through an interpreter, or directly if that is empty. The host has two boards.
+fn script_locks_for_its_caller(host: &Host, python: &str) {
+    let mut alice = host.terminal("alice");
+    let script = format!("PATH=/nowhere {python} /usr/bin/gpu_lock.py");
+    assert_eq!(alice.ok(&format!("{script} --ids 1; {script} --id")), "1\n0", "{python}");
+    assert_eq!(host.json("0/status.json")["holds"][0]["pid"].to_string(), alice.ok("echo $$"));
+    assert_eq!(alice.run(&format!("{script} --what")).0, 1);
+    alice.exit();
+    host.until("free", "0,1");
+}
+
+#[test]
+fn gpu_lock_py_is_a_command_a_python_script_and_the_module() {
+    let host = Host::with_boards(2);
+    script_locks_for_its_caller(&host, "");
+    script_locks_for_its_caller(&host, "/usr/bin/python3");
+    host.write(
+        "/usr/bin/job.py",
+        "import gpu_lock\nprint(gpu_lock.__file__, gpu_lock.board_ids())",
+    );
+    assert_eq!(host.terminal("bob").ok("python3 /usr/bin/job.py"), "/usr/bin/gpu_lock.py [0, 1]");
+    host.root("rm /usr/bin/python*");
+    script_locks_for_its_caller(&host, "");
+}
+
+#[test]
+#[ignore = "needs Python 2.7: run `make test-python2`"]
+fn gpu_lock_py_runs_in_python_2() {
+    let host = Host::with_boards(2);
+    host.install_tree("python2", "/tmp/python2");
+    script_locks_for_its_caller(&host, "PYTHONHOME=/tmp/python2 /tmp/python2/bin/python2.7");
+}
+
+#[test]
 fn in_a_login_gpu_lock_warns_of_the_variable_and_leaves_the_logins_hold() {
     let host = Host::with_boards(2);
     let mut alice = host.login("alice");
@@ -89,6 +154,34 @@ fn cuthon_runs_python_on_boards_that_it_locks() {
         alice.ok(&format!("cuthon -l -- {show}; cuthon --least_used -n 2 -- {show}")),
         "2 [] alice\n1,2 [] alice"
     );
+}
+
+#[test]
+fn cuthon_takes_its_flags_as_argparse_does_and_can_hide_every_board() {
+    let host = Host::with_boards(3);
+    let show = "-- -c 'import os; print([os.environ[\"CUDA_VISIBLE_DEVICES\"]])'";
+    let mut alice = host.terminal("alice");
+    for flags in [
+        "-n2",
+        "-n=2",
+        "-ln2",
+        "-ln 2",
+        "--num_gpus=2",
+        "--num 2 --least",
+        "--n=2 --l",
+        "-n 3 -l -ll --num_gpus 2",
+        "-n ' 2'",
+        "--gpus 2",
+    ] {
+        let output = alice.ok(&format!("cuthon {flags} {show}"));
+        assert_eq!(output.split(',').count(), 2, "{flags}: {output}");
+        host.until("free", "0,1,2");
+    }
+    for bad in ["-n -1", "-n two", "-n", "--least_used=1"] {
+        assert_eq!(alice.run(&format!("cuthon {bad} {show}")).0, 2, "{bad}");
+    }
+    let mut bob = host.login("bob");
+    assert_eq!(bob.ok(&format!("GPULOCK_SOCKET=/tmp/none cuthon -n 0 {show}")), "['']");
 }
 
 fn python_module(host: &Host, python: &str) {

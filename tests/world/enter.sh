@@ -51,9 +51,11 @@ copy_programs() {
     chmod -R a+rX "$world"
     install -D "$build/gpufs" "$world/usr/bin/gpufs"
     install -D "$build/gpulock" "$world/usr/bin/gpulock"
-    for name in gpu_lock gpu_lock.py gpu_usage cuthon; do
+    for name in gpu_lock gpu_usage cuthon; do
         ln -sf gpulock "$world/usr/bin/$name"
     done
+    "$scripts/../../etc/python/as-command.sh" /usr/bin >"$world/usr/bin/gpu_lock.py"
+    chmod 755 "$world/usr/bin/gpu_lock.py"
     install -D "$build/libpam_gpulock.so" "$lib/pam_gpulock.so"
     install -D "$build/libgpusim_nvml.so" "$lib/stand-in/libnvidia-ml.so.1"
     for program in sudo fusermount3; do

@@ -2,12 +2,13 @@
 
 use std::env;
 use std::ffi::OsString;
+use std::io::{self, Write};
 use std::path::Path;
 
 use common::Index;
 use common::client::Error;
-use common::protocol::{Fault, Lock, Request, Selectors, Unlock, Until, Which};
-use common::status::BoardStatus;
+use common::protocol::{Fault, Granted, Lock, Request, Selectors, Unlock, Until, Which};
+use common::status::{BoardStatus, Hold, HoldKind};
 use common::{BY_BUS, DEVICES, ORDER};
 
 use crate::failure::{Failure, say};
@@ -15,51 +16,93 @@ use crate::{ask, status, wait};
 
 const USAGE: &str = "\
 Usage:
-  gpu_lock --id [PID]    lock a board until PID (default: the parent) exits; print its index or -1
-  gpu_lock --id-to-hog   the same, until it is freed
-  gpu_lock --free N      free board N
+  gpu_lock --id [PID]       lock a board until PID (default: the parent) exits; print its index or -1
+  gpu_lock --ids N [PID]    the same, for board N
+  gpu_lock --id-to-hog [N]  lock a board, or board N, until it is freed; print its index or -1
+  gpu_lock --free N         free board N
+  gpu_lock --noverbose      print only who has each board
 This is gpulock: see `man gpu_lock`, and `gpulock run` for new work.
 ";
 
 pub fn gpu_lock(socket: &Path, words: Vec<OsString>) -> Result<(), Failure> {
-    let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
-    let number = |word: &str| word.trim().parse::<u32>().ok();
-    match words.iter().map(|word| &**word).collect::<Vec<_>>()[..] {
-        ["--id"] => take(socket, Until::Process(std::os::unix::process::parent_id())),
-        ["--id", pid] => number(pid).map_or_else(misuse, |pid| take(socket, Until::Process(pid))),
-        ["--id-to-hog"] => take(socket, Until::Hog),
-        ["--free", board] if board.trim().parse::<i64>().is_ok() => free(socket, board.trim()),
-        [] | ["-h" | "--help"] => {
-            ask::print(&format!("{USAGE}\n"))?;
-            super::list_boards(socket, |board| holder(board).unwrap_or_default())
-        }
-        _ => misuse(),
+    let all: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
+    let words: Vec<_> =
+        all.iter().map(|word| word.trim()).filter(|word| *word != "--noverbose").collect();
+    let parent = Until::Process(std::os::unix::process::parent_id());
+    let process = |word: &str| word.parse().map(Until::Process).map_err(|_| misuse());
+    let board = |word: &str| word.parse::<i64>().map_err(|_| misuse());
+    let table = || super::list_boards(socket, |board| holder(board).unwrap_or_default());
+    match words[..] {
+        ["--id"] => take_any(socket, parent),
+        ["--id", pid] => take_any(socket, process(pid)?),
+        ["--ids", index] => take_named(socket, board(index)?, parent),
+        ["--ids", index, pid] => take_named(socket, board(index)?, process(pid)?),
+        ["--id-to-hog"] => take_any(socket, Until::Hog),
+        ["--id-to-hog", index] => take_named(socket, board(index)?, Until::Hog),
+        ["--free", index] => board(index).and_then(|_| free(socket, index)),
+        [] if !all.is_empty() => table(),
+        [] | ["-h" | "--help"] => ask::print(&format!("{USAGE}\n")).and_then(|()| table()),
+        _ => Err(misuse()),
     }
 }
 
-fn misuse() -> Result<(), Failure> {
-    ask::print(USAGE).and(Err(Failure::Silent))
+/// Prints the usage on standard error, since callers take standard output for an index.
+fn misuse() -> Failure {
+    let _ = io::stderr().write_all(USAGE.as_bytes());
+    Failure::Silent
 }
 
 fn holder(board: BoardStatus) -> Option<String> {
     board.owner.or(board.script_lock)
 }
 
-fn take(socket: &Path, until: Until) -> Result<(), Failure> {
-    let request = Lock { script: true, ..wait::request(Selectors::default(), until, "gpu_lock") };
-    match wait::at_once(socket, request) {
-        Ok(granted) => {
-            let warn = if granted.filtered { warn_of_filter } else { warn_of_renumbering };
-            granted.indexes.iter().for_each(|index| warn(index.board));
-            ask::print(&(Index::list(&granted.indexes) + "\n"))
-        }
+fn take_any(socket: &Path, until: Until) -> Result<(), Failure> {
+    match take(socket, Selectors::default(), until) {
         // The pid is not running, or is not the caller's.
         Err(Failure::Daemon(Error::Refused {
             fault: Fault::Invalid | Fault::NotAllowed,
             message,
         })) => {
             say(&message);
-            misuse()
+            Err(misuse())
+        }
+        outcome => print_index(socket, outcome),
+    }
+}
+
+fn take_named(socket: &Path, board: i64, until: Until) -> Result<(), Failure> {
+    let selectors = Selectors { boards: vec![board.to_string()], ..Selectors::default() };
+    let outcome = check_unclaimed(socket, board).and_then(|()| take(socket, selectors, until));
+    print_index(socket, outcome)
+}
+
+/// Fails if an earlier call still has the board. The daemon lets an owner name their own board
+/// again, but two of one user's scripts that ask for the same board must not both get it.
+fn check_unclaimed(socket: &Path, index: i64) -> Result<(), Failure> {
+    let boards = status::fetch(socket)?.boards;
+    let named =
+        boards.iter().filter(|board| u32::try_from(index).map(Index::from) == Ok(board.index));
+    let mut holds = named.flat_map(|board| &board.holds);
+    match holds.find(|hold| matches!(hold.kind, HoldKind::Process | HoldKind::Hog)) {
+        Some(Hold { user, kind, .. }) => Err(Failure::Message(
+            Fault::Busy.exit_code(),
+            format!("GPU {index} is already locked by {user}, with a {kind} hold."),
+        )),
+        None => Ok(()),
+    }
+}
+
+fn take(socket: &Path, selectors: Selectors, until: Until) -> Result<Granted, Failure> {
+    wait::at_once(socket, Lock { script: true, ..wait::request(selectors, until, "gpu_lock") })
+}
+
+/// Prints the board's index, or else says why there is none and prints -1.
+fn print_index(socket: &Path, outcome: Result<Granted, Failure>) -> Result<(), Failure> {
+    match outcome {
+        Ok(granted) => {
+            let warn = if granted.filtered { warn_of_filter } else { warn_of_renumbering };
+            granted.indexes.iter().for_each(|index| warn(index.board));
+            ask::print(&(Index::list(&granted.indexes) + "\n"))
         }
         Err(failure) => {
             failure.report(socket);
