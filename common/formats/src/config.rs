@@ -48,13 +48,34 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ParseError> {
     let explain = |error: &toml::de::Error, key: Option<String>| {
         let offset = error.span().map_or(0, |span| span.start);
         let before = text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
-        let place = key.unwrap_or_else(|| quote(text.lines().nth(before).unwrap_or("")));
-        let why = error.message().trim_end().replace("expected u32", "expected a whole number");
+        let line = text.lines().nth(before).unwrap_or("");
+        let place = key.unwrap_or_else(|| quote(line));
+        let mut why = error.message().trim_end().replace("expected u32", "expected a whole number");
+        why.extend(with_name_quoted(line).map(|it| format!("; put the name in quotes: {it}")));
         ParseError::Invalid { line: before + 1, place, why }
     };
     let document = toml::Deserializer::parse(&text).map_err(|error| explain(&error, None))?;
     serde_path_to_error::deserialize(document)
         .map_err(|error| explain(error.inner(), Some(error.path().to_string())))
+}
+
+/// Corrects a header or a dotted key in which a user's or a group's name needs quotes and has none.
+/// For example, `[limits.user.ann@lab.org]` becomes `[limits.user."ann@lab.org"]`.
+fn with_name_quoted(line: &str) -> Option<String> {
+    let line = line.trim();
+    let (open, key, end) = match line.strip_prefix('[') {
+        Some(header) => ("[", header.split_once(']')?.0.trim(), "]".to_owned()),
+        None => {
+            let (section, setting) = line.split_once('=')?.0.trim().rsplit_once('.')?;
+            ("", section, format!(".{setting}"))
+        }
+    };
+    let (section, name) = ["limits.user.", "limits.group."]
+        .into_iter()
+        .find_map(|section| Some((section, key.strip_prefix(section)?.trim())))?;
+    let is_bare = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    (!is_bare && !name.contains(['"', '\'']))
+        .then(|| format!("{open}{section}{}{end}", toml::Value::from(name)))
 }
 
 #[cfg(test)]
