@@ -4,9 +4,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{CommandFactory, Parser, Subcommand, ValueEnum, value_parser};
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use common::protocol::Selectors;
-use common::{duration, size};
+use common::text::escape;
+use common::{Index, duration, size};
 
 use crate::ask;
 use crate::failure::Failure;
@@ -179,7 +180,7 @@ pub struct Format {
 #[derive(clap::Args)]
 pub struct Choice {
     /// How many boards [default: all that are listed, or else 1]
-    #[arg(short = 'n', long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    #[arg(short = 'n', long, visible_alias = "gpus", value_name = "N", value_parser = count)]
     count: Option<u32>,
     /// Only these: indexes or UUIDs, between commas
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
@@ -336,6 +337,23 @@ struct NotAPair;
 fn pair(word: &str) -> Result<(String, String), NotAPair> {
     let (key, value) = word.split_once('=').ok_or(NotAPair)?;
     Ok((key.trim().into(), value.trim().into()))
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{} is not in the range of counts, 1 and up; to name boards, write `--gpu {list}`",
+    escape(word)
+)]
+struct NotACount {
+    word: String,
+    list: String,
+}
+
+fn count(word: &str) -> Result<u32, NotACount> {
+    let is_list = word.split(',').all(|board| board.parse::<Index>().is_ok());
+    let list = if is_list { word } else { "LIST" };
+    let count = word.parse().ok().filter(|count| *count > 0);
+    count.ok_or_else(|| NotACount { word: word.into(), list: list.into() })
 }
 
 pub fn trimmed(boards: Vec<String>) -> Vec<String> {

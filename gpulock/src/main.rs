@@ -22,6 +22,7 @@ mod serve;
 mod set;
 mod shell;
 mod status;
+mod tips;
 mod top;
 mod unlock;
 mod wait;
@@ -41,7 +42,7 @@ fn main() -> ExitCode {
         Some("gpu_lock" | "gpu_lock.py") => legacy::gpu_lock(&socket, words.collect()),
         Some("gpu_usage") => legacy::gpu_usage(&socket),
         Some("cuthon") => legacy::cuthon(&socket, words.collect()),
-        _ => dispatch(&socket, Args::parse()),
+        _ => dispatch(&socket, Args::try_parse().unwrap_or_else(|it| tips::improve(it).exit())),
     };
     outcome.map_or_else(|failure| failure.report(&socket), |()| ExitCode::SUCCESS)
 }
