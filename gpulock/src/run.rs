@@ -13,8 +13,8 @@ use common::{BY_BUS, DEVICES, JOB_CGROUP, MARK, ORDER, UUIDS};
 use nix::unistd::{AccessFlags, access};
 
 use crate::args::Run;
-use crate::failure::Failure;
-use crate::{ask, wait};
+use crate::failure::{Failure, say};
+use crate::{ask, handoff, not_found, wait};
 
 pub fn run(socket: &Path, options: Run) -> Result<(), Failure> {
     let (program, arguments) = options.command.split_first().expect("clap requires a command");
@@ -23,13 +23,14 @@ pub fn run(socket: &Path, options: Run) -> Result<(), Failure> {
     let name = Path::new(program).file_name().unwrap_or(program).to_string_lossy();
     let request = wait::request(options.choice.selectors(Vec::new()), Until::Job, &name);
     let request = Lock { wait: !options.waiting.no_wait, ..request };
-    become_job(
-        socket,
-        program,
-        arguments,
-        request.token,
-        wait::boards(socket, request, &options.waiting)?,
-    )
+    let warn = || handoff::find(&options.command).inspect(|server| say(&server.warning()));
+    let (token, warned) = (request.token, warn().is_some());
+    let granted = wait::boards(socket, request, &options.waiting)?;
+    // A server may have started during the wait, as when an earlier job of a sweep starts one.
+    if !warned {
+        warn();
+    }
+    become_job(socket, program, arguments, token, granted)
 }
 
 /// Replaces this process with the command. The hold is this process's, so the command has its pid,
@@ -72,7 +73,13 @@ pub fn check(program: &OsStr) -> Result<(), Failure> {
             _ => {}
         }
     }
-    Err(cannot_run(program, &why.into()))
+    Err(match cannot_run(program, &why.into()) {
+        Failure::Message(code, message) if why == ErrorKind::NotFound => {
+            let lines = [message].into_iter().chain(not_found::hints(program));
+            Failure::Message(code, lines.collect::<Vec<_>>().join("\n"))
+        }
+        failure => failure,
+    })
 }
 
 pub fn cannot_run(program: &OsStr, error: &io::Error) -> Failure {
