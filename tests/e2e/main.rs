@@ -15,6 +15,7 @@ mod driver_calls;
 mod faults;
 mod fleet;
 mod greedy;
+mod habits;
 mod harness;
 mod honest;
 mod hook;
