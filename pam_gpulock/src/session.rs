@@ -38,9 +38,8 @@ pub fn open(pam: &mut Pam<'_>, arguments: &[String], silent: bool) {
             pam.export(DEVICES, &devices);
             pam.export(MARK, &devices);
             pam.export(ORDER, BY_BUS);
-            if !devices.is_empty() {
-                pam.remember(session);
-            }
+            // A login without a board can be given one later, so it too must report its logout.
+            pam.remember(session);
             tell(pam, &options, &message);
         }
         Err(error) => fail(pam, &options, name, &error),
@@ -90,7 +89,7 @@ fn fail(pam: &mut Pam<'_>, options: &Options, user: &str, why: &dyn Display) {
 }
 
 fn tell(pam: &Pam<'_>, options: &Options, line: &str) {
-    if !options.quiet {
+    if !options.quiet && !line.is_empty() {
         pam.show(&common::text::escape(line));
     }
 }
