@@ -15,6 +15,7 @@
     )
 )]
 
+mod bash;
 mod session;
 #[allow(unsafe_code)]
 mod sys;

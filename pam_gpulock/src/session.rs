@@ -8,6 +8,7 @@ use common::protocol::{Login, Request, Session, Welcome};
 use common::{BY_BUS, DEVICES, MARK, ORDER, client};
 use nix::unistd::{User, geteuid};
 
+use crate::bash;
 use crate::sys::{Level, Pam};
 
 pub fn open(pam: &mut Pam<'_>, arguments: &[String], silent: bool) {
@@ -21,7 +22,7 @@ pub fn open(pam: &mut Pam<'_>, arguments: &[String], silent: bool) {
         Ok(Some(user)) => user,
         Ok(None) => return,
         Err(UnknownUser(name)) => {
-            return fail(pam, &options, &name, &"the user cannot be looked up");
+            return fail(pam, &options, &name, None, &"the user cannot be looked up");
         }
     };
     let name = &user.name;
@@ -40,9 +41,9 @@ pub fn open(pam: &mut Pam<'_>, arguments: &[String], silent: bool) {
             pam.export(ORDER, BY_BUS);
             // A login without a board can be given one later, so it too must report its logout.
             pam.remember(session);
-            tell(pam, &options, &message);
+            tell(pam, &options, devices.is_empty().then_some(&user), &message);
         }
-        Err(error) => fail(pam, &options, name, &error),
+        Err(error) => fail(pam, &options, name, Some(&user), &error),
     }
 }
 
@@ -79,18 +80,24 @@ fn socket(options: &Options) -> PathBuf {
     if geteuid().is_root() && ours.exists() { ours } else { options.socket.clone() }
 }
 
-fn fail(pam: &mut Pam<'_>, options: &Options, user: &str, why: &dyn Display) {
-    pam.log(Level::Warning, &format!("no board for {user}: {why}"));
+fn fail(pam: &mut Pam<'_>, options: &Options, name: &str, user: Option<&User>, why: &dyn Display) {
+    pam.log(Level::Warning, &format!("no board for {name}: {why}"));
     if options.on_error == OnError::Hide {
         pam.export(DEVICES, "");
         pam.export(MARK, "");
-        tell(pam, options, &format!("gpulock: the GPUs are hidden from this login: {why}"));
+        tell(pam, options, user, &format!("gpulock: the GPUs are hidden from this login: {why}"));
     }
 }
 
-fn tell(pam: &Pam<'_>, options: &Options, line: &str) {
-    if !options.quiet && !line.is_empty() {
-        pam.show(&common::text::escape(line));
+/// Shows the line to an interactive login. A user `without_board` is also told when sshd runs a
+/// command. The line is empty for one who has chosen to get no board.
+fn tell(pam: &mut Pam<'_>, options: &Options, without_board: Option<&User>, line: &str) {
+    if options.quiet || line.is_empty() {
+        return;
+    }
+    pam.show(&common::text::escape(line));
+    if let Some(user) = without_board {
+        bash::leave_message(pam, user, line);
     }
 }
 

@@ -65,7 +65,7 @@ fn file_transfer_is_unharmed_with_a_board_without_one_and_with_no_daemon() {
     let transfer = || {
         let output = host.root(
             "scp -q data bob@gpuhost:a && scp -qO data bob@gpuhost:b && rsync data bob@gpuhost:c &&
-             sftp -q -b <(echo '@put data d') bob@gpuhost && ssh bob@gpuhost cat a b c d > back &&
+             sftp -q -b <(echo '@put data d') bob@gpuhost && ssh bob@gpuhost cat a b c d > back 2>/dev/null &&
              cat data data data data | cmp - back && rm /home/bob/[abcd]",
         );
         assert_eq!(output, "");

@@ -25,6 +25,7 @@ mod lingering;
 mod locking;
 mod login;
 mod mig;
+mod no_board;
 mod notices;
 mod old_scripts;
 mod other_logins;
