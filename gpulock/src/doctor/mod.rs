@@ -3,10 +3,12 @@
 
 mod bug_report;
 mod daemon;
+mod hook;
 mod overrides;
 mod pam;
 mod pam_stack;
 mod programs;
+mod script;
 mod sessions;
 mod sshd;
 
@@ -34,6 +36,7 @@ pub fn run(socket: &Path, bug_report: Option<&Path>) -> Result<(), Failure> {
     let mut overriding = overrides::find(&stacks);
     overriding.extend(sshd.overrides);
     overrides::report(&mut report, &overriding);
+    hook::check(&mut report);
 
     let count = |level| report.findings.iter().filter(|finding| finding.level == level).count();
     let (faults, warnings) = (count(Level::Fault), count(Level::Warning));

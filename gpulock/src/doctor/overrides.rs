@@ -7,6 +7,7 @@ use common::{BY_BUS, DEVICES, ORDER};
 
 use super::pam::MODULE;
 use super::pam_stack::Rule;
+use super::script::commands;
 use super::{Report, matching, numbered_lines};
 
 const SYSTEM_SCRIPTS: &[&str] = &[
@@ -118,22 +119,9 @@ fn in_pam_env(place: &str, line: &str) -> Vec<Override> {
 /// Returns what a line of sh, csh or fish sets or unsets for the shell itself. An assignment in
 /// front of a command, or inside an alias, is for that command alone.
 fn in_script(place: &str, line: &str) -> Vec<Override> {
-    if line.trim_start().starts_with("alias ") {
-        return Vec::new();
-    }
-    let code = line.split(" #").next().unwrap_or_default();
-    let commands =
-        code.split([';', '&', '|']).take_while(|part| !part.trim_start().starts_with('#'));
     let mut found = Vec::new();
-    for (position, command) in commands.enumerate() {
-        let words = shlex::split(command).unwrap_or_default();
-        let words: Vec<&str> = words.iter().map(String::as_str).collect();
-        let is_pattern = |word: &&str| word.ends_with(')') && !word.contains('=');
-        let start = words.iter().position(is_pattern).filter(|at| *at == 0 || words[0] == "case");
-        let is_glue = |word: &&str| ["then", "else", "do", "{", "and", "or"].contains(word);
-        let rest = words[start.map_or(0, |at| at + 1)..].iter().copied().skip_while(is_glue);
-        let conditional = position > 0 || start.is_some() || line.starts_with(char::is_whitespace);
-        let settings = command_settings(&rest.collect::<Vec<_>>());
+    for (words, conditional) in commands(line) {
+        let settings = command_settings(&words.iter().map(String::as_str).collect::<Vec<_>>());
         let overrides =
             settings.into_iter().filter_map(|(name, value)| setting(place, name, value));
         found.extend(overrides.map(|found| Override { conditional, ..found }));
