@@ -1,19 +1,31 @@
-# gpulock's hook for bash and zsh: keeps CUDA_VISIBLE_DEVICES current at each prompt.
+# gpulock's hook for bash and zsh: keeps CUDA_VISIBLE_DEVICES current at each prompt and command.
 # shellcheck shell=bash
 if [[ $- == *i* ]]; then
-    _gpulock_refresh() {
-        local last=$? stamp='' exports
-        # A value that is not the one gpulock last set is the user's own, and is left alone.
-        if [[ ${CUDA_VISIBLE_DEVICES-unset} == "${GPULOCK_DEVICES-unset}" ]]; then
-            # A plain file, which a stopped daemon cannot make us wait for.
-            { IFS= read -r stamp <'@STAMP@' || IFS= read -r stamp <'@DEFAULT_STAMP@'; } 2>/dev/null || true
-            if [[ $stamp != "${_gpulock_stamp-}" ]] &&
-                exports=$('@GPULOCK@' env --hook --shell bash 2>/dev/null); then
-                _gpulock_stamp=$stamp
-                eval "$exports"
-            fi
+    # Succeeds if this shell has what may be a confined job's numbers from 0, outside any job's cgroup.
+    _gpulock_outside_job() {
+        local cgroups=''
+        [[ -z ${GPULOCK_DEVICES+set}${_gpulock_left_job-} && -n ${GPULOCK_UUIDS-} ]] || return 1
+        [[ ${CUDA_VISIBLE_DEVICES-}, == 0,* ]] || return 1
+        { IFS= read -r -d '' cgroups </proc/self/cgroup; } 2>/dev/null || true
+        [[ $cgroups != *'@JOB_CGROUP@'* ]]
+    }
+
+    # Fails if the daemon has not answered in time.
+    _gpulock_update() {
+        local job='' stamp='' exports
+        # A value that is not the one gpulock last set is a job's or the user's own.
+        if [[ ${CUDA_VISIBLE_DEVICES-unset} != "${GPULOCK_DEVICES-unset}" ]]; then
+            _gpulock_outside_job || return 0
+            job=$CUDA_VISIBLE_DEVICES
         fi
-        return "$last"
+        # The stamp is a plain file, which a stopped daemon cannot make us wait for.
+        { IFS= read -r stamp <'@STAMP@' || IFS= read -r stamp <'@DEFAULT_STAMP@'; } 2>/dev/null || true
+        [[ $job$stamp != "${_gpulock_stamp-}" ]] || return 0
+        exports=$('@GPULOCK@' env --hook --shell bash 2>/dev/null) || return 1
+        _gpulock_stamp=$job$stamp
+        eval "$exports"
+        # Once the job's numbers have been replaced, any number is the user's own.
+        [[ -z $job || -z $exports ]] || _gpulock_left_job=yes
     }
 
     # Neither PAM nor an outer shell has been here.
@@ -21,14 +33,18 @@ if [[ $- == *i* ]]; then
         eval "$('@GPULOCK@' env --hook --shell bash --login $$)"
     fi
 
-    # Through a variable: a bash that inherits an exported PROMPT_COMMAND may lack the function.
-    _gpulock_hook=_gpulock_refresh
     if [[ -n ${ZSH_VERSION-} ]]; then
+        _gpulock_refresh() {
+            local last=$?
+            _gpulock_update || true
+            return "$last"
+        }
         autoload -Uz add-zsh-hook
         add-zsh-hook precmd _gpulock_refresh
-        # A board can be reclaimed while the prompt waits. bash has no such hook.
+        # A board can be reclaimed while the prompt waits.
         add-zsh-hook preexec _gpulock_refresh
-    elif [[ ${PROMPT_COMMAND[*]-} != *_gpulock_hook* ]]; then
-        PROMPT_COMMAND="\${_gpulock_hook-}${PROMPT_COMMAND:+$'\n'$PROMPT_COMMAND}"
+    else
+        # This part comes as a string, because zsh cannot parse it.
+        eval '@BASH@'
     fi
 fi

@@ -1,12 +1,13 @@
 //! `gpulock env` and `gpulock shell-init`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 use std::{env, fs};
 
 use common::client::{self, Error};
 use common::protocol::{Request, ShellEnv};
-use common::{BY_BUS, DEFAULT_STAMP, DEVICES, MARK, ORDER, STAMPS};
+use common::status::{Mode, Status};
+use common::{BY_BUS, DEFAULT_STAMP, DEVICES, JOB_CGROUP, MARK, ORDER, STAMPS, UUIDS};
 
 use crate::args::{Env, Shell};
 use crate::ask;
@@ -16,6 +17,18 @@ use crate::failure::{Failure, say};
 const HOOK_TIMEOUT: Duration = Duration::from_millis(300);
 
 pub fn env(socket: &Path, options: &Env) -> Result<(), Failure> {
+    let fish = options.shell.map_or_else(parent_is_fish, |shell| shell == Shell::Fish);
+    let export = |name: &str, value: &str| match fish {
+        true => format!("set -gx {name} {};\n", quoted(value)),
+        false => format!("export {name}={};\n", quoted(value)),
+    };
+    // A job's shell keeps the job's boards. It gets no mark, which would hand it the login's.
+    if let (true, Ok(devices), Ok(uuids), None) =
+        (options.hook, env::var(DEVICES), env::var(UUIDS), env::var_os(MARK))
+    {
+        let stale = has_stale_numbers(socket, &devices, &uuids);
+        return if stale { ask::print(&export(DEVICES, &uuids)) } else { Ok(()) };
+    }
     let request = Request::Env { login: options.login };
     let answer: ShellEnv = match options.hook.then(|| client::call(socket, &request, HOOK_TIMEOUT))
     {
@@ -34,11 +47,6 @@ pub fn env(socket: &Path, options: &Env) -> Result<(), Failure> {
             "this shell was started by a job, and can open only that job's boards. `gpulock run` works from here.",
         );
     }
-    let fish = options.shell.map_or_else(parent_is_fish, |shell| shell == Shell::Fish);
-    let export = |name: &str, value: &str| match fish {
-        true => format!("set -gx {name} {};\n", quoted(value)),
-        false => format!("export {name}={};\n", quoted(value)),
-    };
     ask::print(&match answer.devices {
         Some(devices) => {
             export(DEVICES, &devices) + &export(MARK, &devices) + &export(ORDER, BY_BUS)
@@ -46,6 +54,25 @@ pub fn env(socket: &Path, options: &Env) -> Result<(), Failure> {
         None if fish => format!("set -e {DEVICES}; set -e {MARK};\n"),
         None => format!("unset {DEVICES} {MARK};\n"),
     })
+}
+
+/// Returns whether `devices` counts a job's boards from 0 where that may name other boards, as in a
+/// pane that tmux has moved out of the job's cgroup.
+fn has_stale_numbers(socket: &Path, devices: &str, uuids: &str) -> bool {
+    let numbers: Vec<String> = (0..uuids.split(',').count()).map(|n| n.to_string()).collect();
+    if devices != numbers.join(",") || crate::run::is_confined() {
+        return false;
+    }
+    // A job that was never confined has the same value if it has the server's first boards. It keeps
+    // that value, since some frameworks fail on UUIDs.
+    let are_indexes = |status: Status| {
+        let has = |(number, uuid): (&String, &str)| {
+            let mut boards = status.boards.iter();
+            boards.any(|it| it.index.to_string() == *number && it.uuid.as_deref() == Some(uuid))
+        };
+        status.enforcement != Mode::Deny && numbers.iter().zip(uuids.split(',')).all(has)
+    };
+    !client::call(socket, &Request::Status {}, HOOK_TIMEOUT).is_ok_and(are_indexes)
 }
 
 fn parent_is_fish() -> bool {
@@ -76,9 +103,13 @@ pub fn init(socket: &Path, shell: Shell) -> Result<(), Failure> {
         ("'@GPULOCK@'", env::current_exe()?),
         ("'@STAMP@'", stamps.join(nix::unistd::getuid().to_string())),
         ("'@DEFAULT_STAMP@'", stamps.join(DEFAULT_STAMP)),
+        ("'@JOB_CGROUP@'", JOB_CGROUP.into()),
     ];
-    let fill_in = |script: String, (mark, path): &(_, PathBuf)| {
-        script.replace(mark, &quoted(&path.to_string_lossy()))
+    let fill_in = |script: &str| {
+        paths.iter().fold(script.to_owned(), |script, (mark, path)| {
+            script.replace(mark, &quoted(&path.to_string_lossy()))
+        })
     };
-    ask::print(&paths.iter().fold(script.to_owned(), fill_in))
+    let bash = fill_in(include_str!("../../etc/shell/bash.sh"));
+    ask::print(&fill_in(script).replace("'@BASH@'", &quoted(&bash)))
 }

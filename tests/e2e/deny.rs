@@ -1,6 +1,7 @@
 //! `deny` mode, against the real kernel, in a cgroup that is made for each test.
 
-use crate::harness::{Host, assert_has, until, uuid};
+use crate::harness::{Host, Screen, assert_has, until, uuid};
+use crate::hook::{SHELLS, childrens_page_faults, own_pid, with_hooks};
 
 pub const DENY: &str = "enforce.mode = 'deny'";
 /// Minors out of the order of the indexes.
@@ -197,6 +198,56 @@ fn a_job_is_confined_to_its_own_boards_and_counts_them_from_0() {
     host.root("touch /tmp/go");
     assert!(alice.finish().1.starts_with("1\n0,1,2,3\ngpulock: this shell was started by a job"));
     until(|| host.root("find /sys/fs/cgroup /run/gpulock -name 'gpulock-job-*'"), String::is_empty);
+}
+
+/// From 3.4 on tmux moves each pane to a scope of its own. These tests do that themselves, because their
+/// world has no systemd and may have an older tmux.
+fn move_out_of_its_job(host: &Host, pid: &str) {
+    host.root(&format!(
+        "mkdir -p /sys/fs/cgroup/pane; echo {pid} > /sys/fs/cgroup/pane/cgroup.procs"
+    ));
+}
+
+#[test]
+fn a_pane_that_leaves_its_jobs_cgroup_gets_the_uuids() {
+    let host = with_hooks(denying());
+    for shell in SHELLS {
+        let job = format!("gpulock run --gpu 2,3 -- tmux -L {shell} new-session {shell}");
+        let mut screen = Screen::open(&host, "alice", &job);
+        assert_eq!(screen.devices(), "0,1", "{shell}");
+        let pid = own_pid(&mut screen, shell);
+        screen.await_key(&pid);
+        move_out_of_its_job(&host, &pid);
+        let uuids = [uuid(2), uuid(3)].join(",");
+        assert_eq!(screen.devices(), uuids, "{shell}");
+
+        // It stays the job's shell, starts no more processes, and can be overruled.
+        host.root("gpulock unlock --force 0");
+        let before = childrens_page_faults(&host, &pid);
+        assert_eq!(screen.devices(), uuids, "{shell}");
+        screen.enter("export CUDA_VISIBLE_DEVICES=0,1");
+        assert_eq!(screen.devices(), "0,1", "{shell}");
+        assert_eq!(childrens_page_faults(&host, &pid), before, "{shell}");
+        screen.exit();
+        host.until("free", "0,1,2,3");
+    }
+}
+
+#[test]
+fn a_shell_that_leaves_its_jobs_cgroup_keeps_a_value_that_was_set_by_hand() {
+    let host = with_hooks(denying());
+    for shell in SHELLS {
+        let mut screen = Screen::open(&host, "alice", &format!("gpulock run --gpu 2,3 -- {shell}"));
+        screen.enter("export CUDA_VISIBLE_DEVICES=0");
+        move_out_of_its_job(&host, &own_pid(&mut screen, shell));
+        screen.enter("true");
+        assert_eq!(screen.devices(), "0", "{shell}");
+        // A new shell that inherits the job's numbers is corrected from its start.
+        screen.enter(&format!("exec env CUDA_VISIBLE_DEVICES=0,1 {shell}"));
+        assert_eq!(screen.devices(), [uuid(2), uuid(3)].join(","), "{shell}");
+        screen.exit();
+        host.until("free", "0,1,2,3");
+    }
 }
 
 #[test]

@@ -2,10 +2,14 @@
 
 use crate::harness::{Host, Screen, until};
 
-const SHELLS: [&str; 3] = ["bash", "zsh", "fish"];
+pub const SHELLS: [&str; 3] = ["bash", "zsh", "fish"];
 
-fn hooked(boards: usize, config: &str) -> Host {
-    let host = Host::start(&vec![""; boards], config);
+pub fn hooked(boards: usize, config: &str) -> Host {
+    with_hooks(Host::start(&vec![""; boards], config))
+}
+
+/// Turns the hook on in each of alice's shells.
+pub fn with_hooks(host: Host) -> Host {
     host.terminal("alice").ok(
         r#"cd; mkdir -p .config/fish .local/share/fish/generated_completions .cache/fish/generated_completions
         echo 'set -u; eval "$(gpulock shell-init bash)"' > .bashrc
@@ -16,12 +20,12 @@ fn hooked(boards: usize, config: &str) -> Host {
     host
 }
 
-fn own_pid(screen: &mut Screen<'_>, shell: &str) -> String {
+pub fn own_pid(screen: &mut Screen<'_>, shell: &str) -> String {
     screen.echo(if shell == "fish" { "$fish_pid" } else { "$$" })
 }
 
 /// It grows whenever the shell reaps a child.
-fn childrens_page_faults(host: &Host, pid: &str) -> String {
+pub fn childrens_page_faults(host: &Host, pid: &str) -> String {
     host.root(&format!("cut -d' ' -f11 /proc/{pid}/stat"))
 }
 
@@ -66,6 +70,35 @@ fn a_shell_inside_a_job_keeps_the_jobs_boards() {
     let mut screen = Screen::open(&host, "alice", "gpulock run --gpu 1 -- bash");
     screen.enter("true");
     assert_eq!(screen.devices(), "1");
+}
+
+#[test]
+fn a_shell_inside_a_job_on_the_first_boards_keeps_their_indexes() {
+    let host = hooked(2, "");
+    for shell in SHELLS {
+        let mut screen = Screen::open(&host, "alice", &format!("gpulock run --gpu 0,1 -- {shell}"));
+        assert_eq!(screen.devices(), "0,1", "{shell}");
+        let pid = own_pid(&mut screen, shell);
+        let before = childrens_page_faults(&host, &pid);
+        screen.enter("true");
+        assert_eq!(childrens_page_faults(&host, &pid), before, "{shell}");
+        screen.exit();
+        host.until("free", "0,1");
+    }
+}
+
+#[test]
+fn the_first_command_at_a_prompt_that_has_waited_is_corrected() {
+    let host = hooked(1, "");
+    for shell in SHELLS {
+        let mut screen = Screen::open(&host, "alice", shell);
+        assert_eq!(screen.devices(), "0", "{shell}");
+        let pid = own_pid(&mut screen, shell);
+        screen.await_key(&pid);
+        host.root("gpulock unlock --force 0");
+        assert_eq!(screen.devices(), "", "{shell}");
+        screen.exit();
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@
 
 mod accounts;
 mod administrators;
+mod bash_hook;
 mod boards;
 mod callers;
 mod check_gpu;

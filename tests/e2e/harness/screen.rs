@@ -40,8 +40,14 @@ impl<'a> Screen<'a> {
     /// Types a line, and waits for what its last command prints.
     #[track_caller]
     pub fn output_of(&mut self, line: &str) -> String {
+        self.output_with(line, "\r")
+    }
+
+    /// Does what `output_of` does, with other keys in place of Enter.
+    #[track_caller]
+    pub fn output_with(&mut self, line: &str, keys: &str) -> String {
         let file = format!("/tmp/line{}", LINES.fetch_add(1, Ordering::Relaxed));
-        self.press(&format!("{line} > {file}\r"));
+        self.press(&format!("{line} > {file}{keys}"));
         let read = || fs::read_to_string(self.host.path(&file)).unwrap_or_default();
         until(read, |text| text.ends_with('\n')).trim().into()
     }
@@ -51,6 +57,14 @@ impl<'a> Screen<'a> {
     pub fn enter(&mut self, line: &str) {
         self.press(&format!("{line}\r"));
         self.echo("done");
+    }
+
+    /// Waits until the shell with this pid has run its prompt's hooks and waits for a key.
+    #[track_caller]
+    pub fn await_key(&self, pid: &str) {
+        // Otherwise the shell sleeps only while it has a child.
+        let look = format!("cut -d' ' -f3 /proc/{pid}/stat; cat /proc/{pid}/task/{pid}/children");
+        until(|| self.host.root(&format!("{look}; echo; {look}")), |seen| seen == "S\n\nS");
     }
 
     #[track_caller]
