@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use common::{Index, Uid};
 
-use crate::effect::{Announcement, Effect, Event, News, Notice};
+use crate::effect::{Announcement, Effect, Event, News, Notice, Outbox};
 use crate::ledger::Ledger;
 use crate::model::*;
 
@@ -36,6 +36,12 @@ impl QuietPeriods {
 }
 
 impl Ledger {
+    /// Returns whether anything has happened that [`take_effects`](Self::take_effects) has yet to hand out.
+    pub fn has_effects(&self) -> bool {
+        let Outbox { effects, changes, metered, let_go } = &self.outbox;
+        !(effects.is_empty() && changes.is_empty() && metered.is_empty() && let_go.is_empty())
+    }
+
     /// Returns what must be done about the commands since the last call, in order.
     pub fn take_effects(&mut self) -> Vec<Effect> {
         let mut effects = Vec::new();

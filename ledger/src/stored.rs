@@ -159,13 +159,33 @@ impl Ledger {
         }
     }
 
+    /// This is asked of every board after every command, so it does not build a record to compare.
+    fn is_record_of(&self, board: &Board, record: &BoardRecord) -> bool {
+        let BoardRecord { index, name, nodes, ownerships, intruders, waiver } = record;
+        let facts = self.inventory.facts(board.index);
+        *index == board.index
+            && name.as_ref() == facts.and_then(|facts| facts.name.as_ref())
+            && nodes == self.inventory.nodes(board.index)
+            && ownerships.len() == board.ownerships.len()
+            && ownerships.iter().zip(&board.ownerships).all(|(it, own)| *it == own.record())
+            && *intruders == board.intruders
+            && *waiver == self.inventory.get(board.index).and_then(|slot| slot.tracker.waiver)
+    }
+
     pub(crate) fn take_changes(&mut self) -> Vec<Change> {
         let mut changes = std::mem::take(&mut self.outbox.changes);
+        // Both are in the order of their UUIDs.
+        let mut stored = self.stored.boards.iter().peekable();
         for (uuid, board) in &self.boards {
-            changes.push(Change::Board(uuid.clone(), Some(self.record_of(board))));
+            while let Some((gone, _)) = stored.next_if(|(stored, _)| *stored < uuid) {
+                changes.push(Change::Board(gone.clone(), None));
+            }
+            let record = stored.next_if(|(stored, _)| *stored == uuid);
+            if !record.is_some_and(|(_, record)| self.is_record_of(board, record)) {
+                changes.push(Change::Board(uuid.clone(), Some(self.record_of(board))));
+            }
         }
-        let gone = self.stored.boards.keys().filter(|uuid| !self.boards.contains_key(*uuid));
-        changes.extend(gone.map(|uuid| Change::Board(uuid.clone(), None)));
+        changes.extend(stored.map(|(gone, _)| Change::Board(gone.clone(), None)));
         changes.push(Change::TurnOrder(self.queue.turn_order.clone()));
         changes.push(Change::Settings(self.settings.clone()));
         changes.push(Change::Paused(self.is_paused()));

@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use common::Uid;
 use common::protocol::{Login, Session, ShellEnv, Welcome};
-use ledger::Asker;
-use ledger::HoldRequest;
-use ledger::{LoginRule, Refusal, Request, RequestId, Tick, Want};
+use ledger::{Asker, HoldRequest, LoginRule, Refusal, Request, RequestId, Tick, Want};
 
 use super::transaction::Transaction;
 use super::{Engine, requests};
@@ -38,9 +36,9 @@ pub fn login(
     }
     let deadline = arrived + Duration::from_millis(login.wait_ms).min(LOGIN_TIMEOUT);
     serve(engine, id, deadline, || {
-        let process = peer.as_login()?;
+        let (process, pinned) = peer.as_login()?;
         let name = login.program.as_ref().map_or(process.name, common::text::escape);
-        Ok(LoginProcess { name, ..process })
+        Ok((LoginProcess { name, ..process }, pinned))
     })
 }
 
@@ -48,7 +46,7 @@ fn serve(
     engine: &'static Engine,
     id: RequestId,
     deadline: Tick,
-    process: impl FnOnce() -> Result<LoginProcess, Refusal>,
+    process: impl FnOnce() -> Result<(LoginProcess, Pinned), Refusal>,
 ) -> Result<Welcome, Refusal> {
     // An error would leave the variable unset, and with that every board in sight.
     let without_board = |refusal: Refusal| {
@@ -66,10 +64,12 @@ fn serve(
         }
         Err(refusal) => return without_board(refusal),
     }
-    let request = Request { want: Want::Login, hold: process()?.hold(id) };
-    let refusal = requests::acquire(engine, &request, deadline).err();
+    let (process, pinned) = process()?;
+    let (request, holder) = (Request { want: Want::Login, hold: process.hold(id) }, [pinned]);
+    requests::learn_limits(engine, id.user, deadline);
+    let refusal = requests::acquire_pinned(engine, &request, &holder, deadline).err();
     if matches!(refusal, Some(Refusal::TooFew { .. } | Refusal::OverLimit { .. })) {
-        remember(engine, &request.hold);
+        remember(engine, &request.hold, &holder);
     }
     match refusal {
         Some(refusal) if refusal.is_about_user() => return without_board(refusal),
@@ -81,11 +81,10 @@ fn serve(
 }
 
 /// Has a login that got no board given one later. If that cannot be arranged, it goes on without.
-fn remember(engine: &'static Engine, hold: &HoldRequest) {
-    let Some(Ok(pinned)) = hold.term.process().map(Pinned::open) else { return };
+fn remember(engine: &'static Engine, hold: &HoldRequest, holder: &[Pinned]) {
     let mut transaction = Transaction::begin(engine, None);
     if let Some(proposal) = transaction.ledger.propose_boardless(hold) {
-        let _ = transaction.commit(proposal, &[pinned]);
+        let _ = transaction.commit(proposal, holder);
     }
 }
 
@@ -121,7 +120,10 @@ pub fn shell_env(
             && !engine.read(|view| view.ledger.has_login(&shell))
     });
     let serve = |pid: u32| {
-        serve(engine, RequestId { user, token: pid.into() }, deadline, || LoginProcess::read(pid))
+        serve(engine, RequestId { user, token: pid.into() }, deadline, || {
+            let process = LoginProcess::read(pid)?;
+            Pinned::open(process.id).map(|pinned| (process, pinned))
+        })
     };
     let message = match unserved.map(serve).transpose()? {
         Some(Welcome::Export { message, .. }) => Some(message).filter(|it| !it.is_empty()),

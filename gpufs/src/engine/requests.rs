@@ -162,7 +162,7 @@ fn prepare_to_decide(transaction: &mut Transaction) {
 }
 
 /// Waits for the user database, if limits go by who is asking. Call this before taking the lock.
-fn learn_limits(engine: &Engine, user: Uid, deadline: Tick) {
+pub(super) fn learn_limits(engine: &Engine, user: Uid, deadline: Tick) {
     let groups = engine.read(|view| {
         let rules = &view.ledger.policy().limits;
         rules.are_personal().then(|| rules.groups.keys().cloned().collect())

@@ -102,14 +102,16 @@ impl Transaction {
 
     /// Ends a transaction that has given the ledger a command, and wakes those who wait for a change.
     pub fn finish(&mut self) {
+        self.settle();
         self.serve_queue();
         self.engine.changed.notify_all();
     }
 
-    /// Carries out the effects of the commands so far, and gives boards to each waiter that can have them,
-    /// and then to each login that has none.
+    /// Gives boards to each waiter that can have them, and then to each login that has none.
     pub fn serve_queue(&mut self) {
-        self.settle();
+        if self.ledger.has_effects() {
+            self.settle();
+        }
         while !self.pending.clients.is_empty() {
             let Some(proposal) = self.ledger.next_turn() else {
                 if self.ledger.reclaim_for_queue() {

@@ -15,6 +15,7 @@ use nix::errno::Errno;
 use nix::sys::socket::{getsockopt, sockopt};
 
 use super::caller::{Caller, LoginProcess};
+use super::watch::Pinned;
 use super::{procfs, sys};
 
 pub struct Peer {
@@ -38,20 +39,20 @@ impl Peer {
     /// Returns who is calling. Of a process that has gone, only the uid is known.
     pub fn identify(&mut self) -> Caller {
         let caller = Caller::identify(self.uid, self.pid);
-        if self.is_still_alive() { caller } else { Caller::unknown(self.uid) }
+        if self.take_if_alive().is_some() { caller } else { Caller::unknown(self.uid) }
     }
 
-    pub fn as_login(&mut self) -> Result<LoginProcess, Refusal> {
+    pub fn as_login(&mut self) -> Result<(LoginProcess, Pinned), Refusal> {
         let process = LoginProcess::read(self.pid)?;
-        self.is_still_alive().then_some(process).ok_or(Refusal::NoSuchProcess { pid: self.pid })
+        let pidfd = self.take_if_alive().ok_or(Refusal::NoSuchProcess { pid: self.pid })?;
+        let pinned = Pinned::new(process.id, pidfd);
+        Ok((process, pinned))
     }
 
-    /// Returns whether the process is still alive. This closes its descriptor, which a connection
-    /// that waits in the queue should not keep.
-    fn is_still_alive(&mut self) -> bool {
-        self.pidfd
-            .take()
-            .is_some_and(|fd| matches!(sys::exits_within(&fd, Duration::ZERO), Ok(false)))
+    /// Returns the process's descriptor, if it is still alive. A connection that waits in the queue
+    /// should not keep that.
+    fn take_if_alive(&mut self) -> Option<OwnedFd> {
+        self.pidfd.take().filter(|fd| matches!(sys::exits_within(fd, Duration::ZERO), Ok(false)))
     }
 }
 

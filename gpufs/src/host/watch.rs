@@ -31,6 +31,11 @@ fn means_gone(error: &io::Error) -> bool {
 }
 
 impl Pinned {
+    /// `fd` must be a pidfd of a process that was alive after `id` was read under its pid.
+    pub(super) fn new(id: ProcessId, fd: OwnedFd) -> Self {
+        Pinned { id, fd: fd.into() }
+    }
+
     /// Pins the process, or refuses if it has gone. This reads `/proc/PID/stat`: see [`procfs::Stat`].
     pub fn open(id: ProcessId) -> Result<Self, Refusal> {
         let checked = Pinned::open_unchecked(id).and_then(|it| Ok((it, procfs::stat(id.pid)?)));
