@@ -8,7 +8,7 @@ use std::path::Path;
 use common::Index;
 use common::client::Error;
 use common::protocol::{Fault, Granted, Lock, Request, Selectors, Unlock, Until, Which};
-use common::status::{BoardStatus, Hold, HoldKind};
+use common::status::BoardStatus;
 use common::{BY_BUS, DEVICES, ORDER};
 
 use crate::failure::{Failure, say};
@@ -72,24 +72,7 @@ fn take_any(socket: &Path, until: Until) -> Result<(), Failure> {
 
 fn take_named(socket: &Path, board: i64, until: Until) -> Result<(), Failure> {
     let selectors = Selectors { boards: vec![board.to_string()], ..Selectors::default() };
-    let outcome = check_unclaimed(socket, board).and_then(|()| take(socket, selectors, until));
-    print_index(socket, outcome)
-}
-
-/// Fails if an earlier call still has the board. The daemon lets an owner name their own board
-/// again, but two of one user's scripts that ask for the same board must not both get it.
-fn check_unclaimed(socket: &Path, index: i64) -> Result<(), Failure> {
-    let boards = status::fetch(socket)?.boards;
-    let named =
-        boards.iter().filter(|board| u32::try_from(index).map(Index::from) == Ok(board.index));
-    let mut holds = named.flat_map(|board| &board.holds);
-    match holds.find(|hold| matches!(hold.kind, HoldKind::Process | HoldKind::Hog)) {
-        Some(Hold { user, kind, .. }) => Err(Failure::Message(
-            Fault::Busy.exit_code(),
-            format!("GPU {index} is already locked by {user}, with a {kind} hold."),
-        )),
-        None => Ok(()),
-    }
+    print_index(socket, take(socket, selectors, until))
 }
 
 fn take(socket: &Path, selectors: Selectors, until: Until) -> Result<Granted, Failure> {
