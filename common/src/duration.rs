@@ -61,6 +61,11 @@ fn take(text: &str, wanted: impl Fn(char) -> bool) -> (&str, &str) {
     (head, tail.trim_start())
 }
 
+/// Is like [`brief`] for a sentence, which needs no second unit of zero: `1h`, `3h05m`.
+pub fn in_sentence(seconds: u64) -> String {
+    brief(seconds).trim_end_matches("00m").trim_end_matches("00h").into()
+}
+
 /// Formats a duration in its largest unit or two: `45s`, `12m`, `3h05m`, `2d04h`.
 pub fn brief(seconds: u64) -> String {
     let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86_400);

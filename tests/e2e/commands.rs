@@ -84,7 +84,7 @@ fn selectors_pick_boards_and_what_can_never_be_met_is_refused_at_once() {
 fn a_selector_that_fits_one_board_does_not_name_it() {
     let host = Host::start(&["", "model = 'a100'"], "");
     let mut alice = host.terminal("alice");
-    assert_eq!(alice.ok("gpulock lock --model a100 --for 8h"), "1");
+    assert_eq!(alice.ok("gpulock lock -q --model a100 --for 8h"), "1");
     refused(&mut alice, "gpulock lock --model a100 --for 1s", 75, "1 alice");
 }
 
@@ -109,7 +109,12 @@ fn least_used_shares_its_users_own_boards_and_never_anothers() {
     host.set_boards(&["", &using(&jobs[0], 900), &using(&jobs[1], 300)]);
     assert_eq!(alice.ok(&format!("gpulock run --least-used -- {SHOW}")), "2");
     refused(&mut alice, "gpulock run --no-wait -- true", 75, "The boards: 0 bob, 1 alice, 2 alice");
-    refused(&mut alice, "gpulock run --least-used -n 3 --no-wait -- true", 75, "gpulock run");
+    refused(
+        &mut alice,
+        "gpulock run --least-used -n 3 --no-wait -- true",
+        75,
+        "leave out --no-wait",
+    );
 }
 
 #[test]
@@ -138,7 +143,7 @@ fn lock_takes_each_kind_of_hold_and_unlock_gives_back_the_right_ones() {
     let host = Host::with_boards(6);
     let [mut login, mut other, mut bob] =
         [host.login("alice"), host.terminal("alice"), host.terminal("bob")];
-    assert_eq!(login.ok("gpulock lock 1; gpulock lock 1; gpulock lock 2 --for 90m; gpulock lock --gpu 3 --pid $$"), "1\n1\n2\n3");
+    assert_eq!(login.ok("gpulock lock 1; gpulock lock 1; gpulock lock -q 2 --for 90m; gpulock lock --gpu 3 --pid $$"), "1\n1\n2\n3");
     assert_eq!(other.ok("gpulock lock 4,5 --hog"), "4,5");
     assert_eq!(
         [0, 1, 2, 3, 4].map(|board| host.holds(board).join("+")),

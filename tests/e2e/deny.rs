@@ -51,7 +51,7 @@ fn access_follows_a_grant_at_once_and_ends_with_the_hold() {
         assert_eq!(alice.ok(round), "0,2\n2");
         assert_eq!(bob.ok(round), "0,3\n3");
     }
-    assert_eq!(bob.ok("gpulock lock 3 --for 2s >/dev/null && opens"), "1,3");
+    assert_eq!(bob.ok("gpulock lock -q 3 --for 2s >/dev/null && opens"), "1,3");
     until(|| bob.opens(), |open| open == "3");
 
     // A board that lingers is still its owner's.

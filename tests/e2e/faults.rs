@@ -6,7 +6,8 @@ use std::process::Command;
 use crate::harness::{assert_has, source};
 
 /// Each makes the records show one broken promise.
-const FORGERIES: [(&str, &str); 7] = [
+const FORGERIES: [(&str, &str); 8] = [
+    (r#"/"working"/s/"boards":\["."/"boards":["0"/"#, "two users on board 0.*worker"),
     (r#"/"held"/s/"boards":\["."/"boards":["0"/"#, "two users on board 0"),
     (r#"/"leaving"/s/pid=/pid=9/"#, "a confirmed hold was lost"),
     (r#"s/"still_listed":false/"still_listed":true/"#, "a hold outlived its holder"),

@@ -48,7 +48,10 @@ fn a_full_machine_lets_you_in_with_no_board_and_says_who_has_them() {
 fn an_interactive_login_is_told_one_line_unless_the_module_is_quiet() {
     let host = Host::with_boards(1);
     let told = || host.root("ssh -tt alice@gpuhost <<< exit | grep gpulock || true");
-    assert_eq!(told(), "gpulock: GPU 0 (GeForce GTX TITAN X) is yours until you log out.");
+    assert_eq!(
+        told(),
+        "gpulock: GPU 0 (GeForce GTX TITAN X) is yours until you log out, unless you are idle for 1h and someone needs it."
+    );
     assert_eq!(
         host.root("pamtester sshd alice 'open_session(PAM_SILENT)' | grep -c gpulock || true"),
         "0"

@@ -36,7 +36,7 @@ fn gpulock_login_runs_its_command_with_a_board_with_none_and_with_no_daemon() {
     let mut bob = host.terminal("bob");
     let show = r#"gpulock login -- sh -c 'echo "[$CUDA_VISIBLE_DEVICES]"; exit 7'"#;
     let (status, said) = bob.run(show);
-    assert!(status == 7 && said.ends_with("log out.\n[0]"), "{said}");
+    assert!(status == 7 && said.ends_with("needs it.\n[0]"), "{said}");
     host.until("0/state", "free");
     let _alice = host.login("alice");
     assert_has(bob.run(show).1, "no GPU is free (0 alice)");

@@ -280,7 +280,7 @@ fn a_damaged_state_is_set_aside_and_reported_and_no_board_in_use_is_given_away()
     assert_has(host.terminal("root").fails("gpulock doctor"), "state.json was damaged");
     assert_eq!(host.each("state"), ["free", "busy", "free"]);
     assert_eq!(host.terminal("carol").put("1", "1/lock"), "EBUSY");
-    assert_eq!(host.login("bob").devices(), "1");
+    assert_eq!(host.terminal("bob").ok("gpulock lock 1"), "1");
 }
 
 #[test]

@@ -95,7 +95,7 @@ fn a_job_starts_at_once_on_its_users_login_board_or_reservation() {
     let host = lab(4);
     let mut logins = ["alice", "bob"].map(|user| host.login(user));
     let mut carol = host.terminal("carol");
-    assert_eq!(carol.ok("gpulock lock -n 2 --for 1h"), "2,3");
+    assert_eq!(carol.ok("gpulock lock -q -n 2 --for 1h"), "2,3");
     host.enqueue(&mut host.terminal("ada"), "gpulock run -- job first-in-line");
     let show = "printenv CUDA_VISIBLE_DEVICES";
     for (login, board) in logins.iter_mut().zip(["0", "1"]) {

@@ -118,7 +118,10 @@ fn version_3_opens_whole_with_its_changes_and_is_written_the_same() {
     assert_eq!(warnings, [""; 0]);
     let holds = Vec::from_iter(snapshot.holds.values().map(|it| (it.user, it.kind(), it.borrowed)));
     assert_eq!(holds, [(1000, Timed, false), (1002, Process, true)]);
-    assert_eq!((snapshot.waiters.len(), snapshot.boards.len()), (0, 2));
+    assert_eq!(
+        (snapshot.waiters.len(), snapshot.boards.len(), snapshot.boardless.len()),
+        (0, 2, 1)
+    );
 
     let (mut file, mut replayed) = (disk.state_file(), Snapshot::default());
     for line in STATE_3.lines().skip(2) {

@@ -180,7 +180,7 @@ impl Hold {
     }
 
     /// Returns whether the hold keeps its board for whatever its user does next, after a logout too.
-    pub(crate) fn is_reservation(&self) -> bool {
+    pub(crate) fn is_standing(&self) -> bool {
         KindRules::of(self.kind()).outlasts_logout && !self.script
     }
 

@@ -26,7 +26,7 @@ struct Summary {
     size: Option<Size>,
     any_firm: bool,
     logins: usize,
-    first_reservation: Option<HoldId>,
+    first_standing: Option<HoldId>,
 }
 
 impl Deref for Holds {
@@ -60,8 +60,8 @@ impl Holds {
         self.summary.logins
     }
 
-    pub fn first_reservation(&self) -> Option<HoldId> {
-        self.summary.first_reservation
+    pub fn first_standing(&self) -> Option<HoldId> {
+        self.summary.first_standing
     }
 
     pub fn total_size(&self) -> Option<Size> {
@@ -138,8 +138,8 @@ impl Summary {
             summary.size = Some(summary.size.map_or(hold.size, |sum| sum.plus(hold.size)));
             summary.any_firm |= !hold.borrowed;
             summary.logins += usize::from(hold.kind() == HoldKind::Login);
-            summary.first_reservation =
-                summary.first_reservation.or(hold.is_reservation().then_some(hold.id));
+            summary.first_standing =
+                summary.first_standing.or(hold.is_standing().then_some(hold.id));
         }
         Summary { shell_hash: shell_hash.map(|hasher| hasher.finish()), ..summary }
     }

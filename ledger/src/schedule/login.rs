@@ -10,15 +10,15 @@ impl<'a> AllocationContext<'a> {
     /// A login gets the first of these that there is:
     ///
     /// 1. The board that it already has, if it is asking again.
-    /// 2. A board that its user has reserved or that lingers for them, with no work and no login on it.
+    /// 2. A board with a standing hold of its user's, or that lingers for them, with no work and no login on it.
     /// 3. A free board, as far as [`may_take_free_board`](Self::may_take_free_board) allows.
     /// 4. A board that its user has: of those with logins, the one with the fewest.
     pub(super) fn for_login(&self) -> Decision<'a> {
         let repeated = self.boards().filter(|board| self.is_repeat(board));
-        let reserved =
-            self.open_in(State::Held).filter(|it| self.is_reserved(it) && self.logins_on(it) == 0);
-        let unused =
-            reserved.chain(self.open_in(State::Lingering)).filter(|it| !self.is_at_work(it));
+        let locked = self
+            .open_in(State::Held)
+            .filter(|it| self.has_standing_hold(it) && self.logins_on(it) == 0);
+        let unused = locked.chain(self.open_in(State::Lingering)).filter(|it| !self.is_at_work(it));
         if let Some(board) = repeated.chain(unused).next() {
             return Decision::give(vec![board]);
         }
@@ -45,11 +45,11 @@ impl<'a> AllocationContext<'a> {
         self.may_spread() && self.open_in(State::Free).count() > left_for_others
     }
 
-    /// A user's logins spread over `login.max_boards`. Boards that are reserved, or that earlier logins
-    /// have left work on, count too. Those that only have a job or a terminal's lock do not.
+    /// A user's logins spread over `login.max_boards`. Boards with a standing hold, or that earlier
+    /// logins have left work on, count too. Those that only have a job or a terminal's lock do not.
     fn may_spread(&self) -> bool {
         let counts = |board: &&Board| {
-            !board.has_holds() || self.logins_on(board) > 0 || self.is_reserved(board)
+            !board.has_holds() || self.logins_on(board) > 0 || self.has_standing_hold(board)
         };
         self.own_boards().filter(counts).count() < self.policy.max_login_boards as usize
             && !self.lacks_room(1)
@@ -74,8 +74,8 @@ impl<'a> AllocationContext<'a> {
         board.ownership(self.user()).map_or(0, |own| own.holds.logins())
     }
 
-    fn is_reserved(&self, board: &Board) -> bool {
-        board.ownership(self.user()).is_some_and(|own| own.holds.first_reservation().is_some())
+    fn has_standing_hold(&self, board: &Board) -> bool {
+        board.ownership(self.user()).is_some_and(|own| own.holds.first_standing().is_some())
     }
 
     fn is_at_work(&self, board: &Board) -> bool {

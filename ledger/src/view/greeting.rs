@@ -1,6 +1,6 @@
 //! What a login is told, and a command that gets its boards or must wait for them.
 
-use common::duration::brief;
+use common::duration::in_sentence;
 use common::protocol::{Granted, Turn, Welcome};
 use common::status::{HoldKind, State};
 use common::{Index, Uid};
@@ -30,12 +30,12 @@ impl View<'_> {
             return self.export(&[], &format!("{why}. `gpulock run -- COMMAND` waits for one."));
         };
         let boards = ledger.boards_of_login(id.user, board, Some(hold.id));
-        let reservations = boards.iter().flat_map(|uuid| ledger.boards[uuid].holds_of(id.user));
-        let end = reservations
-            .filter(|it| it.is_reservation())
+        let holds = boards.iter().flat_map(|uuid| ledger.boards[uuid].holds_of(id.user));
+        let end = holds
+            .filter(|it| it.is_standing())
             .map(|it| ledger.end_of(it))
             .min_by_key(|end| (end.is_none(), *end));
-        let is_reserved = end.is_some();
+        let is_locked = end.is_some();
         let news = match end {
             Some(end) => {
                 let until = end.map_or("you unlock".into(), |end| self.clock.show(end));
@@ -48,7 +48,7 @@ impl View<'_> {
         };
         let company = match boards.iter().find_map(|uuid| self.work_of(id.user, uuid)) {
             Some(work) => format!(" It is shared with your other work: {work}."),
-            None if board.hold_count() > 1 && !is_reserved => {
+            None if board.hold_count() > 1 && !is_locked => {
                 " It is shared with your other work.".into()
             }
             None => String::new(),
@@ -61,13 +61,13 @@ impl View<'_> {
         let name = self.ledger.inventory.facts(board.index).and_then(|facts| facts.name.as_deref());
         let name = name.map(|name| format!(" ({})", name.trim_end_matches(" (simulated)")));
         let how_long = match self.ledger.limits.of(hold.user).max_hold {
-            Some(most) => format!("for up to {}", brief(most.as_secs())),
+            Some(most) => format!("for up to {}", in_sentence(most.as_secs())),
             None => "until you log out".into(),
         };
         let unless = match policy.reclaim.contains(&hold.kind()) {
             true => format!(
                 ", unless you are idle for {} and someone needs it",
-                brief(policy.reclaim_after.as_secs())
+                in_sentence(policy.reclaim_after.as_secs())
             ),
             false => String::new(),
         };

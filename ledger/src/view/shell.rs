@@ -45,20 +45,20 @@ impl Ledger {
         self.boards_by_index().into_iter().filter(belongs).map(|board| board.uuid.clone()).collect()
     }
 
-    /// Returns the boards that a login on this board sees, by index. If its user had reserved the board
-    /// before the login began, those are all that they had reserved by then.
+    /// Returns the boards that a login on this board sees, by index. If the board had a standing hold
+    /// before the login began, those are all of the user's boards that had one by then.
     pub(super) fn boards_of_login(
         &self,
         user: Uid,
         board: &Board,
         login: Option<HoldId>,
     ) -> Vec<Uuid> {
-        let was_reserved = |board: &Board| {
-            let first = board.ownership(user).and_then(|own| own.holds.first_reservation());
+        let was_locked = |board: &Board| {
+            let first = board.ownership(user).and_then(|own| own.holds.first_standing());
             first.is_some() && first < login
         };
-        let mut boards = if was_reserved(board) { self.boards_by_index() } else { vec![board] };
-        boards.retain(|it| it.uuid == board.uuid || was_reserved(it));
+        let mut boards = if was_locked(board) { self.boards_by_index() } else { vec![board] };
+        boards.retain(|it| it.uuid == board.uuid || was_locked(it));
         boards.into_iter().map(|board| board.uuid.clone()).collect()
     }
 
