@@ -1,31 +1,24 @@
 # gpulock's hook for bash and zsh: keeps CUDA_VISIBLE_DEVICES current at each prompt and command.
 # shellcheck shell=bash
 if [[ $- == *i* ]]; then
-    # Succeeds if this shell has what may be a confined job's numbers from 0, outside any job's cgroup.
-    _gpulock_outside_job() {
-        local cgroups=''
-        [[ -z ${GPULOCK_DEVICES+set}${_gpulock_left_job-} && -n ${GPULOCK_UUIDS-} ]] || return 1
-        [[ ${CUDA_VISIBLE_DEVICES-}, == 0,* ]] || return 1
-        { IFS= read -r -d '' cgroups </proc/self/cgroup; } 2>/dev/null || true
-        [[ $cgroups != *'@JOB_CGROUP@'* ]]
-    }
-
     # Fails if the daemon has not answered in time.
     _gpulock_update() {
-        local job='' stamp='' exports
-        # A value that is not the one gpulock last set is a job's or the user's own.
-        if [[ ${CUDA_VISIBLE_DEVICES-unset} != "${GPULOCK_DEVICES-unset}" ]]; then
-            _gpulock_outside_job || return 0
-            job=$CUDA_VISIBLE_DEVICES
+        local stamp='' exports
+        # No stamp follows a job's boards, so a job's shell asks each time.
+        if [[ -z ${GPULOCK_DEVICES+set} && -n ${GPULOCK_UUIDS-} && -n ${CUDA_VISIBLE_DEVICES+set} ]]; then
+            exports=$('@GPULOCK@' env --hook --shell bash ${_gpulock_renamed:+--keep-numbers} 2>/dev/null) || return 1
+            [[ -z $exports ]] || _gpulock_renamed=yes
+            eval "$exports"
+            return
         fi
+        # A value that is not the one gpulock last set is the user's own.
+        [[ ${CUDA_VISIBLE_DEVICES-unset} == "${GPULOCK_DEVICES-unset}" ]] || return 0
         # The stamp is a plain file, which a stopped daemon cannot make us wait for.
         { IFS= read -r stamp <'@STAMP@' || IFS= read -r stamp <'@DEFAULT_STAMP@'; } 2>/dev/null || true
-        [[ $job$stamp != "${_gpulock_stamp-}" ]] || return 0
+        [[ $stamp != "${_gpulock_stamp-}" ]] || return 0
         exports=$('@GPULOCK@' env --hook --shell bash 2>/dev/null) || return 1
-        _gpulock_stamp=$job$stamp
+        _gpulock_stamp=$stamp
         eval "$exports"
-        # Once the job's numbers have been replaced, any number is the user's own.
-        [[ -z $job || -z $exports ]] || _gpulock_left_job=yes
     }
 
     # Neither PAM nor an outer shell has been here.

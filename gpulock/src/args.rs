@@ -267,6 +267,9 @@ pub struct Unlock {
 
 #[derive(clap::Args)]
 pub struct Env {
+    /// The hook has replaced a job's numbers once, so any number is now the user's own.
+    #[arg(long, hide = true)]
+    pub keep_numbers: bool,
     /// Whose syntax to print [default: that of the shell that runs this]
     #[arg(long)]
     pub shell: Option<Shell>,

@@ -7,7 +7,7 @@ use std::{env, fs};
 use common::client::{self, Error};
 use common::protocol::{Request, ShellEnv};
 use common::status::{Mode, Status};
-use common::{BY_BUS, DEFAULT_STAMP, DEVICES, JOB_CGROUP, MARK, ORDER, STAMPS, UUIDS};
+use common::{BY_BUS, DEFAULT_STAMP, DEVICES, MARK, ORDER, STAMPS, UUIDS};
 
 use crate::args::{Env, Shell};
 use crate::ask;
@@ -22,12 +22,20 @@ pub fn env(socket: &Path, options: &Env) -> Result<(), Failure> {
         true => format!("set -gx {name} {};\n", quoted(value)),
         false => format!("export {name}={};\n", quoted(value)),
     };
-    // A job's shell keeps the job's boards. It gets no mark, which would hand it the login's.
+    let unset =
+        |name: &str| if fish { format!("set -e {name};\n") } else { format!("unset {name};\n") };
+    let mut leaving_job = String::new();
     if let (true, Ok(devices), Ok(uuids), None) =
         (options.hook, env::var(DEVICES), env::var(UUIDS), env::var_os(MARK))
     {
-        let stale = has_stale_numbers(socket, &devices, &uuids);
-        return if stale { ask::print(&export(DEVICES, &uuids)) } else { Ok(()) };
+        let status = client::call::<Status>(socket, &Request::Status {}, HOOK_TIMEOUT).ok();
+        // A job's shell keeps the job's boards for as long as they are its user's. Until then it gets
+        // no mark, which would hand it the login's.
+        if !status.as_ref().is_some_and(|status| has_lost_any(status, &uuids)) {
+            let stale = !options.keep_numbers && has_stale_numbers(status, &devices, &uuids);
+            return if stale { ask::print(&export(DEVICES, &uuids)) } else { Ok(()) };
+        }
+        leaving_job = unset(UUIDS);
     }
     let request = Request::Env { login: options.login };
     let answer: ShellEnv = match options.hook.then(|| client::call(socket, &request, HOOK_TIMEOUT))
@@ -47,18 +55,27 @@ pub fn env(socket: &Path, options: &Env) -> Result<(), Failure> {
             "this shell was started by a job, and can open only that job's boards. `gpulock run` works from here.",
         );
     }
-    ask::print(&match answer.devices {
+    let exports = match answer.devices {
         Some(devices) => {
             export(DEVICES, &devices) + &export(MARK, &devices) + &export(ORDER, BY_BUS)
         }
         None if fish => format!("set -e {DEVICES}; set -e {MARK};\n"),
         None => format!("unset {DEVICES} {MARK};\n"),
-    })
+    };
+    ask::print(&(exports + &leaving_job))
+}
+
+/// Returns whether one of a job's boards is no longer this user's. Root's work is any owner's.
+fn has_lost_any(status: &Status, uuids: &str) -> bool {
+    let user = nix::unistd::getuid().as_raw();
+    let is_jobs = |uuid: &str| uuids.split(',').any(|it| it == uuid);
+    let mut boards = status.boards.iter().filter(|it| it.uuid.as_deref().is_some_and(is_jobs));
+    boards.any(|board| board.owner_uid.is_none_or(|owner| user != 0 && owner != user))
 }
 
 /// Returns whether `devices` counts a job's boards from 0 where that may name other boards, as in a
 /// pane that tmux has moved out of the job's cgroup.
-fn has_stale_numbers(socket: &Path, devices: &str, uuids: &str) -> bool {
+fn has_stale_numbers(status: Option<Status>, devices: &str, uuids: &str) -> bool {
     let numbers: Vec<String> = (0..uuids.split(',').count()).map(|n| n.to_string()).collect();
     if devices != numbers.join(",") || crate::run::is_confined() {
         return false;
@@ -72,7 +89,7 @@ fn has_stale_numbers(socket: &Path, devices: &str, uuids: &str) -> bool {
         };
         status.enforcement != Mode::Deny && numbers.iter().zip(uuids.split(',')).all(has)
     };
-    !client::call(socket, &Request::Status {}, HOOK_TIMEOUT).is_ok_and(are_indexes)
+    !status.is_some_and(are_indexes)
 }
 
 fn parent_is_fish() -> bool {
@@ -103,7 +120,6 @@ pub fn init(socket: &Path, shell: Shell) -> Result<(), Failure> {
         ("'@GPULOCK@'", env::current_exe()?),
         ("'@STAMP@'", stamps.join(nix::unistd::getuid().to_string())),
         ("'@DEFAULT_STAMP@'", stamps.join(DEFAULT_STAMP)),
-        ("'@JOB_CGROUP@'", JOB_CGROUP.into()),
     ];
     let fill_in = |script: &str| {
         paths.iter().fold(script.to_owned(), |script, (mark, path)| {

@@ -1,7 +1,7 @@
 //! `deny` mode, against the real kernel, in a cgroup that is made for each test.
 
 use crate::harness::{Host, Screen, assert_has, until, uuid};
-use crate::hook::{SHELLS, childrens_page_faults, own_pid, with_hooks};
+use crate::hook::{SHELLS, own_pid, with_hooks};
 
 pub const DENY: &str = "enforce.mode = 'deny'";
 /// Minors out of the order of the indexes.
@@ -221,13 +221,11 @@ fn a_pane_that_leaves_its_jobs_cgroup_gets_the_uuids() {
         let uuids = [uuid(2), uuid(3)].join(",");
         assert_eq!(screen.devices(), uuids, "{shell}");
 
-        // It stays the job's shell, starts no more processes, and can be overruled.
+        // It stays the job's shell, and can be overruled.
         host.root("gpulock unlock --force 0");
-        let before = childrens_page_faults(&host, &pid);
         assert_eq!(screen.devices(), uuids, "{shell}");
         screen.enter("export CUDA_VISIBLE_DEVICES=0,1");
         assert_eq!(screen.devices(), "0,1", "{shell}");
-        assert_eq!(childrens_page_faults(&host, &pid), before, "{shell}");
         screen.exit();
         host.until("free", "0,1,2,3");
     }

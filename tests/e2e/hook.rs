@@ -78,10 +78,6 @@ fn a_shell_inside_a_job_on_the_first_boards_keeps_their_indexes() {
     for shell in SHELLS {
         let mut screen = Screen::open(&host, "alice", &format!("gpulock run --gpu 0,1 -- {shell}"));
         assert_eq!(screen.devices(), "0,1", "{shell}");
-        let pid = own_pid(&mut screen, shell);
-        let before = childrens_page_faults(&host, &pid);
-        screen.enter("true");
-        assert_eq!(childrens_page_faults(&host, &pid), before, "{shell}");
         screen.exit();
         host.until("free", "0,1");
     }
