@@ -17,8 +17,12 @@ pub fn run(
 ) -> Result<(), Failure> {
     let change = parse(pairs)?;
     let sets_address = change.email.as_ref().is_some_and(|address| !address.is_empty());
-    let request = match user {
-        Some(user) => Request::PrefsOf { uid: uid_of(user.trim())?, change },
+    let uid = user.map(|user| uid_of(user.trim())).transpose()?;
+    if uid == Some(0) && change.login.is_some() {
+        return Err(Failure::usage("root's logins are always left untouched, and take no board"));
+    }
+    let request = match uid {
+        Some(uid) => Request::PrefsOf { uid, change },
         None => Request::Prefs(change),
     };
     let prefs: Prefs = ask::change(socket, &request)?;

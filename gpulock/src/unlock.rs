@@ -6,6 +6,7 @@ use std::path::Path;
 use common::Index;
 use common::protocol::{self, Request, Which};
 use common::status::{BoardStatus, Hold, HoldKind, Status};
+use nix::unistd::{getpgrp, tcgetpgrp};
 
 use crate::args::{Unlock, trimmed};
 use crate::failure::{Failure, say};
@@ -25,7 +26,7 @@ pub fn run(socket: &Path, options: Unlock) -> Result<(), Failure> {
         _ if options.force => release(Which::Force)?,
         _ if options.login => release(Which::Login)?,
         (Some(pid), _) => release(Which::Process(pid))?,
-        (None, Some(before)) if boards.is_empty() && io::stdin().is_terminal() => {
+        (None, Some(before)) if boards.is_empty() && tcgetpgrp(io::stdin()) == Ok(getpgrp()) => {
             let here = release(Which::Here)?;
             match here.is_empty().then(|| locks_of_caller(before)).filter(|locks| !locks.is_empty())
             {

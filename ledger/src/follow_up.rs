@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use common::status::HoldKind;
 use common::{Index, Uid};
 
 use crate::effect::{Announcement, Effect, Event, News, Notice, Outbox};
@@ -74,6 +75,12 @@ impl Ledger {
         let Announcement { event, board: Some((index, uuid)), user } = announcement else { return };
         if matches!(event, Event::HoldBegan(_) | Event::Vacated | Event::Lost) {
             self.outbox.metered.insert(uuid.clone());
+        }
+        if let (Event::HoldEnded(hold, EndReason::Logout | EndReason::Exited), Some(user)) =
+            (event, user)
+            && hold.kind() == HoldKind::Login
+        {
+            self.linger_for_boardless_logins(uuid, *user);
         }
         let (Some(user), Some(board)) = (*user, self.boards.get(uuid)) else { return };
         let notify = |news| Effect::Notify(Notice { user, boards: vec![*index], news });

@@ -35,6 +35,10 @@ pub enum Refusal {
         possible: usize,
         held: usize,
     },
+    /// An old script names a board that an earlier call, or a job, of the same user has.
+    AlreadyLocked {
+        board: Index,
+    },
     /// The caller already has a hold there of a kind of which a board can have only one.
     Doubled {
         board: Index,
@@ -197,7 +201,11 @@ impl Refusal {
     pub fn fault(&self) -> Fault {
         use Refusal::*;
         match self {
-            Owned { .. } | InUse { .. } | Doubled { .. } | Blocked { .. } => Fault::Busy,
+            Owned { .. }
+            | InUse { .. }
+            | Doubled { .. }
+            | AlreadyLocked { .. }
+            | Blocked { .. } => Fault::Busy,
             NeedsRecovery { .. } | NeverEnough { .. } | HeldByEnclosingJob { .. } => Fault::Busy,
             TooFew { .. } | JobRunning { .. } | Reserved { .. } => Fault::Busy,
             NotOwner { .. } | NotAdmin { .. } | NotOpener | SpeaksForAnother => Fault::NotAllowed,
@@ -347,6 +355,9 @@ impl Refusal {
                 format!("There is no GPU {}; `gpulock status` lists them.", quote(name))
             }
             NoSuchJob => "There is no such job.".into(),
+            AlreadyLocked { board } => {
+                format!("GPU {board} is already locked, by a script or a job of yours.")
+            }
             NothingToExtend { board } => format!(
                 "You have no timed hold{} to extend. `gpulock lock --for TIME` takes one.",
                 board.map(|board| format!(" on GPU {board}")).unwrap_or_default()

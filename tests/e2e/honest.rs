@@ -140,6 +140,7 @@ fn login_cpu_takes_no_board_and_hides_them_all_and_an_administrator_can_set_it_f
     assert_eq!(logins[0].ok("gpulock run -- printenv CUDA_VISIBLE_DEVICES"), "0");
     logins[0].ok("gpulock prefs login=off");
     assert_eq!(host.login("alice").devices(), "unset");
+    assert_has(host.terminal("root").fails("gpulock prefs --user root login=cpu"), "untouched");
 }
 
 #[test]

@@ -29,6 +29,7 @@ mod mig;
 mod no_board;
 mod notices;
 mod old_scripts;
+mod old_shells;
 mod other_logins;
 mod outage;
 mod pause;

@@ -52,7 +52,8 @@ fn check(engine: &'static Engine, user: Uid, job: Option<&BTreeSet<u32>>) {
         let terminals: BTreeSet<_> = processes.iter().map(|it| it.stat.terminal).collect();
         PresenceReport {
             started,
-            cpu_times: processes.iter().map(|it| (it.stat.id, it.stat.cpu)).collect(),
+            cpu_times: processes.iter().map(|it| census.cpu_time(it)).collect(),
+            is_computing: processes.iter().any(|it| it.is_program() && it.stat.running),
             input_ago: terminals.into_iter().filter_map(terminals::time_since_input).min(),
             has_program: processes.iter().any(|it| it.is_program()),
             is_starting_work: processes.iter().any(is_starting),

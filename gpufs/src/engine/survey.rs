@@ -132,13 +132,13 @@ fn look(engine: &'static Engine, user: Uid, leftovers: &[Leftovers]) -> io::Resu
     let mut witnesses = Vec::new();
     for Leftovers { board, sessions, on_board, .. } in leftovers {
         let mut findings = Findings::default();
-        let mut found = |processes: Vec<Stat>| {
-            witnesses.extend(processes.iter().map(|stat| stat.id).min_by_key(|id| id.start));
-            findings.cpu_times.extend(processes.iter().map(|stat| (stat.id, stat.cpu)));
+        let mut found = |times: Vec<(ProcessId, u64)>| {
+            witnesses.extend(times.iter().map(|(id, _)| *id).min_by_key(|id| id.start));
+            findings.cpu_times.extend(times);
         };
-        sessions
-            .iter()
-            .for_each(|session| found(first.survivors(*session).map(|it| it.stat).collect()));
+        for session in sessions {
+            found(first.survivors(*session).map(|it| first.cpu_time(it)).collect());
+        }
         let living: Vec<Stat> = on_board
             .iter()
             .filter_map(|pid| procfs::stat(*pid).ok())
@@ -146,7 +146,7 @@ fn look(engine: &'static Engine, user: Uid, leftovers: &[Leftovers]) -> io::Resu
             .collect();
         let has_exited = |pid: &u32| living.iter().all(|stat| stat.id.pid != *pid);
         let exited = on_board.iter().copied().filter(has_exited).collect();
-        found(living);
+        found(living.iter().map(|stat| (stat.id, stat.cpu)).collect());
 
         let programs =
             sessions.iter().flat_map(|it| first.survivors(*it)).filter(|it| it.is_program());

@@ -56,7 +56,10 @@ const PROMPTS: &[&str] = &[
 ];
 /// These start another program, and are soon replaced by it.
 const LAUNCHERS: &[&str] = &["env", "nice", "nohup", "setsid", "stdbuf", "taskset"];
-/// These never use a board: pipelines' filters, pagers, editors, monitors and copiers.
+/// These are left running for days, and can use more of a core than an idle user is allowed.
+const MONITORS: &[&str] =
+    &["btop", "gpustat", "htop", "nvidia-smi", "nvitop", "nvtop", "top", "watch"];
+/// These never use a board: pipelines' filters, pagers, editors and copiers.
 const TOOLS: &[&str] = &[
     "awk",
     "cat",
@@ -65,19 +68,14 @@ const TOOLS: &[&str] = &[
     "gawk",
     "git",
     "gpulock",
-    "gpustat",
     "grep",
     "head",
-    "htop",
     "less",
     "man",
     "mawk",
     "more",
     "nano",
-    "nvidia-smi",
     "nvim",
-    "nvitop",
-    "nvtop",
     "rsync",
     "scp",
     "sed",
@@ -87,18 +85,20 @@ const TOOLS: &[&str] = &[
     "tee",
     "time",
     "timeout",
-    "top",
     "tr",
     "ts",
     "vi",
     "vim",
-    "watch",
     "xargs",
 ];
 
 /// Returns whether a process of this name could come to use a board, as a script or a REPL could.
 pub fn is_program(name: &str) -> bool {
-    ![PROMPTS, LAUNCHERS, TOOLS].iter().any(|names| names.contains(&name))
+    ![PROMPTS, LAUNCHERS, MONITORS, TOOLS].iter().any(|names| names.contains(&name))
+}
+
+pub fn is_monitor(name: &str) -> bool {
+    MONITORS.contains(&name)
 }
 
 pub fn is_launcher(name: &str) -> bool {

@@ -35,6 +35,8 @@ pub struct Stat {
     pub running: bool,
     /// The process has been forked, and has not called `execve`.
     pub forked: bool,
+    /// This is its process group. An interactive shell makes one for each command.
+    pub group: u32,
     /// This is the number of its controlling terminal, or 0.
     pub terminal: u32,
 }
@@ -148,6 +150,7 @@ fn parse_stat(pid: u32, bytes: &[u8]) -> Option<Stat> {
         dead: matches!(*fields.first()?, "Z" | "X") && field(20)? <= 1,
         running: matches!(*fields.first()?, "R" | "D"),
         forked: field(9)? & libc::PF_FORKNOEXEC as u64 != 0,
+        group: field(5)? as u32,
         terminal: field(7).unwrap_or(0) as u32,
         cpu: (14..=17).map(field).sum::<Option<u64>>()?,
     })
@@ -161,7 +164,7 @@ mod tests {
     fn a_name_cannot_pass_for_fields() {
         let line = b"7 (a) Z 1 \xff) S 3 7 5 0 -1 0 0 0 0 0 10 20 30 40 20 0 1 0 999 0 0";
         let id = ProcessId { pid: 7, start: 999 };
-        let expected = Stat { id, parent: 3, session: 5, cpu: 100, ..Stat::default() };
+        let expected = Stat { id, parent: 3, session: 5, group: 7, cpu: 100, ..Stat::default() };
         assert_eq!(parse_stat(7, line), Some(expected));
     }
 

@@ -114,6 +114,12 @@ impl Census {
         self.left_by(session).chain(self.all().filter(move |it| self.lineage(it).any(is_below)))
     }
 
+    /// Returns the process's time on the CPU. Watching a monitor, or what it runs, is no work.
+    pub fn cpu_time(&self, candidate: &Candidate) -> (ProcessId, u64) {
+        let is_monitor = self.lineage(candidate).any(|it| helpers::is_monitor(&it.name));
+        (candidate.stat.id, if is_monitor { 0 } else { candidate.stat.cpu })
+    }
+
     /// Returns the process and those above it, as far as they are the owner's.
     fn lineage<'a>(&'a self, candidate: &'a Candidate) -> impl Iterator<Item = &'a Candidate> {
         let parent = |child: &&Candidate| self.0.get(&child.stat.parent).filter(|up| up.owners);
@@ -136,7 +142,7 @@ impl Census {
                     Some(_) => candidate.audit == audit && candidate.stat.id != process,
                     None => self.detached_since(candidate, process),
                 };
-                its_own || self.in_new_pane(candidate, process)
+                its_own || self.is_new_in_old_tmux(candidate, process)
             }
             Session::Terminal { leader, audit } => {
                 // The leader's pid is used again only once its whole session is gone.
@@ -144,7 +150,7 @@ impl Census {
                 // Among one login's panes, a later one is no work of an earlier one's.
                 let started_here = match candidate.audit == audit {
                     true => self.detached_since(candidate, leader),
-                    false => self.in_new_pane(candidate, leader),
+                    false => self.is_new_in_old_tmux(candidate, leader),
                 };
                 (candidate.stat.session == leader.pid && !reused) || started_here
             }
@@ -165,11 +171,12 @@ impl Census {
         self.detached_start(candidate) >= Some(origin.start)
     }
 
-    /// Returns whether the candidate is in a session that a tmux or screen from before `origin` has
-    /// opened since.
-    fn in_new_pane(&self, candidate: &Candidate, origin: ProcessId) -> bool {
-        let leader = self.0.get(&candidate.stat.session);
-        leader.is_some_and(|leader| leader.stat.id.start >= origin.start)
+    /// Returns whether the candidate is under a tmux or screen from before `origin`, in a pane that has
+    /// been opened since or in a command that has been typed since.
+    fn is_new_in_old_tmux(&self, candidate: &Candidate, origin: ProcessId) -> bool {
+        let Stat { session, group, terminal, .. } = candidate.stat;
+        let command = (terminal != 0).then(|| self.0.get(&group).unwrap_or(candidate));
+        self.0.get(&session).into_iter().chain(command).any(|it| it.stat.id.start >= origin.start)
             && self.detached_start(candidate).is_some_and(|server| server < origin.start)
     }
 }

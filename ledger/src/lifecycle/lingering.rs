@@ -54,6 +54,23 @@ impl Ledger {
         self.boards.values().filter_map(of_board).collect()
     }
 
+    /// The shells of a user's boardless logins are shown the board of another of their logins. When the
+    /// last of those has closed, the board lingers for what they may have started too.
+    pub(crate) fn linger_for_boardless_logins(&mut self, uuid: &str, user: Uid) {
+        let own = self.boards.get_mut(uuid).and_then(|board| board.ownership_mut(user));
+        let Some(own) = own.filter(|own| own.holds.logins() == 0) else { return };
+        for (_, login) in self.boardless.of(user) {
+            let Term::Login { process, audit, .. } = login.hold.term else { continue };
+            let session = Session::Login { process, audit };
+            if !own.ended_sessions.contains(&session) {
+                own.ended_sessions.push(session);
+            }
+        }
+        if own.ended_sessions.len() > MAX_ENDED_SESSIONS {
+            own.merge_older_sessions();
+        }
+    }
+
     pub fn surveyed(
         &mut self,
         uuid: &str,

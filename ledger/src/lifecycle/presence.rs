@@ -35,6 +35,8 @@ pub struct PresenceReport {
     pub started: Tick,
     /// Each process has used this many hundredths of a second on the CPU.
     pub cpu_times: BTreeMap<ProcessId, u64>,
+    /// A program is on a CPU at this moment.
+    pub is_computing: bool,
     /// One of their terminals last had input this long ago.
     pub input_ago: Option<Duration>,
     pub has_program: bool,
@@ -63,8 +65,10 @@ impl Ledger {
         let reclaim_after = self.policy.reclaim_after;
         self.edit(uuid, |board, log| {
             let Some(Ownership { presence, .. }) = board.ownership_mut(user) else { return };
-            let worked_at =
-                presence.cpu.read(report.cpu_times, reclaim_after, log.now).then_some(log.now);
+            // The first reading has none to be compared with, and may be the one that decides.
+            let works_now = report.is_computing && !presence.cpu.has_baseline();
+            let has_worked = presence.cpu.read(report.cpu_times, reclaim_after, log.now);
+            let worked_at = (works_now || has_worked).then_some(log.now);
             let seen_at = worked_at.max(report.input_ago.map(|ago| log.now.before(ago)));
             presence.seen_at = presence.seen_at.max(seen_at);
             presence.knows_of_reclaim &= seen_at.is_none_or(|at| log.now >= at + reclaim_after);

@@ -65,7 +65,12 @@ impl BoardlessLogin {
     ) -> Option<&'a Board> {
         let is_open = |board: &&Board| context.decide_named(board).boards.is_ok();
         let shared = context.boards().filter(|board| self.may_join(board)).filter(is_open);
-        let free = spare.iter().copied().filter(|_| context.may_take_free_board()).filter(is_open);
+        // Its old board comes back even as the last free one, since it yields again if it is needed.
+        let may_take = |board: &&Board| match self.had(board) {
+            true => context.may_spread(),
+            false => context.may_take_free_board(),
+        };
+        let free = spare.iter().copied().filter(may_take).filter(is_open);
         shared.chain(free).min_by_key(|board| !self.had(board))
     }
 }

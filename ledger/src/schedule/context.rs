@@ -158,6 +158,14 @@ impl<'a> AllocationContext<'a> {
     /// Decides on a board that is asked for by name, as by a write to its `lock`.
     pub fn for_named(&self, board: &'a Board) -> Decision<'a> {
         let kind = self.kind();
+        // An owner may name their own board again, but two old scripts must not both get it.
+        let has = |kind| board.oldest_hold(kind).is_some();
+        if self.hold.script && self.owns(board) && (has(HoldKind::Hog) || has(HoldKind::Process)) {
+            return Decision {
+                boards: Err(Refusal::AlreadyLocked { board: board.index }),
+                provisional: false,
+            };
+        }
         // A repeat that only confirms is harmless anywhere. A new end needs a board in service.
         if self.hold.term.until().is_none() && self.is_repeat(board) {
             return Decision::give(vec![board]);

@@ -47,7 +47,7 @@ impl<'a> AllocationContext<'a> {
 
     /// A user's logins spread over `login.max_boards`. Boards with a standing hold, or that earlier
     /// logins have left work on, count too. Those that only have a job or a terminal's lock do not.
-    fn may_spread(&self) -> bool {
+    pub(super) fn may_spread(&self) -> bool {
         let counts = |board: &&Board| {
             !board.has_holds() || self.logins_on(board) > 0 || self.has_standing_hold(board)
         };

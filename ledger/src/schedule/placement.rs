@@ -143,9 +143,7 @@ impl BoardRequest {
             context.open(board).is_ok()
                 && !(self.clashes(context, board) && context.reservation.is_some_and(awaited))
         } else if self.named {
-            // An owner may name their own board again, but two old scripts must not both get it.
             context.for_named(board).boards.is_ok()
-                && !(self.script && self.clashes(context, board))
         } else {
             context.open(board).is_ok() && self.is_unused(context, board)
         };

@@ -25,6 +25,10 @@ impl CpuMeter {
         CpuMeter { last: Some((start, BTreeMap::new())), used: VecDeque::new() }
     }
 
+    pub fn has_baseline(&self) -> bool {
+        self.last.is_some()
+    }
+
     /// Takes in each process's time so far. Returns whether they have worked since the last reading,
     /// and more than a little of late.
     pub fn read(&mut self, times: BTreeMap<ProcessId, u64>, span: Duration, now: Tick) -> bool {
