@@ -19,7 +19,7 @@ doc=$tree/usr/share/doc/gpulock
 # Under /lib or /usr/lib, whichever dpkg knows the other modules by.
 PAMDIR=$(dirname "$(dpkg-query -L libpam-modules | grep /pam_permit.so)") \
     DESTDIR=$tree PREFIX=/usr ZSH_COMPLETIONS=vendor-completions etc/install.sh
-mapfile -t programs < <(find "$tree" -type f -path '*/bin/*' -o -name '*.so')
+mapfile -t programs < <(find "$tree" -type f -path '*/bin/*' ! -name '*.py' -o -name '*.so')
 strip --strip-unneeded --remove-section=.comment "${programs[@]}"
 {
     cat LICENSE
