@@ -166,6 +166,15 @@ impl Device<'_> {
         })
     }
 
+    /// A board has one fan or none. An H200 under driver 580 calls the number of a fan that it lacks invalid.
+    pub fn fan_at(&self, number: u32) -> Result<u32> {
+        match self.fan() {
+            Ok(_) if number > 0 => Err(code::INVALID_ARGUMENT),
+            Err(code::NOT_SUPPORTED) => Err(code::INVALID_ARGUMENT),
+            answer => answer,
+        }
+    }
+
     pub fn fan(&self) -> Result<u32> {
         self.get(Call::GetFanSpeed, |board, model| {
             supported(model.fan).map(|()| board.recorded.fan.unwrap_or(22 + board.load() / 2))

@@ -101,7 +101,7 @@ impl Gpu for SimulatedGpu<'_> {
     }
 
     fn fan(&self) -> Result<u32> {
-        Ok(self.0.fan()?)
+        Ok(self.0.fan_at(0)?)
     }
 
     fn temperature(&self) -> Result<i32> {

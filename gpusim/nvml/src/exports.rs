@@ -151,10 +151,7 @@ device! { board:
         out.put(abi::Utilization { gpu, memory })
     }
     nvmlDeviceGetFanSpeed(out: Out<c_uint>) { out.put(board.fan()?) }
-    nvmlDeviceGetFanSpeed_v2(fan: c_uint, out: Out<c_uint>) {
-        let speed = board.fan()?;
-        first(fan).and_then(|()| out.put(speed))
-    }
+    nvmlDeviceGetFanSpeed_v2(fan: c_uint, out: Out<c_uint>) { out.put(board.fan_at(fan)?) }
     nvmlDeviceGetTemperature(sensor: c_uint, out: Out<c_uint>) {
         first(sensor).and_then(|()| out.put(board.temperature()?))
     }
@@ -268,7 +265,7 @@ fn as_root(board: Device<'_>) -> Result<Device<'_>> {
     if abi::geteuid() == 0 { Ok(board) } else { Err(code::NO_PERMISSION) }
 }
 
-/// Accepts only index 0, since each board has one fan and one sensor.
+/// Accepts only index 0, since each board has one sensor.
 fn first(index: c_uint) -> Result<()> {
     if index == 0 { Ok(()) } else { Err(code::INVALID_ARGUMENT) }
 }
