@@ -14,7 +14,7 @@ E2E := cargo test --workspace --locked --test e2e \
 	$(if $(SUDO),--config 'target."cfg(unix)".runner="sudo --preserve-env=SUITE"')
 
 .PHONY: build deb rpm install uninstall demo demo-shell test test-world test-system test-released \
-	test-python2 replay lint lint-page check-gpu bench soak fuzz
+	test-python2 replay lint lint-page check-gpu bench bench-schedule soak fuzz
 .NOTPARALLEL:
 
 build:
@@ -77,6 +77,10 @@ test-python2:
 bench: build
 	@tests/setup.sh python world peers
 	@$(SUDO) tests/trials/run.sh $(BUILD) bench $(ONLY)
+
+bench-schedule:
+	@tests/setup.sh build
+	cargo run --release --locked --quiet --package gpulock-traces -- '$(TRACES)' $(SEED)
 
 # The ledger's property tests come first, with a fresh seed unless MODEL_SEED repeats one.
 soak: build

@@ -64,6 +64,61 @@ pub struct Lock {
     /// every descendant inherits it, whatever becomes of its parent, session or environment.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mark: Option<u64>,
+    /// The holder is stopped this long after the grant.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_ms: Option<u64>,
+    /// The holder borrows its boards, and is stopped when they are wanted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub preemptible: bool,
+    /// The request leaves the queue after this long, even if its process cannot say so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout_ms: Option<u64>,
+}
+
+impl Lock {
+    /// Returns a request that does not wait, and sets no limit.
+    pub fn new(selectors: Selectors, until: Until, token: u64, command: &str) -> Lock {
+        let (script, wait, mark, time_ms, preemptible, timeout_ms) = Default::default();
+        let command = command.into();
+        Lock {
+            selectors,
+            until,
+            script,
+            wait,
+            token,
+            command,
+            mark,
+            time_ms,
+            preemptible,
+            timeout_ms,
+        }
+    }
+}
+
+/// Asks for boards at a later time.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Book {
+    pub selectors: Selectors,
+    /// The start is sent as it was typed, since it is the daemon's time zone that counts.
+    pub at: String,
+    pub length_ms: u64,
+    pub note: Option<String>,
+}
+
+/// Takes boards out of service, now or later. An empty list means all of them.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Drain {
+    pub boards: Vec<String>,
+    pub at: Option<String>,
+    pub reason: Option<String>,
+}
+
+/// A booking or a drain that has been made.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Booked {
+    pub booking: crate::schedule::Booking,
+    /// These are sentences on what may be in its way.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,6 +131,9 @@ pub enum Turn {
         #[serde(default)]
         limited: bool,
         holders: String,
+        /// These sentences say why it waits and until when, and what would start now.
+        #[serde(default)]
+        why: String,
     },
     Granted(Granted),
 }
@@ -98,6 +156,9 @@ pub struct Granted {
     pub until: Option<String>,
     #[serde(default)]
     pub seconds_left: Option<u64>,
+    /// The job is stopped after this long, by its `--time` or by `limits.max_time`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_seconds: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,6 +11,7 @@ mod index;
 pub mod module_options;
 pub mod protocol;
 pub mod report;
+pub mod schedule;
 pub mod size;
 pub mod status;
 pub mod text;

@@ -40,6 +40,18 @@ pub enum Request {
     Resume {},
     /// The answer is a [`Turn`]. If that is `Waiting`, another follows.
     Lock(Lock),
+    /// The answer is the [`Turn`] of the caller's waiter with this token, or `null` if it has none.
+    Place { token: u64 },
+    /// The answer is [`Booked`].
+    Book(Book),
+    /// The answer is `null`.
+    Unbook { id: u64 },
+    /// The answer is a list of [`Booking`](crate::schedule::Booking)s.
+    Bookings {},
+    /// The answer is [`Booked`].
+    Drain(Drain),
+    /// The answer is the indexes of the boards that are no longer drained. An empty list means all.
+    Undrain { boards: Vec<String> },
     /// Confines the caller to the boards that its `Lock` with this token got. The answer is the
     /// value for `CUDA_VISIBLE_DEVICES` from then on, or `null` if there is no filter and the
     /// caller is now not confined at all.

@@ -7,6 +7,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::Fault;
+use crate::schedule::{Booking, Reservation};
 use crate::{Index, Uid};
 
 pub const FORMAT_VERSION: u32 = 1;
@@ -34,6 +35,13 @@ pub struct Status {
     pub enforcement_error: Option<String>,
     #[serde(default)]
     pub counters: Counters,
+    #[serde(default)]
+    pub reservation: Option<Reservation>,
+    /// Nobody reserves boards until then, because reserved ones have stood idle for too long.
+    #[serde(default)]
+    pub reserving_paused_until: Option<String>,
+    #[serde(default)]
+    pub bookings: Vec<Booking>,
 }
 
 /// What the daemon has counted since it started.
@@ -46,6 +54,17 @@ pub struct Counters {
     pub waits_within: [u64; WAIT_BOUNDS.len()],
     pub waits: u64,
     pub waited_seconds: f64,
+    /// Jobs that have started on reserved boards, because they would end in time.
+    #[serde(default)]
+    pub backfills: u64,
+    /// Jobs that have been stopped because their boards were wanted, and because their time was up.
+    #[serde(default)]
+    pub preemptions: u64,
+    #[serde(default)]
+    pub time_limits: u64,
+    /// Reservations that were lifted because their boards had stood idle for too long.
+    #[serde(default)]
+    pub reserving_pauses: u64,
 }
 
 /// The upper bounds of the histogram of waits, in seconds.
@@ -74,13 +93,27 @@ pub struct Waiter {
     pub count: u32,
     /// The boards that would do, unless any would.
     pub among: Option<Vec<Index>>,
-    /// The request needs a board that is held with no end in sight, and so keeps nobody waiting.
+    /// The request needs a board that is locked with no end, or is out of service, and so reserves nothing.
     pub stalled: bool,
     /// The request is held back by its user's limit on boards, and so keeps nobody waiting.
     #[serde(default)]
     pub limited: bool,
     /// The program's name, without its arguments.
     pub command: String,
+    /// Its process is stopped, as by Ctrl-Z, and so it is passed over.
+    #[serde(default)]
+    pub stopped: bool,
+    #[serde(default)]
+    pub preemptible: bool,
+    /// The job's `--time`.
+    #[serde(default)]
+    pub time_seconds: Option<u64>,
+    /// This is known for the waiter that reserves boards, if all that it waits for has a known end.
+    #[serde(default)]
+    pub latest_start: Option<String>,
+    /// Why it waits. Only each user's first few different requests have this.
+    #[serde(default)]
+    pub reason: Option<String>,
 }
 
 /// How two boards are joined, the closest first.
@@ -151,6 +184,20 @@ pub struct BoardStatus {
     /// The other boards that are closer to this one than `Link::System`, by their indexes.
     #[serde(default)]
     pub links: Vec<(Index, Link)>,
+    /// The user whose preemptible job is on the board, which may be another's.
+    #[serde(default)]
+    pub borrower: Option<String>,
+    #[serde(default)]
+    pub borrower_uid: Option<Uid>,
+    /// The board is locked with no end and is not in use, while someone else waits for it.
+    #[serde(default)]
+    pub idle_while_wanted: bool,
+    /// A drain has taken the board out of service. `reason` says why.
+    #[serde(default)]
+    pub drained: bool,
+    /// The id of the booking or drain that is so near that work without a time limit is kept off.
+    #[serde(default)]
+    pub booking: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -206,12 +253,15 @@ pub struct Hold {
     pub since: String,
     /// The process with which the hold ends.
     pub pid: Option<u32>,
-    /// When the hold ends, if it is timed or `limits.max_hold` applies.
+    /// When the hold ends, if it is timed, is a job's with a time limit, or `limits.max_hold` applies.
     pub until: Option<String>,
     /// The name of the job, or else of the process with which the hold ends, or else of the one
     /// that took it.
     #[serde(default)]
     pub program: Option<String>,
+    /// It is a preemptible job's, or that of a login on a reserved or booked board.
+    #[serde(default)]
+    pub borrowed: bool,
 }
 
 /// What a board reports, with `None` for what it cannot. The units are percent, MiB, °C, W and MHz.

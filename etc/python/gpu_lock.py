@@ -12,7 +12,7 @@ import sys
 
 MYPY = False
 if MYPY:
-    from typing import Any, Dict, Iterator, List, Optional, Sequence  # noqa: F401
+    from typing import Any, Dict, Iterator, List, Optional, Sequence, Union  # noqa: F401
 
 __all__ = [
     "NoBoard",
@@ -162,20 +162,35 @@ def _lock(options):
 
 
 @contextlib.contextmanager
-def boards(count=1, model=None, min_memory=None, wait=True, timeout=None):
-    # type: (int, Optional[str], Optional[str], bool, Optional[float]) -> Iterator[List[Any]]
+def boards(
+    count=1,  # type: int
+    model=None,  # type: Optional[str]
+    min_memory=None,  # type: Optional[str]
+    wait=True,  # type: bool
+    timeout=None,  # type: Optional[float]
+    time=None,  # type: Union[None, float, str]
+    preemptible=False,  # type: bool
+):
+    # type: (...) -> Iterator[List[Any]]
     """Takes `count` boards for a `with` block, and sets CUDA_VISIBLE_DEVICES to them.
 
     It gives their indexes, such as 1, or "0/mig/2" for a MIG instance; to CUDA they are devices 0
     to count - 1. It waits its turn, for at most `timeout` seconds, unless `wait` is false, and
     raises NoBoard if it gets none. `min_memory` is such as "20G". CUDA reads the variable once, so
     enter this before anything first uses a GPU.
+
+    `time`, in seconds or such as "2h", and `preemptible` are as for `gpulock run`. Either lets
+    gpulock stop this whole process and its children, with SIGTERM, while it is in the block.
     """
     options = ["--count=%d" % count]
     if model is not None:
         options.append("--model=%s" % model)
     if min_memory is not None:
         options.append("--min-memory=%s" % min_memory)
+    if time is not None:
+        options.append("--time=%s" % ("%.3fs" % time if isinstance(time, (int, float)) else time))
+    if preemptible:
+        options.append("--preemptible")
     if wait:
         options.append("--wait" if timeout is None else "--timeout=%.3fs" % timeout)
     granted = _lock(options)

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
-use common::protocol::Selectors;
+use common::protocol::{self, Selectors};
 use common::text::escape;
 use common::{Index, duration, size};
 
@@ -17,6 +17,7 @@ Examples:
   gpulock                                  who has which board
   gpulock run -- python train.py           wait for a board, and run there
   gpulock lock --for 2h                    keep a board for two hours
+  gpulock book --at 14:00 --for 3h         have a board this afternoon
   gpulock doctor                           why a login gets no board
 
 Environment:
@@ -29,6 +30,7 @@ const RUN_HELP: &str = "\
 Examples:
   gpulock run -n 2 -- torchrun --nproc-per-node 2 train.py
   gpulock run --model a100 --min-memory 40G --timeout 1h -- python train.py
+  gpulock run --time 90m -- python train.py
   for seed in $(seq 200); do gpulock run -q -- python train.py $seed & done; wait
 
 Boards that you own and are not using come first. The exit status is the command's, or
@@ -40,6 +42,18 @@ Examples:
   gpulock lock -n 2 --for 90m      any two, for an hour and a half
   gpulock lock --extend 4h         your timed holds, for four hours more
   gpulock lock --wait --pid $$     the next that is free, until this shell exits";
+
+const BOOK_HELP: &str = "\
+Examples:
+  gpulock book --at 14:00 --for 3h
+  gpulock book -n 4 --at 'tomorrow 9:00' --for 8h --note 'paper deadline'
+
+Times are in the server's zone. At its time, a booking becomes a timed hold.";
+
+const DRAIN_HELP: &str = "\
+Examples:
+  gpulock drain 3 --reason 'fan is failing'
+  gpulock drain --at '2027-01-05 08:00' --reason 'driver upgrade'";
 
 const UNLOCK_HELP: &str = "\
 Examples:
@@ -118,6 +132,25 @@ pub enum Command {
     },
     /// Show who waits, and for what
     Queue(Format),
+    /// Book boards for a later time, and print the booking's id
+    #[command(after_help = BOOK_HELP)]
+    Book(Book),
+    /// Show the bookings and the drains
+    Bookings(Format),
+    /// Remove a booking
+    Unbook {
+        /// Its id, which `gpulock bookings` shows
+        id: u64,
+    },
+    /// Let nothing new start on boards, now or from a later time (administrators)
+    #[command(after_help = DRAIN_HELP)]
+    Drain(Drain),
+    /// Put drained boards back in service (administrators)
+    Undrain {
+        /// Indexes or UUIDs, between commas [default: all]
+        #[arg(value_name = "LIST", value_delimiter = ',')]
+        boards: Vec<String>,
+    },
     /// Show what has happened
     Events {
         /// Go on showing new ones
@@ -210,9 +243,52 @@ pub struct WaitOptions {
 }
 
 #[derive(clap::Args)]
+pub struct Consent {
+    /// Stop the job after this long, such as 2h. It can then start on reserved boards
+    #[arg(long, value_name = "TIME", value_parser = duration::parse)]
+    pub time: Option<Duration>,
+    /// Borrow idle boards, and stop the job when they are wanted
+    #[arg(long)]
+    pub preemptible: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Book {
+    /// Indexes or UUIDs, between commas
+    #[arg(value_name = "LIST", value_delimiter = ',', conflicts_with = "gpu")]
+    pub boards: Vec<String>,
+    #[command(flatten)]
+    pub choice: Choice,
+    /// From when: 09:00, 'tomorrow 9:00', '2027-01-05 09:00', RFC 3339 or +2h
+    #[arg(long, value_name = "TIME")]
+    pub at: String,
+    /// For how long, such as 4h
+    #[arg(long = "for", value_name = "TIME", value_parser = duration::parse)]
+    pub span: Duration,
+    /// What it is for. Everyone can read this
+    #[arg(long, value_name = "TEXT")]
+    pub note: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Drain {
+    /// Indexes or UUIDs, between commas [default: all]
+    #[arg(value_name = "LIST", value_delimiter = ',')]
+    pub boards: Vec<String>,
+    /// From when, as for `gpulock book` [default: now]
+    #[arg(long, value_name = "TIME")]
+    pub at: Option<String>,
+    /// What logins and waiters are told
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Option<String>,
+}
+
+#[derive(clap::Args)]
 pub struct Run {
     #[command(flatten)]
     pub choice: Choice,
+    #[command(flatten)]
+    pub consent: Consent,
     #[command(flatten)]
     pub waiting: WaitOptions,
     /// The command and its arguments
@@ -247,6 +323,8 @@ pub struct Lock {
     pub waiting: WaitOptions,
     #[command(flatten)]
     pub format: Format,
+    #[command(flatten, next_help_heading = "With --pid, which makes that process a job")]
+    pub consent: Consent,
 }
 
 #[derive(clap::Args)]
@@ -367,6 +445,13 @@ impl Choice {
     pub fn selectors(self, listed: Vec<String>) -> Selectors {
         let Choice { count, gpu, model, min_memory, least_used } = self;
         Selectors { count, boards: trimmed([listed, gpu].concat()), model, min_memory, least_used }
+    }
+}
+
+impl Consent {
+    pub fn add_to(&self, lock: protocol::Lock) -> protocol::Lock {
+        let time_ms = self.time.map(|time| time.as_millis() as u64);
+        protocol::Lock { time_ms, preemptible: self.preemptible, ..lock }
     }
 }
 

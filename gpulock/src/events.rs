@@ -46,8 +46,35 @@ fn in_words(line: &str) -> String {
     let (user, kind, pid) = (key("user"), key("kind"), part(", pid ", "pid"));
     let what = match key("event").as_str() {
         "hold_began" => {
-            format!("{user} takes a {kind} hold{pid}{}", part(", until ", "until"))
+            let borrowed = if event["borrowed"] == true { "borrowed " } else { "" };
+            format!("{user} takes a {borrowed}{kind} hold{pid}{}", part(", until ", "until"))
         }
+        "reserved" => {
+            format!("boards are reserved for {user}, who waits for {}{pid}", key("count"))
+        }
+        "reserving_paused" => {
+            format!("{user}'s reserved boards stood idle; nobody reserves until {}", key("until"))
+        }
+        "backfilled" => format!("{user}'s job starts on reserved boards{pid}"),
+        "job_stopping" => format!("{user}'s job is being stopped{pid} ({})", key("why")),
+        "idle_while_wanted" => format!("stands idle under {user}'s lock while others wait"),
+        "booked" => format!(
+            "{user} books {} from {} to {} (booking {})",
+            key("count"),
+            key("start"),
+            key("end"),
+            key("id")
+        ),
+        "unbooked" => format!("{user}'s booking {} is removed", key("id")),
+        "booking_began" => format!("{user}'s booking {} begins", key("id")),
+        "booking_late" => format!("{user}'s booking {} lacks boards", key("id")),
+        "drained" => format!(
+            "{user} drains boards from {} (drain {}){}",
+            key("start"),
+            key("id"),
+            part(": ", "reason")
+        ),
+        "undrained" => format!("{user} takes boards out of drain {}", key("id")),
         "hold_ended" => format!("{user}'s {kind} hold ends{pid} ({})", key("why")),
         "hold_ending" if kind.is_empty() => {
             format!("{user}'s lingering will end at {} ({})", key("at"), key("why"))

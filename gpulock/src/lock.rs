@@ -12,6 +12,12 @@ use crate::failure::{Failure, say};
 use crate::{ask, wait};
 
 pub fn lock(socket: &Path, options: Lock) -> Result<(), Failure> {
+    if options.pid.is_none() && (options.consent.time.is_some() || options.consent.preemptible) {
+        return Err(Failure::usage(
+            "--time and --preemptible stop a process, so they need --pid. `--for TIME` holds the \
+             boards for that long, and `--timeout TIME` limits the wait.",
+        ));
+    }
     let until = match (options.span, options.pid) {
         (Some(span), _) if span.is_zero() => return Err(Failure::usage("--for cannot be no time")),
         (Some(span), _) => Until::Milliseconds(span.as_millis() as u64),
@@ -25,6 +31,7 @@ pub fn lock(socket: &Path, options: Lock) -> Result<(), Failure> {
         }
     };
     let request = wait::request(options.choice.selectors(options.boards), until, "gpulock lock");
+    let request = options.consent.add_to(request);
     let request =
         protocol::Lock { wait: options.wait || options.waiting.timeout.is_some(), ..request };
     let granted = wait::boards(socket, request, &options.waiting)?;

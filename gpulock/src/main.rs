@@ -5,6 +5,7 @@
 
 mod args;
 mod ask;
+mod bookings;
 mod config;
 mod doctor;
 mod driver;
@@ -60,6 +61,11 @@ fn dispatch(socket: &Path, args: Args) -> Result<(), Failure> {
         Command::ShellInit { shell } => shell::init(socket, shell),
         Command::Set { boards, changes } => set::run(socket, &boards, &changes),
         Command::Queue(format) => queue::run(socket, format.json),
+        Command::Book(options) => bookings::book(socket, options),
+        Command::Bookings(format) => bookings::list(socket, format.json),
+        Command::Unbook { id } => bookings::unbook(socket, id),
+        Command::Drain(options) => bookings::drain(socket, options),
+        Command::Undrain { boards } => bookings::undrain(socket, boards),
         Command::Events { follow, format } => events::run(socket, follow, format.json),
         Command::Prefs { user, changes } => prefs::run(socket, user, changes),
         Command::Top => top::run(socket),

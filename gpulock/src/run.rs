@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use common::duration::in_sentence;
 use common::protocol::{Granted, Lock, Request, Until};
 use common::text::escape;
 use common::{BY_BUS, DEVICES, JOB_CGROUP, MARK, ORDER, UUIDS};
@@ -22,13 +23,21 @@ pub fn run(socket: &Path, options: Run) -> Result<(), Failure> {
     check(program)?;
     let name = Path::new(program).file_name().unwrap_or(program).to_string_lossy();
     let request = wait::request(options.choice.selectors(Vec::new()), Until::Job, &name);
-    let request = Lock { wait: !options.waiting.no_wait, ..request };
+    let request = Lock { wait: !options.waiting.no_wait, ..options.consent.add_to(request) };
     let warn = || handoff::find(&options.command).inspect(|server| say(&server.warning()));
     let (token, warned) = (request.token, warn().is_some());
     let granted = wait::boards(socket, request, &options.waiting)?;
     // A server may have started during the wait, as when an earlier job of a sweep starts one.
     if !warned {
         warn();
+    }
+    if let Some(time) =
+        granted.time_seconds.filter(|_| options.consent.time.is_none() && !options.waiting.quiet)
+    {
+        say(&format!(
+            "this job is stopped after {}, which is your limit on a job's time.",
+            in_sentence(time)
+        ));
     }
     become_job(socket, program, arguments, token, granted)
 }

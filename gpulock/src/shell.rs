@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use common::client::{self, Error};
 use common::protocol::{Request, ShellEnv};
-use common::status::{Mode, Status};
+use common::status::{BoardStatus, Mode, Status};
 use common::{BY_BUS, DEFAULT_STAMP, DEVICES, MARK, ORDER, STAMPS, UUIDS};
 
 use crate::args::{Env, Shell};
@@ -70,7 +70,9 @@ fn has_lost_any(status: &Status, uuids: &str) -> bool {
     let user = nix::unistd::getuid().as_raw();
     let is_jobs = |uuid: &str| uuids.split(',').any(|it| it == uuid);
     let mut boards = status.boards.iter().filter(|it| it.uuid.as_deref().is_some_and(is_jobs));
-    boards.any(|board| board.owner_uid.is_none_or(|owner| user != 0 && owner != user))
+    let is_anothers =
+        |board: &BoardStatus| board.owner_uid.is_none_or(|owner| user != 0 && owner != user);
+    boards.any(|board| is_anothers(board) && board.borrower_uid != Some(user))
 }
 
 /// Returns whether `devices` counts a job's boards from 0 where that may name other boards, as in a

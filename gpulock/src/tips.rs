@@ -55,7 +55,7 @@ fn for_command(word: &str) -> &'static [&'static str] {
             "`gpulock unlock LIST` gives boards back, and ends no process",
         ],
         "reserve" | "acquire" | "take" | "claim" | "get" | "hold" | "alloc" | "salloc" => {
-            &["`gpulock lock` takes boards"]
+            &["`gpulock lock` takes boards", "`gpulock book` books them for a later time"]
         }
         "hog" => &["`gpulock lock --hog` keeps boards until they are unlocked"],
         "exec" | "start" | "submit" | "srun" | "sbatch" | "qsub" | "python" | "python3" => {
@@ -99,19 +99,22 @@ fn meaning(flag: &str) -> Option<Meaning> {
 fn for_flag(command: &str, flag: &str) -> &'static [&'static str] {
     let Some(meaning) = meaning(flag) else { return &[] };
     match (command, meaning) {
-        ("run" | "lock", Meaning::Count) => &[COUNT],
-        ("run" | "lock", Meaning::Boards) => &[LIST],
-        ("run" | "lock", Meaning::CountOrBoards) => &[COUNT, LIST],
-        ("run" | "lock", Meaning::Memory) => {
+        ("run" | "lock" | "book", Meaning::Count) => &[COUNT],
+        ("run" | "lock" | "book", Meaning::Boards) => &[LIST],
+        ("run" | "lock" | "book", Meaning::CountOrBoards) => &[COUNT, LIST],
+        ("run" | "lock" | "book", Meaning::Memory) => {
             &["`--min-memory SIZE` takes only boards that have that much, as in `--min-memory 20G`"]
         }
-        ("run" | "lock", Meaning::Model) => &["`--model TEXT` takes only boards of that name"],
+        ("run" | "lock" | "book", Meaning::Model) => {
+            &["`--model TEXT` takes only boards of that name"]
+        }
         ("lock", Meaning::Time) => {
             &["`--for TIME` holds the boards for that long, and `--timeout TIME` limits the wait"]
         }
         ("run", Meaning::Time) => {
-            &["`--timeout TIME` limits the wait, and `-- timeout 2h COMMAND` limits the job"]
+            &["`--time TIME` limits the job, and `--timeout TIME` limits the wait"]
         }
+        ("book", Meaning::Time) => &["`--at TIME` says from when, and `--for TIME` for how long"],
         ("unlock", Meaning::Boards | Meaning::CountOrBoards) => {
             &["name the boards without a flag, as in `gpulock unlock 0,2`"]
         }

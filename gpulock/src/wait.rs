@@ -9,7 +9,6 @@ use common::JOB_MARK_BIT;
 use common::client::{self, Conversation, Error};
 use common::duration::brief;
 use common::protocol::{Fault, Granted, Lock, Request, Selectors, Turn, Until};
-use common::status::Waiter;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{getpgrp, tcgetpgrp};
 
@@ -26,9 +25,9 @@ const RECONNECT: Duration = Duration::from_millis(100);
 
 /// Returns a request that does not wait.
 pub fn request(selectors: Selectors, until: Until, command: &str) -> Lock {
-    let (token, command) = (client::new_token(), command.into());
+    let token = client::new_token();
     let mark = (until == Until::Job).then(|| mark_as_job(token)).flatten();
-    Lock { selectors, until, script: false, wait: false, token, command, mark }
+    Lock { mark, ..Lock::new(selectors, until, token, command) }
 }
 
 /// Gives this process a [mark](Lock::mark). That fails where an administrator has set a hard limit.
@@ -46,8 +45,17 @@ pub fn at_once(socket: &Path, lock: Lock) -> Result<Granted, Failure> {
 /// finds its place, or its boards, again.
 pub fn boards(socket: &Path, lock: Lock, waiting: &WaitOptions) -> Result<Granted, Failure> {
     let begun = Instant::now();
-    let mut wait = Wait { socket, waiting, begun, heard: begun, holders: None, shown: None };
-    let request = Request::Lock(lock);
+    let mut wait = Wait {
+        socket,
+        waiting,
+        token: lock.token,
+        begun,
+        heard: begun,
+        holders: None,
+        shown: None,
+    };
+    let timeout_ms = waiting.timeout.map(|timeout| timeout.as_millis() as u64);
+    let request = Request::Lock(Lock { timeout_ms, ..lock });
     loop {
         match wait.converse(&request) {
             Ok(Some(granted)) => return Ok(granted),
@@ -63,13 +71,14 @@ pub fn boards(socket: &Path, lock: Lock, waiting: &WaitOptions) -> Result<Grante
 struct Wait<'a> {
     socket: &'a Path,
     waiting: &'a WaitOptions,
+    token: u64,
     begun: Instant,
     /// When the daemon was last known to be there.
     heard: Instant,
     /// Who had the boards when we were given a place.
     holders: Option<String>,
-    /// The place that was last shown.
-    shown: Option<u32>,
+    /// The place that was last shown, and whether the request was stalled then.
+    shown: Option<(u32, bool)>,
 }
 
 impl Wait<'_> {
@@ -92,16 +101,11 @@ impl Wait<'_> {
     fn converse(&mut self, request: &Request) -> Result<Option<Granted>, Error> {
         let first_answer = Instant::now() + LONG_TIMEOUT;
         let mut conversation = Conversation::open(self.socket, request, first_answer)?;
-        let (place, outlook) = match conversation.last(first_answer)? {
+        let first = match conversation.last(first_answer)? {
             Turn::Granted(granted) => return Ok(Some(granted)),
-            Turn::Waiting { place, stalled, limited, holders } => {
-                self.holders = Some(holders);
-                let outlook = match (limited, stalled) {
-                    (true, _) => " You have as many boards as your limit allows.",
-                    (_, true) => " It needs a board whose holder has set no end.",
-                    _ => "",
-                };
-                (place, outlook)
+            ref first @ Turn::Waiting { ref holders, .. } => {
+                self.holders = Some(holders.clone());
+                first.clone()
             }
         };
         let mut pause = QUIET_PERIOD;
@@ -117,34 +121,33 @@ impl Wait<'_> {
                 Err(Error::TimedOut) => return Ok(None),
                 other => other.map(drop)?,
             }
-            self.show(place, outlook);
+            self.show(&first);
             pause = LOOK_AGAIN;
         }
     }
 
     /// Shows the place in the queue once. Later changes are shown only in the foreground of a
     /// terminal, so that a whole sweep of jobs does not print them.
-    fn show(&mut self, first_place: u32, outlook: &str) {
-        match self.shown {
-            _ if self.waiting.quiet => {}
-            None => {
-                let holders = self.holders.as_deref().unwrap_or_default();
-
-                say(&format!("waiting, number {first_place} in the queue ({holders}).{outlook}"));
-                self.shown = Some(first_place);
-            }
-            Some(shown) if tcgetpgrp(io::stderr()) == Ok(getpgrp()) => {
-                let queue = client::call::<Vec<Waiter>>(self.socket, &Request::Queue {}, TIMEOUT);
-                let own =
-                    queue.into_iter().flatten().find(|waiter| waiter.pid == std::process::id());
-                if let Some(place) = own.map(|waiter| waiter.place).filter(|place| *place != shown)
-                {
-                    say(&format!("now number {place} in the queue."));
-                    self.shown = Some(place);
-                }
+    fn show(&mut self, first: &Turn) {
+        if self.waiting.quiet || (self.shown.is_some() && tcgetpgrp(io::stderr()) != Ok(getpgrp()))
+        {
+            return;
+        }
+        let turn = client::call::<Option<Turn>>(
+            self.socket,
+            &Request::Place { token: self.token },
+            TIMEOUT,
+        );
+        let turn = turn.unwrap_or_else(|_| self.shown.is_none().then(|| first.clone()));
+        let Some(Turn::Waiting { place, stalled, holders, why, .. }) = turn else { return };
+        match self.shown.replace((place, stalled)) {
+            None => say(&format!("waiting, number {place} in the queue ({holders}). {why}")),
+            Some(shown) if shown != (place, stalled) => {
+                say(&format!("now number {place} in the queue. {why}"))
             }
             Some(_) => {}
         }
+        self.holders = Some(holders);
     }
 
     fn gave_up(&self) -> Failure {

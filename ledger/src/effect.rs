@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use common::status::{DriverState, HoldKind, Mode, Recovery};
 use common::{Index, Uid};
+use jiff::Timestamp;
 
 use crate::model::*;
+use crate::refusal::Refusal;
 use crate::stored::Change;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -30,6 +32,10 @@ pub enum Effect {
     Unwatch(ProcessId),
     /// This is how the board is used from now on, for the accounts.
     Meter(Uuid, BoardUse),
+    /// This user has jobs whose processes must be stopped: see [`Ledger::stopping`](crate::Ledger::stopping).
+    Stop(Uid),
+    /// This request is about to leave the queue unserved, and its caller must be told why.
+    Refuse(RequestId, Refusal),
     /// This request has left the queue.
     Dequeued { id: RequestId, arrived: Tick, why: Departure },
 }
@@ -56,12 +62,28 @@ pub enum Event {
     Vacated,
     WaitBegan { pid: u32, count: u32 },
     WaitEnded { pid: u32, why: Departure },
+    Reserved { pid: u32, count: u32 },
+    ReservingPaused { until: Tick },
+    Backfilled { pid: u32 },
+    JobStopping { pid: u32, why: StopReason, program: Option<String> },
+    IdleWhileWanted,
+    Booking { id: BookingId, step: BookingStep },
     Intrusion { pid: u32, intruder: Uid },
     Recovery(Option<Recovery>),
     Xid { code: u64 },
     Lost,
     Found,
     Set { file: &'static str, value: String },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum BookingStep {
+    Booked { count: u32, start: Timestamp, end: Timestamp },
+    Unbooked,
+    Began,
+    Late,
+    Drained { start: Timestamp, reason: Option<String> },
+    Undrained,
 }
 
 /// The coming end of a hold or, without a kind, of a board's lingering.
@@ -89,6 +111,39 @@ pub enum News {
     Ending(Expiry),
     ReachedLimit,
     Reclaimed,
+    /// A login has given way, to a waiter or a booking.
+    Yielded,
+    JobEnding {
+        job: Program,
+        at: Tick,
+    },
+    JobStopping {
+        job: Program,
+        why: StopReason,
+    },
+    IdleWhileWanted {
+        idle: Duration,
+    },
+    BookingBegan {
+        id: BookingId,
+        end: Timestamp,
+    },
+    /// The booking lacks boards, which these users still have.
+    BookingLate {
+        id: BookingId,
+        users: Vec<Uid>,
+    },
+    Unbooked {
+        id: BookingId,
+        by: Uid,
+    },
+    RunningOver {
+        booker: Uid,
+    },
+    NoShow,
+    Drained {
+        id: BookingId,
+    },
     /// A login that had no board has been given one.
     LoginServed,
     Intruded {
@@ -122,12 +177,19 @@ pub(crate) struct Outbox {
     pub metered: BTreeSet<Uuid>,
     /// The processes for which a hold or a wait has ended.
     pub let_go: BTreeSet<ProcessId>,
+    /// Something has changed that the plan depends on. Every announcement sets this.
+    pub replan: bool,
 }
 
 impl Outbox {
     /// Announces something that concerns no one board.
     pub fn announce(&mut self, user: Option<Uid>, event: Event) {
+        self.replan = true;
         self.effects.push(Effect::Announce(Announcement { event, board: None, user }));
+    }
+
+    pub fn notify(&mut self, user: Uid, boards: Vec<Index>, news: News) {
+        self.effects.push(Effect::Notify(Notice { user, boards, news }));
     }
 
     pub fn about<'a>(&'a mut self, uuid: &'a str, index: Index, now: Tick) -> BoardLog<'a> {
@@ -146,6 +208,7 @@ pub(crate) struct BoardLog<'a> {
 impl BoardLog<'_> {
     pub fn announce(&mut self, user: Option<Uid>, event: Event) {
         let board = Some((self.index, self.uuid.to_owned()));
+        self.outbox.replan = true;
         self.outbox.effects.push(Effect::Announce(Announcement { event, board, user }));
     }
 
@@ -158,7 +221,7 @@ impl BoardLog<'_> {
     }
 
     pub fn notify(&mut self, user: Uid, news: News) {
-        self.outbox.effects.push(Effect::Notify(Notice { user, boards: vec![self.index], news }));
+        self.outbox.notify(user, vec![self.index], news);
     }
 
     pub fn order_sample(&mut self) {

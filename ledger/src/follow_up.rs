@@ -39,8 +39,9 @@ impl QuietPeriods {
 impl Ledger {
     /// Returns whether anything has happened that [`take_effects`](Self::take_effects) has yet to hand out.
     pub fn has_effects(&self) -> bool {
-        let Outbox { effects, changes, metered, let_go } = &self.outbox;
+        let Outbox { effects, changes, metered, let_go, replan: _ } = &self.outbox;
         !(effects.is_empty() && changes.is_empty() && metered.is_empty() && let_go.is_empty())
+            || self.schedule != self.stored.schedule
     }
 
     /// Returns what must be done about the commands since the last call, in order.
@@ -82,6 +83,9 @@ impl Ledger {
         {
             self.linger_for_boardless_logins(uuid, *user);
         }
+        if let (Event::HoldEnded(..) | Event::Vacated, Some(user)) = (event, user) {
+            self.forget_jobs_without_boards(*user);
+        }
         let (Some(user), Some(board)) = (*user, self.boards.get(uuid)) else { return };
         let notify = |news| Effect::Notify(Notice { user, boards: vec![*index], news });
         match event {
@@ -97,7 +101,10 @@ impl Ledger {
                 effects.push(Effect::Survey(user));
                 effects.extend(self.is_loss_news(board).then(|| notify(News::Lost)));
             }
-            Event::HoldEnding(expiry) => effects.push(notify(News::Ending(*expiry))),
+            // A job's user is warned once for all its boards.
+            Event::HoldEnding(expiry) if expiry.why != EndReason::TimeLimit => {
+                effects.push(notify(News::Ending(*expiry)))
+            }
             Event::Recovery(Some(action)) => effects.push(notify(News::Recovery(*action))),
             Event::Xid { code } => effects.push(notify(News::Xid { code: *code })),
             Event::Forced { by } if *by != user => effects.push(notify(News::Forced { by: *by })),

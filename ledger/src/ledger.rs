@@ -1,14 +1,16 @@
-//! The ledger's state. Its commands are in `schedule` and `lifecycle`, beside their rules.
+//! The ledger's state. Its commands are in `schedule`, `calendar` and `lifecycle`, beside their rules.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use common::Uid;
 use common::protocol::Prefs;
 use common::status::Driver;
+use jiff::tz::TimeZone;
 
 use crate::effect::{BoardLog, Outbox};
 use crate::follow_up::QuietPeriods;
 use crate::model::*;
+use crate::schedule::Plan;
 use crate::stored::Snapshot;
 
 #[derive(Default)]
@@ -28,6 +30,13 @@ pub struct Ledger {
 
     pub(crate) queue: Queue,
     pub(crate) boardless: BoardlessLogins,
+    pub(crate) jobs: Jobs,
+    pub(crate) calendar: Calendar,
+    /// Times of day are shown in this zone, or else in UTC.
+    pub(crate) zone: Option<TimeZone>,
+    pub(crate) recent_use: RecentUse,
+    pub(crate) schedule: ScheduleRecord,
+    pub(crate) plan: Plan,
     pub(crate) next_hold: HoldId,
     pub(crate) limits: LimitTable,
     pub(crate) prefs: BTreeMap<Uid, Prefs>,
@@ -39,18 +48,27 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// Sets the time, and does what has come due: holds run out, silent boards are lost, and absent
-    /// waiters lose their places.
+    /// Sets the time, and does what has come due: holds and jobs run out, silent boards are lost, and
+    /// waiters give up.
     pub fn advance(&mut self, clock: Clock) {
         self.clock = clock;
-        self.drop_absent_waiters();
+        self.drop_overdue_waiters();
         self.expire_holds();
+        self.stop_overdue_jobs();
         self.lose_silent_boards();
     }
 
-    /// Returns the time at which [`advance`](Self::advance) will next have something to do.
+    /// Returns the time at which [`advance`](Self::advance) or [`next_turn`](Self::next_turn) will next
+    /// have something to do.
     pub fn next_deadline(&self) -> Option<Tick> {
-        self.boards.values().filter_map(Board::lost_at).chain(self.next_expiry()).min()
+        self.boards.values().filter_map(Board::lost_at).chain(self.next_scheduled()).min()
+    }
+
+    /// This is the same, for as long as the boards go on being sampled.
+    pub fn next_scheduled(&self) -> Option<Tick> {
+        let due =
+            [self.next_expiry(), self.next_job_deadline(), self.queue.next_timeout, self.plan.due];
+        due.into_iter().flatten().min()
     }
 
     pub fn policy(&self) -> &Policy {
@@ -64,14 +82,16 @@ impl Ledger {
             self.boardless.0.iter().filter_map(|(id, it)| Some((id.user, it.hold.term.process()?)));
         let waiters =
             self.queue.waiters().flat_map(|it| it.processes().map(|process| (it.id.user, process)));
-        holders.chain(logins).chain(waiters)
+        let running = self.jobs.0.iter().filter(|(_, job)| !job.exited);
+        holders.chain(logins).chain(waiters).chain(running.map(|(id, job)| (id.user, job.process)))
     }
 
-    /// Returns the users who own a board or wait for one.
+    /// Returns the users who own a board, wait for one or have booked one.
     pub fn users(&self) -> BTreeSet<Uid> {
         let owners = self.boards.values().flat_map(Board::owners);
         let logins = self.boardless.0.keys().map(|id| id.user);
-        owners.chain(logins).chain(self.queue.turn_order.iter().copied()).collect()
+        let bookers = self.calendar.bookings.values().map(|booking| booking.user);
+        owners.chain(logins).chain(self.queue.users()).chain(bookers).collect()
     }
 
     pub(crate) fn now(&self) -> Tick {

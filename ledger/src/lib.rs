@@ -13,13 +13,15 @@
 //! |---|---|
 //! | `model` | Boards, holds, requests and the policy |
 //! | `schedule` | Who gets which boards, and whose turn it is |
-//! | `lifecycle` | How holds end, and how boards come and go |
+//! | `calendar` | Bookings and drains |
+//! | `lifecycle` | How holds and jobs end, and how boards come and go |
 //! | `view` | What is shown, and in which words |
 //!
 //! `tests/lab/day.rs` plays a lab's day, and is the shortest way in. `docs/architecture.md` has a glossary.
 
 #![forbid(unsafe_code)]
 
+mod calendar;
 mod effect;
 mod follow_up;
 mod ledger;
@@ -32,7 +34,7 @@ mod stored;
 mod tests;
 mod view;
 
-pub use effect::{Announcement, Effect, Event, Expiry, News, Notice};
+pub use effect::{Announcement, BookingStep, Effect, Event, Expiry, News, Notice};
 pub use ledger::Ledger;
 pub use lifecycle::*;
 pub use model::*;

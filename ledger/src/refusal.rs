@@ -1,9 +1,12 @@
 //! Why something was not done. The variants carry the facts. Their kind, from which the errno and the
 //! exit code follow, and their wording are each given once.
 
+use std::time::Duration;
+
+use common::duration::{brief, in_sentence};
 use common::protocol::Fault;
 use common::status::{HoldKind, Recovery};
-use common::text::quote;
+use common::text::{escape, quote};
 use common::{Index, Uid};
 
 use crate::model::{DriverError, MAX_HOLDS};
@@ -21,6 +24,34 @@ pub enum Refusal {
     Reserved {
         board: Index,
         waiter: Uid,
+    },
+    /// The request would run into this user's booking or, without one, into a drain.
+    Booked {
+        board: Index,
+        by: Option<Uid>,
+        starts_in: Duration,
+    },
+    /// The booking does not fit beside the others. It would at `next`, written as `--at` takes it.
+    FullyBooked {
+        next: Option<String>,
+    },
+    /// The booking lies further ahead, or is longer, than this key of the configuration allows.
+    BookingLimit {
+        key: &'static str,
+        most: Duration,
+    },
+    NoSuchBooking {
+        id: u64,
+    },
+    NotYourBooking {
+        id: u64,
+    },
+    /// The request has waited for as long as it said it would.
+    TimedOut,
+    /// The refusal is followed by these sentences on what would start now.
+    Advised {
+        refusal: Box<Refusal>,
+        advice: String,
     },
     /// Only `possible` boards could ever be given. If `choosy`, the request's selectors narrowed them.
     NeverEnough {
@@ -76,6 +107,15 @@ pub enum Refusal {
     OverLimit {
         limit: u32,
         owned: Vec<Index>,
+    },
+    /// The request would pass a group's `total_boards`.
+    OverGroupLimit {
+        group: String,
+        total: u32,
+    },
+    /// The job's `--time` is over `limits.max_time`.
+    OverTime {
+        most: Duration,
     },
     /// The user's requests have had more than their share of the daemon's time.
     Flood,
@@ -191,7 +231,8 @@ impl Refusal {
 
     /// Returns whether the reason lies with the user and their limits, so that no free board would help.
     pub fn is_about_user(&self) -> bool {
-        matches!(self, Refusal::OverLimit { .. } | Refusal::LookupStalled | Refusal::TooMany { .. })
+        use Refusal::*;
+        matches!(self, OverLimit { .. } | OverGroupLimit { .. } | LookupStalled | TooMany { .. })
     }
 
     pub fn trouble(doing: &'static str, why: impl ToString) -> Self {
@@ -208,6 +249,10 @@ impl Refusal {
             | Blocked { .. } => Fault::Busy,
             NeedsRecovery { .. } | NeverEnough { .. } | HeldByEnclosingJob { .. } => Fault::Busy,
             TooFew { .. } | JobRunning { .. } | Reserved { .. } => Fault::Busy,
+            Booked { .. } | FullyBooked { .. } | TimedOut => Fault::Busy,
+            OverGroupLimit { .. } | OverTime { .. } | BookingLimit { .. } => Fault::OverLimit,
+            NoSuchBooking { .. } => Fault::Invalid,
+            NotYourBooking { .. } => Fault::NotAllowed,
             NotOwner { .. } | NotAdmin { .. } | NotOpener | SpeaksForAnother => Fault::NotAllowed,
             NotYourProcess { .. } | Excluded { .. } | NoAccount { .. } => Fault::NotAllowed,
             ReadOnly { .. } | NoSuchFile { .. } => Fault::NotAllowed,
@@ -221,7 +266,7 @@ impl Refusal {
             Lost { .. } | NoDriver(_) => Fault::Lost,
             Unanswered { .. } | DriverStuck | LookupStalled => Fault::TimedOut,
             Setting { fault, .. } => *fault,
-            After { refusal, .. } => refusal.fault(),
+            After { refusal, .. } | Advised { refusal, .. } => refusal.fault(),
             Trouble { .. } | NoAccounts(_) => Fault::Failed,
         }
     }
@@ -253,6 +298,48 @@ impl Refusal {
             Reserved { board, waiter } => format!(
                 "GPU {board} is kept for {}, who is in the queue. To wait your turn, {to_wait}.",
                 name(*waiter)
+            ),
+            Booked { board, by, starts_in } => format!(
+                "GPU {board} is {} {}, and this would run into that. `gpulock bookings` lists what is booked.",
+                by.map_or("to be drained".into(), |user| format!("booked by {}", name(user))),
+                match starts_in.as_secs() {
+                    0 => "from now on".into(),
+                    seconds => format!("in {}", brief(seconds)),
+                }
+            ),
+            FullyBooked { next: Some(next) } => format!(
+                "That does not fit beside the other bookings. The next time that would is {next}."
+            ),
+            FullyBooked { next: None } => {
+                "That does not fit beside the other bookings and drains, \
+                 and no later time would. `gpulock bookings` lists them."
+                    .into()
+            }
+            BookingLimit { key, most } => format!(
+                "That is past {key}, which is {}. An administrator can raise it.",
+                in_sentence(most.as_secs())
+            ),
+            NoSuchBooking { id } => {
+                format!("There is no booking {id}; `gpulock bookings` lists them.")
+            }
+            NotYourBooking { id } => {
+                format!(
+                    "Booking {id} is not yours. Only its user or an administrator can remove it."
+                )
+            }
+            TimedOut => {
+                format!("The boards did not come free in time. To wait for longer, {to_wait}.")
+            }
+            Advised { refusal, advice } => format!("{} {advice}", refusal.sentence(name, asker)),
+            OverGroupLimit { group, total } => format!(
+                "That would take the group {} past the {total} boards that its members may have \
+                 together. `gpulock status` shows who has them.",
+                escape(group)
+            ),
+            OverTime { most } => format!(
+                "That is more than your limit on a job's time, which is {}. An administrator can \
+                 raise it.",
+                in_sentence(most.as_secs())
             ),
             NeverEnough { wanted, possible, choosy, mig_rule } => {
                 let which = if *choosy { "of the kind that you ask for " } else { "" };

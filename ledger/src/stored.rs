@@ -1,14 +1,14 @@
 //! What must outlast the daemon, as records.
 //!
 //! A [`Change`] puts one record or removes it, so reading them back needs none of the rules. No
-//! command says what it has changed: the containers of holds, waiters and logins write their own changes, and
+//! command says what it has changed: the containers of holds, waiters, jobs and logins write their own changes, and
 //! the other records are few enough to be compared with what was last stored.
 //!
 //! The JSON of these types is a stored format. See "Stored formats" in `docs/architecture.md`.
 
 use std::collections::BTreeMap;
 
-use common::{Index, Uid};
+use common::Index;
 use serde::{Deserialize, Serialize};
 
 use crate::effect::{Effect, Event};
@@ -22,7 +22,8 @@ pub enum Change {
     Hold(HoldId, Option<Hold>),
     Waiter(RequestId, Option<Waiter>),
     BoardlessLogin(RequestId, Option<BoardlessLogin>),
-    TurnOrder(Vec<Uid>),
+    Job(RequestId, Option<Job>),
+    Schedule(ScheduleRecord),
     Settings(BTreeMap<Uuid, Settings>),
     Paused(bool),
 }
@@ -51,7 +52,8 @@ pub struct Snapshot {
     pub holds: BTreeMap<HoldId, Hold>,
     pub waiters: BTreeMap<RequestId, Waiter>,
     pub boardless: BTreeMap<RequestId, BoardlessLogin>,
-    pub turn_order: Vec<Uid>,
+    pub jobs: BTreeMap<RequestId, Job>,
+    pub schedule: ScheduleRecord,
     pub settings: BTreeMap<Uuid, Settings>,
     pub paused: bool,
 }
@@ -79,7 +81,8 @@ impl Snapshot {
             Change::Hold(id, hold) => put(&mut self.holds, id, hold),
             Change::Waiter(id, waiter) => put(&mut self.waiters, id, waiter),
             Change::BoardlessLogin(id, login) => put(&mut self.boardless, id, login),
-            Change::TurnOrder(users) => set(&mut self.turn_order, users),
+            Change::Job(id, job) => put(&mut self.jobs, id, job),
+            Change::Schedule(schedule) => set(&mut self.schedule, schedule),
             Change::Settings(settings) => set(&mut self.settings, settings),
             Change::Paused(paused) => set(&mut self.paused, paused),
         }
@@ -87,17 +90,14 @@ impl Snapshot {
 
     /// Returns the changes that make this snapshot out of an empty one.
     pub fn changes(&self) -> Vec<Change> {
-        let Snapshot { boards, holds, waiters, boardless, turn_order, settings, paused } =
+        let Snapshot { boards, holds, waiters, boardless, jobs, schedule, settings, paused } =
             self.clone();
         (boards.into_iter().map(|(uuid, record)| Change::Board(uuid, Some(record))))
             .chain(holds.into_iter().map(|(id, hold)| Change::Hold(id, Some(hold))))
             .chain(waiters.into_iter().map(|(id, waiter)| Change::Waiter(id, Some(waiter))))
             .chain(boardless.into_iter().map(|(id, login)| Change::BoardlessLogin(id, Some(login))))
-            .chain([
-                Change::TurnOrder(turn_order),
-                Change::Settings(settings),
-                Change::Paused(paused),
-            ])
+            .chain(jobs.into_iter().map(|(id, job)| Change::Job(id, Some(job))))
+            .chain([Change::Schedule(schedule), Change::Settings(settings), Change::Paused(paused)])
             .collect()
     }
 }
@@ -108,7 +108,8 @@ impl Ledger {
         let mut ledger = Ledger { clock, stored: snapshot.clone(), ..Ledger::default() };
         ledger.counted_at = clock.now;
         ledger.set_policy(policy);
-        let Snapshot { boards, holds, waiters, boardless, turn_order, settings, paused } = snapshot;
+        let Snapshot { boards, holds, waiters, boardless, jobs, schedule, settings, paused } =
+            snapshot;
         ledger.next_hold = holds.keys().last().map(|last| last.next()).unwrap_or_default();
         for (uuid, BoardRecord { index, name, nodes, ownerships, intruders, waiver }) in boards {
             ledger.identify(index, Facts { uuid: uuid.clone(), name, nodes, ..Facts::default() });
@@ -127,7 +128,10 @@ impl Ledger {
         }
         ledger.apply_blocks();
         (ledger.settings, ledger.boardless) = (settings, BoardlessLogins(boardless));
-        ledger.queue = Queue::restore(turn_order, waiters.into_values().collect(), clock.now);
+        ledger.queue = Queue::restore(waiters.into_values().collect(), clock.now);
+        (ledger.jobs, ledger.schedule, ledger.recent_use.at) = (Jobs(jobs), schedule, clock.now);
+        let stopping = ledger.jobs.ids(|_, job| job.stopping.is_some());
+        ledger.outbox.effects.extend(stopping.into_iter().map(|id| Effect::Stop(id.user)));
         if paused {
             ledger.start_paused();
         }
@@ -186,7 +190,9 @@ impl Ledger {
             }
         }
         changes.extend(stored.map(|(gone, _)| Change::Board(gone.clone(), None)));
-        changes.push(Change::TurnOrder(self.queue.turn_order.clone()));
+        if self.schedule != self.stored.schedule {
+            changes.push(Change::Schedule(self.schedule.clone()));
+        }
         changes.push(Change::Settings(self.settings.clone()));
         changes.push(Change::Paused(self.is_paused()));
         changes.retain(|change| self.stored.apply(change));

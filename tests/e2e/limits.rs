@@ -91,11 +91,12 @@ fn while_the_user_database_stalls_a_stranger_gets_the_strictest_limit() {
     let mut bob = host.terminal("bob");
     assert_eq!([bob.put("1", "0/lock"), bob.put("1", "1/lock")], ["ok", "ETIMEDOUT"]);
     let mut alice = host.terminal("alice");
-    let hers = host.enqueue(&mut alice, "gpulock run -n 2 -- sleep 600");
+    alice.begin("gpulock run -q -n 2 -- sleep 600");
+    until(|| host.queue().len(), |count| *count == 1);
     host.enqueue(&mut bob, "gpulock run --gpu 3 -- sleep 600");
     host.root("rm /run/sim/stall");
     host.until("3/owner", "bob");
-    assert_eq!(host.queue(), [hers]);
+    assert_has(alice.finish().1, "more than your limit of boards, which is 1");
 }
 
 #[test]

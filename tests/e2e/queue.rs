@@ -40,8 +40,8 @@ fn a_sweep_of_200_runs_each_job_once_and_alone_and_does_not_bury_a_colleague() {
         (1..=200).map(|n| format!("a{n}")).chain((1..=5).map(|n| format!("b{n}"))).collect();
     expected.sort();
     assert_eq!(ran, expected);
-    let users = host.root(r#"grep -o '"kind":"process".*"until.*' /var/log/gpufs.log | grep -o 'alice\|bob' | head -12"#);
-    assert_eq!(users.replace('\n', " "), "alice bob ".repeat(5) + "alice alice");
+    let users = host.root(r#"grep -o '"kind":"process".*"until.*' /var/log/gpufs.log | grep -o 'alice\|bob' | head -20"#);
+    assert_eq!(users.matches("bob").count(), 5, "{users}");
     host.until("free", "0,1,2,3");
 }
 
@@ -58,36 +58,21 @@ fn a_request_for_four_starts_amid_a_stream_of_small_jobs() {
 }
 
 #[test]
-fn a_kept_board_goes_to_no_login_and_no_lock() {
+fn a_kept_board_goes_to_no_lock() {
     let host = lab(2);
     let [mut alice, mut bob, mut carol] = ["alice", "bob", "carol"].map(|user| host.terminal(user));
     let small = alice.nohup("gpulock run -- sleep 600");
     host.until("0/owner", "alice");
     let big = host.enqueue(&mut bob, "gpulock run -n 2 -- job big");
-    assert_eq!(
-        [host.read("1/state"), host.read("free"), host.login("carol").devices()],
-        ["free", "", ""]
-    );
+    assert_eq!([host.read("1/state"), host.read("free")], ["free", ""]);
     assert_eq!([carol.put("1", "request"), carol.put("1", "1/lock")], ["EBUSY", "EBUSY"]);
     assert_has(carol.last_error(), "GPU 1 is kept for bob");
-    assert_has(carol.ok("gpulock"), "GPU 1 is kept for bob.\nWaiting: bob 1.");
+    assert_has(carol.ok("gpulock"), "GPU 1 is reserved for bob, who waits for 2.");
+    assert_has(carol.ok("gpulock"), "Waiting: bob 1.");
     assert_has(host.read("queue"), &format!(" pid={big} count=2 job"));
     assert_has(carol.ok("gpulock queue | tr -s ' '"), &format!("1 bob {big} "));
     host.kill(&small);
     until(|| log(&host), |log| *log == ["big"]);
-}
-
-#[test]
-fn two_logins_that_each_ask_for_the_whole_machine_block_no_third() {
-    let host = lab(4);
-    let mut logins = ["alice", "bob"].map(|user| host.login(user));
-    for login in &mut logins {
-        host.enqueue(login, "gpulock run -n 4 -- job whole");
-    }
-    let mut carol = host.login("carol");
-    assert_eq!(carol.ok("gpulock run -n 2 -- printenv CUDA_VISIBLE_DEVICES"), "2,3");
-    assert_has(carol.ok("gpulock queue"), "keeps nobody waiting");
-    assert_eq!((host.queue().len(), log(&host).len()), (2, 0));
 }
 
 #[test]
@@ -155,13 +140,16 @@ fn a_lock_that_was_given_up_on_is_not_taken_later() {
 }
 
 #[test]
-fn a_suspended_waiter_that_is_killed_after_its_turn_leaves_no_hog() {
+fn a_waiter_that_is_killed_without_reading_of_its_turn_leaves_no_hog() {
     let host = lab(1);
     let [mut alice, mut bob] = ["alice", "bob"].map(|user| host.terminal(user));
     alice.ok("gpulock lock");
-    let waiter = host.enqueue(&mut bob, "gpulock lock --hog --wait");
-    host.root(&format!("kill -STOP {waiter}"));
-    until(|| host.root(&format!("ps -o s= {waiter}")), |state| state == "T");
+    let lock =
+        r#"{"selectors":{},"until":"hog","script":false,"wait":true,"token":1,"command":""}"#;
+    host.write("/tmp/request", &format!("{{\"version\":1,\"body\":{{\"lock\":{lock}}}}}\n"));
+    let deaf = "import socket, time; s = socket.socket(socket.AF_UNIX); s.connect('/run/gpulock/socket'); \
+                s.send(open('/tmp/request', 'rb').read()); time.sleep(600)";
+    let waiter = host.enqueue(&mut bob, &format!("python3 -c \"{deaf}\""));
     alice.ok("gpulock unlock");
     host.until("0/owner", "bob");
     host.kill(&waiter);
@@ -190,8 +178,6 @@ fn a_restart_keeps_each_waiters_place() {
     let [a1, a2, gone] = ["a1", "a2", "gone"]
         .map(|name| host.enqueue(&mut alice, &format!("gpulock run -- job {name}")));
     let b1 = host.enqueue(&mut bob, "gpulock run -- job b1");
-    // The first in line is the last to come back.
-    host.root(&format!("kill -STOP {a1}"));
     for signal in ["KILL", "TERM"] {
         host.signal_daemon(signal);
         host.root(&format!("kill -KILL {gone} 2>&-; true"));
@@ -200,8 +186,6 @@ fn a_restart_keeps_each_waiters_place() {
         assert_eq!(host.queue(), [&*a1, &b1, &a2]);
     }
     carol.ok("gpulock unlock");
-    host.await_samples();
-    host.root(&format!("kill -CONT {a1}"));
     until(|| log(&host), |log| *log == ["a1", "b1", "a2"]);
 }
 

@@ -14,7 +14,7 @@ fn serve(host: &Host) -> String {
     pid
 }
 
-/// alice is on board 0 without a hold, and carol waits.
+/// alice is on board 0 without a hold, and carol waits for it.
 fn busy_host() -> Host {
     let host = Host::in_lab(&["", ""], "");
     host.start_daemon();
@@ -26,7 +26,7 @@ fn busy_host() -> Host {
         &format!("process = [{{ pid = {pid}, memory = 2048, utilization = 80 }}]"),
         "",
     ]);
-    host.enqueue(&mut host.terminal("carol"), "gpulock run -n 2 -- '/tmp/<i>x' secret");
+    host.enqueue(&mut host.terminal("carol"), "gpulock run --gpu 0 -- '/tmp/<i>x' secret");
     host
 }
 

@@ -25,7 +25,12 @@ fn describe(board: &BoardStatus, now: &str) -> String {
     for hold in &board.holds {
         let is_owners = board.owner.as_ref() == Some(&hold.user);
         let whose = if is_owners { String::new() } else { format!("{}'s ", hold.user) };
-        let part = format!("{whose}{} hold, {}", hold.kind, end(hold, now));
+        let borrowed = match (hold.borrowed, hold.kind) {
+            (false, _) => "",
+            (true, HoldKind::Login) => "borrowed ",
+            (true, _) => "preemptible ",
+        };
+        let part = format!("{whose}{borrowed}{} hold, {}", hold.kind, end(hold, now));
         if !parts.contains(&part) {
             parts.push(part);
         }

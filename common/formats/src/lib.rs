@@ -7,5 +7,7 @@ pub mod config;
 mod holds;
 pub mod input;
 pub mod lab;
+pub mod moment;
+pub mod schedule;
 pub mod status;
 pub mod table;

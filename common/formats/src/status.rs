@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use common::Index;
 use common::duration::brief;
 use common::status::{BoardStatus, DriverState, Mode, State, Status, or_na};
 
-use crate::holds;
 use crate::table::{self, Column};
+use crate::{holds, schedule};
 
 const WIDTH: usize = 80;
 const HEADINGS: [&str; 9] =
@@ -55,10 +56,17 @@ pub fn notes(status: &Status) -> Vec<String> {
             board.readings.recovery.map(|action| format!(" To mend it, {}.", action.cure(index)));
         // The note on an instance's board already says how to recover it.
         let reason = reason.filter(|_| cure.is_none() || !index.is_instance());
+        // One note does for all the boards of a drain.
+        let alike = status.boards.iter().filter(|it| board.drained && it.reason == board.reason);
+        let alike: Vec<Index> = alike.map(|it| it.index).collect();
+        let reason = reason.filter(|_| alike.first().is_none_or(|first| *first == index));
+        let boards = if alike.is_empty() { index.to_string() } else { Index::list(&alike) };
         notes.extend(reason.map(|reason| {
-            format!("GPU {index} is {state}: {reason}.{}", cure.unwrap_or_default())
+            format!("GPU {boards} is {state}: {reason}.{}", cure.unwrap_or_default())
         }));
-        notes.extend(board.kept_for.iter().map(|user| format!("GPU {index} is kept for {user}.")));
+        let is_listed = status.reservation.as_ref().is_some_and(|it| it.boards.contains(&index));
+        let kept = board.kept_for.iter().filter(|_| !is_listed);
+        notes.extend(kept.map(|user| format!("GPU {index} is kept for {user}.")));
         let locked = |user| format!("GPU {index} is locked by {user}, with an old script.");
         notes.extend(board.script_lock.iter().filter(|_| board.state != State::Busy).map(locked));
         let intruders = board.processes.iter().flatten().filter(|process| process.intruder);
@@ -69,6 +77,7 @@ pub fn notes(status: &Status) -> Vec<String> {
             notes.push(format!("! GPU {index} belongs to {owner}, and is being used by {users}."));
         }
     }
+    notes.extend(schedule::notes(status));
     let mut waiting = BTreeMap::<&str, usize>::new();
     status.queue.iter().for_each(|waiter| *waiting.entry(&waiter.user).or_default() += 1);
     if !waiting.is_empty() {
@@ -85,7 +94,7 @@ fn style(row: &Row, column: usize) -> Option<u8> {
         (_, "STATE") | (STATE, "split") => Some(2),
         (STATE, "free") => Some(32),
         (STATE, "held") => Some(36),
-        (STATE, "lingering" | "busy" | "kept") => Some(33),
+        (STATE, "lingering" | "busy" | "kept" | "booked") => Some(33),
         (STATE, _) => Some(31),
         (OWNER, _) => Some(1),
         _ => None,
@@ -122,11 +131,13 @@ pub fn model(name: &str) -> &str {
     name.find("MIG ").map_or(name, |at| &name[at..]).trim_end_matches(" (simulated)")
 }
 
-/// Returns the state as people see it, which can also be `kept` or `split`.
+/// Returns the state as people see it, which can also be `kept`, `booked`, `drained` or `split`.
 pub fn state(board: &BoardStatus) -> String {
     match board.kept_for {
         Some(_) => "kept".into(),
         None if is_split(board) => "split".into(),
+        None if board.drained && board.state == State::Blocked => "drained".into(),
+        None if board.booking.is_some() && board.state == State::Free => "booked".into(),
         None => board.state.to_string(),
     }
 }

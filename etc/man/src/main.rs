@@ -59,6 +59,20 @@ const PAGES: &[Page] = &[
         synopsis: "/run/gpus/N/holds",
     },
     Page {
+        source: "scheduling.md",
+        name: "gpulock-scheduling",
+        section: "7",
+        summary: "the queue, time limits and preemptible jobs",
+        synopsis: "gpulock run [--time TIME] [--preemptible] -- COMMAND",
+    },
+    Page {
+        source: "bookings.md",
+        name: "gpulock-bookings",
+        section: "7",
+        summary: "GPUs at a later time, and drains",
+        synopsis: "gpulock book --at TIME --for TIME",
+    },
+    Page {
         source: "sharing.md",
         name: "gpulock-sharing",
         section: "7",

@@ -2,6 +2,7 @@
 
 pub mod check;
 mod limits;
+mod schedule;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -14,11 +15,12 @@ use common::Uid;
 use common::status::{HoldKind, Mode};
 use formats::config::{DEFAULT_PATH, LoadError};
 use formats::lab::{Fleet, Serve};
-use ledger::{BoardName, BusyMemory, Export, Policy};
+use ledger::{BoardName, BusyMemory, Export, Policy, SchedulePolicy};
 use limits::Limits;
+use schedule::{Bookings, Jobs, Queue};
 use serde::{Deserialize, Serialize};
 use values::{absolute_path, command, duration, name, names, retention, show_duration};
-use words::Word;
+use words::{OrNever, Word};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -29,6 +31,9 @@ pub struct Config {
     pub boards: Boards,
     pub limits: Limits,
     pub idle: Idle,
+    pub queue: Queue,
+    pub bookings: Bookings,
+    pub jobs: Jobs,
     pub enforce: Enforce,
     pub notify: Notify,
     pub legacy: Legacy,
@@ -50,6 +55,7 @@ pub struct Idle {
     pub reclaim: Vec<HoldKind>,
     #[serde(deserialize_with = "duration", serialize_with = "show_duration")]
     pub reclaim_after: Duration,
+    pub lend_after: Word<OrNever>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -103,6 +109,9 @@ impl Default for Config {
             boards: Boards::default(),
             limits: Limits::default(),
             idle: Idle::default(),
+            queue: Queue::default(),
+            bookings: Bookings::default(),
+            jobs: Jobs::default(),
             enforce: Enforce::default(),
             notify: Notify::default(),
             legacy: Legacy::default(),
@@ -121,7 +130,11 @@ impl Default for Accounts {
 
 impl Default for Idle {
     fn default() -> Self {
-        Idle { reclaim: vec![HoldKind::Login], reclaim_after: Duration::from_secs(3600) }
+        Idle {
+            reclaim: vec![HoldKind::Login],
+            reclaim_after: Duration::from_secs(3600),
+            lend_after: Word(OrNever(SchedulePolicy::default().lend_after)),
+        }
     }
 }
 
@@ -142,7 +155,8 @@ impl Config {
 
     /// Returns the part that the ledger goes by.
     pub fn policy(&self) -> Policy {
-        let Config { login, boards, limits, idle, enforce, .. } = self.clone();
+        let Config { login, boards, limits, idle, queue, bookings, jobs, enforce, .. } =
+            self.clone();
         Policy {
             min_login_uid: login.min_uid,
             login_groups: login.groups,
@@ -156,6 +170,17 @@ impl Config {
             reclaim: idle.reclaim,
             reclaim_after: idle.reclaim_after,
             enforcement: enforce.mode,
+            schedule: SchedulePolicy {
+                half_life: queue.half_life,
+                backfill: queue.backfill,
+                reserve_for: queue.reserve_for,
+                lend_after: idle.lend_after.0.0,
+                grace: jobs.grace,
+                lead: bookings.lead,
+                no_show: bookings.no_show,
+                max_ahead: bookings.max_ahead,
+                max_length: bookings.max_length,
+            },
         }
     }
 

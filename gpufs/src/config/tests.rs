@@ -18,13 +18,17 @@ export = "uuid"
 busy_memory = "2G"
 ignore_processes = ["dcgm"]
 [limits]
+max_time = "3d"
 boards_per_user = 4
 max_hold = "7d"
 [limits.user.alice]
 boards_per_user = "none"
 [limits.group.lab]
+max_time = "1d"
+total_boards = 5
 max_hold = "2d"
 [idle]
+lend_after = "Never"
 reclaim = ["login", "hog"]
 reclaim_after = "2h"
 [enforce]
@@ -38,6 +42,17 @@ publish_locks = true
 retention = "52w"
 [serve]
 listen = "[::]:80"
+[queue]
+half_life = "1s"
+backfill = 0
+reserve_for = "3s"
+[bookings]
+lead = "4s"
+no_show = "5s"
+max_ahead = "6s"
+max_length = "7s"
+[jobs]
+grace = "8s"
 [fleet]
 prometheus = "http://monitor:9090"
 hosts = ["gpu1"]
@@ -56,6 +71,9 @@ fn every_key_is_read() {
     let days = |count: u64| Some(Duration::from_secs(count * 86_400));
     assert_eq!((hers.boards, hers.max_hold), (None, days(2)));
     assert_eq!((others.boards, others.max_hold), (Some(4), days(7)));
+    assert_eq!((hers.max_time, others.max_time), (days(1), days(3)));
+    assert_eq!(rules.totals, [("lab".into(), 5)].into());
+    let seconds = Duration::from_secs;
     let expected = Config {
         limits: read.limits,
         accounts: Accounts { retention: days(364).unwrap() },
@@ -64,7 +82,16 @@ fn every_key_is_read() {
         idle: Idle {
             reclaim: vec![HoldKind::Login, HoldKind::Hog],
             reclaim_after: Duration::from_secs(7200),
+            lend_after: Word(OrNever(None)),
         },
+        queue: Queue { half_life: seconds(1), backfill: seconds(0), reserve_for: seconds(3) },
+        bookings: Bookings {
+            lead: seconds(4),
+            no_show: seconds(5),
+            max_ahead: seconds(6),
+            max_length: seconds(7),
+        },
+        jobs: Jobs { grace: seconds(8) },
         enforce: Enforce { mode: Mode::Deny, cgroup: Some("/sys/fs/cgroup/user.slice".into()) },
         notify: Notify { command: ["/usr/bin/logger", "-t", "gpus"].map(String::from).into() },
         admin_group: "wheel".into(),
@@ -135,6 +162,9 @@ fn an_error_names_its_line_and_key() {
         ("accounts.retention = '12m'", "line 1: accounts.retention: it must be at least 1d"),
         ("serve.listen = '9566'", "line 1: serve.listen: invalid socket address"),
         ("limits.max_hold = 0", "line 1: limits.max_hold: no hold could last"),
+        ("limits.total_boards = 4", "line 1: limits.total_boards: unknown field"),
+        ("queue.reserve_for = 0", "line 1: queue.reserve_for: it cannot be no time"),
+        ("idle.lend_after = 0", "line 1: idle.lend_after: it cannot be no time; to turn it off"),
         ("[limits.user]\nalice = 2", "line 2: limits.user.alice: invalid type"),
         (
             "limits.group.lab.boards_per_user = -1",

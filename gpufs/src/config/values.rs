@@ -20,6 +20,13 @@ pub fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Erro
     common::duration::parse(&scalar(input)?).map_err(D::Error::custom)
 }
 
+/// Reads a duration that is not zero.
+pub fn some_time<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+    Some(duration(input)?)
+        .filter(|span| !span.is_zero())
+        .ok_or_else(|| D::Error::custom("it cannot be no time"))
+}
+
 /// Reads a duration of at least a day. Someone who writes `12m` means months, and one who writes
 /// `0` means for ever, so both are refused.
 pub fn retention<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::values::{scalar, show_duration};
 
 const NONE: &str = "none";
+const NEVER: &str = "never";
 
 /// A value that is written as a string, or as a number without its quotes.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -35,6 +36,8 @@ pub enum WordError {
     Duration(#[from] DurationError),
     #[error("no hold could last; for no limit, write \"{NONE}\"")]
     NoTime,
+    #[error("it cannot be no time; to turn it off, write \"{NEVER}\"")]
+    AtOnce,
 }
 
 impl<'de, T: Spelled> Deserialize<'de> for Word<T> {
@@ -119,6 +122,26 @@ impl Spelled for Duration {
 
     fn write<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
         show_duration(self, output)
+    }
+}
+
+/// A time after which something happens, unless it never does.
+#[derive(Debug, Clone, PartialEq)]
+pub struct OrNever(pub Option<Duration>);
+
+impl Spelled for OrNever {
+    fn parse(text: &str) -> Result<Self, WordError> {
+        let is_never = [NEVER, NONE].iter().any(|word| text.eq_ignore_ascii_case(word));
+        let span = (!is_never).then(|| common::duration::parse(text)).transpose()?;
+        if span == Some(Duration::ZERO) { Err(WordError::AtOnce) } else { Ok(OrNever(span)) }
+    }
+
+    fn write<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+        if let Some(span) = &self.0 {
+            show_duration(span, output)
+        } else {
+            output.serialize_str(NEVER)
+        }
     }
 }
 

@@ -86,9 +86,11 @@ pub fn block(
     board: (Index, &str),
     on: bool,
 ) -> Result<(), Refusal> {
-    let files = engine.data_files.lock();
+    let kept = engine.data_files.lock();
     if let Some(blocks) = engine.update(|ledger| ledger.propose_block(board, on, by.0))? {
-        files.save_blocks(&blocks).map_err(|error| Refusal::trouble("store the block", error))?;
+        kept.files
+            .save_blocks(&blocks)
+            .map_err(|error| Refusal::trouble("store the block", error))?;
         engine.update(|ledger| ledger.block(blocks, board.1, by.0));
     }
     Ok(())

@@ -7,6 +7,7 @@ use std::time::Duration;
 use common::Uid;
 use common::protocol::Fault;
 use common::status::{Counters, WAIT_BOUNDS};
+use ledger::{Event, StopReason};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::events::EventLog;
@@ -19,6 +20,7 @@ const MAX_LAST_ERRORS: usize = 4096;
 pub(super) enum Subject {
     AccountsBehind,
     Config,
+    DataFiles,
     DamagedFiles,
     DamagedAccounts,
     Notify,
@@ -64,6 +66,18 @@ impl Diagnostics {
 
     pub(super) fn count_refusal(&self, fault: Fault) {
         *self.counters.lock().refusals.entry(fault).or_default() += 1;
+    }
+
+    pub(super) fn count_event(&self, event: &Event) {
+        let counters = &mut *self.counters.lock();
+        let counter = match event {
+            Event::Backfilled { .. } => &mut counters.backfills,
+            Event::JobStopping { why: StopReason::Preempted, .. } => &mut counters.preemptions,
+            Event::JobStopping { why: StopReason::TimeLimit, .. } => &mut counters.time_limits,
+            Event::ReservingPaused { .. } => &mut counters.reserving_pauses,
+            _ => return,
+        };
+        *counter += 1;
     }
 
     /// Counts a request that has been served from the queue.

@@ -49,6 +49,7 @@ impl Transaction {
             Effect::Announce(announcement) => {
                 let line = engine.view(&self.ledger).event_line(&announcement);
                 engine.diagnostics.events().push(line);
+                engine.diagnostics.count_event(&announcement.event);
             }
             Effect::Notify(notice) => self.notify(&notice),
             Effect::Sample(index) => engine.driver.send(&Order::Sample { index }),
@@ -61,11 +62,18 @@ impl Transaction {
             Effect::CheckPresence(user) => presence::check_soon(engine, user),
             Effect::Unwatch(process) => self.watcher.remove(process),
             Effect::Meter(uuid, used) => engine.accounts.note(Entry::Board(uuid, used)),
+            Effect::Stop(user) => self.pending.stoppers.start(engine, user),
+            Effect::Refuse(id, refusal) => {
+                drop(self.pending.clients.get(&id).map(|it| it(id, Err(refusal))))
+            }
             Effect::Dequeued { id, arrived, why } => {
                 engine.accounts.note(Entry::Wait(id.user, arrived));
                 match why {
                     Departure::Served => engine.diagnostics.count_wait(clock::now().since(arrived)),
-                    Departure::Exited | Departure::Absent => drop(self.pending.clients.remove(&id)),
+                    Departure::Exited
+                    | Departure::Absent
+                    | Departure::TimedOut
+                    | Departure::Impossible => drop(self.pending.clients.remove(&id)),
                 }
             }
         }

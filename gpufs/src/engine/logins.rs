@@ -68,7 +68,10 @@ fn serve(
     let (request, holder) = (Request { want: Want::Login, hold: process.hold(id) }, [pinned]);
     requests::learn_limits(engine, id.user, deadline);
     let refusal = requests::acquire_pinned(engine, &request, &holder, deadline).err();
-    if matches!(refusal, Some(Refusal::TooFew { .. } | Refusal::OverLimit { .. })) {
+    if matches!(
+        refusal,
+        Some(Refusal::TooFew { .. } | Refusal::OverLimit { .. } | Refusal::OverGroupLimit { .. })
+    ) {
         remember(engine, &request.hold, &holder);
     }
     match refusal {
@@ -113,6 +116,9 @@ pub fn shell_env(
     arrived: Tick,
 ) -> Result<ShellEnv, Refusal> {
     let (user, shell, deadline) = (caller.user, caller.shell(), arrived + PROMPT_TIMEOUT);
+    if engine.read(|view| view.ledger.has_lent(user)) {
+        engine.update(|ledger| ledger.user_stirred(user));
+    }
     // After su or sudo the login is someone else's, and no board comes with it.
     let unserved = login.filter(|pid| {
         shell.ancestors.contains(pid)

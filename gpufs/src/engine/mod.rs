@@ -6,20 +6,24 @@
 
 pub mod accounting;
 pub mod admin;
+pub mod bookings;
 mod diagnostics;
 mod effects;
 pub mod enforcement;
 mod events;
+pub mod keeper;
 pub mod logins;
 mod presence;
 mod reports;
 pub mod requests;
 mod start;
+mod stopper;
 mod survey;
 #[cfg(test)]
 mod tests;
 mod transaction;
 pub mod users;
+pub mod waiters;
 
 use std::time::Duration;
 
@@ -37,7 +41,6 @@ use crate::driver::Link;
 use crate::host::names::Names;
 use crate::host::{self, clock};
 use crate::notify::Notifier;
-use crate::store::DataFiles;
 use crate::throttle::Throttle;
 
 /// A caller waits this long to learn a user's name, so that what follows can show it.
@@ -58,7 +61,7 @@ pub struct Engine {
     pub driver: Link,
     notifier: Notifier,
     /// These two wait for the disk and the kernel. Their locks are taken before the core's, never under it.
-    data_files: Mutex<DataFiles>,
+    data_files: Mutex<keeper::Kept>,
     enforcer: enforcement::Enforcer,
 }
 
@@ -85,6 +88,9 @@ impl Engine {
     /// Returns the refusal's sentence, and counts the refusal in the metrics. This takes the lock, and
     /// may wait a moment for the name of a user whom the sentence mentions.
     pub fn explain(&self, refusal: &Refusal, asker: Asker) -> String {
+        if let Refusal::Advised { refusal, advice } = refusal {
+            return format!("{} {advice}", self.explain(refusal, asker));
+        }
         self.diagnostics.count_refusal(refusal.fault());
         let deadline = clock::now() + NAME_TIMEOUT;
         let name = |uid| {
@@ -124,6 +130,7 @@ impl Engine {
     pub fn stop(&'static self) {
         Transaction::run(self, |core| core.state_file.compact_next());
         self.accounts.flush();
+        keeper::save_all(self);
     }
 
     fn view<'a>(&'a self, ledger: &'a Ledger) -> View<'a> {

@@ -40,13 +40,18 @@ pub(super) fn check_before_job(engine: &'static Engine, caller: &Caller) {
 fn check(engine: &'static Engine, user: Uid, job: Option<&BTreeSet<u32>>) {
     let (started, boards) = (clock::now(), engine.read(|view| view.ledger.sessions_of(user)));
     let is_other =
-        |it: &Candidate| job.is_some_and(|job| !job.contains(&it.stat.id.pid)) && it.mark.is_none();
+        |it: &Candidate| job.is_none_or(|job| !job.contains(&it.stat.id.pid)) && it.mark.is_none();
     let census = match settled_census(user, is_other) {
         Ok(census) => census,
         Err(error) => return log::error!("cannot list the processes of uid {user}: {error}"),
     };
+    // A script that waits for one of our commands starts nothing meanwhile.
+    let waiting = if job.is_none() { census.above(|it| it.is_gpulock()) } else { BTreeSet::new() };
     let is_starting = |it: &&Candidate| {
-        is_other(it) && it.is_program() && (it.stat.running || it.stat.age() < STARTING_TIME)
+        is_other(it)
+            && !waiting.contains(&it.stat.id.pid)
+            && it.is_program()
+            && (it.stat.running || it.stat.age() < STARTING_TIME)
     };
     let report = |processes: Vec<&Candidate>| {
         let terminals: BTreeSet<_> = processes.iter().map(|it| it.stat.terminal).collect();

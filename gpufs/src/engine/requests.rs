@@ -6,8 +6,8 @@ use std::time::Duration;
 use common::protocol::{Lock, Turn, Unlock, Until, Which};
 use common::{Index, Uid};
 use ledger::{
-    Admission, HAND_OVER_TIMEOUT, HoldRequest, Refusal, Request, RequestId, Scope, Term, Tick,
-    Uuid, Waiter, Want,
+    Admission, HAND_OVER_TIMEOUT, Refusal, Request, RequestId, Scope, Term, Tick, Uuid, Waiter,
+    Want,
 };
 
 use super::transaction::{Core, Transaction};
@@ -19,8 +19,8 @@ use crate::host::watch::Pinned;
 /// A board also comes free by time alone, which nobody announces, so a caller looks again this often.
 const RECHECK_PERIOD: Duration = Duration::from_millis(100);
 
-/// This tells a caller its turn, without blocking. It fails if the caller has gone or given up.
-pub type Client = Box<dyn Fn(RequestId, Turn) -> io::Result<()> + Send>;
+/// This tells a caller its turn, or why it has lost its place, without blocking. It fails if the caller has gone or given up.
+pub type Client = Box<dyn Fn(RequestId, Result<Turn, Refusal>) -> io::Result<()> + Send>;
 
 /// Gets the boards, stored, or none. Waits until the deadline for any that are changing hands.
 pub fn acquire(
@@ -45,7 +45,10 @@ pub(super) fn acquire_pinned(
         match transaction.ledger.request(request, deadline)? {
             Admission::AskAgain => transaction.wait(deadline.min(clock::now() + RECHECK_PERIOD)),
             Admission::Accepted(proposal) => match transaction.commit(proposal, holder)? {
-                Some(boards) => return Ok(boards),
+                Some(boards) => {
+                    transaction.serve_queue();
+                    return Ok(boards);
+                }
                 None => transaction.catch_up(),
             },
         }
@@ -85,9 +88,10 @@ pub fn lock(
     let may_be_inside_job = lock.wait && engine.read(|view| view.ledger.has_jobs());
     let ancestors = if may_be_inside_job { caller.ancestors() } else { Vec::new() };
     engine.names.prepare(hold.user, arrived + NAME_TIMEOUT);
+    learn_limits(engine, hold.user, arrived + HAND_OVER_TIMEOUT);
 
     let id = RequestId { user: hold.user, token: lock.token };
-    let mut transaction = Transaction::begin(engine, None);
+    let mut transaction = Transaction::begin(engine, Some(hold.user));
     // After a restart a waiter has its place, even if the driver cannot yet say which boards there are.
     if transaction.ledger.rejoin(id) {
         park(&mut transaction, id, client);
@@ -96,13 +100,17 @@ pub fn lock(
     transaction.wait_while(arrived + HAND_OVER_TIMEOUT, |ledger| ledger.is_starting(clock::now()));
     let process = caller.process.ok_or(Refusal::OtherNamespace)?;
     let waiter = transaction.ledger.interpret(lock, hold, process, &ancestors)?;
+    let patience = (!lock.wait).then(|| transaction.ledger.time_to_preempt(&waiter)).flatten();
     drop(transaction);
 
-    if lock.wait {
-        return wait_in_line(engine, &waiter, client);
+    if lock.wait || patience.is_some() {
+        let gives_up_at = patience.map(|span| arrived + span).or(waiter.gives_up_at);
+        return wait_in_line(engine, &Waiter { gives_up_at, ..waiter }, client);
     }
-    let request = Request { want: Want::Any(waiter.boards), hold: waiter.hold };
-    let boards = acquire(engine, &request, arrived + HAND_OVER_TIMEOUT)?;
+    let request = Request { want: Want::Any(waiter.boards.clone()), hold: waiter.hold.clone() };
+    let holder = request.hold.term.process().map(Pinned::open).transpose()?;
+    let boards = acquire_pinned(engine, &request, holder.as_slice(), arrived + HAND_OVER_TIMEOUT)
+        .map_err(|refusal| engine.read(|view| view.advise(refusal, &waiter)))?;
     let mut transaction = Transaction::begin(engine, None);
     transaction.deliver(id, &boards, &client);
     transaction.finish();
@@ -123,21 +131,23 @@ fn extend(
     let boards =
         transaction.commit(proposal, &[])?.expect("no old script can take a board that is owned");
     transaction.deliver(id, &boards, client);
+    transaction.serve_queue();
     Ok(())
 }
 
 fn wait_in_line(engine: &'static Engine, waiter: &Waiter, client: Client) -> Result<(), Refusal> {
-    let HoldRequest { user, arrived, .. } = waiter.hold;
-    learn_limits(engine, user, arrived + HAND_OVER_TIMEOUT);
     let processes: Vec<Pinned> = waiter.processes().map(Pinned::open).collect::<Result<_, _>>()?;
-    let mut transaction = Transaction::begin(engine, Some(user));
+    let mut transaction = Transaction::begin(engine, Some(waiter.id.user));
     loop {
         prepare_to_decide(&mut transaction);
         let proposal = transaction.ledger.enqueue(waiter)?;
         match transaction.commit(proposal, &processes)? {
             None => continue,
             Some(boards) if boards.is_empty() => park(&mut transaction, waiter.id, client),
-            Some(boards) => transaction.deliver(waiter.id, &boards, &client),
+            Some(boards) => {
+                transaction.deliver(waiter.id, &boards, &client);
+                transaction.serve_queue();
+            }
         }
         return Ok(());
     }
@@ -145,10 +155,16 @@ fn wait_in_line(engine: &'static Engine, waiter: &Waiter, client: Client) -> Res
 
 /// Tells a waiter its place, and keeps its connection for when its turn comes.
 fn park(transaction: &mut Transaction, id: RequestId, client: Client) {
-    // One that has gone is dropped when its exit is noticed.
-    let _ = transaction.engine.view(&transaction.ledger).waiting(id).map(|turn| client(id, turn));
     transaction.pending.clients.insert(id, client);
     transaction.finish();
+    // It may have been served just now. One that has gone is dropped when its exit is noticed.
+    if let Some(client) = transaction.pending.clients.get(&id) {
+        let _ = transaction
+            .engine
+            .view(&transaction.ledger)
+            .waiting(id)
+            .map(|turn| client(id, Ok(turn)));
+    }
 }
 
 /// Waiters come first. And the old scripts' locks are looked at only now and then, so one that would

@@ -7,12 +7,14 @@ use std::time::Duration;
 use std::{io, thread};
 
 use common::Uid;
+use jiff::tz::TimeZone;
 use ledger::{Ledger, ProcessId, Tick};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use parking_lot::Mutex;
 
 use super::diagnostics::Subject;
 use super::enforcement::{self, Enforcer};
+use super::keeper::Kept;
 use super::transaction::{Core, Transaction};
 use super::{Engine, NAME_TIMEOUT};
 use crate::accounts::Accounts;
@@ -59,6 +61,10 @@ pub fn start(config: Config, launch: Launch) -> Result<&'static Engine, StartErr
     let mut ledger = Ledger::restore(config.policy(), stored.snapshot, clock::read());
     ledger.set_blocks(stored.blocks);
     ledger.set_prefs(stored.prefs);
+    ledger.set_zone(TimeZone::system());
+    ledger.set_calendar(stored.calendar.clone());
+    ledger.set_recent_use(stored.recent_use.users, stored.recent_use.time);
+    let (calendar, recent_use) = (stored.calendar, ledger.recent_use());
     ledger.announce_start(launch.simulated);
 
     let mut holders = BTreeMap::<Uid, BTreeSet<ProcessId>>::new();
@@ -88,7 +94,7 @@ pub fn start(config: Config, launch: Launch) -> Result<&'static Engine, StartErr
         accounts: Accounts::new(data_dir),
         driver: Default::default(),
         notifier: Default::default(),
-        data_files: Mutex::new(DataFiles::new(data_dir)),
+        data_files: Mutex::new(Kept { files: DataFiles::new(data_dir), calendar, recent_use }),
         enforcer: Enforcer::new(runtime_dir),
         launch,
     }));

@@ -10,7 +10,7 @@ use parking_lot::MutexGuard;
 
 use super::diagnostics::Subject;
 use super::requests::Client;
-use super::{Engine, admin, survey};
+use super::{Engine, admin, stopper, survey, waiters};
 use crate::config::Config;
 use crate::enforce::Access;
 use crate::host::clock;
@@ -42,6 +42,7 @@ pub(super) struct Pending {
     pub clients: HashMap<RequestId, Client>,
     pub settings: admin::PendingSettings,
     pub surveyors: survey::Surveyors,
+    pub stoppers: stopper::Stoppers,
     /// The timer's thread sleeps until then.
     timer: Option<Tick>,
 }
@@ -107,28 +108,27 @@ impl Transaction {
         self.engine.changed.notify_all();
     }
 
-    /// Gives boards to each waiter that can have them, and then to each login that has none.
+    /// Gives boards to each booking, waiter and boardless login that can have them.
     pub fn serve_queue(&mut self) {
-        if self.ledger.has_effects() {
-            self.settle();
-        }
-        while !self.pending.clients.is_empty() {
-            let Some(proposal) = self.ledger.next_turn() else {
-                if self.ledger.reclaim_for_queue() {
-                    self.settle();
-                }
-                break;
-            };
-            let id = proposal.request_id().expect("a waiter has an id");
+        loop {
+            if self.ledger.has_effects() {
+                self.settle();
+            }
+            let Some(proposal) = self.ledger.next_turn() else { break };
+            let id = proposal.request_id();
+            if id.is_some_and(|id| waiters::pass_over_if_stopped(&mut self.ledger, id)) {
+                continue;
+            }
             // If it cannot be stored, or an old script was quicker, the next change tries again.
             let Ok(Some(boards)) = self.commit(proposal, &[]) else { break };
-            if let Some(client) = self.pending.clients.remove(&id) {
+            if let Some((id, client)) = id.and_then(|id| self.pending.clients.remove_entry(&id)) {
                 self.deliver(id, &boards, &client);
             }
         }
-        while let Some(proposal) = self.ledger.next_boardless_login() {
-            let Ok(Some(_)) = self.commit(proposal, &[]) else { break };
+        if self.ledger.has_effects() {
+            self.settle();
         }
+        self.wake_timer_if_late();
     }
 
     /// Stores a proposal, and only then commits it. The processes are those whose exit would end what it
@@ -139,6 +139,10 @@ impl Transaction {
         proposal: Proposal,
         processes: &[Pinned],
     ) -> Result<Option<Vec<Uuid>>, Refusal> {
+        // What has led to the proposal, such as a board's being taken back, is stored ahead of it.
+        if self.ledger.has_effects() {
+            self.settle();
+        }
         let Core { ledger, script_locks, watcher, state_file, .. } = &mut *self.core;
         if !script_locks.claim(ledger, &proposal) {
             return Ok(None);
@@ -160,7 +164,7 @@ impl Transaction {
     /// Tells a caller its boards. One that cannot be told does not keep them.
     pub fn deliver(&mut self, id: RequestId, boards: &[Uuid], client: &Client) {
         let granted = self.engine.view(&self.ledger).granted(id, boards);
-        if client(id, granted).is_err() {
+        if client(id, Ok(granted)).is_err() {
             self.ledger.withdraw(id);
             self.settle();
         }

@@ -18,9 +18,9 @@ pub fn prefs(engine: &'static Engine, user: Uid, change: PrefsChange) -> Result<
     {
         return Err(Refusal::NoAccount { user });
     }
-    let files = engine.data_files.lock();
+    let kept = engine.data_files.lock();
     if let Some(all) = engine.read(|view| view.ledger.propose_prefs(user, change))? {
-        files.save_prefs(&all).map_err(|error| Refusal::trouble("store them", error))?;
+        kept.files.save_prefs(&all).map_err(|error| Refusal::trouble("store them", error))?;
         engine.update(|ledger| ledger.set_prefs(all));
     }
     Ok(engine.read(|view| view.ledger.prefs_of(user)))

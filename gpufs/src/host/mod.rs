@@ -4,6 +4,7 @@
 pub mod caller;
 pub mod clock;
 mod helpers;
+pub mod job_processes;
 pub mod names;
 pub mod peer;
 pub mod procfs;

@@ -18,6 +18,8 @@ pub struct Status {
     pub effective_uid: Uid,
     /// The process's pid as it knows it, if it is in a pid namespace beneath ours.
     pub inner_pid: Option<u32>,
+    /// A signal has stopped it, as Ctrl-Z does.
+    pub stopped: bool,
 }
 
 /// What `/proc/PID/stat` says. Reading that file waits while the process is in `execve`, which its
@@ -131,6 +133,7 @@ fn parse_status(bytes: &[u8]) -> Option<Status> {
         parent: *numbers("PPid:")?.first()?,
         uid: *uids.first()?,
         effective_uid: *uids.get(1)?,
+        stopped: field("State:\t")?.starts_with(b"T"),
         inner_pid: numbers("NStgid:").and_then(|levels| levels.into_iter().skip(1).next_back()),
     })
 }

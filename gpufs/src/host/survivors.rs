@@ -1,6 +1,6 @@
 //! Which processes belong to a login, a terminal or a job, even after it has ended.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::os::unix::fs::MetadataExt;
 use std::{fs, io};
 
@@ -31,6 +31,10 @@ impl Candidate {
 
     pub fn is_program(&self) -> bool {
         helpers::is_program(&self.name)
+    }
+
+    pub fn is_gpulock(&self) -> bool {
+        self.name == "gpulock"
     }
 
     /// Returns whether it may be about to become a program.
@@ -118,6 +122,15 @@ impl Census {
     pub fn cpu_time(&self, candidate: &Candidate) -> (ProcessId, u64) {
         let is_monitor = self.lineage(candidate).any(|it| helpers::is_monitor(&it.name));
         (candidate.stat.id, if is_monitor { 0 } else { candidate.stat.cpu })
+    }
+
+    /// Returns the pids of the processes that `pick` picks, and of all the owner's above those.
+    pub fn above(&self, pick: impl Fn(&Candidate) -> bool) -> BTreeSet<u32> {
+        self.all()
+            .filter(|it| pick(it))
+            .flat_map(|it| self.lineage(it))
+            .map(|it| it.stat.id.pid)
+            .collect()
     }
 
     /// Returns the process and those above it, as far as they are the owner's.

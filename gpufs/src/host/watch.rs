@@ -9,6 +9,7 @@ use std::time::Duration;
 use ledger::ProcessId;
 use ledger::Refusal;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::signal::Signal;
 
 use super::{procfs, sys};
 
@@ -57,6 +58,12 @@ impl Pinned {
 
     pub fn pid(&self) -> u32 {
         self.id.pid
+    }
+
+    /// A process that has exited needs no signal, so that is no failure.
+    pub fn signal(&self, signal: Signal) -> io::Result<()> {
+        sys::pidfd_send_signal(&self.fd, signal)
+            .or_else(|error| if means_gone(&error) { Ok(()) } else { Err(error) })
     }
 
     pub fn check_alive(&self) -> io::Result<()> {

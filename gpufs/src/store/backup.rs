@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use super::data::{BLOCKED, PREFS};
+use super::data::{BLOCKED, BOOKINGS, PREFS, RECENT_USE};
 use super::write_private;
 use crate::accounts;
 
@@ -27,7 +27,7 @@ pub fn back_up(from: &Path, to: &Path) -> Result<(), BackupError> {
     if to.canonicalize().is_ok_and(|target| target == source) {
         return Err(BackupError::SameDirectory(to.into()));
     }
-    for name in [accounts::FILE, BLOCKED, PREFS] {
+    for name in [accounts::FILE, BLOCKED, PREFS, BOOKINGS, RECENT_USE] {
         let file = from.join(name);
         copy(&file, &to.join(name)).map_err(|error| BackupError::Copy {
             file,

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use common::Uid;
 use common::protocol::Prefs;
-use ledger::{Block, Blocks, Uuid};
+use jiff::Timestamp;
+use ledger::{Block, Blocks, Calendar, Uuid};
 use serde::{Deserialize, Serialize};
 
 use super::{Damage, write_private};
@@ -15,6 +16,8 @@ use super::{Damage, write_private};
 pub const VERSION: u32 = 1;
 pub const BLOCKED: &str = "blocked.json";
 pub const PREFS: &str = "prefs.json";
+pub const BOOKINGS: &str = "bookings.json";
+pub const RECENT_USE: &str = "recent-use.json";
 
 #[derive(Serialize, Deserialize)]
 struct BlockedFile {
@@ -28,6 +31,25 @@ struct BlockedFile {
 struct PrefsFile<U> {
     version: u32,
     users: U,
+}
+
+#[derive(Serialize, Deserialize)]
+struct BookingsFile<C> {
+    version: u32,
+    calendar: C,
+}
+
+/// Each user's recent use in board-seconds, as it stood at that time.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RecentUse {
+    pub time: Timestamp,
+    pub users: BTreeMap<Uid, f64>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct RecentUseFile<R> {
+    version: u32,
+    recent_use: R,
 }
 
 /// Saving waits for the disk.
@@ -48,6 +70,14 @@ impl DataFiles {
         self.save(PREFS, &PrefsFile { version: VERSION, users })
     }
 
+    pub fn save_calendar(&self, calendar: &Calendar) -> io::Result<()> {
+        self.save(BOOKINGS, &BookingsFile { version: VERSION, calendar })
+    }
+
+    pub fn save_recent_use(&self, recent_use: &RecentUse) -> io::Result<()> {
+        self.save(RECENT_USE, &RecentUseFile { version: VERSION, recent_use })
+    }
+
     fn save(&self, name: &str, file: &impl Serialize) -> io::Result<()> {
         let path = self.0.join(name);
         let new = path.with_extension("new");
@@ -64,4 +94,12 @@ pub(super) fn parse_blocks(_version: u32, bytes: &[u8]) -> Result<Blocks, Damage
 
 pub(super) fn parse_prefs(_version: u32, bytes: &[u8]) -> Result<BTreeMap<Uid, Prefs>, Damage> {
     Ok(serde_json::from_slice::<PrefsFile<_>>(bytes)?.users)
+}
+
+pub(super) fn parse_calendar(_version: u32, bytes: &[u8]) -> Result<Calendar, Damage> {
+    Ok(serde_json::from_slice::<BookingsFile<_>>(bytes)?.calendar)
+}
+
+pub(super) fn parse_recent_use(_version: u32, bytes: &[u8]) -> Result<RecentUse, Damage> {
+    Ok(serde_json::from_slice::<RecentUseFile<_>>(bytes)?.recent_use)
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use common::Uid;
 use common::protocol::Prefs;
-use ledger::{Blocks, Snapshot};
+use ledger::{Blocks, Calendar, Snapshot};
 use serde::Deserialize;
 
 use super::{Damage, data, state};
@@ -17,6 +17,8 @@ pub struct Stored {
     pub snapshot: Snapshot,
     pub blocks: Blocks,
     pub prefs: BTreeMap<Uid, Prefs>,
+    pub calendar: Calendar,
+    pub recent_use: data::RecentUse,
     /// These are about files that could not be understood, and were set aside.
     pub warnings: Vec<String>,
 }
@@ -42,6 +44,8 @@ pub fn load(runtime_dir: &Path, data_dir: &Path, boot_id: &str) -> Result<Stored
     let state = read_state(&first)?;
     let blocks = read(&data_dir.join(data::BLOCKED), data::VERSION, data::parse_blocks)?;
     let prefs = read(&data_dir.join(data::PREFS), data::VERSION, data::parse_prefs)?;
+    let calendar = read(&data_dir.join(data::BOOKINGS), data::VERSION, data::parse_calendar)?;
+    let recent_use = read(&data_dir.join(data::RECENT_USE), data::VERSION, data::parse_recent_use)?;
 
     let mut warnings = Vec::new();
     let state = match state {
@@ -63,7 +67,16 @@ pub fn load(runtime_dir: &Path, data_dir: &Path, boot_id: &str) -> Result<Stored
     };
     let snapshot = state.filter(|(boot, _)| boot == boot_id).map(|(_, snapshot)| snapshot);
     let (blocks, prefs) = (blocks.or_default(&mut warnings), prefs.or_default(&mut warnings));
-    Ok(Stored { snapshot: snapshot.unwrap_or_default(), blocks, prefs, warnings })
+    let (calendar, recent_use) =
+        (calendar.or_default(&mut warnings), recent_use.or_default(&mut warnings));
+    Ok(Stored {
+        snapshot: snapshot.unwrap_or_default(),
+        blocks,
+        prefs,
+        calendar,
+        recent_use,
+        warnings,
+    })
 }
 
 impl<T: Default> Content<T> {

@@ -1,5 +1,5 @@
-//! What outlasts the daemon: the state in the runtime directory, until a reboot, and `blocked.json`
-//! and `prefs.json` in the data directory, beyond it.
+//! What outlasts the daemon: the state in the runtime directory, until a reboot, and the blocks,
+//! preferences, bookings and recent use in the data directory, beyond it.
 //!
 //! All are promised to every later release. `gpufs/tests/formats` keeps a sample of each version.
 
@@ -18,7 +18,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 pub use backup::{BackupError, back_up};
-pub use data::DataFiles;
+pub use data::{DataFiles, RecentUse};
 pub use load::{LoadError, load};
 pub use state::StateFile;
 

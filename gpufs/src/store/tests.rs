@@ -65,7 +65,7 @@ fn leaves(value: &Value) -> Vec<String> {
 #[test]
 fn version_1_opens_whole_and_loses_nothing_when_it_is_written_back() {
     let disk = Disk::with(STATE_1);
-    let Stored { snapshot, blocks, prefs, warnings } = disk.load();
+    let Stored { snapshot, blocks, prefs, warnings, .. } = disk.load();
     assert_eq!(warnings, [""; 0]);
     let holds = Vec::from_iter(snapshot.holds.values().map(|it| (it.user, &*it.board, it.kind())));
     assert_eq!(holds, [Login, Terminal, Process, Timed, Hog].map(|kind| (1000, "GPU-a", kind)));
@@ -98,15 +98,17 @@ fn version_2_opens_whole_with_its_changes() {
         [(1002, Hog)]
     );
     let waiting = Vec::from_iter(snapshot.waiters.keys().map(|id| (id.user, id.token)));
-    assert_eq!((waiting, snapshot.turn_order), (vec![(1003, 9)], vec![1003]));
+    assert_eq!(waiting, [(1003, 9)]);
 }
 
 #[test]
-fn nothing_in_version_2s_first_line_is_lost() {
+fn nothing_in_version_2s_first_line_is_lost_but_the_rotation_of_users() {
     let first = STATE_2.lines().nth(1).unwrap();
     let (_, snapshot) = version2::parse(1, first.as_bytes()).unwrap();
     let mut written = leaves(&serde_json::to_value(snapshot.changes()).unwrap());
-    for leaf in leaves(&json(first)["state"]) {
+    let mut state = json(first)["state"].take();
+    state["queue"]["rotation"].take();
+    for leaf in leaves(&state) {
         written.remove(written.iter().position(|it| *it == leaf).expect(&leaf));
     }
 }
@@ -130,6 +132,22 @@ fn version_3_opens_whole_with_its_changes_and_is_written_the_same() {
         file.save(&changes, &replayed).unwrap();
     }
     assert_eq!(state::NAMES.map(|name| disk.read(name)), [STATE_3; 2]);
+}
+
+#[test]
+fn version_1_of_the_bookings_and_of_the_recent_use_open_whole_after_a_reboot() {
+    let samples = [
+        ("bookings.json", include_str!("../../tests/formats/bookings-1.json")),
+        ("recent-use.json", include_str!("../../tests/formats/recent-use-1.json")),
+    ];
+    let disk = Disk::with(STATE_3);
+    samples.iter().for_each(|(name, text)| disk.write(name, text));
+    let Stored { calendar, recent_use, warnings, .. } =
+        load(disk.0.path(), disk.0.path(), "next-boot").unwrap();
+    assert_eq!((calendar.bookings[&2].user, calendar.drains.len(), warnings.len()), (1000, 2, 0));
+    let files = DataFiles::new(disk.0.path());
+    files.save_calendar(&calendar).and(files.save_recent_use(&recent_use)).unwrap();
+    samples.iter().for_each(|(name, text)| assert_eq!(json(&disk.read(name)), json(text)));
 }
 
 #[test]

@@ -2,13 +2,15 @@
 //!
 //! In version 1 the file is one JSON document. In version 2 it is a [journal](super::journal): that
 //! same document on one line, and then a line for each change since.
+//!
+//! Their `rotation`, the order in which users took turns, is not read. The order now follows from the holds.
 
 use std::collections::BTreeMap;
 
 use common::{Index, Uid};
 use ledger::{
-    BoardRecord, BoardRequest, HoldId, HoldRequest, Intruder, Node, OwnershipRecord, ProcessId,
-    RequestId, Session, Settings, Size, Snapshot, Term, Tick, Uuid, Waiver,
+    BoardRecord, BoardRequest, Claim, HoldId, HoldRequest, Intruder, Node, OwnershipRecord,
+    ProcessId, RequestId, Session, Settings, Size, Snapshot, Term, Tick, Uuid, Waiver,
 };
 use serde::Deserialize;
 
@@ -66,7 +68,6 @@ struct Hold {
 
 #[derive(Default, Deserialize)]
 struct Queue {
-    rotation: Vec<Uid>,
     waiters: Vec<Waiter>,
 }
 
@@ -89,7 +90,6 @@ struct Change {
     joined: Option<Waiter>,
     /// These waiters have left, by uid and token.
     left: Vec<(Uid, Option<u64>)>,
-    rotation: Option<Vec<Uid>>,
 }
 
 /// A change to a tenure that goes on. The tenure has only the holds that are new.
@@ -116,7 +116,7 @@ impl State {
         self.boards.iter_mut().find(|board| board.uuid == uuid).map(|board| &mut board.tenure)
     }
 
-    fn apply(&mut self, Change { tenures, edits, joined, left, rotation }: Change) {
+    fn apply(&mut self, Change { tenures, edits, joined, left }: Change) {
         for (uuid, tenure) in tenures {
             if let Some(stored) = self.tenure(&uuid) {
                 *stored = tenure;
@@ -130,16 +130,12 @@ impl State {
         }
         let queue = &mut self.queue;
         queue.waiters.retain(|waiter| !left.contains(&(waiter.uid, waiter.hold.token)));
-        queue.rotation = rotation.unwrap_or(std::mem::take(&mut queue.rotation));
-        let new_user = joined.as_ref().map(|it| it.uid).filter(|uid| !queue.rotation.contains(uid));
-        queue.rotation.extend(new_user);
         queue.waiters.extend(joined);
     }
 
     fn into_snapshot(self) -> Snapshot {
         let State { boards, settings, paused, queue } = self;
-        let mut snapshot =
-            Snapshot { settings, paused, turn_order: queue.rotation, ..Default::default() };
+        let mut snapshot = Snapshot { settings, paused, ..Default::default() };
         let mut holds = Vec::new();
         for StoredBoard { uuid, index, name, nodes, tenure, waiver } in boards {
             let mut record = BoardRecord { index, name, nodes, waiver, ..BoardRecord::default() };
@@ -147,6 +143,7 @@ impl State {
                 record.ownerships.push(OwnershipRecord {
                     user: tenure.uid,
                     since: tenure.since,
+                    claim: Claim::Firm,
                     lingering_size: Size::Whole,
                     ended_sessions: tenure.trails,
                     idle_since: tenure.idle_since,
@@ -178,6 +175,8 @@ impl State {
                 program,
                 mark,
                 script,
+                deadline: None,
+                booking: None,
             };
             snapshot.holds.insert(id, hold);
         }
@@ -187,9 +186,18 @@ impl State {
             let id = RequestId { user: uid, token: token.unwrap_or_default() };
             let hold =
                 HoldRequest { terminal, token, program, ..HoldRequest::new(uid, term, since) };
-            snapshot
-                .waiters
-                .insert(id, ledger::Waiter { id, client, boards: job, hold, command, enclosing });
+            snapshot.waiters.insert(
+                id,
+                ledger::Waiter {
+                    id,
+                    client,
+                    boards: job,
+                    hold,
+                    command,
+                    enclosing,
+                    gives_up_at: None,
+                },
+            );
         }
         snapshot
     }

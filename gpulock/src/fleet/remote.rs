@@ -164,16 +164,23 @@ impl Reservation {
         Err(last)
     }
 
-    pub fn run(self, command: &[OsString], least_used: bool) -> Result<(), Failure> {
+    pub fn run(
+        self,
+        command: &[OsString],
+        least_used: bool,
+        time: Option<Duration>,
+    ) -> Result<(), Failure> {
         // Labs share their home directories. Where there is no such directory, cd says so.
         let mut line = env::current_dir()
             .map_or(OsString::new(), |dir| command_line(["cd".as_ref(), dir.as_os_str()]));
         line.push(if line.is_empty() { "" } else { "; " });
         let shell = ["exec", "bash", "--norc", "-c", KEEP_STATUS, "gpulock"];
+        let time = time.map(|time| format!("--time={}ms", time.as_millis()));
         let run = shell
             .into_iter()
             .chain(["gpulock", "run", "--gpu", &self.boards])
             .chain(least_used.then_some("--least-used"))
+            .chain(time.as_deref())
             .chain(["--"]);
         line.push(command_line(run.map(OsStr::new).chain(command.iter().map(OsString::as_os_str))));
 

@@ -19,7 +19,12 @@ use crate::failure::{Failure, say};
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
 
 pub fn run(source: &Fleet, options: Run) -> Result<(), Failure> {
-    let Run { choice, waiting, command } = options;
+    let Run { choice, consent, waiting, command } = options;
+    if consent.preemptible {
+        return Err(Failure::usage(
+            "`fleet run` locks its boards first, and so cannot borrow them. Use `ssh HOST gpulock run --preemptible`.",
+        ));
+    }
     let (selectors, begun) = (choice.selectors(Vec::new()), Instant::now());
     let wanted = selectors.count.map_or(selectors.boards.len().max(1), |count| count as usize);
     let tell = |news: &str| {
@@ -39,7 +44,7 @@ pub fn run(source: &Fleet, options: Run) -> Result<(), Failure> {
                         reservation.boards
                     ));
                     // Whatever happens from here on, the job is not tried again.
-                    return reservation.run(&command, selectors.least_used);
+                    return reservation.run(&command, selectors.least_used, consent.time);
                 }
                 Err(why) => drop(refusals.insert(host.host.clone(), why.to_string())),
             }

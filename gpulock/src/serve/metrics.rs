@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use common::protocol::Fault;
-use common::status::{BoardStatus, DriverState, State, Status, WAIT_BOUNDS};
+use common::schedule::BookingState;
+use common::status::{BoardStatus, Counters, DriverState, State, Status, WAIT_BOUNDS};
 use serde::Serialize;
 
 const MIB: f64 = 1_048_576.0;
@@ -75,6 +76,7 @@ pub fn render(status: Option<&Status>) -> String {
         machine(&mut page, status);
         boards(&mut page, status);
         queue(&mut page, status);
+        schedule(&mut page, status);
     }
     page.0
 }
@@ -130,9 +132,12 @@ fn boards(page: &mut Page, status: &Status) {
     page.by_board(status, "state", "1 for the state that the board is in.", |board| {
         STATES.map(|state| (vec![("state", state.to_string())], (board.state == state).into()))
     });
-    page.by_board(status, "available", "Whether it is free and kept for no waiter.", |board| {
-        [(Vec::new(), status.free.contains(&board.index).into())]
-    });
+    page.by_board(
+        status,
+        "available",
+        "Whether it is free and kept for no waiter or booking.",
+        |board| [(Vec::new(), status.free.contains(&board.index).into())],
+    );
     page.by_board(status, "recovery", "1 for what the driver says it needs.", |board| {
         let action = board.readings.recovery.filter(|_| !board.index.is_instance());
         action.map(|action| (vec![("action", word(action))], 1.0))
@@ -223,4 +228,55 @@ fn queue(page: &mut Page, status: &Status) {
     }
     page.sample("wait_seconds_sum", &[], counters.waited_seconds);
     page.sample("wait_seconds_count", &[], counters.waits as f64);
+}
+
+fn schedule(page: &mut Page, status: &Status) {
+    let reserved = |board: &BoardStatus| {
+        status.reservation.as_ref().filter(|it| it.boards.contains(&board.index))
+    };
+    let user = |name: Option<&String>| name.map(|name| (vec![("user", name.clone())], 1.0));
+    page.by_board(status, "reserved", "1 for the user whose waiter has reserved it.", |board| {
+        user(reserved(board).map(|it| &it.user))
+    });
+    page.by_board(status, "borrower", "1 for the user whose preemptible job is on it.", |board| {
+        user(board.borrower.as_ref())
+    });
+    page.by_board(status, "drained", "Whether a drain has taken it out of service.", |board| {
+        [(Vec::new(), board.drained.into())]
+    });
+    page.by_board(
+        status,
+        "idle_while_wanted",
+        "Whether it stands idle under a lock with no end while others wait.",
+        |board| [(Vec::new(), board.idle_while_wanted.into())],
+    );
+    let bookings = [BookingState::Booked, BookingState::Late, BookingState::Active].map(|state| {
+        let such = status.bookings.iter().filter(|it| it.state == state && it.user.is_some());
+        (vec![("state", state.word().into())], such.count() as f64)
+    });
+    page.family("gauge", "bookings", "Bookings in each state.", bookings);
+    let is_paused = status.reserving_paused_until.is_some();
+    page.gauge(
+        "reserving_paused",
+        "Whether nobody may reserve boards just now.",
+        Some(is_paused.into()),
+    );
+
+    let Counters { backfills, preemptions, time_limits, reserving_pauses, .. } = status.counters;
+    let stopped = [("preempted", preemptions), ("time_limit", time_limits)];
+    let stopped = stopped.map(|(why, count)| (vec![("reason", why.into())], count as f64));
+    page.family("counter", "jobs_stopped_total", "Jobs that gpulock has stopped.", stopped);
+    let count = |count: u64| [(Vec::new(), count as f64)];
+    page.family(
+        "counter",
+        "backfills_total",
+        "Jobs with a time limit that started on reserved boards.",
+        count(backfills),
+    );
+    page.family(
+        "counter",
+        "reserving_pauses_total",
+        "Times that reserved boards stood idle for too long.",
+        count(reserving_pauses),
+    );
 }

@@ -66,7 +66,8 @@ function holder(board) {
   if (board.owner === null) {
     const waiter = board.kept_for && `kept for ${board.kept_for}`;
     const script = board.script_lock && `locked by ${board.script_lock}'s old script`;
-    return spread("dim", waiter || script || "no owner");
+    const booked = board.drained ? "drained" : board.booking && "booked";
+    return spread("dim", waiter || script || booked || "no owner");
   }
   const idle = board.idle_seconds === null ? "" : `, idle ${brief(board.idle_seconds)}`;
   return spread("", element("strong", "owner", board.owner), element("span", "dim small", `for ${brief(board.owned_seconds)}${idle}`));
@@ -106,7 +107,7 @@ function table(headings, rows, otherwise) {
 
 function showQueue(queue) {
   const rows = queue.slice(0, MOST_WAITERS).map((waiter) => {
-    const note = waiter.limited ? ", at limit" : waiter.stalled ? ", stalled" : "";
+    const note = waiter.stopped ? ", stopped" : waiter.limited ? ", at limit" : waiter.stalled ? ", stalled" : "";
     return [waiter.place, waiter.user, `${waiter.count} GPU${waiter.count > 1 ? "s" : ""}${note}`, brief(waiter.waited_seconds), waiter.command];
   });
   const more = queue.length > rows.length ? `and ${queue.length - rows.length} more` : "";

@@ -44,6 +44,7 @@ impl Ledger {
             self.edit(&displaced, |board, _| board.index = spare);
             self.edit(&displaced, Board::lose);
         }
+        (self.plan.boards_changed, self.outbox.replan) = (true, true);
         self.apply_blocks();
     }
 
@@ -52,6 +53,7 @@ impl Ledger {
         for (index, uuid) in self.inventory.unlisted() {
             let board = uuid.as_ref().and_then(|uuid| self.boards.get(uuid));
             if !board.is_some_and(Board::is_owned) {
+                (self.plan.boards_changed, self.outbox.replan) = (true, true);
                 self.inventory.remove(index);
                 uuid.and_then(|uuid| self.boards.remove(&uuid));
             }

@@ -9,8 +9,12 @@ use crate::effect::{BoardLog, Event, Expiry, News};
 use crate::ledger::Ledger;
 use crate::model::*;
 
-/// The warning comes a tenth of the hold's length before its end, and no earlier than this.
 const MAX_NOTICE: Duration = Duration::from_secs(3600);
+
+/// Returns how long before the end of something of this length its user is warned.
+pub(super) fn notice_of(length: Duration) -> Duration {
+    (length / 10).min(MAX_NOTICE)
+}
 
 /// How long a hold, or a board's lingering, may go on.
 #[derive(Clone, Copy)]
@@ -33,12 +37,16 @@ impl Lease {
         let lease = |span, why| Lease::new(Some(hold.kind()), hold.since, span, why, at);
         let timed =
             hold.term.until().map(|until| lease(until.since(hold.since), EndReason::Expired));
-        let limited = max_hold.map(|span| lease(span, EndReason::Limit));
+        let limited = max_hold
+            .filter(|_| hold.claim() != Claim::Preemptible)
+            .map(|span| lease(span, EndReason::Limit));
         timed.into_iter().chain(limited).min_by_key(|lease| lease.end())
     }
 
     fn of_lingering(ownership: &Ownership, max_hold: Option<Duration>) -> Option<Lease> {
-        let since = ownership.youngest_ended.filter(|_| ownership.is_lingering())?;
+        let since = ownership
+            .youngest_ended
+            .filter(|_| ownership.is_lingering() && !ownership.is_borrower())?;
         Some(Lease::new(None, since, max_hold?, EndReason::Limit, ownership.warned_at))
     }
 
@@ -49,7 +57,7 @@ impl Lease {
         why: EndReason,
         warned_at: Option<Tick>,
     ) -> Lease {
-        let notice = (span / 10).min(MAX_NOTICE);
+        let notice = notice_of(span);
         Lease { kind, why, notice, warn_at: since + (span - notice), due: since + span, warned_at }
     }
 
@@ -82,7 +90,9 @@ impl Ownership {
     /// Returns when the next warning or end is due, and whether any warning stands.
     fn next_expiry(&self, max_hold: Option<Duration>) -> (Option<Tick>, bool) {
         // Holds reach the limit in order, so those after the first that has no warning can wait.
-        let untimed = || self.holds.iter().filter(|hold| hold.term.until().is_none());
+        let is_limited =
+            |hold: &&Hold| hold.term.until().is_none() && hold.claim() != Claim::Preemptible;
+        let untimed = || self.holds.iter().filter(is_limited);
         let warned = untimed().take_while(|hold| hold.warned_at.is_some()).count();
         let holds = untimed().take(warned + 1).chain(self.holds.oldest(HoldKind::Timed));
         let leases = holds.map(|hold| (Lease::of_hold(hold, max_hold), hold.warned_at));
@@ -145,6 +155,11 @@ impl Ledger {
     pub(crate) fn next_expiry(&self) -> Option<Tick> {
         let ownerships = self.boards.values().flat_map(|board| &board.ownerships);
         ownerships.filter_map(|it| it.next_expiry(self.limits.of(it.user).max_hold).0).min()
+    }
+
+    /// This is [`end_of`](Self::end_of), or the time at which the hold's job is stopped if that is sooner.
+    pub(crate) fn known_end_of(&self, hold: &Hold) -> Option<Tick> {
+        self.end_of(hold).into_iter().chain(hold.deadline).min()
     }
 
     /// Returns when a hold will be ended if it lasts, or `None` if its end is open.

@@ -78,7 +78,9 @@ impl Ledger {
         Findings { gone, exited, cpu_times, program }: Findings,
     ) {
         let linger = self.policy.linger;
+        self.forget_jobs_of(user, &gone);
         self.edit(uuid, |board, log| {
+            log.outbox.replan |= board.is_changing_hands(log.now);
             if let Some(Ownership { ended_sessions, activity, .. }) = board.ownership_mut(user) {
                 let is_in_grace = |ended_at: &Tick| log.now < *ended_at + RELEASE_GRACE;
                 ended_sessions.retain(|session| !gone.contains(session));
@@ -91,6 +93,7 @@ impl Ledger {
                 }
                 activity.program = program;
             }
+            board.ownership_mut(user).into_iter().for_each(Ownership::review_claim);
             board.review_lingering(linger, log);
         });
     }
@@ -105,7 +108,12 @@ impl Ownership {
             self.activity.just_ended.extend(sessions().map(|session| (session, now)));
             self.activity.surveyed = false;
         }
-        (self.activity.active_at, self.activity.lives_on) = (now, false);
+        // Logins that only borrow a board that lingers must not keep it lingering.
+        if self.claim != Claim::Firm || ended.iter().any(|hold| !hold.borrowed) {
+            self.activity.active_at = now;
+        }
+        self.activity.lives_on = false;
+        self.review_claim();
         self.youngest_ended = self.youngest_ended.max(ended.iter().map(|hold| hold.since).max());
         if self.ended_sessions.len() > MAX_ENDED_SESSIONS {
             self.merge_older_sessions();
@@ -153,7 +161,9 @@ impl Board {
                 let looked_for = activity.surveyed
                     || ended_sessions.is_empty()
                     || !self.had_hold_within(RELEASE_GRACE, now);
-                !lives_on || (looked_for && now >= activity.active_at + linger)
+                // What a preemptible job has left can be stopped whenever the board is wanted.
+                let may_stay = ownership.is_borrower() && !ended_sessions.is_empty();
+                !lives_on || (looked_for && !may_stay && now >= activity.active_at + linger)
             }
             SampleState::Seen { .. } | SampleState::Awaited { .. } => false,
         }

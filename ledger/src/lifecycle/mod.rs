@@ -1,8 +1,11 @@
-//! How holds end, and how boards come and go.
+//! How holds and jobs end, and how boards come and go.
 
 mod driver;
 mod expiry;
+mod idle_locks;
 mod intrusion;
+mod jobs;
+mod lending;
 mod lingering;
 mod presence;
 mod reclaim;

@@ -2,8 +2,8 @@
 //! computing on the CPU.
 //!
 //! That takes a look at the user's processes, so it is asked for only where it decides something: now
-//! and then on a board that could come to be reclaimed, once more before it is, and before a job is put
-//! on it.
+//! and then on a board that could come to be reclaimed, once more before it is, before a job is put on
+//! it, and often while it is lent.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -18,6 +18,8 @@ use crate::model::*;
 /// A board that could come to be reclaimed is checked this many times in `idle.reclaim_after`.
 const CHECKS: u32 = 12;
 const MAX_CHECK_PERIOD: Duration = Duration::from_secs(300);
+/// The owner of a lent board is looked for at about every second sample.
+const LENT_CHECK_PERIOD: Duration = Duration::from_millis(1500);
 
 /// The sessions whose processes speak for a user on one board.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -64,6 +66,7 @@ impl Ledger {
     pub fn presence_checked(&mut self, uuid: &str, user: Uid, report: PresenceReport) {
         let reclaim_after = self.policy.reclaim_after;
         self.edit(uuid, |board, log| {
+            log.outbox.replan |= board.reclaim_pending_since.is_some() || board.is_lent();
             let Some(Ownership { presence, .. }) = board.ownership_mut(user) else { return };
             // The first reading has none to be compared with, and may be the one that decides.
             let works_now = report.is_computing && !presence.cpu.has_baseline();
@@ -104,11 +107,20 @@ impl Ownership {
         }
     }
 
-    pub(super) fn ask_for_presence_if_due(&mut self, policy: &Policy, log: &mut BoardLog<'_>) {
-        let period = (policy.reclaim_after / CHECKS).min(MAX_CHECK_PERIOD);
+    pub(super) fn ask_for_presence_if_due(
+        &mut self,
+        policy: &Policy,
+        is_lent: bool,
+        log: &mut BoardLog<'_>,
+    ) {
+        let period = if is_lent {
+            LENT_CHECK_PERIOD
+        } else {
+            (policy.reclaim_after / CHECKS).min(MAX_CHECK_PERIOD)
+        };
         let last = self.presence.asked_at.unwrap_or(self.since);
         if self.idle_since.is_some()
-            && self.has_only_holds_that_yield(policy)
+            && (is_lent || self.has_only_holds_that_yield(policy))
             && log.now >= last + period
         {
             self.ask_for_presence(log);

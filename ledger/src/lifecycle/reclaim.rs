@@ -1,14 +1,18 @@
-//! Taking an idle board from its owner, for someone who needs one when none is free.
+//! Taking a board back for someone who needs one when none is free: from a preemptible job, or from an
+//! owner who is not using it.
 
 use std::time::Duration;
 
+use common::Uid;
 use common::status::{HoldKind, State};
 
-use crate::effect::News;
+use crate::effect::{BoardLog, News};
 use crate::ledger::Ledger;
 use crate::model::*;
-use crate::schedule::{AllocationContext, Decision};
+use crate::schedule::{AllocationContext, Decision, Standing};
 
+/// A waiter who was seen to be starting other work keeps their board for this long before the next look.
+const STARTING_WORK_FOR: Duration = Duration::from_secs(10);
 /// A user can make a look at their own processes stall. After this long, the sample alone decides.
 const PRESENCE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -19,28 +23,13 @@ impl Ownership {
 }
 
 impl Board {
-    fn is_reclaimable(&self, policy: &Policy, now: Tick) -> bool {
-        let long_ago = |since: Tick| now >= since + policy.reclaim_after;
-        let yields = |ownership: &Ownership| {
-            // A hold that was made a moment ago has had no time to start its work.
-            ownership.idle_since.is_some_and(long_ago)
-                && ownership.holds.last().is_some_and(|youngest| long_ago(youngest.since))
-                && ownership.presence.seen_at.is_none_or(long_ago)
-                && ownership.has_only_holds_that_yield(policy)
-        };
-        self.ownerships.iter().all(yields)
-            && self.state() == State::Held
-            && self.usage().is_some_and(|usage| !usage.occupied && usage.users.is_empty())
-            && self.script_lock.is_none()
-    }
-
     /// Returns whether the board has been sampled, and its owners looked at, since it was picked. The
     /// sample before that may have been a second old, and the look minutes.
-    pub(super) fn is_confirmed_idle(&self, now: Tick) -> bool {
+    pub(crate) fn is_confirmed_idle(&self, now: Tick) -> bool {
         let Some(picked) = self.reclaim_pending_since else { return false };
         let is_checked = |it: &Ownership| !it.has_shell() || it.presence.checked_at > Some(picked);
         matches!(self.sample, SampleState::Seen { started, .. } if picked < started)
-            && (self.ownerships.iter().all(is_checked) || now >= picked + PRESENCE_TIMEOUT)
+            && (self.principals().all(is_checked) || now >= picked + PRESENCE_TIMEOUT)
     }
 
     /// Returns the logins that are about to lose the board.
@@ -65,102 +54,228 @@ impl BoardRequest {
     /// to pick on its owner while others are free.
     pub(crate) fn may_reclaim(&self, context: &AllocationContext<'_>, board: &Board) -> bool {
         let is_other_free = |other: &Board| other.state() == State::Free && !self.would_do(other);
-        context.may_reclaim(board) && !(self.named && context.boards().any(is_other_free))
+        context.may_reclaim(board)
+            && (!self.named || context.may_preempt(board) || !context.boards().any(is_other_free))
     }
 }
 
-impl AllocationContext<'_> {
+impl<'a> AllocationContext<'a> {
     fn may_reclaim(&self, board: &Board) -> bool {
-        board.is_reclaimable(self.policy, self.now)
-            && !self.owns(board)
-            && !self.reservation.is_some_and(|it| it.awaited.contains(&board.uuid))
+        let yields = match self.hold.borrowed {
+            true => self.may_be_lent(board),
+            false => self.would_be_cleared(board, |own| {
+                self.ledger.gives_way(board, own, self.standing).is_some()
+            }),
+        };
+        yields && (self.keep_clear(board).is_ok() || self.may_borrow(board))
     }
 
-    /// Returns the idle boards that would turn this refusal into a grant, or none.
-    pub(crate) fn boards_to_reclaim(&self, want: &Want, decision: &Decision<'_>) -> Vec<Uuid> {
-        let lacks_boards = decision.boards.as_ref().is_err_and(|refusal| !refusal.is_about_user());
+    /// Returns whether nothing but preemptible jobs keeps the asker off the board.
+    pub(crate) fn may_preempt(&self, board: &Board) -> bool {
+        !self.hold.borrowed && self.would_be_cleared(board, |_| false)
+    }
+
+    /// Returns whether the board would be open to the asker once its preemptible jobs were stopped, and
+    /// those of its other owners had left of whom `leaves` says so.
+    fn would_be_cleared(&self, board: &Board, leaves: impl Fn(&Ownership) -> bool) -> bool {
+        let is_borrowers =
+            |user: &Option<_>| board.preemptible_users().any(|it| counts_as_owners(*user, it));
+        let is_clear = match board.preemptible_users().next() {
+            None => !self.owns(board) && board.is_owned() && board.is_unused(),
+            Some(_) => {
+                board
+                    .preemptible_users()
+                    .all(|user| self.ledger.preemptible_job(user, board).is_some())
+                    && board.usage().is_some_and(|usage| usage.users.iter().all(is_borrowers))
+                    && board.script_lock.is_none()
+            }
+        };
+        let makes_room = |own: &Ownership| match own.user == self.user() {
+            true => !own.has_firm_job(),
+            false => own.is_borrower() || (own.idle_since.is_some() && leaves(own)),
+        };
+        is_clear && board.is_in_service() && board.ownerships.iter().all(makes_room)
+    }
+
+    /// Returns the boards whose taking back would turn this refusal into a grant, or none.
+    pub(crate) fn boards_to_take(&self, want: &Want, decision: &Decision<'_>) -> Vec<&'a Board> {
+        let candidates = self.boards().filter(|board| self.may_reclaim(board));
         match want {
-            _ if !lacks_boards || decision.provisional => Vec::new(),
+            Want::Any(wanted) => self.boards_to_take_for(wanted, decision),
+            _ if !decision.lacks_boards() => Vec::new(),
             Want::Login if self.policy.max_login_boards > 0 => {
-                self.pick_idle(self.boards().filter(|board| self.may_reclaim(board)).collect(), 1)
+                self.pick_idle(candidates.collect(), 1)
             }
-            Want::Any(wanted) => {
-                let expected = wanted.ready(self).len() + wanted.coming(self).len();
-                let idle = wanted.eligible(self).filter(|board| wanted.may_reclaim(self, board));
-                self.pick_idle(idle.collect(), (wanted.count as usize).saturating_sub(expected))
+            Want::Login => Vec::new(),
+            Want::Board(uuid) => {
+                let within_limit = |board| self.already_has(board) || !self.lacks_room(1);
+                candidates
+                    .filter(|it| it.uuid == *uuid && self.may_preempt(it) && within_limit(it))
+                    .collect()
             }
-            Want::Login | Want::Board(_) => Vec::new(),
         }
     }
 
-    /// Returns exactly `count` of the candidates, or none. Boards whose owners have only a prompt go
-    /// before those with a program. Then users' second login boards go first, and their only ones last.
-    /// Among equals, the board that has been idle longest goes.
-    fn pick_idle(&self, mut candidates: Vec<&Board>, count: usize) -> Vec<Uuid> {
-        let mut chosen: Vec<Uuid> = Vec::new();
+    pub(crate) fn boards_to_take_for(
+        &self,
+        wanted: &BoardRequest,
+        decision: &Decision<'_>,
+    ) -> Vec<&'a Board> {
+        if !decision.lacks_boards() {
+            return Vec::new();
+        }
+        let expected = [wanted.ready(self), wanted.coming(self)].concat();
+        let is_extra = |board: &&Board| expected.iter().all(|it| it.index != board.index);
+        let idle = wanted.eligible(self).filter(|board| wanted.may_reclaim(self, board));
+        self.pick_idle(
+            idle.filter(is_extra).collect(),
+            (wanted.count as usize).saturating_sub(expected.len()),
+        )
+    }
+
+    /// Returns exactly `count` of the candidates, or none.
+    ///
+    /// Preemptible jobs go first: those that are already stopping, and then the youngest, which lose least.
+    /// Owners who have only a prompt go before those with a program. Then users' second login boards go
+    /// first, and their only ones last. Among equals, the board that has been idle longest goes.
+    pub(crate) fn pick_idle(&self, mut candidates: Vec<&'a Board>, count: usize) -> Vec<&'a Board> {
+        let mut chosen: Vec<&Board> = Vec::new();
         while chosen.len() < count && chosen.len() + candidates.len() >= count {
             let rank = |board: &Board| {
                 let login = board.oldest_hold(HoldKind::Login)?;
-                let others =
-                    self.boards().filter(|it| it.uuid != board.uuid && !chosen.contains(&it.uuid));
-                let other_logins =
-                    others.filter_map(|it| it.ownership(login.user)?.holds.oldest(HoldKind::Login));
+                let is_left =
+                    |it: &&Board| [board].iter().chain(&chosen).all(|gone| gone.index != it.index);
+                let other_logins = (self.boards().filter(is_left))
+                    .filter_map(|it| it.ownership(login.user)?.holds.oldest(HoldKind::Login));
                 Some(u8::from(login.id < other_logins.map(|hold| hold.id).min()?))
             };
             let order = |at: &usize| {
                 let board = candidates[*at];
+                let job =
+                    board.preemptible_users().find_map(|it| self.ledger.preemptible_job(it, board));
+                let job = job.map(|job| (job.stopping.is_none(), self.now.since(job.since)));
                 let has_program = board.ownerships.iter().any(|it| it.presence.has_program);
-                (has_program, rank(board).unwrap_or(2), board.idle_since())
+                (
+                    !self.may_preempt(board),
+                    job,
+                    has_program,
+                    rank(board).unwrap_or(2),
+                    board.idle_since(),
+                )
             };
             let next = (0..candidates.len()).min_by_key(order);
-            chosen.extend(next.map(|at| candidates.remove(at).uuid.clone()));
+            chosen.extend(next.map(|at| candidates.remove(at)));
         }
         chosen
     }
 }
 
+impl Decision<'_> {
+    fn lacks_boards(&self) -> bool {
+        !self.provisional && self.boards.as_ref().is_err_and(|refusal| !refusal.is_about_user())
+    }
+}
+
 impl Ledger {
-    /// Reclaims boards for the first waiter whom that would let start, and returns whether there is one.
-    pub fn reclaim_for_queue(&mut self) -> bool {
-        let any_idle = self.boards.values().any(|it| it.is_reclaimable(&self.policy, self.now()));
-        let idle = self.find_in_turn(
-            |_| any_idle,
-            |waiter, context| {
-                context.boards().find(|board| context.may_reclaim(board))?;
-                let want = Want::Any(waiter.boards.clone());
-                let idle = context.boards_to_reclaim(&want, &context.decide(&want));
-                (!idle.is_empty()).then_some(idle)
-            },
-        );
-        idle.map(|idle| self.reclaim(&idle)).is_some()
+    /// Returns the reason for which an owner who has nothing on the board loses it to such an asker.
+    fn gives_way(&self, board: &Board, own: &Ownership, standing: Standing) -> Option<EndReason> {
+        let (policy, now) = (&self.policy, self.now());
+        if own.has_only_holds_that_yield(policy) && own.has_been_idle_for(policy.reclaim_after, now)
+        {
+            Some(EndReason::Reclaimed)
+        } else if self.is_no_show(own) {
+            Some(EndReason::NoShow)
+        } else {
+            let yields = standing == Standing::First
+                && (own.claim == Claim::Borrowed || self.is_only_waiting(board, own));
+            yields.then_some(EndReason::Yielded)
+        }
     }
 
-    /// Has each of these boards looked at again, and takes them all once that has found them idle too.
-    pub(crate) fn reclaim(&mut self, uuids: &[Uuid]) {
-        let confirmed = uuids.iter().all(|uuid| self.boards[uuid].is_confirmed_idle(self.now()));
-        for uuid in uuids {
-            if confirmed {
-                for (id, login) in self.boards[uuid].logins_to_remember() {
-                    self.boardless.add(id, login, &mut self.outbox);
-                }
+    /// Returns whether the owner does nothing with a login's or a lingering board but wait for their turn.
+    /// Two such users would otherwise keep each other waiting.
+    pub(super) fn is_only_waiting(&self, board: &Board, own: &Ownership) -> bool {
+        let mut waiters = self.queue.firm_fronts(own.user).peekable();
+        let is_starting_work =
+            own.presence.starting_work_at.is_some_and(|at| self.now() < at + STARTING_WORK_FOR);
+        if waiters.peek().is_none() || is_starting_work || own.has_job_leftovers() {
+            return false;
+        }
+        // A waiter that could make do with its user's own boards is about to use this one.
+        let is_settled = |it: &&Board| it.ownership(own.user).is_some_and(Ownership::is_settled);
+        let settled =
+            if own.is_settled() { self.boards.values().filter(is_settled).count() } else { 0 };
+        (own.is_lingering() || own.has_only_logins())
+            && waiters.all(|it| it.boards.count as usize > settled || !it.boards.would_do(board))
+    }
+
+    /// Has each of these boards that has an owner looked at again. Once that has found them all idle, it
+    /// stops their preemptible jobs and ends their owners' holds, unless they are only to be lent.
+    pub(crate) fn take_back(&mut self, uuids: &[Uuid], asker: Uid, is_loan: bool) {
+        let reason = |board: &Board| {
+            let mut owners =
+                board.ownerships.iter().filter(|own| !own.is_borrower() && own.user != asker);
+            owners.find_map(|own| self.gives_way(board, own, Standing::First))
+        };
+        let looked_at: Vec<(&Uuid, Option<EndReason>)> = uuids
+            .iter()
+            .map(|uuid| (uuid, reason(&self.boards[uuid])))
+            .filter(|(_, reason)| is_loan || reason.is_some())
+            .collect();
+        if is_loan
+            || !looked_at.iter().all(|(uuid, _)| self.boards[*uuid].is_confirmed_idle(self.now()))
+        {
+            looked_at.into_iter().for_each(|(uuid, _)| self.edit(uuid, Board::look_again));
+            return;
+        }
+        uuids.iter().for_each(|uuid| self.preempt(uuid));
+        let is_waiters_login = |(uuid, why): &(&Uuid, Option<EndReason>)| {
+            *why == Some(EndReason::Yielded)
+                && self.boards[*uuid].ownerships.iter().any(Ownership::is_settled)
+        };
+        if looked_at.iter().any(is_waiters_login) {
+            self.return_favour(asker);
+        }
+        for (uuid, why) in looked_at.into_iter().filter_map(|(uuid, why)| Some((uuid, why?))) {
+            for (id, login) in self.boards[uuid].logins_to_remember() {
+                self.boardless.add(id, login, &mut self.outbox);
             }
-            self.edit(uuid, |board, log| {
-                if confirmed {
-                    board.reclaim_pending_since = None;
-                    board.end_holds(|_| true, EndReason::Reclaimed, log);
-                    let unaware =
-                        board.ownerships.iter().filter(|it| !it.presence.knows_of_reclaim);
-                    unaware.for_each(|ownership| log.notify(ownership.user, News::Reclaimed));
-                    board.vacate(|_| true, log);
-                } else if board.reclaim_pending_since.is_none() {
-                    board.reclaim_pending_since = Some(log.now);
-                    log.order_sample();
-                    board
-                        .ownerships
-                        .iter_mut()
-                        .for_each(|ownership| ownership.ask_for_presence(log));
-                }
-            });
+            self.edit(uuid, |board, log| board.evict(why, log));
+        }
+    }
+}
+
+impl Board {
+    fn look_again(&mut self, log: &mut BoardLog<'_>) {
+        if self.reclaim_pending_since.is_none() {
+            self.reclaim_pending_since = Some(log.now);
+            log.order_sample();
+            self.ownerships.iter_mut().for_each(|ownership| ownership.ask_for_presence(log));
+        }
+    }
+
+    fn evict(&mut self, why: EndReason, log: &mut BoardLog<'_>) {
+        self.reclaim_pending_since = None;
+        let owners = self.ownerships.iter().filter(|own| !own.is_borrower());
+        for own in owners.clone().filter(|own| !own.presence.knows_of_reclaim) {
+            let news = match why {
+                EndReason::NoShow => News::NoShow,
+                EndReason::Yielded => News::Yielded,
+                _ => News::Reclaimed,
+            };
+            log.notify(own.user, news);
+        }
+        let owners: Vec<_> = owners.map(|own| own.user).collect();
+        self.end_holds(
+            |hold| owners.contains(&hold.user) && hold.claim() != Claim::Preemptible,
+            why,
+            log,
+        );
+        self.vacate(|own| owners.contains(&own.user) && own.is_lingering(), log);
+        // An owner whose preemptible job is still stopping there is only a borrower from now on.
+        for own in &mut self.ownerships {
+            own.ended_sessions.retain(|session| session.is_job());
+            own.claim = Claim::Preemptible;
         }
     }
 }

@@ -69,6 +69,7 @@ impl Ledger {
         self.queue.leave(leaves, Departure::Exited, &mut self.outbox);
         let ends = |hold: &Hold| hold.term.process().is_some_and(|own| gone.contains(&own));
         self.edit_all(|board, log| board.end_holds(ends, EndReason::Exited, log));
+        self.note_exits_of_jobs(|process| gone.contains(&process));
         let logins = self
             .boardless
             .0
@@ -127,6 +128,7 @@ impl Ledger {
             }
         });
         self.end_request(id, EndReason::Withdrawn);
+        self.forget_job(id);
     }
 
     fn end_request(&mut self, RequestId { user, token }: RequestId, why: EndReason) {
@@ -220,6 +222,7 @@ impl Ledger {
         if board.state() == State::Busy && !board.unanswered && self.waive_use(uuid) {
             owners.push(None);
         }
+        self.preempt(uuid);
         self.edit(uuid, |board, log| {
             board.end_holds(|_| true, EndReason::Forced, log);
             board.vacate(|_| true, log);
@@ -239,12 +242,13 @@ impl Ledger {
 
 impl Board {
     fn refuse_stranger(&self, user: Uid) -> Result<(), Refusal> {
-        let owner = self.owners().next().filter(|_| !self.is_owned_by(user));
+        let owner =
+            self.principals().next().map(|own| own.user).filter(|_| !self.is_owned_by(user));
         owner.map_or(Ok(()), |owner| Err(Refusal::NotOwner { board: self.index, owner }))
     }
 
     /// Ends the holds that `ends` picks. Their users stay the owners, and linger if they have no others.
-    pub(super) fn end_holds(
+    pub(crate) fn end_holds(
         &mut self,
         ends: impl Fn(&Hold) -> bool,
         why: EndReason,

@@ -92,6 +92,8 @@ impl Ledger {
         }
         let (linger, watches_intruders) =
             (self.policy.linger, self.policy.enforcement != Mode::Off);
+        let was_split = self.boards.get(uuid).and_then(Board::usage).map(|last| last.mig);
+        self.plan.boards_changed |= was_split != Some(usage.mig);
         self.edit(uuid, |board, log| {
             // Whoever wanted to reclaim it has had one sample's time in which to do so.
             if board.is_confirmed_idle(log.now) {
@@ -104,12 +106,27 @@ impl Ledger {
             if usage.recovery != board.usage().and_then(|last| last.recovery) {
                 log.announce_to_owners(board, Event::Recovery(usage.recovery));
             }
-            for Ownership { user, idle_since, activity, presence, .. } in &mut board.ownerships {
+            let is_same =
+                |last: &Usage| (last.occupied, &last.users) == (usage.occupied, &usage.users);
+            log.outbox.replan |= !board.usage().is_some_and(is_same)
+                || board.is_changing_hands(log.now)
+                || board.reclaim_pending_since.is_some();
+            // Beside a borrower, only their own processes are the owner's use. So it is while what the
+            // borrower had on the board dies away.
+            board.lent_at = if board.is_lent() { Some(log.now) } else { board.lent_at };
+            let is_shared = board.lent_at.is_some_and(|at| log.now < at + LOST_AFTER);
+            for Ownership { user, claim, idle_since, activity, presence, .. } in
+                &mut board.ownerships
+            {
+                let is_lender = is_shared && *claim != Claim::Preemptible;
+                let is_in_use =
+                    usage.occupied && (!is_lender || usage.users.contains(&Some(*user)));
                 let own =
                     usage.processes.iter().filter(|(_, uid)| counts_as_owners(Some(*uid), *user));
                 activity.on_board = own.map(|(pid, _)| *pid).collect();
-                *idle_since = idle_since.or(Some(log.now)).filter(|_| !usage.occupied);
-                presence.knows_of_reclaim &= !usage.occupied;
+                *idle_since = idle_since.or(Some(log.now)).filter(|_| !is_in_use);
+                presence.knows_of_reclaim &= !is_in_use;
+                presence.knows_of_waiters &= !is_in_use;
                 // While the board was lost, nobody could tell that its owner was idle.
                 if was_lost || (usage.working && usage.includes_work_of(*user)) {
                     activity.active_at = log.now;
@@ -123,10 +140,11 @@ impl Ledger {
         });
         if let Some(board) = self.boards.get_mut(uuid) {
             let log = &mut self.outbox.about(uuid, board.index, self.clock.now);
+            let is_lent = board.is_lent();
             board
                 .ownerships
                 .iter_mut()
-                .for_each(|it| it.ask_for_presence_if_due(&self.policy, log));
+                .for_each(|it| it.ask_for_presence_if_due(&self.policy, is_lent, log));
         }
     }
 
@@ -139,7 +157,9 @@ impl Ledger {
 
     fn mark_unanswered(&mut self, index: Index, why: DriverError) {
         self.inventory.get_mut(index).into_iter().for_each(|slot| slot.error = Some(why.clone()));
-        self.edit_at(index, |board, _| board.unanswered = true);
+        self.edit_at(index, |board, log| {
+            log.outbox.replan |= !std::mem::replace(&mut board.unanswered, true)
+        });
     }
 
     pub(super) fn lose(&mut self, index: Index, why: Option<DriverError>) {

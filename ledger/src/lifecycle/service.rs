@@ -21,7 +21,9 @@ impl Ledger {
     }
 
     pub(crate) fn set_policy(&mut self, policy: Policy) {
-        self.limits = LimitTable { known: BTreeMap::new(), strangers: policy.limits.of_stranger() };
+        self.limits =
+            LimitTable { strangers: policy.limits.of_stranger(), ..LimitTable::default() };
+        (self.plan.boards_changed, self.outbox.replan) = (true, true);
         self.policy = policy;
         self.apply_blocks();
     }
@@ -67,7 +69,7 @@ impl Ledger {
     }
 
     pub fn set_blocks(&mut self, blocks: Blocks) {
-        self.blocks = blocks;
+        (self.blocks, self.outbox.replan) = (blocks, true);
         self.apply_blocks();
     }
 
@@ -143,7 +145,8 @@ impl Ledger {
 
     /// Returns each board with the user in whose name the old scripts should find it locked.
     pub fn lock_holders(&self) -> Vec<(Uuid, Index, Option<Uid>)> {
-        self.boards.values().map(|it| (it.uuid.clone(), it.index, it.owners().next())).collect()
+        let holder = |board: &Board| board.principals().next().map(|own| own.user);
+        self.boards.values().map(|it| (it.uuid.clone(), it.index, holder(it))).collect()
     }
 
     /// Notes who has a board by one of the old scripts' locks, and returns whether that is news. Under
@@ -151,6 +154,9 @@ impl Ledger {
     pub fn set_script_lock(&mut self, uuid: &str, holder: Option<Uid>) -> bool {
         let holder = holder.filter(|_| !self.filter.in_force);
         let board = self.boards.get_mut(uuid);
-        board.is_some_and(|board| std::mem::replace(&mut board.script_lock, holder) != holder)
+        let is_news =
+            board.is_some_and(|it| std::mem::replace(&mut it.script_lock, holder) != holder);
+        self.outbox.replan |= is_news;
+        is_news
     }
 }

@@ -1,6 +1,6 @@
 //! What the ledger knows of users: their preferences, their limits, and whether their logins are served.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use common::Uid;
 use common::protocol::{Prefs, PrefsChange};
@@ -39,8 +39,26 @@ impl Ledger {
 
     /// Works out these users' limits. Everyone else is a stranger until the next call.
     pub fn set_identities(&mut self, identities: impl IntoIterator<Item = (Uid, Identity)>) {
-        let limits = |(user, identity)| (user, self.policy.limits.of(user, &identity));
-        self.limits.known = identities.into_iter().map(limits).collect();
+        let (rules, table) = (&self.policy.limits, &mut self.limits);
+        let earlier = std::mem::take(&mut table.known);
+        table.members.clear();
+        for (user, identity) in identities {
+            let limits = rules.of(user, &identity);
+            self.outbox.replan |= earlier.get(&user) != Some(&limits) && self.queue.count(user) > 0;
+            table.known.insert(user, limits);
+            for group in identity.groups.into_iter().filter(|it| rules.totals.contains_key(it)) {
+                table.members.entry(group).or_default().insert(user);
+            }
+        }
+    }
+
+    /// Returns each of the user's groups that has a total, with that total and its members.
+    pub(crate) fn totals_of(
+        &self,
+        user: Uid,
+    ) -> impl Iterator<Item = (&String, u32, &BTreeSet<Uid>)> {
+        let groups = self.limits.members.iter().filter(move |(_, members)| members.contains(&user));
+        groups.map(|(group, members)| (group, self.policy.limits.totals[group], members))
     }
 
     pub fn prefs_of(&self, user: Uid) -> Prefs {

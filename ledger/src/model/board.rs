@@ -1,13 +1,13 @@
 //! One board, the state that follows from what is known of it, and who may have it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use common::status::{HoldKind, Link, State};
 use common::{Index, Uid};
 use serde::{Deserialize, Serialize};
 
-use super::{Hold, Ownership, Size, Tick, Usage, counts_as_owners};
+use super::{BookingId, Hold, Ownership, Size, Tick, Usage, counts_as_owners};
 use crate::refusal::Refusal;
 
 /// A board that has not answered for this long is lost.
@@ -24,7 +24,8 @@ pub type Uuid = String;
 pub(crate) struct Board {
     pub uuid: Uuid,
     pub index: Index,
-    /// There is one for each owner. A board that is held whole has one owner: see [`Board::open_to`].
+    /// There is one for each owner. A board that is held whole has one owner (see [`Board::open_to`]),
+    /// and may have a borrower beside them.
     pub ownerships: Vec<Ownership>,
     pub intruders: Vec<Intruder>,
     pub sample: SampleState,
@@ -32,6 +33,10 @@ pub(crate) struct Board {
     pub unanswered: bool,
     /// An administrator or the configuration has taken the board out of service.
     pub blocked: bool,
+    /// This drain has taken the board out of service.
+    pub drained: Option<BookingId>,
+    /// When the board was last seen to have a borrower.
+    pub lent_at: Option<Tick>,
     /// The user who has the board by one of the old scripts' locks.
     pub script_lock: Option<Uid>,
     /// How the board is joined to those that are known to be closer than `Link::System`.
@@ -94,6 +99,8 @@ impl Board {
             sample: SampleState::Awaited { since: now },
             unanswered: false,
             blocked: false,
+            drained: None,
+            lent_at: None,
             script_lock: None,
             links: BTreeMap::new(),
             hold_ended_at: None,
@@ -104,7 +111,7 @@ impl Board {
     pub fn state(&self) -> State {
         match self.usage() {
             None => State::Lost,
-            Some(usage) if self.blocked || usage.is_out_of_service() => State::Blocked,
+            Some(_) if !self.is_in_service() => State::Blocked,
             Some(_) if self.has_holds() => State::Held,
             Some(_) if self.is_owned() => State::Lingering,
             Some(usage) if usage.occupied || self.script_lock.is_some() => State::Busy,
@@ -116,6 +123,40 @@ impl Board {
         if let SampleState::Seen { usage, .. } = &self.sample { Some(usage) } else { None }
     }
 
+    pub fn is_in_service(&self) -> bool {
+        !self.blocked
+            && self.drained.is_none()
+            && self.usage().is_some_and(|it| !it.is_out_of_service())
+    }
+
+    /// Returns whether nothing is on the board, and no old script has it.
+    pub fn is_unused(&self) -> bool {
+        self.script_lock.is_none()
+            && self.usage().is_some_and(|it| !it.occupied && it.users.is_empty())
+    }
+
+    /// Returns the ownerships that are shown. A borrower's is only if the board has no other.
+    pub fn principals(&self) -> impl Iterator<Item = &Ownership> {
+        let is_lent = self.is_lent();
+        self.ownerships.iter().filter(move |it| !(is_lent && it.is_borrower()))
+    }
+
+    /// Returns whether the board has both an owner and a borrower.
+    pub fn is_lent(&self) -> bool {
+        self.has_borrower() && !self.ownerships.iter().all(Ownership::is_borrower)
+    }
+
+    pub fn has_borrower(&self) -> bool {
+        self.ownerships.iter().any(Ownership::is_borrower)
+    }
+
+    /// Returns the users whose preemptible jobs are on the board, even if it is their own.
+    pub fn preemptible_users(&self) -> impl Iterator<Item = Uid> {
+        let has_job = |it: &&Ownership| it.is_borrower() || it.holds.has_preemptible();
+        self.ownerships.iter().filter(has_job).map(|it| it.user)
+    }
+
+    /// Returns the users who may use the board, which a borrower may too.
     pub fn owners(&self) -> impl Iterator<Item = Uid> {
         self.ownerships.iter().map(|ownership| ownership.user)
     }
@@ -161,13 +202,9 @@ impl Board {
         self.ownerships.iter().filter_map(|it| it.holds.oldest(kind)).min_by_key(|hold| hold.id)
     }
 
-    pub fn hold_kinds(&self) -> impl Iterator<Item = HoldKind> {
-        self.ownerships.iter().flat_map(|ownership| ownership.holds.kinds())
-    }
-
     /// Returns since when the board has been idle in its owners' hands.
     pub fn idle_since(&self) -> Option<Tick> {
-        self.ownerships.iter().map(|ownership| ownership.idle_since).max().flatten()
+        self.principals().map(|ownership| ownership.idle_since).max().flatten()
     }
 
     /// Returns whether the board counts against this user's limit on boards. It does while their work
@@ -175,9 +212,16 @@ impl Board {
     pub fn counts_against(&self, user: Uid) -> bool {
         let uses = |it: &Usage| it.occupied && !it.mig && it.users.contains(&Some(user));
         match self.is_owned() {
-            true => self.ownership(user).is_some_and(|it| !it.holds.are_all_borrowed()),
+            true => self.ownership(user).is_some_and(|it| !it.is_borrower()),
             false => self.script_lock == Some(user) || self.usage().is_some_and(uses),
         }
+    }
+
+    pub fn counts_against_any(&self, users: &BTreeSet<Uid>) -> bool {
+        let present =
+            self.usage().into_iter().flat_map(|usage| usage.users.iter().flatten().copied());
+        let mut candidates = self.owners().chain(self.script_lock).chain(present);
+        candidates.any(|user| users.contains(&user) && self.counts_against(user))
     }
 
     /// Returns whether the last sample was started after a hold last ended, and none has failed since.
@@ -196,7 +240,7 @@ impl Board {
     pub fn is_changing_hands(&self, now: Tick) -> bool {
         let usage = match &self.sample {
             SampleState::Awaited { .. } => return !self.blocked,
-            SampleState::Seen { usage, .. } if !self.blocked && !usage.is_out_of_service() => usage,
+            SampleState::Seen { usage, .. } if self.is_in_service() => usage,
             _ => return false,
         };
         let lingers = self.state() == State::Lingering;
@@ -214,12 +258,14 @@ impl Board {
             && self.ownerships.iter().any(|it| !it.activity.surveyed && it.has_job_leftovers())
     }
 
-    /// This is the one test of whether a user may have a new hold of this size on the board.
+    /// This is the one test of whether a user may have a new hold of this size on the board, unless one
+    /// of the two users there is to be a borrower.
     pub fn open_to(&self, user: Uid, size: Size) -> Result<(), Refusal> {
         let board = self.index;
         let usage = self.usage().ok_or(Refusal::Lost { board })?;
         if !self.has_room_for(user, size, usage.memory_total) {
-            let owner = self.owners().find(|owner| *owner != user);
+            let owner =
+                self.principals().chain(&self.ownerships).map(|it| it.user).find(|it| *it != user);
             return Err(owner.map_or(Refusal::NONE_FREE, |owner| Refusal::Owned { board, owner }));
         }
         let belongs = |who: &Option<Uid>| who.is_some_and(|it| it == user || self.is_owned_by(it));
@@ -228,6 +274,7 @@ impl Board {
             (Some(action), _) => Err(Refusal::NeedsRecovery { board, action }),
             _ if usage.mig => Err(Refusal::Mig { board }),
             _ if self.blocked => Err(Refusal::Blocked { board }),
+            _ if self.drained.is_some() => Err(Refusal::Blocked { board }),
             _ if self.is_owned_by(user) => Ok(()),
             (_, Some(holder)) if holder != user => {
                 Err(Refusal::InUse { board, users: vec![holder] })

@@ -4,7 +4,7 @@ use common::Uid;
 use common::status::HoldKind;
 use serde::{Deserialize, Serialize};
 
-use super::{RequestId, Tick, Uuid};
+use super::{BookingId, Claim, RequestId, Tick, Uuid};
 
 /// One user can have this many holds, and as many requests in the queue.
 pub(crate) const MAX_HOLDS: usize = 2048;
@@ -16,7 +16,8 @@ pub struct Hold {
     pub board: Uuid,
     #[serde(default, skip_serializing_if = "Size::is_whole")]
     pub size: Size,
-    /// A borrowed hold, unlike a firm one, does not count against its user's limit on boards.
+    /// A borrowed hold, unlike a firm one, gives way. It is a preemptible job's, or that of a login on
+    /// a board that is reserved or booked.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub borrowed: bool,
     pub term: Term,
@@ -39,6 +40,12 @@ pub struct Hold {
     /// One of the old scripts' calls has made it, for a program that is told the board's number.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub script: bool,
+    /// Its job is stopped then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Tick>,
+    /// This booking has made it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub booking: Option<BookingId>,
 }
 
 /// No two holds have the same id at once, and of two holds the older has the lower one.
@@ -84,6 +91,12 @@ pub enum EndReason {
     Forced,
     /// The board was idle, and someone needed it.
     Reclaimed,
+    /// The board was needed, and the login had only borrowed it, or its user was waiting for more.
+    Yielded,
+    /// The booking had not been used, and someone needed its board.
+    NoShow,
+    /// Its job's time is up. This is only ever foretold: the hold itself ends when the job exits.
+    TimeLimit,
     /// The hold had lasted for `limits.max_hold`.
     Limit,
 }
@@ -126,7 +139,7 @@ impl Session {
 pub(crate) struct KindRules {
     /// A user can have only one such hold on a board, and a second process that asks is refused.
     pub refuses_second: bool,
-    /// It ends without anyone's choosing to give it up, so a waiter can count on its board.
+    /// It ends in the ordinary course of work, so a waiter can count on its board.
     pub ends_by_itself: bool,
     /// Its board can belong in a shell's `CUDA_VISIBLE_DEVICES`.
     pub shows_in_shell: bool,
@@ -150,7 +163,9 @@ impl KindRules {
         };
         let lock = KindRules { shows_in_shell: true, is_lock: true, ..none };
         match kind {
-            HoldKind::Login => KindRules { shows_in_shell: true, is_shell: true, ..none },
+            HoldKind::Login => {
+                KindRules { shows_in_shell: true, is_shell: true, ends_by_itself: true, ..none }
+            }
             HoldKind::Terminal => KindRules { refuses_second: true, is_shell: true, ..lock },
             HoldKind::Process => KindRules { refuses_second: true, ends_by_itself: true, ..none },
             HoldKind::Timed => KindRules { ends_by_itself: true, outlasts_logout: true, ..lock },
@@ -167,6 +182,15 @@ impl Hold {
     /// Returns the process, if this is a job's hold.
     pub(crate) fn job(&self) -> Option<ProcessId> {
         self.term.process().filter(|_| self.kind() == HoldKind::Process)
+    }
+
+    /// Returns how strong a claim on its board the hold gives.
+    pub(crate) fn claim(&self) -> Claim {
+        match (self.borrowed, self.kind()) {
+            (false, _) => Claim::Firm,
+            (true, HoldKind::Login) => Claim::Borrowed,
+            (true, _) => Claim::Preemptible,
+        }
     }
 
     /// Returns the session whose processes may outlive the hold.

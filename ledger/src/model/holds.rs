@@ -6,7 +6,7 @@ use std::ops::Deref;
 
 use common::status::HoldKind;
 
-use super::{EndReason, Hold, HoldId, KindRules, Size, Tick};
+use super::{Claim, EndReason, Hold, HoldId, KindRules, Size, Tick};
 use crate::effect::{BoardLog, Event};
 use crate::stored::Change;
 
@@ -24,7 +24,14 @@ struct Summary {
     oldest: Vec<(HoldKind, usize)>,
     shell_hash: Option<u64>,
     size: Option<Size>,
-    any_firm: bool,
+    strongest: Option<Claim>,
+    any_preemptible: bool,
+    any_borrowed_login: bool,
+    /// The kinds of the firm holds.
+    firm: Vec<HoldKind>,
+    /// A firm job has no deadline.
+    any_open_job: bool,
+    last_deadline: Option<Tick>,
     logins: usize,
     first_standing: Option<HoldId>,
 }
@@ -68,8 +75,37 @@ impl Holds {
         self.summary.size
     }
 
-    pub fn are_all_borrowed(&self) -> bool {
-        !self.is_empty() && !self.summary.any_firm
+    pub fn strongest_claim(&self) -> Option<Claim> {
+        self.summary.strongest
+    }
+
+    pub fn has_preemptible(&self) -> bool {
+        self.summary.any_preemptible
+    }
+
+    pub fn has_borrowed_login(&self) -> bool {
+        self.summary.any_borrowed_login
+    }
+
+    /// Returns each kind of which there is a firm hold, once.
+    pub fn firm_kinds(&self) -> &[HoldKind] {
+        &self.summary.firm
+    }
+
+    /// Returns the last of the firm jobs' deadlines, and whether every such job has one.
+    pub fn last_deadline(&self) -> (Option<Tick>, bool) {
+        (self.summary.last_deadline, !self.summary.any_open_job)
+    }
+
+    /// Makes all the logins borrowed, or all of them firm.
+    pub fn set_logins_borrowed(&mut self, borrowed: bool, log: &mut BoardLog<'_>) {
+        for hold in
+            self.all.iter_mut().filter(|it| it.kind() == HoldKind::Login && it.borrowed != borrowed)
+        {
+            hold.borrowed = borrowed;
+            log.outbox.changes.push(Change::Hold(hold.id, Some(hold.clone())));
+        }
+        self.summary = Summary::of(&self.all);
     }
 
     /// Adds a hold. One that has the same id ends for this reason, and is returned.
@@ -136,7 +172,16 @@ impl Summary {
                 hold.since.hash(shell_hash.get_or_insert_default());
             }
             summary.size = Some(summary.size.map_or(hold.size, |sum| sum.plus(hold.size)));
-            summary.any_firm |= !hold.borrowed;
+            summary.strongest = summary.strongest.max(Some(hold.claim()));
+            summary.any_preemptible |= hold.claim() == Claim::Preemptible;
+            summary.any_borrowed_login |= hold.claim() == Claim::Borrowed;
+            if !hold.borrowed {
+                if !summary.firm.contains(&hold.kind()) {
+                    summary.firm.push(hold.kind());
+                }
+                summary.any_open_job |= hold.job().is_some() && hold.deadline.is_none();
+                summary.last_deadline = summary.last_deadline.max(hold.deadline);
+            }
             summary.logins += usize::from(hold.kind() == HoldKind::Login);
             summary.first_standing =
                 summary.first_standing.or(hold.is_standing().then_some(hold.id));

@@ -1,6 +1,6 @@
 //! The configuration's `[limits]`, and which of them are whose.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use common::Uid;
@@ -11,6 +11,8 @@ pub struct LimitRules {
     /// The key is a user's name or uid.
     pub users: BTreeMap<String, LimitRule>,
     pub groups: BTreeMap<String, LimitRule>,
+    /// The members of each of these groups may have this many boards together. `groups` names it too.
+    pub totals: BTreeMap<String, u32>,
 }
 
 /// A limit that is `None` is left to a more general rule.
@@ -18,6 +20,7 @@ pub struct LimitRules {
 pub struct LimitRule {
     pub boards: Option<Bound<u32>>,
     pub max_hold: Option<Bound<Duration>>,
+    pub max_time: Option<Bound<Duration>>,
 }
 
 /// Bounds are ordered from the strictest.
@@ -41,6 +44,7 @@ pub struct Identity {
 pub struct UserLimits {
     pub boards: Option<u32>,
     pub max_hold: Option<Duration>,
+    pub max_time: Option<Duration>,
     /// These limits stand in until it is known who the user is.
     pub guessed: bool,
 }
@@ -50,6 +54,8 @@ pub struct UserLimits {
 pub(crate) struct LimitTable {
     pub known: BTreeMap<Uid, UserLimits>,
     pub strangers: UserLimits,
+    /// These are the known members of each group that has a total.
+    pub members: BTreeMap<String, BTreeSet<Uid>>,
 }
 
 impl LimitTable {
@@ -75,11 +81,13 @@ impl LimitRules {
         let groups = || identity.groups.iter().filter_map(|group| self.groups.get(group));
         let boards = own.boards.or(groups().filter_map(|rule| rule.boards).max());
         let max_hold = own.max_hold.or(groups().filter_map(|rule| rule.max_hold).max());
+        let max_time = own.max_time.or(groups().filter_map(|rule| rule.max_time).max());
         // A directory that is down says of everyone that there is no such user.
         let otherwise = match identity.name {
             Some(_) => UserLimits {
                 boards: limit(self.everyone.boards),
                 max_hold: limit(self.everyone.max_hold),
+                max_time: limit(self.everyone.max_time),
                 guessed: false,
             },
             None => self.of_stranger(),
@@ -87,19 +95,24 @@ impl LimitRules {
         UserLimits {
             boards: boards.map_or(otherwise.boards, |_| limit(boards)),
             max_hold: max_hold.map_or(otherwise.max_hold, |_| limit(max_hold)),
+            max_time: max_time.map_or(otherwise.max_time, |_| limit(max_time)),
             guessed: otherwise.guessed && boards.is_none(),
         }
     }
 
     /// Returns the limits of a user of whom the user database has yet to tell. Such a user gets no
-    /// more boards than anyone might, and no hold of theirs is ended on a guess.
+    /// more boards than anyone might, and no hold or job of theirs is ended on a guess.
     pub(crate) fn of_stranger(&self) -> UserLimits {
         let personal = || self.users.values().chain(self.groups.values());
         let boards = personal().filter_map(|rule| rule.boards).chain(self.everyone.boards);
-        let same_for_all = personal().all(|rule| rule.max_hold.is_none());
+        let totals = self.totals.values().map(|total| Bound::At(*total));
+        let if_same_for_all = |pick: fn(&LimitRule) -> Option<Bound<Duration>>| {
+            limit(pick(&self.everyone)).filter(|_| personal().all(|rule| pick(rule).is_none()))
+        };
         UserLimits {
-            boards: limit(boards.min()),
-            max_hold: limit(self.everyone.max_hold).filter(|_| same_for_all),
+            boards: limit(boards.chain(totals).min()),
+            max_hold: if_same_for_all(|rule| rule.max_hold),
+            max_time: if_same_for_all(|rule| rule.max_time),
             guessed: self.are_personal(),
         }
     }
@@ -113,9 +126,16 @@ mod tests {
     #[test]
     fn a_users_own_limit_beats_a_groups_and_of_groups_the_highest_counts() {
         let minutes = |count: u64| Some(At(Duration::from_secs(count * 60)));
-        let rule = |name: &str, boards, max_hold| (name.to_owned(), LimitRule { boards, max_hold });
+        let rule = |name: &str, boards, max_hold| {
+            (name.to_owned(), LimitRule { boards, max_hold, max_time: max_hold })
+        };
         let rules = LimitRules {
-            everyone: LimitRule { boards: Some(At(2)), max_hold: minutes(60) },
+            everyone: LimitRule {
+                boards: Some(At(2)),
+                max_hold: minutes(60),
+                max_time: minutes(60),
+            },
+            totals: BTreeMap::new(),
             users: [rule("alice", Some(At(1)), None), rule("1001", None, Some(Lifted))].into(),
             groups: BTreeMap::from([
                 rule("students", Some(At(0)), minutes(30)),
@@ -135,8 +155,10 @@ mod tests {
             let limits = rules.of(uid, &Identity { name: Some(name.into()), groups });
             let max_hold = limits.max_hold.map(|span| span.as_secs() / 60);
             assert_eq!((limits.boards, max_hold), (boards, minutes), "{name}");
+            assert_eq!(limits.max_time, limits.max_hold);
         }
-        let strictest = UserLimits { boards: Some(0), max_hold: None, guessed: true };
+        let strictest =
+            UserLimits { boards: Some(0), max_hold: None, max_time: None, guessed: true };
         assert_eq!([rules.of(1002, &Identity::default()), rules.of_stranger()], [strictest; 2]);
     }
 }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use common::Uid;
+use common::status::HoldKind;
 use serde::{Deserialize, Serialize};
 
 use super::{CpuMeter, Hold, Holds, Presence, Program, Session, Size, Tick};
@@ -11,11 +12,31 @@ use super::{CpuMeter, Hold, Holds, Presence, Program, Session, Size, Tick};
 /// What was left running counts as at work for this long after it was seen to use the CPU.
 const AT_WORK_FOR: Duration = Duration::from_secs(90);
 
+/// How strongly a board is someone's, from the weakest.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Claim {
+    /// They have only preemptible jobs there, which are stopped when the board is wanted. The board
+    /// may have an owner beside them.
+    Preemptible,
+    /// Their login has borrowed the board, and yields it unless it has a process there.
+    Borrowed,
+    #[default]
+    Firm,
+}
+
+impl Claim {
+    fn is_firm(&self) -> bool {
+        *self == Claim::Firm
+    }
+}
+
 /// An ownership with no hold left is lingering.
 #[derive(Debug)]
 pub(crate) struct Ownership {
     pub user: Uid,
     pub since: Tick,
+    pub claim: Claim,
     pub holds: Holds,
     /// What the holds added up to before the last of them ended. Lingering keeps that much.
     pub lingering_size: Size,
@@ -61,6 +82,8 @@ pub(crate) struct Activity {
 pub struct OwnershipRecord {
     pub user: Uid,
     pub since: Tick,
+    #[serde(default, skip_serializing_if = "Claim::is_firm")]
+    pub claim: Claim,
     #[serde(default, skip_serializing_if = "Size::is_whole")]
     pub lingering_size: Size,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -82,10 +105,12 @@ impl Ownership {
     pub fn restore(holds: Vec<Hold>, record: OwnershipRecord, now: Tick) -> Ownership {
         let timed = holds.iter().filter(|hold| hold.term.until().is_some());
         let replaced = timed.map(|hold| Hold { token: None, ..hold.clone() }).collect();
+        let holds = Holds::restore(holds);
         Ownership {
             user: record.user,
             since: record.since,
-            holds: Holds::restore(holds),
+            claim: holds.strongest_claim().map_or(record.claim, |it| it.max(record.claim)),
+            holds,
             lingering_size: record.lingering_size,
             ended_sessions: record.ended_sessions,
             idle_since: record.idle_since,
@@ -101,12 +126,45 @@ impl Ownership {
         OwnershipRecord {
             user: self.user,
             since: self.since,
+            claim: self.claim,
             lingering_size: self.lingering_size,
             ended_sessions: self.ended_sessions.clone(),
             idle_since: self.idle_since,
             youngest_ended: self.youngest_ended,
             warned_at: self.warned_at,
         }
+    }
+
+    /// The claim is that of the strongest hold, and does not weaken while ended ones have work left.
+    pub fn review_claim(&mut self) {
+        let kept = (!self.ended_sessions.is_empty()).then_some(self.claim);
+        self.claim = self.holds.strongest_claim().max(kept).unwrap_or(self.claim);
+    }
+
+    pub fn is_borrower(&self) -> bool {
+        self.claim == Claim::Preemptible
+    }
+
+    /// Returns whether a firm login or lock keeps the board, whatever its user runs there.
+    pub fn is_settled(&self) -> bool {
+        self.holds.firm_kinds().iter().any(|kind| *kind != HoldKind::Process)
+    }
+
+    pub fn has_firm_job(&self) -> bool {
+        self.holds.firm_kinds().contains(&HoldKind::Process)
+    }
+
+    pub fn has_only_logins(&self) -> bool {
+        !self.is_lingering() && self.holds.logins() == self.holds.len()
+    }
+
+    /// Returns whether the board has been unused, and its owner away, for this long. A hold that was made
+    /// a moment ago has had no time to start its work.
+    pub fn has_been_idle_for(&self, span: Duration, now: Tick) -> bool {
+        let long_ago = |since: Tick| now >= since + span;
+        self.idle_since.is_some_and(long_ago)
+            && self.holds.last().is_some_and(|youngest| long_ago(youngest.since))
+            && self.presence.seen_at.is_none_or(long_ago)
     }
 
     pub fn is_lingering(&self) -> bool {

@@ -25,6 +25,40 @@ pub struct Policy {
     pub reclaim: Vec<HoldKind>,
     pub reclaim_after: Duration,
     pub enforcement: Mode,
+    pub schedule: SchedulePolicy,
+}
+
+/// The default is what a server has that configures nothing.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct SchedulePolicy {
+    pub half_life: Duration,
+    pub backfill: Duration,
+    pub reserve_for: Duration,
+    /// This is `None` if logins' boards are never lent.
+    pub lend_after: Option<Duration>,
+    pub grace: Duration,
+    pub lead: Duration,
+    pub no_show: Duration,
+    pub max_ahead: Duration,
+    pub max_length: Duration,
+}
+
+impl Default for SchedulePolicy {
+    fn default() -> Self {
+        let minutes = |count: u64| Duration::from_secs(count * 60);
+        let (hours, days) = (|count: u64| minutes(count * 60), |count: u64| minutes(count * 1440));
+        SchedulePolicy {
+            half_life: days(3),
+            backfill: hours(2),
+            reserve_for: hours(1),
+            lend_after: Some(minutes(10)),
+            grace: Duration::from_secs(30),
+            lead: hours(12),
+            no_show: minutes(30),
+            max_ahead: days(30),
+            max_length: days(7),
+        }
+    }
 }
 
 /// How `CUDA_VISIBLE_DEVICES` names boards.

@@ -1,4 +1,4 @@
-//! The queue: who waits, and for what. `schedule::turns` says whose turn it is.
+//! The queue: who waits, and for what. `schedule::order` says whose turn it is.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
@@ -6,12 +6,16 @@ use std::time::Duration;
 use common::Uid;
 use serde::{Deserialize, Serialize};
 
-use super::{Board, BoardRequest, HoldRequest, ProcessId, RequestId, Term, Tick};
+use super::{Board, BoardKind, BoardRequest, HoldRequest, ProcessId, RequestId, Term, Tick, Uuid};
 use crate::effect::{Effect, Event, Outbox};
 use crate::stored::Change;
 
 /// A waiter that has not come back after a restart keeps its place for this long.
 pub(crate) const ABSENCE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Each line costs every plan a look, so only this many of one user's are considered. Their later ones
+/// wait for the earlier to go.
+const LINES_CONSIDERED: usize = 256;
 
 /// A request in the queue.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +28,9 @@ pub struct Waiter {
     pub command: String,
     /// The jobs that the client runs inside of, which cannot be expected to end before it does.
     pub enclosing: Vec<ProcessId>,
+    /// It leaves the queue then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gives_up_at: Option<Tick>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -32,6 +39,9 @@ pub enum Departure {
     Served,
     Exited,
     Absent,
+    TimedOut,
+    /// No wait could meet it any more.
+    Impossible,
 }
 
 /// One user's waiters that ask for the same, in order of arrival. A line is never empty. A sweep of
@@ -40,13 +50,9 @@ pub(crate) type Line = VecDeque<Waiter>;
 
 #[derive(Debug, Default)]
 pub(crate) struct Queue {
-    /// The users who wait. Boards are reserved for the first one who has a satisfiable request, and
-    /// that user goes to the back only when that very request is served.
-    pub turn_order: Vec<Uid>,
-    /// Those of them who have been served at all, the latest last. They take turns in this order at
-    /// the boards that the first waiter cannot use.
-    pub served: Vec<Uid>,
-    /// Those of them who have been told of a turn since they began to wait.
+    /// When each waiting user's oldest request was last served. It is not stored.
+    pub advanced_at: BTreeMap<Uid, Tick>,
+    /// The users who have been told of a turn since they began to wait.
     pub told_of_turn: BTreeSet<Uid>,
     /// The waiters that found only a board that was changing hands, so that their turn is no news.
     pub brief: BTreeSet<RequestId>,
@@ -54,6 +60,10 @@ pub(crate) struct Queue {
     /// nothing, since they could not be told.
     pub absent: BTreeSet<RequestId>,
     absent_until: Option<Tick>,
+    /// The waiters whose processes are stopped. They keep their places, and are passed over.
+    pub stopped: BTreeSet<RequestId>,
+    /// No waiter gives up before this.
+    pub next_timeout: Option<Tick>,
     /// Each user's lines, in the order in which their first waiters arrived.
     lines: BTreeMap<Uid, Vec<Line>>,
     /// The jobs that some waiter runs inside of.
@@ -77,20 +87,17 @@ impl Waiter {
 
     /// Returns whether the two can be served by the same boards, as a sweep's jobs can.
     fn is_like(&self, other: &Waiter) -> bool {
-        let wish = |HoldRequest { size, borrowed, term, .. }: &HoldRequest| {
-            (*size, *borrowed, term.kind())
-        };
+        let wish = |hold: &HoldRequest| (hold.size, hold.borrowed, hold.term.kind(), hold.span());
         self.boards == other.boards && wish(&self.hold) == wish(&other.hold)
     }
 }
 
 impl Queue {
-    pub fn restore(mut turn_order: Vec<Uid>, mut waiters: Vec<Waiter>, now: Tick) -> Queue {
-        turn_order.retain(|user| waiters.iter().any(|waiter| waiter.id.user == *user));
+    pub fn restore(mut waiters: Vec<Waiter>, now: Tick) -> Queue {
         waiters.sort_by_key(|waiter| waiter.hold.arrived);
         let absent = waiters.iter().map(|waiter| waiter.id).collect();
         let absent_until = Some(now + ABSENCE_TIMEOUT);
-        let mut queue = Queue { turn_order, absent, absent_until, ..Queue::default() };
+        let mut queue = Queue { absent, absent_until, ..Queue::default() };
         waiters.into_iter().for_each(|waiter| queue.insert(waiter));
         queue
     }
@@ -98,6 +105,29 @@ impl Queue {
     /// Returns the waiters, in no order that matters.
     pub fn waiters(&self) -> impl Iterator<Item = &Waiter> {
         self.lines.values().flatten().flatten()
+    }
+
+    pub fn users(&self) -> impl Iterator<Item = Uid> {
+        self.lines.keys().copied()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.lines.is_empty()
+    }
+
+    pub fn considered(&self, user: Uid) -> impl Iterator<Item = &Line> {
+        self.lines(user).iter().take(LINES_CONSIDERED)
+    }
+
+    /// Returns the first waiter that is not stopped of each of a user's lines.
+    fn fronts(&self, user: Uid) -> impl Iterator<Item = &Waiter> {
+        let lines = self.considered(user);
+        lines.filter_map(|line| line.iter().find(|it| !self.stopped.contains(&it.id)))
+    }
+
+    /// Returns those of a user's [`fronts`](Self::fronts) that are not preemptible.
+    pub fn firm_fronts(&self, user: Uid) -> impl Iterator<Item = &Waiter> {
+        self.fronts(user).filter(|waiter| !waiter.hold.borrowed)
     }
 
     pub fn find(&self, id: RequestId) -> Option<&Waiter> {
@@ -112,14 +142,27 @@ impl Queue {
         self.lines(user).iter().map(Line::len).sum()
     }
 
-    /// Returns whether the board would do for a waiter of another user.
+    /// Returns whether the board would do for a firm waiter of another user.
     pub fn others_want(&self, user: Uid, board: &Board) -> bool {
-        let others = self.lines.iter().filter(|(other, _)| **other != user);
-        others.flat_map(|(_, lines)| lines).any(|line| line[0].boards.would_do(board))
+        let others = self.users().filter(|other| *other != user);
+        others.flat_map(|other| self.firm_fronts(other)).any(|it| it.boards.would_do(board))
     }
 
     pub fn wants(&self, board: &Board) -> bool {
-        self.lines.values().flatten().any(|line| line[0].boards.would_do(board))
+        self.users().flat_map(|user| self.firm_fronts(user)).any(|it| it.boards.would_do(board))
+    }
+
+    /// Gives each request the `among` that `matches` returns for it.
+    pub fn rematch(&mut self, matches: impl Fn(&BoardKind) -> BTreeSet<Uuid>, outbox: &mut Outbox) {
+        for line in self.lines.values_mut().flatten() {
+            let among = line[0].boards.kind.as_ref().map(&matches);
+            if among.is_some() && among != line[0].boards.among {
+                for waiter in line {
+                    waiter.boards.among = among.clone();
+                    outbox.changes.push(Change::Waiter(waiter.id, Some(waiter.clone())));
+                }
+            }
+        }
     }
 
     /// Returns whether a job on the board is itself waiting, through a command inside it.
@@ -136,9 +179,7 @@ impl Queue {
     }
 
     fn insert(&mut self, waiter: Waiter) {
-        if !self.turn_order.contains(&waiter.id.user) {
-            self.turn_order.push(waiter.id.user);
-        }
+        self.next_timeout = self.next_timeout.into_iter().chain(waiter.gives_up_at).min();
         self.enclosing.extend(&waiter.enclosing);
         let lines = self.lines.entry(waiter.id.user).or_default();
         match lines.iter_mut().find(|line| line[0].is_like(&waiter)) {
@@ -166,8 +207,7 @@ impl Queue {
         }
         self.lines.retain(|_, own| !own.is_empty());
         let still_waits = |user: &Uid| self.lines.contains_key(user);
-        self.turn_order.retain(still_waits);
-        self.served.retain(still_waits);
+        self.advanced_at.retain(|user, _| still_waits(user));
         self.told_of_turn.retain(still_waits);
         if gone.iter().any(|waiter| !waiter.enclosing.is_empty()) {
             self.enclosing = self.waiters().flat_map(|it| &it.enclosing).copied().collect();
@@ -176,6 +216,7 @@ impl Queue {
             let id = waiter.id;
             self.brief.remove(&id);
             self.absent.remove(&id);
+            self.stopped.remove(&id);
             outbox.changes.push(Change::Waiter(id, None));
             outbox.let_go.extend(waiter.processes());
             outbox.effects.push(Effect::Dequeued { id, arrived: waiter.hold.arrived, why });
@@ -183,9 +224,20 @@ impl Queue {
         }
     }
 
+    /// Gives a waiter that goes on after a stop the time to come back from a restart. Returns whether it
+    /// was stopped.
+    pub fn resume(&mut self, id: RequestId, now: Tick) -> bool {
+        let was_stopped = self.stopped.remove(&id);
+        if was_stopped && self.absent.contains(&id) {
+            self.absent_until = Some(now + ABSENCE_TIMEOUT);
+        }
+        was_stopped
+    }
+
     pub fn drop_absent(&mut self, now: Tick, outbox: &mut Outbox) {
         if self.absent_until.take_if(|until| *until <= now).is_some() {
-            let absent = std::mem::take(&mut self.absent);
+            // One that is stopped cannot come back yet.
+            let absent = &self.absent - &self.stopped;
             self.leave(|waiter| absent.contains(&waiter.id), Departure::Absent, outbox);
         }
     }

@@ -1,11 +1,12 @@
 //! What a login, a write or a command asks for.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use common::Uid;
 use serde::{Deserialize, Serialize};
 
-use super::{Board, ProcessId, Size, Term, Tick, Uuid};
+use super::{Board, BookingId, ProcessId, Size, Term, Tick, Uuid};
 
 /// This many bytes of a program's name are kept.
 const MAX_PROGRAM: usize = 48;
@@ -46,6 +47,18 @@ pub struct BoardRequest {
     pub least_used: bool,
     /// The request is one of the old scripts' calls, which keep off the boards that their user has hogged.
     pub script: bool,
+    /// `among` is the boards of this kind, and is worked out again when boards come or go.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kind: Option<BoardKind>,
+}
+
+/// The selectors that boards which appear later could meet too.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BoardKind {
+    pub model: Option<String>,
+    pub min_memory: Option<u64>,
+    /// No MIG instance will do.
+    pub whole: bool,
 }
 
 /// The hold that a request wants on each of its boards. The fields mean what they do in a `Hold`.
@@ -65,13 +78,37 @@ pub struct HoldRequest {
     pub mark: Option<u64>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub script: bool,
+    /// The job is stopped this long after its grant.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time: Option<Duration>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub booking: Option<BookingId>,
 }
 
 impl HoldRequest {
     /// Asks for a firm hold on the whole of each board.
     pub fn new(user: Uid, term: Term, arrived: Tick) -> Self {
-        let (size, borrowed, terminal, token, program, mark, script) = Default::default();
-        HoldRequest { user, size, borrowed, term, arrived, terminal, token, program, mark, script }
+        let (size, borrowed, terminal, token, program) = Default::default();
+        let (mark, script, time, booking) = Default::default();
+        HoldRequest {
+            user,
+            size,
+            borrowed,
+            term,
+            arrived,
+            terminal,
+            token,
+            program,
+            mark,
+            script,
+            time,
+            booking,
+        }
+    }
+
+    /// Returns for how long the boards are wanted, if the request says.
+    pub(crate) fn span(&self) -> Option<Duration> {
+        self.time.or(self.term.until().map(|until| until.since(self.arrived)))
     }
 
     /// Names the program that the hold is for. The name has been escaped, and is empty if unknown.
@@ -92,7 +129,14 @@ impl HoldRequest {
 
 impl BoardRequest {
     pub fn any(count: u32) -> Self {
-        BoardRequest { count, among: None, named: false, least_used: false, script: false }
+        BoardRequest {
+            count,
+            among: None,
+            named: false,
+            least_used: false,
+            script: false,
+            kind: None,
+        }
     }
 
     pub(crate) fn would_do(&self, board: &Board) -> bool {

@@ -46,6 +46,15 @@ impl Clock {
         later.checked_sub(self.now.since(tick)).unwrap_or_default().max(Timestamp::UNIX_EPOCH)
     }
 
+    /// Returns the tick of a date and time of day, as far as the clock is not set meanwhile.
+    pub fn tick(self, time: Timestamp) -> Tick {
+        let span = self.wall.duration_until(time);
+        match span.is_negative() {
+            true => self.now.before(span.unsigned_abs()),
+            false => self.now + span.unsigned_abs(),
+        }
+    }
+
     /// Writes a tick as in `2026-03-01T12:00:00Z`.
     pub fn show(self, tick: Tick) -> String {
         format!("{:.0}", self.timestamp(tick))

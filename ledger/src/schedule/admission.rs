@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Proposal;
+use super::{Proposal, Standing};
 use crate::ledger::Ledger;
 use crate::model::*;
 use crate::refusal::Refusal;
@@ -19,66 +19,102 @@ pub enum Admission {
 
 impl Ledger {
     /// Decides on a caller that does not queue, and so comes after all who do. Until the deadline it
-    /// may be told to ask again.
-    pub fn request(&mut self, request: &Request, deadline: Tick) -> Result<Admission, Refusal> {
-        let now = self.now();
-        let (boards, reservation) = (self.boards_by_index(), self.reservation(now));
-        let context = self.context(&boards, &request.hold, reservation.as_ref(), now);
-        let decision = context.decide(&request.want);
-        if now < deadline {
-            let awaits_driver = !matches!(request.want, Want::Board(_)) && self.is_starting(now);
-            if decision.provisional || awaits_driver {
-                return Ok(Admission::AskAgain);
-            }
-            let idle = context.boards_to_reclaim(&request.want, &decision);
-            if !idle.is_empty() {
-                self.reclaim(&idle);
-                return Ok(Admission::AskAgain);
-            }
+    /// may be told to ask again. It cannot wait for a preemptible job to stop, and so gets that job's
+    /// board at once.
+    pub fn request(
+        &mut self,
+        Request { want, hold }: &Request,
+        deadline: Tick,
+    ) -> Result<Admission, Refusal> {
+        self.meet(hold);
+        let (boards, now) = (self.boards_by_index(), self.now());
+        let context = self.context(&boards, hold, Standing::Behind);
+        let decision = context.decide(want);
+        let awaits_driver = !matches!(want, Want::Board(_)) && self.is_starting(now);
+        if now < deadline && (decision.provisional || awaits_driver) {
+            return Ok(Admission::AskAgain);
         }
-        let count = self.inventory.slots().count() as u32;
-        match (decision.boards, self.driver_fault(), &request.want) {
-            (Ok(boards), ..) => Ok(Admission::Accepted(self.propose_grant(&request.hold, boards))),
-            (Err(_), Some(why), _) => Err(Refusal::NoDriver(why)),
-            (Err(_), _, Want::Any(wanted)) if wanted.count > count => {
-                Err(Refusal::MoreThanExist { wanted: wanted.count, boards: count })
+        let to_take = context.boards_to_take(want, &decision);
+        let uuids: Vec<Uuid> = to_take.iter().map(|board| board.uuid.clone()).collect();
+        let ready = if let Want::Any(wanted) = want { wanted.ready(&context) } else { Vec::new() };
+        let count = if let Want::Any(wanted) = want { wanted.count } else { 1 };
+        let slots = self.inventory.slots().count() as u32;
+        match (decision.boards, self.driver_fault()) {
+            (Ok(chosen), _) => {
+                let borrowed = *want == Want::Login && context.keep_clear(chosen[0]).is_err();
+                let hold = HoldRequest { borrowed: hold.borrowed || borrowed, ..hold.clone() };
+                Ok(Admission::Accepted(self.propose_grant(&hold, chosen)))
             }
-            (Err(refusal), ..) => Err(refusal),
+            _ if ready.len() + to_take.len() == count as usize
+                && to_take.iter().all(|board| context.may_preempt(board))
+                && !to_take.is_empty() =>
+            {
+                let proposal = self.propose_grant(hold, [ready, to_take].concat());
+                uuids.iter().for_each(|uuid| self.preempt(uuid));
+                Ok(Admission::Accepted(proposal))
+            }
+            _ if now < deadline && !uuids.is_empty() => {
+                self.take_back(&uuids, hold.user, hold.borrowed);
+                Ok(Admission::AskAgain)
+            }
+            (Err(_), Some(why)) => Err(Refusal::NoDriver(why)),
+            (Err(_), _) if count > slots && matches!(want, Want::Any(_)) => {
+                Err(Refusal::MoreThanExist { wanted: count, boards: slots })
+            }
+            (Err(refusal), _) => Err(refusal),
         }
+    }
+
+    /// Returns for how long a command that would not wait should do so all the same, if it needs the
+    /// board of a preemptible job. That spares it a start beside a job that has yet to stop.
+    pub fn time_to_preempt(
+        &self,
+        Waiter { boards: wanted, hold, .. }: &Waiter,
+    ) -> Option<Duration> {
+        self.jobs.0.first_key_value()?;
+        let boards = self.boards_by_index();
+        let context = self.context(&boards, hold, Standing::Behind);
+        let to_take = context.boards_to_take_for(wanted, &context.decide_any(wanted));
+        let preempts = to_take.iter().any(|board| board.preemptible_users().next().is_some());
+        preempts.then(|| self.policy.schedule.grace + 3 * HAND_OVER_TIMEOUT)
     }
 
     /// Proposes to give a caller that would queue its boards at once, or else a place. Serve the
     /// queue first: what is then free is of no use to anyone who waits.
-    pub fn enqueue(&self, waiter: &Waiter) -> Result<Proposal, Refusal> {
-        let now = self.now();
-        let (boards, reservation) = (self.boards_by_index(), self.reservation(now));
-        let context = self.context(&boards, &waiter.hold, reservation.as_ref(), now);
-        let decision = context.decide_any(&waiter.boards);
+    pub fn enqueue(&mut self, waiter: &Waiter) -> Result<Proposal, Refusal> {
+        self.meet(&waiter.hold);
+        let boards = self.boards_by_index();
+        let decision =
+            self.context(&boards, &waiter.hold, Standing::Behind).decide_any(&waiter.boards);
         match decision.boards {
             Ok(boards) if !decision.provisional => {
-                Ok(self.propose_grant(&waiter.hold_at(now), boards))
+                Ok(self.propose_grant(&waiter.hold_at(self.now()), boards))
             }
             Err(refusal @ Refusal::TooMany { .. }) => Err(refusal),
-            Err(Refusal::OverLimit { limit, .. }) if waiter.boards.count > limit => {
-                Err(Refusal::OverLimit { limit, owned: Vec::new() })
-            }
             _ if self.queue.count(waiter.id.user) >= MAX_HOLDS => Err(Refusal::too_many("waits")),
-            _ => Ok(Proposal::join(waiter.clone(), decision.provisional)),
+            _ => {
+                self.check_limits(&waiter.boards, &waiter.hold)?;
+                Ok(Proposal::join(waiter.clone(), decision.provisional))
+            }
         }
     }
 
-    /// Gives a waiter that asks again its place back. Returns whether it has one.
-    pub fn rejoin(&mut self, id: RequestId) -> bool {
-        self.queue.absent.remove(&id);
-        self.queue.brief.remove(&id);
-        self.queue.find(id).is_some()
+    /// Gets ready to decide on a request, which is also a sign that its user is back.
+    fn meet(&mut self, hold: &HoldRequest) {
+        if !hold.borrowed {
+            self.user_stirred(hold.user);
+        }
+        // A grant that the caller has yet to ask for is proposed again when it does.
+        let _ = self.next_turn();
     }
 
     /// Proposes a login hold for a process that carries on an ended login, as `mosh-server` does,
     /// unless that process has a hold already.
     pub fn carry_on(&self, uuid: &str, ended: Session, hold: &HoldRequest) -> Option<Proposal> {
         let board = self.boards.get(uuid)?;
-        let is_its_own = board.ownership(hold.user)?.ended_sessions.contains(&ended);
+        let own = board.ownership(hold.user)?;
+        let is_its_own = own.ended_sessions.contains(&ended);
+        let hold = &HoldRequest { borrowed: own.claim == Claim::Borrowed, ..hold.clone() };
         let is_new = self.watched_processes().all(|(_, it)| Some(it) != hold.term.process());
         (is_its_own && is_new).then(|| self.propose_grant(hold, vec![board]))
     }

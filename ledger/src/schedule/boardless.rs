@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use common::status::{HoldKind, State};
 
-use super::{AllocationContext, Proposal};
+use super::{AllocationContext, Proposal, Standing};
 use crate::ledger::Ledger;
 use crate::model::*;
 
@@ -20,9 +20,9 @@ impl Ledger {
         Some(Proposal::boardless(id, BoardlessLogin { hold: hold.clone(), lost: None }))
     }
 
-    /// Proposes to give the next such login a board. Serve the queue first, commit this, and ask again.
-    /// Those whose old board is to be had come first, and otherwise those that began earliest.
-    pub fn next_boardless_login(&self) -> Option<Proposal> {
+    /// Proposes to give the next such login a board. Those whose old board is to be had come first, and
+    /// otherwise those that began earliest.
+    pub(super) fn next_boardless_login(&self) -> Option<Proposal> {
         self.boardless.0.first_key_value()?;
         let (boards, now) = (self.boards_by_index(), self.now());
         let is_spare = |board: &&Board| {
@@ -39,7 +39,8 @@ impl Ledger {
         let mut seen = BTreeSet::new();
         logins.retain(|it| seen.insert((it.hold.user, it.lost.as_ref().map(|lost| &lost.board))));
         logins.into_iter().find_map(|login| {
-            let board = login.choose(&self.context(&boards, &login.hold, None, now), &spare)?;
+            let board =
+                login.choose(&self.context(&boards, &login.hold, Standing::Behind), &spare)?;
             Some(self.propose_return(login, board))
         })
     }

@@ -1,26 +1,44 @@
 //! The boards as one asker finds them: with that user's limits, and behind those who wait.
 
-use common::Uid;
-use common::status::{HoldKind, State};
+use std::collections::BTreeMap;
 
-use super::Reservation;
+use common::status::{HoldKind, State};
+use common::{Index, Uid};
+
+use super::{BookedSpan, Head};
 use crate::ledger::Ledger;
 use crate::model::*;
 use crate::refusal::Refusal;
 
+/// Where an asker stands among those who wait.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Standing {
+    /// It is the head or a booking, for which even borrowed logins give way.
+    First,
+    Behind,
+}
+
+#[derive(Clone, Copy)]
 pub(crate) struct AllocationContext<'a> {
+    pub ledger: &'a Ledger,
     /// The boards are in the order of their indexes.
     pub boards: &'a [&'a Board],
     pub hold: &'a HoldRequest,
-    /// This is what a waiter who is ahead of the asker has reserved.
-    pub reservation: Option<&'a Reservation>,
+    pub standing: Standing,
+    /// These three are the parts of the plan that the asker must keep clear of.
+    pub head: Option<&'a Head>,
+    pub claims: Option<&'a BTreeMap<Index, Uid>>,
+    pub booked: Option<&'a BTreeMap<Index, Vec<BookedSpan>>>,
     pub queue: &'a Queue,
     pub policy: &'a Policy,
     pub limits: UserLimits,
     /// The asker may have this many more boards.
     pub room: usize,
+    pub is_limited: bool,
+    /// This group's total leaves less room than the asker's own limit.
+    pub tightest_group: Option<(&'a String, u32)>,
     /// The asker is within the limit, even with the boards that they use without a hold.
-    within_limit: bool,
+    pub within_limit: bool,
     pub now: Tick,
 }
 
@@ -42,28 +60,55 @@ impl Ledger {
         &'a self,
         boards: &'a [&'a Board],
         hold: &'a HoldRequest,
-        reservation: Option<&'a Reservation>,
-        now: Tick,
+        standing: Standing,
     ) -> AllocationContext<'a> {
+        let is_behind = standing == Standing::Behind;
+        let head = self.plan.reserving().filter(|_| is_behind);
+        // What the head needs of a limit that it shares with the asker is reserved too.
+        let left = |most: u32, shares_it: &dyn Fn(Uid) -> bool, counts: &dyn Fn(&Board) -> bool| {
+            let head =
+                head.filter(|it| shares_it(it.id.user) && hold.term.kind() != HoldKind::Login);
+            let had = boards.iter().filter(|board| counts(board)).count();
+            (most as usize)
+                .checked_sub(had)
+                .map(|left| left.saturating_sub(head.map_or(0, |it| it.needs)))
+        };
         let limits = if hold.borrowed { UserLimits::default() } else { self.limits.of(hold.user) };
-        let had = || boards.iter().filter(|board| board.counts_against(hold.user)).count();
-        let left =
-            limits.boards.map_or(Some(boards.len()), |most| (most as usize).checked_sub(had()));
+        let own = limits.boards.map(|most| {
+            (left(most, &|user| user == hold.user, &|board| board.counts_against(hold.user)), None)
+        });
+        let groups =
+            self.totals_of(hold.user).filter(|_| !hold.borrowed).map(|(group, most, members)| {
+                let counts = |board: &Board| board.counts_against_any(members);
+                (left(most, &|user| members.contains(&user), &counts), Some((group, most)))
+            });
+        let tightest = own.into_iter().chain(groups).min_by_key(|(left, _)| *left);
         AllocationContext {
+            ledger: self,
             boards,
             hold,
-            reservation,
+            standing,
+            head,
+            claims: is_behind.then_some(&self.plan.claims),
+            booked: Some(&self.plan.booked),
             queue: &self.queue,
             policy: &self.policy,
             limits,
-            room: left.unwrap_or(0),
-            within_limit: left.is_some(),
-            now,
+            room: tightest.map_or(boards.len(), |(left, _)| left.unwrap_or(0)),
+            is_limited: tightest.is_some(),
+            tightest_group: tightest.and_then(|(_, group)| group),
+            within_limit: tightest.is_none_or(|(left, _)| left.is_some()),
+            now: self.now(),
         }
     }
 }
 
 impl<'a> AllocationContext<'a> {
+    /// Returns the boards as they would be were nothing reserved or booked.
+    pub fn unhindered(&self) -> AllocationContext<'a> {
+        AllocationContext { head: None, claims: None, booked: None, ..*self }
+    }
+
     pub fn user(&self) -> Uid {
         self.hold.user
     }
@@ -82,12 +127,18 @@ impl<'a> AllocationContext<'a> {
 
     /// Returns whether a hold on the board would add nothing to the asker's count of boards.
     pub fn already_has(&self, board: &Board) -> bool {
-        self.owns(board) || (self.within_limit && board.counts_against(self.user()))
+        (self.within_limit || self.owns(board)) && board.counts_against(self.user())
+    }
+
+    /// Returns whether the board, once it is free, makes the room in a group's total that taking it needs.
+    pub fn frees_room(&self, board: &Board) -> bool {
+        let members = self.tightest_group.map(|(group, _)| &self.ledger.limits.members[group]);
+        members.is_some_and(|members| board.counts_against_any(members))
     }
 
     /// Returns whether the asker's limit forbids this many more boards.
     pub fn lacks_room(&self, more: usize) -> bool {
-        self.limits.boards.is_some() && more > self.room
+        self.is_limited && more > self.room
     }
 
     /// Returns whether the asker has a hold on the board that this request only repeats.
@@ -97,21 +148,21 @@ impl<'a> AllocationContext<'a> {
 
     /// This is [`Board::open_to`], and what the queue adds to it.
     pub fn open(&self, board: &Board) -> Result<(), Refusal> {
-        board.open_to(self.user(), self.hold.size)?;
-        match (board.state(), self.reservation) {
-            (State::Free, Some(reservation)) if reservation.boards.contains(&board.uuid) => {
-                Err(Refusal::Reserved { board: board.index, waiter: reservation.user })
-            }
-            // Every board lingers for a moment after its job. If its owner could take it again in
-            // that moment, a sweep would never let go of it.
-            (State::Lingering, _)
-                if board.is_changing_hands(self.now)
-                    && self.queue.others_want(self.user(), board) =>
-            {
-                Err(Refusal::Unanswered { board: board.index })
-            }
-            _ => Ok(()),
+        if !(self.may_be_lent(board)
+            && board.is_confirmed_idle(self.now)
+            && board.is_sampled_afresh())
+        {
+            board.open_to(self.user(), self.hold.size)?;
         }
+        // Every board lingers for a moment after its job. If its owner could take it again in that
+        // moment, a sweep would never let go of it.
+        if board.state() == State::Lingering
+            && board.is_changing_hands(self.now)
+            && self.queue.others_want(self.user(), board)
+        {
+            return Err(Refusal::Unanswered { board: board.index });
+        }
+        self.keep_clear(board)
     }
 
     /// Returns whether the board, which is closed to the asker now, may be open in a moment.
@@ -124,8 +175,9 @@ impl<'a> AllocationContext<'a> {
     /// Refuses for the limit on boards. That is provisional while one of the asker's is changing hands.
     pub fn over_limit(&self) -> Decision<'a> {
         let own = || self.boards().filter(|board| board.counts_against(self.user()));
-        let refusal = match self.limits {
-            UserLimits { boards: Some(limit), guessed: false, .. } => {
+        let refusal = match (self.tightest_group, self.limits) {
+            (Some((group, total)), _) => Refusal::OverGroupLimit { group: group.clone(), total },
+            (_, UserLimits { boards: Some(limit), guessed: false, .. }) => {
                 Refusal::OverLimit { limit, owned: own().map(|board| board.index).collect() }
             }
             _ => Refusal::LookupStalled,

@@ -13,6 +13,7 @@ impl<'a> AllocationContext<'a> {
     /// 2. A board with a standing hold of its user's, or that lingers for them, with no work and no login on it.
     /// 3. A free board, as far as [`may_take_free_board`](Self::may_take_free_board) allows.
     /// 4. A board that its user has: of those with logins, the one with the fewest.
+    /// 5. A board to [fall back on](Self::fallback).
     pub(super) fn for_login(&self) -> Decision<'a> {
         let repeated = self.boards().filter(|board| self.is_repeat(board));
         let locked = self
@@ -26,17 +27,35 @@ impl<'a> AllocationContext<'a> {
             let oldest = board.oldest_hold(HoldKind::Login).map(|hold| hold.id);
             (oldest.is_none(), self.logins_on(board), oldest)
         });
-        if own.is_none() && self.lacks_room(1) {
+        if own.is_none() && self.lacks_room(1) && self.fallback().is_none() {
             return self.over_limit();
         }
         if self.may_take_free_board() {
             return Decision::give(self.open_in(State::Free).take(1).collect());
         }
         Decision {
-            boards: own.map(|board| vec![board]).ok_or(Refusal::NONE_FREE),
+            boards: own
+                .or_else(|| self.fallback())
+                .map(|board| vec![board])
+                .ok_or(Refusal::NONE_FREE),
             provisional: (self.may_spread() || own.is_none())
                 && self.boards().any(|board| self.may_open_soon(board)),
         }
+    }
+
+    /// A login that would get nothing borrows a board that is reserved or booked: one of its user's own,
+    /// or else a free one. Failing that, it takes one from a preemptible job.
+    fn fallback(&self) -> Option<&'a Board> {
+        let unhindered = self.unhindered();
+        let rank = |board: &'a Board| {
+            let is_had = self.already_has(board);
+            let is_open = unhindered.open(board).is_ok();
+            let may_have = (is_open || self.may_preempt(board))
+                && (self.keep_clear(board).is_ok() || self.may_borrow(board))
+                && (is_had || (self.policy.max_login_boards > 0 && !self.lacks_room(1)));
+            may_have.then_some(((!is_had, !is_open, self.logins_on(board) == 0), board))
+        };
+        self.boards().filter_map(rank).min_by_key(|(rank, _)| *rank).map(|(_, board)| board)
     }
 
     /// The last free board is left for someone who has none.

@@ -1,19 +1,33 @@
-//! Who gets which boards, and whose turn it is.
+//! Who gets which boards, and whose turn it is. `docs/scheduling.md` has the rules in words.
 //!
 //! One allocator serves logins, files and commands. `admission` is the way in. It asks `login` or
 //! `placement` for boards, as `context` shows them to the asker, and `proposal` gives them.
+//!
+//! Those who must wait are served by the `plan`. It takes them in `order`, makes the `reservation`,
+//! and so decides on each board's `allowance` for everyone else.
 
 mod admission;
+mod allowance;
 mod boardless;
 mod context;
+mod expectation;
 mod login;
+mod order;
 mod placement;
+mod plan;
 mod proposal;
+mod prospects;
+mod reservation;
+mod round;
 mod select;
 mod topology;
-mod turns;
+mod waiting;
 
 pub use admission::{Admission, HAND_OVER_TIMEOUT};
-pub(crate) use context::{AllocationContext, Decision};
+pub(crate) use context::{AllocationContext, Decision, Standing};
+pub(crate) use placement::within_limit;
+pub(crate) use plan::{BookedSpan, Plan};
 pub use proposal::Proposal;
-pub(crate) use turns::{Outlook, Reservation};
+pub(crate) use prospects::{Outlook, Prospects, ProspectsCache};
+pub(crate) use reservation::Head;
+pub(crate) use topology::closest;

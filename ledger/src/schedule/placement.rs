@@ -1,17 +1,10 @@
 //! Choosing boards for a request that any of several would meet.
 
-use std::time::Duration;
+use common::status::HoldKind;
 
-use common::Uid;
-use common::status::{HoldKind, State};
-
-use super::{AllocationContext, Decision, Outlook, Reservation, topology};
+use super::{AllocationContext, Decision, topology};
 use crate::model::*;
 use crate::refusal::Refusal;
-
-/// For this long after a hold ends, what is still on the board is expected to go, since a job's
-/// workers can take a while to die.
-const WIND_DOWN_TIME: Duration = Duration::from_secs(30);
 
 impl BoardRequest {
     /// The request gets its user's own unused boards first, then free ones that are close to those,
@@ -65,53 +58,21 @@ impl BoardRequest {
         context.boards().filter(|board| self.would_do(board))
     }
 
-    /// This is a quick test that every board passes which is ready for the request.
-    pub(super) fn might_have(&self, user: Uid, size: Size, board: &Board) -> bool {
-        let beside_job =
-            || self.least_used || self.named || board.oldest_hold(HoldKind::Process).is_none();
-        let has_room = !size.is_whole() || board.owners().all(|it| it == user && beside_job());
-        has_room && self.would_do(board)
-    }
-
     /// Returns the boards that the request could have now, were there no limit.
     pub(crate) fn ready<'a>(&self, context: &AllocationContext<'a>) -> Vec<&'a Board> {
         self.eligible(context).filter(|board| self.is_ready(context, board)).collect()
     }
 
-    /// Returns as many of the ready boards as the limit allows.
-    pub(super) fn ready_within_limit<'a>(&self, context: &AllocationContext<'a>) -> Vec<&'a Board> {
-        within_limit(context, self.ready(context), context.room).collect()
-    }
-
     /// Returns the boards that are not ready, and may be in a moment.
     pub(crate) fn coming<'a>(&self, context: &AllocationContext<'a>) -> Vec<&'a Board> {
-        (self.eligible(context))
-            .filter(|board| board.is_changing_hands(context.now) && !self.is_ready(context, board))
-            .filter(|it| !it.has_holds() || (context.owns(it) && !self.clashes(context, it)))
-            .collect()
+        self.eligible(context).filter(|board| self.is_coming(context, board)).collect()
     }
 
-    /// Returns the boards that are ready, or will be although nobody gives up an open-ended hold.
-    pub(super) fn within_reach<'a>(&self, context: &AllocationContext<'a>) -> Vec<&'a Board> {
-        let in_reach = |board: &&'a Board| {
-            self.is_ready(context, board)
-                || comes_free_by_itself(context, board)
-                || self.may_reclaim(context, board)
-        };
-        self.eligible(context).filter(in_reach).collect()
-    }
-
-    pub(super) fn outlook(&self, context: &AllocationContext<'_>) -> Outlook {
-        let reach = self.within_reach(context);
-        // Until a user at their limit gives a board up, nothing could be reserved for them.
-        let at_limit = context.lacks_room(1) && self.more_needed(context, &self.ready(context)) > 0;
-        if at_limit || context.lacks_room(self.more_needed(context, &reach)) {
-            Outlook::Limited
-        } else if reach.len() < self.count as usize {
-            Outlook::Stalled
-        } else {
-            Outlook::Satisfiable
-        }
+    pub(super) fn is_coming<'a>(&self, context: &AllocationContext<'a>, board: &'a Board) -> bool {
+        board.is_changing_hands(context.now)
+            && (!board.has_holds() || (context.owns(board) && !self.clashes(context, board)))
+            && context.keep_clear(board).is_ok()
+            && !self.is_ready(context, board)
     }
 
     /// Returns how many boards the request needs beyond those of `boards` that its user already has.
@@ -135,20 +96,14 @@ impl BoardRequest {
             && !board.awaits_survey_of_job(context.now)
     }
 
-    fn is_ready<'a>(&self, context: &AllocationContext<'a>, board: &'a Board) -> bool {
-        let usable = if self.least_used {
-            // Jobs that pile onto a board would keep it from ever coming free for another's waiter.
-            let awaited =
-                |it: &Reservation| it.user != context.user() && it.awaited.contains(&board.uuid);
+    pub(crate) fn is_ready<'a>(&self, context: &AllocationContext<'a>, board: &'a Board) -> bool {
+        if self.least_used {
             context.open(board).is_ok()
-                && !(self.clashes(context, board) && context.reservation.is_some_and(awaited))
         } else if self.named {
-            context.for_named(board).boards.is_ok()
+            context.for_named(board).boards.is_ok() && context.keep_clear(board).is_ok()
         } else {
-            context.open(board).is_ok() && self.is_unused(context, board)
-        };
-        // A waiter's own boards are reserved too, from that user's later jobs.
-        usable && !context.reservation.is_some_and(|it| it.boards.contains(&board.uuid))
+            self.is_unused(context, board) && context.open(board).is_ok()
+        }
     }
 }
 
@@ -158,30 +113,8 @@ fn expects_work(context: &AllocationContext<'_>, board: &Board) -> bool {
     own.is_some_and(|own| own.has_job_leftovers() || own.presence.is_starting_work(context.now))
 }
 
-/// Returns whether the asker can expect the board although nobody gives up an open-ended hold.
-fn comes_free_by_itself(context: &AllocationContext<'_>, board: &Board) -> bool {
-    let ends = |kind| KindRules::of(kind).ends_by_itself;
-    let winding_down = board.had_hold_within(WIND_DOWN_TIME, context.now);
-    let mut sessions = board.ownerships.iter().flat_map(|it| &it.ended_sessions);
-    let will_linger = sessions.any(|session| !(session.is_job() && winding_down));
-    match board.state() {
-        State::Lost | State::Blocked => false,
-        // A job that is itself waiting, through a command inside it, cannot be waited for.
-        _ if context.queue.has_waiter_inside(board) => false,
-        _ if context.owns(board) => {
-            let doubled = board.hold_kinds().any(|kind| kind == context.kind() && !ends(kind));
-            !doubled && (winding_down || board.oldest_hold(HoldKind::Process).is_some())
-        }
-        State::Held => board.hold_kinds().all(ends) && !will_linger,
-        State::Free | State::Busy | State::Lingering => {
-            board.is_changing_hands(context.now)
-                || (winding_down && !will_linger && board.script_lock.is_none())
-        }
-    }
-}
-
 /// Returns those of the boards that the asker already has, and the first `room` of the rest.
-fn within_limit<'a>(
+pub(crate) fn within_limit<'a>(
     context: &AllocationContext<'a>,
     boards: Vec<&'a Board>,
     room: usize,

@@ -5,8 +5,8 @@ use std::time::Duration;
 use common::status::HoldKind;
 use common::{Index, Uid};
 
-use super::HAND_OVER_TIMEOUT;
-use crate::effect::{BoardLog, Effect, News, Notice};
+use super::{HAND_OVER_TIMEOUT, Standing};
+use crate::effect::{BoardLog, Event, News};
 use crate::ledger::Ledger;
 use crate::model::*;
 use crate::refusal::Refusal;
@@ -80,13 +80,18 @@ impl Proposal {
 }
 
 impl Ledger {
-    pub(super) fn propose_grant(&self, request: &HoldRequest, mut boards: Vec<&Board>) -> Proposal {
+    pub(crate) fn propose_grant(&self, request: &HoldRequest, mut boards: Vec<&Board>) -> Proposal {
         boards.sort_by_key(|board| board.index);
         let ids = std::iter::successors(Some(self.next_hold), |id| Some(id.next()));
         let holds =
             boards.iter().zip(ids).filter_map(|(board, id)| self.new_hold(request, board, id));
-        let first = OwnershipRecord::begin(request.user, self.now());
-        self.propose_holds(request.id(), &boards, holds.collect(), first)
+        let holds: Vec<Hold> = holds.collect();
+        let claim = holds.first().map(Hold::claim).unwrap_or_default();
+        let first = OwnershipRecord { claim, ..OwnershipRecord::begin(request.user, self.now()) };
+        let job = request.id().zip(Job::of_holds(&holds));
+        let mut proposal = self.propose_holds(request.id(), &boards, holds, first);
+        proposal.changes.extend(job.map(|(id, job)| Change::Job(id, Some(job))));
+        proposal
     }
 
     /// A login that has lost a board goes on as it was: as old as before, and idle for as long. So it
@@ -127,6 +132,12 @@ impl Ledger {
             // The same request again, whose first answer was lost, moves nothing further.
             let until =
                 held.term.until().filter(|_| !held.answers(id.token)).map(|until| until + span);
+            let longer = HoldRequest::new(
+                id.user,
+                Term::Timed { until: until.unwrap_or_default() },
+                self.now(),
+            );
+            self.context(&boards, &longer, Standing::First).keep_clear(board)?;
             holds.extend(until.map(|until| Hold {
                 term: Term::Timed { until },
                 token: Some(id.token),
@@ -174,8 +185,9 @@ impl Ledger {
 
     /// Returns the hold that a request adds to a board, unless it only repeats one.
     fn new_hold(&self, request: &HoldRequest, board: &Board, id: HoldId) -> Option<Hold> {
-        let HoldRequest { user, size, borrowed, term, terminal, token, mark, script, .. } =
-            *request;
+        let HoldRequest {
+            user, size, borrowed, term, terminal, token, mark, script, booking, ..
+        } = *request;
         let (id, since, warned_at) =
             match board.holds_of(user).iter().find(|it| it.term.repeats(term)) {
                 None => (id, self.now(), None),
@@ -200,6 +212,8 @@ impl Ledger {
             program,
             mark,
             script,
+            deadline: request.time.map(|time| self.now() + time),
+            booking,
         })
     }
 
@@ -216,6 +230,10 @@ impl Ledger {
                 if let Some(id) = id.filter(|id| self.queue.find(*id).is_some()) {
                     self.tell_turn(id, &boards);
                     self.end_turn(id);
+                }
+                if let Some((id, job)) = id.zip(Job::of_holds(&holds)) {
+                    self.note_backfill(id, &job);
+                    self.jobs.0.insert(id, job);
                 }
                 for hold in holds {
                     self.next_hold = self.next_hold.max(hold.id.next());
@@ -234,6 +252,17 @@ impl Ledger {
         }
     }
 
+    fn note_backfill(&mut self, id: RequestId, job: &Job) {
+        let head = self.plan.reserving().filter(|head| head.id != id && head.has_gathered);
+        let is_reserved = |board: &Board| {
+            head.is_some_and(|head| head.boards.contains(&board.index))
+                && !board.ownership(id.user).is_some_and(Ownership::is_settled)
+        };
+        if !job.preemptible && job.boards.iter().any(|uuid| is_reserved(&self.boards[uuid])) {
+            self.outbox.announce(Some(id.user), Event::Backfilled { pid: job.process.pid });
+        }
+    }
+
     /// A user who has really had to wait is told of their turn. A sweep is told of its first only.
     fn tell_turn(&mut self, id: RequestId, boards: &[Uuid]) {
         let Some(waiter) = self.queue.find(id) else { return };
@@ -241,7 +270,7 @@ impl Ledger {
         let has_waited = !self.queue.brief.contains(&id) || waited >= HAND_OVER_TIMEOUT;
         if has_waited && self.queue.told_of_turn.insert(id.user) {
             let (boards, news) = (self.indexes(boards), News::Turn { command, waited });
-            self.outbox.effects.push(Effect::Notify(Notice { user: id.user, boards, news }));
+            self.outbox.notify(id.user, boards, news);
         }
     }
 }
@@ -266,7 +295,10 @@ impl Board {
     fn add_hold(&mut self, hold: Hold, first: &OwnershipRecord, log: &mut BoardLog<'_>) {
         let user = hold.user;
         let is_shared = |other: &Ownership| !other.size().is_whole() && !hold.size.is_whole();
-        let fits = self.ownerships.iter().all(|other| other.user == user || is_shared(other));
+        // Of two users on a whole board, one and only one is a borrower.
+        let is_loan =
+            |other: &Ownership| other.is_borrower() != (hold.claim() == Claim::Preemptible);
+        let fits = self.ownerships.iter().all(|it| it.user == user || is_shared(it) || is_loan(it));
         assert!(fits, "a proposal has outlived the ledger that made it");
         if !self.is_owned_by(user) {
             self.ownerships.push(Ownership::restore(Vec::new(), first.clone(), log.now));
@@ -274,6 +306,7 @@ impl Board {
         let Some(ownership) = self.ownership_mut(user) else { return };
         ownership.activity.lingering_announced = false;
         ownership.replaced.extend(ownership.holds.put(hold, EndReason::Replaced, log));
+        ownership.review_claim();
         // A user has no more requests than this under way, so one of these ends has been confirmed.
         if ownership.replaced.len() > MAX_HOLDS + 1 {
             ownership.replaced.pop_front();

@@ -1,9 +1,10 @@
 //! From a command's selectors to the boards that would do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use common::Index;
-use common::protocol::{Lock, Until};
+use common::protocol::{Lock, Selectors, Until};
 use common::text::{escape, shorten};
 
 use crate::ledger::Ledger;
@@ -71,59 +72,129 @@ impl Ledger {
             }
             _ => hold,
         };
+        let hold = HoldRequest {
+            time: self.time_of(lock, hold.user)?,
+            borrowed: lock.preemptible,
+            ..hold
+        };
+        let is_script = lock.script && lock.until != Until::Job;
+        let boards =
+            BoardRequest { script: lock.script, ..self.select(&lock.selectors, is_script)? };
+        let possible: Vec<&Board> = self.possible(&boards).collect();
+        let held = possible.iter().filter(|board| inside.contains(&&board.uuid)).count();
+        // The job that the caller runs inside of will not end for as long as the caller waits.
+        if possible.len() - held < boards.count as usize && !boards.least_used {
+            return Err(Refusal::HeldByEnclosingJob {
+                wanted: boards.count,
+                possible: possible.len(),
+                held,
+            });
+        }
         let id = RequestId { user: hold.user, token: lock.token };
-        Ok(Waiter { id, client, boards: self.select(lock, &inside)?, hold, command, enclosing })
+        let gives_up_at = lock.timeout_ms.map(|span| hold.arrived + Duration::from_millis(span));
+        Ok(Waiter { id, client, boards, hold, command, enclosing, gives_up_at })
     }
 
-    /// Refuses a request that no wait could meet. A lost or blocked board may come back. A board that
-    /// is held for a job which the caller runs `inside` of will not, for as long as the caller waits.
-    fn select(&self, lock: &Lock, inside: &[&Uuid]) -> Result<BoardRequest, Refusal> {
-        let Lock { selectors, script, .. } = lock;
-        let listed = self.find_boards(&selectors.boards)?;
+    /// Returns the time limit of a command's job. `limits.max_time` stands in for one that it lacks.
+    fn time_of(&self, lock: &Lock, user: common::Uid) -> Result<Option<Duration>, Refusal> {
+        let (time, most) = (lock.time_ms.map(Duration::from_millis), self.limits.of(user).max_time);
+        let can_be_stopped = matches!(lock.until, Until::Job | Until::Process(_));
+        match (time, most) {
+            _ if !can_be_stopped && (time.is_some() || lock.preemptible) => {
+                Err(Refusal::bad_value(
+                    "Only a job or a process can have a time limit, or be preemptible",
+                ))
+            }
+            (Some(Duration::ZERO), _) => Err(Refusal::bad_value("A time limit cannot be no time")),
+            (Some(time), Some(most)) if time > most => Err(Refusal::OverTime { most }),
+            _ => Ok(time.or(most.filter(|_| lock.until == Until::Job))),
+        }
+    }
+
+    /// Refuses selectors that no wait could meet. The old calls give their caller a number for CUDA, which
+    /// a MIG instance does not have.
+    pub(crate) fn select(
+        &self,
+        selectors: &Selectors,
+        is_old_call: bool,
+    ) -> Result<BoardRequest, Refusal> {
+        let listed = BTreeSet::from_iter(self.find_boards(&selectors.boards)?);
         let count = selectors.count.unwrap_or(listed.len().max(1) as u32);
         if count == 0 {
             return Err(Refusal::CountOfZero);
         }
-        let has_instances = self.inventory.slots().any(|(index, _)| index.is_instance());
         let mig_rule = match () {
-            // The old calls give their caller a number for CUDA, which an instance does not have.
-            _ if *script && lock.until != Until::Job => Some(MigRule::NotForScripts),
+            _ if is_old_call => Some(MigRule::NotForScripts),
             _ if count > 1 && listed.is_empty() => Some(MigRule::OneAtATime),
             _ => None,
         };
-        let mig_rule = mig_rule.filter(|_| has_instances);
-        let fits = |board: &&Board| {
-            let suits =
-                |it: &Facts| selectors.suit(it.name.as_deref().unwrap_or(""), it.memory_total);
-            (listed.is_empty() || listed.contains(&board.uuid))
-                && !(mig_rule.is_some() && board.index.is_instance())
-                && self.inventory.facts(board.index).is_some_and(suits)
-        };
-        let fitting: Vec<&Board> = self.boards.values().filter(fits).collect();
-        let can_be_given = |board: &&&Board| {
-            !board.usage().is_some_and(|it| it.mig)
-                && !self.policy.excludes(board.index, &board.uuid)
-        };
-        let possible = fitting.iter().filter(can_be_given).count();
-        let choosy =
-            !listed.is_empty() || selectors.model.is_some() || selectors.min_memory.is_some();
-        if possible < count as usize {
-            let never = Refusal::NeverEnough { wanted: count, possible, choosy, mig_rule };
-            return Err(self.unless_no_driver(never));
-        }
-        let held =
-            fitting.iter().filter(can_be_given).filter(|it| inside.contains(&&it.uuid)).count();
-        if possible - held < count as usize && !selectors.least_used {
-            return Err(Refusal::HeldByEnclosingJob { wanted: count, possible, held });
-        }
-        let among = (choosy || mig_rule == Some(MigRule::NotForScripts))
-            .then(|| fitting.iter().map(|board| board.uuid.clone()).collect());
+        let Selectors { model, min_memory, least_used, .. } = selectors.clone();
+        let has_instances = self.inventory.slots().any(|(index, _)| index.is_instance());
+        let is_choosy = model.is_some() || min_memory.is_some() || (is_old_call && has_instances);
+        let kind = BoardKind { model, min_memory, whole: mig_rule.is_some() };
         let named = listed.len() == count as usize;
-        Ok(BoardRequest { count, among, named, least_used: selectors.least_used, script: *script })
+        let (among, kind) = match listed.is_empty() {
+            true => (is_choosy.then(|| kind.boards_in(&self.inventory)), is_choosy.then_some(kind)),
+            false => (Some(&kind.boards_in(&self.inventory) & &listed), None),
+        };
+        let wanted = BoardRequest { count, among, named, least_used, script: false, kind };
+        self.check_possible(&wanted, mig_rule.filter(|_| has_instances)).map(|()| wanted)
+    }
+
+    /// Returns the boards that would do, and could ever be given. A lost or blocked one may come back.
+    pub(crate) fn possible(&self, wanted: &BoardRequest) -> impl Iterator<Item = &Board> {
+        self.boards.values().filter(|board| {
+            wanted.would_do(board)
+                && !board.usage().is_some_and(|usage| usage.mig)
+                && !self.policy.excludes(board.index, &board.uuid)
+        })
+    }
+
+    pub(super) fn check_possible(
+        &self,
+        wanted: &BoardRequest,
+        mig_rule: Option<MigRule>,
+    ) -> Result<(), Refusal> {
+        let (possible, choosy) = (self.possible(wanted).count(), wanted.among.is_some());
+        let never = Refusal::NeverEnough { wanted: wanted.count, possible, choosy, mig_rule };
+        if possible < wanted.count as usize { Err(self.unless_no_driver(never)) } else { Ok(()) }
+    }
+
+    /// Refuses a request that would pass a limit even if its user had nothing else.
+    pub(crate) fn check_limits(
+        &self,
+        wanted: &BoardRequest,
+        hold: &HoldRequest,
+    ) -> Result<(), Refusal> {
+        let limits = self.limits.of(hold.user);
+        let own = limits.boards.filter(|limit| wanted.count > *limit && !limits.guessed);
+        let group = self.totals_of(hold.user).find(|(_, total, _)| wanted.count > *total);
+        match (own, group) {
+            _ if hold.borrowed => Ok(()),
+            (Some(limit), _) => Err(Refusal::OverLimit { limit, owned: Vec::new() }),
+            (_, Some((group, total, _))) => {
+                Err(Refusal::OverGroupLimit { group: group.clone(), total })
+            }
+            (None, None) => Ok(()),
+        }
     }
 
     /// Without a driver, that is the real reason for any board's absence.
     fn unless_no_driver(&self, refusal: Refusal) -> Refusal {
         self.driver_fault().map_or(refusal, Refusal::NoDriver)
+    }
+}
+
+impl BoardKind {
+    pub(crate) fn boards_in(&self, inventory: &Inventory) -> BTreeSet<Uuid> {
+        let selectors = Selectors {
+            model: self.model.clone(),
+            min_memory: self.min_memory,
+            ..Selectors::default()
+        };
+        let slots = inventory.slots().filter(|(index, _)| !(self.whole && index.is_instance()));
+        let facts = slots.filter_map(|(_, slot)| slot.facts.as_ref());
+        let suits = |it: &&Facts| selectors.suit(it.name.as_deref().unwrap_or(""), it.memory_total);
+        facts.filter(suits).map(|facts| facts.uuid.clone()).collect()
     }
 }

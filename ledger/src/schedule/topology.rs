@@ -20,7 +20,7 @@ fn with((worst, sum): Distance, link: Link) -> Distance {
 ///
 /// Each candidate in turn is tried as the first, and the nearest are added to it one by one. Links
 /// nest (NVLink islands, switches, nodes), and so that finds a group whose worst link is the best.
-pub(super) fn closest<'a>(
+pub(crate) fn closest<'a>(
     group: Vec<&'a Board>,
     candidates: Vec<&'a Board>,
     count: usize,

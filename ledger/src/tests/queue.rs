@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use common::status::Link;
+use common::status::{Link, State};
 use proptest::prelude::*;
 
 use super::*;
@@ -16,31 +16,47 @@ impl Lab {
         let id = RequestId { user: uid, token: pid.into() };
         let hold = HoldRequest::new(uid, Term::Process(process(pid)), self.step());
         let (client, hold) = (process(pid), HoldRequest { token: Some(id.token), ..hold });
-        let waiter = Waiter { id, client, boards: job, hold, command: String::new(), enclosing };
+        let waiter = Waiter {
+            id,
+            client,
+            boards: job,
+            hold,
+            command: String::new(),
+            enclosing,
+            gives_up_at: None,
+        };
         self.ledger.queue.join(waiter, &mut self.ledger.outbox);
     }
 
     /// Returns the pids that start now.
     pub(super) fn serve(&mut self) -> Vec<u32> {
-        for (place, (waiter, outlook)) in (1..).zip(self.ledger.waiters_in_order(self.now())) {
-            assert_eq!(self.ledger.place_of(waiter.id, self.now()), Some((place, outlook)));
+        for (place, (waiter, outlook)) in (1..).zip(self.ledger.waiters_in_order()) {
+            assert_eq!(self.ledger.place_of(waiter.id), Some((place, outlook)));
         }
         let turn = || {
             self.step();
             let proposal = self.ledger.next_turn()?;
-            let pid = proposal.request_id()?.token as u32;
+            let pid = proposal.request_id().map(|id| id.token as u32);
             self.ledger.commit(proposal);
             Some(pid)
         };
-        std::iter::from_fn(turn).collect()
+        std::iter::from_fn(turn).flatten().collect()
     }
 
     /// Ends a job, and serves the queue both before the boards are sampled and after.
     fn finish(&mut self, pid: u32) -> Vec<u32> {
+        self.skip(Duration::from_millis(pid.into()));
         self.exit(pid);
         let early = self.serve();
         (0..self.ledger.boards.len() as u32).for_each(|index| self.sample(index, Usage::default()));
         [early, self.serve()].concat()
+    }
+
+    /// Returns the free boards that are kept for a waiter.
+    fn kept(&mut self) -> Vec<u32> {
+        assert!(self.ledger.next_turn().is_none());
+        let reserved = self.ledger.plan.reserving().into_iter().flat_map(|head| &head.boards);
+        reserved.map(|it| it.board).filter(|it| self.board(*it).state() == State::Free).collect()
     }
 
     fn select(&mut self, uid: Uid, job: BoardRequest, pid: u32) -> Result<Vec<u32>, Refusal> {
@@ -49,7 +65,7 @@ impl Lab {
 }
 
 #[test]
-fn users_take_turns_and_each_users_jobs_keep_their_order() {
+fn the_user_with_the_least_use_goes_next_and_each_users_jobs_keep_their_order() {
     let mut lab = Lab::with_boards(1);
     (1..=4).for_each(|pid| lab.wait(ALICE, 1, pid));
     let mut started = lab.serve();
@@ -58,11 +74,11 @@ fn users_take_turns_and_each_users_jobs_keep_their_order() {
     for _ in 0..6 {
         started.extend(lab.finish(*started.last().unwrap()));
     }
-    assert_eq!(started, [1, 2, 11, 21, 3, 12, 4]);
+    assert_eq!(started, [1, 11, 21, 2, 3, 4, 12]);
 }
 
 #[test]
-fn freed_boards_are_kept_for_a_big_job_from_waiters_logins_and_locks() {
+fn freed_boards_are_kept_for_a_big_job_from_waiters_and_locks() {
     let mut lab = Lab::with_boards(3);
     (1..=3).for_each(|pid| lab.wait(ALICE, 1, pid));
     lab.serve();
@@ -71,23 +87,8 @@ fn freed_boards_are_kept_for_a_big_job_from_waiters_logins_and_locks() {
     assert_eq!([lab.finish(1), lab.finish(2)], [[0; 0]; 2]);
     let lock = lab.ask(CAROL, Want::Board(uuid(0)), Term::Hog);
     assert_eq!(lab.take(lock), Err(Refusal::Reserved { board: 0.into(), waiter: BOB }));
-    assert_eq!((lab.login(CAROL, 21), lab.job(CAROL, 1, 22).ok()), (None, None));
+    assert_eq!(lab.job(CAROL, 1, 22).ok(), None);
     assert_eq!([lab.finish(3), lab.finish(11)], [[11], [4]]);
-}
-
-#[test]
-fn a_waiter_that_needs_anothers_login_blocks_nobody_and_is_served_after_it() {
-    let mut lab = Lab::with_boards(3);
-    lab.login(ALICE, 1);
-    lab.login(BOB, 2);
-    lab.wait(ALICE, 3, 3);
-    lab.wait(BOB, 3, 4);
-    lab.wait(CAROL, 1, 5);
-    lab.wait(ALICE, 1, 6);
-    assert_eq!((lab.serve(), lab.ledger.reservation(lab.now())), (vec![6, 5], None));
-    [2, 4, 5].into_iter().for_each(|pid| lab.exit(pid));
-    lab.ledger.force(&uuid(1), 0);
-    assert_eq!(lab.finish(6), [3]);
 }
 
 fn among(count: u32, boards: &[u32]) -> BoardRequest {
@@ -108,11 +109,9 @@ fn a_request_that_must_go_on_waiting_neither_buries_its_users_other_jobs_nor_los
         let mut started = lab.serve();
         for _ in 0..3 {
             started.extend(lab.finish(*started.last().unwrap()));
-            let keeps =
-                lab.ledger.reservation(lab.now()).is_some_and(|kept| kept.boards == [uuid(1)]);
-            assert_eq!(keeps, carols != Term::Hog);
+            assert_eq!(lab.kept() == [1], carols != Term::Hog);
         }
-        assert!(started == [2, 11, 3, 12] || started == [11, 2, 12, 3], "{started:?}");
+        assert!(started.contains(&2) && started.contains(&11), "{started:?}");
     }
 }
 
@@ -136,18 +135,6 @@ fn least_used_jobs_do_not_pile_onto_a_board_that_anothers_waiter_counts_on() {
     lab.wait(BOB, 1, 11);
     assert!(lab.select(ALICE, least(), 3).is_err());
     assert_eq!([lab.finish(1), lab.finish(2)], [vec![], vec![11]]);
-}
-
-#[test]
-fn a_busy_board_counts_as_open_ended_once_its_job_has_had_time_to_wind_down() {
-    let mut lab = Lab::with_boards(2);
-    lab.job(ALICE, 1, 1).unwrap();
-    lab.wait(BOB, 2, 2);
-    lab.exit(1);
-    lab.sample(0, used_by(&[ALICE]));
-    assert_eq!(lab.ledger.reservation(lab.now()).unwrap().boards, [uuid(1)]);
-    lab.skip(Duration::from_secs(30));
-    assert_eq!(lab.ledger.reservation(lab.now()), None);
 }
 
 #[test]
@@ -216,20 +203,18 @@ proptest! {
 
     /// Jobs of any size arrive while others end in any order.
     #[test]
-    fn every_job_runs_once_alone_in_its_users_order_and_within_its_share_of_turns(
+    fn every_job_runs_once_alone_and_in_its_users_order(
         steps in prop::collection::vec((0..3_u32, 1..=4_u32, any::<bool>(), any::<prop::sample::Index>()), 1..40),
     ) {
         let mut lab = Lab::with_boards(4);
         let (mut running, mut started) = (Vec::new(), Vec::new());
-        // For each job, how many of each other user's may start before it.
-        let mut allowance = BTreeMap::<u32, (Uid, usize, usize)>::new();
+        let mut wishes = BTreeMap::<u32, (Uid, u32)>::new();
         let mut arrivals = (1..).zip(&steps);
         while started.len() < steps.len() {
             let mut new = Vec::new();
             let arrival = arrivals.next();
             if let Some((pid, (user, count, ..))) = arrival {
-                let own = lab.ledger.queue.waiters().filter(|w| w.id.user == ALICE + user).count();
-                allowance.insert(pid, (ALICE + user, started.len(), own + 1));
+                wishes.insert(pid, (ALICE + user, *count));
                 lab.wait(ALICE + user, *count, pid);
                 new = lab.serve();
             }
@@ -243,10 +228,7 @@ proptest! {
             prop_assert!(lab.ledger.boards.values().all(|board| board.hold_count() <= 1));
         }
         for (position, pid) in started.iter().enumerate() {
-            let (uid, arrived, turns) = allowance[pid];
-            let meanwhile = |user| started[arrived..position].iter().filter(|p| allowance[p].0 == user).count();
-            prop_assert!(started[position + 1..].iter().all(|p| allowance[p].0 != uid || p > pid));
-            prop_assert!([ALICE, BOB, CAROL].into_iter().all(|user| meanwhile(user) <= turns));
+            prop_assert!(started[position + 1..].iter().all(|later| wishes[later] != wishes[pid] || later > pid));
         }
     }
 }

@@ -33,19 +33,24 @@ impl Lab {
     /// As the daemon does for a caller that does not wait.
     fn insist(&mut self, uid: Uid, count: u32, pid: u32) -> Option<Vec<u32>> {
         let ask = self.ask(uid, Want::Any(BoardRequest::any(count)), Term::Process(process(pid)));
-        while self.reclaims_for(&ask) {
-            self.resample();
+        for _ in 0..3 {
+            self.is_told_to_wait(&ask).then(|| self.resample());
         }
         self.job(uid, count, pid).ok()
     }
 
-    fn reclaims_for(&mut self, request: &Request) -> bool {
-        let boards = self.ledger.boards_by_index();
-        let reservation = self.ledger.reservation(self.now());
-        let context = self.ledger.context(&boards, &request.hold, reservation.as_ref(), self.now());
-        let idle = context.boards_to_reclaim(&request.want, &context.decide(&request.want));
-        self.ledger.reclaim(&idle);
-        !idle.is_empty()
+    /// Serves the queue with time for a reclaim, and returns the pids that start.
+    fn serve_with_reclaim(&mut self) -> Vec<u32> {
+        let mut started = Vec::new();
+        for _ in 0..8 {
+            // A login that gets a board back is as idle as it was, which these tests do not follow.
+            self.ledger.boardless.0.clear();
+            started.extend(self.serve());
+            self.ledger.boardless.0.clear();
+            self.resample();
+            started.extend(self.serve());
+        }
+        started
     }
 
     fn owners(&self) -> Vec<Option<Uid>> {
@@ -76,17 +81,14 @@ fn nothing_is_reclaimed_for_a_request_that_it_would_not_satisfy() {
     lab.pass(HOUR);
     assert_eq!(lab.insist(CAROL, 3, 3), None);
     lab.wait(CAROL, 3, 3);
-    assert!(!lab.ledger.reclaim_for_queue());
+    assert_eq!(lab.serve_with_reclaim(), [0; 0]);
     // The waiter counts on her board, which a later caller would take for nothing.
     assert_eq!(lab.insist(1003, 1, 4), None);
     assert_eq!(lab.owners(), [Some(ALICE), Some(BOB), None]);
 
     lab.exit(2);
     lab.resample();
-    while lab.ledger.reclaim_for_queue() {
-        lab.resample();
-    }
-    assert_eq!(lab.serve(), [3]);
+    assert_eq!(lab.serve_with_reclaim(), [3]);
 }
 
 #[test]
@@ -143,9 +145,7 @@ proptest! {
                 _ => lab.pass(HOUR * u64::from(number) / 2),
             }
             lab.resample();
-            while !lab.serve().is_empty() || lab.ledger.reclaim_for_queue() {
-                lab.resample();
-            }
+            lab.serve_with_reclaim();
 
             let actions = lab.announcements();
             for (at, action) in actions.iter().enumerate() {
@@ -180,9 +180,10 @@ fn one_who_is_held_back_by_a_guessed_limit_reclaims_nothing() {
     let mut lab = Lab::reclaiming(2);
     lab.login(ALICE, 1);
     lab.pass(HOUR);
-    lab.ledger.limits.strangers = UserLimits { boards: Some(0), max_hold: None, guessed: true };
+    lab.ledger.limits.strangers =
+        UserLimits { boards: Some(0), max_hold: None, max_time: None, guessed: true };
     for want in [Want::Login, Want::Any(BoardRequest::any(2))] {
-        assert!(!lab.reclaims_for(&lab.ask(BOB, want, Term::Hog)));
+        assert!(!lab.is_told_to_wait(&lab.ask(BOB, want, Term::Hog)));
     }
 }
 
@@ -197,7 +198,7 @@ fn a_list_of_boards_reclaims_unless_a_board_outside_it_is_free() {
             named: true,
             ..BoardRequest::any(count)
         };
-        lab.reclaims_for(&lab.ask(BOB, Want::Any(job), Term::Hog))
+        lab.is_told_to_wait(&lab.ask(BOB, Want::Any(job), Term::Hog))
     });
     assert_eq!(reclaims, [false, true]);
 }

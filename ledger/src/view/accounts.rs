@@ -11,7 +11,9 @@ impl Ledger {
         // The work on a board in MIG mode is its instances', and the power is its own.
         let usage = board.usage().filter(|usage| usage.occupied && !usage.mig);
         let users = usage.iter().flat_map(|usage| usage.users.iter().flatten().copied());
-        let owner = board.ownerships.first().map(|ownership| (ownership.user, ownership.since));
+        // While a board is lent, it is the borrower's time and work.
+        let charged = board.ownerships.iter().min_by_key(|own| !own.is_borrower());
+        let owner = charged.map(|ownership| (ownership.user, ownership.since));
         let works = |((user, _), usage): (_, &Usage)| {
             usage.users.is_empty() || usage.includes_work_of(user)
         };

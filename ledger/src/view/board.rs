@@ -7,7 +7,6 @@ use common::{Index, Uid};
 
 use super::View;
 use crate::model::*;
-use crate::schedule::Reservation;
 
 #[derive(Clone, Copy)]
 pub struct BoardView<'a> {
@@ -31,8 +30,9 @@ impl<'a> BoardView<'a> {
         self.board.map_or(State::Lost, Board::state)
     }
 
+    /// A borrower is among these only if the board has no other owner.
     pub fn owners(self) -> impl Iterator<Item = Uid> + use<'a> {
-        self.board.into_iter().flat_map(Board::owners)
+        self.board.into_iter().flat_map(Board::principals).map(|own| own.user)
     }
 
     pub fn is_owned(self) -> bool {
@@ -86,7 +86,8 @@ impl<'a> BoardView<'a> {
                 user: user.clone(),
                 since: clock.show(hold.since),
                 pid: hold.term.process().map(|process| process.pid),
-                until: ledger.end_of(hold).map(|end| clock.show(end)),
+                until: ledger.known_end_of(hold).map(|end| clock.show(end)),
+                borrowed: hold.borrowed,
                 program: hold.program.clone(),
             })
         };
@@ -121,10 +122,41 @@ impl<'a> BoardView<'a> {
     }
 
     /// Returns the waiter's user, if the board is free and reserved.
-    pub(super) fn reserved_for(self, reservation: Option<&Reservation>) -> Option<Uid> {
-        let (reservation, uuid) = (reservation?, self.uuid()?);
-        (self.state() == State::Free && reservation.boards.contains(uuid))
-            .then_some(reservation.user)
+    pub(super) fn reserved_for(self) -> Option<Uid> {
+        let plan = &self.view.ledger.plan;
+        let head = plan.reserving().filter(|head| head.boards.contains(&self.index));
+        let user = plan.claims.get(&self.index).copied().or(head.map(|head| head.id.user));
+        user.filter(|_| self.state() == State::Free)
+    }
+
+    /// Returns the booking or drain that keeps work without a time limit off the board.
+    pub(super) fn near_booking(self) -> Option<BookingId> {
+        let View { ledger, clock, .. } = self.view;
+        let next = ledger.plan.booked.get(&self.index).and_then(|spans| spans.first());
+        next.filter(|span| span.start <= clock.now + ledger.policy.schedule.lead)
+            .map(|span| span.id)
+    }
+
+    /// Says in a word or three who has the board, or why nobody can.
+    pub(super) fn holder(self) -> String {
+        let processes = self.sample().into_iter().flat_map(|it| it.processes.iter().flatten());
+        let mut users = processes.filter(|process| !process.ignored).filter_map(|it| it.uid);
+        let user = || self.script_lock().or(users.next()).map(|uid| self.view.names.user(uid));
+        let who = match (self.state(), self.reserved_for()) {
+            (_, Some(waiter)) => Some(format!("kept for {}", self.view.names.user(waiter))),
+            (State::Held | State::Lingering | State::Busy, _) => self.owner_names().or_else(user),
+            (State::Free, _) if self.near_booking().is_some() => Some("booked".into()),
+            (State::Free, _) => self.is_unanswered().then(|| "not answering".into()),
+            (State::Blocked, _) if self.is_drained() => {
+                self.owner_names().or(Some("drained".into()))
+            }
+            (State::Blocked | State::Lost, _) => None,
+        };
+        who.unwrap_or_else(|| self.state().to_string())
+    }
+
+    fn is_drained(self) -> bool {
+        self.board.is_some_and(|board| board.drained.is_some())
     }
 
     fn ownerships(self) -> &'a [Ownership] {
@@ -140,10 +172,8 @@ impl<'a> BoardView<'a> {
     }
 
     pub fn status(self) -> BoardStatus {
-        self.status_behind(self.view.reservation().as_ref())
-    }
-
-    pub(super) fn status_behind(self, reservation: Option<&Reservation>) -> BoardStatus {
+        let borrower = self.board.and_then(|board| board.preemptible_users().next());
+        let (first, second) = (self.owners().next(), self.owners().nth(1));
         let (facts, readings) = (self.facts(), self.readings());
         let name = |uid| self.view.names.user(uid);
         let seconds = |since| self.view.clock.now.since(since).as_secs();
@@ -162,7 +192,7 @@ impl<'a> BoardView<'a> {
             blocked: self.is_blocked(),
             blocked_by: self.block().map(|block| name(block.uid)),
             owner: self.owner_names(),
-            owner_uid: if let [only] = self.ownerships() { Some(only.user) } else { None },
+            owner_uid: first.filter(|_| second.is_none()),
             owned_seconds: self.ownerships().iter().map(|it| seconds(it.since)).max(),
             idle_seconds: self.sample().and(self.board).and_then(Board::idle_since).map(seconds),
             holds: self.holds(),
@@ -172,7 +202,15 @@ impl<'a> BoardView<'a> {
                 (f64::from(now.graphics) / f64::from(app.graphics) * 1000.0).round() / 1000.0
             }),
             processes: self.processes(),
-            kept_for: self.reserved_for(reservation).map(name),
+            kept_for: self.reserved_for().map(name),
+            borrower: borrower.map(name),
+            borrower_uid: borrower,
+            idle_while_wanted: self
+                .board
+                .and_then(|it| self.view.ledger.idle_while_wanted(it))
+                .is_some(),
+            drained: self.is_drained(),
+            booking: self.near_booking(),
             script_lock: self.script_lock().map(name),
             links: self.links(),
         }

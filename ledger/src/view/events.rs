@@ -4,7 +4,7 @@ use serde::Serializer;
 use serde_json::{Value, json};
 
 use super::View;
-use crate::effect::{Announcement, Event, Expiry};
+use crate::effect::{Announcement, BookingStep, Event, Expiry};
 use crate::model::Hold;
 
 /// An event's keys with their values, in the order in which they are written.
@@ -41,8 +41,12 @@ impl View<'_> {
                 fields![event: "enforcement", mode: mode, error: error]
             }
             Event::HoldBegan(hold) => {
-                let (kind, until) = (hold.kind(), ledger.end_of(hold).map(|end| clock.show(end)));
-                fields![event: "hold_began", kind: kind, pid: pid(hold), until: until, program: hold.program]
+                let (kind, until) =
+                    (hold.kind(), ledger.known_end_of(hold).map(|end| clock.show(end)));
+                let mut fields = fields![event: "hold_began", kind: kind, pid: pid(hold), until: until, program: hold.program];
+                fields.extend(hold.borrowed.then_some(("borrowed", json!(true))));
+                fields.extend(hold.booking.map(|id| ("booking", json!(id))));
+                fields
             }
             Event::HoldEnded(hold, why) => {
                 let (kind, program) = (hold.kind(), &hold.program);
@@ -56,6 +60,16 @@ impl View<'_> {
             Event::Vacated => fields![event: "vacated"],
             Event::WaitBegan { pid, count } => fields![event: "wait_began", pid: pid, count: count],
             Event::WaitEnded { pid, why } => fields![event: "wait_ended", pid: pid, why: why],
+            Event::Reserved { pid, count } => fields![event: "reserved", pid: pid, count: count],
+            Event::ReservingPaused { until } => {
+                fields![event: "reserving_paused", until: clock.show(*until)]
+            }
+            Event::Backfilled { pid } => fields![event: "backfilled", pid: pid],
+            Event::JobStopping { pid, why, program } => {
+                fields![event: "job_stopping", pid: pid, why: why, program: program]
+            }
+            Event::IdleWhileWanted => fields![event: "idle_while_wanted"],
+            Event::Booking { id, step } => booking_fields(*id, step),
             Event::Intrusion { pid, intruder: uid } => {
                 let name =
                     board.as_ref().and_then(|(index, _)| self.board(*index)?.process_name(*pid));
@@ -68,5 +82,21 @@ impl View<'_> {
             Event::Found => fields![event: "found"],
             Event::Set { file, value } => fields![event: "set", file: file, value: value],
         }
+    }
+}
+
+fn booking_fields(id: u64, step: &BookingStep) -> Fields {
+    let show = |time: &jiff::Timestamp| format!("{time:.0}");
+    match step {
+        BookingStep::Booked { count, start, end } => {
+            fields![event: "booked", id: id, count: count, start: show(start), end: show(end)]
+        }
+        BookingStep::Unbooked => fields![event: "unbooked", id: id],
+        BookingStep::Began => fields![event: "booking_began", id: id],
+        BookingStep::Late => fields![event: "booking_late", id: id],
+        BookingStep::Drained { start, reason } => {
+            fields![event: "drained", id: id, start: show(start), reason: reason]
+        }
+        BookingStep::Undrained => fields![event: "undrained", id: id],
     }
 }

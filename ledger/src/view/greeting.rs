@@ -2,12 +2,11 @@
 
 use common::duration::in_sentence;
 use common::protocol::{Granted, Turn, Welcome};
-use common::status::{HoldKind, State};
+use common::status::HoldKind;
 use common::{Index, Uid};
 
 use super::{BoardView, View};
 use crate::model::*;
-use crate::schedule::Outlook;
 
 /// Beyond this many boards, a message only counts the rest.
 const MAX_LISTED: usize = 16;
@@ -27,7 +26,9 @@ impl View<'_> {
                     format!("no GPU is free ({}), so programs will use the CPU", self.holders())
                 }
             };
-            return self.export(&[], &format!("{why}. `gpulock run -- COMMAND` waits for one."));
+            let closed: String = self.say_closed().iter().map(|it| format!("{it} ")).collect();
+            return self
+                .export(&[], &format!("{why}. {closed}`gpulock run -- COMMAND` waits for one."));
         };
         let boards = ledger.boards_of_login(id.user, board, Some(hold.id));
         let holds = boards.iter().flat_map(|uuid| ledger.boards[uuid].holds_of(id.user));
@@ -44,11 +45,24 @@ impl View<'_> {
                     Index::list(&ledger.indexes(&boards))
                 )
             }
+            None if hold.borrowed => format!(
+                "this login has borrowed GPU {}, which is {}. It gives way then, unless you have a \
+                 process on it.",
+                board.index,
+                self.say_borrowed(board)
+            ),
             None => self.terms_of_login(board, hold),
+        };
+        let grace = in_sentence(ledger.policy.schedule.grace.as_secs());
+        let news = match board.is_lent() {
+            true => format!(
+                "{news} A preemptible job there is being stopped, and is gone within {grace}."
+            ),
+            false => news,
         };
         let company = match boards.iter().find_map(|uuid| self.work_of(id.user, uuid)) {
             Some(work) => format!(" It is shared with your other work: {work}."),
-            None if board.hold_count() > 1 && !is_locked => {
+            None if board.holds_of(id.user).len() > 1 && !is_locked => {
                 " It is shared with your other work.".into()
             }
             None => String::new(),
@@ -120,37 +134,13 @@ impl View<'_> {
             limit_seconds: cut_off.map(seconds_to),
             until: end.map(|end| self.clock.show(end)),
             seconds_left: end.map(seconds_to),
-        })
-    }
-
-    /// Returns the answer to a command that is in the queue.
-    pub fn waiting(self, id: RequestId) -> Option<Turn> {
-        let (place, outlook) = self.ledger.place_of(id, self.clock.now)?;
-        Some(Turn::Waiting {
-            place: place as u32,
-            stalled: outlook == Outlook::Stalled,
-            limited: outlook == Outlook::Limited,
-            holders: self.holders(),
+            time_seconds: holds.iter().find_map(|hold| hold.deadline).map(seconds_to),
         })
     }
 
     /// Says who has each board, as in `0 alice, 1 bob, 2 lost`.
     pub fn holders(self) -> String {
-        let reservation = self.reservation();
-        let describe = |board: BoardView<'_>| {
-            let processes = board.sample().into_iter().flat_map(|it| it.processes.iter().flatten());
-            let mut users = processes.filter(|process| !process.ignored).filter_map(|it| it.uid);
-            let user = || board.script_lock().or(users.next()).map(|uid| self.names.user(uid));
-            let who = match (board.state(), board.reserved_for(reservation.as_ref())) {
-                (_, Some(waiter)) => Some(format!("kept for {}", self.names.user(waiter))),
-                (State::Held | State::Lingering | State::Busy, _) => {
-                    board.owner_names().or_else(user)
-                }
-                (State::Free, _) => board.is_unanswered().then(|| "not answering".into()),
-                (State::Blocked | State::Lost, _) => None,
-            };
-            format!("{} {}", board.index, who.unwrap_or_else(|| board.state().to_string()))
-        };
+        let describe = |board: BoardView<'_>| format!("{} {}", board.index, board.holder());
         let is_split =
             |board: &BoardView<'_>| board.sample().is_some_and(|it| it.readings.mig == Some(true));
         let mut boards = self.boards().filter(|board| !is_split(board) || board.is_owned());

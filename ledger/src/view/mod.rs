@@ -4,12 +4,14 @@
 mod access;
 mod accounts;
 mod board;
+mod bookings;
 mod events;
 mod greeting;
 mod notices;
 mod reason;
 mod shell;
 mod status;
+mod waiting;
 
 pub use board::BoardView;
 use common::{Index, Uid};

@@ -1,12 +1,12 @@
 //! The words of the notices.
 
 use common::Index;
-use common::duration::brief;
+use common::duration::{brief, in_sentence};
 use common::text::escape;
 
 use super::{BoardView, View};
 use crate::effect::{Expiry, News, Notice};
-use crate::model::EndReason;
+use crate::model::{EndReason, StopReason};
 
 const AFTER_LOSING_A_BOARD: &str = "A program that is already running, such as a REPL or a \
     notebook, still names it: restart that before it uses a GPU. A shell with the hook is corrected by \
@@ -30,6 +30,21 @@ impl News {
             News::Ending(_) => ("ending", "your hold is about to end"),
             News::ReachedLimit => ("ended", "your hold has reached its limit"),
             News::Reclaimed => ("reclaimed", "your idle board was reclaimed"),
+            News::Yielded => ("yielded", "your idle board has gone to someone who waited"),
+            News::JobEnding { .. } => ("job_ending", "your job's time is nearly up"),
+            News::JobStopping { why: StopReason::TimeLimit, .. } => {
+                ("timed_out", "your job's time is up")
+            }
+            News::JobStopping { why: StopReason::Preempted, .. } => {
+                ("preempted", "your job was preempted")
+            }
+            News::IdleWhileWanted { .. } => ("idle", "others wait for your idle board"),
+            News::BookingBegan { .. } => ("booking_began", "your booking has begun"),
+            News::BookingLate { .. } => ("booking_late", "your booking lacks boards"),
+            News::RunningOver { .. } => ("running_over", "your board is booked by someone else"),
+            News::NoShow => ("no_show", "your unused booking has lost a board"),
+            News::Unbooked { .. } => ("unbooked", "your booking was removed"),
+            News::Drained { .. } => ("drained", "your board is being drained"),
             News::LoginServed => ("login_served", "your login now has a board"),
             News::Intruded { .. } => ("intruded", "someone is on your board"),
             News::Intruding { .. } => ("intruding", "you are on someone else's board"),
@@ -46,6 +61,7 @@ impl View<'_> {
     /// Returns one line, with nothing in it that a terminal would act on.
     pub fn message(self, Notice { user, boards, news }: &Notice) -> String {
         let (gpu, board) = (Index::list(boards), boards.first().and_then(|it| self.board(*it)));
+        let schedule = self.ledger.policy.schedule;
         let process = |pid: &u32| {
             let name = board.and_then(|board| board.process_name(*pid));
             format!("{} (pid {pid})", name.as_deref().unwrap_or("process"))
@@ -68,6 +84,58 @@ impl View<'_> {
                 "GPU {gpu} was reclaimed from you: it was idle for over {}, and someone needed it. \
                  A login gets a board back when one is free and nobody waits. {AFTER_LOSING_A_BOARD}",
                 brief(self.ledger.policy.reclaim_after.as_secs())
+            ),
+            News::Yielded => format!(
+                "GPU {gpu} has gone to someone who was ahead of you: you had nothing on it, and had \
+                 only borrowed it or were waiting in the queue yourself. A login gets a board back \
+                 when one is free and nobody waits. {AFTER_LOSING_A_BOARD}"
+            ),
+            News::JobEnding { job, at } => format!(
+                "your {job} on GPU {gpu} reaches its time limit in {}, and is stopped then.",
+                brief(at.since(self.clock.now).as_secs_f64().round() as u64)
+            ),
+            News::JobStopping { job, why } => format!(
+                "your {job} on GPU {gpu} {}. Its processes get SIGTERM now, and SIGKILL in {}.",
+                match why {
+                    StopReason::TimeLimit => "has reached its time limit",
+                    StopReason::Preempted => "is preempted, because its board is wanted",
+                },
+                in_sentence(schedule.grace.as_secs())
+            ),
+            News::IdleWhileWanted { idle } => format!(
+                "your GPU {gpu} has stood idle for {}, and others wait for it. `gpulock unlock {gpu}` \
+                 gives it back.",
+                brief(idle.as_secs())
+            ),
+            News::BookingBegan { id, end } => format!(
+                "booking {id} has begun: GPU {gpu} is yours until {}. A new login gets it, and so \
+                 does `gpulock run`. If you leave it unused for {}, it yields to a waiter.",
+                self.ledger.local(*end),
+                in_sentence(schedule.no_show.as_secs())
+            ),
+            News::BookingLate { id, users } => format!(
+                "booking {id} is due, but lacks GPU {gpu}, {}. You get that or another as soon as you can have one.",
+                match users.iter().map(|it| self.names.user(*it)).collect::<Vec<_>>().join(", ") {
+                    names if names.is_empty() =>
+                        "which is out of service or past your limit".into(),
+                    names => format!("which is still in the hands of {names}"),
+                }
+            ),
+            News::RunningOver { booker } => format!(
+                "{} has booked your GPU {gpu} from now on. Nothing is stopped, but please give it \
+                 back as soon as you can.",
+                self.names.user(*booker)
+            ),
+            News::NoShow => format!(
+                "your booking has lost GPU {gpu}: it was unused for {}, and someone needed it.",
+                in_sentence(schedule.no_show.as_secs())
+            ),
+            News::Unbooked { id, by } => {
+                format!("{} has removed your booking {id}.", self.names.user(*by))
+            }
+            News::Drained { id } => format!(
+                "your GPU {gpu} is {}. Your holds on it run on, and nothing new starts there then.",
+                self.booked_for(*id)
             ),
             News::LoginServed => format!(
                 "a login of yours that had no GPU now has GPU {gpu}. Programs that are already \

@@ -55,6 +55,9 @@ impl BoardView<'_> {
         if let Some(action) = self.readings().recovery {
             return action.reason().into();
         }
+        if let Some(id) = self.board.and_then(|board| board.drained.filter(|_| !board.blocked)) {
+            return format!("it is {}", self.view.booked_for(id));
+        }
         let by = self.block().map(|it| format!(" ({}, {})", self.view.names.user(it.uid), it.time));
         match ledger.parent_of(self.index) {
             _ if ledger.policy.excludes(self.index, uuid) => "it is in boards.exclude".into(),

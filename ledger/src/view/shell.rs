@@ -110,6 +110,8 @@ impl Ledger {
                         by_uuid,
                         holds.shell_hash(),
                         ended_shells(ownership),
+                        // The shell's next command then asks the daemon, which recalls the board.
+                        board.is_lent(),
                     )
                         .hash(own.entry(*user).or_insert_with(|| common.clone()));
                 }

@@ -2,11 +2,10 @@
 
 use common::Index;
 use common::report::Trace;
-use common::status::{self, Counters, DriverState, FORMAT_VERSION, State, Status};
+use common::status::{Counters, DriverState, FORMAT_VERSION, State, Status};
 use common::text::escape;
 
 use super::{BoardView, View};
-use crate::schedule::{Outlook, Reservation};
 
 /// The part of the status that is the daemon's own, and that the ledger cannot know.
 #[derive(Debug, Default)]
@@ -18,7 +17,7 @@ pub struct DaemonStatus {
 
 impl View<'_> {
     pub fn status(self, DaemonStatus { host, mut warnings, counters }: DaemonStatus) -> Status {
-        let (ledger, clock, reservation) = (self.ledger, self.clock, self.reservation());
+        let (ledger, clock) = (self.ledger, self.clock);
         let oldest = self.boards().filter_map(|board| Some(board.sample()?.started)).min();
         warnings.extend(ledger.filter.error.clone());
         warnings
@@ -32,50 +31,30 @@ impl View<'_> {
             sample_age: oldest.map(|then| clock.now.since(then).as_millis() as f64 / 1000.0),
             free: self.free(),
             warnings,
-            boards: self.boards().map(|board| board.status_behind(reservation.as_ref())).collect(),
+            boards: self.boards().map(BoardView::status).collect(),
             queue: self.queue(),
             counters,
             enforcement: ledger.enforcement(),
             enforcement_error: ledger.filter.error.clone(),
+            reservation: self.reservation(),
+            reserving_paused_until: ledger.schedule.paused_until.map(|until| clock.show(until)),
+            bookings: self.bookings(),
         }
     }
 
-    /// Returns the boards that anyone can have. Those that are reserved or fail to answer are not among them.
+    /// Returns the boards that anyone can have. Those that are reserved, booked or fail to answer are not among them.
     pub fn free(self) -> Vec<Index> {
-        let reservation = self.reservation();
         let is_open = |board: &BoardView<'_>| {
             board.state() == State::Free
                 && !board.is_unanswered()
-                && board.reserved_for(reservation.as_ref()).is_none()
+                && board.reserved_for().is_none()
+                && board.near_booking().is_none()
         };
         self.boards().filter(is_open).map(|board| board.index).collect()
     }
 
-    pub fn queue(self) -> Vec<status::Waiter> {
-        let View { ledger, names, clock, .. } = self;
-        let waiters = (1..).zip(ledger.waiters_in_order(clock.now));
-        let shown = waiters.map(|(place, (waiter, outlook))| status::Waiter {
-            place,
-            user: names.user(waiter.id.user),
-            uid: waiter.id.user,
-            pid: waiter.client.pid,
-            since: clock.show(waiter.hold.arrived),
-            waited_seconds: clock.now.since(waiter.hold.arrived).as_secs(),
-            count: waiter.boards.count,
-            among: waiter.boards.among.as_ref().map(|among| ledger.indexes(among)),
-            stalled: outlook == Outlook::Stalled,
-            limited: outlook == Outlook::Limited,
-            command: waiter.command.clone(),
-        });
-        shown.collect()
-    }
-
     pub fn traces(self) -> Vec<Trace> {
         self.boards().map(|board| board.slot.trace(board.index, self.clock.now)).collect()
-    }
-
-    pub(super) fn reservation(self) -> Option<Reservation> {
-        self.ledger.reservation(self.clock.now)
     }
 
     /// Warns of the boards for which the filter does less than it should.

@@ -84,6 +84,7 @@ fn a_day_in_a_lab() {
     day.server.restart();
     day.server.start_driver();
     assert!(day.server.command(|ledger| ledger.rejoin(RequestId { user: ALICE, token: 11 })));
+    day.server.serve();
     assert_eq!(day.holders(), "0 carol, 1 bob, 2 kept for alice");
     day.until("14:00");
     day.server.finish(CAROL, 31);

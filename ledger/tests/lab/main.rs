@@ -1,7 +1,12 @@
 //! The ledger through its public commands alone, with no process, file or clock.
 
+mod bookings;
 mod day;
 mod habits;
 mod model;
+mod preemption;
+mod queue;
 mod server;
 mod sizes;
+mod sweeps;
+mod verbs;

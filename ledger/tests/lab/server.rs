@@ -29,9 +29,10 @@ pub struct Server {
     pub boards: u32,
     /// These processes compute, each on a board and for a user.
     pub work: BTreeMap<u32, (u32, Uid)>,
-    /// These users type, and these have more than a prompt.
+    /// These users type, these have more than a prompt, and these a program that has just begun.
     pub typing: BTreeSet<Uid>,
     pub with_program: BTreeSet<Uid>,
+    pub starting_work: BTreeSet<Uid>,
     /// This is what a crash would leave.
     pub disk: Snapshot,
     pub watched: BTreeSet<ProcessId>,
@@ -52,9 +53,20 @@ impl Server {
     pub fn new(boards: u32, policy: Policy) -> Server {
         let clock = Clock { now: Tick::default(), wall: "2026-03-02T08:00:00Z".parse().unwrap() };
         let ledger = Ledger::restore(policy, Snapshot::default(), clock);
-        let (work, typing, with_program, disk, watched, effects) = Default::default();
-        let mut server =
-            Server { ledger, clock, boards, work, typing, with_program, disk, watched, effects };
+        let (work, typing, with_program, starting_work, disk, watched, effects) =
+            Default::default();
+        let mut server = Server {
+            ledger,
+            clock,
+            boards,
+            work,
+            typing,
+            with_program,
+            starting_work,
+            disk,
+            watched,
+            effects,
+        };
         server.start_driver();
         server
     }
@@ -91,7 +103,9 @@ impl Server {
             }
             self.effects.push(effect);
         }
-        asked_about.into_iter().for_each(|user| self.check_presence(user, false));
+        asked_about
+            .into_iter()
+            .for_each(|user| self.check_presence(user, self.starting_work.contains(&user)));
     }
 
     pub fn check_presence(&mut self, user: Uid, is_starting_work: bool) {
@@ -178,20 +192,28 @@ impl Server {
 
     /// This is `gpulock run -n COUNT`. It returns the boards, or none if the job must wait.
     pub fn run(&mut self, user: Uid, count: u32, pid: u32) -> Result<Vec<u32>, Refusal> {
+        self.run_with(user, count, pid, |_| {})
+    }
+
+    pub fn run_with(
+        &mut self,
+        user: Uid,
+        count: u32,
+        pid: u32,
+        adjust: impl FnOnce(&mut Lock),
+    ) -> Result<Vec<u32>, Refusal> {
         let selectors = Selectors { count: Some(count), ..Selectors::default() };
-        let (token, command) = (pid.into(), "train".into());
-        let lock = Lock {
-            selectors,
-            until: Until::Job,
-            script: false,
+        let mut lock = Lock {
             wait: true,
-            token,
-            command,
-            mark: Some(token),
+            mark: Some(pid.into()),
+            ..Lock::new(selectors, Until::Job, pid.into(), "train")
         };
+        adjust(&mut lock);
         let hold = HoldRequest::new(user, Term::Process(process(pid)), self.clock.now);
-        let proposal =
-            self.command(|it| it.enqueue(&it.interpret(&lock, hold, process(pid), &[])?))?;
+        let proposal = self.command(|it| {
+            let waiter = it.interpret(&lock, hold, process(pid), &[])?;
+            it.enqueue(&waiter)
+        })?;
         Ok(self.commit(proposal, Some(process(pid))))
     }
 
@@ -199,12 +221,9 @@ impl Server {
     pub fn serve(&mut self) -> Vec<(u32, Vec<u32>)> {
         let mut started = Vec::new();
         while let Some(proposal) = self.command(|ledger| ledger.next_turn()) {
-            let pid = proposal.request_id().unwrap().token as u32;
-            started.push((pid, self.commit(proposal, None)));
-        }
-        self.command(Ledger::reclaim_for_queue);
-        while let Some(proposal) = self.command(|ledger| ledger.next_boardless_login()) {
-            self.commit(proposal, None);
+            let pid = proposal.request_id().map(|id| id.token as u32);
+            let boards = self.commit(proposal, None);
+            started.extend(pid.map(|pid| (pid, boards)));
         }
         started
     }
@@ -241,7 +260,9 @@ impl Server {
 
     /// Kills the daemon, and starts the next on what is stored. Its driver has yet to answer.
     pub fn restart(&mut self) {
+        let calendar = self.ledger.calendar().clone();
         self.ledger = Ledger::restore(self.ledger.policy().clone(), self.disk.clone(), self.clock);
+        self.ledger.set_calendar(calendar);
         self.ledger.announce_start(false);
         self.watched = self.ledger.watched_processes().map(|(_, process)| process).collect();
         self.settle();

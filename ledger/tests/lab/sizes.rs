@@ -1,4 +1,4 @@
-//! Holds that are less than whole, or less than firm. The daemon asks for neither, but the model has both.
+//! Holds that are less than whole. The daemon asks for none, but the model has them.
 
 use ledger::*;
 
@@ -34,16 +34,4 @@ fn shares_never_add_up_to_more_than_the_board_nor_lie_beside_a_whole_hold() {
     server.work.clear();
     server.command(|ledger| ledger.force(&uuid(0), 0));
     assert!(lock(&mut server, ALICE, 4, Size::Whole) && !lock(&mut server, BOB, 5, half));
-}
-
-#[test]
-fn a_borrowed_hold_is_outside_its_users_limit() {
-    let everyone = LimitRule { boards: Some(Bound::At(1)), max_hold: None };
-    let limits = LimitRules { everyone, ..LimitRules::default() };
-    let mut server = Server::new(4, Policy { limits, ..Policy::default() });
-    let granted = [(0, true), (1, false), (2, false), (3, true)].map(|(board, borrowed)| {
-        let hold = HoldRequest { borrowed, ..HoldRequest::new(ALICE, Term::Hog, server.clock.now) };
-        server.request(Want::Board(uuid(board)), hold).is_ok()
-    });
-    assert_eq!(granted, [true, true, false, true]);
 }

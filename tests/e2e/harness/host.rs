@@ -191,6 +191,13 @@ impl Host {
         }
     }
 
+    /// Does to the daemon what a reboot does: the next one has only the data directory.
+    pub fn reboot_daemon(&self) {
+        self.signal_daemon("TERM");
+        self.root("rm /run/gpulock/{state,spare}.json");
+        self.start_daemon();
+    }
+
     /// Returns the pids of the daemon's children.
     pub fn driver_processes(&self) -> String {
         self.root(&format!("pgrep -P {} -r R,S,D,T || true", self.daemon_pid()))

@@ -41,6 +41,17 @@ pub fn resident(pid: u32) -> u64 {
     line.and_then(|size| size.trim_end_matches("kB").trim().parse().ok()).unwrap_or(0)
 }
 
+fn percent_of_core(pids: &[u32], watched: Duration) -> f64 {
+    let of = |pid: &u32| {
+        let clock = clock_getcpuclockid(Pid::from_raw(pid.cast_signed())).unwrap();
+        Duration::from(clock_gettime(clock).unwrap())
+    };
+    let used = || pids.iter().map(of).sum::<Duration>();
+    let before = used();
+    thread::sleep(watched);
+    100.0 * (used() - before).div_duration_f64(watched)
+}
+
 impl Daemon {
     /// Starts a daemon, and makes a PAM service of the same name. `scenario` is a count of boards
     /// or a file.
@@ -108,14 +119,12 @@ impl Daemon {
     /// Watches the daemon and its driver process for this long, and returns the percent of a core
     /// they used.
     pub fn percent_of_core(&self, watched: Duration) -> f64 {
-        let of = |pid: u32| {
-            let clock = clock_getcpuclockid(Pid::from_raw(pid.cast_signed())).unwrap();
-            Duration::from(clock_gettime(clock).unwrap())
-        };
-        let used = || self.children().into_iter().chain([self.pid()]).map(of).sum::<Duration>();
-        let before = used();
-        thread::sleep(watched);
-        100.0 * (used() - before).div_duration_f64(watched)
+        percent_of_core(&[self.children(), vec![self.pid()]].concat(), watched)
+    }
+
+    /// This leaves out the driver process.
+    pub fn own_percent_of_core(&self, watched: Duration) -> f64 {
+        percent_of_core(&[self.pid()], watched)
     }
 
     /// Kills the daemon, and panics if it has ended by itself.

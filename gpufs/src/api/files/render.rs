@@ -1,8 +1,9 @@
 //! The files that are more than one value.
 
 use common::Index;
+use common::schedule::Booking;
 use common::status::{Status, Waiter, or_na};
-use ledger::BoardView;
+use ledger::{BoardView, View};
 use serde::Serialize;
 
 const NOT_AVAILABLE: &str = "N/A\n";
@@ -30,6 +31,22 @@ pub fn queue(status: &Status) -> String {
         let among = waiter.among.as_ref().map(|among| format!(" among={}", Index::list(among)));
         let (user, among) = (word(user), among.unwrap_or_default());
         format!("{place} {user} since={since} pid={pid} count={count}{among} {command}\n")
+    });
+    lines.collect()
+}
+
+/// A drain has `-` for its user, and no end.
+pub fn bookings(view: View<'_>) -> String {
+    let lines = view.bookings().into_iter().map(|booking| {
+        let Booking { id, count, start, .. } = &booking;
+        let (user, boards) =
+            (word(booking.user.as_deref().unwrap_or("-")), Index::list(&booking.boards));
+        let end = booking.end.as_ref().map(|end| format!(" end={end}")).unwrap_or_default();
+        let note = booking.note.as_ref().map(|note| format!(" {note}")).unwrap_or_default();
+        format!(
+            "{id} {user} {} start={start}{end} count={count} boards={boards}{note}\n",
+            booking.state.word()
+        )
     });
     lines.collect()
 }

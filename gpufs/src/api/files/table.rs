@@ -112,6 +112,7 @@ pub static ROOT_FILES: &[File] = &[
     machine("free", |view| render::indexes(&view.free())),
     File { name: "request", reads: Reads::Answer, accepts: Accepts::Request },
     status("queue", render::queue),
+    machine("bookings", render::bookings),
     File { name: "events", reads: Reads::Events, accepts: Accepts::Nothing },
     File { name: "last_error", reads: Reads::LastError, accepts: Accepts::Nothing },
 ];

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::CLIENT_TIMEOUT;
 use crate::api::files;
-use crate::engine::{Engine, accounting, admin, enforcement, logins, requests, users};
+use crate::engine::{Engine, accounting, admin, bookings, enforcement, logins, requests, users};
 use crate::host::clock;
 use crate::host::peer::Peer;
 use crate::throttle::{Permit, Work};
@@ -84,6 +84,17 @@ impl Connection {
             }
             Request::Lock(lock) => self.lock(engine, &lock),
             Request::Unlock(unlock) => reply!(requests::unlock(engine, &peer.identify(), &unlock)),
+            Request::Place { token } => {
+                let id = RequestId { user: peer.identify().user, token };
+                reply!(Ok(engine.read(|view| view.waiting(id))))
+            }
+            Request::Book(book) => reply!(bookings::book(engine, &peer.identify(), &book)),
+            Request::Unbook { id } => reply!(bookings::unbook(engine, &peer.identify(), id)),
+            Request::Bookings {} => reply!(Ok(engine.read(|view| view.bookings()))),
+            Request::Drain(drain) => reply!(bookings::drain(engine, &peer.identify(), &drain)),
+            Request::Undrain { boards } => {
+                reply!(bookings::undrain(engine, &peer.identify(), &boards))
+            }
             Request::Confine { token } => {
                 reply!(enforcement::confine(engine, &peer.identify(), token))
             }
@@ -142,10 +153,10 @@ impl Connection {
         }
         let (caller, arrived, this) = (self.peer.identify(), self.arrived, Arc::new(self));
         let (connection, until) = (Arc::clone(&this), lock.until);
-        let client = Box::new(move |id, turn| {
+        let client = Box::new(move |id, turn: Result<Turn, Refusal>| {
             // A job's hold ends with the caller, whether it has read the grant or not.
-            let outlives_caller = matches!(turn, Turn::Granted(_)) && until != Until::Job;
-            connection.reply(engine, Ok(turn))?;
+            let outlives_caller = matches!(turn, Ok(Turn::Granted(_))) && until != Until::Job;
+            connection.reply(engine, turn)?;
             if outlives_caller {
                 Arc::clone(&connection).withdraw_if_unread(engine, id)
             } else {

@@ -20,15 +20,23 @@ use crate::server::*;
 #[derive(Default)]
 struct Model {
     holds: BTreeMap<HoldId, Hold>,
-    owners: BTreeMap<Uuid, Uid>,
-    /// These are the pids in the queue.
-    waiters: BTreeSet<u32>,
+    /// A borrower is among these.
+    owners: BTreeSet<(Uuid, Uid)>,
+    /// These jobs may be stopped: those that are preemptible at any time, and the others from then on.
+    consent: BTreeMap<u32, (bool, Option<Tick>)>,
+    /// These are the pids in the queue, with their users.
+    waiters: BTreeMap<u32, Uid>,
+    has_booked: BTreeSet<Uid>,
     /// Each board's timed hold has had these ends that were not withdrawn, with their tokens.
     ends: BTreeMap<Uuid, Vec<(u64, Term)>>,
     /// These logins have ended, or have given their boards up.
     closed: BTreeSet<u32>,
     blocked: BTreeSet<Uuid>,
     worked_at: BTreeMap<Uuid, Tick>,
+}
+
+fn is_preemptible(hold: &Hold) -> bool {
+    hold.borrowed && hold.kind() == HoldKind::Process
 }
 
 /// What the model knows of the step that has just been played.
@@ -55,6 +63,10 @@ impl Cause<'_> {
         }
     }
 
+    fn is_anyone_in_need(&self, model: &Model) -> bool {
+        self.step.asker().is_some() || !model.waiters.is_empty() || !model.has_booked.is_empty()
+    }
+
     fn may_end(&self, model: &Model, hold: &Hold, why: EndReason) -> bool {
         let now = self.server.clock.now;
         let is_own = |user| hold.user == user && hold.kind() != HoldKind::Process;
@@ -67,8 +79,22 @@ impl Cause<'_> {
                     hold.kind() == HoldKind::Login
                         && !self.server.typing.contains(&hold.user)
                         && active_at.is_some_and(|at| now.since(at) >= RECLAIM_AFTER)
-                        && (self.step.asker().is_some() || !model.waiters.is_empty())
+                        && self.is_anyone_in_need(model)
                 }
+                (EndReason::NoShow, _) => {
+                    let is_booked = hold.booking.is_some() && now.since(hold.since) >= NO_SHOW;
+                    (is_booked || hold.kind() == HoldKind::Login) && self.is_anyone_in_need(model)
+                }
+                (EndReason::Yielded, _) => {
+                    let waits = model.waiters.values().any(|user| *user == hold.user);
+                    hold.kind() == HoldKind::Login && (hold.borrowed || waits)
+                }
+                (EndReason::Replaced, _)
+                    if hold.kind() == HoldKind::Timed && model.has_booked.contains(&hold.user) =>
+                {
+                    true
+                }
+                (EndReason::Released, Step::Unbook(id)) => hold.booking == Some(*id),
                 (
                     EndReason::Replaced,
                     Step::Lock { user, kind: HoldKind::Timed, .. } | Step::Extend(user),
@@ -93,16 +119,24 @@ impl Model {
                     login.is_none_or(|it| !self.closed.contains(&it.pid)),
                     "a closed login got a board"
                 );
-                if self
-                    .owners
-                    .insert(hold.board.clone(), hold.user)
-                    .is_none_or(|old| old != hold.user)
-                {
+                if self.owners.insert((hold.board.clone(), hold.user)) {
                     self.check_new_owner(&hold, cause);
                 }
+                let others =
+                    self.holds.values().filter(|it| it.board == hold.board && it.user != hold.user);
+                assert!(
+                    others.clone().all(|it| is_preemptible(it) != is_preemptible(&hold)),
+                    "a board has two owners"
+                );
+                if let Term::Process(process) = hold.term {
+                    self.consent.insert(process.pid, (hold.borrowed, hold.deadline));
+                }
                 let ends = self.ends.entry(hold.board.clone()).or_default();
-                let end =
-                    hold.token.zip(Some(hold.term)).filter(|_| hold.kind() == HoldKind::Timed);
+                let end = hold
+                    .token
+                    .or(hold.booking.map(|id| u64::MAX - id))
+                    .zip(Some(hold.term))
+                    .filter(|_| hold.kind() == HoldKind::Timed);
                 ends.extend(end.filter(|end| ends.last() != Some(end)));
                 assert_eq!(self.holds.insert(hold.id, hold), None);
             }
@@ -117,29 +151,52 @@ impl Model {
             }
             Event::Vacated => {
                 let (_, uuid) = board.unwrap();
-                assert!(self.holds.values().all(|hold| hold.board != uuid));
-                assert_eq!(self.owners.remove(&uuid), user);
+                assert!(
+                    self.holds.values().all(|hold| hold.board != uuid || Some(hold.user) != user)
+                );
+                assert!(self.owners.remove(&(uuid, user.unwrap())));
             }
-            Event::WaitBegan { pid, .. } => assert!(self.waiters.insert(pid)),
+            Event::JobStopping { pid, why, .. } => {
+                let ((preemptible, deadline), now) = (self.consent[&pid], cause.server.clock.now);
+                let is_due = deadline.is_some_and(|deadline| deadline <= now);
+                assert!(if why == StopReason::Preempted { preemptible } else { is_due });
+            }
+            Event::Booking { step: BookingStep::Booked { .. }, .. } => self.has_booked.extend(user),
+            Event::WaitBegan { pid, .. } => {
+                assert_eq!(self.waiters.insert(pid, user.unwrap()), None)
+            }
             Event::WaitEnded { pid, why } => {
                 let has_exited =
                     matches!(cause.step, Step::Exit(_)) && cause.earlier.token == u64::from(pid);
-                assert!(self.waiters.remove(&pid) && (why == Departure::Exited) == has_exited);
+                assert!(
+                    self.waiters.remove(&pid).is_some() && (why == Departure::Exited) == has_exited
+                );
             }
             _ => {}
         }
     }
 
     fn check_new_owner(&self, hold: &Hold, Cause { server, .. }: &Cause<'_>) {
-        assert!(
-            self.holds.values().all(|other| other.board != hold.board),
-            "a board has two owners"
-        );
         assert!(!self.blocked.contains(&hold.board), "a blocked board was given out");
+        let owners = self.owners.iter().filter(|(board, _)| *board == hold.board);
+        assert!(owners.count() <= 2, "a board has two borrowers");
+        let is_borrower =
+            |user| !is_preemptible(hold) && self.owners.contains(&(hold.board.clone(), user));
         let mut work = server.work.values().filter(|(board, _)| uuid(*board) == hold.board);
-        assert!(work.all(|(_, user)| *user == hold.user), "a board in use was given to another");
+        assert!(
+            work.all(|(_, user)| *user == hold.user || is_borrower(*user)),
+            "a board in use was given to another"
+        );
         if let Some(Bound::At(most)) = server.ledger.policy().limits.everyone.boards {
-            assert!(self.owners.values().filter(|it| **it == hold.user).count() <= most as usize);
+            let firm = self
+                .holds
+                .values()
+                .chain([hold])
+                .filter(|it| it.user == hold.user && !is_preemptible(it));
+            assert!(
+                is_preemptible(hold)
+                    || BTreeSet::from_iter(firm.map(|it| &it.board)).len() <= most as usize
+            );
         }
     }
 
@@ -180,15 +237,20 @@ impl Model {
         self.worked_at.extend(in_use.map(|board| (board.uuid.clone().unwrap(), server.clock.now)));
     }
 
-    fn assert_agrees(&self, server: &Server) {
+    fn assert_agrees(&self, server: &Server, is_served: bool) {
         let terms = |holds: &BTreeMap<HoldId, Hold>| {
-            Vec::from_iter(holds.values().map(|it| Hold { warned_at: None, ..it.clone() }))
+            Vec::from_iter(holds.values().map(|it| Hold {
+                warned_at: None,
+                borrowed: is_preemptible(it),
+                ..it.clone()
+            }))
         };
         assert_eq!(terms(&server.disk.holds), terms(&self.holds));
         assert_eq!(&server.disk, server.ledger.snapshot());
+        let waiters = BTreeSet::from_iter(self.waiters.keys().copied());
         assert_eq!(
             BTreeSet::from_iter(server.disk.waiters.values().map(|it| it.client.pid)),
-            self.waiters
+            waiters
         );
         let needed = server.ledger.watched_processes().map(|(_, process)| process);
         assert!(
@@ -197,17 +259,25 @@ impl Model {
         );
 
         let status = server.status();
-        assert_eq!(BTreeSet::from_iter(status.queue.iter().map(|it| it.pid)), self.waiters);
+        assert_eq!(BTreeSet::from_iter(status.queue.iter().map(|it| it.pid)), waiters);
         for board in status.boards {
             let uuid = board.uuid.unwrap();
             let holds = || self.holds.values().filter(|hold| hold.board == uuid);
-            assert_eq!(board.owner_uid, self.owners.get(&uuid).copied());
-            let stored =
-                Vec::from_iter(server.disk.boards[&uuid].ownerships.iter().map(|it| it.user));
-            assert_eq!(stored, Vec::from_iter(board.owner_uid));
-            assert!(board.holds.iter().map(|it| it.kind).eq(holds().map(Hold::kind)));
+            let owners = self.owners.iter().filter(|(it, _)| *it == uuid).map(|(_, user)| *user);
+            let owners = BTreeSet::from_iter(owners);
+            assert_eq!(
+                BTreeSet::from_iter(board.owner_uid.into_iter().chain(board.borrower_uid)),
+                owners
+            );
+            let stored = &server.disk.boards[&uuid].ownerships;
+            assert_eq!(BTreeSet::from_iter(stored.iter().map(|it| it.user)), owners);
+            assert!(stored.iter().filter(|it| it.claim != Claim::Preemptible).count() <= 1);
+            let of_owner = |own: &OwnershipRecord| {
+                holds().filter(|it| it.user == own.user).map(Hold::kind).collect::<Vec<_>>()
+            };
+            assert!(board.holds.iter().map(|it| it.kind).eq(stored.iter().flat_map(of_owner)));
             assert!(board.state != State::Free || board.owner_uid.is_none());
-            assert!(board.kept_for.is_none() || !self.waiters.is_empty());
+            assert!(!is_served || board.kept_for.is_none() || !self.waiters.is_empty());
             let timed = holds().find(|hold| hold.kind() == HoldKind::Timed).map(|hold| hold.term);
             assert_eq!(timed, self.ends.get(&uuid).and_then(|ends| Some(ends.last()?.1)));
         }
@@ -227,6 +297,7 @@ fn assert_queue_drains(server: &mut Server, waiters: &BTreeSet<u32>, requests: &
         ledger.resume(0);
         ledger.reconfigure(policy(None, false));
         ledger.set_blocks(Blocks::new());
+        ledger.set_calendar(Calendar::default());
         requests.iter().for_each(|id| _ = ledger.rejoin(*id));
         for board in (0..BOARDS).map(uuid) {
             ledger.force(&board, 0);
@@ -236,7 +307,7 @@ fn assert_queue_drains(server: &mut Server, waiters: &BTreeSet<u32>, requests: &
     server.start_driver();
     let mut served = BTreeSet::new();
     for _ in waiters {
-        for (pid, _) in server.serve() {
+        for pid in server.started() {
             served.insert(pid);
             server.finish(requests.iter().find(|id| id.token == u64::from(pid)).unwrap().user, pid);
         }
@@ -259,13 +330,13 @@ proptest! {
             step.play(&mut server, pid, earlier);
             model.follow(&mut server, step, earlier);
             requests.extend(step.asker().map(|user| RequestId { user, token: pid.into() }));
-            model.assert_agrees(&server);
+            model.assert_agrees(&server, false);
 
             server.serve();
             model.follow(&mut server, &Step::Sample, earlier);
-            model.assert_agrees(&server);
+            model.assert_agrees(&server, true);
         }
-        assert_queue_drains(&mut server, &model.waiters, &requests);
+        assert_queue_drains(&mut server, &model.waiters.into_keys().collect(), &requests);
     }
 }
 
@@ -276,7 +347,7 @@ fn no_command_is_left_out() {
     let source =
         |folder| std::fs::read_dir(format!("{}/src/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap();
     let mut commands = Vec::new();
-    for file in [".", "lifecycle", "schedule"].into_iter().flat_map(source) {
+    for file in [".", "calendar", "lifecycle", "schedule"].into_iter().flat_map(source) {
         let text = std::fs::read_to_string(file.unwrap().path()).unwrap_or_default();
         let blocks =
             text.split("\nimpl Ledger {").skip(1).filter_map(|rest| rest.split("\n}").next());

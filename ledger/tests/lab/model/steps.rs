@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use common::Uid;
+use common::protocol::Selectors;
 use common::status::{HoldKind, Link, Mode};
 use ledger::*;
 use proptest::prelude::*;
@@ -12,6 +13,7 @@ use crate::server::*;
 
 pub const BOARDS: u32 = 3;
 pub const RECLAIM_AFTER: Duration = Duration::from_secs(20);
+pub const NO_SHOW: Duration = Duration::from_secs(10);
 pub const MAX_HOLD: Duration = Duration::from_secs(60);
 
 /// `which` picks one of the earlier steps that made a request. A step's number is its pid and its token.
@@ -27,6 +29,21 @@ pub enum Step {
     Run {
         user: Uid,
         count: u32,
+        time: Option<u64>,
+        preemptible: bool,
+    },
+    Suspend(Index, bool),
+    /// The jobs that are being stopped are reported to be gone, whether or not they are.
+    Stopped,
+    Book {
+        user: Uid,
+        count: u32,
+        from_now: u64,
+    },
+    Unbook(u64),
+    Drain {
+        board: u32,
+        on: bool,
     },
     Extend(Uid),
     Exit(Index),
@@ -109,7 +126,13 @@ pub fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
         6 => user().prop_map(Step::Login),
         10 => (user(), board(), kind, 1..90_u64).prop_map(|(user, board, kind, seconds)| Step::Lock { user, board, kind, seconds }),
-        6 => (user(), 1..=BOARDS).prop_map(|(user, count)| Step::Run { user, count }),
+        8 => (user(), 1..=BOARDS, prop::option::weighted(0.3, 1..40_u64), prop::bool::weighted(0.3))
+            .prop_map(|(user, count, time, preemptible)| Step::Run { user, count, time, preemptible }),
+        1 => (which(), yes()).prop_map(|(which, on)| Step::Suspend(which, on)),
+        1 => Just(Step::Stopped),
+        2 => (user(), 1..=BOARDS, 0..40_u64).prop_map(|(user, count, from_now)| Step::Book { user, count, from_now }),
+        1 => (1..4_u64).prop_map(Step::Unbook),
+        1 => (board(), prop::bool::weighted(0.3)).prop_map(|(board, on)| Step::Drain { board, on }),
         2 => user().prop_map(Step::Extend),
         1 => (user(), yes()).prop_map(|(user, on)| Step::Type(user, on)),
         8 => which().prop_map(Step::Exit),
@@ -139,6 +162,7 @@ pub fn policy(boards: Option<u32>, limits_holds: bool) -> Policy {
     let everyone = LimitRule {
         boards: boards.map(Bound::At),
         max_hold: limits_holds.then_some(Bound::At(MAX_HOLD)),
+        max_time: None,
     };
     Policy {
         max_login_boards: 2,
@@ -147,6 +171,14 @@ pub fn policy(boards: Option<u32>, limits_holds: bool) -> Policy {
         reclaim_after: RECLAIM_AFTER,
         limits: LimitRules { everyone, ..LimitRules::default() },
         enforcement: Mode::Warn,
+        schedule: SchedulePolicy {
+            lend_after: Some(RECLAIM_AFTER / 4),
+            grace: Duration::from_secs(2),
+            reserve_for: Duration::from_secs(5),
+            lead: Duration::from_secs(15),
+            no_show: NO_SHOW,
+            ..SchedulePolicy::default()
+        },
         ..Policy::default()
     }
 }
@@ -163,7 +195,7 @@ impl Step {
     pub fn which(&self) -> Option<Index> {
         match *self {
             Step::Exit(which) | Step::Withdraw(which) | Step::Rejoin(which) => Some(which),
-            Step::Logout { which, .. } => Some(which),
+            Step::Logout { which, .. } | Step::Suspend(which, _) => Some(which),
             _ => None,
         }
     }
@@ -186,7 +218,31 @@ impl Step {
                     HoldRequest { token: Some(pid.into()), ..HoldRequest::new(user, term, now) };
                 let _ = server.request(Want::Board(uuid(board)), hold);
             }
-            Step::Run { user, count } => _ = server.run(user, count, pid),
+            Step::Run { user, count, time, preemptible } => {
+                let _ = server.run_with(user, count, pid, |lock| {
+                    (lock.time_ms, lock.preemptible) = (time.map(|time| time * 1000), preemptible);
+                });
+            }
+            Step::Suspend(_, on) => server.command(|ledger| ledger.set_stopped(earlier, on)),
+            Step::Stopped => server.command(|ledger| {
+                let jobs = Vec::from_iter(
+                    [ALICE, BOB, CAROL].into_iter().flat_map(|it| ledger.stopping(it)),
+                );
+                jobs.into_iter().for_each(|(id, _)| ledger.job_stopped(id));
+            }),
+            Step::Book { user, count, from_now } => {
+                let selectors = Selectors { count: Some(count), ..Selectors::default() };
+                let span =
+                    (server.clock.wall + Duration::from_secs(from_now), Duration::from_secs(40));
+                let _ = server.command(|ledger| ledger.book(user, &selectors, span, None));
+            }
+            Step::Unbook(id) => _ = server.command(|ledger| ledger.unbook(id, 0, true)),
+            Step::Drain { board, on: true } => {
+                _ = server.command(|it| it.drain(0, &[uuid(board)], None, None))
+            }
+            Step::Drain { board, on: false } => {
+                _ = server.command(|it| it.undrain(0, &[uuid(board)]))
+            }
             Step::Extend(user) => {
                 let id = RequestId { user, token: pid.into() };
                 let proposal =
@@ -294,6 +350,9 @@ impl Step {
                 ledger.announce_setting(&uuid(board), ("power_limit", pid.to_string()), Some(0));
                 ledger.set_filter(false, Some(pid.to_string()));
                 ledger.announce(Event::Reloaded);
+                ledger.user_stirred(user);
+                ledger.set_zone(jiff::tz::TimeZone::UTC);
+                ledger.set_recent_use([(user, pid.into())].into(), jiff::Timestamp::UNIX_EPOCH);
             }),
             Step::Restart => {
                 server.restart();

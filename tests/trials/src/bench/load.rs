@@ -1,11 +1,11 @@
-//! Logins on a machine that is full, and on one that a user floods.
+//! Logins on a machine that is full, on one with a long queue, and on one that a user floods.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use super::timing::{Target, as_user, compare, medians};
-use super::{assert_logins, daemon, login_time};
+use super::timing::{Target, as_user, compare, medians, row};
+use super::{WATCHED, assert_logins, daemon, login_time};
 use crate::daemon::{Daemon, until};
 
 const LOGINS: usize = 300;
@@ -50,6 +50,46 @@ pub fn scale() {
         "with 8 and 500",
         small,
         Target::AtMost(2.0),
+    );
+}
+
+/// One job has one of 80 boards, and the first waiter has reserved the rest. Each of 25 users waits for
+/// every count from 1 to 80, so that no two waiters of one user ask for the same.
+pub fn queue() {
+    const BOARDS: u32 = 80;
+    const USERS: u32 = 25;
+    let [busy, idle] =
+        ["queue", "no-queue"].map(|name| Daemon::start(name, &BOARDS.to_string(), |_| {}));
+    let mut processes = Vec::new();
+    let mut submit = |user, count| {
+        let mut job = busy.gpulock(&format!("run -q -n {count} -- sleep 3600"));
+        processes.push(as_user(FIRST_USER + user, || job.spawn().unwrap()));
+    };
+    submit(USERS, 1);
+    until("the job runs", || busy.status().free.len() < BOARDS as usize);
+    submit(0, BOARDS);
+    until("the boards are reserved", || busy.status().reservation.is_some());
+    (0..USERS).for_each(|user| (1..=BOARDS).for_each(|count| submit(user, count)));
+    let waiters = processes.len() - 1;
+    until("all wait", || busy.status().queue.len() == waiters);
+    std::thread::sleep(Duration::from_secs(2));
+
+    let (percent, with_child) = (busy.own_percent_of_core(WATCHED), busy.percent_of_core(WATCHED));
+    let [ours, beside] =
+        medians(LOGINS, [&mut || login_time("queue"), &mut || login_time("no-queue")]);
+    [&busy, &idle].iter().for_each(|daemon| assert_logins(daemon, LOGINS + LOGINS / 10));
+    assert_eq!(busy.status().queue.len(), waiters);
+    assert!(!std::fs::read_to_string(busy.dir.join("log")).unwrap().contains(r#""event":"lost""#));
+    end(processes);
+    let work = "A login while 25 users wait for 80 different counts of 80 boards";
+    compare(work, ours, "with nobody waiting", beside, Target::AtMost(2.0));
+    let ours = format!("{percent:.2}% ({with_child:.2}% with its child)");
+    row(
+        "The daemon's use of a core while they wait",
+        ours,
+        "2%".into(),
+        percent / 2.0,
+        Target::AtMost(1.0),
     );
 }
 

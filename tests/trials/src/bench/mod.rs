@@ -23,13 +23,14 @@ const WATCHED: Duration = Duration::from_secs(30);
 const SETTLE: Duration = Duration::from_millis(10);
 
 pub fn run(only: &[&str]) {
-    let parts: [(&str, fn()); 11] = [
+    let parts: [(&str, fn()); 12] = [
         ("pam", pam),
         ("status", status),
         ("run", job),
         ("hand-over", hand_over),
         ("read", read),
         ("scale", load::scale),
+        ("queue", load::queue),
         ("flood", load::flood),
         ("idle", idle),
         ("lingering", lingering::cost),
@@ -130,15 +131,7 @@ fn hand_over() {
     let (socket, timeout) = (daemon.socket(), Duration::from_secs(60));
     let mut ours = || {
         let selectors = Selectors { boards: vec!["0".into()], ..Selectors::default() };
-        let lock = Lock {
-            selectors,
-            until: Until::Hog,
-            script: false,
-            wait: true,
-            token: new_token(),
-            command: String::new(),
-            mark: None,
-        };
+        let lock = Lock { wait: true, ..Lock::new(selectors, Until::Hog, new_token(), "") };
         let time = kill_holder(daemon.gpulock("run -q --gpu 0 -- sleep 600"), || {
             let deadline = Instant::now() + timeout;
             let mut turns = Conversation::open(&socket, &Request::Lock(lock), deadline).unwrap();

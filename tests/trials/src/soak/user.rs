@@ -46,7 +46,10 @@ pub fn operate(uid: u32, alone: bool, random: &mut Rng) {
         Command::new(if kind == "job" { "gpulock".as_ref() } else { ourselves.as_path() });
     if kind == "job" {
         command
-            .args(["run", "--timeout=2s", &format!("-n{count}"), "--"])
+            .args(["run", "--timeout=2s", &format!("-n{count}")])
+            // Such a job can be backfilled, and has a record that must be stored and then forgotten.
+            .args(random.bool().then_some("--time=10m"))
+            .arg("--")
             .arg(&ourselves)
             .stderr(Stdio::null());
     }

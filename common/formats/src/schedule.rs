@@ -1,0 +1,69 @@
+//! The notes under the status table on what is reserved, lent, booked and drained.
+
+use common::Index;
+use common::duration::{brief, in_sentence};
+use common::schedule::{Booking, BookingState, Reservation};
+use common::status::{Status, or_na};
+
+/// Beyond this many bookings, the status only counts the rest.
+const MAX_BOOKINGS: usize = 3;
+
+pub fn notes(status: &Status) -> Vec<String> {
+    let mut notes = Vec::new();
+    for board in &status.boards {
+        let (index, owner) = (board.index, or_na(board.owner.as_ref()));
+        if let Some(borrower) =
+            board.borrower.as_ref().filter(|_| board.borrower_uid != board.owner_uid)
+        {
+            notes.push(format!(
+                "GPU {index} is lent to {borrower}'s preemptible job until {owner} is back."
+            ));
+        }
+        if let Some(idle) = board.idle_seconds.filter(|_| board.idle_while_wanted) {
+            let idle = brief(idle);
+            notes.push(format!(
+                "GPU {index} has stood idle for {idle} under {owner}'s lock, while others wait."
+            ));
+        }
+    }
+    notes.extend(status.reservation.iter().map(reservation));
+    notes.extend(status.reserving_paused_until.iter().map(|until| {
+        format!("Reserved boards stood idle for too long, so none are reserved until {until}.")
+    }));
+    // A drain that is in force is given as its boards' reason.
+    let mut coming =
+        status.bookings.iter().filter(|it| it.user.is_some() || it.state != BookingState::Active);
+    notes.extend(coming.by_ref().take(MAX_BOOKINGS).map(booking));
+    notes.extend(
+        Some(coming.count())
+            .filter(|more| *more > 0)
+            .map(|more| format!("`gpulock bookings` lists {more} more.")),
+    );
+    notes
+}
+
+fn reservation(
+    Reservation { user, count, boards, latest_start, backfill_seconds, .. }: &Reservation,
+) -> String {
+    let start =
+        latest_start.as_ref().map(|start| format!(" and starts by {start}")).unwrap_or_default();
+    let backfill =
+        backfill_seconds.map(|seconds| format!(" --time {} or less, or", in_sentence(seconds)));
+    format!(
+        "GPU {} is reserved for {user}, who waits for {count}{start}. A job with{} --preemptible may use it meanwhile.",
+        Index::list(boards),
+        backfill.unwrap_or_default()
+    )
+}
+
+/// Describes a booking or a drain in one sentence.
+pub fn booking(booking: &Booking) -> String {
+    let Booking { local_start: start, local_end, state, .. } = booking;
+    let what = match (&booking.user, local_end) {
+        (Some(user), Some(end)) => format!("booked by {user} from {start} to {end}"),
+        _ if *state == BookingState::Active => "drained".into(),
+        _ => format!("to be drained from {start}"),
+    };
+    let note = booking.note.as_ref().map(|note| format!(" ({note})")).unwrap_or_default();
+    format!("GPU {} is {what}{note}.", Index::list(&booking.boards))
+}

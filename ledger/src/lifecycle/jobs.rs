@@ -1,0 +1,149 @@
+//! Stopping jobs: at the end of their time, or when the boards of a preemptible one are wanted.
+
+use common::Uid;
+
+use super::expiry::notice_of;
+use crate::effect::{Effect, Event, Expiry, News};
+use crate::ledger::Ledger;
+use crate::model::*;
+
+impl Job {
+    /// Returns when its user is to be warned, or else when it is to be stopped.
+    fn next_step(&self) -> Option<Tick> {
+        let deadline = self.deadline.filter(|_| self.stopping.is_none())?;
+        Some(if self.warned {
+            deadline
+        } else {
+            deadline.before(notice_of(deadline.since(self.since)))
+        })
+    }
+
+    fn as_program(&self) -> Program {
+        Program {
+            name: self.program.clone().unwrap_or_else(|| "process".into()),
+            pid: self.process.pid,
+        }
+    }
+}
+
+impl Ledger {
+    /// Returns the user's jobs whose processes must be stopped. Report each to
+    /// [`job_stopped`](Self::job_stopped) once they are all gone.
+    pub fn stopping(&self, user: Uid) -> Vec<(RequestId, Job)> {
+        let stopping = self.jobs.of(user).filter(|(_, job)| job.stopping.is_some());
+        stopping.map(|(id, job)| (*id, job.clone())).collect()
+    }
+
+    pub fn job_stopped(&mut self, id: RequestId) {
+        self.jobs.remove(id, &mut self.outbox);
+        self.outbox.replan = true;
+    }
+
+    pub(crate) fn next_job_deadline(&self) -> Option<Tick> {
+        self.jobs.0.values().filter_map(Job::next_step).min()
+    }
+
+    pub(crate) fn stop_overdue_jobs(&mut self) {
+        let now = self.now();
+        for id in self.jobs.ids(|_, job| job.next_step().is_some_and(|due| due <= now)) {
+            match self.jobs.0[&id].deadline.filter(|deadline| now < *deadline) {
+                Some(deadline) => self.warn_of_deadline(id, deadline),
+                None => self.stop_job(id, StopReason::TimeLimit),
+            }
+        }
+    }
+
+    fn warn_of_deadline(&mut self, id: RequestId, at: Tick) {
+        self.jobs.edit(id, &mut self.outbox, |job| job.warned = true);
+        let job = self.jobs.0[&id].clone();
+        let kind = Some(common::status::HoldKind::Process);
+        let event = Event::HoldEnding(Expiry { kind, at, why: EndReason::TimeLimit });
+        job.boards
+            .iter()
+            .for_each(|it| self.edit(it, |_, log| log.announce(Some(id.user), event.clone())));
+        let boards = self.indexes(&job.boards);
+        self.outbox.notify(id.user, boards, News::JobEnding { job: job.as_program(), at });
+    }
+
+    /// Stops the preemptible jobs on a board.
+    pub(crate) fn preempt(&mut self, uuid: &str) {
+        self.preempt_if(uuid, |_| true);
+    }
+
+    pub(crate) fn preempt_if(&mut self, uuid: &str, is_whose: impl Fn(Uid) -> bool) {
+        let is_there = |id: RequestId, job: &Job| {
+            job.preemptible
+                && job.stopping.is_none()
+                && is_whose(id.user)
+                && job.boards.iter().any(|it| it == uuid)
+        };
+        self.jobs.ids(is_there).into_iter().for_each(|id| self.stop_job(id, StopReason::Preempted));
+    }
+
+    /// Returns the user's preemptible job on this board. A borrower can lack one, if it has left a
+    /// process there that cannot be told to be the job's.
+    pub(crate) fn preemptible_job(&self, user: Uid, board: &Board) -> Option<&Job> {
+        let mut jobs = self.jobs.of(user).map(|(_, job)| job);
+        jobs.find(|job| job.preemptible && job.boards.contains(&board.uuid))
+    }
+
+    fn stop_job(&mut self, id: RequestId, why: StopReason) {
+        let kill_at = self.now() + self.policy.schedule.grace;
+        self.jobs.edit(id, &mut self.outbox, |job| job.stopping = Some(Stopping { why, kill_at }));
+        let job = &self.jobs.0[&id];
+        let event = Event::JobStopping { pid: job.process.pid, why, program: job.program.clone() };
+        let (boards, news) =
+            (self.indexes(&job.boards), News::JobStopping { job: job.as_program(), why });
+        self.outbox.announce(Some(id.user), event);
+        self.outbox.notify(id.user, boards, news);
+        self.outbox.effects.push(Effect::Stop(id.user));
+    }
+
+    /// Returns whether the job has a hold, or may have left something running for a board.
+    fn has_board(&self, id: RequestId, job: &Job) -> bool {
+        let mut own =
+            job.boards.iter().filter_map(|uuid| self.boards.get(uuid)?.ownership(id.user));
+        own.any(|own| {
+            job.session().is_some_and(|session| own.ended_sessions.contains(&session))
+                || own.holds.iter().any(|hold| hold.answers(id.token))
+        })
+    }
+
+    /// A job of `gpulock run` keeps its time limit whatever becomes of its holds, since it may still be
+    /// on their boards. A process that has only locked them is free once it has let go.
+    pub(crate) fn forget_jobs_without_boards(&mut self, user: Uid) {
+        let is_free = |(id, job): &(&RequestId, &Job)| {
+            job.stopping.is_none()
+                && job.deadline.zip(job.mark).is_none()
+                && !self.has_board(**id, job)
+        };
+        for id in Vec::from_iter(self.jobs.of(user).filter(is_free).map(|(id, _)| *id)) {
+            self.jobs.remove(id, &mut self.outbox);
+        }
+    }
+
+    /// Call this after the processes' holds have ended.
+    pub(super) fn note_exits_of_jobs(&mut self, has_exited: impl Fn(ProcessId) -> bool) {
+        for id in self.jobs.ids(|_, job| !job.exited && has_exited(job.process)) {
+            self.jobs.edit(id, &mut self.outbox, |job| job.exited = true);
+            if !self.has_board(id, &self.jobs.0[&id]) {
+                self.forget_job(id);
+            }
+        }
+    }
+
+    /// These sessions of the user's have no process left.
+    pub(super) fn forget_jobs_of(&mut self, user: Uid, gone: &[Session]) {
+        let is_gone = |(_, job): &(_, &Job)| job.session().is_some_and(|it| gone.contains(&it));
+        Vec::from_iter(self.jobs.of(user).filter(is_gone).map(|(id, _)| *id))
+            .into_iter()
+            .for_each(|id| self.forget_job(id));
+    }
+
+    /// A job that is being stopped is seen through to the end.
+    pub(super) fn forget_job(&mut self, id: RequestId) {
+        if self.jobs.0.get(&id).is_some_and(|job| job.stopping.is_none()) {
+            self.jobs.remove(id, &mut self.outbox);
+        }
+    }
+}

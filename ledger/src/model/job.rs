@@ -1,0 +1,93 @@
+//! The jobs that gpulock may stop, because their users have agreed to that.
+
+use std::collections::BTreeMap;
+
+use common::Uid;
+use serde::{Deserialize, Serialize};
+
+use super::{Hold, ProcessId, RequestId, Session, Tick, Uuid};
+use crate::effect::Outbox;
+use crate::stored::Change;
+
+/// A job with a time limit, or a preemptible one. It is kept apart from its holds, because its
+/// processes can outlive those.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Job {
+    pub process: ProcessId,
+    pub mark: Option<u64>,
+    pub program: Option<String>,
+    pub boards: Vec<Uuid>,
+    pub since: Tick,
+    pub deadline: Option<Tick>,
+    pub preemptible: bool,
+    /// Its user has been told that the deadline is near.
+    pub warned: bool,
+    /// `process` has exited. Others of the job's processes may live on.
+    pub exited: bool,
+    pub stopping: Option<Stopping>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stopping {
+    pub why: StopReason,
+    /// Whatever has outlived SIGTERM gets SIGKILL then.
+    pub kill_at: Tick,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StopReason {
+    TimeLimit,
+    Preempted,
+}
+
+impl Job {
+    /// Returns the job of a grant's holds, if it is one that may be stopped.
+    pub(crate) fn of_holds(holds: &[Hold]) -> Option<Job> {
+        let first = holds.first().filter(|hold| hold.borrowed || hold.deadline.is_some())?;
+        Some(Job {
+            process: first.job()?,
+            mark: first.mark,
+            program: first.program.clone(),
+            boards: holds.iter().map(|hold| hold.board.clone()).collect(),
+            since: first.since,
+            deadline: first.deadline,
+            preemptible: first.borrowed,
+            warned: false,
+            exited: false,
+            stopping: None,
+        })
+    }
+
+    pub(crate) fn session(&self) -> Option<Session> {
+        self.mark.map(|mark| Session::Job { process: self.process, mark })
+    }
+}
+
+/// Every change passes through here, and so is stored.
+#[derive(Debug, Default)]
+pub(crate) struct Jobs(pub BTreeMap<RequestId, Job>);
+
+impl Jobs {
+    pub fn of(&self, user: Uid) -> impl Iterator<Item = (&RequestId, &Job)> {
+        self.0.range(RequestId { user, token: 0 }..=RequestId { user, token: u64::MAX })
+    }
+
+    pub fn ids(&self, pick: impl Fn(RequestId, &Job) -> bool) -> Vec<RequestId> {
+        self.0.iter().filter(|(id, job)| pick(**id, job)).map(|(id, _)| *id).collect()
+    }
+
+    pub fn edit(&mut self, id: RequestId, outbox: &mut Outbox, change: impl FnOnce(&mut Job)) {
+        if let Some(job) = self.0.get_mut(&id) {
+            change(job);
+            outbox.changes.push(Change::Job(id, Some(job.clone())));
+        }
+    }
+
+    pub fn remove(&mut self, id: RequestId, outbox: &mut Outbox) {
+        if let Some(job) = self.0.remove(&id) {
+            outbox.changes.push(Change::Job(id, None));
+            outbox.let_go.extend((!job.exited).then_some(job.process));
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! When an asker can expect a board.
+
+use common::status::{HoldKind, State};
+
+use super::AllocationContext;
+use crate::model::*;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Expected {
+    /// Work with no known end counts as a job that starts now, with a limit of `queue.backfill`.
+    pub at: Tick,
+    /// The board is sure to be let go by then.
+    pub is_known: bool,
+}
+
+impl Expected {
+    fn at(at: Tick) -> Expected {
+        Expected { at, is_known: true }
+    }
+
+    fn and(self, other: Expected) -> Expected {
+        Expected { at: self.at.max(other.at), is_known: self.is_known && other.is_known }
+    }
+}
+
+impl AllocationContext<'_> {
+    pub(super) fn open_end(&self) -> Expected {
+        let SchedulePolicy { backfill, grace, .. } = self.policy.schedule;
+        Expected { at: self.now + backfill + grace, is_known: false }
+    }
+
+    /// Returns when a board's present users will have left it, or `None` if that takes someone's choosing
+    /// to unlock it, or a repair.
+    pub(super) fn vacancy(&self, board: &Board) -> Option<Expected> {
+        // A job that is itself waiting, through a command inside it, cannot be waited for.
+        if matches!(board.state(), State::Lost | State::Blocked)
+            || self.queue.has_waiter_inside(board)
+        {
+            return None;
+        }
+        let mut last: Option<Expected> = None;
+        for own in board.ownerships.iter().filter(|own| !own.is_borrower()) {
+            let in_the_way = |kind: &&HoldKind| {
+                own.user != self.user() || [HoldKind::Process, self.kind()].contains(kind)
+            };
+            for kind in own.holds.firm_kinds().iter().filter(in_the_way) {
+                let end = self.end_of_holds(own, *kind)?;
+                last = Some(last.map_or(end, |last| last.and(end)));
+            }
+            last = last.or_else(|| self.end_of_leftovers(own));
+        }
+        Some(last.map_or(self.open_end(), |last| last.and(Expected::at(self.now))))
+    }
+
+    fn end_of_holds(&self, own: &Ownership, kind: HoldKind) -> Option<Expected> {
+        KindRules::of(kind).ends_by_itself.then_some(())?;
+        let (end, is_known) = match kind {
+            HoldKind::Process => {
+                let (deadline, is_known) = own.holds.last_deadline();
+                (deadline.map(|deadline| deadline + self.policy.schedule.grace), is_known)
+            }
+            _ => (own.holds.oldest(kind).and_then(|hold| hold.term.until()), true),
+        };
+        Some(match end.map(Expected::at) {
+            Some(end) if is_known => end,
+            Some(end) => end.and(self.open_end()),
+            None => self.open_end(),
+        })
+    }
+
+    /// What jobs with a time limit have left running is stopped at their deadlines too.
+    fn end_of_leftovers(&self, own: &Ownership) -> Option<Expected> {
+        let deadline = |session: &Session| {
+            let mut jobs = self.ledger.jobs.of(own.user);
+            jobs.find(|(_, job)| job.session() == Some(*session))?.1.deadline
+        };
+        let deadlines: Vec<Tick> =
+            own.ended_sessions.iter().map(deadline).collect::<Option<_>>()?;
+        Some(Expected::at(deadlines.into_iter().max()? + self.policy.schedule.grace))
+    }
+
+    /// Moves a time past the bookings that the request would run into if it started then.
+    fn after_bookings(&self, board: &Board, mut expected: Expected) -> Option<Expected> {
+        let needed = self.hold.span().map_or(self.policy.schedule.lead, |span| span + self.grace());
+        for booked in self.bookings_on(board) {
+            if booked.start < expected.at + needed {
+                expected = expected.and(Expected::at(booked.end?));
+            }
+        }
+        Some(expected)
+    }
+}
+
+impl BoardRequest {
+    /// Returns whether the request could have the board in a moment, were it kept for nobody else.
+    pub(super) fn can_have_soon<'a>(
+        &self,
+        context: &AllocationContext<'a>,
+        board: &'a Board,
+    ) -> bool {
+        let context = &context.unhindered();
+        self.is_ready(context, board)
+            || self.is_coming(context, board)
+            || self.may_reclaim(context, board)
+    }
+
+    pub(crate) fn expected<'a>(
+        &self,
+        context: &AllocationContext<'a>,
+        board: &'a Board,
+    ) -> Option<Expected> {
+        match self.can_have_soon(context, board) {
+            true if context.booked_allowance(board).admits(context.hold.span()) => {
+                Some(Expected::at(context.now))
+            }
+            true => context.after_bookings(board, Expected::at(context.now)),
+            false => context.after_bookings(board, context.vacancy(board)?),
+        }
+    }
+}

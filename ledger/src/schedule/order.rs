@@ -1,0 +1,128 @@
+//! The order of the queue: users with fewer boards first, and then those with less recent use.
+
+use std::collections::BTreeMap;
+
+use common::Uid;
+
+use super::{Outlook, ProspectsCache};
+use crate::ledger::Ledger;
+use crate::model::*;
+
+impl Ledger {
+    pub(super) fn review_order(&mut self) {
+        self.recent_use.move_to(self.clock.now, self.policy.schedule.half_life);
+        self.recent_use.boards = self.boards_of_users();
+        let rank = |user: Uid| {
+            let first =
+                self.queue.firm_fronts(user).next().unwrap_or(&self.queue.lines(user)[0][0]);
+            let arrived = first.hold.arrived;
+            let since = self.queue.advanced_at.get(&user).map_or(arrived, |at| arrived.max(*at));
+            // Someone who always has a board would otherwise never be first on a busy server.
+            let overdue =
+                Some(since).filter(|it| self.now() >= *it + self.policy.schedule.half_life);
+            let boards = self.recent_use.boards.get(&user).copied().unwrap_or(0);
+            // The bits of a float that is not negative are in the order of its value.
+            let used = self.recent_use.seconds.get(&user).map_or(0, |seconds| seconds.to_bits());
+            (overdue.is_none(), overdue, boards, used, arrived)
+        };
+        let mut order: Vec<Uid> = self.queue.users().collect();
+        order.sort_by_cached_key(|user| rank(*user));
+        self.plan.order = order;
+    }
+
+    /// Counts each user's boards, less one idle login board and those that they are letting go of.
+    fn boards_of_users(&self) -> BTreeMap<Uid, u32> {
+        let mut counts = BTreeMap::<Uid, (u32, bool)>::new();
+        for board in self.boards.values() {
+            for own in board.ownerships.iter().filter(|own| !own.is_borrower()) {
+                let (count, has_idle_login) = counts.entry(own.user).or_default();
+                *count += u32::from(!(own.is_lingering() && board.is_changing_hands(self.now())));
+                *has_idle_login |= own.has_only_logins() && own.idle_since.is_some();
+            }
+        }
+        let counts =
+            counts.into_iter().map(|(user, (count, idle))| (user, count - u32::from(idle)));
+        counts.filter(|(_, count)| *count > 0).collect()
+    }
+
+    /// Returns each user's recent use, in board-seconds. It outlasts a reboot if it is stored.
+    pub fn recent_use(&self) -> BTreeMap<Uid, f64> {
+        let mut used = self.recent_use.clone();
+        used.move_to(self.now(), self.policy.schedule.half_life);
+        used.seconds
+    }
+
+    /// Takes up the recent use as it stood at that date and time.
+    pub fn set_recent_use(&mut self, seconds: BTreeMap<Uid, f64>, at: jiff::Timestamp) {
+        let age = self.clock.wall.duration_since(at).try_into().unwrap_or_default();
+        let mut used = RecentUse { seconds, ..RecentUse::default() };
+        used.seconds.retain(|_, seconds| *seconds > 0.0);
+        used.move_to(Tick::default() + age, self.policy.schedule.half_life);
+        (self.recent_use.seconds, self.outbox.replan) = (used.seconds, true);
+    }
+
+    /// Takes a waiter that is being served out of the queue.
+    pub(super) fn end_turn(&mut self, id: RequestId) {
+        let is_head = self.plan.head.as_ref().is_some_and(|head| head.id == id);
+        if is_head || self.queue.lines(id.user)[0][0].id == id {
+            self.queue.advanced_at.insert(id.user, self.now());
+        }
+        self.queue.leave(|waiter| waiter.id == id, Departure::Served, &mut self.outbox);
+    }
+
+    /// Returns the queue as it is shown: each user's first waiter, then each user's second, and so on,
+    /// and after those the preemptible ones in the same way.
+    pub(crate) fn waiters_in_order(&self) -> Vec<(&Waiter, Outlook)> {
+        let (boards, users) = (self.boards_by_index(), self.shown_order());
+        let rounds = |user: &Uid| {
+            let (preemptible, firm): (Vec<_>, Vec<_>) =
+                self.waiters_of(&boards, *user).into_iter().partition(|(it, _)| it.hold.borrowed);
+            firm.into_iter().enumerate().chain(preemptible.into_iter().enumerate())
+        };
+        let mut all: Vec<_> = users.iter().flat_map(rounds).collect();
+        all.sort_by_key(|(round, (waiter, _))| (waiter.hold.borrowed, *round));
+        all.into_iter().map(|(_, waiter)| waiter).collect()
+    }
+
+    /// Returns a waiter's place in [`waiters_in_order`](Self::waiters_in_order), counting from 1.
+    pub(crate) fn place_of(&self, id: RequestId) -> Option<(usize, Outlook)> {
+        let (borrowed, users) = (self.queue.find(id)?.hold.borrowed, self.shown_order());
+        let mut own = self.waiters_of(&self.boards_by_index(), id.user);
+        own.retain(|(waiter, _)| waiter.hold.borrowed == borrowed);
+        let round = own.iter().position(|(waiter, _)| waiter.id == id)?;
+        let turn = users.iter().position(|user| *user == id.user)?;
+        let count = |user: Uid, borrowed: bool| -> usize {
+            let lines = self.queue.lines(user).iter();
+            lines.filter(|line| line[0].hold.borrowed == borrowed).map(Line::len).sum()
+        };
+        let up_to_it = |(at, user): (usize, &Uid)| {
+            let firm = if borrowed { count(*user, false) } else { 0 };
+            firm + count(*user, borrowed).min(round + usize::from(at <= turn))
+        };
+        Some((users.iter().enumerate().map(up_to_it).sum(), own[round].1))
+    }
+
+    /// The head's user comes first. Any who have arrived since the plan was made come last.
+    fn shown_order(&self) -> Vec<Uid> {
+        let head = self.plan.head.as_ref().map(|head| head.id.user);
+        let planned = |user: &Uid| self.plan.order.iter().position(|it| it == user);
+        let mut users: Vec<Uid> = self.queue.users().collect();
+        users.sort_by_cached_key(|user| (Some(*user) != head, planned(user).unwrap_or(usize::MAX)));
+        users
+    }
+
+    /// Returns one user's waiters: the head, the satisfiable ones in order of arrival, and then the rest.
+    fn waiters_of(&self, boards: &[&Board], user: Uid) -> Vec<(&Waiter, Outlook)> {
+        let mut cache = ProspectsCache::default();
+        let mut own = Vec::new();
+        for line in self.queue.lines(user) {
+            let outlook = cache.of(self, boards, &line[0]).outlook(&line[0]);
+            own.extend(line.iter().map(|waiter| (waiter, outlook)));
+        }
+        let head = self.plan.head.as_ref().map(|head| head.id);
+        own.sort_by_key(|(waiter, outlook)| {
+            (Some(waiter.id) != head, *outlook != Outlook::Satisfiable, waiter.hold.arrived)
+        });
+        own
+    }
+}

@@ -1,0 +1,162 @@
+//! Time limits, preemptible jobs and lending.
+
+use ledger::*;
+
+use crate::server::*;
+use crate::verbs::*;
+
+fn limited(rule: LimitRule) -> Policy {
+    Policy { limits: LimitRules { everyone: rule, ..LimitRules::default() }, ..defaults() }
+}
+
+/// alice's login has been idle for long enough, and bob's preemptible job works on her board.
+fn lent() -> Server {
+    let mut server = Server::new(1, defaults());
+    server.login(ALICE, 1).unwrap();
+    server.preemptible_job(BOB, 1, 11);
+    server.pass(10 * MINUTE - 10);
+    assert_eq!(server.queue(), [11]);
+    server.pass(25);
+    server.work.insert(11, (0, BOB));
+    server.pass(MINUTE);
+    let board = &server.status().boards[0];
+    assert_eq!((board.owner_uid, board.borrower_uid), (Some(ALICE), Some(BOB)));
+    assert_eq!((server.being_stopped(), server.notices()), (vec![], vec![]));
+    server
+}
+
+#[test]
+fn a_job_is_warned_and_then_stopped_even_after_a_crash_or_its_first_processs_exit() {
+    let mut server = Server::new(1, defaults());
+    server.timed_job(ALICE, 1, 1, 100);
+    server.exit(1);
+    server.pass(85);
+    server.crash();
+    assert_eq!(server.notices(), [""; 0]);
+    server.pass(10);
+    assert_eq!(
+        (server.notices(), server.being_stopped()),
+        (vec!["alice job_ending".into()], vec![])
+    );
+    server.pass(10);
+    assert_eq!(
+        (server.notices(), server.being_stopped()),
+        (vec!["alice timed_out".into()], vec![1])
+    );
+    server.crash();
+    assert!(server.effects.contains(&Effect::Stop(ALICE)));
+}
+
+#[test]
+fn a_job_that_has_ended_in_time_is_forgotten() {
+    let mut server = Server::new(1, defaults());
+    server.timed_job(ALICE, 1, 1, 100);
+    server.finish(ALICE, 1);
+    server.pass(200);
+    assert_eq!((server.notices(), server.disk.jobs.len()), (vec![], 0));
+}
+
+#[test]
+fn max_time_is_a_jobs_limit_if_it_gives_none_and_the_most_that_it_may_give() {
+    let mut server = Server::new(
+        1,
+        limited(LimitRule { max_time: Some(Bound::At(seconds(100))), ..LimitRule::default() }),
+    );
+    let refusal = server.run_with(ALICE, 1, 1, |lock| lock.time_ms = Some(100_001));
+    assert_eq!(refusal, Err(Refusal::OverTime { most: seconds(100) }));
+    server.job(ALICE, 1, 2);
+    server.pass(101);
+    assert_eq!(server.being_stopped(), [2]);
+}
+
+#[test]
+fn preemptible_jobs_come_last_count_for_nothing_and_the_youngest_is_stopped_first() {
+    let mut server =
+        Server::new(3, limited(LimitRule { boards: Some(Bound::At(1)), ..LimitRule::default() }));
+    assert_eq!([1, 2, 3, 4].map(|pid| server.preemptible_job(ALICE, 1, pid).len()), [1, 1, 1, 0]);
+    server.pass(MINUTE);
+    assert_eq!(server.ledger.recent_use(), [].into());
+    assert_eq!(
+        [server.job(BOB, 1, 11), server.being_stopped(), server.queue()],
+        [vec![], vec![3], vec![11, 4]]
+    );
+    assert_eq!([server.job(ALICE, 1, 5), server.being_stopped()], [vec![], vec![2, 3]]);
+    assert_eq!([server.end(ALICE, 3), server.end(ALICE, 2)], [[11], [5]]);
+}
+
+#[test]
+fn on_reserved_boards_they_run_until_the_waiter_can_start() {
+    let mut server = Server::new(3, defaults());
+    server.job(ALICE, 1, 1);
+    server.job(BOB, 3, 11);
+    assert_eq!([21, 22, 23].map(|pid| server.preemptible_job(CAROL, 1, pid).len()), [1, 1, 0]);
+    assert_eq!(
+        [server.being_stopped(), server.end(ALICE, 1), server.being_stopped()],
+        [vec![], vec![], vec![21, 22]]
+    );
+    assert_eq!([server.end(CAROL, 21), server.end(CAROL, 22)], [vec![], vec![11]]);
+}
+
+#[test]
+fn a_login_or_a_write_that_finds_nothing_else_takes_a_preemptible_jobs_board_at_once() {
+    let mut server = Server::new(3, defaults());
+    [1, 2].into_iter().for_each(|pid| _ = server.preemptible_job(ALICE, 1, pid));
+    assert_eq!((server.login(BOB, 11), server.being_stopped()), (Ok(vec![2]), vec![]));
+    assert_eq!([server.login(CAROL, 21), server.lock(BOB, 1, None)], [Ok(vec![0]), Ok(vec![1])]);
+    server.serve();
+    assert_eq!(
+        (server.being_stopped(), server.holders()),
+        (vec![1, 2], "0 carol, 1 bob, 2 bob".into())
+    );
+}
+
+#[test]
+fn any_sign_of_the_owner_recalls_a_lent_board() {
+    let signs: [fn(&mut Server); 5] = [
+        |server| assert_eq!(server.login(ALICE, 2), Ok(vec![0])),
+        |server| server.command(|ledger| ledger.user_stirred(ALICE)),
+        |server| assert_eq!(server.job(ALICE, 1, 2), WAITS),
+        |server| _ = server.work.insert(2, (0, ALICE)),
+        |server| _ = server.typing.insert(ALICE),
+    ];
+    for sign in signs {
+        let mut server = lent();
+        sign(&mut server);
+        server.pass(3);
+        assert_eq!(
+            (server.being_stopped(), server.notices()),
+            (vec![11], vec!["bob preempted".into()])
+        );
+        server.end(BOB, 11);
+        assert_eq!([server.preemptible_job(BOB, 1, 12), server.started()], [WAITS; 2]);
+    }
+}
+
+#[test]
+fn a_borrowers_work_leaves_the_owner_idle_so_the_board_is_lent_again_or_reclaimed() {
+    let mut server = lent();
+    server.crash();
+    server.preemptible_job(BOB, 1, 12);
+    assert_eq!(server.end(BOB, 11), [12]);
+    server.work.insert(12, (0, BOB));
+    server.pass(HOUR);
+    assert_eq!(
+        [server.job(CAROL, 1, 21), server.started(), server.being_stopped()],
+        [vec![], vec![], vec![12]]
+    );
+    assert_eq!(server.end(BOB, 12), [21]);
+}
+
+#[test]
+fn nothing_is_lent_where_that_is_turned_off_or_the_owner_has_locked_the_board() {
+    let mut never = defaults();
+    never.schedule.lend_after = None;
+    for (policy, locks) in [(never, false), (defaults(), true)] {
+        let mut server = Server::new(1, policy);
+        server.login(ALICE, 1).unwrap();
+        locks.then(|| server.lock(ALICE, 0, Some(9 * HOUR)).unwrap());
+        server.preemptible_job(BOB, 1, 11);
+        server.pass(2 * HOUR);
+        assert_eq!(server.queue(), [11]);
+    }
+}

@@ -1,0 +1,337 @@
+//! The order, the reservation, backfill and the bound on waste, one story each.
+
+use ledger::*;
+
+use crate::server::*;
+use crate::verbs::*;
+
+/// alice's job has one of four boards, and bob waits for all of them.
+fn behind_a_big_job(time: Option<u64>) -> Server {
+    let mut server = Server::new(4, defaults());
+    assert_eq!(server.start(ALICE, 1, 1, time, false), [0]);
+    assert_eq!(server.job(BOB, 4, 11), WAITS);
+    server
+}
+
+#[test]
+fn fewer_boards_go_first_and_then_less_recent_use_which_outlasts_a_reboot() {
+    let mut server = Server::new(2, defaults());
+    [(ALICE, 1), (BOB, 11)].into_iter().for_each(|(user, pid)| _ = server.job(user, 1, pid));
+    server.pass(HOUR);
+    assert_eq!(server.end(BOB, 11), WAITS);
+    server.job(ALICE, 1, 2);
+    [(ALICE, 3), (BOB, 12), (CAROL, 21)]
+        .into_iter()
+        .for_each(|(user, pid)| _ = server.job(user, 1, pid));
+    assert_eq!(server.queue(), [21, 12, 3]);
+
+    server.pass(MINUTE);
+    server.reboot(HOUR);
+    server.lock(0, 0, None).and(server.lock(0, 1, None)).unwrap();
+    [(ALICE, 4), (BOB, 13), (CAROL, 22)]
+        .into_iter()
+        .for_each(|(user, pid)| _ = server.job(user, 1, pid));
+    assert_eq!(server.queue(), [22, 13, 4]);
+}
+
+#[test]
+fn one_idle_login_board_does_not_count_in_the_order() {
+    let mut server = Server::new(3, defaults());
+    server.login(ALICE, 1).and(server.login(BOB, 11)).and(server.lock(0, 2, None)).unwrap();
+    server.work.insert(2, (0, ALICE));
+    server.pass(5);
+    for (user, pid) in [(ALICE, 3), (BOB, 12), (CAROL, 21)] {
+        server.run_with(user, 1, pid, |lock| lock.selectors.boards = vec!["2".into()]).unwrap();
+    }
+    server.serve();
+    assert_eq!(server.queue(), [12, 21, 3]);
+}
+
+#[test]
+fn a_user_who_always_has_a_board_comes_first_after_a_half_life() {
+    let mut policy = defaults();
+    policy.schedule.half_life = seconds(10 * MINUTE);
+    let mut server = Server::new(2, policy);
+    server.lock(ALICE, 0, None).unwrap();
+    server.job(ALICE, 1, 1);
+    let mut running = (BOB, 10);
+    server.job(BOB, 1, 10);
+    assert_eq!(server.job(ALICE, 1, 2), WAITS);
+    for minute in 1..=10 {
+        server.job(BOB, 1, 10 + minute);
+        server.pass(MINUTE);
+        let next = server.end(running.0, running.1);
+        assert_eq!(next, [if minute < 10 { 10 + minute } else { 2 }]);
+        running = (BOB, next[0]);
+    }
+}
+
+#[test]
+fn before_a_known_start_whatever_ends_in_time_is_backfilled() {
+    let mut server = behind_a_big_job(Some(3 * HOUR));
+    assert_eq!(
+        server.why(BOB, 11),
+        "3 GPUs are reserved for bob. It starts by 2026-03-02T11:00:30Z, in 3h00m, at the latest. With -n 3, you start now."
+    );
+    assert_eq!(server.timed_job(CAROL, 1, 21, 3 * HOUR + 1), WAITS);
+    assert_eq!(
+        server.why(CAROL, 21),
+        "3 GPUs are reserved for bob. With --time 2h59m or less, or --preemptible, you start now."
+    );
+    assert_eq!(server.timed_job(CAROL, 3, 22, 3 * HOUR - 1), [1, 2, 3]);
+    assert_eq!(
+        [server.end(CAROL, 22), server.end(ALICE, 1), server.end(BOB, 11)],
+        [vec![], vec![11], vec![21]]
+    );
+}
+
+#[test]
+fn free_boards_that_the_waiter_will_not_need_are_not_reserved() {
+    let mut server = Server::new(4, defaults());
+    server.timed_job(ALICE, 2, 1, HOUR);
+    assert_eq!(server.job(BOB, 3, 11), WAITS);
+    assert_eq!([server.job(CAROL, 1, 21).len(), server.job(CAROL, 1, 22).len()], [1, 0]);
+    assert_eq!(server.end(ALICE, 1), [11]);
+}
+
+#[test]
+fn before_an_unknown_start_short_jobs_are_backfilled_until_the_first_obstacles_have_gone() {
+    let mut server = behind_a_big_job(None);
+    assert_eq!(server.job(CAROL, 1, 21), WAITS);
+    assert_eq!(
+        server.why(CAROL, 21),
+        "3 GPUs are reserved for bob. With --time 2h or less, or --preemptible, you start now."
+    );
+    assert_eq!(
+        [server.timed_job(CAROL, 1, 22, 2 * HOUR + 1), server.timed_job(CAROL, 1, 23, 2 * HOUR)],
+        [vec![], vec![1]]
+    );
+    server.pass(30 * MINUTE);
+    server.end(ALICE, 1);
+    assert_eq!(
+        [server.timed_job(CAROL, 1, 24, 2 * HOUR), server.timed_job(CAROL, 1, 25, HOUR)],
+        [vec![], vec![0]]
+    );
+    assert_eq!([server.end(CAROL, 23), server.end(CAROL, 25)], [vec![], vec![11]]);
+}
+
+#[test]
+fn behind_a_timed_lock_the_start_is_known_even_while_its_owner_is_logged_in() {
+    let mut server = Server::new(2, defaults());
+    server.lock(ALICE, 0, Some(30 * 24 * HOUR)).and(server.login(ALICE, 1)).unwrap();
+    server.job(BOB, 2, 11);
+    assert_eq!(server.timed_job(CAROL, 1, 21, 29 * 24 * HOUR), [1]);
+}
+
+#[test]
+fn a_login_borrows_a_reserved_board_and_yields_it_unless_it_has_a_process_there() {
+    let mut server = behind_a_big_job(None);
+    assert_eq!([server.login(CAROL, 21), server.login(CAROL, 22)], [Ok(vec![1]), Ok(vec![1])]);
+    let welcome = format!("{:?}", server.view().welcome(RequestId { user: CAROL, token: 21 }));
+    assert!(welcome.contains("has borrowed GPU 1, which is reserved for bob"), "{welcome}");
+    assert_eq!(server.job(CAROL, 1, 23), WAITS);
+    server.work.insert(24, (1, CAROL));
+    assert_eq!(server.end(ALICE, 1), WAITS);
+    // Nothing is left that was in the way at first, so no more logins are let in.
+    assert!(server.login(ALICE, 2).is_err());
+    server.notices();
+    server.exit(24);
+    assert_eq!((server.started(), server.notices()), (vec![11], vec!["carol yielded".into()]));
+}
+
+#[test]
+fn a_borrowed_login_has_its_board_for_good_once_the_waiter_has_left() {
+    let mut server = behind_a_big_job(None);
+    server.login(CAROL, 21).unwrap();
+    server.exit(11);
+    server.serve();
+    server.job(BOB, 4, 12);
+    assert_eq!(
+        (server.end(ALICE, 1), server.holders()),
+        (vec![], "0 kept for bob, 1 carol, 2 kept for bob, 3 kept for bob".into())
+    );
+}
+
+#[test]
+fn neither_logins_nor_a_change_of_order_nor_a_crash_undo_what_a_waiter_has_gathered() {
+    let mut server = Server::new(4, defaults());
+    server.job(BOB, 1, 10);
+    (1..=9).for_each(|pid| _ = server.job(ALICE, 1, pid));
+    server.job(BOB, 3, 11);
+    assert_eq!(server.end(ALICE, 1), WAITS);
+    server.job(CAROL, 1, 21);
+    for pid in 2..=3 {
+        server.login(ALICE, 100 + pid).unwrap();
+        server.crash();
+        server.log_out(ALICE, 100 + pid);
+        assert_eq!(server.end(ALICE, pid), if pid == 3 { vec![11] } else { vec![] });
+    }
+}
+
+#[test]
+fn idle_reserved_boards_bring_a_pause_and_then_twice_the_patience() {
+    let mut server = behind_a_big_job(None);
+    // Nobody is kept off, so this is no waste.
+    server.pass(2 * HOUR);
+    for (pid, patience) in [(21, HOUR), (22, 2 * HOUR)] {
+        assert_eq!(server.job(CAROL, 1, pid), WAITS);
+        server.pass(patience - 10);
+        server.crash();
+        assert_eq!(server.queue(), [11, pid]);
+        server.pass(15);
+        assert_eq!((server.queue(), server.end(CAROL, pid)), (vec![11], vec![]));
+        server.pass(3 * patience - 30);
+        assert_eq!(server.status().free.len(), 3);
+        server.pass(30);
+        assert_eq!(server.status().free.len(), 0);
+    }
+    assert_eq!(server.end(ALICE, 1), [11]);
+}
+
+#[test]
+fn no_pause_begins_that_would_outlast_a_known_start() {
+    let mut server = behind_a_big_job(Some(3 * HOUR));
+    server.job(CAROL, 1, 21);
+    server.pass(3 * HOUR - 10);
+    assert_eq!(server.end(ALICE, 1), [11]);
+}
+
+#[test]
+fn a_waiter_that_needs_a_hog_reserves_nothing_and_the_idle_hogs_owner_is_told_once() {
+    let mut server = Server::new(2, defaults());
+    server.lock(ALICE, 0, None).unwrap();
+    assert_eq!([server.job(BOB, 2, 11), server.job(CAROL, 1, 21)], [vec![], vec![1]]);
+    assert_eq!(
+        server.why(BOB, 11),
+        "It needs a board whose holder has set no end (GPU 0 alice). Nothing would start now."
+    );
+    server.pass(9 * MINUTE);
+    assert!(server.notices().is_empty() && server.status().boards[0].idle_while_wanted);
+    server.pass(HOUR);
+    assert_eq!(server.notices(), ["alice idle"]);
+}
+
+#[test]
+fn two_logins_that_each_want_every_board_are_served_in_turn() {
+    let mut server = Server::new(3, defaults());
+    server.login(ALICE, 1).and(server.login(BOB, 11)).unwrap();
+    assert_eq!([server.job(ALICE, 3, 2), server.started()], [WAITS; 2]);
+    assert_eq!([server.job(BOB, 3, 12), server.started()], [vec![], vec![2]]);
+    assert_eq!([server.end(ALICE, 2), server.end(BOB, 12)], [vec![12], vec![]]);
+    server.pass(5);
+    assert_eq!(server.holders(), "0 alice, 1 bob, 2 free");
+}
+
+#[test]
+fn a_login_keeps_its_board_while_its_own_sweep_needs_it_or_other_work_is_starting() {
+    let mut server = Server::new(1, defaults());
+    server.login(ALICE, 1).unwrap();
+    assert_eq!(
+        [server.job(ALICE, 1, 2), server.job(BOB, 1, 11), server.job(ALICE, 1, 3)],
+        [vec![0], vec![], vec![]]
+    );
+    assert_eq!(server.end(ALICE, 2), [3]);
+
+    let mut server = Server::new(2, defaults());
+    server.login(ALICE, 1).and(server.login(BOB, 11)).unwrap();
+    server.starting_work.insert(BOB);
+    [(ALICE, 2), (BOB, 12)].into_iter().for_each(|(user, pid)| _ = server.job(user, 2, pid));
+    server.pass(MINUTE);
+    assert_eq!(server.holders(), "0 alice, 1 bob");
+    server.starting_work.clear();
+    server.pass(20);
+    assert_eq!(server.holders(), "0 alice, 1 alice");
+}
+
+#[test]
+fn a_loop_of_jobs_that_a_login_has_left_gives_way_between_two_jobs() {
+    let mut server = Server::new(1, defaults());
+    server.login(ALICE, 1).unwrap();
+    server.job(ALICE, 1, 2);
+    server.command(|ledger| ledger.logout(RequestId { user: ALICE, token: 1 }));
+    server.job(BOB, 1, 11);
+    server.pass(MINUTE);
+    server.exit(2);
+    let gone = vec![Session::Job { process: process(2), mark: 2 }];
+    server.command(|ledger| {
+        ledger.surveyed(&uuid(0), ALICE, Findings { gone, ..Findings::default() })
+    });
+    assert_eq!((server.started(), server.holders()), (vec![], "0 alice".into()));
+    assert_eq!([server.job(ALICE, 1, 3), server.started()], [vec![], vec![11]]);
+}
+
+#[test]
+fn a_stopped_waiter_keeps_its_place_reserves_nothing_and_leaves_at_its_timeout() {
+    let mut server = behind_a_big_job(None);
+    server.run_with(BOB, 4, 12, |lock| lock.timeout_ms = Some(60_000)).unwrap();
+    let stop = |server: &mut Server, token, on| {
+        server.command(|it| it.set_stopped(RequestId { user: BOB, token }, on))
+    };
+    [11, 12].into_iter().for_each(|token| stop(&mut server, token, true));
+    assert_eq!(
+        [server.job(CAROL, 1, 21), server.end(ALICE, 1), server.end(CAROL, 21)],
+        [vec![1], vec![], vec![]]
+    );
+    server.pass(MINUTE + 1);
+    assert_eq!(server.queue(), [11]);
+    stop(&mut server, 11, false);
+    assert_eq!(server.started(), [11]);
+}
+
+#[test]
+fn selectors_follow_the_boards_and_a_waiter_that_nothing_can_meet_leaves_with_the_reason() {
+    let mut server = Server::new(1, defaults());
+    let t4 = |board| Facts { uuid: uuid(board), name: Some("Tesla T4".into()), ..Facts::default() };
+    server.command(|ledger| ledger.identify(0.into(), t4(0)));
+    server.lock(ALICE, 0, None).unwrap();
+    [11, 12].into_iter().for_each(|pid| {
+        _ = server.run_with(BOB, 1, pid, |it| it.selectors.model = Some("t4".into()))
+    });
+    server.boards = 2;
+    server.command(|ledger| {
+        ledger.driver_started(None, 2);
+        ledger.identify(1.into(), t4(1));
+    });
+    assert_eq!(server.started(), [11]);
+
+    // Without a driver no board can be told to be gone.
+    server.command(|ledger| ledger.driver_failed(DriverError("it is a test".into())));
+    let exclude = vec![BoardName::Index(0.into()), BoardName::Index(1.into())];
+    server.command(|ledger| ledger.reconfigure(Policy { exclude, ..defaults() }));
+    server.serve();
+    assert_eq!(server.queue(), [12]);
+    server.started();
+    let refused = server
+        .effects
+        .iter()
+        .filter_map(|it| if let Effect::Refuse(_, why) = it { Some(why) } else { None });
+    assert!(matches!(Vec::from_iter(refused)[..], [Refusal::NeverEnough { possible: 0, .. }]));
+    assert_eq!(server.queue(), WAITS);
+}
+
+#[test]
+fn a_groups_members_share_its_total_and_its_big_job_is_not_starved_by_its_small_ones() {
+    let (groups, totals) =
+        ([("lab".into(), LimitRule::default())].into(), [("lab".into(), 2)].into());
+    let limits = LimitRules { groups, totals, ..LimitRules::default() };
+    let mut server = Server::new(4, Policy { limits, ..defaults() });
+    let identity = |user| {
+        (
+            user,
+            Identity {
+                name: Some("name".into()),
+                groups: Vec::from_iter((user != CAROL).then(|| "lab".into())),
+            },
+        )
+    };
+    server.command(|ledger| ledger.set_identities([ALICE, BOB, CAROL].map(identity)));
+    assert!(matches!(server.run(BOB, 3, 10), Err(Refusal::OverGroupLimit { total: 2, .. })));
+    assert_eq!([1, 2, 3].map(|pid| server.job(ALICE, 1, pid).len()), [1, 1, 0]);
+    assert!(matches!(server.login(BOB, 19), Err(Refusal::OverGroupLimit { .. })));
+    server.log_out(BOB, 19);
+    assert_eq!([server.job(BOB, 2, 11), server.job(CAROL, 2, 21)], [vec![], vec![2, 3]]);
+    assert_eq!(
+        [server.end(CAROL, 21), server.end(ALICE, 1), server.end(ALICE, 2)],
+        [vec![], vec![], vec![11]]
+    );
+}
