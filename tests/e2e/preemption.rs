@@ -81,3 +81,20 @@ fn in_deny_mode_both_can_open_a_lent_board_until_it_is_recalled() {
     let (code, output) = bob.finish();
     assert_eq!((code, output.lines().next(), bob.opens()), (143, Some("0 0"), "none".into()));
 }
+
+#[test]
+fn a_job_that_a_login_has_left_under_nohup_is_preempted_unless_other_work_is_beside_it() {
+    let host = Host::start(&[""], KEEP_NOTICES);
+    let mut alice = host.login("alice");
+    let (job, other) =
+        (alice.nohup("gpulock run --preemptible -- sleep 600"), alice.nohup("sleep 601"));
+    until(|| host.holds(0).len(), |holds| *holds == 2);
+    host.set_boards(&[&running(&other)]);
+    alice.exit();
+    let mut bob = host.terminal("bob");
+    assert_eq!(bob.run("gpulock run --timeout 3s -- true").0, 75);
+    host.set_boards(&[&running(&job)]);
+    host.kill(&other);
+    bob.ok("gpulock run -- true");
+    host.told("alice", "preempted");
+}

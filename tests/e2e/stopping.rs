@@ -143,3 +143,14 @@ with gpu_lock.boards(time='1s', preemptible=True):
     assert_has(output, "outlived");
     assert_eq!((code, host.events("job_stopping").len()), (143, 1));
 }
+
+#[test]
+fn what_a_shell_had_started_before_it_became_the_job_is_spared() {
+    let host = host("");
+    let earlier = "sleep 801 >&- 2>&- & gpulock run -q -- sleep 802 >&- 2>&- &";
+    host.terminal("alice")
+        .run(&format!("bash -c '{earlier} exec gpulock run --time 1s -- sleep 701'"));
+    host.told("alice", "timed_out");
+    until(|| host.json("status.json")["free"].as_array().map(Vec::len), |free| *free == Some(2));
+    assert_eq!(sleepers(&host), "801 802");
+}

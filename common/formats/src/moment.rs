@@ -30,7 +30,11 @@ pub enum MomentError {
         quote(text)
     )]
     Ambiguous { text: String, earlier: String, later: String },
-    #[error("{} names another zone than this server's at that time. RFC 3339 can give any offset", quote(.0))]
+    #[error(
+        "{} ends in a word that is not this server's zone at that time. A day comes first, as in \
+         \"tomorrow 9:00\", and RFC 3339 can give any offset",
+        quote(.0)
+    )]
     OtherZone(String),
 }
 
@@ -161,7 +165,7 @@ mod tests {
             ("2020-01-01T00:00:00Z", "is in the past"),
             ("tomorrow 2:30", "the clocks go forward"),
             ("2027-10-31 02:30", "Write \"2027-10-31 02:30 CEST\" or \"2027-10-31 02:30 CET\""),
-            ("2027-07-01 09:00 CET", "another zone"),
+            ("2027-07-01 09:00 CET", "not this server's zone"),
             ("tomorrow", "lacks a time of day"),
             ("2027-04-01", "lacks a time of day"),
             ("+2", "lacks a unit"),

@@ -122,10 +122,18 @@ fn census(user: Uid, leftovers: &[Leftovers]) -> io::Result<Census> {
 /// Tells the ledger what is left on each board. Returns witnesses: as long as all of those live, no
 /// session has run out of processes and no board has lost the last of the user's.
 fn look(engine: &'static Engine, user: Uid, leftovers: &[Leftovers]) -> io::Result<Vec<ProcessId>> {
-    let is_empty = |census: &Census, session| census.survivors(session).next().is_none();
+    let preemptible = leftovers.first().map_or(&[][..], |it| &it.preemptible);
+    let is_preemptible = |process: ProcessId| {
+        !preemptible.is_empty()
+            && procfs::job_mark(process.pid).is_some_and(|mark| preemptible.contains(&mark))
+    };
+    let counts = |session: Session, it: &Candidate| session.is_job() || !is_preemptible(it.stat.id);
+    let is_empty =
+        |census: &Census, session| !census.survivors(session).any(|it| counts(session, it));
     // A process that forks and exits while `/proc` is being listed can slip through one census, so a
     // session is gone only when two in a row find it empty.
     let first = census(user, leftovers)?;
+    let survivors = |session| first.survivors(session).filter(move |it| counts(session, it));
     let any_empty = leftovers.iter().flat_map(|it| &it.sessions).any(|it| is_empty(&first, *it));
     let second = if any_empty { census(user, leftovers)? } else { Census::default() };
 
@@ -137,7 +145,7 @@ fn look(engine: &'static Engine, user: Uid, leftovers: &[Leftovers]) -> io::Resu
             findings.cpu_times.extend(times);
         };
         for session in sessions {
-            found(first.survivors(*session).map(|it| first.cpu_time(it)).collect());
+            found(survivors(*session).map(|it| first.cpu_time(it)).collect());
         }
         let living: Vec<Stat> = on_board
             .iter()
@@ -146,10 +154,11 @@ fn look(engine: &'static Engine, user: Uid, leftovers: &[Leftovers]) -> io::Resu
             .collect();
         let has_exited = |pid: &u32| living.iter().all(|stat| stat.id.pid != *pid);
         let exited = on_board.iter().copied().filter(has_exited).collect();
-        found(living.iter().map(|stat| (stat.id, stat.cpu)).collect());
+        let firm = Vec::from_iter(living.iter().filter(|stat| !is_preemptible(stat.id)));
+        found(firm.iter().map(|stat| (stat.id, stat.cpu)).collect());
+        findings.is_on_board = !firm.is_empty();
 
-        let programs =
-            sessions.iter().flat_map(|it| first.survivors(*it)).filter(|it| it.is_program());
+        let programs = sessions.iter().flat_map(|it| survivors(*it)).filter(|it| it.is_program());
         let program = programs.max_by_key(|it| it.stat.cpu).map(Candidate::as_program);
         let is_over = |session: &Session| {
             (is_empty(&first, *session) && is_empty(&second, *session))

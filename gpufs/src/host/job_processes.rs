@@ -17,6 +17,8 @@ fn user_of(pid: u32) -> Option<Uid> {
 /// Returns the job's living processes: its first, those of its user that have its mark, those that were
 /// `known` to be its own before, and those of its user's and root's that descend from any of these.
 ///
+/// A shell that has become a job of `gpulock run`, by `exec`, keeps its earlier children. They are left out.
+///
 /// A mark counts only in the job's own user's processes. A service that the job has restarted through
 /// sudo has inherited it too, and a request can name any mark. This reads `/proc/PID/stat`: see [`Stat`].
 pub fn find(user: Uid, job: &Job, known: &BTreeSet<ProcessId>) -> io::Result<BTreeSet<ProcessId>> {
@@ -35,6 +37,10 @@ pub fn find(user: Uid, job: &Job, known: &BTreeSet<ProcessId>) -> io::Result<BTr
         };
         match stat.id == job.process || known.contains(&stat.id) || is_marked() {
             true => unvisited.push(stat.id),
+            false
+                if job.mark.is_some()
+                    && stat.started() <= job.since
+                    && stat.parent == job.process.pid => {}
             false => children.entry(stat.parent).or_default().push(stat),
         }
     }

@@ -44,8 +44,13 @@ pub struct Stat {
 }
 
 impl Stat {
+    /// The kernel rounds this down to a hundredth of a second.
+    pub fn started(&self) -> Tick {
+        Tick::default() + Duration::from_millis(self.id.start * 10)
+    }
+
     pub fn age(&self) -> Duration {
-        super::clock::now().since(Tick::default() + Duration::from_millis(self.id.start * 10))
+        super::clock::now().since(self.started())
     }
 }
 

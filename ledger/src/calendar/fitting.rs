@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -50,6 +51,23 @@ impl Ledger {
         table
     }
 
+    /// Returns the boards that would do for a booking. At short notice it gets none that another user's
+    /// waiter has gathered, or booking would be a way past the queue.
+    fn bookable<'a>(&'a self, booking: &'a Booking) -> impl Iterator<Item = &'a Board> {
+        let is_near = self.clock.tick(booking.start) < self.now() + self.policy.schedule.lead;
+        let head = self
+            .plan
+            .reserving()
+            .filter(|it| is_near && it.has_gathered && it.id.user != booking.user);
+        let is_gathered = move |board: &Board| {
+            head.is_some_and(|it| {
+                it.boards.contains(&board.index) && !it.awaited.contains(&board.index)
+            })
+        };
+        self.possible(&booking.wanted)
+            .filter(move |board| booking.boards.contains(&board.uuid) || !is_gathered(board))
+    }
+
     /// Returns the open bookings with this one among them. If it does not fit as they are, those that have
     /// not started are placed anew: those that name their boards first, and then from the earliest.
     pub(super) fn fit(&self, id: BookingId, new: &Booking) -> Option<Bookings> {
@@ -67,11 +85,9 @@ impl Ledger {
             (!booking.wanted.named, booking.wanted.among.is_none(), booking.start)
         });
         for booking in movable {
-            let open =
-                self.possible(&booking.wanted).filter(|it| table.is_open(&it.uuid, booking.span()));
-            let open: Vec<&Uuid> = open.map(|board| &board.uuid).collect();
-            booking.boards =
-                open.get(..booking.wanted.count as usize)?.iter().copied().cloned().collect();
+            let open = self.bookable(booking).filter(|it| table.is_open(&it.uuid, booking.span()));
+            let open: Vec<Uuid> = open.map(|board| board.uuid.clone()).collect();
+            booking.boards = open.get(..booking.wanted.count as usize)?.iter().cloned().collect();
             table.add(&booking.boards, booking.span());
         }
         Some(all)
@@ -80,14 +96,16 @@ impl Ledger {
     /// Returns the first later start at which the booking would fit, within `bookings.max_ahead`.
     pub(super) fn next_fit(&self, booking: &Booking) -> Option<Timestamp> {
         let (table, length) = (self.timetable(|_| true), booking.end.duration_since(booking.start));
-        let possible: Vec<&Board> = self.possible(&booking.wanted).collect();
         let latest = self.clock.timestamp(self.now() + self.policy.schedule.max_ahead);
-        let ends = self.open_bookings().map(|(_, other)| other.end);
+        // A minute more leaves the time to ask again.
+        let far = self.now() + self.policy.schedule.lead + Duration::from_secs(60);
+        let ends =
+            self.open_bookings().map(|(_, other)| other.end).chain([self.clock.timestamp(far)]);
         let starts: BTreeSet<Timestamp> =
             ends.filter(|end| booking.start < *end && *end <= latest).collect();
         starts.into_iter().find(|start| {
-            let mut open =
-                possible.iter().filter(|it| table.is_open(&it.uuid, (*start, *start + length)));
+            let later = Booking { start: *start, end: *start + length, ..booking.clone() };
+            let mut open = self.bookable(&later).filter(|it| table.is_open(&it.uuid, later.span()));
             open.nth(booking.wanted.count as usize - 1).is_some()
         })
     }
@@ -95,10 +113,8 @@ impl Ledger {
     /// Chooses boards that nothing else has at that time: those that it has and that will be clear, then
     /// others that will be, and then the rest. Logins take the lowest indexes, so this takes the highest.
     fn choose_for(&self, booking: &Booking, table: &Timetable) -> Option<BTreeSet<Uuid>> {
-        let mut open: Vec<&Board> = self
-            .possible(&booking.wanted)
-            .filter(|it| table.is_open(&it.uuid, booking.span()))
-            .collect();
+        let mut open: Vec<&Board> =
+            self.bookable(booking).filter(|it| table.is_open(&it.uuid, booking.span())).collect();
         open.sort_by_key(|board| Reverse(board.index));
         let clear = self.clear_for(booking, &open);
         let rank = |board: &Board| match (

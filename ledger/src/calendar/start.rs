@@ -188,6 +188,7 @@ impl Ledger {
         let booking = own.holds.oldest(HoldKind::Timed).and_then(|hold| hold.booking);
         booking.and_then(|id| self.schedule.started.get(&id)).is_some_and(|progress| !progress.used)
             && own.holds.len() == own.holds.logins() + 1
+            && self.queue.firm_fronts(own.user).next().is_none()
             && own.has_been_idle_for(self.policy.schedule.no_show, self.now())
     }
 }

@@ -81,10 +81,12 @@ impl Ledger {
     }
 
     /// Returns the user's preemptible job on this board. A borrower can lack one, if it has left a
-    /// process there that cannot be told to be the job's.
+    /// process there that cannot be told to be the job's, or that does not die.
     pub(crate) fn preemptible_job(&self, user: Uid, board: &Board) -> Option<&Job> {
         let mut jobs = self.jobs.of(user).map(|(_, job)| job);
-        jobs.find(|job| job.preemptible && job.boards.contains(&board.uuid))
+        jobs.find(|it| {
+            it.preemptible && it.boards.contains(&board.uuid) && !it.is_stuck(self.now())
+        })
     }
 
     fn stop_job(&mut self, id: RequestId, why: StopReason) {

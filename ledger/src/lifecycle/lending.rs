@@ -44,7 +44,9 @@ impl Ledger {
         let (Some(span), now) = (self.policy.schedule.lend_after, self.now()) else { return false };
         let is_idle = match own.is_lingering() {
             true => own.idle_since.is_some() && !own.has_work_off_board(now),
-            false => own.has_only_logins() && own.has_been_idle_for(span, now),
+            false => {
+                (own.has_only_logins() || self.is_no_show(own)) && own.has_been_idle_for(span, now)
+            }
         };
         is_idle
             && own.presence.stirred_at.is_none_or(|at| now >= at + span)

@@ -20,6 +20,8 @@ pub struct Leftovers {
     pub sessions: Vec<Session>,
     /// These are the pids of the user's work on the board.
     pub on_board: Vec<u32>,
+    /// These are the marks of the user's preemptible jobs, whose processes are no login's or terminal's work.
+    pub preemptible: Vec<u64>,
     /// If the board lingers, this is when that ends unless some work is seen.
     pub lingers_until: Option<Tick>,
 }
@@ -31,6 +33,8 @@ pub struct Findings {
     pub gone: Vec<Session>,
     /// These pids were on the board, and have exited.
     pub exited: Vec<u32>,
+    /// A living process on the board belongs to no preemptible job.
+    pub is_on_board: bool,
     /// Each living process has used this many hundredths of a second on the CPU.
     pub cpu_times: BTreeMap<ProcessId, u64>,
     /// This is the busiest of them that is a program.
@@ -46,12 +50,17 @@ impl Ledger {
                 board: board.uuid.clone(),
                 sessions: own.ended_sessions.clone(),
                 on_board: own.activity.on_board.clone(),
+                preemptible: self.preemptible_jobs(user).filter_map(|job| job.mark).collect(),
                 lingers_until: own
                     .is_lingering()
                     .then(|| own.activity.active_at + self.policy.linger),
             })
         };
         self.boards.values().filter_map(of_board).collect()
+    }
+
+    fn preemptible_jobs(&self, user: Uid) -> impl Iterator<Item = &Job> {
+        self.jobs.of(user).map(|(_, job)| job).filter(|job| job.preemptible)
     }
 
     /// The shells of a user's boardless logins are shown the board of another of their logins. When the
@@ -75,12 +84,25 @@ impl Ledger {
         &mut self,
         uuid: &str,
         user: Uid,
-        Findings { gone, exited, cpu_times, program }: Findings,
+        Findings { mut gone, exited, is_on_board, cpu_times, program }: Findings,
     ) {
         let linger = self.policy.linger;
         self.forget_jobs_of(user, &gone);
+        let preemptible = Vec::from_iter(self.preemptible_jobs(user).filter_map(Job::session));
         self.edit(uuid, |board, log| {
             log.outbox.replan |= board.is_changing_hands(log.now);
+            // Under preemptible jobs a board lingers just as it would without them. Then it is only borrowed.
+            if let Some(own) = board.ownership_mut(user).filter(|own| own.lingers_under_borrowing())
+            {
+                if is_on_board {
+                    own.activity.active_at = log.now;
+                    gone.retain(|session| session.is_job());
+                } else if log.now >= own.activity.active_at + linger {
+                    own.ended_sessions.retain(|session| preemptible.contains(session));
+                    own.claim = Claim::Preemptible;
+                }
+                log.outbox.replan = true;
+            }
             if let Some(Ownership { ended_sessions, activity, .. }) = board.ownership_mut(user) {
                 let is_in_grace = |ended_at: &Tick| log.now < *ended_at + RELEASE_GRACE;
                 ended_sessions.retain(|session| !gone.contains(session));

@@ -134,11 +134,27 @@ impl<'a> AllocationContext<'a> {
     }
 
     /// Returns exactly `count` of the candidates, or none.
-    ///
+    pub(crate) fn pick_idle(&self, candidates: Vec<&'a Board>, count: usize) -> Vec<&'a Board> {
+        let chosen = self.pick_in_order(candidates.clone(), count);
+        let job_on = |board: &Board| self.job_to_stop(board).map(|job| job.process);
+        let Some(last) = chosen.last().and_then(|board| job_on(board)) else { return chosen };
+        // The last job to be picked may free enough boards to spare some of the others.
+        let its =
+            candidates.into_iter().filter(|it| job_on(it) == Some(last) && self.may_preempt(it));
+        let its: Vec<&Board> = its.collect();
+        let others =
+            chosen.into_iter().filter(|board| its.iter().all(|it| it.index != board.index));
+        its.iter().copied().chain(others).take(count).collect()
+    }
+
+    fn job_to_stop(&self, board: &Board) -> Option<&'a Job> {
+        board.preemptible_users().find_map(|user| self.ledger.preemptible_job(user, board))
+    }
+
     /// Preemptible jobs go first: those that are already stopping, and then the youngest, which lose least.
     /// Owners who have only a prompt go before those with a program. Then users' second login boards go
     /// first, and their only ones last. Among equals, the board that has been idle longest goes.
-    pub(crate) fn pick_idle(&self, mut candidates: Vec<&'a Board>, count: usize) -> Vec<&'a Board> {
+    fn pick_in_order(&self, mut candidates: Vec<&'a Board>, count: usize) -> Vec<&'a Board> {
         let mut chosen: Vec<&Board> = Vec::new();
         while chosen.len() < count && chosen.len() + candidates.len() >= count {
             let rank = |board: &Board| {
@@ -151,8 +167,7 @@ impl<'a> AllocationContext<'a> {
             };
             let order = |at: &usize| {
                 let board = candidates[*at];
-                let job =
-                    board.preemptible_users().find_map(|it| self.ledger.preemptible_job(it, board));
+                let job = self.job_to_stop(board);
                 let job = job.map(|job| (job.stopping.is_none(), self.now.since(job.since)));
                 let has_program = board.ownerships.iter().any(|it| it.presence.has_program);
                 (
@@ -195,7 +210,8 @@ impl Ledger {
     /// Returns whether the owner does nothing with a login's or a lingering board but wait for their turn.
     /// Two such users would otherwise keep each other waiting.
     pub(super) fn is_only_waiting(&self, board: &Board, own: &Ownership) -> bool {
-        let mut waiters = self.queue.firm_fronts(own.user).peekable();
+        let counts = |waiter: &&Waiter| own.is_lingering() || !waiter.hold.borrowed;
+        let mut waiters = self.queue.fronts(own.user).filter(counts).peekable();
         let is_starting_work =
             own.presence.starting_work_at.is_some_and(|at| self.now() < at + STARTING_WORK_FOR);
         if waiters.peek().is_none() || is_starting_work || own.has_job_leftovers() {

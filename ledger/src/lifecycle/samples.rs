@@ -115,9 +115,9 @@ impl Ledger {
             // borrower had on the board dies away.
             board.lent_at = if board.is_lent() { Some(log.now) } else { board.lent_at };
             let is_shared = board.lent_at.is_some_and(|at| log.now < at + LOST_AFTER);
-            for Ownership { user, claim, idle_since, activity, presence, .. } in
-                &mut board.ownerships
-            {
+            for own in &mut board.ownerships {
+                let is_own_work = usage.working && !own.lingers_under_borrowing();
+                let Ownership { user, claim, idle_since, activity, presence, .. } = own;
                 let is_lender = is_shared && *claim != Claim::Preemptible;
                 let is_in_use =
                     usage.occupied && (!is_lender || usage.users.contains(&Some(*user)));
@@ -128,7 +128,7 @@ impl Ledger {
                 presence.knows_of_reclaim &= !is_in_use;
                 presence.knows_of_waiters &= !is_in_use;
                 // While the board was lost, nobody could tell that its owner was idle.
-                if was_lost || (usage.working && usage.includes_work_of(*user)) {
+                if was_lost || (is_own_work && usage.includes_work_of(*user)) {
                     activity.active_at = log.now;
                 }
             }

@@ -1,6 +1,7 @@
 //! The jobs that gpulock may stop, because their users have agreed to that.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use common::Uid;
 use serde::{Deserialize, Serialize};
@@ -8,6 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::{Hold, ProcessId, RequestId, Session, Tick, Uuid};
 use crate::effect::Outbox;
 use crate::stored::Change;
+
+/// A job that has outlived SIGKILL by this long, as in a hung driver call, has no known end any more.
+pub(crate) const STUCK_AFTER: Duration = Duration::from_secs(60);
 
 /// A job with a time limit, or a preemptible one. It is kept apart from its holds, because its
 /// processes can outlive those.
@@ -57,6 +61,10 @@ impl Job {
             exited: false,
             stopping: None,
         })
+    }
+
+    pub(crate) fn is_stuck(&self, now: Tick) -> bool {
+        self.stopping.is_some_and(|it| it.kill_at + STUCK_AFTER <= now)
     }
 
     pub(crate) fn session(&self) -> Option<Session> {

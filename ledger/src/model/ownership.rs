@@ -145,6 +145,11 @@ impl Ownership {
         self.claim == Claim::Preemptible
     }
 
+    /// Returns whether the only holds are of preemptible jobs, and what earlier holds left keeps the board.
+    pub fn lingers_under_borrowing(&self) -> bool {
+        self.holds.strongest_claim() == Some(Claim::Preemptible) && !self.is_borrower()
+    }
+
     /// Returns whether a firm login or lock keeps the board, whatever its user runs there.
     pub fn is_settled(&self) -> bool {
         self.holds.firm_kinds().iter().any(|kind| *kind != HoldKind::Process)

@@ -120,7 +120,7 @@ impl Queue {
     }
 
     /// Returns the first waiter that is not stopped of each of a user's lines.
-    fn fronts(&self, user: Uid) -> impl Iterator<Item = &Waiter> {
+    pub fn fronts(&self, user: Uid) -> impl Iterator<Item = &Waiter> {
         let lines = self.considered(user);
         lines.filter_map(|line| line.iter().find(|it| !self.stopped.contains(&it.id)))
     }

@@ -9,6 +9,8 @@ use crate::refusal::Refusal;
 
 /// A caller that does not queue still waits this long for a board that is changing hands.
 pub const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(2);
+/// A caller that is refused because of the reservation counts as waiting for this long.
+const TURNED_AWAY_FOR: Duration = Duration::from_secs(600);
 
 #[derive(Debug)]
 pub enum Admission {
@@ -61,7 +63,12 @@ impl Ledger {
             (Err(_), _) if count > slots && matches!(want, Want::Any(_)) => {
                 Err(Refusal::MoreThanExist { wanted: count, boards: slots })
             }
-            (Err(refusal), _) => Err(refusal),
+            (Err(refusal), _) => {
+                if self.is_kept_off(&boards, want, hold) {
+                    self.plan.turned_away_until = now + TURNED_AWAY_FOR;
+                }
+                Err(refusal)
+            }
         }
     }
 

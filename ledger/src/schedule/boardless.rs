@@ -1,4 +1,4 @@
-//! A login that has lost its board, or got none, gets one when one is free and nobody waits for it.
+//! A login that has lost its board, or got none, gets one when one is free and no waiter has a use for it.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -25,22 +25,23 @@ impl Ledger {
     pub(super) fn next_boardless_login(&self) -> Option<Proposal> {
         self.boardless.0.first_key_value()?;
         let (boards, now) = (self.boards_by_index(), self.now());
-        let is_spare = |board: &&Board| {
-            board.state() == State::Free
-                && !board.had_hold_within(FREE_FOR, now)
-                && !self.queue.wants(board)
-        };
-        let spare: Vec<&Board> = boards.iter().copied().filter(is_spare).collect();
+        let is_free =
+            |board: &&Board| board.state() == State::Free && !board.had_hold_within(FREE_FOR, now);
+        let free: Vec<&Board> = boards.iter().copied().filter(is_free).collect();
+        let spare: Vec<&Board> = free.iter().copied().filter(|it| !self.queue.wants(it)).collect();
+        // One that has never had a board may have what a new login could.
+        let open_to = |login: &BoardlessLogin| if login.lost.is_none() { &free } else { &spare };
         let mut logins: Vec<_> = self.boardless.0.values().collect();
-        logins.retain(|login| !spare.is_empty() || boards.iter().any(|it| login.may_join(it)));
+        logins
+            .retain(|it| !open_to(it).is_empty() || boards.iter().any(|board| it.may_join(board)));
         let old_is_spare = |login: &BoardlessLogin| spare.iter().any(|board| login.had(board));
         logins.sort_by_key(|login| (!old_is_spare(login), login.hold.arrived));
         // Of one user's logins that have lost the same board, the first stands for all.
         let mut seen = BTreeSet::new();
         logins.retain(|it| seen.insert((it.hold.user, it.lost.as_ref().map(|lost| &lost.board))));
         logins.into_iter().find_map(|login| {
-            let board =
-                login.choose(&self.context(&boards, &login.hold, Standing::Behind), &spare)?;
+            let board = login
+                .choose(&self.context(&boards, &login.hold, Standing::Behind), open_to(login))?;
             Some(self.propose_return(login, board))
         })
     }

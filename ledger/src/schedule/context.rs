@@ -155,9 +155,9 @@ impl<'a> AllocationContext<'a> {
             board.open_to(self.user(), self.hold.size)?;
         }
         // Every board lingers for a moment after its job. If its owner could take it again in that
-        // moment, a sweep would never let go of it.
+        // moment, a sweep would never let go of it. Nor may a preemptible job, which comes last, have it.
         if board.state() == State::Lingering
-            && board.is_changing_hands(self.now)
+            && (board.is_changing_hands(self.now) || self.hold.borrowed)
             && self.queue.others_want(self.user(), board)
         {
             return Err(Refusal::Unanswered { board: board.index });

@@ -49,6 +49,7 @@ impl AllocationContext<'_> {
             }
             last = last.or_else(|| self.end_of_leftovers(own));
         }
+        let last = last.filter(|last| self.now < last.at + STUCK_AFTER);
         Some(last.map_or(self.open_end(), |last| last.and(Expected::at(self.now))))
     }
 

@@ -27,6 +27,8 @@ pub(crate) struct Plan {
     /// The plan is known to change at this time.
     pub due: Option<Tick>,
     made_at: Tick,
+    /// A caller that the reservation has turned away counts as waiting until then.
+    pub turned_away_until: Tick,
     /// Boards have come or gone, or been put out of use, since the waiters' selectors were last matched.
     pub boards_changed: bool,
 }

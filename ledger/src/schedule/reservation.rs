@@ -130,9 +130,14 @@ impl Ledger {
         let reserves = self.schedule.paused_until.is_none();
         let was_in_the_way =
             |uuid: &Uuid| !reserves || earlier.is_none_or(|it| it.blockers.contains(uuid));
-        let in_the_way =
-            reach.iter().filter(|(it, board)| it.at > now && was_in_the_way(&board.uuid));
-        let blockers: BTreeSet<Uuid> = in_the_way.map(|(_, board)| board.uuid.clone()).collect();
+        // A board that only seemed about to come free, and has its owner still, is in the way as before.
+        let stays = |board: &Board| {
+            earlier.is_some() && board.ownerships.iter().any(|it| it.claim == Claim::Firm)
+        };
+        let in_the_way = reach.iter().filter(|(_, board)| was_in_the_way(&board.uuid));
+        let held = in_the_way.clone().filter(|(it, _)| it.at > now).count();
+        let blockers = in_the_way.filter(|(it, board)| it.at > now || stays(board));
+        let blockers: BTreeSet<Uuid> = blockers.map(|(_, board)| board.uuid.clone()).collect();
         let is_own =
             |board: &Board| board.ownership(waiter.id.user).is_some_and(Ownership::is_settled);
         let had = needed.iter().filter(|(_, board)| context.already_has(board)).count();
@@ -153,7 +158,7 @@ impl Ledger {
             reserves,
             has_gathered: earlier.is_some()
                 || (last.at > now && ready.iter().any(|(_, it)| !is_own(it))),
-            is_held_up: reach.len() - blockers.len() < count,
+            is_held_up: reach.len() - held < count,
             expected_start: (last != context.open_end()).then_some(last.at),
             latest_start,
             needs: count.saturating_sub(had),

@@ -1,7 +1,7 @@
 //! One round of the queue: the head is tried first, then the other waiters in order, and the
 //! preemptible ones last.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use common::{Index, Uid};
 
@@ -38,8 +38,8 @@ impl Ledger {
         let claims = round.claims.clone();
         let start = start.or_else(|| round.try_all(true));
         let Round { wanted_back, is_anyone_kept_off, .. } = round;
-        let is_wasting =
-            is_anyone_kept_off && boards.iter().any(|board| self.is_idle_and_reserved(board));
+        let is_wasting = boards.iter().any(|board| self.is_idle_and_reserved(board))
+            && (is_anyone_kept_off || self.is_anyone_turned_away(&boards));
         self.plan.claims = claims;
         if start.is_none() {
             self.review_waste(is_wasting);
@@ -50,11 +50,29 @@ impl Ledger {
         start
     }
 
+    /// A board that only preemptible jobs use counts as idle, or they would keep all others off for ever.
     fn is_idle_and_reserved(&self, board: &Board) -> bool {
+        let is_unused = board.usage().is_some_and(|usage| !usage.occupied)
+            && board.oldest_hold(common::status::HoldKind::Process).is_none();
         self.plan.reserving().is_some_and(|head| head.boards.contains(&board.index))
-            && board.usage().is_some_and(|usage| !usage.occupied)
-            && board.oldest_hold(common::status::HoldKind::Process).is_none()
+            && (is_unused || board.has_borrower())
             && !board.ownerships.iter().any(Ownership::is_settled)
+    }
+
+    /// Returns whether the reservation keeps off someone who is not in the queue: a caller that it has just
+    /// turned away, or a login that has never had a board.
+    fn is_anyone_turned_away(&self, boards: &[&Board]) -> bool {
+        let mut users = BTreeSet::new();
+        let mut logins =
+            self.boardless.0.values().filter(|it| it.lost.is_none() && users.insert(it.hold.user));
+        self.now() < self.plan.turned_away_until
+            || logins.any(|login| self.is_kept_off(boards, &Want::Login, &login.hold))
+    }
+
+    /// Returns whether a request that has got nothing would have been granted, were nothing reserved.
+    pub(super) fn is_kept_off(&self, boards: &[&Board], want: &Want, hold: &HoldRequest) -> bool {
+        self.plan.reserving().is_some()
+            && self.context(boards, hold, Standing::First).decide(want).boards.is_ok()
     }
 }
 

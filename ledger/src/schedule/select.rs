@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use common::Index;
 use common::protocol::{Lock, Selectors, Until};
+use common::status::HoldKind;
 use common::text::{escape, shorten};
 
 use crate::ledger::Ledger;
@@ -39,8 +40,7 @@ impl Ledger {
 
     /// Returns whether any job runs, so that a command could be inside of one.
     pub fn has_jobs(&self) -> bool {
-        let has_job =
-            |board: &Board| board.oldest_hold(common::status::HoldKind::Process).is_some();
+        let has_job = |board: &Board| board.oldest_hold(HoldKind::Process).is_some();
         self.boards.values().any(has_job)
     }
 
@@ -89,6 +89,19 @@ impl Ledger {
                 possible: possible.len(),
                 held,
             });
+        }
+        let is_at_odds = |held: &Hold| {
+            held.term.repeats(hold.term)
+                && (held.borrowed, held.deadline.map(|end| end.since(held.since)))
+                    != (hold.borrowed, hold.time)
+        };
+        let mut named =
+            possible.iter().filter(|_| boards.named && hold.term.kind() == HoldKind::Process);
+        if let Some(board) = named.find(|board| board.holds_of(hold.user).iter().any(is_at_odds)) {
+            return Err(Refusal::bad_value(format!(
+                "That process already has GPU {}, and its --time or --preemptible cannot be changed",
+                board.index
+            )));
         }
         let id = RequestId { user: hold.user, token: lock.token };
         let gives_up_at = lock.timeout_ms.map(|span| hold.arrived + Duration::from_millis(span));

@@ -260,3 +260,41 @@ fn a_drain_keeps_new_work_off_says_why_and_moves_bookings() {
     assert_eq!(server.command(|ledger| ledger.undrain(0, &["2".into()])), Ok(vec![2.into()]));
     assert_eq!((server.started(), server.holders()), (vec![11], "0 drained, 1 bob, 2 bob".into()));
 }
+
+#[test]
+fn a_booking_at_short_notice_does_not_take_what_a_waiter_has_gathered() {
+    let mut server = Server::new(4, defaults());
+    server.timed_job(ALICE, 1, 1, HOUR);
+    server.job(BOB, 4, 11);
+    let next = Some("2026-03-02 20:01 UTC".into());
+    assert_eq!(server.book(CAROL, 3, 0, HOUR), Err(Refusal::FullyBooked { next }));
+    server.book(CAROL, 3, 13 * HOUR, HOUR).unwrap();
+    assert_eq!(server.end(ALICE, 1), [11]);
+}
+
+#[test]
+fn a_booker_who_waits_for_a_late_board_is_no_no_show() {
+    let mut server = Server::new(2, defaults());
+    server.job(BOB, 1, 11);
+    server.book(ALICE, 2, MINUTE, 8 * HOUR).unwrap();
+    server.pass(2 * MINUTE);
+    assert_eq!([server.job(ALICE, 2, 1), server.job(CAROL, 1, 21)], [WAITS; 2]);
+    server.pass(HOUR);
+    assert_eq!(server.end(BOB, 11), [1]);
+}
+
+#[test]
+fn the_boards_of_a_no_show_are_lent_to_preemptible_jobs_until_the_booker_comes() {
+    let mut server = Server::new(1, defaults());
+    server.book(ALICE, 1, MINUTE, 8 * HOUR).unwrap();
+    server.pass(2 * MINUTE);
+    server.preemptible_job(BOB, 1, 11);
+    server.pass(25 * MINUTE);
+    assert_eq!(server.queue(), [11]);
+    server.pass(10 * MINUTE);
+    server.work.insert(11, (0, BOB));
+    server.pass(HOUR);
+    assert_eq!([server.queue(), server.being_stopped()], [WAITS; 2]);
+    assert_eq!([server.job(ALICE, 1, 1), server.being_stopped()], [vec![], vec![11]]);
+    assert_eq!(server.end(BOB, 11), [1]);
+}

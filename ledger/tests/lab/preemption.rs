@@ -160,3 +160,64 @@ fn nothing_is_lent_where_that_is_turned_off_or_the_owner_has_locked_the_board() 
         assert_eq!(server.queue(), [11]);
     }
 }
+
+#[test]
+fn a_small_job_is_spared_if_a_large_one_must_be_stopped_anyway() {
+    let mut server = Server::new(4, defaults());
+    server.preemptible_job(ALICE, 3, 1);
+    server.pass(MINUTE);
+    server.preemptible_job(CAROL, 1, 21);
+    assert_eq!(
+        [server.job(BOB, 2, 11), server.started(), server.being_stopped()],
+        [vec![], vec![], vec![1]]
+    );
+}
+
+#[test]
+fn a_preemptible_job_does_not_prolong_the_lingering_of_the_login_that_started_it() {
+    let mut server = Server::new(1, defaults());
+    server.login(ALICE, 1).unwrap();
+    server.preemptible_job(ALICE, 1, 2);
+    server.work.insert(2, (0, ALICE));
+    server.command(|ledger| ledger.logout(RequestId { user: ALICE, token: 1 }));
+    server.job(BOB, 1, 11);
+    let mut stopped_after = |minutes, is_on_board| {
+        server.pass(minutes * MINUTE);
+        let findings = Findings { is_on_board, ..Findings::default() };
+        server.command(|ledger| ledger.surveyed(&uuid(0), ALICE, findings));
+        server.started();
+        server.being_stopped()
+    };
+    assert_eq!(
+        [stopped_after(20, true), stopped_after(14, false), stopped_after(2, false)],
+        [vec![], vec![], vec![2]]
+    );
+}
+
+#[test]
+fn a_loop_of_preemptible_jobs_on_a_lingering_board_gives_way_between_two_jobs() {
+    let mut server = Server::new(1, defaults());
+    server.login(ALICE, 1).unwrap();
+    server.command(|ledger| ledger.logout(RequestId { user: ALICE, token: 1 }));
+    server.job(BOB, 1, 11);
+    server.pass(MINUTE);
+    assert_eq!([server.preemptible_job(ALICE, 1, 2), server.started()], [vec![], vec![11]]);
+}
+
+#[test]
+fn a_process_cannot_change_its_terms_by_locking_its_board_again() {
+    let mut server = Server::new(1, defaults());
+    let mut lock = |token, time_ms, preemptible| {
+        server.run_with(ALICE, 1, 1, |lock| {
+            (lock.token, lock.time_ms, lock.preemptible) = (token, time_ms, preemptible);
+            lock.selectors.boards = vec!["0".into()];
+        })
+    };
+    assert_eq!(
+        [lock(1, Some(5000), false), lock(2, Some(5000), false)],
+        [Ok(vec![0]), Ok(vec![0])]
+    );
+    for refused in [lock(3, Some(9000), false), lock(4, None, false), lock(5, Some(5000), true)] {
+        assert!(format!("{refused:?}").contains("cannot be changed"), "{refused:?}");
+    }
+}

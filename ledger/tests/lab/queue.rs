@@ -335,3 +335,58 @@ fn a_groups_members_share_its_total_and_its_big_job_is_not_starved_by_its_small_
         [vec![], vec![], vec![11]]
     );
 }
+
+#[test]
+fn a_login_or_a_lock_that_the_reservation_turns_away_brings_a_pause_as_a_waiter_does() {
+    let mut server = behind_a_big_job(None);
+    server.login(CAROL, 21).unwrap();
+    server.work.insert(22, (1, CAROL));
+    server.end(ALICE, 1);
+    assert!(server.login(ALICE, 2).is_err());
+    server.pass(HOUR + MINUTE);
+    assert_eq!(server.holders(), "0 alice, 1 carol, 2 free, 3 free");
+
+    let mut server = behind_a_big_job(None);
+    let granted = (0..20).position(|_| {
+        server.pass(5 * MINUTE);
+        server.lock(CAROL, 3, Some(MINUTE)).is_ok()
+    });
+    assert_eq!(granted, Some(13));
+}
+
+#[test]
+fn preemptible_jobs_on_reserved_boards_do_not_keep_other_waiters_off_for_ever() {
+    let mut server = behind_a_big_job(None);
+    (2..=4).for_each(|pid| _ = server.preemptible_job(ALICE, 1, pid));
+    server.job(CAROL, 1, 21);
+    server.pass(HOUR + 10);
+    assert_eq!((server.being_stopped(), server.end(ALICE, 4)), (vec![4], vec![21]));
+}
+
+#[test]
+fn work_that_outlives_a_timed_hold_is_still_in_the_way_so_logins_borrow() {
+    let mut server = Server::new(2, defaults());
+    server.lock(ALICE, 0, Some(MINUTE)).unwrap();
+    server.work.insert(1, (0, ALICE));
+    server.job(BOB, 2, 11);
+    server.pass(MINUTE - 5);
+    server.move_clock(seconds(5));
+    server.serve();
+    server.pass(MINUTE);
+    assert_eq!(server.login(CAROL, 21), Ok(vec![1]));
+}
+
+#[test]
+fn a_job_that_outlives_sigkill_keeps_its_own_board_and_no_other_idle() {
+    for preemptible in [false, true] {
+        let mut server = Server::new(2, defaults());
+        server.start(ALICE, 1, 1, (!preemptible).then_some(MINUTE), preemptible);
+        server.work.insert(1, (0, ALICE));
+        server.job(BOB, 2, 11);
+        server.pass(5 * MINUTE);
+        assert_eq!(server.job(CAROL, 1, 21), WAITS);
+        server.pass(HOUR + 10);
+        assert_eq!(server.holders(), "0 alice, 1 carol");
+        assert!(server.login(BOB, 12).is_err());
+    }
+}
