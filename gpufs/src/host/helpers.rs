@@ -59,7 +59,7 @@ const LAUNCHERS: &[&str] = &["env", "nice", "nohup", "setsid", "stdbuf", "taskse
 /// These are left running for days, and can use more of a core than an idle user is allowed.
 const MONITORS: &[&str] =
     &["btop", "gpustat", "htop", "nvidia-smi", "nvitop", "nvtop", "top", "watch"];
-/// These never use a board: pipelines' filters, pagers, editors and copiers.
+/// These never use a board: pipelines' filters, pagers, editors, copiers, and what tmux runs for a new pane.
 const TOOLS: &[&str] = &[
     "awk",
     "cat",
@@ -87,6 +87,7 @@ const TOOLS: &[&str] = &[
     "timeout",
     "tr",
     "ts",
+    "utempter",
     "vi",
     "vim",
     "xargs",
