@@ -204,7 +204,8 @@ fn a_groups_members_share_its_total() {
     );
     bob.begin(&format!("gpulock run -q -- {SHOW}"));
     until(|| host.json("status.json")["queue"][0]["limited"].clone(), |limited| *limited == true);
-    assert_eq!(host.terminal("carol").ok("gpulock lock"), "2");
+    let mut carol = host.terminal("carol");
+    assert_eq!(carol.ok("gpulock lock"), "2");
     alice.ok("gpulock unlock 1");
     assert_eq!(bob.finish(), (0, "1".into()));
 }
