@@ -22,10 +22,15 @@ pub(crate) struct Allowance {
 
 impl Allowance {
     pub const ANY: Allowance = Allowance { open_ended: true, longest: Duration::MAX };
-    const NONE: Allowance = Allowance { open_ended: false, longest: Duration::ZERO };
+    pub const NONE: Allowance = Allowance { open_ended: false, longest: Duration::ZERO };
 
     pub fn admits(self, span: Option<Duration>) -> bool {
         span.map_or(self.open_ended, |span| !self.longest.is_zero() && span <= self.longest)
+    }
+
+    pub fn or(self, other: Allowance) -> Allowance {
+        let longest = self.longest.max(other.longest);
+        Allowance { open_ended: self.open_ended || other.open_ended, longest }
     }
 
     pub fn and(self, other: Allowance) -> Allowance {

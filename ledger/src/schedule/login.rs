@@ -33,13 +33,16 @@ impl<'a> AllocationContext<'a> {
         if self.may_take_free_board() {
             return Decision::give(self.open_in(State::Free).take(1).collect());
         }
+        let chosen = own.or_else(|| self.fallback());
+        // A board that the login could only borrow is no better than one that it can have now.
+        let is_content = chosen.is_some_and(|board| self.unhindered().open(board).is_ok());
+        let is_worth_waiting_for = |board: &Board| {
+            self.may_open_soon(board) && !(is_content && self.keep_clear(board).is_err())
+        };
         Decision {
-            boards: own
-                .or_else(|| self.fallback())
-                .map(|board| vec![board])
-                .ok_or(Refusal::NONE_FREE),
+            boards: chosen.map(|board| vec![board]).ok_or(Refusal::NONE_FREE),
             provisional: (self.may_spread() || own.is_none())
-                && self.boards().any(|board| self.may_open_soon(board)),
+                && self.boards().any(is_worth_waiting_for),
         }
     }
 

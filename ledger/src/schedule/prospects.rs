@@ -37,6 +37,8 @@ pub(crate) struct Prospects<'a> {
     /// The first `soon` of these could be had in a moment.
     all: Vec<Prospect<'a>>,
     soon: usize,
+    /// None of those allows more than this. Behind a reservation, that settles most waiters at once.
+    widest: [Allowance; 2],
     /// The user may have this many more boards, if they have a limit.
     room: Option<usize>,
 }
@@ -67,8 +69,10 @@ impl<'a> Prospects<'a> {
             }
         }
         let (soon, room) = (all.len(), first.is_limited.then_some(first.room));
+        let widest = [0, 1]
+            .map(|at| all.iter().map(|it| it.allowances[at]).fold(Allowance::NONE, Allowance::or));
         all.extend(later);
-        Prospects { all, soon, room }
+        Prospects { all, soon, widest, room }
     }
 
     pub fn outlook(&self, Waiter { boards: wanted, .. }: &Waiter) -> Outlook {
@@ -93,6 +97,9 @@ impl<'a> Prospects<'a> {
         standing: Standing,
     ) -> usize {
         let at = usize::from(standing == Standing::Behind);
+        if !self.widest[at].admits(span) {
+            return 0;
+        }
         let open = self.all[..self.soon].iter().filter(|it| it.allowances[at].admits(span));
         let open = open.filter(|it| wanted.would_do(it.board));
         let (had, others) = open.fold((0, 0), |(had, others), it| {

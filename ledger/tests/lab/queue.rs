@@ -390,3 +390,16 @@ fn a_job_that_outlives_sigkill_keeps_its_own_board_and_no_other_idle() {
         assert!(server.login(BOB, 12).is_err());
     }
 }
+
+#[test]
+fn a_login_that_can_borrow_a_reserved_board_does_not_wait_for_another_to_change_hands() {
+    let mut server = Server::new(3, defaults());
+    server.job(ALICE, 1, 1);
+    server.job(BOB, 3, 2);
+    server.pass(1);
+    assert_eq!(server.login(CAROL, 3).unwrap(), [1]);
+    server.exit(3);
+    let asked = server.clock.now;
+    assert_eq!(server.login(CAROL, 4).unwrap().len(), 1);
+    assert!(server.clock.now.since(asked) < std::time::Duration::from_millis(1));
+}
