@@ -53,8 +53,8 @@ test-world:
 	$(E2E) -- --skip system:: --skip released:: $(ONLY)
 
 test-system: deb rpm
-	@tests/setup.sh system
-	$(E2E) -- $(or $(addprefix system::,$(ONLY)),system:: --skip system::upgrade::)
+	@tests/setup.sh system $(if $(SUITE),,slurm)
+	$(E2E) -- $(or $(addprefix system::,$(ONLY)),system:: --skip system::upgrade:: $(if $(SUITE),--skip system::slurm::))
 
 # Apart from the two above, which therefore also run in a tree that lacks the released commit.
 test-released: deb
@@ -75,8 +75,15 @@ test-python2:
 
 # `make bench ONLY="pam read"` runs some of its parts.
 bench: build
+ifneq ($(ONLY),jobs)
 	@tests/setup.sh python world peers
-	@$(SUDO) tests/trials/run.sh $(BUILD) bench $(ONLY)
+	@$(SUDO) tests/trials/run.sh $(BUILD) bench $(filter-out jobs,$(ONLY))
+endif
+ifneq ($(filter jobs,$(or $(ONLY),jobs)),)
+	etc/deb/build.sh
+	@tests/setup.sh system slurm
+	$(patsubst e2e,bench-jobs,$(E2E))
+endif
 
 bench-schedule:
 	@tests/setup.sh build
@@ -108,7 +115,7 @@ lint:
 	shellcheck -x $(SCRIPTS)
 	$(PYTHON)/ruff check etc tests
 	$(PYTHON)/ruff format --check etc tests
-	$(PYTHON)/mypy --strict tests/gpu tests/trials/check.py etc/python/gpu_lock.py
+	$(PYTHON)/mypy --strict tests/gpu tests/trials/check.py tests/bench-jobs/measure.py etc/python/gpu_lock.py
 	luacheck --quiet etc/lua
 
 # Apart from `make lint`, because it needs Node.js.

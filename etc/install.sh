@@ -6,6 +6,7 @@
 #   PAMDIR   where the module goes                    (default: under /usr, beside pam_permit.so;
 #                                                      else PREFIX/lib/security)
 #   PYTHONDIRS  where the Python module goes          (default: Debian's, for 3 and 2.7)
+#   PAMACCOUNT  the PAM stack that checks accounts   (default: common-account, as on Debian)
 #   BUILD    the directory of the built programs      (default: target/release)
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -43,6 +44,10 @@ put 755 "$PREFIX/bin/gpulock" <"$BUILD/gpulock"
 put 644 "$PAMDIR/pam_gpulock.so" <"$BUILD/libpam_gpulock.so"
 put 755 "$share/gpulock/remove-from-pam" <etc/remove-from-pam
 sed "s|@MODULE@|$module|" etc/pam-config | put 644 "$share/pam-configs/gpulock"
+sed "s|@ACCOUNT@|${PAMACCOUNT:-common-account}|" etc/pam-job | put 644 "$PREFIX/lib/pam.d/gpulock-job"
+for step in prolog task-prolog epilog; do
+    sed "s|@BINDIR@|$PREFIX/bin|; s|@STEP@|$step|" etc/slurm/hook.sh | put 755 "$share/gpulock/slurm/$step"
+done
 for unit in gpufs.service gpulock-serve.service; do
     sed "s|@BINDIR@|$PREFIX/bin|" "etc/$unit" | put 644 "$PREFIX/lib/systemd/system/$unit"
 done

@@ -8,6 +8,7 @@
 #   hub     JupyterHub under target/hub; it needs python
 #   system  the root file system of the booted tests, under target/system, and lintian;
 #           of the Debian release $SUITE, if that is set
+#   slurm   the packages of Slurm and task-spooler that it lacks, under target/slurm; it needs system
 #   released the package of the commit that tests/released-commit names, under target/released
 #   python2 Python 2.7 under target/python2, from conda-forge
 #   lint    shellcheck and luacheck
@@ -28,24 +29,32 @@ WORLD_PACKAGES=(
 
 LAB_PACKAGES=(chromium chromium-driver curl fonts-dejavu-core openssl prometheus)
 
+# download DIR DPKG_STATUS PACKAGE...
+#
+# Fetches into DIR/apt/archives what a system with that status file lacks for the packages.
+download() {
+    local apt=(apt-get -qq -o "Dir::State::lists=$1/apt/lists" -o "Dir::Cache=$1/apt"
+        -o "Dir::State::status=$2" -o Debug::NoLocking=1 -o "APT::Sandbox::User=$(id -un)")
+    mkdir -p "$1"/apt/{lists,archives}/partial
+    # A third party's source that is out of reach must not stop us; the download tells.
+    "${apt[@]}" update || true
+    "${apt[@]}" install --download-only --no-install-recommends "${@:3}"
+}
+
 # unpack NAME PACKAGE...
 unpack() {
     # What has to be unpacked depends on what the machine has, and in which versions.
-    local stamp packages apt into=target/$1 work=$PWD/target/$1.new
+    local stamp packages into=target/$1 work=$PWD/target/$1.new
     shift
     stamp=$({ echo "$@" && dpkg-query -W; } | sha256sum)
     [[ $(cat "$into/stamp" 2>/dev/null) != "$stamp" ]] || return 0
 
     rm -rf "$work"
-    mkdir -p "$work"/{apt/lists/partial,apt/archives/partial,usr}
+    mkdir -p "$work/usr"
     mapfile -t packages < <(missing "$@")
     if ((${#packages[@]})); then
         echo "Unpacking ${packages[*]} under $into"
-        apt=(apt-get -qq -o "Dir::State::lists=$work/apt/lists" -o "Dir::Cache=$work/apt"
-            -o Debug::NoLocking=1 -o "APT::Sandbox::User=$(id -un)")
-        # A third party's source that is out of reach must not stop us; the download tells.
-        "${apt[@]}" update || true
-        "${apt[@]}" install --download-only --no-install-recommends "${packages[@]}"
+        download "$work" /var/lib/dpkg/status "${packages[@]}"
         for deb in "$work"/apt/archives/*.deb; do
             dpkg-deb -x "$deb" "$work"
         done
@@ -90,6 +99,18 @@ root_file_system() {
     cp tests/system/bootstrap.sh "$root.sh"
 }
 
+slurm_packages() {
+    local work=$PWD/target/slurm.new
+    [[ ! target/slurm -nt target/system/root.tar ]] || return 0
+    rm -rf "$work" target/slurm
+    mkdir -p "$work/debs"
+    tar -xOf target/system/root.tar ./var/lib/dpkg/status >"$work/status"
+    download "$work" "$work/status" munge slurm-wlm task-spooler
+    mv "$work"/apt/archives/*.deb "$work/debs"
+    mv "$work/debs" target/slurm
+    rm -rf "$work"
+}
+
 python_2() {
     [[ ! -x target/python2/bin/python2.7 ]] || return 0
     if ! command -v micromamba >/dev/null; then
@@ -115,6 +136,7 @@ for need; do
     case $need in
     build) install_missing gcc libc6-dev ;;
     system) root_file_system ;;
+    slurm) slurm_packages ;;
     released) tests/build-released.sh ;;
     world) unpack world "${WORLD_PACKAGES[@]}" ;;
     lab) unpack lab "${LAB_PACKAGES[@]}" ;;

@@ -115,6 +115,21 @@ impl Conversation {
         self.take_answer()?.ok_or(Error::TimedOut)
     }
 
+    /// Sends the bytes that the daemon has asked for.
+    pub fn send_payload(&mut self, bytes: &[u8], deadline: Instant) -> Result<(), Error> {
+        Ok(send(&self.stream, bytes, deadline)?)
+    }
+
+    /// Returns the bytes that follow the last answer.
+    pub fn payload(mut self, size: usize, deadline: Instant) -> Result<Vec<u8>, Error> {
+        let rest = size.saturating_sub(self.unread.len());
+        self.stream.set_read_timeout(time_left(deadline)?)?;
+        match self.stream.take(rest as u64).read_to_end(&mut self.unread)? == rest {
+            true => Ok(self.unread),
+            false => Err(io::Error::from(ErrorKind::UnexpectedEof).into()),
+        }
+    }
+
     fn take_answer<T: DeserializeOwned>(&mut self) -> Result<Option<T>, Error> {
         let Some(end) = self.unread.iter().position(|byte| *byte == b'\n') else { return Ok(None) };
         let line: Vec<u8> = self.unread.drain(..=end).collect();

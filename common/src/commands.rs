@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::Index;
 
 /// Which boards would do.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Selectors {
     /// The number of boards. The default is all of `boards`, or else one.
@@ -73,6 +73,9 @@ pub struct Lock {
     /// The request leaves the queue after this long, even if its process cannot say so.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeout_ms: Option<u64>,
+    /// The whole command line of `gpulock run`, which makes the request one of `gpulock jobs`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command_line: Option<String>,
 }
 
 impl Lock {
@@ -91,6 +94,7 @@ impl Lock {
             time_ms,
             preemptible,
             timeout_ms,
+            command_line: None,
         }
     }
 }

@@ -8,11 +8,13 @@ pub mod client;
 mod commands;
 pub mod duration;
 mod index;
+pub mod jobs;
 pub mod module_options;
 pub mod protocol;
 pub mod report;
 pub mod schedule;
 pub mod size;
+pub mod slurm;
 pub mod status;
 pub mod text;
 

@@ -1,5 +1,5 @@
 //! The socket protocol: one line of JSON each way, then the connection closes. Only a request
-//! that waits in the queue gets a second line.
+//! that waits in the queue gets a second line, and only a submitted job's payload follows one.
 //!
 //! An sshd keeps the module that it loaded for as long as its session lasts, so a daemon meets
 //! clients of older releases. Within a version, fields are only added, and unknown ones ignored.
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Uid;
 pub use crate::commands::*;
+use crate::jobs::{Exit, JobId, Selection, Submission};
 
 pub const VERSION: u32 = 1;
 
@@ -42,6 +43,26 @@ pub enum Request {
     Lock(Lock),
     /// The answer is the [`Turn`] of the caller's waiter with this token, or `null` if it has none.
     Place { token: u64 },
+    /// The first answer is `null`, and asks for the payload. The second is the job's id.
+    Submit(Box<Submission>),
+    /// The answer is a page of [`Job`](crate::jobs::Job)s from this id on: the caller's, or everyone's.
+    Jobs { all: bool, from: JobId },
+    /// The answer is one [`Job`](crate::jobs::Job) for all that is selected.
+    Job(Selection),
+    /// The answer is a page of the selected tasks, each as a [`Job`](crate::jobs::Job).
+    Tasks(Selection),
+    /// The answer is [`Changed`](crate::jobs::Changed). With no selection, all the caller's jobs end.
+    Cancel(Option<Selection>),
+    /// The answer is [`Changed`](crate::jobs::Changed).
+    Retry(Selection),
+    /// Makes the caller the first process of the task that was granted boards under this token. The
+    /// answer is a [`Start`](crate::jobs::Start), and is given to one process only.
+    StartTask { token: u64, mark: Option<u64> },
+    /// That process's parent says how it has ended. The answer is `null`, and comes once that is stored.
+    EndTask { token: u64, exit: Exit },
+    /// Has the daemon read the records of Slurm's jobs. The answer is the [`Granted`] boards of this
+    /// one, or `null` while they are not yet its own.
+    Slurm { job: u64 },
     /// The answer is [`Booked`].
     Book(Book),
     /// The answer is `null`.

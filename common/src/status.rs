@@ -6,6 +6,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::jobs::{TaskId, Totals};
 use crate::protocol::Fault;
 use crate::schedule::{Booking, Reservation};
 use crate::{Index, Uid};
@@ -42,6 +43,8 @@ pub struct Status {
     pub reserving_paused_until: Option<String>,
     #[serde(default)]
     pub bookings: Vec<Booking>,
+    #[serde(default)]
+    pub submitted: Totals,
 }
 
 /// What the daemon has counted since it started.
@@ -87,7 +90,10 @@ pub struct Waiter {
     pub place: u32,
     pub user: String,
     pub uid: Uid,
+    /// This is 0 for a submitted job, which has no process while it waits.
     pub pid: u32,
+    #[serde(default)]
+    pub job: Option<TaskId>,
     pub since: String,
     pub waited_seconds: u64,
     pub count: u32,
@@ -198,6 +204,9 @@ pub struct BoardStatus {
     /// The id of the booking or drain that is so near that work without a time limit is kept off.
     #[serde(default)]
     pub booking: Option<u64>,
+    /// The board is in `boards.slurm`.
+    #[serde(default)]
+    pub slurm: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -232,6 +241,7 @@ pub enum HoldKind {
     Process,
     Timed,
     Hog,
+    Slurm,
 }
 
 impl fmt::Display for HoldKind {
@@ -242,6 +252,7 @@ impl fmt::Display for HoldKind {
             HoldKind::Process => "process",
             HoldKind::Timed => "timed",
             HoldKind::Hog => "hog",
+            HoldKind::Slurm => "slurm",
         })
     }
 }
@@ -262,6 +273,8 @@ pub struct Hold {
     /// It is a preemptible job's, or that of a login on a reserved or booked board.
     #[serde(default)]
     pub borrowed: bool,
+    #[serde(default)]
+    pub job: Option<TaskId>,
 }
 
 /// What a board reports, with `None` for what it cannot. The units are percent, MiB, °C, W and MHz.

@@ -12,7 +12,7 @@ fi
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 DESTDIR=$work/tree PREFIX=/usr PAMDIR=/usr/lib64/security PYTHONDIRS=/usr/share/gpulock/python \
-    etc/install.sh
+    PAMACCOUNT=password-auth etc/install.sh
 rm -r "$work/tree/usr/share/pam-configs"
 gzip -9n "$work"/tree/usr/share/man/man*/*
 install -D -m 644 LICENSE "$work/tree/usr/share/licenses/gpulock/LICENSE"

@@ -47,6 +47,7 @@ fi
 /usr/bin/*
 /usr/share/lua/*/*
 /usr/share/fish/vendor_conf.d/*
+/usr/lib/pam.d/*
 /usr/lib/systemd/system/*
 /usr/lib/sysusers.d/*
 /usr/lib64/security/*

@@ -48,12 +48,20 @@ pub struct Args {
     /// Make each call that reads the driver, print its answer and its time, and exit
     #[arg(long, conflicts_with_all = ["check_config", "remove_filter"])]
     pub probe: bool,
-    /// Copy the accounts, the preferences and the blocks into a directory, and exit
+    /// Copy all that outlasts a reboot into a directory, and exit
     #[arg(long, value_name = "DIR", conflicts_with_all = ["check_config", "remove_filter", "probe"])]
     pub backup: Option<PathBuf>,
     /// How the daemon starts its child.
     #[arg(long, hide = true)]
     pub driver_process: bool,
+    /// How the daemon asks PAM about the account with this uid.
+    #[arg(long, hide = true)]
+    pub check_account: Option<u32>,
+    /// How the daemon starts `command` with a uid and a gid, where there is no systemd.
+    #[arg(long, hide = true, num_args = 2, requires = "command")]
+    pub start_job: Vec<u32>,
+    #[arg(hide = true, last = true, requires = "start_job")]
+    pub command: Vec<String>,
 }
 
 impl Args {

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use crate::{engine, store};
+use crate::{engine, jobs, store};
 
 /// This is `EX_CONFIG`, after which systemd does not start the daemon again.
 const BAD_CONFIG: u8 = 78;
@@ -24,6 +24,8 @@ pub enum Failure {
     Start(#[from] engine::StartError),
     #[error(transparent)]
     Backup(#[from] store::BackupError),
+    #[error(transparent)]
+    Job(#[from] jobs::StartError),
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error("{subject}: {error}")]
@@ -48,6 +50,10 @@ impl Failure {
     }
 
     pub fn exit_code(&self) -> ExitCode {
-        if matches!(self, Failure::Config(_)) { BAD_CONFIG.into() } else { ExitCode::FAILURE }
+        match self {
+            Failure::Config(_) => BAD_CONFIG.into(),
+            Failure::Job(error) => error.exit_code().into(),
+            _ => ExitCode::FAILURE,
+        }
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use common::protocol::{self, Request, Until};
 use common::text::escape;
 use formats::config::parse;
+use ledger::batch::{Backlog, Batch, Record};
 use ledger::{
     Admission, Change, DaemonStatus, Directory, Facts, HoldRequest, Instance, Ledger, ProcessId,
     Refusal, Sample, Snapshot, Term, View, Want,
@@ -82,7 +83,9 @@ fn take(ledger: &mut Ledger, uid: u32, request: Request) -> Result<(), Refusal> 
                 Until::Hog => Term::Hog,
                 _ => Term::Process(client),
             };
-            let waiter = ledger.interpret(&lock, HoldRequest::new(uid, term, now), client, &[])?;
+            let mut waiter =
+                ledger.interpret(&lock, HoldRequest::new(uid, term, now), Some(client), &[])?;
+            waiter.hold.label = ledger.label(&lock);
             let request = ledger::Request {
                 want: Want::Any(waiter.boards.clone()),
                 hold: waiter.hold.clone(),
@@ -94,6 +97,13 @@ fn take(ledger: &mut Ledger, uid: u32, request: Request) -> Result<(), Refusal> 
             if let Admission::Accepted(proposal) = admission {
                 ledger.commit(proposal);
             }
+        }
+        Request::Submit(asked) => {
+            let asked = Backlog::tidy(*asked)?;
+            [&asked.name, &asked.command].into_iter().for_each(assert_plain);
+            ledger.check_wish(uid, &asked.wish)?;
+            let batch = Batch::new(Record { asked, ..Record::default() }, Default::default());
+            Backlog::default().admit(&batch)?;
         }
         Request::Unlock(unlock) => drop(ledger.force_all(&unlock.boards, uid)?),
         Request::Set { board, changes } => {

@@ -11,6 +11,7 @@ mod failure;
 #[cfg(any(fuzzing, test))]
 pub mod fuzzing;
 mod host;
+mod jobs;
 mod logging;
 mod notify;
 mod run;
@@ -46,6 +47,12 @@ pub fn main() -> ExitCode {
 fn dispatch(args: &Args) -> Result<(), Failure> {
     if args.driver_process {
         return Ok(driver::run_child(args.backend())?);
+    }
+    if let Some(uid) = args.check_account {
+        return Ok(jobs::check_account(uid).map(drop)?);
+    }
+    if let ([uid, gid], [program, arguments @ ..]) = (&args.start_job[..], &args.command[..]) {
+        return Ok(jobs::start(*uid, *gid, program.as_ref(), arguments)?);
     }
     if args.probe {
         return Ok(driver::probe(&args.backend())?);

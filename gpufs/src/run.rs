@@ -20,7 +20,7 @@ use crate::api::socket;
 use crate::args::Args;
 use crate::config::Config;
 use crate::driver::{self, Backend};
-use crate::engine::{self, Engine, Launch, accounting, admin, enforcement, keeper, waiters};
+use crate::engine::{self, Engine, Launch, accounting, admin, enforcement, jobs, keeper, waiters};
 use crate::failure::Failure;
 use crate::host::{clock, procfs, script_locks, spawn, subuids, sys};
 use crate::logging;
@@ -87,6 +87,7 @@ pub fn run(args: &Args, config: Config) -> Result<(), Failure> {
     spawn("accounts", move || accounting::keep(engine));
     spawn("patrol", move || enforcement::patrol(engine));
     spawn("keeper", move || keeper::keep(engine));
+    spawn("jobs", move || jobs::dispatch(engine));
     spawn("waiters", move || waiters::watch(engine));
     let socket_path = args.runtime_dir.join("socket");
     subuids::reload();

@@ -5,17 +5,20 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+use common::jobs::Selection;
 use common::protocol::{self, Selectors};
 use common::text::escape;
 use common::{Index, duration, size};
 
 use crate::ask;
 use crate::failure::Failure;
+use crate::jobs::args as jobs;
 
 const AFTER_HELP: &str = "\
 Examples:
   gpulock                                  who has which board
   gpulock run -- python train.py           wait for a board, and run there
+  gpulock submit -- python train.py        queue a job, and walk away
   gpulock lock --for 2h                    keep a board for two hours
   gpulock book --at 14:00 --for 3h         have a board this afternoon
   gpulock doctor                           why a login gets no board
@@ -99,6 +102,34 @@ pub enum Command {
     /// Wait for boards, and run a command on them
     #[command(after_help = RUN_HELP)]
     Run(Run),
+    /// Queue a job that goes on after you log out, and print its id
+    #[command(after_help = jobs::SUBMIT_HELP)]
+    Submit(Box<jobs::Submit>),
+    /// Show your jobs, or one job's details
+    Jobs(jobs::Jobs),
+    /// Print a submitted job's log
+    Logs {
+        /// A job or tasks, such as 12, 12.7 or 12.30-60
+        id: Selection,
+        /// Go on printing until it ends
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Wait until submitted jobs end, and exit as the first that has not succeeded
+    Wait(jobs::Ids),
+    /// End jobs, whether they wait or run
+    Cancel(jobs::Cancel),
+    /// Run a submitted job again, or an array's failed tasks
+    Retry(jobs::Ids),
+    /// How the daemon runs a submitted job.
+    #[command(hide = true)]
+    Supervise { token: u64 },
+    /// How `supervise` starts it.
+    #[command(hide = true)]
+    Task { token: u64 },
+    /// What the scripts for Slurm run.
+    #[command(hide = true)]
+    Slurm { step: crate::slurm::Step },
     /// Run a command as a login of its own, where PAM opens none: it gets a board if one is free
     #[command(after_help = "Example:\n  gpulock login -- jupyterhub-singleuser")]
     Login {

@@ -2,7 +2,6 @@
 
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
-use std::process::ExitCode;
 
 use common::client;
 
@@ -37,15 +36,15 @@ impl Failure {
     }
 
     /// Prints the message, and returns the exit code.
-    pub fn report(self, socket: &Path) -> ExitCode {
+    pub fn report(self, socket: &Path) -> u8 {
         let (message, code) = match self {
             // The reader has all that it wanted, as in `gpulock | head -1`.
             Failure::Output(error) if error.kind() == ErrorKind::BrokenPipe => {
-                return ExitCode::SUCCESS;
+                return 0;
             }
             Failure::Message(code, message) => (message, code),
-            Failure::ExitStatus(code) => return ExitCode::from(code),
-            Failure::Silent => return ExitCode::FAILURE,
+            Failure::ExitStatus(code) => return code,
+            Failure::Silent => return 1,
             Failure::Output(error) => (format!("cannot write the output: {error}"), 1),
             Failure::Daemon(client::Error::Refused { fault, message }) => {
                 (message, fault.exit_code())
@@ -59,7 +58,7 @@ impl Failure {
             ),
         };
         say(&message);
-        ExitCode::from(code)
+        code
     }
 }
 

@@ -13,6 +13,7 @@ mod events;
 mod failure;
 mod fleet;
 mod handoff;
+mod jobs;
 mod legacy;
 mod lock;
 mod login;
@@ -24,6 +25,7 @@ mod run;
 mod serve;
 mod set;
 mod shell;
+mod slurm;
 mod status;
 mod tips;
 mod top;
@@ -47,13 +49,22 @@ fn main() -> ExitCode {
         Some("cuthon") => legacy::cuthon(&socket, words.collect()),
         _ => dispatch(&socket, Args::try_parse().unwrap_or_else(|it| tips::improve(it).exit())),
     };
-    outcome.map_or_else(|failure| failure.report(&socket), |()| ExitCode::SUCCESS)
+    outcome.map_or_else(|failure| failure.report(&socket).into(), |()| ExitCode::SUCCESS)
 }
 
 fn dispatch(socket: &Path, args: Args) -> Result<(), Failure> {
     match args.command.unwrap_or(Command::Status(args.status)) {
         Command::Status(format) => status::run(socket, format.json),
         Command::Run(options) => run::run(socket, options),
+        Command::Submit(options) => jobs::submit::run(socket, *options),
+        Command::Jobs(options) => jobs::list::run(socket, options),
+        Command::Logs { id, follow } => jobs::logs::run(socket, id, follow),
+        Command::Wait(options) => jobs::wait::run(socket, options.ids),
+        Command::Cancel(options) => jobs::control::cancel(socket, options),
+        Command::Retry(options) => jobs::control::retry(socket, options.ids),
+        Command::Supervise { token } => jobs::supervisor::run(socket, token),
+        Command::Task { token } => jobs::task::run(socket, token),
+        Command::Slurm { step } => slurm::run(socket, step),
         Command::Login { command } => login::run(socket, &command),
         Command::Lock(options) => lock::lock(socket, options),
         Command::Unlock(options) => unlock::run(socket, options),

@@ -45,11 +45,12 @@ pub fn run(socket: &Path, json: bool) -> Result<(), Failure> {
         text += &row([
             waiter.place.to_string(),
             waiter.user.clone(),
-            waiter.pid.to_string(),
+            if waiter.pid == 0 { "-".into() } else { waiter.pid.to_string() },
             brief(waiter.waited_seconds),
             fit(&format!("{}{}", waiter.count, among.unwrap_or_default()), 17) + mark,
             waiter.time_seconds.map_or("-".into(), brief),
-            waiter.command.clone(),
+            waiter.job.filter(|_| waiter.pid == 0).map(|id| format!("{id} ")).unwrap_or_default()
+                + &waiter.command,
         ]);
     }
     for (_, mark, meaning) in MARKS.iter().filter(|(applies, ..)| queue.iter().any(applies)) {

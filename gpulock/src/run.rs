@@ -8,22 +8,25 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use common::duration::in_sentence;
+use common::jobs::MAX_COMMAND;
 use common::protocol::{Granted, Lock, Request, Until};
-use common::text::escape;
+use common::text::{escape, shorten};
 use common::{BY_BUS, DEVICES, JOB_CGROUP, MARK, ORDER, UUIDS};
 use nix::unistd::{AccessFlags, access};
 
 use crate::args::Run;
 use crate::failure::{Failure, say};
-use crate::{ask, handoff, not_found, wait};
+use crate::{ask, handoff, jobs, not_found, wait};
 
 pub fn run(socket: &Path, options: Run) -> Result<(), Failure> {
     let (program, arguments) = options.command.split_first().expect("clap requires a command");
     // A command that cannot be run had better fail now than after an hour in the queue.
     check(program)?;
-    let name = Path::new(program).file_name().unwrap_or(program).to_string_lossy();
-    let request = wait::request(options.choice.selectors(Vec::new()), Until::Job, &name);
-    let request = Lock { wait: !options.waiting.no_wait, ..options.consent.add_to(request) };
+    let request =
+        wait::request(options.choice.selectors(Vec::new()), Until::Job, &name_of(program));
+    let command_line = Some(line_of(&options.command));
+    let request =
+        Lock { wait: !options.waiting.no_wait, command_line, ..options.consent.add_to(request) };
     let warn = || handoff::find(&options.command).inspect(|server| say(&server.warning()));
     let (token, warned) = (request.token, warn().is_some());
     let granted = wait::boards(socket, request, &options.waiting)?;
@@ -31,23 +34,45 @@ pub fn run(socket: &Path, options: Run) -> Result<(), Failure> {
     if !warned {
         warn();
     }
-    if let Some(time) =
-        granted.time_seconds.filter(|_| options.consent.time.is_none() && !options.waiting.quiet)
-    {
-        say(&format!(
-            "this job is stopped after {}, which is your limit on a job's time.",
-            in_sentence(time)
-        ));
+    // Inside a submitted job, the time is what that has left.
+    if options.consent.time.is_none() && !options.waiting.quiet && !jobs::is_inside() {
+        tell_of_limit(granted.time_seconds);
     }
-    become_job(socket, program, arguments, token, granted)
+    let mut command = Command::new(program);
+    command.args(arguments);
+    become_job(socket, command, token, granted)
+}
+
+/// Tells of the time limit of a job that has asked for none.
+pub fn tell_of_limit(seconds: Option<u64>) {
+    if let Some(time) = seconds.map(in_sentence) {
+        say(&format!("this job is stopped after {time}, which is your limit on a job's time."));
+    }
+}
+
+pub fn name_of(program: &OsStr) -> String {
+    Path::new(program).file_name().unwrap_or(program).to_string_lossy().into()
+}
+
+/// Returns as much of a command as is shown, with quotes where a shell would need them.
+pub fn line_of(command: &[OsString]) -> String {
+    let quoted = |word: &OsString| {
+        let word = escape(word.as_encoded_bytes());
+        let is_plain = !word.is_empty()
+            && word.chars().all(|c| c.is_alphanumeric() || "-_=+.,/:@%".contains(c));
+        if is_plain { word } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    };
+    shorten(
+        &command.iter().take(MAX_COMMAND).map(quoted).collect::<Vec<_>>().join(" "),
+        MAX_COMMAND,
+    )
 }
 
 /// Replaces this process with the command. The hold is this process's, so the command has its pid,
 /// its signals and its exit status.
 pub fn become_job(
     socket: &Path,
-    program: &OsStr,
-    arguments: &[OsString],
+    mut command: Command,
     token: u64,
     granted: Granted,
 ) -> Result<(), Failure> {
@@ -57,10 +82,10 @@ pub fn become_job(
         .then(confine)
         .flatten()
         .unwrap_or(granted.devices);
-    let mut command = Command::new(program);
     // Without the mark, the hook of a shell in the job takes the variable as set by hand.
-    command.args(arguments).env(DEVICES, devices).env(ORDER, BY_BUS).env_remove(MARK);
-    Err(cannot_run(program, &command.env(UUIDS, granted.uuids.join(",")).exec()))
+    command.env(DEVICES, devices).env(ORDER, BY_BUS).env_remove(MARK);
+    let error = command.env(UUIDS, granted.uuids.join(",")).exec();
+    Err(cannot_run(command.get_program(), &error))
 }
 
 /// Returns whether we are in a job that `deny` mode has confined, or were left behind by one.

@@ -25,9 +25,12 @@ pub fn env(socket: &Path, options: &Env) -> Result<(), Failure> {
     let unset =
         |name: &str| if fish { format!("set -e {name};\n") } else { format!("unset {name};\n") };
     let mut leaving_job = String::new();
-    if let (true, Ok(devices), Ok(uuids), None) =
-        (options.hook, env::var(DEVICES), env::var(UUIDS), env::var_os(MARK))
-    {
+    if let (true, Ok(devices), Ok(uuids), None) = (
+        options.hook || crate::jobs::is_inside(),
+        env::var(DEVICES),
+        env::var(UUIDS),
+        env::var_os(MARK),
+    ) {
         let status = client::call::<Status>(socket, &Request::Status {}, HOOK_TIMEOUT).ok();
         // A job's shell keeps the job's boards for as long as they are its user's. Until then it gets
         // no mark, which would hand it the login's.

@@ -45,24 +45,28 @@ fn for_command(word: &str) -> &'static [&'static str] {
         "ls" | "list" | "show" | "info" | "who" | "smi" | "sinfo" => {
             &["`gpulock status` lists the boards and their owners"]
         }
-        "ps" | "jobs" | "squeue" | "qstat" => &[
+        "ps" | "job" | "squeue" | "qstat" => &[
+            "`gpulock jobs` lists your jobs, and `gpulock jobs --all` everyone's",
             "`gpulock status` shows the programs on each board, and `gpulock top` their pids",
-            "`gpulock queue` lists the jobs that wait",
         ],
-        "kill" | "cancel" | "stop" | "scancel" | "qdel" => &[
-            "a job is an ordinary process, so `kill PID` ends it, whether it runs or waits",
-            "`gpulock status` and `gpulock queue` show the pids",
+        "kill" | "stop" | "scancel" | "qdel" => &[
+            "`gpulock cancel ID` ends a job, whether it runs or waits; `gpulock jobs` shows the ids",
             "`gpulock unlock LIST` gives boards back, and ends no process",
         ],
         "reserve" | "acquire" | "take" | "claim" | "get" | "hold" | "alloc" | "salloc" => {
             &["`gpulock lock` takes boards", "`gpulock book` books them for a later time"]
         }
         "hog" => &["`gpulock lock --hog` keeps boards until they are unlocked"],
-        "exec" | "start" | "submit" | "srun" | "sbatch" | "qsub" | "python" | "python3" => {
+        "exec" | "start" | "srun" | "python" | "python3" => {
             &["`gpulock run -- COMMAND` waits for boards, and runs a command on them"]
         }
         "watch" | "monitor" => &["`gpulock top` is a live view"],
-        "log" | "logs" | "history" => &["`gpulock events` shows what has happened"],
+        "sbatch" | "qsub" | "batch" | "add" => {
+            &["`gpulock submit -- COMMAND` queues a job that outlasts your login"]
+        }
+        "log" | "history" => {
+            &["`gpulock logs ID` prints a job's log", "`gpulock events` shows what has happened"]
+        }
         "usage" | "sacct" => &["`gpulock report` shows who has used the boards"],
         "block" | "unblock" => &[
             "`gpulock set LIST blocked=1` takes boards out of service, and `blocked=0` puts them back",
@@ -80,6 +84,8 @@ enum Meaning {
     Memory,
     Model,
     Time,
+    Name,
+    Dependency,
 }
 
 fn meaning(flag: &str) -> Option<Meaning> {
@@ -92,6 +98,8 @@ fn meaning(flag: &str) -> Option<Meaning> {
         "--gpu-mem" | "--gpu-memory" | "--mem-per-gpu" => Meaning::Memory,
         "--type" | "--gpu-type" | "--constraint" => Meaning::Model,
         "-t" | "--time" | "--duration" => Meaning::Time,
+        "-J" | "--job-name" => Meaning::Name,
+        "--dependency" | "--depends-on" => Meaning::Dependency,
         _ => return None,
     })
 }
@@ -99,20 +107,24 @@ fn meaning(flag: &str) -> Option<Meaning> {
 fn for_flag(command: &str, flag: &str) -> &'static [&'static str] {
     let Some(meaning) = meaning(flag) else { return &[] };
     match (command, meaning) {
-        ("run" | "lock" | "book", Meaning::Count) => &[COUNT],
-        ("run" | "lock" | "book", Meaning::Boards) => &[LIST],
-        ("run" | "lock" | "book", Meaning::CountOrBoards) => &[COUNT, LIST],
-        ("run" | "lock" | "book", Meaning::Memory) => {
+        ("run" | "submit" | "lock" | "book", Meaning::Count) => &[COUNT],
+        ("run" | "submit" | "lock" | "book", Meaning::Boards) => &[LIST],
+        ("run" | "submit" | "lock" | "book", Meaning::CountOrBoards) => &[COUNT, LIST],
+        ("run" | "submit" | "lock" | "book", Meaning::Memory) => {
             &["`--min-memory SIZE` takes only boards that have that much, as in `--min-memory 20G`"]
         }
-        ("run" | "lock" | "book", Meaning::Model) => {
+        ("run" | "submit" | "lock" | "book", Meaning::Model) => {
             &["`--model TEXT` takes only boards of that name"]
         }
         ("lock", Meaning::Time) => {
             &["`--for TIME` holds the boards for that long, and `--timeout TIME` limits the wait"]
         }
-        ("run", Meaning::Time) => {
+        ("run" | "submit", Meaning::Time) => {
             &["`--time TIME` limits the job, and `--timeout TIME` limits the wait"]
+        }
+        ("submit", Meaning::Name) => &["`--name TEXT` names the job"],
+        ("submit", Meaning::Dependency) => {
+            &["`--after ID` waits for a job's success, and `--after-any ID` for its end"]
         }
         ("book", Meaning::Time) => &["`--at TIME` says from when, and `--for TIME` for how long"],
         ("unlock", Meaning::Boards | Meaning::CountOrBoards) => {

@@ -66,7 +66,7 @@ fn locks_of_caller(status: &Status) -> Vec<String> {
         status.boards.iter().filter(|board| board.owner_uid == Some(through_sudo.unwrap_or(uid)));
     let is_lock = |hold: &&Hold| match hold.kind {
         HoldKind::Terminal | HoldKind::Timed | HoldKind::Hog => true,
-        HoldKind::Login | HoldKind::Process => false,
+        HoldKind::Login | HoldKind::Process | HoldKind::Slurm => false,
     };
     let describe = |board: &BoardStatus| -> Vec<String> {
         board

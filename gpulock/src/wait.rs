@@ -31,7 +31,7 @@ pub fn request(selectors: Selectors, until: Until, command: &str) -> Lock {
 }
 
 /// Gives this process a [mark](Lock::mark). That fails where an administrator has set a hard limit.
-fn mark_as_job(token: u64) -> Option<u64> {
+pub fn mark_as_job(token: u64) -> Option<u64> {
     let (mark, (_, hard)) =
         (JOB_MARK_BIT | (token % JOB_MARK_BIT), getrlimit(Resource::RLIMIT_LOCKS).ok()?);
     setrlimit(Resource::RLIMIT_LOCKS, mark, hard).ok().map(|()| mark)

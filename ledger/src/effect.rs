@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use common::jobs::{JobId, JobState, TaskId};
 use common::status::{DriverState, HoldKind, Mode, Recovery};
 use common::{Index, Uid};
 use jiff::Timestamp;
 
+use crate::batch::Ending;
 use crate::model::*;
 use crate::refusal::Refusal;
 use crate::stored::Change;
@@ -60,12 +62,13 @@ pub enum Event {
     Forced { by: Uid },
     Lingering,
     Vacated,
-    WaitBegan { pid: u32, count: u32 },
-    WaitEnded { pid: u32, why: Departure },
+    WaitBegan { pid: u32, job: Option<TaskId>, count: u32 },
+    WaitEnded { pid: u32, job: Option<TaskId>, why: Departure },
     Reserved { pid: u32, count: u32 },
     ReservingPaused { until: Tick },
     Backfilled { pid: u32 },
     JobStopping { pid: u32, why: StopReason, program: Option<String> },
+    JobEnded { job: JobId, state: JobState, exit_code: Option<u8> },
     IdleWhileWanted,
     Booking { id: BookingId, step: BookingStep },
     Intrusion { pid: u32, intruder: Uid },
@@ -121,6 +124,13 @@ pub enum News {
         job: Program,
         why: StopReason,
     },
+    /// An administrator has cancelled a job of `gpulock run`.
+    JobCancelled {
+        job: JobId,
+        by: Uid,
+    },
+    /// A submitted job has ended, or the last task of an array has.
+    JobEnded(Ending),
     IdleWhileWanted {
         idle: Duration,
     },

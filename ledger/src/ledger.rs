@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use common::Uid;
+use common::jobs::JobId;
 use common::protocol::Prefs;
+use common::slurm::SlurmJob;
 use common::status::Driver;
 use jiff::tz::TimeZone;
 
@@ -38,6 +40,9 @@ pub struct Ledger {
     pub(crate) schedule: ScheduleRecord,
     pub(crate) plan: Plan,
     pub(crate) next_hold: HoldId,
+    pub(crate) last_job: JobId,
+    /// These are the jobs for which Slurm has run the prolog, and not yet the epilog.
+    pub(crate) slurm_jobs: Vec<SlurmJob>,
     pub(crate) limits: LimitTable,
     pub(crate) prefs: BTreeMap<Uid, Prefs>,
 

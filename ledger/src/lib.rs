@@ -13,6 +13,7 @@
 //! |---|---|
 //! | `model` | Boards, holds, requests and the policy |
 //! | `schedule` | Who gets which boards, and whose turn it is |
+//! | `batch` | Submitted jobs: arrays, dependencies and retries |
 //! | `calendar` | Bookings and drains |
 //! | `lifecycle` | How holds and jobs end, and how boards come and go |
 //! | `view` | What is shown, and in which words |
@@ -21,6 +22,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod batch;
 mod calendar;
 mod effect;
 mod follow_up;

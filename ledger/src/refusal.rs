@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use common::duration::{brief, in_sentence};
+use common::jobs::{JobId, Selection};
 use common::protocol::Fault;
 use common::status::{HoldKind, Recovery};
 use common::text::{escape, quote};
@@ -163,6 +164,20 @@ pub enum Refusal {
         name: String,
     },
     NoSuchJob,
+    /// There is no such job or task, or it is no longer kept.
+    UnknownJob(Selection),
+    NotYourJob(JobId),
+    /// The job is one of `gpulock run`, and so has no record.
+    NotSubmitted(JobId),
+    NothingToRetry(Selection),
+    /// The daemon could not start a job for this caller, for the reason given.
+    CannotSubmit(&'static str),
+    Cancelled {
+        by: Uid,
+    },
+    Slurms {
+        board: Index,
+    },
     /// The user has no timed hold on this board or, without one, on any.
     NothingToExtend {
         board: Option<Index>,
@@ -252,7 +267,9 @@ impl Refusal {
             Booked { .. } | FullyBooked { .. } | TimedOut => Fault::Busy,
             OverGroupLimit { .. } | OverTime { .. } | BookingLimit { .. } => Fault::OverLimit,
             NoSuchBooking { .. } => Fault::Invalid,
-            NotYourBooking { .. } => Fault::NotAllowed,
+            NotYourBooking { .. } | NotYourJob(_) | CannotSubmit(_) => Fault::NotAllowed,
+            UnknownJob(_) | NotSubmitted(_) | NothingToRetry(_) => Fault::Invalid,
+            Slurms { .. } => Fault::Busy,
             NotOwner { .. } | NotAdmin { .. } | NotOpener | SpeaksForAnother => Fault::NotAllowed,
             NotYourProcess { .. } | Excluded { .. } | NoAccount { .. } => Fault::NotAllowed,
             ReadOnly { .. } | NoSuchFile { .. } => Fault::NotAllowed,
@@ -267,7 +284,7 @@ impl Refusal {
             Unanswered { .. } | DriverStuck | LookupStalled => Fault::TimedOut,
             Setting { fault, .. } => *fault,
             After { refusal, .. } | Advised { refusal, .. } => refusal.fault(),
-            Trouble { .. } | NoAccounts(_) => Fault::Failed,
+            Trouble { .. } | NoAccounts(_) | Cancelled { .. } => Fault::Failed,
         }
     }
 
@@ -442,6 +459,21 @@ impl Refusal {
                 format!("There is no GPU {}; `gpulock status` lists them.", quote(name))
             }
             NoSuchJob => "There is no such job.".into(),
+            UnknownJob(id) => format!("There is no job {id}; `gpulock jobs` lists yours."),
+            NotYourJob(id) => format!("Job {id} is not yours."),
+            NotSubmitted(id) => format!(
+                "Job {id} was started by `gpulock run`, and has no record. This needs one of \
+                 `gpulock submit`."
+            ),
+            NothingToRetry(id) => format!("Nothing of job {id} has failed or been cancelled."),
+            CannotSubmit(why) => {
+                format!("You cannot submit a job: {why}. `gpulock run` still works.")
+            }
+            Cancelled { by } => format!("{} has cancelled this job.", name(*by)),
+            Slurms { board } => format!(
+                "Only Slurm gives out GPU {board}, and takes it back. `gpulock run --preemptible` \
+                 can borrow it while it is idle."
+            ),
             AlreadyLocked { board } => {
                 format!("GPU {board} is already locked, by a script or a job of yours.")
             }

@@ -111,6 +111,9 @@ impl Ledger {
         let Snapshot { boards, holds, waiters, boardless, jobs, schedule, settings, paused } =
             snapshot;
         ledger.next_hold = holds.keys().last().map(|last| last.next()).unwrap_or_default();
+        let waiting = waiters.values().map(|waiter| &waiter.hold.label);
+        let labels = holds.values().map(|hold| &hold.label).chain(waiting).flatten();
+        ledger.last_job = labels.map(|label| label.id.job).max().unwrap_or_default();
         for (uuid, BoardRecord { index, name, nodes, ownerships, intruders, waiver }) in boards {
             ledger.identify(index, Facts { uuid: uuid.clone(), name, nodes, ..Facts::default() });
             if let Some(slot) = ledger.inventory.get_mut(index) {

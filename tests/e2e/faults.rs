@@ -6,7 +6,11 @@ use std::process::Command;
 use crate::harness::{assert_has, source};
 
 /// Each makes the records show one broken promise.
-const FORGERIES: [(&str, &str); 8] = [
+const FORGERIES: [(&str, &str); 12] = [
+    (r#"/"ran"/p"#, "a task ran twice"),
+    (r#"/"ran"/s/"id":"/"id":"9/"#, "a task never ran"),
+    (r#"s/"told":\[.*\]/"told":[]/"#, "a job was lost"),
+    (r#"/"outcome"/s/"code":137/"code":0/"#, "an exit status was lost"),
     (r#"/"working"/s/"boards":\["."/"boards":["0"/"#, "two users on board 0.*worker"),
     (r#"/"held"/s/"boards":\["."/"boards":["0"/"#, "two users on board 0"),
     (r#"/"leaving"/s/pid=/pid=9/"#, "a confirmed hold was lost"),

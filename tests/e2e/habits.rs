@@ -52,10 +52,11 @@ fn the_commands_and_flags_of_other_tools_lead_to_ours() {
         ("free", "`gpulock status`"),
         ("ls", "`gpulock status`"),
         ("ps", "`gpulock top`"),
-        ("kill 123", "`kill PID`"),
-        ("cancel 123", "`kill PID`"),
+        ("kill 123", "`gpulock cancel ID`"),
+        ("squeue", "`gpulock jobs`"),
         ("reserve", "`gpulock lock`"),
-        ("submit job.sh", "`gpulock run -- COMMAND`"),
+        ("sbatch job.sh", "`gpulock submit -- COMMAND`"),
+        ("submit --dependency afterok:1 -- true", "`--after ID`"),
     ] {
         let message = refused(&mut alice, &format!("gpulock {typed}"), 2, tip);
         for wrong in ["similar", "as a value", "--model <", "--timeout <"] {

@@ -22,6 +22,7 @@ mod harness;
 mod honest;
 mod hook;
 mod in_use;
+mod jobs;
 mod limits;
 mod lingering;
 mod locking;

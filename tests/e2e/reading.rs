@@ -116,7 +116,7 @@ fn reading_the_whole_tree_changes_nothing() {
         "held\nfree"
     );
     assert_eq!(bob.ok("tar -cf ~/gpus.tar . && tar -xOf ~/gpus.tar ./0/owner"), "alice");
-    assert_eq!(bob.ok("find . -type f | wc -l"), (2 * 28 + 8).to_string());
+    assert_eq!(bob.ok("find . -type f | wc -l"), (2 * 28 + 9).to_string());
     assert_eq!(host.read("events"), before);
 }
 

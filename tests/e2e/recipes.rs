@@ -21,6 +21,18 @@ fn sweeps() {
 }
 
 #[test]
+fn overnight_jobs() {
+    let host = lab(1);
+    host.write("/home/alice/evaluate.py", "print('evaluated')");
+    let mut alice = host.login("alice");
+    alice.ok(&format!("touch hold; {}", recipe("guide", "Overnight jobs")[0]));
+    alice.exit();
+    assert_eq!(host.await_lines("/home/alice/gpulock-1.out"), "on 0");
+    host.root("rm /home/alice/hold");
+    assert_eq!(host.await_lines("/home/alice/gpulock-2.out"), "evaluated");
+}
+
+#[test]
 fn tmux() {
     let host = lab(2);
     host.reconfigure("login.linger = '0'");

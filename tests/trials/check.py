@@ -84,6 +84,30 @@ def lost(all_holds: list[Hold]) -> Iterator[str]:
                 yield f"a confirmed hold was lost: {hold.held}; the board had {lines}"
 
 
+def jobs(by: dict[str, list[Record]]) -> Iterator[str]:
+    """No task has retries, so each runs once, or not at all if it was cancelled first."""
+    runs = Counter((it["nonce"], it["id"]) for it in by["ran"])
+    yield from (f"a task ran twice: {task}" for task, count in runs.items() if count > 1)
+    made = Counter(nonce for nonce, _ in {(nonce, task.split(".")[0]) for nonce, task in runs})
+    yield from (f"one submit made two jobs: {nonce}" for nonce, count in made.items() if count > 1)
+    ids = Counter(job["id"] for job in by["submitted"])
+    yield from (f"two jobs had one id: {job}" for job, count in ids.items() if count > 1)
+
+    outcomes = {it["nonce"]: it["told"] for it in by["outcome"]}
+    for job in by["submitted"]:
+        told = outcomes.get(job["nonce"], [])
+        if len(told) != job["tasks"]:
+            yield f"a job was lost: {job}"
+        for task in told:
+            if job["cancelled"] and task["state"] == "cancelled":
+                continue
+            if runs[job["nonce"], task["id"]] == 0:
+                yield f"a task never ran: {job}, {task}"
+            state = "failed" if job["code"] else "done"
+            if (task["state"], task["code"], task["tries"]) != (state, job["code"], 1):
+                yield f"an exit status was lost: {job}, {task}"
+
+
 def judge(records: list[Record]) -> tuple[list[str], list[str]]:
     """What was done, and what was wrong."""
     by: dict[str, list[Record]] = defaultdict(list)
@@ -94,7 +118,7 @@ def judge(records: list[Record]) -> tuple[list[str], list[str]]:
     middle, last = by["memory"][4], by["memory"][-1]
 
     left = workers(records)
-    wrong = [*two_owners(all_holds + left), *lost(all_holds)]
+    wrong = [*two_owners(all_holds + left), *lost(all_holds), *jobs(by)]
     wrong += [f"a hold outlived its holder: {it}" for it in by["buried"] if it["still_listed"]]
     wrong += [f"a released hold came back: {it}" for it in by["released"] if it["back"]]
     if after["free"] != after["boards"] or after["waiting"]:
@@ -116,6 +140,9 @@ def judge(records: list[Record]) -> tuple[list[str], list[str]]:
         wrong.append(f"too few holds were granted to tell: {dict(kinds)}")
     if len(left) < plan["operations"] / 200:
         wrong.append(f"too few workers were left behind to tell: {len(left)}")
+    if len(by["ran"]) < plan["operations"] / 50:
+        wrong.append(f"too few submitted tasks ran to tell: {len(by['ran'])}")
+    ends = Counter(task["state"] for it in by["outcome"] for task in it["told"])
     kills = [kill["time"] for kill in by["kill"]]
     through = sum(any(h.held["time"] < at < h.until for at in kills) for h in all_holds)
     seconds, longest = after["time"] - plan["time"], max(it["seconds"] for it in sessions)
@@ -125,6 +152,7 @@ def judge(records: list[Record]) -> tuple[list[str], list[str]]:
         f"faults: {dict(Counter(fault['kind'] for fault in by['fault']))}",
         f"{len(all_holds)} holds, of which {through} lived through a kill: {dict(kinds)}",
         f"{len(left)} workers that outlived their job or login",
+        f"{len(by['submitted'])} submitted jobs, whose tasks ended as {dict(ends)}",
         f"{len(by['buried'])} looks for the holds of processes that had ended",
         f"{len(by['open'])} logins; the longest wait at an open or a close was {longest:.3f} s",
         f"the last daemon's KiB, over its {last['operations']} operations: {memory}",

@@ -103,9 +103,19 @@ play() {
     fi
     as ada works "gpulock status"
 
-    say "Logging out frees the boards."
+    if [[ $first ]]; then
+        say "alice submits a sweep, which goes on after she has logged out."
+        as alice works "gpulock submit --array 1-6 -- sh -c 'sleep 1; echo on GPU \$CUDA_VISIBLE_DEVICES'"
+        as alice works "gpulock jobs"
+    fi
     log_out alice
     log_out ada
+    if [[ $first ]]; then
+        echo "\$ ssh alice@gpuhost 'gpulock wait 1 && gpulock jobs && gpulock logs 1.6'"
+        ssh alice@gpuhost 'gpulock wait 1 && gpulock jobs && gpulock logs 1.6'
+    fi
+
+    say "With everyone logged out, the boards are free."
     wait_for all_free "$free"
     echo "\$ cat /run/gpus/free"
     cat /run/gpus/free

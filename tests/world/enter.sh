@@ -58,6 +58,8 @@ copy_programs() {
     chmod 755 "$world/usr/bin/gpu_lock.py"
     install -D "$build/libpam_gpulock.so" "$lib/pam_gpulock.so"
     install -D "$build/libgpusim_nvml.so" "$lib/stand-in/libnvidia-ml.so.1"
+    mkdir -p "$world/usr/lib/pam.d"
+    sed s/@ACCOUNT@/common-account/ "$scripts/../../etc/pam-job" >"$world/usr/lib/pam.d/gpulock-job"
     for program in sudo fusermount3; do
         [[ ! -e $world/usr/bin/$program ]] || chmod u+s "$world/usr/bin/$program"
     done
@@ -138,6 +140,7 @@ make_users() {
 make_pam_stack() {
     printf 'session %s\n' 'required pam_unix.so' 'optional /usr/lib/gpulock/pam_gpulock.so' \
         >/etc/pam.d/common-session
+    echo 'account required pam_unix.so' >/etc/pam.d/common-account
     for service in sshd login su su-l sudo sudo-i; do
         {
             printf '%s\n' 'auth sufficient pam_rootok.so' 'auth required pam_unix.so'

@@ -45,6 +45,9 @@ fn end(hold: &Hold, now: &str) -> String {
         (HoldKind::Login, ..) => "logout".into(),
         (HoldKind::Terminal, ..) => "its terminal closes".into(),
         (HoldKind::Hog, ..) => "it is unlocked".into(),
+        (HoldKind::Slurm, _, job) => {
+            format!("{} ends", escape(job.as_deref().unwrap_or("its job")))
+        }
         (HoldKind::Process, Some(pid), Some(name)) => format!("{} (pid {pid}) exits", escape(name)),
         (HoldKind::Process, Some(pid), None) => format!("pid {pid} exits"),
         (HoldKind::Process, None, _) => "its processes exit".into(),

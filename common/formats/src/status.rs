@@ -84,6 +84,12 @@ pub fn notes(status: &Status) -> Vec<String> {
         let users: Vec<_> = waiting.iter().map(|(user, count)| format!("{user} {count}")).collect();
         notes.push(format!("Waiting: {}. See `gpulock queue`.", users.join(", ")));
     }
+    let placed = status.queue.iter().filter(|waiter| waiter.pid == 0).count() as u64;
+    if let more @ 1.. = status.submitted.waiting.saturating_sub(placed) {
+        notes.push(format!(
+            "Submitted tasks that have no place in the queue yet: {more}. See `gpulock jobs --all`."
+        ));
+    }
     notes.extend(status.warnings.iter().map(|warning| format!("Warning: {warning}.")));
     notes
 }

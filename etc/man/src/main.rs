@@ -66,6 +66,20 @@ const PAGES: &[Page] = &[
         synopsis: "gpulock run [--time TIME] [--preemptible] -- COMMAND",
     },
     Page {
+        source: "jobs.md",
+        name: "gpulock-jobs",
+        section: "7",
+        summary: "jobs that go on after logout: arrays, dependencies and retries",
+        synopsis: "gpulock submit [OPTION]... -- COMMAND",
+    },
+    Page {
+        source: "slurm.md",
+        name: "gpulock-slurm",
+        section: "7",
+        summary: "moving GPUs to Slurm, one at a time",
+        synopsis: "boards.slurm = [INDEX, ...]",
+    },
+    Page {
         source: "bookings.md",
         name: "gpulock-bookings",
         section: "7",

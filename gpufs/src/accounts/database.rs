@@ -1,86 +1,28 @@
 //! Writing the accounts' database.
 
-use std::fmt;
-use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
 use common::Uid;
 use jiff::Timestamp;
 use ledger::Tick;
-use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, params};
+use rusqlite::{Connection, OptionalExtension, params};
 
 use super::meter::{Dates, Key, Meter, Sums};
+use crate::store::sqlite::{self, Error};
 
 pub const VERSION: u32 = 1;
 pub const NOBODY: i64 = -1;
 /// This is rusqlite's default.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
-#[derive(Debug)]
-pub enum Error {
-    Newer(u32),
-    Sqlite(rusqlite::Error),
-}
-
-impl From<rusqlite::Error> for Error {
-    fn from(error: rusqlite::Error) -> Self {
-        Error::Sqlite(error)
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Error::Newer(version) => {
-                write!(f, "it has format {version}, from a newer gpulock; this one reads {VERSION}")
-            }
-            Error::Sqlite(error) => error.fmt(f),
-        }
-    }
-}
-
-impl Error {
-    pub fn is_damage(&self) -> bool {
-        let code = if let Error::Sqlite(error) = self { error.sqlite_error_code() } else { None };
-        matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
-    }
-}
-
-/// Returns the database's format version, which is zero while it is still empty.
-pub fn version(connection: &Connection) -> Result<u32, Error> {
-    match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
-        newer if newer > VERSION => Err(Error::Newer(newer)),
-        known => Ok(known),
-    }
-}
-
-/// Writes the accounts as of one moment into an empty file.
-pub fn copy(from: &Path, to: &Path) -> rusqlite::Result<()> {
-    let to = to.to_str().ok_or_else(|| rusqlite::Error::InvalidPath(to.into()))?;
-    let connection = Connection::open_with_flags(from, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-    connection.execute("VACUUM INTO ?", [to]).map(drop)
-}
-
 pub struct Database(Connection);
 
 impl Database {
     pub fn open(path: &Path) -> Result<Self, Error> {
-        // SQLite would make the file readable by all, and whoever can read it can lock it against us.
-        let _ = File::options().write(true).create_new(true).mode(0o600).open(path);
-        let mut connection = Connection::open(path)?;
-        let version = version(&connection)?;
         // With a write-ahead log a report never holds up the writer.
-        connection.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -256",
-        )?;
-        if version == 0 {
-            let all = connection.transaction()?;
-            all.execute_batch(include_str!("schema.sql"))?;
-            all.commit()?;
-        }
-        Ok(Database(connection))
+        sqlite::open(path, VERSION, "PRAGMA synchronous = NORMAL", include_str!("schema.sql"))
+            .map(Database)
     }
 
     pub fn stored_until(&self, boot_id: &str) -> Result<Option<Tick>, Error> {

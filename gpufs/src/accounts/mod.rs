@@ -9,14 +9,12 @@ mod query;
 #[cfg(test)]
 mod tests;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use common::Uid;
 use common::report::{Figures, Query, Row};
-pub use database::copy;
-use database::{Database, Error};
+use database::Database;
 use jiff::Timestamp;
 use ledger::Refusal;
 use ledger::Tick;
@@ -25,6 +23,7 @@ use meter::{Dates, Meter};
 use parking_lot::{Condvar, Mutex};
 
 use crate::host::clock;
+use crate::store::sqlite::{self, Error};
 
 pub const FILE: &str = "accounts.sqlite";
 /// The sums are written this often, so a daemon that is killed can lose this much of the use.
@@ -150,13 +149,8 @@ impl Writer {
         else {
             return Trouble::default();
         };
-        let (shown, aside) = (self.path.display(), self.path.with_extension("damaged"));
-        if error.is_damage() && fs::rename(&self.path, &aside).is_ok() {
-            ["sqlite-wal", "sqlite-shm"]
-                .into_iter()
-                .for_each(|log| drop(fs::remove_file(self.path.with_extension(log))));
-            let damage =
-                format!("{shown} was damaged ({error}) and is set aside as {}", aside.display());
+        let shown = self.path.display();
+        if let Some(damage) = sqlite::set_aside(&self.path, &error) {
             return Trouble {
                 damage: Some(damage),
                 ..self.round(Vec::new(), dates, retention, name)

@@ -10,8 +10,9 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use rusqlite::{Connection, OpenFlags};
 
-use super::database::{self, Error, NOBODY};
+use super::database::{NOBODY, VERSION};
 use super::meter::Dates;
+use crate::store::sqlite::{self, Error};
 
 /// The sums of the table `usage`, in its order.
 type Columns = [f64; 7];
@@ -57,7 +58,7 @@ pub fn rows(
         path,
         OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX,
     )?;
-    database::version(&connection)?;
+    sqlite::version(&connection, VERSION)?;
     let (key, naming) = match by {
         By::User => (
             "uid",

@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::fs;
 
 use common::report::By;
 use jiff::tz::{self, TimeZone};

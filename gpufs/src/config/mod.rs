@@ -19,7 +19,9 @@ use ledger::{BoardName, BusyMemory, Export, Policy, SchedulePolicy};
 use limits::Limits;
 use schedule::{Bookings, Jobs, Queue};
 use serde::{Deserialize, Serialize};
-use values::{absolute_path, command, duration, name, names, retention, show_duration};
+use values::{
+    absolute_path, command, duration, name, names, reclaimable, retention, show_duration,
+};
 use words::{OrNever, Word};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -52,6 +54,7 @@ pub struct Accounts {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "an [idle] section")]
 pub struct Idle {
+    #[serde(deserialize_with = "reclaimable")]
     pub reclaim: Vec<HoldKind>,
     #[serde(deserialize_with = "duration", serialize_with = "show_duration")]
     pub reclaim_after: Duration,
@@ -95,6 +98,7 @@ pub struct Login {
 #[serde(default, deny_unknown_fields, expecting = "a [boards] section")]
 pub struct Boards {
     pub exclude: Vec<Word<BoardName>>,
+    pub slurm: Vec<Word<BoardName>>,
     pub export: Export,
     pub busy_memory: Word<BusyMemory>,
     #[serde(deserialize_with = "names")]
@@ -163,6 +167,7 @@ impl Config {
             max_login_boards: login.max_boards,
             linger: login.linger,
             exclude: boards.exclude.into_iter().map(|name| name.0).collect(),
+            slurm: boards.slurm.into_iter().map(|name| name.0).collect(),
             export: boards.export,
             busy_memory: boards.busy_memory.0,
             ignore_processes: boards.ignore_processes,

@@ -50,11 +50,13 @@ impl Default for Bookings {
 pub struct Jobs {
     #[serde(deserialize_with = "duration", serialize_with = "show_duration")]
     pub grace: Duration,
+    #[serde(deserialize_with = "some_time", serialize_with = "show_duration")]
+    pub keep: Duration,
 }
 
 impl Default for Jobs {
     fn default() -> Self {
         let SchedulePolicy { grace, .. } = SchedulePolicy::default();
-        Jobs { grace }
+        Jobs { grace, keep: Duration::from_secs(30 * 86_400) }
     }
 }

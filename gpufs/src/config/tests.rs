@@ -14,6 +14,7 @@ max_boards = 1
 linger = "1h30m"
 [boards]
 exclude = [0, "2", "GPU-abc"]
+slurm = [3]
 export = "uuid"
 busy_memory = "2G"
 ignore_processes = ["dcgm"]
@@ -53,6 +54,7 @@ max_ahead = "6s"
 max_length = "7s"
 [jobs]
 grace = "8s"
+keep = "9s"
 [fleet]
 prometheus = "http://monitor:9090"
 hosts = ["gpu1"]
@@ -91,7 +93,7 @@ fn every_key_is_read() {
             max_ahead: seconds(6),
             max_length: seconds(7),
         },
-        jobs: Jobs { grace: seconds(8) },
+        jobs: Jobs { grace: seconds(8), keep: seconds(9) },
         enforce: Enforce { mode: Mode::Deny, cgroup: Some("/sys/fs/cgroup/user.slice".into()) },
         notify: Notify { command: ["/usr/bin/logger", "-t", "gpus"].map(String::from).into() },
         admin_group: "wheel".into(),
@@ -99,6 +101,7 @@ fn every_key_is_read() {
         login: Login { min_uid: 500, groups: vec!["lab".into()], max_boards: 1, linger },
         boards: Boards {
             exclude: exclude.map(Word).into(),
+            slurm: vec![Word(BoardName::Index(3.into()))],
             export: Export::Uuid,
             busy_memory: Word(BusyMemory::Mebibytes(2048)),
             ignore_processes: vec!["dcgm".into()],

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use common::status::HoldKind;
 use common::text;
 use serde::de::{Deserializer, Error as _};
 use serde::{Deserialize, Serializer};
@@ -55,6 +56,11 @@ pub fn names<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Erro
     #[serde(transparent)]
     struct Name(#[serde(deserialize_with = "name")] String);
     Ok(Vec::<Name>::deserialize(input)?.into_iter().map(|name| name.0).collect())
+}
+
+pub fn reclaimable<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<HoldKind>, D::Error> {
+    let kinds = Some(Vec::deserialize(input)?).filter(|kinds| !kinds.contains(&HoldKind::Slurm));
+    kinds.ok_or_else(|| D::Error::custom("only Slurm takes back what it has given out"))
 }
 
 pub fn absolute_path<'de, D: Deserializer<'de>>(input: D) -> Result<Option<PathBuf>, D::Error> {

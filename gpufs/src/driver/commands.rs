@@ -4,28 +4,22 @@
 //! driver or on NFS may never give up. So each command line is read once, on a thread of its own.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, LazyLock, OnceLock, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
 use std::time::Duration;
 
 use common::text::{escape, shorten};
+
+use crate::host::procfs;
 
 pub const MAX_COMMAND: usize = 200;
 const READ_TIMEOUT: Duration = Duration::from_millis(20);
 const MAX_READERS: usize = 16;
 
 static READERS: AtomicUsize = AtomicUsize::new(0);
-
-/// Whether `/proc` has `hidepid`. Where the administrator hides other users' processes, their
-/// arguments are not ours to show.
-static HIDDEN: LazyLock<bool> = LazyLock::new(|| {
-    let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
-    let proc = mounts.lines().rfind(|line| line.contains(" /proc proc "));
-    proc.is_some_and(|line| line.contains("hidepid="))
-});
 
 /// Maps each pid to the name that the process had, and to its command line once that has been read.
 #[derive(Default)]
@@ -39,7 +33,7 @@ impl Commands {
     /// Returns the command line, or `name` while that is not to be had.
     pub fn get(&mut self, pid: u32, name: &str) -> String {
         let known = self.0.get(&pid).is_some_and(|(was, _)| was == name);
-        if !known && !*HIDDEN && READERS.load(Ordering::Relaxed) < MAX_READERS {
+        if !known && !procfs::hides_others() && READERS.load(Ordering::Relaxed) < MAX_READERS {
             self.0.insert(pid, (name.to_owned(), fetch(pid)));
         }
         let command = self.0.get(&pid).filter(|(was, _)| was == name).and_then(|(_, c)| c.get());

@@ -23,6 +23,8 @@ pub(super) enum Subject {
     DataFiles,
     DamagedFiles,
     DamagedAccounts,
+    DamagedJobs,
+    Jobs,
     Notify,
     Storage,
 }

@@ -50,6 +50,7 @@ impl Transaction {
                 let line = engine.view(&self.ledger).event_line(&announcement);
                 engine.diagnostics.events().push(line);
                 engine.diagnostics.count_event(&announcement.event);
+                engine.jobs.note(&announcement);
             }
             Effect::Notify(notice) => self.notify(&notice),
             Effect::Sample(index) => engine.driver.send(&Order::Sample { index }),
@@ -62,17 +63,24 @@ impl Transaction {
             Effect::CheckPresence(user) => presence::check_soon(engine, user),
             Effect::Unwatch(process) => self.watcher.remove(process),
             Effect::Meter(uuid, used) => engine.accounts.note(Entry::Board(uuid, used)),
-            Effect::Stop(user) => self.pending.stoppers.start(engine, user),
+            Effect::Stop(user) => {
+                engine.jobs.note_stops(self.ledger.stopping(user));
+                self.pending.stoppers.start(engine, user);
+            }
             Effect::Refuse(id, refusal) => {
                 drop(self.pending.clients.get(&id).map(|it| it(id, Err(refusal))))
             }
             Effect::Dequeued { id, arrived, why } => {
-                engine.accounts.note(Entry::Wait(id.user, arrived));
+                // A submitted task that only makes way for others comes back with the same arrival.
+                if why != Departure::Withdrawn {
+                    engine.accounts.note(Entry::Wait(id.user, arrived));
+                }
                 match why {
                     Departure::Served => engine.diagnostics.count_wait(clock::now().since(arrived)),
                     Departure::Exited
                     | Departure::Absent
                     | Departure::TimedOut
+                    | Departure::Withdrawn
                     | Departure::Impossible => drop(self.pending.clients.remove(&id)),
                 }
             }

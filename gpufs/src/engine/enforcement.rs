@@ -35,6 +35,7 @@ pub fn patrol(engine: &'static Engine) -> ! {
         enforce(engine);
         engine.enforcer.jobs.sweep();
         subuids::reload();
+        super::slurm::follow(engine);
     }
 }
 

@@ -11,11 +11,13 @@ mod diagnostics;
 mod effects;
 pub mod enforcement;
 mod events;
+pub mod jobs;
 pub mod keeper;
 pub mod logins;
 mod presence;
 mod reports;
 pub mod requests;
+pub mod slurm;
 mod start;
 mod stopper;
 mod survey;
@@ -60,6 +62,7 @@ pub struct Engine {
     pub accounts: Accounts,
     pub driver: Link,
     notifier: Notifier,
+    jobs: jobs::Jobs,
     /// These two wait for the disk and the kernel. Their locks are taken before the core's, never under it.
     data_files: Mutex<keeper::Kept>,
     enforcer: enforcement::Enforcer,
@@ -81,7 +84,8 @@ impl Engine {
 
     pub fn status(&self) -> Status {
         let (warnings, counters) = (self.diagnostics.warnings(), self.diagnostics.counters());
-        let own = DaemonStatus { host: host::name(), warnings, counters };
+        let own =
+            DaemonStatus { host: host::name(), warnings, counters, submitted: self.jobs.totals() };
         self.read(|view| view.status(own))
     }
 

@@ -99,7 +99,8 @@ pub fn lock(
     }
     transaction.wait_while(arrived + HAND_OVER_TIMEOUT, |ledger| ledger.is_starting(clock::now()));
     let process = caller.process.ok_or(Refusal::OtherNamespace)?;
-    let waiter = transaction.ledger.interpret(lock, hold, process, &ancestors)?;
+    let mut waiter = transaction.ledger.interpret(lock, hold, Some(process), &ancestors)?;
+    waiter.hold.label = transaction.ledger.label(lock);
     let patience = (!lock.wait).then(|| transaction.ledger.time_to_preempt(&waiter)).flatten();
     drop(transaction);
 

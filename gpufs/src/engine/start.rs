@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{io, thread};
 
-use common::Uid;
+use common::{Uid, slurm};
 use jiff::tz::TimeZone;
 use ledger::{Ledger, ProcessId, Tick};
 use nix::sys::eventfd::{EfdFlags, EventFd};
@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 
 use super::diagnostics::Subject;
 use super::enforcement::{self, Enforcer};
+use super::jobs::Jobs;
 use super::keeper::Kept;
 use super::transaction::{Core, Transaction};
 use super::{Engine, NAME_TIMEOUT};
@@ -66,6 +67,8 @@ pub fn start(config: Config, launch: Launch) -> Result<&'static Engine, StartErr
     ledger.set_recent_use(stored.recent_use.users, stored.recent_use.time);
     let (calendar, recent_use) = (stored.calendar, ledger.recent_use());
     ledger.announce_start(launch.simulated);
+    ledger.set_slurm_jobs(slurm::read_all(&slurm::directory(runtime_dir)));
+    let jobs = Jobs::new(runtime_dir, data_dir, &mut ledger);
 
     let mut holders = BTreeMap::<Uid, BTreeSet<ProcessId>>::new();
     ledger
@@ -94,6 +97,7 @@ pub fn start(config: Config, launch: Launch) -> Result<&'static Engine, StartErr
         accounts: Accounts::new(data_dir),
         driver: Default::default(),
         notifier: Default::default(),
+        jobs,
         data_files: Mutex::new(Kept { files: DataFiles::new(data_dir), calendar, recent_use }),
         enforcer: Enforcer::new(runtime_dir),
         launch,

@@ -5,6 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 use common::Uid;
+use common::protocol::Turn;
 use ledger::{Ledger, Proposal, Refusal, RequestId, Tick, Uuid};
 use parking_lot::MutexGuard;
 
@@ -50,8 +51,8 @@ pub(super) struct Pending {
 pub(super) struct Transaction {
     pub engine: &'static Engine,
     core: MutexGuard<'static, Core>,
-    /// This user's limits are needed, although they may have no hold or place yet.
-    asker: Option<Uid>,
+    /// These users' limits are needed, although they may have no hold or place yet.
+    askers: Vec<Uid>,
 }
 
 impl Deref for Transaction {
@@ -76,8 +77,9 @@ impl Transaction {
         outcome
     }
 
-    pub fn begin(engine: &'static Engine, asker: Option<Uid>) -> Transaction {
-        let mut transaction = Transaction { engine, core: engine.core.lock(), asker };
+    pub fn begin(engine: &'static Engine, askers: impl IntoIterator<Item = Uid>) -> Transaction {
+        let askers = askers.into_iter().collect();
+        let mut transaction = Transaction { engine, core: engine.core.lock(), askers };
         transaction.catch_up();
         transaction
     }
@@ -90,8 +92,9 @@ impl Transaction {
         if rules.are_personal() {
             let groups: Vec<String> = rules.groups.keys().cloned().collect();
             let identity = |user| Some((user, self.engine.names.identity(user, groups.clone())?));
-            ledger
-                .set_identities(ledger.users().into_iter().chain(self.asker).filter_map(identity));
+            ledger.set_identities(
+                ledger.users().into_iter().chain(self.askers.iter().copied()).filter_map(identity),
+            );
         }
         // The clock is read last: a sample counts as fresh only if it was started after the exits.
         let exited = watcher.take_exited();
@@ -163,7 +166,7 @@ impl Transaction {
 
     /// Tells a caller its boards. One that cannot be told does not keep them.
     pub fn deliver(&mut self, id: RequestId, boards: &[Uuid], client: &Client) {
-        let granted = self.engine.view(&self.ledger).granted(id, boards);
+        let granted = Turn::Granted(self.engine.view(&self.ledger).granted(id, boards));
         if client(id, Ok(granted)).is_err() {
             self.ledger.withdraw(id);
             self.settle();

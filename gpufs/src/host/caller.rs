@@ -73,6 +73,11 @@ impl Caller {
         caller
     }
 
+    /// Returns whether what is this user's is the caller's too.
+    pub fn speaks_for(&self, user: Uid) -> bool {
+        [self.uid, self.user].contains(&user)
+    }
+
     pub fn terminal_term(&self) -> Result<Term, Refusal> {
         let leader = self.terminal.ok_or(Refusal::OtherNamespace)?;
         Ok(Term::Terminal { leader, audit: procfs::audit_session(leader.pid) })

@@ -2,6 +2,7 @@
 //! files by which shells and the old scripts see the boards.
 
 pub mod caller;
+pub mod children;
 pub mod clock;
 mod helpers;
 pub mod job_processes;

@@ -20,6 +20,7 @@ use super::{procfs, sys};
 
 pub struct Peer {
     pub uid: Uid,
+    pub gid: u32,
     pub pid: u32,
     /// This is `None` if the process had gone by the time of the accept.
     pidfd: Option<OwnedFd>,
@@ -33,7 +34,7 @@ impl Peer {
             Err(Errno::ENOPROTOOPT) => pin_by_pid(uid, pid),
             pidfd => pidfd.ok(),
         };
-        Ok(Peer { uid, pid, pidfd })
+        Ok(Peer { uid, gid: credentials.gid(), pid, pidfd })
     }
 
     /// Returns who is calling. Of a process that has gone, only the uid is known.

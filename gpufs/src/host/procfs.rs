@@ -120,6 +120,14 @@ pub fn pids() -> io::Result<impl Iterator<Item = u32>> {
     Ok(fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
 }
 
+/// Returns whether `/proc` has `hidepid`. Where the administrator hides other users' processes, their
+/// arguments are not ours to show.
+pub fn hides_others() -> bool {
+    let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
+    let proc = mounts.lines().rfind(|line| line.contains(" /proc proc "));
+    proc.is_some_and(|line| line.contains("hidepid="))
+}
+
 pub fn boot_id() -> io::Result<String> {
     Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
 }

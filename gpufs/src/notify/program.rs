@@ -1,18 +1,14 @@
 //! Running a program on a notice.
 
 use std::io::{self, Write};
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
 
 use common::text::escape;
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
 
-use crate::host::sys;
+use crate::host::children;
 
 const RUN_TIMEOUT: Duration = Duration::from_secs(30);
-const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {}", escape(program), escape(error.to_string()))]
@@ -28,23 +24,12 @@ pub fn run(words: &[String], input: &str) -> Result<(), RunError> {
 }
 
 fn run_for(timeout: Duration, words: &[String], input: &str) -> io::Result<()> {
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]).env_clear().env("PATH", PATH).env("LANG", "C.UTF-8").current_dir("/");
-    command.stdin(Stdio::piped()).stdout(Stdio::null()).process_group(0);
-    let mut child = sys::unblock_signals(&mut command).spawn()?;
+    let mut child = children::command(&words[0]).args(&words[1..]).stdin(Stdio::piped()).spawn()?;
     // The program need not read its input.
     let _ = child.stdin.take().map(|mut pipe| pipe.write_all(input.as_bytes()));
-
-    let in_time = sys::pidfd_open(child.id()).and_then(|fd| sys::exits_within(&fd, timeout));
-    if !matches!(in_time, Ok(true))
-        && let Err(errno) = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL)
-    {
-        log::warn!("{} hangs, and cannot be killed: {errno}", escape(&words[0]));
-    }
-    match (child.wait()?, in_time?) {
-        (_, false) => Err(io::Error::other(format!("it was killed after {timeout:?}"))),
-        (status, _) if status.success() => Ok(()),
-        (status, _) => Err(io::Error::other(status.to_string())),
+    match children::wait(&mut child, timeout)? {
+        status if status.success() => Ok(()),
+        status => Err(io::Error::other(status.to_string())),
     }
 }
 

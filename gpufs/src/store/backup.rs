@@ -6,8 +6,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use super::data::{BLOCKED, BOOKINGS, PREFS, RECENT_USE};
-use super::write_private;
-use crate::accounts;
+use super::{sqlite, write_private};
+use crate::{accounts, jobs};
 
 #[derive(Debug, thiserror::Error)]
 pub enum BackupError {
@@ -27,7 +27,7 @@ pub fn back_up(from: &Path, to: &Path) -> Result<(), BackupError> {
     if to.canonicalize().is_ok_and(|target| target == source) {
         return Err(BackupError::SameDirectory(to.into()));
     }
-    for name in [accounts::FILE, BLOCKED, PREFS, BOOKINGS, RECENT_USE] {
+    for name in [accounts::FILE, jobs::FILE, BLOCKED, PREFS, BOOKINGS, RECENT_USE] {
         let file = from.join(name);
         copy(&file, &to.join(name)).map_err(|error| BackupError::Copy {
             file,
@@ -49,9 +49,9 @@ fn copy(from: &Path, to: &Path) -> io::Result<()> {
         opened => drop(opened?),
     }
     let new = to.with_extension("new");
-    let written = if from.ends_with(accounts::FILE) {
+    let written = if from.extension().is_some_and(|it| it == "sqlite") {
         let empty = write_private(&new, &[]);
-        empty.and_then(|file| accounts::copy(from, &new).map(|()| file).map_err(io::Error::other))
+        empty.and_then(|file| sqlite::copy(from, &new).map(|()| file).map_err(io::Error::other))
     } else {
         write_private(&new, &fs::read(from)?)
     };

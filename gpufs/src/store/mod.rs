@@ -7,6 +7,7 @@ mod backup;
 mod data;
 mod journal;
 mod load;
+pub mod sqlite;
 mod state;
 #[cfg(test)]
 mod tests;

@@ -177,6 +177,7 @@ impl State {
                 script,
                 deadline: None,
                 booking: None,
+                label: None,
             };
             snapshot.holds.insert(id, hold);
         }
@@ -190,7 +191,7 @@ impl State {
                 id,
                 ledger::Waiter {
                     id,
-                    client,
+                    client: Some(client),
                     boards: job,
                     hold,
                     command,

@@ -10,6 +10,7 @@ mod pam_stack;
 mod programs;
 mod script;
 mod sessions;
+mod slurm;
 mod sshd;
 
 use std::fs::File;
@@ -33,6 +34,8 @@ pub fn run(socket: &Path, bug_report: Option<&Path>) -> Result<(), Failure> {
     let sshd = sshd::check(&mut report);
     let stacks = pam::check(&mut report, socket, &sshd.services);
     sessions::check(&mut report);
+    sessions::check_jobs(&mut report);
+    answers.iter().for_each(|(_, status)| slurm::check(&mut report, status));
     let mut overriding = overrides::find(&stacks);
     overriding.extend(sshd.overrides);
     overrides::report(&mut report, &overriding);

@@ -43,3 +43,13 @@ fn kills_user_processes() -> bool {
     last.and_then(|(_, value)| switch(value.trim())) == Some(true)
         || printed("busctl", ask_logind).trim() == "b true"
 }
+
+pub fn check_jobs(report: &mut Report) {
+    if !common::jobs::has_pam_service() {
+        report.warn(
+            "jobs",
+            "there is no PAM service gpulock-job, so submitted jobs get no limits, and run for expired accounts too",
+            "copy lib/pam.d/gpulock-job from where gpulock is installed to /etc/pam.d",
+        );
+    }
+}

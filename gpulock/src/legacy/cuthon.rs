@@ -37,12 +37,13 @@ pub fn cuthon(socket: &Path, words: Vec<OsString>) -> Result<(), Failure> {
     let python =
         OsStr::new(if run::check("python".as_ref()).is_ok() { "python" } else { "python3" });
     run::check(python)?;
+    let mut command = Command::new(python);
+    command.args(pythons);
     if num_gpus == 0 {
-        let mut command = Command::new(python);
-        command.args(pythons).env(DEVICES, "").env(UUIDS, "").env_remove(MARK);
+        command.env(DEVICES, "").env(UUIDS, "").env_remove(MARK);
         return Err(run::cannot_run(python, &command.exec()));
     }
     let selectors = Selectors { count: Some(num_gpus), least_used, ..Selectors::default() };
     let request = Lock { script: true, ..wait::request(selectors, Until::Job, "cuthon") };
-    run::become_job(socket, python, pythons, request.token, wait::at_once(socket, request)?)
+    run::become_job(socket, command, request.token, wait::at_once(socket, request)?)
 }

@@ -231,6 +231,9 @@ fn queue(page: &mut Page, status: &Status) {
 }
 
 fn schedule(page: &mut Page, status: &Status) {
+    let tasks = [("waiting", status.submitted.waiting), ("running", status.submitted.running)];
+    let tasks = tasks.map(|(state, count)| (vec![("state", state.into())], count as f64));
+    page.family("gauge", "submitted_tasks", "Unfinished tasks of submitted jobs.", tasks);
     let reserved = |board: &BoardStatus| {
         status.reservation.as_ref().filter(|it| it.boards.contains(&board.index))
     };

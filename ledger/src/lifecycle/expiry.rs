@@ -37,9 +37,8 @@ impl Lease {
         let lease = |span, why| Lease::new(Some(hold.kind()), hold.since, span, why, at);
         let timed =
             hold.term.until().map(|until| lease(until.since(hold.since), EndReason::Expired));
-        let limited = max_hold
-            .filter(|_| hold.claim() != Claim::Preemptible)
-            .map(|span| lease(span, EndReason::Limit));
+        let limited =
+            max_hold.filter(|_| hold.is_limited()).map(|span| lease(span, EndReason::Limit));
         timed.into_iter().chain(limited).min_by_key(|lease| lease.end())
     }
 
@@ -90,8 +89,7 @@ impl Ownership {
     /// Returns when the next warning or end is due, and whether any warning stands.
     fn next_expiry(&self, max_hold: Option<Duration>) -> (Option<Tick>, bool) {
         // Holds reach the limit in order, so those after the first that has no warning can wait.
-        let is_limited =
-            |hold: &&Hold| hold.term.until().is_none() && hold.claim() != Claim::Preemptible;
+        let is_limited = |hold: &&Hold| hold.term.until().is_none() && hold.is_limited();
         let untimed = || self.holds.iter().filter(is_limited);
         let warned = untimed().take_while(|hold| hold.warned_at.is_some()).count();
         let holds = untimed().take(warned + 1).chain(self.holds.oldest(HoldKind::Timed));

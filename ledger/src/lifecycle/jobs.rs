@@ -89,7 +89,7 @@ impl Ledger {
         })
     }
 
-    fn stop_job(&mut self, id: RequestId, why: StopReason) {
+    pub(super) fn stop_job(&mut self, id: RequestId, why: StopReason) {
         let kill_at = self.now() + self.policy.schedule.grace;
         self.jobs.edit(id, &mut self.outbox, |job| job.stopping = Some(Stopping { why, kill_at }));
         let job = &self.jobs.0[&id];
@@ -97,7 +97,9 @@ impl Ledger {
         let (boards, news) =
             (self.indexes(&job.boards), News::JobStopping { job: job.as_program(), why });
         self.outbox.announce(Some(id.user), event);
-        self.outbox.notify(id.user, boards, news);
+        if why != StopReason::Cancelled {
+            self.outbox.notify(id.user, boards, news);
+        }
         self.outbox.effects.push(Effect::Stop(id.user));
     }
 

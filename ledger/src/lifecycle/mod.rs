@@ -1,5 +1,6 @@
 //! How holds and jobs end, and how boards come and go.
 
+mod cancel;
 mod driver;
 mod expiry;
 mod idle_locks;

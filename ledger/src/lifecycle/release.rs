@@ -55,7 +55,7 @@ impl Releaser {
                 HoldKind::Hog => true,
                 // The hold of a `gpulock run` is made from no terminal.
                 HoldKind::Process => hold.terminal.is_some(),
-                HoldKind::Login | HoldKind::Terminal | HoldKind::Timed => false,
+                HoldKind::Login | HoldKind::Terminal | HoldKind::Timed | HoldKind::Slurm => false,
             },
         }
     }
@@ -156,6 +156,9 @@ impl Ledger {
         board.refuse_stranger(by.user)?;
         let own = board.holds_of(by.user);
         let everything = scope == Scope::Usual && !own.iter().any(|hold| by.has_made(hold));
+        if everything && own.iter().any(|hold| hold.kind() == HoldKind::Slurm) {
+            return Err(Refusal::Slurms { board: board.index });
+        }
         let ends = |hold: &Hold| {
             hold.user == by.user
                 && if everything { hold.job().is_none() } else { by.means(scope, hold) }

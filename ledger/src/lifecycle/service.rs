@@ -78,7 +78,10 @@ impl Ledger {
             let Some(uuid) = slot.uuid() else { continue };
             // Whoever has held a board since before MIG mode would land on its first instance.
             let inherited = self.parent_of(index).is_some_and(|it| it.blocked || it.is_owned());
+            let is_slurms = self.parent_of(index).is_some_and(|it| it.is_slurms)
+                || self.policy.slurm.iter().any(|name| name.names(index, uuid));
             if let Some(board) = self.boards.get_mut(uuid) {
+                board.is_slurms = is_slurms;
                 board.blocked = inherited
                     || self.blocks.contains_key(uuid)
                     || self.policy.excludes(index, uuid);

@@ -33,6 +33,8 @@ pub(crate) struct Board {
     pub unanswered: bool,
     /// An administrator or the configuration has taken the board out of service.
     pub blocked: bool,
+    /// The board is in `boards.slurm`, or is an instance of one that is.
+    pub is_slurms: bool,
     /// This drain has taken the board out of service.
     pub drained: Option<BookingId>,
     /// When the board was last seen to have a borrower.
@@ -99,6 +101,7 @@ impl Board {
             sample: SampleState::Awaited { since: now },
             unanswered: false,
             blocked: false,
+            is_slurms: false,
             drained: None,
             lent_at: None,
             script_lock: None,
@@ -212,6 +215,8 @@ impl Board {
     pub fn counts_against(&self, user: Uid) -> bool {
         let uses = |it: &Usage| it.occupied && !it.mig && it.users.contains(&Some(user));
         match self.is_owned() {
+            // Slurm has limits of its own.
+            _ if self.is_slurms => false,
             true => self.ownership(user).is_some_and(|it| !it.is_borrower()),
             false => self.script_lock == Some(user) || self.usage().is_some_and(uses),
         }

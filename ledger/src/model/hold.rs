@@ -1,10 +1,11 @@
 //! A hold: one reason for which a user has a board.
 
 use common::Uid;
+use common::jobs::TaskId;
 use common::status::HoldKind;
 use serde::{Deserialize, Serialize};
 
-use super::{BookingId, Claim, RequestId, Tick, Uuid};
+use super::{BookingId, Claim, JobLabel, RequestId, Tick, Uuid};
 
 /// One user can have this many holds, and as many requests in the queue.
 pub(crate) const MAX_HOLDS: usize = 2048;
@@ -46,6 +47,8 @@ pub struct Hold {
     /// This booking has made it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub booking: Option<BookingId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<Box<JobLabel>>,
 }
 
 /// No two holds have the same id at once, and of two holds the older has the lower one.
@@ -71,6 +74,10 @@ pub enum Term {
     Terminal { leader: ProcessId, audit: Option<u32> },
     /// The exit of this process.
     Process(ProcessId),
+    /// The exit of a submitted job's process, which has yet to be started. It then becomes `Process`.
+    Submitted,
+    /// The epilog of this job of Slurm's.
+    Slurm { job: u64 },
     /// This time.
     Timed { until: Tick },
     /// Nothing.
@@ -170,6 +177,7 @@ impl KindRules {
             HoldKind::Process => KindRules { refuses_second: true, ends_by_itself: true, ..none },
             HoldKind::Timed => KindRules { ends_by_itself: true, outlasts_logout: true, ..lock },
             HoldKind::Hog => KindRules { outlasts_logout: true, ..lock },
+            HoldKind::Slurm => none,
         }
     }
 }
@@ -199,8 +207,22 @@ impl Hold {
             Term::Login { process, audit, .. } => Some(Session::Login { process, audit }),
             Term::Terminal { leader, audit } => Some(Session::Terminal { leader, audit }),
             Term::Process(process) => self.mark.map(|mark| Session::Job { process, mark }),
-            Term::Timed { .. } | Term::Hog => None,
+            Term::Submitted | Term::Slurm { .. } | Term::Timed { .. } | Term::Hog => None,
         }
+    }
+
+    /// Returns the submitted task that it is for.
+    pub fn task(&self) -> Option<TaskId> {
+        self.label.as_ref()?.submitted()
+    }
+
+    pub(crate) fn request_id(&self) -> Option<RequestId> {
+        Some(RequestId { user: self.user, token: self.token? })
+    }
+
+    /// Returns whether `limits.max_hold` ends it.
+    pub(crate) fn is_limited(&self) -> bool {
+        self.claim() != Claim::Preemptible && self.kind() != HoldKind::Slurm
     }
 
     /// Returns whether the hold keeps its board for whatever its user does next, after a logout too.
@@ -244,7 +266,8 @@ impl Term {
         match self {
             Term::Login { .. } => HoldKind::Login,
             Term::Terminal { .. } => HoldKind::Terminal,
-            Term::Process(_) => HoldKind::Process,
+            Term::Process(_) | Term::Submitted => HoldKind::Process,
+            Term::Slurm { .. } => HoldKind::Slurm,
             Term::Timed { .. } => HoldKind::Timed,
             Term::Hog => HoldKind::Hog,
         }
@@ -255,7 +278,7 @@ impl Term {
         match self {
             Term::Login { process, .. } | Term::Process(process) => Some(process),
             Term::Terminal { leader, .. } => Some(leader),
-            Term::Timed { .. } | Term::Hog => None,
+            Term::Submitted | Term::Slurm { .. } | Term::Timed { .. } | Term::Hog => None,
         }
     }
 
@@ -263,6 +286,7 @@ impl Term {
         match self {
             Term::Timed { until } => Some(until),
             Term::Login { .. } | Term::Terminal { .. } | Term::Process(_) | Term::Hog => None,
+            Term::Submitted | Term::Slurm { .. } => None,
         }
     }
 
@@ -270,12 +294,20 @@ impl Term {
         match self {
             Term::Login { token, .. } => Some(token),
             Term::Terminal { .. } | Term::Process(_) | Term::Timed { .. } | Term::Hog => None,
+            Term::Submitted | Term::Slurm { .. } => None,
         }
     }
 
     /// Returns whether a request on this term, for the same board, repeats one on `other`.
     pub(crate) fn repeats(self, other: Term) -> bool {
-        (self.kind(), self.process(), self.login_token())
-            == (other.kind(), other.process(), other.login_token())
+        match self {
+            // Each is another task, and has no client that could ask twice.
+            Term::Submitted => false,
+            Term::Slurm { .. } => self == other,
+            _ => {
+                (self.kind(), self.process(), self.login_token())
+                    == (other.kind(), other.process(), other.login_token())
+            }
+        }
     }
 }

@@ -99,10 +99,19 @@ impl Holds {
 
     /// Makes all the logins borrowed, or all of them firm.
     pub fn set_logins_borrowed(&mut self, borrowed: bool, log: &mut BoardLog<'_>) {
-        for hold in
-            self.all.iter_mut().filter(|it| it.kind() == HoldKind::Login && it.borrowed != borrowed)
-        {
-            hold.borrowed = borrowed;
+        let differs = |hold: &Hold| hold.kind() == HoldKind::Login && hold.borrowed != borrowed;
+        self.amend(differs, |hold| hold.borrowed = borrowed, log);
+    }
+
+    /// Changes the holds that `picks` picks. They go on, so this is stored and not announced.
+    pub fn amend(
+        &mut self,
+        picks: impl Fn(&Hold) -> bool,
+        change: impl Fn(&mut Hold),
+        log: &mut BoardLog<'_>,
+    ) {
+        for hold in self.all.iter_mut().filter(|hold| picks(hold)) {
+            change(hold);
             log.outbox.changes.push(Change::Hold(hold.id, Some(hold.clone())));
         }
         self.summary = Summary::of(&self.all);
@@ -179,7 +188,7 @@ impl Summary {
                 if !summary.firm.contains(&hold.kind()) {
                     summary.firm.push(hold.kind());
                 }
-                summary.any_open_job |= hold.job().is_some() && hold.deadline.is_none();
+                summary.any_open_job |= hold.kind() == HoldKind::Process && hold.deadline.is_none();
                 summary.last_deadline = summary.last_deadline.max(hold.deadline);
             }
             summary.logins += usize::from(hold.kind() == HoldKind::Login);

@@ -1,9 +1,10 @@
-//! The jobs that gpulock may stop, because their users have agreed to that.
+//! Jobs: how they are known, and those that gpulock may stop because their users have agreed to that.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use common::Uid;
+use common::jobs::TaskId;
 use serde::{Deserialize, Serialize};
 
 use super::{Hold, ProcessId, RequestId, Session, Tick, Uuid};
@@ -13,9 +14,24 @@ use crate::stored::Change;
 /// A job that has outlived SIGKILL by this long, as in a hung driver call, has no known end any more.
 pub(crate) const STUCK_AFTER: Duration = Duration::from_secs(60);
 
-/// A job with a time limit, or a preemptible one. It is kept apart from its holds, because its
-/// processes can outlive those.
+/// What makes a request, and then its holds, one of `gpulock jobs`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobLabel {
+    pub id: TaskId,
+    /// A job of `gpulock run` has its command line here. A submitted one has it in its record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+}
+
+impl JobLabel {
+    pub(crate) fn submitted(&self) -> Option<TaskId> {
+        self.command.is_none().then_some(self.id)
+    }
+}
+
+/// A job with a time limit, or one that is preemptible or cancelled. It is kept apart from its holds, because its
+/// processes can outlive those.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Job {
     pub process: ProcessId,
     pub mark: Option<u64>,
@@ -29,6 +45,8 @@ pub struct Job {
     /// `process` has exited. Others of the job's processes may live on.
     pub exited: bool,
     pub stopping: Option<Stopping>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<TaskId>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,12 +61,17 @@ pub struct Stopping {
 pub enum StopReason {
     TimeLimit,
     Preempted,
+    Cancelled,
 }
 
 impl Job {
     /// Returns the job of a grant's holds, if it is one that may be stopped.
     pub(crate) fn of_holds(holds: &[Hold]) -> Option<Job> {
-        let first = holds.first().filter(|hold| hold.borrowed || hold.deadline.is_some())?;
+        Job::of_any_holds(holds).filter(|job| job.preemptible || job.deadline.is_some())
+    }
+
+    pub(crate) fn of_any_holds(holds: &[Hold]) -> Option<Job> {
+        let first = holds.first()?;
         Some(Job {
             process: first.job()?,
             mark: first.mark,
@@ -60,6 +83,7 @@ impl Job {
             warned: false,
             exited: false,
             stopping: None,
+            task: first.label.as_ref().map(|label| label.id),
         })
     }
 
@@ -83,6 +107,12 @@ impl Jobs {
 
     pub fn ids(&self, pick: impl Fn(RequestId, &Job) -> bool) -> Vec<RequestId> {
         self.0.iter().filter(|(id, job)| pick(**id, job)).map(|(id, _)| *id).collect()
+    }
+
+    /// Adds a job, unless it is there.
+    pub fn add(&mut self, id: RequestId, job: Job, outbox: &mut Outbox) {
+        let job = self.0.entry(id).or_insert(job);
+        outbox.changes.push(Change::Job(id, Some(job.clone())));
     }
 
     pub fn edit(&mut self, id: RequestId, outbox: &mut Outbox, change: impl FnOnce(&mut Job)) {

@@ -62,6 +62,11 @@ impl LimitTable {
     pub fn of(&self, user: Uid) -> UserLimits {
         self.known.get(&user).copied().unwrap_or(self.strangers)
     }
+
+    /// Returns whether the user database has answered about the user, if that matters.
+    pub fn is_known(&self, user: Uid, rules: &LimitRules) -> bool {
+        !rules.are_personal() || self.known.contains_key(&user)
+    }
 }
 
 fn limit<T>(bound: Option<Bound<T>>) -> Option<T> {

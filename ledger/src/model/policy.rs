@@ -17,6 +17,8 @@ pub struct Policy {
     pub max_login_boards: u32,
     pub linger: Duration,
     pub exclude: Vec<BoardName>,
+    /// Only Slurm gives these out.
+    pub slurm: Vec<BoardName>,
     pub export: Export,
     pub busy_memory: BusyMemory,
     pub ignore_processes: Vec<String>,

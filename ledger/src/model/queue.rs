@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use common::Uid;
+use common::jobs::TaskId;
 use serde::{Deserialize, Serialize};
 
 use super::{Board, BoardKind, BoardRequest, HoldRequest, ProcessId, RequestId, Term, Tick, Uuid};
@@ -21,8 +22,8 @@ const LINES_CONSIDERED: usize = 256;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Waiter {
     pub id: RequestId,
-    /// The process that waits.
-    pub client: ProcessId,
+    /// The process that waits. A submitted job has none.
+    pub client: Option<ProcessId>,
     pub boards: BoardRequest,
     pub hold: HoldRequest,
     pub command: String,
@@ -42,6 +43,8 @@ pub enum Departure {
     TimedOut,
     /// No wait could meet it any more.
     Impossible,
+    /// It was cancelled or, if it was submitted, others of its user's are to go first.
+    Withdrawn,
 }
 
 /// One user's waiters that ask for the same, in order of arrival. A line is never empty. A sweep of
@@ -73,7 +76,22 @@ pub(crate) struct Queue {
 impl Waiter {
     /// Returns the processes whose exit ends the wait.
     pub fn processes(&self) -> impl Iterator<Item = ProcessId> + use<> {
-        [self.client].into_iter().chain(self.hold.term.process().filter(|it| *it != self.client))
+        let holder = self.hold.term.process().filter(|it| Some(*it) != self.client);
+        self.client.into_iter().chain(holder)
+    }
+
+    /// Returns the pid that is shown, which is 0 for a submitted job.
+    pub(crate) fn pid(&self) -> u32 {
+        self.client.map_or(0, |client| client.pid)
+    }
+
+    pub(crate) fn job(&self) -> Option<TaskId> {
+        self.hold.label.as_ref().map(|label| label.id)
+    }
+
+    /// An array's tasks have all arrived at once, and go by their indexes.
+    fn seniority(&self) -> (Tick, Option<TaskId>) {
+        (self.hold.arrived, self.job())
     }
 
     /// Returns the hold that the waiter would get now. A timed hold runs from its grant.
@@ -87,15 +105,17 @@ impl Waiter {
 
     /// Returns whether the two can be served by the same boards, as a sweep's jobs can.
     fn is_like(&self, other: &Waiter) -> bool {
-        let wish = |hold: &HoldRequest| (hold.size, hold.borrowed, hold.term.kind(), hold.span());
-        self.boards == other.boards && wish(&self.hold) == wish(&other.hold)
+        let wish = |Waiter { hold, client, .. }: &Waiter| {
+            (hold.size, hold.borrowed, hold.term.kind(), hold.span(), client.is_some())
+        };
+        self.boards == other.boards && wish(self) == wish(other)
     }
 }
 
 impl Queue {
     pub fn restore(mut waiters: Vec<Waiter>, now: Tick) -> Queue {
         waiters.sort_by_key(|waiter| waiter.hold.arrived);
-        let absent = waiters.iter().map(|waiter| waiter.id).collect();
+        let absent = waiters.iter().filter(|it| it.client.is_some()).map(|it| it.id).collect();
         let absent_until = Some(now + ABSENCE_TIMEOUT);
         let mut queue = Queue { absent, absent_until, ..Queue::default() };
         waiters.into_iter().for_each(|waiter| queue.insert(waiter));
@@ -172,7 +192,8 @@ impl Queue {
     }
 
     pub fn join(&mut self, waiter: Waiter, outbox: &mut Outbox) {
-        let event = Event::WaitBegan { pid: waiter.client.pid, count: waiter.boards.count };
+        let event =
+            Event::WaitBegan { pid: waiter.pid(), job: waiter.job(), count: waiter.boards.count };
         outbox.announce(Some(waiter.id.user), event);
         outbox.changes.push(Change::Waiter(waiter.id, Some(waiter.clone())));
         self.insert(waiter);
@@ -185,12 +206,12 @@ impl Queue {
         match lines.iter_mut().find(|line| line[0].is_like(&waiter)) {
             // Requests are read in order, but may overtake each other on their way here.
             Some(line) => {
-                let place = line.partition_point(|it| it.hold.arrived <= waiter.hold.arrived);
+                let place = line.partition_point(|it| it.seniority() <= waiter.seniority());
                 line.insert(place, waiter);
             }
             None => lines.push([waiter].into()),
         }
-        lines.sort_by_key(|line| line[0].hold.arrived);
+        lines.sort_by_key(|line| line[0].seniority());
     }
 
     /// Takes out the waiters that `leaves` picks.
@@ -203,7 +224,7 @@ impl Queue {
                 *line = staying;
             }
             own.retain(|line| !line.is_empty());
-            own.sort_by_key(|line| line[0].hold.arrived);
+            own.sort_by_key(|line| line[0].seniority());
         }
         self.lines.retain(|_, own| !own.is_empty());
         let still_waits = |user: &Uid| self.lines.contains_key(user);
@@ -220,7 +241,10 @@ impl Queue {
             outbox.changes.push(Change::Waiter(id, None));
             outbox.let_go.extend(waiter.processes());
             outbox.effects.push(Effect::Dequeued { id, arrived: waiter.hold.arrived, why });
-            outbox.announce(Some(id.user), Event::WaitEnded { pid: waiter.client.pid, why });
+            outbox.announce(
+                Some(id.user),
+                Event::WaitEnded { pid: waiter.pid(), job: waiter.job(), why },
+            );
         }
     }
 

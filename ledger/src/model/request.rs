@@ -6,7 +6,7 @@ use std::time::Duration;
 use common::Uid;
 use serde::{Deserialize, Serialize};
 
-use super::{Board, BookingId, ProcessId, Size, Term, Tick, Uuid};
+use super::{Board, BookingId, JobLabel, ProcessId, Size, Term, Tick, Uuid};
 
 /// This many bytes of a program's name are kept.
 const MAX_PROGRAM: usize = 48;
@@ -50,6 +50,9 @@ pub struct BoardRequest {
     /// `among` is the boards of this kind, and is worked out again when boards come or go.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kind: Option<BoardKind>,
+    /// The request is a preemptible job's, for which Slurm's boards would do too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub borrows: bool,
 }
 
 /// The selectors that boards which appear later could meet too.
@@ -83,13 +86,15 @@ pub struct HoldRequest {
     pub time: Option<Duration>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub booking: Option<BookingId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<Box<JobLabel>>,
 }
 
 impl HoldRequest {
     /// Asks for a firm hold on the whole of each board.
     pub fn new(user: Uid, term: Term, arrived: Tick) -> Self {
         let (size, borrowed, terminal, token, program) = Default::default();
-        let (mark, script, time, booking) = Default::default();
+        let (mark, script, time, booking, label) = Default::default();
         HoldRequest {
             user,
             size,
@@ -103,6 +108,7 @@ impl HoldRequest {
             script,
             time,
             booking,
+            label,
         }
     }
 
@@ -136,11 +142,13 @@ impl BoardRequest {
             least_used: false,
             script: false,
             kind: None,
+            borrows: false,
         }
     }
 
     pub(crate) fn would_do(&self, board: &Board) -> bool {
         match &self.among {
+            _ if board.is_slurms && !self.borrows => false,
             Some(among) => among.contains(&board.uuid),
             // Before driver 570, CUDA gives a process one MIG instance only.
             None => self.count == 1 || !board.index.is_instance(),

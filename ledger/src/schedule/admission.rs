@@ -89,6 +89,9 @@ impl Ledger {
     /// Proposes to give a caller that would queue its boards at once, or else a place. Serve the
     /// queue first: what is then free is of no use to anyone who waits.
     pub fn enqueue(&mut self, waiter: &Waiter) -> Result<Proposal, Refusal> {
+        if let Some(proposal) = self.propose_step(waiter) {
+            return Ok(proposal);
+        }
         self.meet(&waiter.hold);
         let boards = self.boards_by_index();
         let decision =

@@ -40,8 +40,12 @@ impl Allowance {
 }
 
 impl<'a> AllocationContext<'a> {
-    /// Refuses a board that the request would keep from a booking, or from a waiter that is ahead.
+    /// Refuses a board that the request would keep from Slurm, a booking, or a waiter that is ahead.
     pub fn keep_clear(&self, board: &Board) -> Result<(), Refusal> {
+        let is_preemptible = self.hold.borrowed && self.kind() == HoldKind::Process;
+        if board.is_slurms && (!is_preemptible || self.ledger.slurm_job_on(board).is_some()) {
+            return Err(Refusal::Slurms { board: board.index });
+        }
         let span = self.hold.span();
         if let Some(next) = self.bookings_on(board).next()
             && !self.booked_allowance(board).admits(span)
@@ -105,6 +109,7 @@ impl<'a> AllocationContext<'a> {
         let is_claimed = self.claims.is_some_and(|claims| claims.contains_key(&board.index));
         let lends = self.head.is_some_and(|head| head.is_held_up) && !is_claimed;
         self.kind() == HoldKind::Login
+            && !board.is_slurms
             && self.bookings_on(board).all(|span| self.now < span.start)
             && (lends || self.reserved_for(board).is_none())
     }

@@ -4,7 +4,8 @@
 //! `placement` for boards, as `context` shows them to the asker, and `proposal` gives them.
 //!
 //! Those who must wait are served by the `plan`. It takes them in `order`, makes the `reservation`,
-//! and so decides on each board's `allowance` for everyone else.
+//! and so decides on each board's `allowance` for everyone else. `submitted` jobs wait in the same
+//! queue, and a `step` inside one does not. What `slurm` has given out is only followed.
 
 mod admission;
 mod allowance;
@@ -20,6 +21,9 @@ mod prospects;
 mod reservation;
 mod round;
 mod select;
+mod slurm;
+mod step;
+mod submitted;
 mod topology;
 mod waiting;
 

@@ -68,6 +68,7 @@ impl Ledger {
         let is_quiet = self.queue.is_empty()
             && self.boardless.0.is_empty()
             && self.jobs.0.is_empty()
+            && self.slurm_jobs.is_empty()
             && bookings.is_empty()
             && drains.is_empty();
         self.outbox.replan
@@ -81,7 +82,8 @@ impl Ledger {
         self.review_calendar();
         self.review_loans();
         self.review_reservation();
-        let next = self.next_for_bookings().or_else(|| self.play_round());
+        let next = self.next_for_slurm().or_else(|| self.next_for_bookings());
+        let next = next.or_else(|| self.play_round());
         self.confirm_logins();
         self.tell_of_idle_locks();
         next.or_else(|| self.next_boardless_login())

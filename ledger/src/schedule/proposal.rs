@@ -214,6 +214,7 @@ impl Ledger {
             script,
             deadline: request.time.map(|time| self.now() + time),
             booking,
+            label: request.label.clone(),
         })
     }
 
@@ -231,10 +232,8 @@ impl Ledger {
                     self.tell_turn(id, &boards);
                     self.end_turn(id);
                 }
-                if let Some((id, job)) = id.zip(Job::of_holds(&holds)) {
-                    self.note_backfill(id, &job);
-                    self.jobs.0.insert(id, job);
-                }
+                id.into_iter().for_each(|id| self.note_backfill(id, &holds));
+                self.jobs.0.extend(id.zip(Job::of_holds(&holds)));
                 for hold in holds {
                     self.next_hold = self.next_hold.max(hold.id.next());
                     let login =
@@ -252,20 +251,25 @@ impl Ledger {
         }
     }
 
-    fn note_backfill(&mut self, id: RequestId, job: &Job) {
+    fn note_backfill(&mut self, id: RequestId, holds: &[Hold]) {
+        let Some(job) = holds.first().filter(|it| it.deadline.is_some() && !it.borrowed) else {
+            return;
+        };
         let head = self.plan.reserving().filter(|head| head.id != id && head.has_gathered);
         let is_reserved = |board: &Board| {
             head.is_some_and(|head| head.boards.contains(&board.index))
                 && !board.ownership(id.user).is_some_and(Ownership::is_settled)
         };
-        if !job.preemptible && job.boards.iter().any(|uuid| is_reserved(&self.boards[uuid])) {
-            self.outbox.announce(Some(id.user), Event::Backfilled { pid: job.process.pid });
+        if holds.iter().any(|hold| is_reserved(&self.boards[&hold.board])) {
+            let pid = job.job().map_or(0, |process| process.pid);
+            self.outbox.announce(Some(id.user), Event::Backfilled { pid });
         }
     }
 
-    /// A user who has really had to wait is told of their turn. A sweep is told of its first only.
+    /// A user who has really had to wait is told of their turn. A sweep is told of its first only,
+    /// and a submitted job only of its end.
     fn tell_turn(&mut self, id: RequestId, boards: &[Uuid]) {
-        let Some(waiter) = self.queue.find(id) else { return };
+        let Some(waiter) = self.queue.find(id).filter(|it| it.client.is_some()) else { return };
         let (command, waited) = (waiter.command.clone(), self.now().since(waiter.hold.arrived));
         let has_waited = !self.queue.brief.contains(&id) || waited >= HAND_OVER_TIMEOUT;
         if has_waited && self.queue.told_of_turn.insert(id.user) {

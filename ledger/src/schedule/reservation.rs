@@ -85,10 +85,10 @@ impl Ledger {
         let record = record.filter(|_| head.as_ref().is_some_and(|head| head.has_gathered));
         let new =
             record.as_ref().filter(|it| earlier.is_none_or(|earlier| earlier.waiter != it.waiter));
-        if let Some(Waiter { id, client, boards, .. }) =
+        if let Some(waiter @ Waiter { id, boards, .. }) =
             new.and_then(|it| self.queue.find(it.waiter))
         {
-            let event = Event::Reserved { pid: client.pid, count: boards.count };
+            let event = Event::Reserved { pid: waiter.pid(), count: boards.count };
             self.outbox.announce(Some(id.user), event);
         }
         (self.plan.head, self.schedule.reservation) = (head, record);

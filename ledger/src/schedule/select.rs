@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use common::Index;
+use common::jobs::{self, TaskId};
 use common::protocol::{Lock, Selectors, Until};
 use common::status::HoldKind;
 use common::text::{escape, shorten};
@@ -49,7 +50,7 @@ impl Ledger {
         &self,
         lock: &Lock,
         hold: HoldRequest,
-        client: ProcessId,
+        client: Option<ProcessId>,
         ancestors: &[u32],
     ) -> Result<Waiter, Refusal> {
         let holder = hold.term.process();
@@ -78,12 +79,17 @@ impl Ledger {
             ..hold
         };
         let is_script = lock.script && lock.until != Until::Job;
-        let boards =
-            BoardRequest { script: lock.script, ..self.select(&lock.selectors, is_script)? };
+        let boards = BoardRequest {
+            script: lock.script,
+            ..self.select(&lock.selectors, is_script, lock.preemptible)?
+        };
         let possible: Vec<&Board> = self.possible(&boards).collect();
         let held = possible.iter().filter(|board| inside.contains(&&board.uuid)).count();
+        let id = RequestId { user: hold.user, token: lock.token };
+        let is_step =
+            || lock.until == Until::Job && self.holds_for_step(id, &boards, &enclosing).is_some();
         // The job that the caller runs inside of will not end for as long as the caller waits.
-        if possible.len() - held < boards.count as usize && !boards.least_used {
+        if possible.len() - held < boards.count as usize && !boards.least_used && !is_step() {
             return Err(Refusal::HeldByEnclosingJob {
                 wanted: boards.count,
                 possible: possible.len(),
@@ -103,13 +109,23 @@ impl Ledger {
                 board.index
             )));
         }
-        let id = RequestId { user: hold.user, token: lock.token };
         let gives_up_at = lock.timeout_ms.map(|span| hold.arrived + Duration::from_millis(span));
         Ok(Waiter { id, client, boards, hold, command, enclosing, gives_up_at })
     }
 
+    /// Makes a request of `gpulock run` one of `gpulock jobs`, with an id.
+    pub fn label(&mut self, lock: &Lock) -> Option<Box<JobLabel>> {
+        let line = lock.command_line.as_ref().filter(|_| lock.until == Until::Job)?;
+        let id = TaskId { job: self.new_job_id(), index: None };
+        Some(JobLabel { id, command: Some(shorten(&escape(line), jobs::MAX_COMMAND)) }.into())
+    }
+
     /// Returns the time limit of a command's job. `limits.max_time` stands in for one that it lacks.
-    fn time_of(&self, lock: &Lock, user: common::Uid) -> Result<Option<Duration>, Refusal> {
+    pub(super) fn time_of(
+        &self,
+        lock: &Lock,
+        user: common::Uid,
+    ) -> Result<Option<Duration>, Refusal> {
         let (time, most) = (lock.time_ms.map(Duration::from_millis), self.limits.of(user).max_time);
         let can_be_stopped = matches!(lock.until, Until::Job | Until::Process(_));
         match (time, most) {
@@ -130,6 +146,7 @@ impl Ledger {
         &self,
         selectors: &Selectors,
         is_old_call: bool,
+        borrows: bool,
     ) -> Result<BoardRequest, Refusal> {
         let listed = BTreeSet::from_iter(self.find_boards(&selectors.boards)?);
         let count = selectors.count.unwrap_or(listed.len().max(1) as u32);
@@ -150,7 +167,11 @@ impl Ledger {
             true => (is_choosy.then(|| kind.boards_in(&self.inventory)), is_choosy.then_some(kind)),
             false => (Some(&kind.boards_in(&self.inventory) & &listed), None),
         };
-        let wanted = BoardRequest { count, among, named, least_used, script: false, kind };
+        let wanted = BoardRequest { count, among, named, least_used, script: false, kind, borrows };
+        let slurms = |uuid: &Uuid| self.boards.get(uuid).filter(|board| board.is_slurms);
+        if let Some(board) = listed.iter().find_map(slurms).filter(|_| named && !borrows) {
+            return Err(Refusal::Slurms { board: board.index });
+        }
         self.check_possible(&wanted, mig_rule.filter(|_| has_instances)).map(|()| wanted)
     }
 

@@ -7,6 +7,10 @@ use crate::ledger::Ledger;
 use crate::model::*;
 use crate::refusal::Refusal;
 
+fn with_process(waiter: &Waiter) -> Option<(RequestId, ProcessId)> {
+    Some((waiter.id, waiter.client?))
+}
+
 impl Ledger {
     /// Gives a waiter that asks again its place back. Returns whether it has one.
     pub fn rejoin(&mut self, id: RequestId) -> bool {
@@ -20,7 +24,7 @@ impl Ledger {
     pub fn line_from(&self, id: RequestId) -> impl Iterator<Item = (RequestId, ProcessId)> {
         let lines = self.queue.lines(id.user).iter();
         let rest = lines.flat_map(move |line| line.iter().skip_while(move |it| it.id != id));
-        rest.filter(|it| !self.queue.stopped.contains(&it.id)).map(|it| (it.id, it.client))
+        rest.filter(|it| !self.queue.stopped.contains(&it.id)).map_while(with_process)
     }
 
     /// Returns the waiters whose processes are next to be looked at: the head, and `count` of all the
@@ -31,14 +35,10 @@ impl Ledger {
             all.iter().copied().filter(|it| self.queue.stopped.contains(&it.id)).collect();
         let batch = |waiters: &[&Waiter]| {
             let chosen = waiters.chunks(count).nth(turn % waiters.len().div_ceil(count).max(1));
-            Vec::from_iter(chosen.into_iter().flatten().map(|it| (it.id, it.client)))
+            Vec::from_iter(chosen.into_iter().flatten().copied().filter_map(with_process))
         };
         let head = self.plan.head.as_ref().and_then(|head| self.queue.find(head.id));
-        head.map(|it| (it.id, it.client))
-            .into_iter()
-            .chain(batch(&all))
-            .chain(batch(&stopped))
-            .collect()
+        head.and_then(with_process).into_iter().chain(batch(&all)).chain(batch(&stopped)).collect()
     }
 
     pub fn is_stopped(&self, id: RequestId) -> bool {

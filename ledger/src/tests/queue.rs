@@ -18,7 +18,7 @@ impl Lab {
         let (client, hold) = (process(pid), HoldRequest { token: Some(id.token), ..hold });
         let waiter = Waiter {
             id,
-            client,
+            client: Some(client),
             boards: job,
             hold,
             command: String::new(),

@@ -89,6 +89,7 @@ impl<'a> BoardView<'a> {
                 until: ledger.known_end_of(hold).map(|end| clock.show(end)),
                 borrowed: hold.borrowed,
                 program: hold.program.clone(),
+                job: hold.label.as_ref().map(|label| label.id),
             })
         };
         self.ownerships().iter().flat_map(of_user).collect()
@@ -145,6 +146,7 @@ impl<'a> BoardView<'a> {
         let who = match (self.state(), self.reserved_for()) {
             (_, Some(waiter)) => Some(format!("kept for {}", self.view.names.user(waiter))),
             (State::Held | State::Lingering | State::Busy, _) => self.owner_names().or_else(user),
+            (State::Free, _) if self.is_slurms() => Some("Slurm's".into()),
             (State::Free, _) if self.near_booking().is_some() => Some("booked".into()),
             (State::Free, _) => self.is_unanswered().then(|| "not answering".into()),
             (State::Blocked, _) if self.is_drained() => {
@@ -153,6 +155,10 @@ impl<'a> BoardView<'a> {
             (State::Blocked | State::Lost, _) => None,
         };
         who.unwrap_or_else(|| self.state().to_string())
+    }
+
+    pub(super) fn is_slurms(self) -> bool {
+        self.board.is_some_and(|board| board.is_slurms)
     }
 
     fn is_drained(self) -> bool {
@@ -211,6 +217,7 @@ impl<'a> BoardView<'a> {
                 .is_some(),
             drained: self.is_drained(),
             booking: self.near_booking(),
+            slurm: self.is_slurms(),
             script_lock: self.script_lock().map(name),
             links: self.links(),
         }

@@ -1,5 +1,6 @@
 //! Events as lines of JSON. `docs/files.md` lists their keys.
 
+use common::jobs::TaskId;
 use serde::Serializer;
 use serde_json::{Value, json};
 
@@ -33,6 +34,7 @@ impl View<'_> {
     fn event_fields(self, Announcement { event, board, .. }: &Announcement) -> Fields {
         let View { ledger, names, clock, .. } = self;
         let pid = |hold: &Hold| hold.term.process().map(|process| process.pid);
+        let job = |hold: &Hold| hold.label.as_ref().map(|label| label.id);
         match event {
             Event::Started { simulated } => fields![event: "started", simulated: simulated],
             Event::Reloaded => fields![event: "reloaded"],
@@ -46,11 +48,12 @@ impl View<'_> {
                 let mut fields = fields![event: "hold_began", kind: kind, pid: pid(hold), until: until, program: hold.program];
                 fields.extend(hold.borrowed.then_some(("borrowed", json!(true))));
                 fields.extend(hold.booking.map(|id| ("booking", json!(id))));
-                fields
+                with_job(fields, job(hold))
             }
             Event::HoldEnded(hold, why) => {
                 let (kind, program) = (hold.kind(), &hold.program);
-                fields![event: "hold_ended", kind: kind, pid: pid(hold), why: why, program: program]
+                let fields = fields![event: "hold_ended", kind: kind, pid: pid(hold), why: why, program: program];
+                with_job(fields, job(hold))
             }
             Event::HoldEnding(Expiry { kind, at, why }) => {
                 fields![event: "hold_ending", kind: kind, at: clock.show(*at), why: why]
@@ -58,8 +61,15 @@ impl View<'_> {
             Event::Forced { by } => fields![event: "forced", by: names.user(*by), by_uid: by],
             Event::Lingering => fields![event: "lingering"],
             Event::Vacated => fields![event: "vacated"],
-            Event::WaitBegan { pid, count } => fields![event: "wait_began", pid: pid, count: count],
-            Event::WaitEnded { pid, why } => fields![event: "wait_ended", pid: pid, why: why],
+            Event::WaitBegan { pid, job, count } => {
+                with_job(fields![event: "wait_began", pid: pid, count: count], *job)
+            }
+            Event::WaitEnded { pid, job, why } => {
+                with_job(fields![event: "wait_ended", pid: pid, why: why], *job)
+            }
+            Event::JobEnded { job, state, exit_code } => {
+                fields![event: "job_ended", job: job.to_string(), state: state, exit_code: exit_code]
+            }
             Event::Reserved { pid, count } => fields![event: "reserved", pid: pid, count: count],
             Event::ReservingPaused { until } => {
                 fields![event: "reserving_paused", until: clock.show(*until)]
@@ -83,6 +93,11 @@ impl View<'_> {
             Event::Set { file, value } => fields![event: "set", file: file, value: value],
         }
     }
+}
+
+fn with_job(mut fields: Fields, job: Option<TaskId>) -> Fields {
+    fields.extend(job.map(|id| ("job", json!(id))));
+    fields
 }
 
 fn booking_fields(id: u64, step: &BookingStep) -> Fields {

@@ -1,7 +1,7 @@
 //! What a login is told, and a command that gets its boards or must wait for them.
 
 use common::duration::in_sentence;
-use common::protocol::{Granted, Turn, Welcome};
+use common::protocol::{Granted, Welcome};
 use common::status::HoldKind;
 use common::{Index, Uid};
 
@@ -115,7 +115,7 @@ impl View<'_> {
     }
 
     /// Returns the answer to a command that has been given these boards.
-    pub fn granted(self, id: RequestId, boards: &[Uuid]) -> Turn {
+    pub fn granted(self, id: RequestId, boards: &[Uuid]) -> Granted {
         let ledger = self.ledger;
         let holds = boards
             .iter()
@@ -126,7 +126,7 @@ impl View<'_> {
         let cut_off = holds.iter().copied().filter_map(limit).min();
         let end = holds.iter().filter_map(|hold| ledger.end_of(hold)).min();
         let seconds_to = |end: Tick| end.since(self.clock.now).as_secs_f64().round() as u64;
-        Turn::Granted(Granted {
+        Granted {
             indexes: ledger.indexes(boards),
             devices: ledger.devices(boards),
             uuids: boards.to_vec(),
@@ -135,7 +135,7 @@ impl View<'_> {
             until: end.map(|end| self.clock.show(end)),
             seconds_left: end.map(seconds_to),
             time_seconds: holds.iter().find_map(|hold| hold.deadline).map(seconds_to),
-        })
+        }
     }
 
     /// Says who has each board, as in `0 alice, 1 bob, 2 lost`.

@@ -7,6 +7,7 @@ mod board;
 mod bookings;
 mod events;
 mod greeting;
+mod jobs;
 mod notices;
 mod reason;
 mod shell;

@@ -2,6 +2,7 @@
 
 use common::Index;
 use common::duration::{brief, in_sentence};
+use common::jobs::JobState;
 use common::text::escape;
 
 use super::{BoardView, View};
@@ -38,6 +39,13 @@ impl News {
             News::JobStopping { why: StopReason::Preempted, .. } => {
                 ("preempted", "your job was preempted")
             }
+            News::JobStopping { why: StopReason::Cancelled, .. } | News::JobCancelled { .. } => {
+                ("cancelled", "your job was cancelled")
+            }
+            News::JobEnded(ending) if ending.state == JobState::Done => {
+                ("job_done", "your job is done")
+            }
+            News::JobEnded(_) => ("job_failed", "your job has not succeeded"),
             News::IdleWhileWanted { .. } => ("idle", "others wait for your idle board"),
             News::BookingBegan { .. } => ("booking_began", "your booking has begun"),
             News::BookingLate { .. } => ("booking_late", "your booking lacks boards"),
@@ -99,9 +107,14 @@ impl View<'_> {
                 match why {
                     StopReason::TimeLimit => "has reached its time limit",
                     StopReason::Preempted => "is preempted, because its board is wanted",
+                    StopReason::Cancelled => "is cancelled",
                 },
                 in_sentence(schedule.grace.as_secs())
             ),
+            News::JobCancelled { job, by } => {
+                format!("{} has cancelled your job {job}.", self.names.user(*by))
+            }
+            News::JobEnded(ending) => ending.sentence(self.names),
             News::IdleWhileWanted { idle } => format!(
                 "your GPU {gpu} has stood idle for {}, and others wait for it. `gpulock unlock {gpu}` \
                  gives it back.",

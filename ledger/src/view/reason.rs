@@ -14,6 +14,7 @@ impl BoardView<'_> {
             State::Busy => self.why_busy(),
             State::Blocked => Some(self.why_blocked()),
             State::Lost => Some(self.why_lost()),
+            State::Free if self.is_slurms() => Some("only Slurm gives it out".into()),
             State::Free => self.error().filter(|_| self.is_unanswered()),
             State::Held | State::Lingering => None,
         }

@@ -1,11 +1,13 @@
 //! The whole machine as it is shown.
 
 use common::Index;
+use common::jobs::Totals;
 use common::report::Trace;
 use common::status::{Counters, DriverState, FORMAT_VERSION, State, Status};
 use common::text::escape;
 
 use super::{BoardView, View};
+use crate::model::Policy;
 
 /// The part of the status that is the daemon's own, and that the ledger cannot know.
 #[derive(Debug, Default)]
@@ -13,10 +15,14 @@ pub struct DaemonStatus {
     pub host: String,
     pub warnings: Vec<String>,
     pub counters: Counters,
+    pub submitted: Totals,
 }
 
 impl View<'_> {
-    pub fn status(self, DaemonStatus { host, mut warnings, counters }: DaemonStatus) -> Status {
+    pub fn status(
+        self,
+        DaemonStatus { host, mut warnings, counters, submitted }: DaemonStatus,
+    ) -> Status {
         let (ledger, clock) = (self.ledger, self.clock);
         let oldest = self.boards().filter_map(|board| Some(board.sample()?.started)).min();
         warnings.extend(ledger.filter.error.clone());
@@ -39,16 +45,18 @@ impl View<'_> {
             reservation: self.reservation(),
             reserving_paused_until: ledger.schedule.paused_until.map(|until| clock.show(until)),
             bookings: self.bookings(),
+            submitted,
         }
     }
 
-    /// Returns the boards that anyone can have. Those that are reserved, booked or fail to answer are not among them.
+    /// Returns the boards that anyone can have. Those that are reserved, booked, Slurm's or fail to answer are not among them.
     pub fn free(self) -> Vec<Index> {
         let is_open = |board: &BoardView<'_>| {
             board.state() == State::Free
                 && !board.is_unanswered()
                 && board.reserved_for().is_none()
                 && board.near_booking().is_none()
+                && !board.is_slurms()
         };
         self.boards().filter(is_open).map(|board| board.index).collect()
     }
@@ -80,14 +88,19 @@ impl View<'_> {
         unknown.map(|(key, group)| format!("{key}: there is no group {}", escape(group)))
     }
 
-    /// A slip in `boards.exclude` leaves the board that was meant in service.
+    /// A slip in `boards.exclude` or `boards.slurm` leaves the board that was meant open to all.
     fn idle_exclusions(self) -> impl Iterator<Item = String> {
         let all_known = self.boards().all(|board| board.facts().is_some())
             && self.ledger.driver.state == DriverState::Ready;
-        let idle = self.ledger.policy.exclude.iter().filter(move |name| {
+        let Policy { exclude, slurm, .. } = &self.ledger.policy;
+        let lists = [("exclude", exclude), ("slurm", slurm)].into_iter();
+        let named = lists.flat_map(|(key, names)| names.iter().map(move |name| (key, name)));
+        let idle = named.filter(move |(_, name)| {
             all_known
                 && !self.ledger.boards.values().any(|board| name.names(board.index, &board.uuid))
         });
-        idle.map(|name| format!("boards.exclude names {name}, which this machine does not have"))
+        idle.map(|(key, name)| {
+            format!("boards.{key} names {name}, which this machine does not have")
+        })
     }
 }

@@ -51,7 +51,8 @@ impl<'a> View<'a> {
                 place,
                 user: names.user(waiter.id.user),
                 uid: waiter.id.user,
-                pid: waiter.client.pid,
+                pid: waiter.pid(),
+                job: waiter.job(),
                 since: clock.show(waiter.hold.arrived),
                 waited_seconds: clock.now.since(waiter.hold.arrived).as_secs(),
                 count: waiter.boards.count,
@@ -76,7 +77,7 @@ impl<'a> View<'a> {
         let waiter = self.ledger.queue.find(head.id)?;
         Some(schedule::Reservation {
             user: self.names.user(head.id.user),
-            pid: waiter.client.pid,
+            pid: waiter.pid(),
             count: waiter.boards.count,
             boards: self.gathered(head).collect(),
             awaited: self.blockers(head).map(|board| board.index).collect(),
@@ -104,7 +105,7 @@ impl<'a> View<'a> {
     }
 
     /// `is_reader` says that the sentences are for the waiter's own user.
-    fn reason(self, waiter: &Waiter, outlook: Outlook, is_reader: bool) -> String {
+    pub(super) fn reason(self, waiter: &Waiter, outlook: Outlook, is_reader: bool) -> String {
         let (ledger, user) = (self.ledger, self.names.user(waiter.id.user));
         let eligible = || ledger.possible(&waiter.boards);
         let mut sentences = match outlook {
@@ -207,7 +208,7 @@ impl<'a> View<'a> {
         reserved.into_iter().chain(self.say_booked(booked)).collect()
     }
 
-    fn advice(self, waiter @ Waiter { boards: wanted, hold, .. }: &Waiter) -> String {
+    pub(super) fn advice(self, waiter @ Waiter { boards: wanted, hold, .. }: &Waiter) -> String {
         let (ledger, standing, count) = (self.ledger, self.standing(waiter), wanted.count as usize);
         let boards = ledger.boards_by_index();
         let prospects = Prospects::new(ledger, &boards, wanted, hold);

@@ -8,5 +8,7 @@ mod preemption;
 mod queue;
 mod server;
 mod sizes;
+mod slurm;
+mod submitted;
 mod sweeps;
 mod verbs;

@@ -211,7 +211,8 @@ impl Server {
         adjust(&mut lock);
         let hold = HoldRequest::new(user, Term::Process(process(pid)), self.clock.now);
         let proposal = self.command(|it| {
-            let waiter = it.interpret(&lock, hold, process(pid), &[])?;
+            let mut waiter = it.interpret(&lock, hold, Some(process(pid)), &[])?;
+            waiter.hold.label = it.label(&lock);
             it.enqueue(&waiter)
         })?;
         Ok(self.commit(proposal, Some(process(pid))))

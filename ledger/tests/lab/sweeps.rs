@@ -84,6 +84,7 @@ impl Lab {
                     let wish = self.wishes[pid as usize];
                     let has_consented = match why {
                         StopReason::Preempted => wish.preemptible,
+                        StopReason::Cancelled => false,
                         StopReason::TimeLimit => {
                             wish.time.is_some_and(|it| self.starts[&pid] + it <= self.now)
                         }

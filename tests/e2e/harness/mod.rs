@@ -3,9 +3,11 @@
 mod boot;
 mod cgroup;
 mod host;
+mod jobs;
 mod notices;
 mod screen;
 mod shell;
+mod slurm;
 
 use std::fmt::Debug;
 use std::thread;

@@ -1,8 +1,10 @@
 //! The package, on a booted system. Run them with `make test-system`.
 
 mod doctor;
+mod jobs;
 mod logins;
 mod package;
 mod service;
 mod sharing;
+mod slurm;
 mod upgrade;

@@ -101,7 +101,8 @@ impl Policy for Ours {
             ..Lock::new(selectors, Until::Job, pid.into(), "job")
         };
         let hold = HoldRequest::new(job.user, Term::Process(process(pid)), self.clock.now);
-        let waiter = self.ledger.interpret(&lock, hold, process(pid), &[]).expect("it can be met");
+        let waiter =
+            self.ledger.interpret(&lock, hold, Some(process(pid)), &[]).expect("it can be met");
         let proposal = self.ledger.enqueue(&waiter).expect("it can wait");
         self.commit(proposal);
     }

@@ -1,6 +1,7 @@
 //! The files that are more than one value.
 
 use common::Index;
+use common::jobs::Job;
 use common::schedule::Booking;
 use common::status::{Status, Waiter, or_na};
 use ledger::{BoardView, View};
@@ -33,6 +34,17 @@ pub fn queue(status: &Status) -> String {
         format!("{place} {user} since={since} pid={pid} count={count}{among} {command}\n")
     });
     lines.collect()
+}
+
+pub fn jobs(jobs: Vec<Job>) -> String {
+    let line = |Job { id, user, state, since, boards, tasks, name, command, .. }| {
+        let counts = tasks.iter().flatten().map(|(state, count)| format!(" {state}={count}"));
+        let (user, boards, counts) =
+            (word(&user), Index::list(&boards), counts.collect::<String>());
+        let (name, command) = (word(&name), command.map(|it| format!(" {it}")).unwrap_or_default());
+        format!("{id} {user} {state} since={since} boards={boards}{counts} name={name}{command}\n")
+    };
+    jobs.into_iter().map(line).collect()
 }
 
 /// A drain has `-` for its user, and no end.

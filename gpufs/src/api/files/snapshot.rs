@@ -7,14 +7,18 @@ use std::time::Duration;
 use common::Uid;
 use ledger::Tick;
 
+use super::render;
 use super::table::Reads;
 use super::tree::FileAt;
 use crate::engine::Engine;
+use crate::engine::jobs::listing;
 use crate::host::clock;
 use crate::throttle::Work;
 
 /// How old a snapshot may be for a reader who has had their share of the daemon's time.
 const MAX_AGE: Duration = Duration::from_secs(1);
+/// The file `jobs` has at most this many lines.
+const MAX_JOBS: usize = 20_000;
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Snapshot {
@@ -30,6 +34,7 @@ impl Snapshot {
             Reads::Board(read) => engine.read(|view| view.board(at.board?).map(read)),
             Reads::Machine(read) => Some(engine.read(read)),
             Reads::Status(read) => Some(read(&engine.status())),
+            Reads::Jobs => Some(render::jobs(listing::unfinished(engine, MAX_JOBS))),
             Reads::Events => return Snapshot::Events(engine.diagnostics.events().recent()),
             Reads::LastError => Some(engine.diagnostics.last_error(reader) + "\n"),
             Reads::Answer => None,
@@ -57,7 +62,7 @@ pub struct SnapshotCache(HashMap<FileAt, (Tick, Snapshot)>);
 
 impl SnapshotCache {
     pub fn take(&mut self, engine: &Engine, at: FileAt, reader: Uid) -> Snapshot {
-        if !matches!(at.file().reads, Reads::Board(_) | Reads::Status(_)) {
+        if !matches!(at.file().reads, Reads::Board(_) | Reads::Status(_) | Reads::Jobs) {
             return Snapshot::take(engine, at, reader);
         }
         let now = clock::now();

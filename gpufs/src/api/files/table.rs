@@ -22,6 +22,8 @@ pub enum Reads {
     Machine(fn(View<'_>) -> String),
     /// The file can have thousands of lines, which are made outside the lock.
     Status(fn(&Status) -> String),
+    /// The file has the unfinished jobs.
+    Jobs,
     Events,
     /// The file is the reason for the reader's last refusal.
     LastError,
@@ -112,6 +114,7 @@ pub static ROOT_FILES: &[File] = &[
     machine("free", |view| render::indexes(&view.free())),
     File { name: "request", reads: Reads::Answer, accepts: Accepts::Request },
     status("queue", render::queue),
+    File { name: "jobs", reads: Reads::Jobs, accepts: Accepts::Nothing },
     machine("bookings", render::bookings),
     File { name: "events", reads: Reads::Events, accepts: Accepts::Nothing },
     File { name: "last_error", reads: Reads::LastError, accepts: Accepts::Nothing },

@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
+use common::jobs::Submission;
 use common::protocol::{self, Lock, Login, Reply, Request, Turn, Until};
 use common::text::{escape, shorten};
 use ledger::{Asker, Refusal, RequestId, Tick};
@@ -11,7 +12,10 @@ use serde::Serialize;
 
 use super::CLIENT_TIMEOUT;
 use crate::api::files;
-use crate::engine::{Engine, accounting, admin, bookings, enforcement, logins, requests, users};
+use crate::engine::jobs::{commands, listing, tasks};
+use crate::engine::{
+    Engine, accounting, admin, bookings, enforcement, logins, requests, slurm, users,
+};
 use crate::host::clock;
 use crate::host::peer::Peer;
 use crate::throttle::{Permit, Work};
@@ -39,12 +43,20 @@ impl Connection {
         let _charge = match &request {
             Ok(Request::Report(_)) if self.is_abandoned() => return Ok(()),
             Ok(Request::Report(_)) => budgets.wait(self.peer.uid, Work::Reports),
+            Ok(Request::Jobs { .. } | Request::Job(_) | Request::Tasks(_))
+                if !self.is_abandoned() =>
+            {
+                budgets.wait(self.peer.uid, Work::Reports)
+            }
             // These requests wait for the user's share instead of being refused: they are bounded
             // by the holds and waits that they are about, and a sweep of many jobs must not fail.
             Ok(
                 Request::Lock(Lock { wait: true, .. })
                 | Request::Confine { .. }
-                | Request::Env { .. },
+                | Request::Env { .. }
+                | Request::Submit(_)
+                | Request::StartTask { .. }
+                | Request::EndTask { .. },
             ) if !self.is_abandoned() => budgets.wait(self.peer.uid, Work::Requests),
             _ => match budgets.admit(self.peer.uid, self.arrived) {
                 Ok(charge) => charge,
@@ -88,6 +100,20 @@ impl Connection {
                 let id = RequestId { user: peer.identify().user, token };
                 reply!(Ok(engine.read(|view| view.waiting(id))))
             }
+            Request::Submit(asked) => self.submit(engine, *asked),
+            Request::Jobs { all, from } => {
+                reply!(listing::jobs(engine, &peer.identify(), all, from))
+            }
+            Request::Job(id) => reply!(listing::job(engine, &peer.identify(), id)),
+            Request::Tasks(id) => reply!(listing::tasks(engine, &peer.identify(), id)),
+            Request::Cancel(Some(id)) => reply!(commands::cancel(engine, &peer.identify(), id)),
+            Request::Cancel(None) => reply!(commands::cancel_all(engine, &peer.identify())),
+            Request::Retry(id) => reply!(commands::retry(engine, &peer.identify(), id)),
+            Request::StartTask { token, mark } => self.start_task(engine, token, mark),
+            Request::EndTask { token, exit } => {
+                reply!(tasks::end(engine, &peer.identify(), token, exit))
+            }
+            Request::Slurm { job } => reply!(Ok(slurm::boards(engine, job))),
             Request::Book(book) => reply!(bookings::book(engine, &peer.identify(), &book)),
             Request::Unbook { id } => reply!(bookings::unbook(engine, &peer.identify(), id)),
             Request::Bookings {} => reply!(Ok(engine.read(|view| view.bookings()))),
@@ -164,6 +190,34 @@ impl Connection {
             }
         });
         requests::lock(engine, &caller, lock, arrived, client).or_else(|no| this.refuse(engine, no))
+    }
+
+    /// The payload is read only for a job that could be taken, and only on its user's lane.
+    fn submit(mut self, engine: &'static Engine, asked: Submission) -> io::Result<()> {
+        let caller = self.peer.identify();
+        let record = match commands::check(engine, (&caller, self.peer.gid), asked, self.arrived) {
+            Ok(record) => record,
+            Err(refusal) => return self.refuse(engine, refusal),
+        };
+        self.reply(engine, Ok(()))?;
+        let mut payload = vec![0; record.asked.bytes];
+        self.stream.set_read_timeout(Some(CLIENT_TIMEOUT))?;
+        self.stream.read_exact(&mut payload)?;
+        self.reply(engine, commands::submit(engine, record, &payload))
+    }
+
+    fn start_task(
+        mut self,
+        engine: &'static Engine,
+        token: u64,
+        mark: Option<u64>,
+    ) -> io::Result<()> {
+        match tasks::start(engine, &self.peer.identify(), token, mark) {
+            Ok((start, payload)) => {
+                self.reply(engine, Ok(start)).and_then(|()| self.stream.write_all(&payload))
+            }
+            Err(refusal) => self.refuse(engine, refusal),
+        }
     }
 
     /// Withdraws a grant if the caller, suspended perhaps, goes without reading of it. The kernel resets

@@ -159,13 +159,19 @@ impl Model {
             Event::JobStopping { pid, why, .. } => {
                 let ((preemptible, deadline), now) = (self.consent[&pid], cause.server.clock.now);
                 let is_due = deadline.is_some_and(|deadline| deadline <= now);
-                assert!(if why == StopReason::Preempted { preemptible } else { is_due });
+                let is_cancelled =
+                    matches!(cause.step, Step::Cancel(_)) && cause.earlier.token == u64::from(pid);
+                assert!(match why {
+                    StopReason::Preempted => preemptible,
+                    StopReason::Cancelled => is_cancelled,
+                    _ => is_due,
+                });
             }
             Event::Booking { step: BookingStep::Booked { .. }, .. } => self.has_booked.extend(user),
             Event::WaitBegan { pid, .. } => {
                 assert_eq!(self.waiters.insert(pid, user.unwrap()), None)
             }
-            Event::WaitEnded { pid, why } => {
+            Event::WaitEnded { pid, why, .. } => {
                 let has_exited =
                     matches!(cause.step, Step::Exit(_)) && cause.earlier.token == u64::from(pid);
                 assert!(
@@ -249,7 +255,7 @@ impl Model {
         assert_eq!(&server.disk, server.ledger.snapshot());
         let waiters = BTreeSet::from_iter(self.waiters.keys().copied());
         assert_eq!(
-            BTreeSet::from_iter(server.disk.waiters.values().map(|it| it.client.pid)),
+            BTreeSet::from_iter(server.disk.waiters.values().map(|it| it.client.unwrap().pid)),
             waiters
         );
         let needed = server.ledger.watched_processes().map(|(_, process)| process);
@@ -343,7 +349,9 @@ proptest! {
 #[test]
 #[expect(clippy::disallowed_methods, reason = "it reads the crate's own source")]
 fn no_command_is_left_out() {
-    let played = [include_str!("steps.rs"), include_str!("../server.rs")].concat();
+    let played =
+        [include_str!("steps.rs"), include_str!("../server.rs"), include_str!("../submitted.rs")]
+            .concat();
     let source =
         |folder| std::fs::read_dir(format!("{}/src/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap();
     let mut commands = Vec::new();

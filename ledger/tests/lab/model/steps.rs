@@ -1,4 +1,4 @@
-//! Every command of the ledger, as random steps.
+//! Every command of the ledger, as random steps. Those that need a backlog or Slurm are in `submitted`.
 
 use std::time::Duration;
 
@@ -33,6 +33,7 @@ pub enum Step {
         preemptible: bool,
     },
     Suspend(Index, bool),
+    Cancel(Index),
     /// The jobs that are being stopped are reported to be gone, whether or not they are.
     Stopped,
     Book {
@@ -129,6 +130,7 @@ pub fn step() -> impl Strategy<Value = Step> {
         8 => (user(), 1..=BOARDS, prop::option::weighted(0.3, 1..40_u64), prop::bool::weighted(0.3))
             .prop_map(|(user, count, time, preemptible)| Step::Run { user, count, time, preemptible }),
         1 => (which(), yes()).prop_map(|(which, on)| Step::Suspend(which, on)),
+        2 => which().prop_map(Step::Cancel),
         1 => Just(Step::Stopped),
         2 => (user(), 1..=BOARDS, 0..40_u64).prop_map(|(user, count, from_now)| Step::Book { user, count, from_now }),
         1 => (1..4_u64).prop_map(Step::Unbook),
@@ -195,7 +197,9 @@ impl Step {
     pub fn which(&self) -> Option<Index> {
         match *self {
             Step::Exit(which) | Step::Withdraw(which) | Step::Rejoin(which) => Some(which),
-            Step::Logout { which, .. } | Step::Suspend(which, _) => Some(which),
+            Step::Logout { which, .. } | Step::Suspend(which, _) | Step::Cancel(which) => {
+                Some(which)
+            }
             _ => None,
         }
     }
@@ -212,7 +216,9 @@ impl Step {
                     HoldKind::Terminal => Term::Terminal { leader: process(pid), audit: None },
                     HoldKind::Timed => Term::Timed { until: now + Duration::from_secs(seconds) },
                     HoldKind::Hog => Term::Hog,
-                    HoldKind::Process | HoldKind::Login => Term::Process(process(pid)),
+                    HoldKind::Process | HoldKind::Login | HoldKind::Slurm => {
+                        Term::Process(process(pid))
+                    }
                 };
                 let hold =
                     HoldRequest { token: Some(pid.into()), ..HoldRequest::new(user, term, now) };
@@ -221,9 +227,15 @@ impl Step {
             Step::Run { user, count, time, preemptible } => {
                 let _ = server.run_with(user, count, pid, |lock| {
                     (lock.time_ms, lock.preemptible) = (time.map(|time| time * 1000), preemptible);
+                    lock.command_line = Some("train".into());
                 });
             }
             Step::Suspend(_, on) => server.command(|ledger| ledger.set_stopped(earlier, on)),
+            Step::Cancel(_) => server.command(|ledger| {
+                let mut jobs = ledger.attached_jobs();
+                jobs.retain(|_, id| *id == earlier);
+                ledger.cancel_attached(&jobs, 0);
+            }),
             Step::Stopped => server.command(|ledger| {
                 let jobs = Vec::from_iter(
                     [ALICE, BOB, CAROL].into_iter().flat_map(|it| ledger.stopping(it)),

@@ -55,7 +55,16 @@ fn work(uid: &str, boards: &str, milliseconds: &str) {
 }
 
 pub fn run(task: &[&str]) {
-    nix::unistd::setsid().unwrap();
+    // A submitted job leads a session already.
+    let _ = nix::unistd::setsid();
+    if let ["submitted", uid, nonce, milliseconds, ending] = *task {
+        let id = ["GPULOCK_JOB_ID", "GPULOCK_ARRAY_INDEX"].map(env::var).into_iter().flatten();
+        record(
+            "ran",
+            json!({"nonce": nonce.parse::<u32>().unwrap(), "id": Vec::from_iter(id).join(".")}),
+        );
+        return run(&["job", uid, "1", milliseconds, ending]);
+    }
     if let ["work", uid, boards, milliseconds] = *task {
         return work(uid, boards, milliseconds);
     }

@@ -15,9 +15,10 @@ use crate::daemon::{Daemon, signal};
 
 const SCENARIO: &str = "/run/sim/boards.toml";
 const FILLER: &str = "/run/soak/state/filler";
+const DATA_FILLER: &str = "/run/soak/data/filler";
 /// A limit that goes by group makes every request ask the user database.
 const CONFIG: &str = "boards.export = 'uuid'\nlimits.group.lab.boards_per_user = 4\n";
-const KINDS: [&str; 8] = [
+const KINDS: [&str; 9] = [
     "stopped",
     "driver killed",
     "driver stopped",
@@ -26,6 +27,7 @@ const KINDS: [&str; 8] = [
     "clock jump",
     "lookups stall",
     "state full",
+    "data full",
 ];
 
 pub struct Faults {
@@ -46,15 +48,13 @@ fn set_boards(trouble: Option<(u32, &str)>) {
 
 impl Faults {
     pub fn begin(random: Rng) -> Faults {
-        ["/run/sim", "/run/soak/state"].into_iter().try_for_each(fs::create_dir_all).unwrap();
-        mount(
-            Some("small"),
-            "/run/soak/state",
-            Some("tmpfs"),
-            MsFlags::empty(),
-            Some("size=2m,mode=755"),
-        )
-        .unwrap();
+        fs::create_dir_all("/run/sim").unwrap();
+        for (dir, size) in
+            [("/run/soak/state", "size=2m,mode=755"), ("/run/soak/data", "size=48m,mode=755")]
+        {
+            fs::create_dir_all(dir).unwrap();
+            mount(Some("small"), dir, Some("tmpfs"), MsFlags::empty(), Some(size)).unwrap();
+        }
         fs::write("/etc/gpulock/config.toml", CONFIG).unwrap();
         set_boards(None);
         let mut cc = Command::new("cc");
@@ -106,6 +106,7 @@ impl Faults {
                 .unwrap();
             }
             "lookups stall" => fs::write("/run/sim/stall", "").unwrap(),
+            "data full" => assert!(fs::write(DATA_FILLER, vec![0; 49 << 20]).is_err()),
             _ => assert!(fs::write(FILLER, vec![1; 4 << 20]).is_err()),
         }
         self.pause(150);
@@ -118,7 +119,7 @@ impl Faults {
         }
 
         set_boards(None);
-        let _ = ["/run/sim/stall", FILLER].map(fs::remove_file);
+        let _ = ["/run/sim/stall", FILLER, DATA_FILLER].map(fs::remove_file);
         self.daemon
             .children()
             .into_iter()

@@ -5,6 +5,7 @@
 
 pub mod client;
 mod faults;
+mod submitter;
 mod user;
 
 use std::fs::{self, File};
@@ -89,9 +90,12 @@ pub fn run(seed: u64, operations: u64, kills: u64) {
             "free": status.free.len(),
             "boards": BOARDS,
             "others": Vec::from_iter(others),
-            "waiting": status.queue.len(),
+            "waiting": status.queue.len() as u64 + status.submitted.waiting + status.submitted.running,
         })
     };
-    until("the machine is quiet", || left()["free"] == BOARDS || now() > begun + 30.0);
+    until("the machine is quiet", || {
+        let left = left();
+        (left["free"] == BOARDS && left["waiting"] == 0) || now() > begun + 30.0
+    });
     record("after", left());
 }

@@ -9,7 +9,7 @@ use fastrand::Rng;
 use serde_json::json;
 
 use super::client::holds_of;
-use super::{BOARDS, SOCKET, record};
+use super::{BOARDS, SOCKET, record, submitter};
 
 fn lists(line: &str, kind: &str, uid: u32) -> bool {
     let mut words = line.split(' ');
@@ -20,6 +20,9 @@ fn lists(line: &str, kind: &str, uid: u32) -> bool {
 /// Runs one operation. A user who is `alone` has no other process whose holds a release could take
 /// with it.
 pub fn operate(uid: u32, alone: bool, random: &mut Rng) {
+    if random.u32(..12) == 0 {
+        return submitter::operate(uid, random);
+    }
     let ourselves = env::current_exe().unwrap();
     let kinds =
         ["login", "login", "job", "job", "job", "request", "pid", "terminal", "hog", "timed"];

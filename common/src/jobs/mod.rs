@@ -1,0 +1,204 @@
+//! Submitted jobs: their part of the socket protocol, and the JSON of `gpulock jobs`.
+
+mod ids;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+
+pub use ids::{Array, IdError, JobId, Selection, Selections, TaskId};
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::{Granted, Selectors};
+use crate::{Index, Uid};
+
+pub const FORMAT_VERSION: u32 = 1;
+
+/// One user can have this many unfinished tasks.
+pub const MAX_TASKS: usize = 100_000;
+/// A job's arguments and environment can have this many bytes.
+pub const MAX_PAYLOAD: usize = 2 << 20;
+pub const MAX_RETRIES: u32 = 100;
+/// This many characters of a command line are shown.
+pub const MAX_COMMAND: usize = 200;
+/// An answer has at most this many jobs or tasks. A client that gets as many asks for the rest.
+pub const PAGE: usize = 500;
+
+pub const PAM_SERVICE: &str = "gpulock-job";
+
+pub const JOB_ID: &str = "GPULOCK_JOB_ID";
+pub const ARRAY_INDEX: &str = "GPULOCK_ARRAY_INDEX";
+
+/// Without its file, libpam would use the service `other`, which opens a login's whole session.
+pub fn has_pam_service() -> bool {
+    ["/etc/pam.d", "/usr/lib/pam.d"].iter().any(|dir| Path::new(dir).join(PAM_SERVICE).exists())
+}
+
+/// What a job asks of the boards.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Wish {
+    pub selectors: Selectors,
+    pub time_ms: Option<u64>,
+    pub preemptible: bool,
+}
+
+/// What `gpulock submit` asks for. The daemon stores it in this form.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Submission {
+    /// Asking again with the same token finds the same job.
+    pub token: u64,
+    pub wish: Wish,
+    pub name: String,
+    /// The command line as it is shown. What is run is in the payload.
+    pub command: String,
+    pub directory: String,
+    /// The log's path, with the patterns of [`log_path`].
+    pub log: String,
+    pub umask: u32,
+    pub array: Option<Array>,
+    pub after: Vec<Dependency>,
+    pub retries: u32,
+    /// Tasks that have not started after this long fail.
+    pub timeout_ms: Option<u64>,
+    /// The size of the payload, which has the arguments and the environment. The daemon keeps that
+    /// for the job, and never looks into it.
+    pub bytes: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dependency {
+    pub on: Selection,
+    pub needs_success: bool,
+}
+
+/// The answer to a cancellation or a retry.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Changed {
+    pub tasks: usize,
+    /// Why the change is not on the disk yet, so that a restart of the daemon would undo it.
+    pub unsaved: Option<String>,
+}
+
+/// What a task is to run. The payload follows.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Start {
+    pub id: TaskId,
+    pub granted: Granted,
+    pub directory: String,
+    pub log: String,
+    pub umask: u32,
+    pub bytes: usize,
+}
+
+/// How a task's first process has ended.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exit {
+    /// After a signal this is 128 and the signal's number, as in a shell.
+    pub code: u8,
+    pub signal: Option<i32>,
+    /// Why the command could not be run.
+    pub fault: Option<String>,
+    /// Its supervisor was told to end too, as it is when the machine shuts down.
+    pub interrupted: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobState {
+    #[default]
+    Waiting,
+    Running,
+    Done,
+    Failed,
+    Cancelled,
+    TimedOut,
+    Interrupted,
+}
+
+impl JobState {
+    pub fn is_finished(self) -> bool {
+        !matches!(self, JobState::Waiting | JobState::Running)
+    }
+}
+
+impl fmt::Display for JobState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            JobState::Waiting => "waiting",
+            JobState::Running => "running",
+            JobState::Done => "done",
+            JobState::Failed => "failed",
+            JobState::Cancelled => "cancelled",
+            JobState::TimedOut => "timed_out",
+            JobState::Interrupted => "interrupted",
+        })
+    }
+}
+
+/// The number of an array's tasks in each state that any has.
+pub type Counts = BTreeMap<JobState, u32>;
+
+/// Writes counts as in `52 waiting, 8 running`.
+pub fn show_counts(counts: &Counts) -> String {
+    counts.iter().map(|(state, count)| format!("{count} {state}")).collect::<Vec<_>>().join(", ")
+}
+
+/// A job, one task, or several tasks of an array taken together. `docs/jobs.md` explains each key.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub id: Selection,
+    pub user: String,
+    pub uid: Uid,
+    pub name: String,
+    pub state: JobState,
+    pub exit_code: Option<u8>,
+    pub boards: Vec<Index>,
+    pub log: Option<String>,
+    /// It was submitted, and is not a job of `gpulock run`.
+    pub submitted: bool,
+    pub command: Option<String>,
+    pub directory: Option<String>,
+    pub pid: Option<u32>,
+    pub tasks: Option<Counts>,
+    pub since: String,
+    pub started: Option<String>,
+    pub ended: Option<String>,
+    pub seconds: u64,
+    pub time_seconds: Option<u64>,
+    pub preemptible: bool,
+    pub signal: Option<i32>,
+    pub reason: Option<String>,
+    pub tries: u32,
+    pub preemptions: u32,
+    pub peak_memory: Option<u64>,
+    pub mean_load: Option<u32>,
+    pub xids: Vec<u64>,
+}
+
+/// The submitted tasks of all users that have yet to end.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Totals {
+    pub waiting: u64,
+    pub running: u64,
+}
+
+/// Fills in a log's path: `%j` is the task's whole id, `%A` the job's, `%a` the index and `%%` a percent
+/// sign. Any other sign stands for itself.
+pub fn log_path(pattern: &str, id: TaskId) -> String {
+    let index = id.index.map(|index| index.to_string()).unwrap_or_default();
+    let fill = |part: &str| {
+        part.replace("%j", &id.to_string()).replace("%A", &id.job.to_string()).replace("%a", &index)
+    };
+    pattern.split("%%").map(fill).collect::<Vec<_>>().join("%")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_logs_patterns_are_filled_in_and_a_doubled_sign_is_text() {
+        let id = TaskId { job: 12, index: Some(7) };
+        assert_eq!(log_path("/50%%a/%j %A_%a 9%.out", id), "/50%a/12.7 12_7 9%.out");
+    }
+}

@@ -1,0 +1,159 @@
+//! Showing jobs of both kinds, with no more of each than its reader may see.
+
+use std::collections::BTreeMap;
+
+use common::jobs::{Job, JobId, JobState, PAGE, Selection};
+use jiff::Timestamp;
+use ledger::Refusal;
+use ledger::batch::{Batch, Overview, Record};
+
+use super::desk::Desk;
+use crate::engine::{Engine, NAME_TIMEOUT};
+use crate::host::caller::Caller;
+use crate::host::{clock, procfs};
+
+fn show(engine: &Engine, record: &Record, id: Selection, overview: Overview) -> Job {
+    record.show(id, overview, &engine.names, Timestamp::now())
+}
+
+fn show_tasks(engine: &Engine, batch: &Batch, id: Selection) -> Job {
+    let job = show(engine, &batch.record, id, batch.overview(id.indexes()));
+    let held_back = batch.why_held_back().filter(|_| waits(&job));
+    Job { reason: joined(job.reason.clone(), held_back), ..job }
+}
+
+fn waits(job: &Job) -> bool {
+    job.state == JobState::Waiting
+        || job.tasks.as_ref().is_some_and(|counts| counts.contains_key(&JobState::Waiting))
+}
+
+fn joined(first: Option<String>, second: Option<String>) -> Option<String> {
+    first.into_iter().chain(second).reduce(|first, second| format!("{first} {second}"))
+}
+
+/// Leaves out of other users' jobs what `/proc` would not show of their processes.
+fn censor(engine: &Engine, reader: &Caller, jobs: impl IntoIterator<Item = Job>) -> Vec<Job> {
+    let (is_hidden, deadline) = (procfs::hides_others(), clock::now() + NAME_TIMEOUT);
+    let censor = |job: Job| {
+        engine.names.prepare_once(job.uid, deadline);
+        let job = Job { user: engine.names.user(job.uid), ..job };
+        if reader.uid == 0 || reader.uid == job.uid {
+            return job;
+        }
+        // Why a job could not be run names its paths.
+        let reason = job.reason.filter(|_| job.tries == 0);
+        Job {
+            log: None,
+            directory: None,
+            command: job.command.filter(|_| !is_hidden),
+            reason,
+            ..job
+        }
+    };
+    jobs.into_iter().map(censor).collect()
+}
+
+/// Returns the first `most` of the wanted jobs that are in memory, from an id on. All unfinished ones are.
+fn in_memory(
+    engine: &Engine,
+    from: JobId,
+    most: usize,
+    is_wanted: impl Fn(u32) -> bool,
+) -> BTreeMap<JobId, Job> {
+    let mut jobs = engine.read(|view| view.attached_jobs());
+    jobs.retain(|id, job| *id >= from && is_wanted(job.uid));
+    let backlog = engine.jobs.backlog.lock();
+    for batch in backlog.jobs_from(from).filter(|batch| is_wanted(batch.record.user())).take(most) {
+        jobs.insert(batch.record.id, show_tasks(engine, batch, Selection::whole(batch.record.id)));
+    }
+    jobs
+}
+
+/// This is the file `jobs`, which is the same for every reader. It never waits for the disk.
+pub fn unfinished(engine: &Engine, most: usize) -> Vec<Job> {
+    let is_hidden = procfs::hides_others();
+    let jobs =
+        in_memory(engine, 0, most, |_| true).into_values().filter(|job| !job.state.is_finished());
+    jobs.take(most).map(|job| Job { command: job.command.filter(|_| !is_hidden), ..job }).collect()
+}
+
+pub fn jobs(
+    engine: &'static Engine,
+    reader: &Caller,
+    all: bool,
+    from: JobId,
+) -> Result<Vec<Job>, Refusal> {
+    let (mut desk, users) = (Desk::open(engine)?, (!all).then_some([reader.uid, reader.user]));
+    let mut jobs = in_memory(engine, from, PAGE, |user| all || reader.speaks_for(user));
+    for (record, overview) in desk.read(|database| database.finished(from..=JobId::MAX, users))? {
+        jobs.entry(record.id)
+            .or_insert_with(|| show(engine, &record, Selection::whole(record.id), overview));
+    }
+    drop(desk);
+    Ok(censor(engine, reader, jobs.into_values().take(PAGE)))
+}
+
+/// Returns the selected tasks as one.
+pub fn job(engine: &'static Engine, reader: &Caller, id: Selection) -> Result<Job, Refusal> {
+    let mut job = match attached(engine, id) {
+        Some(job) => job,
+        None => submitted(&mut Desk::open(engine)?, id)?,
+    };
+    let place = waits(&job).then(|| engine.read(|view| view.why_job_waits(id)));
+    job.reason = joined(job.reason, place.flatten());
+    Ok(censor(engine, reader, [job]).remove(0))
+}
+
+fn attached(engine: &Engine, id: Selection) -> Option<Job> {
+    let is_attached = id.range.is_none() && engine.jobs.backlog.lock().get(id.job).is_none();
+    is_attached.then(|| engine.read(|view| view.attached_jobs()).remove(&id.job))?
+}
+
+fn submitted(desk: &mut Desk, id: Selection) -> Result<Job, Refusal> {
+    let engine = desk.engine;
+    let of_batch = |batch: &Batch| {
+        let task =
+            batch.indexes(batch.select(id)?, 1).first().and_then(|it| batch.task(*it)).cloned();
+        Ok((show_tasks(engine, batch, id), task.unwrap_or_default()))
+    };
+    let (mut job, task) = match desk.finished(id.job)? {
+        None => desk.backlog().get(id.job).ok_or(Refusal::UnknownJob(id)).and_then(of_batch)?,
+        Some((record, overview)) if id.range.is_none() => {
+            (show(engine, &record, id, overview.clone()), overview.task)
+        }
+        Some((record, _)) => {
+            of_batch(&desk.write(|database| database.with_tasks(record, id.indexes()))?)?
+        }
+    };
+    if waits(&job) {
+        job.reason = joined(job.reason, desk.why_stalled(job.uid));
+    }
+    if job.tasks.is_none() {
+        job.xids = desk.read(|database| database.xids(&task))?;
+    }
+    Ok(job)
+}
+
+/// Returns a page of the selected tasks, one by one.
+pub fn tasks(engine: &'static Engine, reader: &Caller, id: Selection) -> Result<Vec<Job>, Refusal> {
+    let mut desk = Desk::open(engine)?;
+    let (record, tasks) = match desk.finished(id.job)? {
+        Some((record, _)) => {
+            (record, desk.read(|database| database.tasks(id.job, id.indexes(), PAGE))?)
+        }
+        None => {
+            let backlog = desk.backlog();
+            let batch = backlog.get(id.job).ok_or(Refusal::UnknownJob(id))?;
+            let task = |index| (index, batch.task(index).cloned().unwrap_or_default());
+            (
+                batch.record.clone(),
+                batch.indexes(id.indexes(), PAGE).into_iter().map(task).collect(),
+            )
+        }
+    };
+    drop(desk);
+    let each = |(index, task)| {
+        show(engine, &record, record.task_id(index).into(), Overview::of_one(index, task))
+    };
+    Ok(censor(engine, reader, tasks.into_iter().map(each)))
+}

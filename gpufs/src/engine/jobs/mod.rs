@@ -1,0 +1,97 @@
+//! Running the backlog of submitted jobs beside the ledger.
+//!
+//! The locks are taken in this order: the records', the backlog's, the core's. Only the first is held
+//! while the disk writes, and no login takes either of the first two.
+
+pub mod commands;
+mod desk;
+mod dispatcher;
+pub mod listing;
+pub mod tasks;
+
+use std::path::Path;
+
+use common::Index;
+use common::jobs::{TaskId, Totals};
+use desk::Records;
+pub use dispatcher::dispatch;
+use jiff::Timestamp;
+use ledger::batch::Backlog;
+use ledger::{Announcement, Event, Ledger, RequestId, StopReason};
+use parking_lot::{Condvar, Mutex};
+
+use crate::jobs::{LaunchError, Launcher};
+
+/// While the disk hangs, Xids beyond this many are dropped.
+const MAX_XIDS: usize = 1000;
+
+pub struct Jobs {
+    records: Mutex<Records>,
+    backlog: Mutex<Backlog>,
+    /// No other lock is taken under these two.
+    inbox: Mutex<Inbox>,
+    totals: Mutex<Totals>,
+    rung: Condvar,
+    launcher: Launcher,
+}
+
+/// What has happened under the core's lock, or on a launcher's thread, and has yet to reach the backlog.
+#[derive(Default)]
+struct Inbox {
+    /// The dispatcher has something to do.
+    is_rung: bool,
+    stops: Vec<(RequestId, StopReason)>,
+    xids: Vec<(Timestamp, Index, u64)>,
+    launches: Vec<(RequestId, TaskId, Result<(), LaunchError>)>,
+}
+
+impl Jobs {
+    /// Has the ledger number new jobs after those on record. The records themselves are read later.
+    pub(super) fn new(runtime_dir: &Path, data_dir: &Path, ledger: &mut Ledger) -> Jobs {
+        let records = Records::new(data_dir);
+        ledger.skip_job_ids(records.last_id());
+        let (backlog, inbox, totals, rung) = Default::default();
+        Jobs {
+            records: records.into(),
+            backlog,
+            inbox,
+            totals,
+            rung,
+            launcher: Launcher::new(runtime_dir),
+        }
+    }
+
+    pub(super) fn totals(&self) -> Totals {
+        *self.totals.lock()
+    }
+
+    fn post(&self, add: impl FnOnce(&mut Inbox)) {
+        let mut inbox = self.inbox.lock();
+        add(&mut inbox);
+        inbox.is_rung = true;
+        self.rung.notify_one();
+    }
+
+    /// Notes what an event means for submitted jobs. This never waits.
+    pub(super) fn note(&self, Announcement { event, board, .. }: &Announcement) {
+        match (event, board) {
+            (Event::HoldBegan(hold) | Event::HoldEnded(hold, _), _) if hold.task().is_some() => {
+                self.post(|_| ())
+            }
+            (Event::Reloaded, _) => self.post(|_| ()),
+            (Event::Xid { code }, Some((board, _))) => self.post(|inbox| {
+                inbox.xids.truncate(MAX_XIDS);
+                inbox.xids.push((Timestamp::now(), *board, *code));
+            }),
+            _ => {}
+        }
+    }
+
+    /// Notes why the ledger stops these jobs. It may have forgotten that by the time that they have ended.
+    pub(super) fn note_stops(&self, jobs: Vec<(RequestId, ledger::Job)>) {
+        let living = jobs.into_iter().filter(|(_, job)| !job.exited);
+        self.post(|inbox| {
+            inbox.stops.extend(living.filter_map(|(id, job)| Some((id, job.stopping?.why))))
+        });
+    }
+}

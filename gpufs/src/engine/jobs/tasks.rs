@@ -1,0 +1,101 @@
+//! What a task's own processes say: that it is about to start, and that it has ended.
+//!
+//! A try is on the disk, with its one process, before that process learns what to run. So however
+//! often a supervisor is launched for it, the command runs at most once.
+
+use common::jobs::{Exit, Start, TaskId, log_path};
+use common::protocol::Granted;
+use jiff::Timestamp;
+use ledger::batch::Run;
+use ledger::{Refusal, RequestId};
+
+use super::desk::Desk;
+use crate::engine::transaction::Transaction;
+use crate::engine::{Engine, requests};
+use crate::host::caller::Caller;
+use crate::host::procfs;
+use crate::host::watch::Pinned;
+
+/// Makes the caller the task's first process, and returns what it is to run, with the payload.
+pub fn start(
+    engine: &'static Engine,
+    caller: &Caller,
+    token: u64,
+    mark: Option<u64>,
+) -> Result<(Start, Vec<u8>), Refusal> {
+    let process = caller.process.ok_or(Refusal::OtherNamespace)?;
+    let parent = procfs::stat(process.pid).and_then(|own| procfs::stat(own.parent));
+    let supervisor = parent.map_err(|_| Refusal::NoSuchProcess { pid: process.pid })?.id;
+    let run = Run { boot_id: engine.launch.boot_id.clone(), token, process, mark, supervisor };
+    let (id, pinned) = (RequestId { user: caller.uid, token }, Pinned::open(process)?);
+
+    let mut desk = Desk::open(engine)?;
+    let (task, granted) = bind(engine, id, &run, &pinned)?;
+    begin(&mut desk, id, task, &run, granted).inspect_err(|_| {
+        let _ = desk.finish();
+        requests::withdraw(engine, id);
+    })
+}
+
+/// Has the task's holds end with the process.
+fn bind(
+    engine: &'static Engine,
+    id: RequestId,
+    run: &Run,
+    pinned: &Pinned,
+) -> Result<(TaskId, Granted), Refusal> {
+    let mut transaction = Transaction::begin(engine, None);
+    transaction
+        .watcher
+        .add(pinned)
+        .map_err(|error| Refusal::trouble("watch the process", error))?;
+    let (task, boards) = transaction.ledger.start_task(id, run.process, run.mark)?;
+    let granted = engine.view(&transaction.ledger).granted(id, &boards);
+    transaction.finish();
+    // The next daemon would take boards that it finds unbound from under the job.
+    match transaction.state_file.is_behind() {
+        true => Err(Refusal::trouble("store the hold", "its file system fails")),
+        false => Ok((task, granted)),
+    }
+}
+
+fn begin(
+    desk: &mut Desk,
+    id: RequestId,
+    task: TaskId,
+    run: &Run,
+    granted: Granted,
+) -> Result<(Start, Vec<u8>), Refusal> {
+    // The process asks again if the last daemon has died before answering.
+    let is_repeat = desk.backlog().run_of(id).is_some_and(|known| known.process == run.process);
+    if !is_repeat && !desk.backlog().may_start(id.user, task) {
+        return Err(Refusal::NoSuchJob);
+    }
+    let payload = desk.write(|database| database.payload(task.job))?;
+    let asked = desk.backlog().get(task.job).ok_or(Refusal::NoSuchJob)?.record.asked.clone();
+    if !is_repeat {
+        let before = desk.backlog().start(task, run, &granted.indexes, Timestamp::now());
+        desk.save().inspect_err(|_| desk.backlog().undo_start(task, &before, Timestamp::now()))?;
+        desk.records.setbacks.remove(&id.user);
+        let _ = desk.finish();
+    }
+    let (log, bytes) = (log_path(&asked.log, task), payload.len());
+    Ok((
+        Start { id: task, granted, directory: asked.directory, log, umask: asked.umask, bytes },
+        payload,
+    ))
+}
+
+/// Returns once the end is on the disk. Only the try's own supervisor is believed.
+pub fn end(
+    engine: &'static Engine,
+    caller: &Caller,
+    token: u64,
+    exit: Exit,
+) -> Result<(), Refusal> {
+    let (id, mut desk) = (RequestId { user: caller.uid, token }, Desk::open(engine)?);
+    if desk.backlog().run_of(id).is_some_and(|run| Some(run.supervisor) == caller.process) {
+        desk.backlog().end(id, Some(exit), Timestamp::now());
+    }
+    desk.finish()
+}

@@ -1,0 +1,219 @@
+//! The records of submitted jobs. A write is on the disk when its call returns.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+use common::jobs::{JobId, PAGE};
+use common::{Index, Uid};
+use jiff::Timestamp;
+use ledger::batch::{Backlog, Batch, MAX_STORED, Overview, Record, Task};
+use rusqlite::{Connection, OptionalExtension, Params, params};
+use serde::de::DeserializeOwned;
+
+use crate::store::sqlite::{self, Error};
+
+pub const FILE: &str = "jobs.sqlite";
+const VERSION: u32 = 1;
+const PRAGMAS: &str =
+    "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 4194304";
+/// An Xid that is reported this many seconds after a task's end may still be what ended it.
+const XID_DELAY: i64 = 1;
+
+pub struct Database(Connection);
+
+/// What has changed in a backlog, copied out so that its lock is not held while the disk writes.
+#[derive(Default)]
+pub struct Changes {
+    tasks: Vec<(JobId, u32, String)>,
+    /// Each job has an overview if it has ended.
+    jobs: Vec<(JobId, Option<String>)>,
+    /// The bytes that those which have ended count as.
+    pub ended_bytes: u64,
+}
+
+impl Changes {
+    pub fn of(backlog: &Backlog) -> Changes {
+        let mut changes = Changes::default();
+        for (batch, indexes) in backlog.unsaved() {
+            let (id, has_ended) = (batch.record.id, batch.unfinished() == 0);
+            changes
+                .tasks
+                .extend(indexes.iter().filter_map(|it| Some((id, *it, json(batch.task(*it)?)))));
+            changes.jobs.push((id, has_ended.then(|| json(&batch.overview(0..=u32::MAX)))));
+            changes.ended_bytes += if has_ended { batch.size() } else { 0 };
+        }
+        changes
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.jobs.is_empty()
+    }
+}
+
+fn json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).expect("a record has only text for keys")
+}
+
+/// SQLite's integers are signed.
+fn signed(number: u64) -> i64 {
+    number.cast_signed()
+}
+
+impl Database {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        sqlite::open(path, VERSION, PRAGMAS, include_str!("schema.sql")).map(Database)
+    }
+
+    /// Returns the highest id that a job has had, even if that job is no longer kept.
+    pub fn last_id(&self) -> Result<JobId, Error> {
+        let last: i64 =
+            self.0.query_row("SELECT ifnull(max(seq), 0) FROM sqlite_sequence", [], |row| {
+                row.get(0)
+            })?;
+        Ok(last.cast_unsigned())
+    }
+
+    /// Returns the job that an earlier request with this token has made.
+    pub fn submitted(&self, user: Uid, token: u64) -> Result<Option<JobId>, Error> {
+        let query = "SELECT id FROM jobs WHERE uid = ? AND token = ?";
+        let id = self.0.query_row(query, params![user, signed(token)], |row| row.get(0));
+        Ok(id.optional()?.map(i64::cast_unsigned))
+    }
+
+    pub fn add(&mut self, batch: &Batch, payload: &[u8]) -> Result<(), Error> {
+        let (record, all) = (&batch.record, self.0.transaction()?);
+        let (id, token) = (signed(record.id), signed(record.asked.token));
+        all.execute(
+            "INSERT INTO jobs (id, uid, token, size, record) VALUES (?, ?, ?, ?, ?)",
+            params![id, record.user(), token, signed(batch.size()), json(record)],
+        )?;
+        all.execute("INSERT INTO payloads VALUES (?, ?)", params![id, payload])?;
+        Ok(all.commit()?)
+    }
+
+    /// Writes all of the changes, or none.
+    pub fn save(&mut self, changes: &Changes, now: Timestamp) -> Result<(), Error> {
+        let all = self.0.transaction()?;
+        {
+            let mut put = all.prepare("REPLACE INTO tasks VALUES (?, ?, ?)")?;
+            for (job, index, task) in &changes.tasks {
+                put.execute(params![signed(*job), index, task])?;
+            }
+            let mut sum_up = all.prepare("UPDATE jobs SET ended = ?, overview = ? WHERE id = ?")?;
+            for (job, overview) in &changes.jobs {
+                sum_up.execute(params![
+                    overview.as_ref().map(|_| now.as_second()),
+                    overview,
+                    signed(*job)
+                ])?;
+            }
+        }
+        Ok(all.commit()?)
+    }
+
+    pub fn payload(&self, id: JobId) -> Result<Vec<u8>, Error> {
+        Ok(self.0.query_row("SELECT bytes FROM payloads WHERE job = ?", [signed(id)], |row| {
+            row.get(0)
+        })?)
+    }
+
+    /// Runs a query whose rows are a number and some JSON.
+    fn rows<T: DeserializeOwned>(
+        &self,
+        query: &str,
+        values: impl Params,
+    ) -> Result<Vec<(i64, T)>, Error> {
+        let mut statement = self.0.prepare(query)?;
+        let read = |row: &rusqlite::Row<'_>| {
+            Ok((row.get(0)?, serde_json::from_str(&row.get::<_, String>(1)?)?))
+        };
+        statement.query_and_then(values, read)?.collect()
+    }
+
+    /// Returns the unfinished jobs and those that they depend on, in the order of their ids. A kill can
+    /// come between a job's record and the verdict on its dependencies.
+    pub fn backlog(&self) -> Result<Vec<Batch>, Error> {
+        let query = "SELECT id, record FROM jobs WHERE ended IS NULL OR id IN (
+                SELECT CAST(dependency.value ->> 'on' AS INTEGER)
+                FROM jobs, json_each(record, '$.asked.after') AS dependency WHERE ended IS NULL
+            ) ORDER BY id";
+        let records = self.rows(query, [])?;
+        records.into_iter().map(|(_, record)| self.with_tasks(record, 0..=u32::MAX)).collect()
+    }
+
+    /// Returns a job that is right about its tasks in this range, and only about those.
+    pub fn with_tasks(&self, record: Record, range: RangeInclusive<u32>) -> Result<Batch, Error> {
+        let tasks = self.tasks(record.id, range, u32::MAX as usize)?;
+        Ok(Batch::new(record, tasks))
+    }
+
+    /// Returns the first `most` tasks in a range that have ever started or ended.
+    pub fn tasks(
+        &self,
+        id: JobId,
+        range: RangeInclusive<u32>,
+        most: usize,
+    ) -> Result<BTreeMap<u32, Task>, Error> {
+        let query = "SELECT number, task FROM tasks WHERE job = ? AND number BETWEEN ? AND ? ORDER BY number LIMIT ?";
+        let rows =
+            self.rows(query, params![signed(id), range.start(), range.end(), most as i64])?;
+        Ok(rows.into_iter().map(|(index, task)| (index as u32, task)).collect())
+    }
+
+    /// Returns a page of the finished jobs in a range of ids: those of two users, or else everyone's.
+    pub fn finished(
+        &self,
+        ids: RangeInclusive<JobId>,
+        users: Option<[Uid; 2]>,
+    ) -> Result<Vec<(Record, Overview)>, Error> {
+        let query = "SELECT id, '[' || record || ',' || overview || ']' FROM jobs NOT INDEXED
+            WHERE id BETWEEN ?1 AND ?2 AND ended NOT NULL AND (?3 IS NULL OR uid IN (?3, ?4))
+            ORDER BY id LIMIT ?5";
+        let [first, last] =
+            [ids.start(), ids.end()].map(|id| i64::try_from(*id).unwrap_or(i64::MAX));
+        let values =
+            params![first, last, users.map(|it| it[0]), users.map(|it| it[1]), PAGE as i64];
+        Ok(self.rows(query, values)?.into_iter().map(|(_, job)| job).collect())
+    }
+
+    pub fn add_xids(&mut self, xids: &[(Timestamp, Index, u64)]) -> Result<(), Error> {
+        let all = self.0.transaction()?;
+        for (time, board, code) in xids {
+            let values = params![time.as_second(), board.to_string(), signed(*code)];
+            all.execute("INSERT OR IGNORE INTO xids VALUES (?, ?, ?)", values)?;
+        }
+        Ok(all.commit()?)
+    }
+
+    /// Returns the codes of the Xids that a task's boards have had during its last try.
+    pub fn xids(&self, task: &Task) -> Result<Vec<u64>, Error> {
+        let Some(from) = task.started else { return Ok(Vec::new()) };
+        let to = task.ended.map_or(i64::MAX, |end| end.as_second() + XID_DELAY);
+        let query = "SELECT DISTINCT code FROM xids WHERE time BETWEEN ? AND ?
+            AND instr(?, ',' || board || ',') ORDER BY code";
+        let values = params![from.as_second(), to, format!(",{},", Index::list(&task.boards))];
+        let mut statement = self.0.prepare(query)?;
+        let codes = statement.query_map(values, |row| row.get(0).map(i64::cast_unsigned))?;
+        Ok(codes.collect::<Result<_, _>>()?)
+    }
+
+    /// Drops the jobs that had ended by `time`, and each user's oldest finished ones past [`MAX_STORED`].
+    pub fn prune(&mut self, time: Timestamp) -> Result<(), Error> {
+        self.0.execute("DELETE FROM jobs WHERE ended <= ?", [time.as_second()])?;
+        self.0.execute(
+            "DELETE FROM jobs WHERE id IN (SELECT id FROM (
+                 SELECT id, sum(size) OVER (PARTITION BY uid ORDER BY id DESC) AS total
+                 FROM jobs WHERE ended NOT NULL
+             ) WHERE total > ?)",
+            [signed(MAX_STORED)],
+        )?;
+        // An Xid stays for as long as any job that was there before it.
+        self.0.execute(
+            "DELETE FROM xids WHERE time < ifnull(
+                 (SELECT unixepoch(record ->> 'since') FROM jobs ORDER BY id LIMIT 1), time + 1)",
+            [],
+        )?;
+        Ok(())
+    }
+}

@@ -1,0 +1,14 @@
+//! The edges of submitted jobs: their records on disk, and starting their processes. The engine's
+//! `jobs` module drives both.
+
+mod database;
+mod launcher;
+#[allow(unsafe_code)]
+mod pam;
+mod starter;
+#[cfg(test)]
+mod tests;
+
+pub use database::{Changes, Database, FILE};
+pub use launcher::{LAUNCH_TIMEOUT, LaunchError, Launcher};
+pub use starter::{StartError, check_account, start};

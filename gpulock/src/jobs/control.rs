@@ -1,0 +1,116 @@
+//! `gpulock cancel` and `retry`.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use common::jobs::{Changed, Job, Selection, Selections};
+use common::protocol::Request;
+use common::status::{State, Status};
+
+use super::args::Cancel;
+use crate::ask;
+use crate::failure::{Failure, say};
+
+/// `cancel` waits this long for what runs to have gone, so that `jobs` shows that straight after.
+const LINGER: Duration = Duration::from_secs(2);
+
+/// Acts on every id, even after one is refused. The first refusal is the command's.
+fn for_each(
+    socket: &Path,
+    ids: &[Selection],
+    mut act: impl FnMut(Selection) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    let mut first = None;
+    for id in ids {
+        match act(*id) {
+            Err(failure @ Failure::Daemon(common::client::Error::Refused { .. })) => {
+                first = first.or(Some(failure.report(socket)))
+            }
+            outcome => outcome?,
+        }
+    }
+    first.map_or(Ok(()), |code| Err(Failure::ExitStatus(code)))
+}
+
+fn tasks(Changed { tasks, unsaved }: Changed) -> usize {
+    unsaved.inspect(|why| {
+        say(&format!(
+            "this is not on the disk yet, and a restart of the daemon would undo it: {why}"
+        ))
+    });
+    tasks
+}
+
+pub fn cancel(socket: &Path, Cancel { ids, all }: Cancel) -> Result<(), Failure> {
+    if all {
+        match tasks(super::ask(socket, &Request::Cancel(None))?) {
+            0 => say("you have no job that waits or runs."),
+            _ => linger(|| Ok(super::list::all_jobs(socket, false)?)),
+        }
+        return Ok(());
+    }
+    let mut ids = Selections::flatten(ids);
+    // The latest go first, so that none starts in place of an earlier one, or ends for its sake.
+    ids.sort_by_key(|id| std::cmp::Reverse((id.job, id.range)));
+    let mut cancelled = Vec::new();
+    let outcome = for_each(socket, &ids, |id| {
+        match tasks(super::ask(socket, &Request::Cancel(Some(id)))?) {
+            0 => say(&format!(
+                "job {id} has already ended.{}",
+                leftovers(socket, id).unwrap_or_default()
+            )),
+            _ => cancelled.push(id),
+        }
+        Ok(())
+    });
+    // A job of `gpulock run` is unknown once it has gone.
+    linger(|| {
+        Ok(cancelled.iter().filter_map(|id| super::ask(socket, &Request::Job(*id)).ok()).collect())
+    });
+    outcome
+}
+
+/// Tells of an ended job's boards that still linger for its user.
+fn leftovers(socket: &Path, id: Selection) -> Option<String> {
+    let job: Job = super::ask(socket, &Request::Job(id)).ok()?;
+    let status: Status = super::ask(socket, &Request::Status {}).ok()?;
+    let mut boards = status.boards.iter().filter(|it| job.boards.contains(&it.index));
+    let board = boards.find(|it| it.state == State::Lingering && it.owner_uid == Some(job.uid))?;
+    Some(format!(
+        " GPU {} is kept by what {} has left running, until that exits or is ended with `kill`.",
+        board.index, job.user
+    ))
+}
+
+fn linger(look: impl Fn() -> Result<Vec<Job>, Failure>) {
+    let begun = Instant::now();
+    while let Some(job) =
+        look().unwrap_or_default().into_iter().find(|job| !job.state.is_finished())
+    {
+        if begun.elapsed() > LINGER {
+            return say(&format!(
+                "job {} has had SIGTERM, and is killed unless it ends by itself soon.",
+                job.id
+            ));
+        }
+        super::pause(begun);
+    }
+}
+
+pub fn retry(socket: &Path, ids: Vec<Selections>) -> Result<(), Failure> {
+    let mut ids = Selections::flatten(ids);
+    // A job would be cancelled again at once if what it depends on had not been retried first.
+    ids.sort_by_key(|id| id.job);
+    for_each(socket, &ids, |id| {
+        let count = tasks(ask::change(socket, &Request::Retry(id))?);
+        let job = super::submitted(socket, id)?;
+        say(&match count {
+            _ if job.state == common::jobs::JobState::Cancelled => {
+                format!("job {id} is cancelled again. {}", job.reason.unwrap_or_default())
+            }
+            1 if job.tasks.is_none() => format!("job {id} is in the queue again."),
+            _ => format!("job {id} has {count} of its tasks in the queue again."),
+        });
+        Ok(())
+    })
+}

@@ -1,0 +1,101 @@
+//! One task: a job that is no array, or one index of an array.
+
+use common::jobs::{Exit, JobState};
+use common::{Index, Uid};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{ProcessId, StopReason};
+
+/// The default is a task that has yet to start. All but its counts are about its last try.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Task {
+    pub state: JobState,
+    pub tries: u32,
+    /// It has used up so many of its job's `--retries`.
+    pub retries: u32,
+    pub preemptions: u32,
+    pub run: Option<Box<Run>>,
+    pub boards: Vec<Index>,
+    pub started: Option<Timestamp>,
+    pub ended: Option<Timestamp>,
+    pub exit_code: Option<u8>,
+    pub signal: Option<i32>,
+    /// Why it has ended, where its exit does not say.
+    pub fault: Option<String>,
+    /// Why gpulock has begun to stop it.
+    pub stop: Option<StopReason>,
+    pub cancelled_by: Option<Uid>,
+    /// The most memory that was in use on any of its boards, in MiB.
+    pub peak_memory: Option<u64>,
+    /// The sum of the readings of its boards' loads, and their number.
+    pub load: (u64, u64),
+}
+
+/// What is needed to know a running task's processes again.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    pub boot_id: String,
+    pub token: u64,
+    pub process: ProcessId,
+    pub mark: Option<u64>,
+    /// This is the parent of `process`, and reports its exit.
+    pub supervisor: ProcessId,
+}
+
+impl Task {
+    pub(super) fn start(&mut self, run: Run, boards: Vec<Index>, now: Timestamp) {
+        let Task { tries, retries, preemptions, .. } = *self;
+        *self = Task {
+            state: JobState::Running,
+            tries: tries + 1,
+            retries,
+            preemptions,
+            run: Some(run.into()),
+            boards,
+            started: Some(now),
+            ..Task::default()
+        };
+    }
+
+    /// Ends a try. Without an exit, its processes have gone unreported, as they do at a power cut.
+    pub(super) fn end(&mut self, exit: Option<Exit>, most_retries: u32, now: Timestamp) {
+        let state = match (self.stop, &exit) {
+            (Some(StopReason::Cancelled), _) => JobState::Cancelled,
+            (Some(StopReason::Preempted), _) => JobState::Waiting,
+            (Some(StopReason::TimeLimit), _) => JobState::TimedOut,
+            // A job that saves its work at SIGTERM may well exit with 0, and has not finished.
+            (None, None | Some(Exit { interrupted: true, .. })) => JobState::Interrupted,
+            (None, Some(Exit { code: 0, .. })) => JobState::Done,
+            (None, Some(_)) => JobState::Failed,
+        };
+        self.preemptions += u32::from(state == JobState::Waiting);
+        (self.state, self.run, self.ended) = (state, None, Some(now));
+        if let Some(Exit { code, signal, fault, .. }) = exit {
+            (self.exit_code, self.signal, self.fault) = (Some(code), signal, fault);
+        }
+        if self.has_failed() && self.retries < most_retries {
+            (self.state, self.retries) = (JobState::Waiting, self.retries + 1);
+        }
+    }
+
+    /// Ends a task that waits.
+    pub(super) fn give_up(&mut self, state: JobState, fault: Option<String>, now: Timestamp) {
+        let Task { tries, retries, preemptions, .. } = *self;
+        *self =
+            Task { state, fault, ended: Some(now), tries, retries, preemptions, ..Task::default() };
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        matches!(self.state, JobState::Failed | JobState::TimedOut | JobState::Interrupted)
+    }
+
+    /// Adds one reading of one of its boards.
+    pub(super) fn note_use(&mut self, memory: Option<u64>, load: Option<u32>) {
+        self.peak_memory = self.peak_memory.max(memory);
+        if let Some(load) = load {
+            self.load = (self.load.0 + u64::from(load), self.load.1 + 1);
+        }
+    }
+}

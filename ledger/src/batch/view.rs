@@ -1,0 +1,158 @@
+//! Submitted jobs as they are shown, and why each is in its state.
+
+use common::Uid;
+use common::duration::in_sentence;
+use common::jobs::{self, Counts, JobId, JobState, Selection, log_path, show_counts};
+use jiff::Timestamp;
+
+use super::{Batch, Overview, Record, Task};
+use crate::model::StopReason;
+use crate::view::Directory;
+
+/// How a whole job has ended.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Ending {
+    pub job: JobId,
+    pub user: Uid,
+    pub state: JobState,
+    pub exit_code: Option<u8>,
+    /// Who has cancelled it, if all that has not succeeded was cancelled.
+    pub cancelled_by: Option<Uid>,
+    name: String,
+    /// An array has these.
+    counts: Option<Counts>,
+    task: Box<Task>,
+}
+
+impl Ending {
+    pub(crate) fn sentence(&self, names: &dyn Directory) -> String {
+        let Ending { job, name, state, .. } = self;
+        let how = match (&self.counts, self.task.reason(names, None)) {
+            (Some(counts), _) => format!("has ended: {}.", show_counts(counts)),
+            (None, Some(reason)) => format!("has ended as {state}. {reason}"),
+            (None, None) => format!("is {state}."),
+        };
+        format!("your job {job} ({name}) {how} `gpulock jobs {job}` says more.")
+    }
+}
+
+impl Batch {
+    pub(super) fn ending(&self) -> Ending {
+        let Overview { counts, task, .. } = self.overview(0..=u32::MAX);
+        let is_all_cancelled =
+            counts.keys().all(|it| matches!(it, JobState::Done | JobState::Cancelled));
+        Ending {
+            job: self.record.id,
+            user: self.record.user(),
+            state: task.state,
+            exit_code: task.exit_code,
+            cancelled_by: task.cancelled_by.filter(|_| is_all_cancelled),
+            name: self.record.asked.name.clone(),
+            counts: self.record.asked.array.as_ref().map(|_| counts),
+            task: task.into(),
+        }
+    }
+
+    /// Says why its waiting tasks have no place in the queue, if that lies with the job itself.
+    pub fn why_held_back(&self) -> Option<String> {
+        let blockers: Vec<String> = self.blockers.iter().map(|it| it.on.to_string()).collect();
+        match blockers.as_slice() {
+            _ if self.room() > 0 || self.waiting.is_empty() => None,
+            [] => Some(format!("Only {} of its tasks may run at a time.", self.running.len())),
+            [first @ .., _] if first.len() >= 5 => {
+                Some(format!("It waits for {} jobs.", blockers.len()))
+            }
+            all => Some(format!("It waits for job {}.", all.join(", "))),
+        }
+    }
+}
+
+impl Task {
+    /// Says why its last try has ended, or is being ended. `limit` is its `--time`, in seconds.
+    fn reason(&self, names: &dyn Directory, limit: Option<u64>) -> Option<String> {
+        let limit =
+            limit.map(|seconds| format!(" of {}", in_sentence(seconds))).unwrap_or_default();
+        Some(match (self.cancelled_by, self.stop, self.signal, self.exit_code) {
+            (Some(by), ..) => format!("{} has cancelled it.", names.user(by)),
+            (_, Some(StopReason::TimeLimit), ..) => {
+                format!("It has reached its time limit{limit}.")
+            }
+            (_, Some(StopReason::Preempted), ..) => {
+                "It was preempted, because its board was wanted.".into()
+            }
+            _ if self.fault.is_some() => return self.fault.clone(),
+            _ if self.state == JobState::Interrupted => {
+                "It was cut off, by a reboot or because its supervisor was ended.".into()
+            }
+            (.., Some(signal), _) => {
+                format!("It was ended by signal {signal}{}.", signal_note(signal))
+            }
+            (.., Some(code @ 1..)) => format!("It exited with code {code}."),
+            _ => return None,
+        })
+    }
+}
+
+/// These signals have the same numbers on every architecture that has a CUDA driver.
+fn signal_note(signal: i32) -> &'static str {
+    match signal {
+        2 => " (SIGINT)",
+        6 => " (SIGABRT)",
+        7 => " (SIGBUS)",
+        9 => " (SIGKILL), which the kernel also sends when the host's memory runs out",
+        11 => " (SIGSEGV)",
+        15 => " (SIGTERM)",
+        _ => "",
+    }
+}
+
+impl Record {
+    /// Shows the selected tasks as their own user sees them.
+    pub fn show(
+        &self,
+        id: Selection,
+        Overview { counts, task, index }: Overview,
+        names: &dyn Directory,
+        now: Timestamp,
+    ) -> jobs::Job {
+        let (asked, state) = (&self.asked, task.state);
+        let is_many = asked.array.is_some() && id.range.is_none_or(|(first, last)| first != last);
+        let time_seconds = asked.wish.time_ms.map(|time| time / 1000);
+        let reason = task.reason(names, time_seconds).map(|reason| match () {
+            _ if is_many => format!("{}: {reason}", self.task_id(index)),
+            _ => reason,
+        });
+        let ended = task.ended.filter(|_| state.is_finished());
+        let from = if state == JobState::Waiting { Some(self.since) } else { task.started };
+        let seconds = from.map_or(0, |from| ended.unwrap_or(now).duration_since(from).as_secs());
+        let show = |time: Timestamp| format!("{time:.0}");
+        jobs::Job {
+            id,
+            user: names.user(self.user()),
+            uid: self.user(),
+            name: asked.name.clone(),
+            state,
+            exit_code: task.exit_code.filter(|_| state.is_finished()),
+            boards: if state == JobState::Waiting { Vec::new() } else { task.boards },
+            log: Some(log_path(&asked.log, self.task_id(index))),
+            submitted: true,
+            command: Some(asked.command.clone()),
+            directory: Some(asked.directory.clone()),
+            pid: task.run.filter(|_| !is_many).map(|run| run.process.pid),
+            tasks: is_many.then_some(counts),
+            since: show(self.since),
+            started: task.started.map(show),
+            ended: ended.map(show),
+            seconds: seconds.try_into().unwrap_or(0),
+            time_seconds,
+            preemptible: asked.wish.preemptible,
+            signal: task.signal.filter(|_| state.is_finished()),
+            reason,
+            tries: task.tries,
+            preemptions: task.preemptions,
+            peak_memory: task.peak_memory,
+            mean_load: task.load.0.checked_div(task.load.1).map(|mean| mean as u32),
+            xids: Vec::new(),
+        }
+    }
+}

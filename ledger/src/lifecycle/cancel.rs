@@ -1,0 +1,77 @@
+//! Cancelling the jobs that the ledger knows: those of `gpulock run`, and submitted ones that run.
+
+use std::collections::BTreeMap;
+
+use common::Uid;
+use common::jobs::{JobId, TaskId};
+
+use crate::batch::Ending;
+use crate::effect::{Effect, Event, News};
+use crate::ledger::Ledger;
+use crate::model::*;
+use crate::refusal::Refusal;
+
+impl Ledger {
+    /// Returns the request of each job of `gpulock run` that waits or has boards.
+    pub fn attached_jobs(&self) -> BTreeMap<JobId, RequestId> {
+        let waiting = self.queue.waiters().map(|it| (&it.hold.label, Some(it.id)));
+        let all = waiting.chain(self.holds().map(|it| (&it.label, it.request_id())));
+        let attached = |(label, id): (&Option<Box<JobLabel>>, _)| {
+            Some((label.as_ref().filter(|it| it.submitted().is_none())?.id.job, id?))
+        };
+        all.filter_map(attached).collect()
+    }
+
+    /// Sends these jobs of `gpulock run` away if they wait, and stops them if they run.
+    pub fn cancel_attached(&mut self, jobs: &BTreeMap<JobId, RequestId>, by: Uid) {
+        for (job, id) in jobs {
+            if self.queue.find(*id).is_some() {
+                self.outbox.effects.push(Effect::Refuse(*id, Refusal::Cancelled { by }));
+            }
+            self.cancel_holder(*id);
+            if by != id.user {
+                self.outbox.notify(id.user, Vec::new(), News::JobCancelled { job: *job, by });
+            }
+        }
+        let is_cancelled = |it: &Waiter| it.job().is_some_and(|id| jobs.contains_key(&id.job));
+        self.queue.leave(is_cancelled, Departure::Withdrawn, &mut self.outbox);
+    }
+
+    /// Stops a submitted task that runs. Its holds may have ended, as by `limits.max_hold`.
+    pub fn cancel_task(
+        &mut self,
+        id: RequestId,
+        task: TaskId,
+        process: ProcessId,
+        mark: Option<u64>,
+    ) {
+        if !self.cancel_holder(id) {
+            let job = Job { process, mark, since: self.now(), task: Some(task), ..Job::default() };
+            self.cancel_job(id, job);
+        }
+    }
+
+    /// Stops the job that has this request's holds, and returns whether there is one.
+    fn cancel_holder(&mut self, id: RequestId) -> bool {
+        let holds = self.boards.values().flat_map(|board| board.holds_of(id.user));
+        let holds: Vec<Hold> =
+            holds.filter(|hold| hold.request_id() == Some(id)).cloned().collect();
+        Job::of_any_holds(&holds).map(|job| self.cancel_job(id, job)).is_some()
+    }
+
+    fn cancel_job(&mut self, id: RequestId, job: Job) {
+        self.jobs.add(id, job, &mut self.outbox);
+        if self.jobs.0[&id].stopping.is_none() {
+            self.stop_job(id, StopReason::Cancelled);
+        }
+    }
+
+    /// Announces that a submitted job has ended, and tells its user unless that was their own doing.
+    pub fn announce_ending(&mut self, ending: Ending) {
+        let Ending { job, user, state, exit_code, .. } = ending;
+        self.outbox.announce(Some(user), Event::JobEnded { job, state, exit_code });
+        if ending.cancelled_by != Some(user) {
+            self.outbox.notify(user, Vec::new(), News::JobEnded(ending));
+        }
+    }
+}

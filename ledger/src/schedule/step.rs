@@ -1,0 +1,42 @@
+//! A `gpulock run` inside a submitted task uses that task's boards, as Slurm's steps do. Were it to wait
+//! for others, a sweep whose script has one would hold every board and wait for ever.
+
+use common::status::HoldKind;
+
+use super::Proposal;
+use crate::ledger::Ledger;
+use crate::model::*;
+
+impl Ledger {
+    /// Returns the enclosing task's holds that the step is to join, if enough have no other step.
+    pub(super) fn holds_for_step(
+        &self,
+        id: RequestId,
+        wanted: &BoardRequest,
+        enclosing: &[ProcessId],
+    ) -> Option<Vec<&Hold>> {
+        let is_its_tasks = |hold: &&Hold| {
+            hold.task().is_some() && hold.job().is_some_and(|it| enclosing.contains(&it))
+        };
+        let boards = self.boards_by_index().into_iter().filter(|board| wanted.would_do(board));
+        let unused = boards.filter_map(|board| {
+            let holds = board.holds_of(id.user).iter().filter(|it| it.token != Some(id.token));
+            let mut jobs = holds.filter(|it| it.kind() == HoldKind::Process);
+            jobs.next().filter(is_its_tasks).filter(|_| jobs.next().is_none())
+        });
+        let holds = Vec::from_iter(unused.take(wanted.count as usize));
+        (holds.len() == wanted.count as usize).then_some(holds)
+    }
+
+    /// A step is preemptible if its task is and ends no later, so it needs no reservation's leave.
+    pub(super) fn propose_step(&self, waiter: &Waiter) -> Option<Proposal> {
+        if waiter.enclosing.is_empty() || waiter.hold.label.is_none() {
+            return None;
+        }
+        let holds = self.holds_for_step(waiter.id, &waiter.boards, &waiter.enclosing)?;
+        let left = holds[0].deadline.map(|end| end.since(self.now()));
+        let time = left.into_iter().chain(waiter.hold.time).min();
+        let step = HoldRequest { borrowed: holds[0].borrowed, time, ..waiter.hold.clone() };
+        Some(self.propose_grant(&step, holds.iter().map(|it| &self.boards[&it.board]).collect()))
+    }
+}

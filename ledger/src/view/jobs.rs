@@ -1,0 +1,89 @@
+//! What the ledger knows of `gpulock jobs`: those of `gpulock run`, and why a submitted one waits.
+
+use std::collections::BTreeMap;
+
+use common::jobs::{self, JobId, JobState, Selection, TaskId};
+
+use common::status::Readings;
+
+use super::{BoardView, View};
+use crate::model::*;
+
+impl View<'_> {
+    /// Returns the jobs of `gpulock run`, as their own users see them.
+    pub fn attached_jobs(self) -> BTreeMap<JobId, jobs::Job> {
+        let mut all = BTreeMap::new();
+        for waiter in self.ledger.queue.waiters() {
+            all.extend(self.attached(&waiter.hold).map(|job| (job.id.job, job)));
+        }
+        for board in self.ledger.boards_by_index() {
+            for hold in board.holds().filter(|hold| hold.label.is_some()) {
+                let Hold { user, term, since, borrowed, program, label, deadline, .. } =
+                    hold.clone();
+                let time = deadline.map(|deadline| deadline.since(since));
+                let as_asked = HoldRequest {
+                    borrowed,
+                    program,
+                    label,
+                    time,
+                    ..HoldRequest::new(user, term, since)
+                };
+                let Some(job) = self.attached(&as_asked) else { continue };
+                let started = Some(job.since.clone());
+                let job = jobs::Job { state: JobState::Running, started, tries: 1, ..job };
+                all.entry(job.id.job).or_insert(job).boards.push(board.index);
+            }
+        }
+        all
+    }
+
+    fn attached(self, hold: &HoldRequest) -> Option<jobs::Job> {
+        let JobLabel { id, command } =
+            hold.label.as_deref().filter(|it| it.submitted().is_none())?;
+        Some(jobs::Job {
+            id: Selection::whole(id.job),
+            user: self.names.user(hold.user),
+            uid: hold.user,
+            name: hold.program.clone().unwrap_or_default(),
+            command: command.clone(),
+            pid: hold.term.process().map(|process| process.pid),
+            since: self.clock.show(hold.arrived),
+            seconds: self.clock.now.since(hold.arrived).as_secs(),
+            time_seconds: hold.time.map(|time| time.as_secs()),
+            preemptible: hold.borrowed,
+            ..jobs::Job::default()
+        })
+    }
+
+    /// Returns the latest readings of each board that has been sampled since this request got it.
+    pub fn readings_of(self, id: RequestId) -> Vec<Readings> {
+        let of_board = |board: BoardView<'_>| {
+            let hold =
+                board.board?.holds_of(id.user).iter().find(|it| it.request_id() == Some(id))?;
+            (board.sample()?.started > hold.since).then(|| board.readings())
+        };
+        self.boards().filter_map(of_board).collect()
+    }
+
+    /// Says why the first of these tasks that has a place waits, and what would start now.
+    pub fn why_job_waits(self, selection: Selection) -> Option<String> {
+        let is_selected = |id: Option<TaskId>| {
+            let id = id.filter(|id| id.job == selection.job);
+            id.is_some_and(|id| selection.indexes().contains(&id.index.unwrap_or(0)))
+        };
+        let Some(waiter) = self.ledger.queue.waiters().find(|it| is_selected(it.job())) else {
+            let mut jobs =
+                self.ledger.jobs.0.values().filter(|it| it.exited && it.stopping.is_some());
+            let is_held_up = jobs.any(|job| is_selected(job.task));
+            return is_held_up
+                .then(|| "What is left of its last try is being stopped first.".into());
+        };
+        let (place, outlook) = self.ledger.place_of(waiter.id)?;
+        let (reason, advice) = (self.reason(waiter, outlook, false), self.advice(waiter));
+        let subject = match waiter.job().filter(|id| Selection::from(*id) != selection) {
+            Some(task) => format!("Its task {task}"),
+            None => "It".into(),
+        };
+        Some(format!("{subject} is number {place} in the queue. {reason} {advice}"))
+    }
+}

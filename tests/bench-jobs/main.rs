@@ -1,0 +1,23 @@
+//! The benchmarks of submitted jobs. They need systemd, and so run on the booted system of the tests.
+
+#[allow(dead_code, unused_imports)]
+#[path = "../e2e/harness/mod.rs"]
+mod harness;
+
+use harness::Host;
+
+fn main() {
+    let host = Host::installed(8);
+    host.install_slurm("0-7", "");
+    host.install("bench-jobs/measure.py", "/usr/local/bin/measure");
+    let mut root = host.terminal("root");
+    root.begin("measure; echo end");
+    loop {
+        // The script sends an empty line now and then, so that it is not taken for hung.
+        match root.line_with("").as_str() {
+            "end" => break,
+            "" => {}
+            line => println!("{line}"),
+        }
+    }
+}
