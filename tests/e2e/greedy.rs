@@ -16,6 +16,12 @@ fn greedy(what: &str, prepare: &str) -> String {
     let pid = bob.ok(&format!(
         "python3 /tmp/greedy.py {what} /run/gpulock/socket /run/gpus > /tmp/said 2>&1 & echo $!"
     ));
+    // On a fifth of a core, an unoptimised daemon needs most of a minute to take 2048 waiters. So the
+    // timeout is for each 256 lines of its log.
+    for lines in (256..=2048).step_by(256) {
+        let progress = || (host.log("gpufs.log").lines().count(), host.lines_so_far("/tmp/said"));
+        until(progress, |(logged, said)| *logged >= lines || !said.is_empty());
+    }
     let said = host.await_lines("/tmp/said");
 
     let mut alice = host.login("alice");

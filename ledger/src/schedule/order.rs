@@ -75,8 +75,10 @@ impl Ledger {
     pub(crate) fn waiters_in_order(&self) -> Vec<(&Waiter, Outlook)> {
         let (boards, users) = (self.boards_by_index(), self.shown_order());
         let rounds = |user: &Uid| {
+            let mut own = self.waiters_of(&boards, *user);
+            own.sort_by_key(|waiter| self.rank_among_own(*waiter));
             let (preemptible, firm): (Vec<_>, Vec<_>) =
-                self.waiters_of(&boards, *user).into_iter().partition(|(it, _)| it.hold.borrowed);
+                own.into_iter().partition(|(it, _)| it.hold.borrowed);
             firm.into_iter().enumerate().chain(preemptible.into_iter().enumerate())
         };
         let mut all: Vec<_> = users.iter().flat_map(rounds).collect();
@@ -89,7 +91,11 @@ impl Ledger {
         let (borrowed, users) = (self.queue.find(id)?.hold.borrowed, self.shown_order());
         let mut own = self.waiters_of(&self.boards_by_index(), id.user);
         own.retain(|(waiter, _)| waiter.hold.borrowed == borrowed);
-        let round = own.iter().position(|(waiter, _)| waiter.id == id)?;
+        // Every new waiter is told its place, so those ahead are counted rather than sorted.
+        let at = own.iter().position(|(waiter, _)| waiter.id == id)?;
+        let rank = |at: usize| (self.rank_among_own(own[at]), at);
+        let own_rank = rank(at);
+        let round = (0..own.len()).filter(|other| rank(*other) < own_rank).count();
         let turn = users.iter().position(|user| *user == id.user)?;
         let count = |user: Uid, borrowed: bool| -> usize {
             let lines = self.queue.lines(user).iter();
@@ -99,7 +105,7 @@ impl Ledger {
             let firm = if borrowed { count(*user, false) } else { 0 };
             firm + count(*user, borrowed).min(round + usize::from(at <= turn))
         };
-        Some((users.iter().enumerate().map(up_to_it).sum(), own[round].1))
+        Some((users.iter().enumerate().map(up_to_it).sum(), own[at].1))
     }
 
     /// The head's user comes first. Any who have arrived since the plan was made come last.
@@ -111,7 +117,13 @@ impl Ledger {
         users
     }
 
-    /// Returns one user's waiters: the head, the satisfiable ones in order of arrival, and then the rest.
+    /// Of one user's waiters the head is first, then the satisfiable ones in order of arrival, then the rest.
+    fn rank_among_own(&self, (waiter, outlook): (&Waiter, Outlook)) -> (bool, bool, Tick) {
+        let is_head = self.plan.head.as_ref().is_some_and(|head| head.id == waiter.id);
+        (!is_head, outlook != Outlook::Satisfiable, waiter.hold.arrived)
+    }
+
+    /// Returns one user's waiters, line by line.
     fn waiters_of(&self, boards: &[&Board], user: Uid) -> Vec<(&Waiter, Outlook)> {
         let mut cache = ProspectsCache::default();
         let mut own = Vec::new();
@@ -119,10 +131,6 @@ impl Ledger {
             let outlook = cache.of(self, boards, &line[0]).outlook(&line[0]);
             own.extend(line.iter().map(|waiter| (waiter, outlook)));
         }
-        let head = self.plan.head.as_ref().map(|head| head.id);
-        own.sort_by_key(|(waiter, outlook)| {
-            (Some(waiter.id) != head, *outlook != Outlook::Satisfiable, waiter.hold.arrived)
-        });
         own
     }
 }
