@@ -102,24 +102,28 @@ impl Daemon {
         self.child.id()
     }
 
-    /// Returns the pids of the daemon's driver processes.
-    pub fn children(&self) -> Vec<u32> {
+    /// Returns the pids of the daemon's driver processes. Its other children are submitted jobs.
+    pub fn driver_processes(&self) -> Vec<u32> {
         let threads =
             fs::read_dir(format!("/proc/{}/task", self.pid())).into_iter().flatten().flatten();
         let lists: String =
             threads.filter_map(|it| fs::read_to_string(it.path().join("children")).ok()).collect();
-        lists.split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
+        let is_driver = |pid: &u32| {
+            let words = fs::read(format!("/proc/{pid}/cmdline"));
+            words.is_ok_and(|words| words.starts_with(b"gpufs\0--driver-process\0"))
+        };
+        lists.split_whitespace().filter_map(|pid| pid.parse().ok()).filter(is_driver).collect()
     }
 
     /// Returns the resident memory of the daemon and its driver process together, in KiB.
     pub fn resident(&self) -> u64 {
-        self.children().into_iter().chain([self.pid()]).map(resident).sum()
+        self.driver_processes().into_iter().chain([self.pid()]).map(resident).sum()
     }
 
     /// Watches the daemon and its driver process for this long, and returns the percent of a core
     /// they used.
     pub fn percent_of_core(&self, watched: Duration) -> f64 {
-        percent_of_core(&[self.children(), vec![self.pid()]].concat(), watched)
+        percent_of_core(&[self.driver_processes(), vec![self.pid()]].concat(), watched)
     }
 
     /// This leaves out the driver process.

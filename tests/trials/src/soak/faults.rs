@@ -80,7 +80,7 @@ impl Faults {
             self.random.shuffle(&mut self.deck);
         }
         let (kind, board) = (self.deck.pop().unwrap(), self.random.u32(..BOARDS));
-        let driver = self.daemon.children();
+        let driver = self.daemon.driver_processes();
         record("fault", json!({"kind": kind}));
         match kind {
             "stopped" => {
@@ -121,7 +121,7 @@ impl Faults {
         set_boards(None);
         let _ = ["/run/sim/stall", FILLER, DATA_FILLER].map(fs::remove_file);
         self.daemon
-            .children()
+            .driver_processes()
             .into_iter()
             .chain([self.daemon.pid()])
             .for_each(|pid| signal(pid, SIGCONT));
