@@ -8,6 +8,7 @@ use common::{Index, Uid};
 
 use crate::effect::{BookingStep, News};
 use crate::ledger::Ledger;
+use crate::lifecycle::Taking;
 use crate::model::*;
 use crate::schedule::{BookedSpan, Proposal, Standing, within_limit};
 
@@ -147,7 +148,9 @@ impl Ledger {
             let to_take: Vec<Uuid> = to_take.map(|board| board.uuid.clone()).collect();
             let late: Vec<Uuid> = late.into_iter().map(|board| board.uuid.clone()).collect();
             let late_at = self.clock.tick(booking.start) + LATE_AFTER;
-            to_take.into_iter().for_each(|uuid| self.take_back(&[uuid], hold.user, false));
+            to_take
+                .into_iter()
+                .for_each(|uuid| self.take_back(&[uuid], hold.user, Taking::Outright));
             if !late.is_empty() && late_at <= self.now() && self.knows_its_boards() {
                 self.tell_of_lateness(id, hold.user, &late);
             }

@@ -108,7 +108,8 @@ impl Ledger {
         let has_borrowed =
             |own: &Ownership| own.claim == Claim::Borrowed || own.holds.has_borrowed_login();
         let boards = self.boards.values().filter(|it| it.ownerships.iter().any(has_borrowed));
-        let boards = boards.filter(|board| !is_spoken_for(board) && self.knows_its_boards());
+        let is_plan_whole = self.knows_its_boards() && !self.is_reclaiming();
+        let boards = boards.filter(|board| is_plan_whole && !is_spoken_for(board));
         for uuid in Vec::from_iter(boards.map(|board| board.uuid.clone())) {
             self.edit(&uuid, |board, log| {
                 for own in board.ownerships.iter_mut().filter(|own| has_borrowed(own)) {

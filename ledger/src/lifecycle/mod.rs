@@ -17,5 +17,6 @@ mod users;
 
 pub use lingering::{Findings, Leftovers};
 pub use presence::{BoardSessions, PresenceReport};
+pub(crate) use reclaim::Taking;
 pub use release::{Releaser, Scope};
 pub use users::LoginRule;

@@ -9,12 +9,22 @@ use common::status::{HoldKind, State};
 use crate::effect::{BoardLog, News};
 use crate::ledger::Ledger;
 use crate::model::*;
-use crate::schedule::{AllocationContext, Decision, Standing};
+use crate::schedule::{AllocationContext, Decision, HAND_OVER_TIMEOUT, Plan, Standing};
 
 /// A waiter who was seen to be starting other work keeps their board for this long before the next look.
 const STARTING_WORK_FOR: Duration = Duration::from_secs(10);
 /// A user can make a look at their own processes stall. After this long, the sample alone decides.
 const PRESENCE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How boards are taken back.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Taking {
+    Outright,
+    /// The asker also counts on a board that is changing hands. No hold is ended until that has come.
+    Tentative,
+    /// The asker is preemptible, and only borrows them.
+    Loan,
+}
 
 impl Ownership {
     pub(super) fn has_only_holds_that_yield(&self, policy: &Policy) -> bool {
@@ -133,6 +143,15 @@ impl<'a> AllocationContext<'a> {
         )
     }
 
+    /// Returns how to take boards back for an asker who counts on these boards that are changing hands.
+    pub(crate) fn taking(&self, coming: &[&Board]) -> Taking {
+        match (self.hold.borrowed, coming) {
+            (true, _) => Taking::Loan,
+            (false, []) => Taking::Outright,
+            (false, _) => Taking::Tentative,
+        }
+    }
+
     /// Returns exactly `count` of the candidates, or none.
     pub(crate) fn pick_idle(&self, candidates: Vec<&'a Board>, count: usize) -> Vec<&'a Board> {
         let chosen = self.pick_in_order(candidates.clone(), count);
@@ -225,9 +244,13 @@ impl Ledger {
             && waiters.all(|it| it.boards.count as usize > settled || !it.boards.would_do(board))
     }
 
+    pub(crate) fn is_reclaiming(&self) -> bool {
+        self.boards.values().any(|board| board.is_just_reclaimed(self.now()))
+    }
+
     /// Has each of these boards that has an owner looked at again. Once that has found them all idle, it
     /// stops their preemptible jobs and ends their owners' holds, unless they are only to be lent.
-    pub(crate) fn take_back(&mut self, uuids: &[Uuid], asker: Uid, is_loan: bool) {
+    pub(crate) fn take_back(&mut self, uuids: &[Uuid], asker: Uid, taking: Taking) {
         let reason = |board: &Board| {
             let mut owners =
                 board.ownerships.iter().filter(|own| !own.is_borrower() && own.user != asker);
@@ -236,11 +259,12 @@ impl Ledger {
         let looked_at: Vec<(&Uuid, Option<EndReason>)> = uuids
             .iter()
             .map(|uuid| (uuid, reason(&self.boards[uuid])))
-            .filter(|(_, reason)| is_loan || reason.is_some())
+            .filter(|(_, reason)| taking == Taking::Loan || reason.is_some())
             .collect();
-        if is_loan
-            || !looked_at.iter().all(|(uuid, _)| self.boards[*uuid].is_confirmed_idle(self.now()))
-        {
+        let is_due = |(uuid, _): &(&Uuid, _)| {
+            taking == Taking::Outright && self.boards[*uuid].is_confirmed_idle(self.now())
+        };
+        if taking == Taking::Loan || !looked_at.iter().all(is_due) {
             looked_at.into_iter().for_each(|(uuid, _)| self.edit(uuid, Board::look_again));
             return;
         }
@@ -256,7 +280,14 @@ impl Ledger {
             for (id, login) in self.boards[uuid].logins_to_remember() {
                 self.boardless.add(id, login, &mut self.outbox);
             }
-            self.edit(uuid, |board, log| board.evict(why, log));
+            let (index, Plan { head, booked, .. }) = (self.boards[uuid].index, &self.plan);
+            let reserved_by = head.as_ref().filter(|it| it.boards.contains(&index)).map(|it| it.id);
+            // A head may count on a booked board without reserving it.
+            let until = (!booked.contains_key(&index)).then_some(self.now() + HAND_OVER_TIMEOUT);
+            self.edit(uuid, |board, log| {
+                board.reclaimed = until.map(|until| (until, reserved_by));
+                board.evict(why, log);
+            });
         }
     }
 }

@@ -7,7 +7,7 @@ use common::status::{HoldKind, Link, State};
 use common::{Index, Uid};
 use serde::{Deserialize, Serialize};
 
-use super::{BookingId, Hold, Ownership, Size, Tick, Usage, counts_as_owners};
+use super::{BookingId, Hold, Ownership, RequestId, Size, Tick, Usage, counts_as_owners};
 use crate::refusal::Refusal;
 
 /// A board that has not answered for this long is lost.
@@ -47,6 +47,8 @@ pub(crate) struct Board {
     pub hold_ended_at: Option<Tick>,
     /// When the board was picked to be reclaimed, which it is if the next sample finds it idle too.
     pub reclaim_pending_since: Option<Tick>,
+    /// It counts as just reclaimed until that time, or its next hold. That waiter had reserved it before.
+    pub reclaimed: Option<(Tick, Option<RequestId>)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -108,6 +110,7 @@ impl Board {
             links: BTreeMap::new(),
             hold_ended_at: None,
             reclaim_pending_since: None,
+            reclaimed: None,
         }
     }
 
@@ -255,6 +258,11 @@ impl Board {
         !self.is_sampled_afresh()
             || self.awaits_survey_of_job(now)
             || ((usage.occupied || lingers) && about_to_go && !lingers_on)
+    }
+
+    /// Returns whether the board has been reclaimed, and whoever asked for it has yet to take it.
+    pub fn is_just_reclaimed(&self, now: Tick) -> bool {
+        self.reclaimed.is_some_and(|(until, _)| now < until)
     }
 
     /// Returns whether a job has just ended, and it is about to be known whether it has left anything running.

@@ -38,7 +38,10 @@ impl Ledger {
         }
         let to_take = context.boards_to_take(want, &decision);
         let uuids: Vec<Uuid> = to_take.iter().map(|board| board.uuid.clone()).collect();
-        let ready = if let Want::Any(wanted) = want { wanted.ready(&context) } else { Vec::new() };
+        let (ready, coming) = match want {
+            Want::Any(wanted) => (wanted.ready(&context), wanted.coming(&context)),
+            _ => Default::default(),
+        };
         let count = if let Want::Any(wanted) = want { wanted.count } else { 1 };
         let slots = self.inventory.slots().count() as u32;
         match (decision.boards, self.driver_fault()) {
@@ -56,7 +59,7 @@ impl Ledger {
                 Ok(Admission::Accepted(proposal))
             }
             _ if now < deadline && !uuids.is_empty() => {
-                self.take_back(&uuids, hold.user, hold.borrowed);
+                self.take_back(&uuids, hold.user, context.taking(&coming));
                 Ok(Admission::AskAgain)
             }
             (Err(_), Some(why)) => Err(Refusal::NoDriver(why)),

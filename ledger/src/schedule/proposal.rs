@@ -297,6 +297,7 @@ impl Board {
     }
 
     fn add_hold(&mut self, hold: Hold, first: &OwnershipRecord, log: &mut BoardLog<'_>) {
+        self.reclaimed = None;
         let user = hold.user;
         let is_shared = |other: &Ownership| !other.size().is_whole() && !hold.size.is_whole();
         // Of two users on a whole board, one and only one is a borrower.

@@ -73,11 +73,16 @@ impl Ledger {
             self.plan.head = waiter.map(|waiter| self.as_head_of_all(waiter));
             return;
         }
+        // A reclaim must not be in vain, so no new reservation comes between it and its grant. The loss may
+        // bring an owner under a limit, for one, and their waiter would then reserve what the asker needs.
+        let is_reclaiming = self.is_reclaiming();
+        let present = self.plan.head.as_ref().map(|head| head.id);
         let first = kept.or_else(|| {
             self.plan.order.iter().find_map(|user| {
                 let mut cache = ProspectsCache::default();
                 self.queue
                     .firm_fronts(*user)
+                    .filter(|it| !is_reclaiming || Some(it.id) == present)
                     .find_map(|it| self.as_head(&boards, it, None, &mut cache))
             })
         });
@@ -107,8 +112,11 @@ impl Ledger {
             (self.context(boards, &waiter.hold, Standing::First), &waiter.boards);
         let (count, now) = (wanted.count as usize, self.now());
         let expect = |board| Some((wanted.expected(&context, board)?, board));
+        let is_reservable = |it: &&Board| {
+            !it.is_just_reclaimed(now) || it.reclaimed.is_some_and(|(_, by)| by == Some(waiter.id))
+        };
         let mut reach: Vec<(Expected, &Board)> =
-            wanted.eligible(&context).filter_map(expect).collect();
+            wanted.eligible(&context).filter(is_reservable).filter_map(expect).collect();
         reach.sort_by_key(|(expected, board)| (expected.at, !expected.is_known, board.is_owned()));
         let mut room = 0..context.room;
         reach.retain(|(_, it)| {

@@ -7,14 +7,15 @@ use common::{Index, Uid};
 
 use super::{AllocationContext, Proposal, ProspectsCache, Standing};
 use crate::ledger::Ledger;
+use crate::lifecycle::Taking;
 use crate::model::*;
 
 struct Round<'a> {
     ledger: &'a Ledger,
     boards: &'a [&'a Board],
     claims: BTreeMap<Index, Uid>,
-    /// Each of these sets of boards is to be taken back for a user's waiter or, if that is preemptible, lent to it.
-    wanted_back: Vec<(Vec<Uuid>, Uid, bool)>,
+    /// Each of these sets of boards is to be taken back for a user's waiter.
+    wanted_back: Vec<(Vec<Uuid>, Uid, Taking)>,
     /// A waiter would start, were it not for the reservation.
     is_anyone_kept_off: bool,
 }
@@ -45,7 +46,7 @@ impl Ledger {
             self.review_waste(is_wasting);
             wanted_back
                 .iter()
-                .for_each(|(uuids, user, is_loan)| self.take_back(uuids, *user, *is_loan));
+                .for_each(|(uuids, user, taking)| self.take_back(uuids, *user, *taking));
         }
         start
     }
@@ -142,11 +143,10 @@ impl Round<'_> {
         let claimed = to_take.iter().chain(&soon).take(wanted.count as usize);
         let claimed: Vec<Index> = claimed.map(|board| board.index).collect();
         let to_take: Vec<Uuid> = to_take.iter().map(|board| board.uuid.clone()).collect();
-        self.wanted_back.extend((!to_take.is_empty()).then_some((
-            to_take,
-            waiter.id.user,
-            waiter.hold.borrowed,
-        )));
+        if !to_take.is_empty() {
+            let taking = context.taking(&wanted.coming(&context));
+            self.wanted_back.push((to_take, waiter.id.user, taking));
+        }
         self.claims.extend(claimed.into_iter().map(|index| (index, waiter.id.user)));
         Attempt::Claims
     }

@@ -92,6 +92,41 @@ fn nothing_is_reclaimed_for_a_request_that_it_would_not_satisfy() {
 }
 
 #[test]
+fn a_reclaimed_board_goes_to_the_asker_although_its_loss_lets_its_owner_reserve_it() {
+    for is_queued in [false, true] {
+        let mut lab = Lab::reclaiming(3);
+        lab.ledger.limits.strangers.boards = Some(2);
+        lab.login(ALICE, 1);
+        lab.take(lab.ask(ALICE, Want::Board(uuid(1)), Term::Process(process(2)))).unwrap();
+        lab.job(BOB, 1, 3).unwrap();
+        lab.pass(HOUR);
+        lab.wait(ALICE, 2, 4);
+        assert_eq!(lab.serve_with_reclaim(), [0; 0]);
+        if is_queued {
+            lab.wait(BOB, 1, 5);
+            assert_eq!(lab.serve_with_reclaim(), [5]);
+        } else {
+            assert_eq!(lab.insist(BOB, 1, 5), Some(vec![0]));
+        }
+        assert_eq!(lab.owners(), [Some(BOB), Some(ALICE), Some(BOB)]);
+    }
+}
+
+#[test]
+fn nothing_is_reclaimed_on_the_hope_of_a_board_whose_login_may_have_left_work_behind() {
+    let mut lab = Lab::reclaiming(2);
+    lab.login(ALICE, 1);
+    lab.pass(HOUR);
+    lab.login(BOB, 2);
+    lab.wait(CAROL, 2, 3);
+    lab.exit(2);
+    lab.resample();
+    assert_eq!(lab.serve_with_reclaim(), [0; 0]);
+    assert!(lab.board(1).is_changing_hands(lab.now()));
+    assert_eq!(lab.owners(), [Some(ALICE), Some(BOB)]);
+}
+
+#[test]
 fn a_new_login_on_an_idle_board_gets_its_hour() {
     let mut lab = Lab::reclaiming(1);
     lab.login(ALICE, 1);
@@ -155,7 +190,9 @@ proptest! {
                 prop_assert!(!board.usage().unwrap().occupied);
                 prop_assert!(lab.now().since(last_used[board.index.board as usize].max(hold.since)).as_secs() >= HOUR);
                 let used = |later: &Announcement| later.board == action.board && matches!(later.event, Event::HoldBegan(_));
-                prop_assert!(actions[at..].iter().any(used), "{:?}", actions);
+                // A waiter who is ahead of the asker may have it, as soon as another board has changed hands.
+                let is_claimed = lab.ledger.plan.claims.contains_key(&board.index);
+                prop_assert!(is_claimed || actions[at..].iter().any(used), "{:?}", actions);
             }
             for (index, used) in (0..).zip(&mut last_used) {
                 *used = if lab.board(index).usage().unwrap().occupied { lab.now() } else { *used };
