@@ -93,7 +93,7 @@ bench-schedule:
 soak: build
 	@tests/setup.sh world
 	PROPTEST_RNG_SEED=$(or $(MODEL_SEED),$(shell date +%s)) PROPTEST_CASES=$(or $(CASES),10000) \
-		cargo test --locked --package gpulock-ledger
+		cargo test --locked --profile soak --package gpulock-ledger
 	@$(SUDO) tests/trials/run.sh $(BUILD) soak $(or $(SEED),1) $(or $(OPERATIONS),100000) $(or $(KILLS),1000)
 
 # Each target runs for TIME seconds. The code under test has no `unsafe`, so no sanitizer is needed,

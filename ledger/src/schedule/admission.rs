@@ -122,10 +122,10 @@ impl Ledger {
     }
 
     /// Proposes a login hold for a process that carries on an ended login, as `mosh-server` does,
-    /// unless that process has a hold already.
+    /// unless that process has a hold already, or its user only borrows the board.
     pub fn carry_on(&self, uuid: &str, ended: Session, hold: &HoldRequest) -> Option<Proposal> {
         let board = self.boards.get(uuid)?;
-        let own = board.ownership(hold.user)?;
+        let own = board.ownership(hold.user).filter(|own| !own.is_borrower())?;
         let is_its_own = own.ended_sessions.contains(&ended);
         let hold = &HoldRequest { borrowed: own.claim == Claim::Borrowed, ..hold.clone() };
         let is_new = self.watched_processes().all(|(_, it)| Some(it) != hold.term.process());

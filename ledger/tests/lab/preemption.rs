@@ -221,3 +221,16 @@ fn a_process_cannot_change_its_terms_by_locking_its_board_again() {
         assert!(format!("{refused:?}").contains("cannot be changed"), "{refused:?}");
     }
 }
+
+#[test]
+fn what_a_borrowers_job_leaves_behind_is_not_given_the_owners_board_as_a_login() {
+    let mut server = lent();
+    server.exit(11);
+    let term = Term::Login { process: process(12), token: 12, audit: None };
+    let hold = HoldRequest::new(BOB, term, server.clock.now);
+    let proposal = server.command(|ledger| {
+        let left = ledger.leftovers(BOB).pop().unwrap();
+        ledger.carry_on(&left.board, left.sessions[0], &hold)
+    });
+    assert!(proposal.is_none());
+}
