@@ -33,6 +33,8 @@ struct Model {
     closed: BTreeSet<u32>,
     blocked: BTreeSet<Uuid>,
     worked_at: BTreeMap<Uuid, Tick>,
+    /// These users have typed since before the last sample. The last look at a user can be one sample old.
+    typists: BTreeSet<Uid>,
 }
 
 fn is_preemptible(hold: &Hold) -> bool {
@@ -77,7 +79,7 @@ impl Cause<'_> {
                 (EndReason::Reclaimed, _) => {
                     let active_at = model.worked_at.get(&hold.board).copied().max(Some(hold.since));
                     hold.kind() == HoldKind::Login
-                        && !self.server.typing.contains(&hold.user)
+                        && !model.typists.contains(&hold.user)
                         && active_at.is_some_and(|at| now.since(at) >= RECLAIM_AFTER)
                         && self.is_anyone_in_need(model)
                 }
@@ -211,6 +213,7 @@ impl Model {
             Step::Block { board, on: true } => _ = self.blocked.insert(uuid(board)),
             Step::Block { board, on: false } => _ = self.blocked.remove(&uuid(board)),
             Step::Restart => self.blocked.clear(),
+            Step::Type(user, false) => _ = self.typists.remove(&user),
             Step::Withdraw(_) => {
                 self.ends.values_mut().for_each(|it| it.retain(|end| end.0 != earlier.token))
             }
@@ -239,7 +242,10 @@ impl Model {
             }
         }
         let status = server.status();
-        let in_use = status.boards.iter().filter(|it| it.processes.iter().flatten().count() > 0);
+        // A borrower's work does not keep the board for its owner.
+        let in_use = status.boards.iter().filter(|board| {
+            board.processes.iter().flatten().any(|process| process.uid != board.borrower_uid)
+        });
         self.worked_at.extend(in_use.map(|board| (board.uuid.clone().unwrap(), server.clock.now)));
     }
 
@@ -341,6 +347,9 @@ proptest! {
             server.serve();
             model.follow(&mut server, &Step::Sample, earlier);
             model.assert_agrees(&server, true);
+            if let Step::Sample | Step::Pass { sampled: true, .. } = step {
+                model.typists.clone_from(&server.typing);
+            }
         }
         assert_queue_drains(&mut server, &model.waiters.into_keys().collect(), &requests);
     }
