@@ -75,7 +75,8 @@ pub enum Refusal {
     Doubled {
         board: Index,
         kind: HoldKind,
-        pid: u32,
+        /// A submitted task has none until it starts.
+        pid: Option<u32>,
     },
     Blocked {
         board: Index,
@@ -137,7 +138,7 @@ pub enum Refusal {
     },
     JobRunning {
         board: Index,
-        pid: u32,
+        pid: Option<u32>,
     },
     NotAdmin {
         group: String,
@@ -296,6 +297,8 @@ impl Refusal {
             Asker::Other => ("`gpulock run` waits", "use `gpulock run` or `gpulock lock --wait`"),
         };
         let elsewhere = format!("`gpulock status` shows the others, and {waits} for one.");
+        let say_pid =
+            |pid: &Option<u32>| pid.map_or("just starting".into(), |it| format!("pid {it}"));
         const SEE_STATUS: &str = "`gpulock status` shows what this machine has.";
         match self {
             Owned { board, owner } => {
@@ -309,8 +312,9 @@ impl Refusal {
                 format!("GPU {board} is in use by {users}, without a hold. {elsewhere}")
             }
             Doubled { board, kind, pid } => format!(
-                "GPU {board} already has a {kind} hold of yours (pid {pid}), and can have only \
-                 one. {elsewhere}"
+                "GPU {board} already has a {kind} hold of yours ({}), and can have only one. \
+                 {elsewhere}",
+                say_pid(pid)
             ),
             Reserved { board, waiter } => format!(
                 "GPU {board} is kept for {}, who is in the queue. To wait your turn, {to_wait}.",
@@ -434,7 +438,8 @@ impl Refusal {
                 name(*owner)
             ),
             JobRunning { board, pid } => format!(
-                "GPU {board} is held by your running job, pid {pid}, and is released when that ends."
+                "GPU {board} is held by your running job, {}, and is released when that ends.",
+                say_pid(pid)
             ),
             NotAdmin { group } => format!(
                 "Only administrators may do that: root and the members of the group {group}."

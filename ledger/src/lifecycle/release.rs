@@ -160,13 +160,14 @@ impl Ledger {
             return Err(Refusal::Slurms { board: board.index });
         }
         let ends = |hold: &Hold| {
-            hold.user == by.user
-                && if everything { hold.job().is_none() } else { by.means(scope, hold) }
+            hold.user == by.user && if everything { !hold.is_job() } else { by.means(scope, hold) }
         };
         if !own.iter().any(ends) {
-            match own.iter().find_map(Hold::job) {
+            match own.iter().find(|hold| hold.is_job()) {
                 _ if !everything => return Ok(false),
-                Some(job) => return Err(Refusal::JobRunning { board: board.index, pid: job.pid }),
+                Some(job) => {
+                    return Err(Refusal::JobRunning { board: board.index, pid: job.pid() });
+                }
                 None => {}
             }
         }

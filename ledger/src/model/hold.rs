@@ -187,9 +187,18 @@ impl Hold {
         self.term.kind()
     }
 
-    /// Returns the process, if this is a job's hold.
+    pub(crate) fn pid(&self) -> Option<u32> {
+        self.term.process().map(|process| process.pid)
+    }
+
+    /// Returns whether this is a job's hold, even one whose process has yet to be started.
+    pub(crate) fn is_job(&self) -> bool {
+        self.kind() == HoldKind::Process
+    }
+
+    /// Returns the process, if this is the hold of a job that has started.
     pub(crate) fn job(&self) -> Option<ProcessId> {
-        self.term.process().filter(|_| self.kind() == HoldKind::Process)
+        self.term.process().filter(|_| self.is_job())
     }
 
     /// Returns how strong a claim on its board the hold gives.

@@ -227,8 +227,8 @@ impl<'a> AllocationContext<'a> {
         }
         let same_kind = board.ownership(self.user()).and_then(|own| own.holds.oldest(kind));
         let rival = same_kind.filter(|_| KindRules::of(kind).refuses_second);
-        let boards = self.open(board).and(match rival.and_then(|hold| hold.term.process()) {
-            Some(rival) => Err(Refusal::Doubled { board: board.index, kind, pid: rival.pid }),
+        let boards = self.open(board).and(match rival {
+            Some(rival) => Err(Refusal::Doubled { board: board.index, kind, pid: rival.pid() }),
             None => Ok(vec![board]),
         });
         Decision { boards, provisional: self.may_open_soon(board) }

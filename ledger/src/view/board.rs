@@ -85,7 +85,7 @@ impl<'a> BoardView<'a> {
                 kind: hold.kind(),
                 user: user.clone(),
                 since: clock.show(hold.since),
-                pid: hold.term.process().map(|process| process.pid),
+                pid: hold.pid(),
                 until: ledger.known_end_of(hold).map(|end| clock.show(end)),
                 borrowed: hold.borrowed,
                 program: hold.program.clone(),

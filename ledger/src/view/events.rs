@@ -33,7 +33,6 @@ impl View<'_> {
 
     fn event_fields(self, Announcement { event, board, .. }: &Announcement) -> Fields {
         let View { ledger, names, clock, .. } = self;
-        let pid = |hold: &Hold| hold.term.process().map(|process| process.pid);
         let job = |hold: &Hold| hold.label.as_ref().map(|label| label.id);
         match event {
             Event::Started { simulated } => fields![event: "started", simulated: simulated],
@@ -45,14 +44,14 @@ impl View<'_> {
             Event::HoldBegan(hold) => {
                 let (kind, until) =
                     (hold.kind(), ledger.known_end_of(hold).map(|end| clock.show(end)));
-                let mut fields = fields![event: "hold_began", kind: kind, pid: pid(hold), until: until, program: hold.program];
+                let mut fields = fields![event: "hold_began", kind: kind, pid: hold.pid(), until: until, program: hold.program];
                 fields.extend(hold.borrowed.then_some(("borrowed", json!(true))));
                 fields.extend(hold.booking.map(|id| ("booking", json!(id))));
                 with_job(fields, job(hold))
             }
             Event::HoldEnded(hold, why) => {
                 let (kind, program) = (hold.kind(), &hold.program);
-                let fields = fields![event: "hold_ended", kind: kind, pid: pid(hold), why: why, program: program];
+                let fields = fields![event: "hold_ended", kind: kind, pid: hold.pid(), why: why, program: program];
                 with_job(fields, job(hold))
             }
             Event::HoldEnding(Expiry { kind, at, why }) => {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use common::Uid;
 use common::jobs::{Dependency, Exit, JobId, JobState, Selection, Submission, TaskId};
 use common::slurm::SlurmJob;
+use common::status::HoldKind;
 use ledger::batch::{Backlog, Batch, Record, Run, Submitter, Task};
 use ledger::*;
 use proptest::prelude::*;
@@ -159,6 +160,44 @@ fn tasks_that_name_their_users_own_board_take_turns_on_it() {
     assert_eq!(lab.order(), "1.1");
     lab.end(0, 0);
     assert_eq!(lab.order(), "1.1 1.2");
+}
+
+/// Returns a lab in which alice's one task has been granted both boards, and has no process yet.
+fn with_a_task_about_to_start() -> Lab {
+    let (mut lab, mut asked) = (Lab::new(2), Submission::default());
+    asked.wish.selectors.count = Some(2);
+    let (by, since) = (Submitter { uid: ALICE, ..Submitter::default() }, lab.server.clock.wall);
+    lab.backlog.bring_in(Batch::new(Record { id: 1, by, since, asked }, BTreeMap::new()), since);
+    let next = lab.backlog.candidates(1);
+    lab.server.command(|ledger| ledger.line_up(ALICE, &next[&ALICE], || 1));
+    lab.server.pass(1);
+    assert_eq!(lab.server.ledger.tasks_to_start().len(), 1);
+    lab
+}
+
+#[test]
+fn a_task_that_is_about_to_start_keeps_its_users_other_jobs_off_its_boards() {
+    let Lab { mut server, .. } = with_a_task_about_to_start();
+    let hold = HoldRequest::new(ALICE, Term::Process(process(7)), server.clock.now);
+    assert_eq!(
+        server.request(Want::Board(uuid(0)), hold),
+        Err(Refusal::Doubled { board: 0.into(), kind: HoldKind::Process, pid: None })
+    );
+    let named = server.run_with(ALICE, 1, 8, |lock| lock.selectors.boards = vec!["1".into()]);
+    assert_eq!((named, server.queue().len()), (Ok(vec![]), 1));
+}
+
+#[test]
+fn a_release_takes_no_board_from_a_task_that_is_about_to_start() {
+    let Lab { mut server, .. } = with_a_task_about_to_start();
+    let by = Releaser { user: ALICE, is_root: false, process: None, terminal: None };
+    assert_eq!(
+        server.command(|ledger| ledger.release(&uuid(0), by, Scope::Usual)),
+        Err(Refusal::JobRunning { board: 0.into(), pid: None })
+    );
+    let id = RequestId { user: ALICE, token: 1 };
+    let (_, boards) = server.command(|ledger| ledger.start_task(id, process(7), None)).unwrap();
+    assert_eq!(boards, [uuid(0), uuid(1)]);
 }
 
 #[derive(Debug, Clone)]
