@@ -6,7 +6,7 @@ use std::process::Command;
 use crate::harness::{assert_has, source};
 
 /// Each makes the records show one broken promise.
-const FORGERIES: [(&str, &str); 12] = [
+const FORGERIES: [(&str, &str); 13] = [
     (r#"/"ran"/p"#, "a task ran twice"),
     (r#"/"ran"/s/"id":"/"id":"9/"#, "a task never ran"),
     (r#"s/"told":\[.*\]/"told":[]/"#, "a job was lost"),
@@ -14,6 +14,7 @@ const FORGERIES: [(&str, &str); 12] = [
     (r#"/"working"/s/"boards":\["."/"boards":["0"/"#, "two users on board 0.*worker"),
     (r#"/"held"/s/"boards":\["."/"boards":["0"/"#, "two users on board 0"),
     (r#"/"leaving"/s/pid=/pid=9/"#, "a confirmed hold was lost"),
+    (r#"/"leaving"/s/"login /"hog /"#, "a confirmed hold was lost.*login"),
     (r#"s/"still_listed":false/"still_listed":true/"#, "a hold outlived its holder"),
     (r#"s/"back":\[\]/"back":["hog"]/"#, "a released hold came back"),
     (r#"s/"free":6/"free":5/"#, "something outlived the run"),

@@ -10,6 +10,7 @@ import json
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,6 +55,32 @@ def workers(records: list[Record]) -> list[Hold]:
         elif record["what"] == "worked":
             found.append(Hold(begun.pop(record["pid"]), record["time"]))
     return found
+
+
+def firm(all_holds: list[Hold], left: list[Hold], records: list[Record]) -> list[Hold]:
+    """Leaves out the logins that may yield, and their workers.
+
+    Those were told that they had borrowed the board, or their user had a job in the queue meanwhile.
+    """
+    last_word = {it["nonce"]: it["time"] for it in records if "nonce" in it}
+    queued: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    for it in records:
+        if it["what"] == "operation" and it["kind"] in ("job", "submit"):
+            queued[str(it["uid"])].append(
+                (it["begun"], last_word[it["nonce"]] if "nonce" in it else it["time"])
+            )
+    logins = {hold.held["pid"]: hold.held for hold in all_holds if hold.held["kind"] == "login"}
+
+    def may_yield(hold: Hold) -> bool:
+        login = logins.get(hold.held.get("holder", hold.held["pid"]))
+        return login is not None and (
+            login["borrowed"]
+            or any(
+                login["begun"] < end and start < hold.until for start, end in queued[login["uid"]]
+            )
+        )
+
+    return [hold for hold in all_holds + left if not may_yield(hold)]
 
 
 def two_owners(all_holds: list[Hold]) -> Iterator[str]:
@@ -118,7 +145,8 @@ def judge(records: list[Record]) -> tuple[list[str], list[str]]:
     middle, last = by["memory"][4], by["memory"][-1]
 
     left = workers(records)
-    wrong = [*two_owners(all_holds + left), *lost(all_holds), *jobs(by)]
+    judged = firm(all_holds, left, records)
+    wrong = [*two_owners(judged), *lost(judged), *jobs(by)]
     wrong += [f"a hold outlived its holder: {it}" for it in by["buried"] if it["still_listed"]]
     wrong += [f"a released hold came back: {it}" for it in by["released"] if it["back"]]
     if after["free"] != after["boards"] or after["waiting"]:
@@ -138,6 +166,9 @@ def judge(records: list[Record]) -> tuple[list[str], list[str]]:
         wrong.append(f"the run fell short of {plan}")
     if len(kinds) < 7 or len(all_holds) < plan["operations"] / 5:
         wrong.append(f"too few holds were granted to tell: {dict(kinds)}")
+    judged_kinds = Counter(hold.held["kind"] for hold in judged)
+    if judged_kinds["login"] < kinds["login"] / 3:
+        wrong.append(f"too few logins were firm to tell: {judged_kinds['login']}")
     if len(left) < plan["operations"] / 200:
         wrong.append(f"too few workers were left behind to tell: {len(left)}")
     if len(by["ran"]) < plan["operations"] / 50:
@@ -152,6 +183,7 @@ def judge(records: list[Record]) -> tuple[list[str], list[str]]:
         f"faults: {dict(Counter(fault['kind'] for fault in by['fault']))}",
         f"{len(all_holds)} holds, of which {through} lived through a kill: {dict(kinds)}",
         f"{len(left)} workers that outlived their job or login",
+        f"not judged, because they could yield: {dict(kinds + Counter(worker=len(left)) - judged_kinds)}",
         f"{len(by['submitted'])} submitted jobs, whose tasks ended as {dict(ends)}",
         f"{len(by['buried'])} looks for the holds of processes that had ended",
         f"{len(by['open'])} logins; the longest wait at an open or a close was {longest:.3f} s",
@@ -159,9 +191,16 @@ def judge(records: list[Record]) -> tuple[list[str], list[str]]:
     ], wrong
 
 
+def read(path: str) -> Iterator[Record]:
+    """A process that was killed in the middle of a record counts as killed just before it."""
+    with open(path) as file:
+        for line in file:
+            with suppress(json.JSONDecodeError):
+                yield json.loads(line)
+
+
 def main() -> int:
-    with open(sys.argv[1]) as file:
-        done, wrong = judge([json.loads(line) for line in file])
+    done, wrong = judge(list(read(sys.argv[1])))
     print(*done, *wrong[:20], f"{len(wrong)} promises broken", sep="\n")
     return 1 if wrong else 0
 

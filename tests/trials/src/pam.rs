@@ -2,10 +2,36 @@
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr;
+use std::sync::Mutex;
+
+use nix::libc;
 
 type Handle = *mut c_void;
 
-const SILENT: c_int = 0x8000;
+#[repr(C)]
+struct Message {
+    style: c_int,
+    text: *const c_char,
+}
+
+/// What the modules have said to this process's user.
+static SAID: Mutex<String> = Mutex::new(String::new());
+
+extern "C" fn listen(
+    count: c_int,
+    messages: *const &Message,
+    responses: &mut *mut c_void,
+    _: *mut c_void,
+) -> c_int {
+    for at in 0..count as usize {
+        // SAFETY: libpam passes `count` messages, each with a C string.
+        let text = unsafe { CStr::from_ptr((*messages.add(at)).text) };
+        SAID.lock().unwrap().push_str(&text.to_string_lossy());
+    }
+    // SAFETY: this only allocates the empty responses, of two words each, which the module frees.
+    *responses = unsafe { libc::calloc(count as usize, size_of::<[usize; 2]>()) };
+    0
+}
 
 #[link(name = "libpam.so.0", modifiers = "+verbatim")]
 unsafe extern "C" {
@@ -26,20 +52,27 @@ pub struct Session(Handle);
 impl Session {
     pub fn new(service: &CStr, user: &str) -> Session {
         let (user, mut handle) = (CString::new(user).unwrap(), ptr::null_mut());
-        // SAFETY: libpam copies the strings and the conversation, which a silent session never uses.
-        assert_eq!(unsafe { pam_start(service.as_ptr(), user.as_ptr(), &[0; 2], &mut handle) }, 0);
+        let conversation = [listen as *const () as usize, 0];
+        // SAFETY: libpam copies the strings and the conversation.
+        let status =
+            unsafe { pam_start(service.as_ptr(), user.as_ptr(), &conversation, &mut handle) };
+        assert_eq!(status, 0);
         Session(handle)
     }
 
     /// Returns libpam's status, as `close` does.
     pub fn open(&self) -> i32 {
         // SAFETY: the handle is from `pam_start`, and is never ended.
-        unsafe { pam_open_session(self.0, SILENT) }
+        unsafe { pam_open_session(self.0, 0) }
+    }
+
+    pub fn greeting(&self) -> String {
+        SAID.lock().unwrap().clone()
     }
 
     pub fn close(&self) -> i32 {
         // SAFETY: as above.
-        unsafe { pam_close_session(self.0, SILENT) }
+        unsafe { pam_close_session(self.0, 0) }
     }
 
     pub fn devices(&self) -> Option<String> {

@@ -40,14 +40,14 @@ fn leave_worker(uid: &str, boards: &str, milliseconds: &str) {
     let mut worker = Command::new(env::current_exe().unwrap());
     worker.args(["client", "work", uid, boards, milliseconds]).env_clear().stdin(Stdio::piped());
     let pipe = worker.uid(uid.parse().unwrap()).spawn().unwrap().stdin;
-    pipe.unwrap().write_all(b"go").unwrap();
+    pipe.unwrap().write_all(process::id().to_string().as_bytes()).unwrap();
 }
 
-/// The worker begins once its holder has gone, unless that was killed before it could say so.
+/// The worker begins once its holder has gone, unless that was killed before it could give its pid.
 fn work(uid: &str, boards: &str, milliseconds: &str) {
-    if io::read_to_string(io::stdin()).unwrap() == "go" {
-        let facts =
-            json!({"pid": process::id(), "uid": uid, "boards": Vec::from_iter(boards.split(','))});
+    if let Ok(holder) = io::read_to_string(io::stdin()).unwrap().parse::<u32>() {
+        let boards = Vec::from_iter(boards.split(','));
+        let facts = json!({"pid": process::id(), "holder": holder, "uid": uid, "boards": boards});
         record("working", facts.clone());
         thread::sleep(Duration::from_millis(10 + milliseconds.parse::<u64>().unwrap()));
         record("worked", facts);
@@ -76,6 +76,7 @@ pub fn run(task: &[&str]) {
         record(step, json!({"status": call(), "seconds": now() - begun}));
     };
 
+    let begun = now();
     let got = match (&session, kind) {
         (Some(session), _) => {
             timed("open", &|| session.open());
@@ -95,7 +96,14 @@ pub fn run(task: &[&str]) {
         return;
     }
 
-    record("held", json!({"pid": pid, "kind": kind, "uid": uid, "user": user, "boards": boards}));
+    let borrowed = session.as_ref().is_some_and(|it| it.greeting().contains("has borrowed GPU"));
+    record(
+        "held",
+        json!({
+            "pid": pid, "kind": kind, "uid": uid, "user": user, "boards": boards,
+            "begun": begun, "borrowed": borrowed,
+        }),
+    );
     if ending == "detach" && matches!(kind, "job" | "login") {
         return leave_worker(uid, &boards.join(","), milliseconds);
     }

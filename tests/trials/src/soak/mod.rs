@@ -33,11 +33,12 @@ fn now() -> f64 {
     Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC).unwrap()).as_secs_f64()
 }
 
-/// Adds one line to the records, with the time.
+/// Adds one line to the records, with the time. SIGKILL can cut a write short at the end of a page, so
+/// the line break comes first.
 fn record(what: &str, mut facts: Value) {
     (facts["what"], facts["time"]) = (what.into(), now().into());
     let mut file = File::options().append(true).open(RECORDS).unwrap();
-    file.write_all(format!("{facts}\n").as_bytes()).unwrap();
+    file.write_all(format!("\n{facts}").as_bytes()).unwrap();
 }
 
 pub fn run(seed: u64, operations: u64, kills: u64) {

@@ -11,7 +11,7 @@ use std::{env, thread};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::{SOCKET, record};
+use super::{SOCKET, now, record};
 use crate::daemon::until;
 
 fn gpulock(uid: u32, arguments: &str) -> Command {
@@ -33,6 +33,7 @@ pub fn operate(uid: u32, random: &mut Rng) {
     let task = format!("client submitted {uid} {nonce} {milliseconds} {ending}");
     let line =
         format!("submit -o/dev/null {options}-- {} {task}", env::current_exe().unwrap().display());
+    let begun = now();
     let mut child = gpulock(uid, &line).spawn().unwrap();
     if random.u32(..10) == 0 {
         thread::sleep(Duration::from_micros(random.u64(..8000)));
@@ -42,7 +43,10 @@ pub fn operate(uid: u32, random: &mut Rng) {
     let (status, id) = (output.status, String::from_utf8(output.stdout).unwrap().trim().to_owned());
     record(
         "operation",
-        json!({"kind": "submit", "pid": pid, "code": status.code(), "signal": status.signal()}),
+        json!({
+            "kind": "submit", "uid": uid, "pid": pid, "begun": begun, "nonce": nonce,
+            "code": status.code(), "signal": status.signal(),
+        }),
     );
     if id.is_empty() {
         return;

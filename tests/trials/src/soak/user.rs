@@ -9,7 +9,7 @@ use fastrand::Rng;
 use serde_json::json;
 
 use super::client::holds_of;
-use super::{BOARDS, SOCKET, record, submitter};
+use super::{BOARDS, SOCKET, now, record, submitter};
 
 fn lists(line: &str, kind: &str, uid: u32) -> bool {
     let mut words = line.split(' ');
@@ -60,6 +60,7 @@ pub fn operate(uid: u32, alone: bool, random: &mut Rng) {
     if kind != "login" {
         command.uid(uid).gid(uid);
     }
+    let begun = now();
     let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
     if random.u32(..10) == 0 {
         // The client is killed at any moment: while it asks, waits, holds or lets go.
@@ -70,7 +71,10 @@ pub fn operate(uid: u32, alone: bool, random: &mut Rng) {
     let (pid, status) = (child.id(), child.wait_with_output().unwrap().status);
     record(
         "operation",
-        json!({"kind": kind, "pid": pid, "code": status.code(), "signal": status.signal()}),
+        json!({
+            "kind": kind, "uid": uid, "pid": pid, "begun": begun,
+            "code": status.code(), "signal": status.signal(),
+        }),
     );
 
     // A hog or a timed hold is no process's, and is its user's to clear away.
