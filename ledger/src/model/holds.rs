@@ -188,7 +188,7 @@ impl Summary {
                 if !summary.firm.contains(&hold.kind()) {
                     summary.firm.push(hold.kind());
                 }
-                summary.any_open_job |= hold.kind() == HoldKind::Process && hold.deadline.is_none();
+                summary.any_open_job |= hold.is_job() && hold.deadline.is_none();
                 summary.last_deadline = summary.last_deadline.max(hold.deadline);
             }
             summary.logins += usize::from(hold.kind() == HoldKind::Login);

@@ -261,7 +261,7 @@ impl Ledger {
                 && !board.ownership(id.user).is_some_and(Ownership::is_settled)
         };
         if holds.iter().any(|hold| is_reserved(&self.boards[&hold.board])) {
-            let pid = job.job().map_or(0, |process| process.pid);
+            let pid = job.pid().unwrap_or(0);
             self.outbox.announce(Some(id.user), Event::Backfilled { pid });
         }
     }

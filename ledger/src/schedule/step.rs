@@ -1,8 +1,6 @@
 //! A `gpulock run` inside a submitted task uses that task's boards, as Slurm's steps do. Were it to wait
 //! for others, a sweep whose script has one would hold every board and wait for ever.
 
-use common::status::HoldKind;
-
 use super::Proposal;
 use crate::ledger::Ledger;
 use crate::model::*;
@@ -21,7 +19,7 @@ impl Ledger {
         let boards = self.boards_by_index().into_iter().filter(|board| wanted.would_do(board));
         let unused = boards.filter_map(|board| {
             let holds = board.holds_of(id.user).iter().filter(|it| it.token != Some(id.token));
-            let mut jobs = holds.filter(|it| it.kind() == HoldKind::Process);
+            let mut jobs = holds.filter(|it| it.is_job());
             jobs.next().filter(is_its_tasks).filter(|_| jobs.next().is_none())
         });
         let holds = Vec::from_iter(unused.take(wanted.count as usize));

@@ -55,7 +55,7 @@ impl Ledger {
         let mut waiter =
             self.interpret(&Lock { time_ms: None, ..lock_for(wish) }, hold, None, &[])?;
         waiter.hold.time = wish.time_ms.map(Duration::from_millis);
-        // An owner may take a named board again, and so all of an array would start on it at once.
+        // An owner may take a named board while their other work is on it. A task waits for that to end.
         waiter.boards.named = false;
         self.check_limits(&waiter.boards, &waiter.hold).map(|()| waiter)
     }
