@@ -47,20 +47,24 @@ def holds(records: list[Record]) -> list[Hold]:
 
 def workers(records: list[Record]) -> list[Hold]:
     """Those that a job or a login has left behind, from their first word to their last."""
+    holders: dict[int, Record] = {}
     begun: dict[int, Record] = {}
     found: list[Hold] = []
     for record in records:
-        if record["what"] == "working":
-            begun[record["pid"]] = {**record, "kind": "worker"}
+        if record["what"] == "held":
+            holders[record["pid"]] = record
+        elif record["what"] == "working":
+            begun[record["pid"]] = {**record, "kind": "worker", "holder": holders[record["holder"]]}
         elif record["what"] == "worked":
             found.append(Hold(begun.pop(record["pid"]), record["time"]))
     return found
 
 
-def firm(all_holds: list[Hold], left: list[Hold], records: list[Record]) -> list[Hold]:
+def firm(all_holds: list[Hold], records: list[Record]) -> list[Hold]:
     """Leaves out the logins that may yield, and their workers.
 
-    Those were told that they had borrowed the board, or their user had a job in the queue meanwhile.
+    Those were told that they had borrowed the board, or their user had a job under way meanwhile.
+    The records do not say how much of that time the job spent in the queue.
     """
     last_word = {it["nonce"]: it["time"] for it in records if "nonce" in it}
     queued: dict[str, list[tuple[float, float]]] = defaultdict(list)
@@ -69,18 +73,17 @@ def firm(all_holds: list[Hold], left: list[Hold], records: list[Record]) -> list
             queued[str(it["uid"])].append(
                 (it["begun"], last_word[it["nonce"]] if "nonce" in it else it["time"])
             )
-    logins = {hold.held["pid"]: hold.held for hold in all_holds if hold.held["kind"] == "login"}
 
     def may_yield(hold: Hold) -> bool:
-        login = logins.get(hold.held.get("holder", hold.held["pid"]))
-        return login is not None and (
+        login = hold.held.get("holder", hold.held)
+        return login["kind"] == "login" and (
             login["borrowed"]
             or any(
                 login["begun"] < end and start < hold.until for start, end in queued[login["uid"]]
             )
         )
 
-    return [hold for hold in all_holds + left if not may_yield(hold)]
+    return [hold for hold in all_holds if not may_yield(hold)]
 
 
 def two_owners(all_holds: list[Hold]) -> Iterator[str]:
@@ -145,7 +148,7 @@ def judge(records: list[Record]) -> tuple[list[str], list[str]]:
     middle, last = by["memory"][4], by["memory"][-1]
 
     left = workers(records)
-    judged = firm(all_holds, left, records)
+    judged = firm(all_holds + left, records)
     wrong = [*two_owners(judged), *lost(judged), *jobs(by)]
     wrong += [f"a hold outlived its holder: {it}" for it in by["buried"] if it["still_listed"]]
     wrong += [f"a released hold came back: {it}" for it in by["released"] if it["back"]]
