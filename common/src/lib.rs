@@ -51,3 +51,6 @@ pub const MARK: &str = "GPULOCK_DEVICES";
 
 /// This is the highest bit of every job's [mark](protocol::Lock::mark).
 pub const JOB_MARK_BIT: u64 = 1 << 62;
+
+/// `/proc` rounds a process's start time down to a multiple of this.
+pub const START_TIME_STEP: std::time::Duration = std::time::Duration::from_millis(10);

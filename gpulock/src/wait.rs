@@ -5,11 +5,13 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use common::JOB_MARK_BIT;
 use common::client::{self, Conversation, Error};
 use common::duration::brief;
 use common::protocol::{Fault, Granted, Lock, Request, Selectors, Turn, Until};
+use common::{JOB_MARK_BIT, START_TIME_STEP};
+use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::{getpgrp, tcgetpgrp};
 
 use crate::args::WaitOptions;
@@ -32,6 +34,12 @@ pub fn request(selectors: Selectors, until: Until, command: &str) -> Lock {
 
 /// Gives this process a [mark](Lock::mark). That fails where an administrator has set a hard limit.
 pub fn mark_as_job(token: u64) -> Option<u64> {
+    // A shell that has become this process by `exec` may have children. The daemon tells them from the
+    // job's by their start times, which must therefore be clear of the grant.
+    let peek = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+    if waitid(Id::All, peek) != Err(Errno::ECHILD) {
+        thread::sleep(START_TIME_STEP);
+    }
     let (mark, (_, hard)) =
         (JOB_MARK_BIT | (token % JOB_MARK_BIT), getrlimit(Resource::RLIMIT_LOCKS).ok()?);
     setrlimit(Resource::RLIMIT_LOCKS, mark, hard).ok().map(|()| mark)

@@ -154,3 +154,19 @@ fn what_a_shell_had_started_before_it_became_the_job_is_spared() {
     until(|| host.json("status.json")["free"].as_array().map(Vec::len), |free| *free == Some(2));
     assert_eq!(sleepers(&host), "801 802");
 }
+
+/// Start times are rounded, so each round meets the end of a hundredth of a second at another point.
+#[test]
+fn a_child_from_just_after_the_grant_is_stopped_and_one_from_just_before_is_spared() {
+    let host = host("");
+    let mut alice = host.terminal("alice");
+    let job = "sh -c 'prlimit --locks=unlimited: sleep 701 & wait'";
+    for _ in 0..20 {
+        alice.run(&format!(
+            "(sleep 801 & exec gpulock run -q --time 0.2s -- {job}) >/dev/null 2>&1"
+        ));
+    }
+    host.until("free", "0,1,2");
+    assert_eq!(host.events("job_stopping").len(), 20);
+    until(|| sleepers(&host), |left| *left == ["801"; 20].join(" "));
+}

@@ -39,7 +39,7 @@ pub fn find(user: Uid, job: &Job, known: &BTreeSet<ProcessId>) -> io::Result<BTr
             true => unvisited.push(stat.id),
             false
                 if job.mark.is_some()
-                    && stat.started() <= job.since
+                    && stat.started_before(job.since)
                     && stat.parent == job.process.pid => {}
             false => children.entry(stat.parent).or_default().push(stat),
         }

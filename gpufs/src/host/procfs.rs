@@ -45,8 +45,13 @@ pub struct Stat {
 
 impl Stat {
     /// The kernel rounds this down to a hundredth of a second.
-    pub fn started(&self) -> Tick {
+    fn started(&self) -> Tick {
         Tick::default() + Duration::from_millis(self.id.start * 10)
+    }
+
+    /// Returns whether the process is known to have started before then, whatever the rounding.
+    pub fn started_before(&self, moment: Tick) -> bool {
+        self.started() + common::START_TIME_STEP <= moment
     }
 
     pub fn age(&self) -> Duration {
