@@ -123,6 +123,40 @@ fn a_pane_that_closes_frees_its_board_while_tmux_lives() {
     host.until("1/state", "free");
 }
 
+/// The kernel gives start times in hundredths of a second, so a tmux and its pane can have the same one.
+#[test]
+fn a_server_that_started_just_before_its_pane_is_no_leftover_of_the_pane() {
+    let host = Host::with_boards(2);
+    let mut alice = host.login("alice");
+    alice.python(
+        r#"
+import os, time
+def start(pid): return open(f"/proc/{pid}/stat").read().split()[21]
+def serve(done):
+    os.setsid()
+    if os.fork(): os._exit(0)
+    if os.fork() == 0:
+        os.setsid()
+        if start("self") == start(os.getppid()):
+            with open("/run/gpus/1/lock", "w") as lock: lock.write("1")
+            os.write(done, b"y")
+        else:
+            os.kill(os.getppid(), 9)
+        os._exit(0)
+    os.close(done)
+    os.closerange(0, 3)
+    time.sleep(600)
+while True:
+    answer, done = os.pipe()
+    if os.fork() == 0: serve(done)
+    os.close(done)
+    if os.read(answer, 1): break
+"#,
+    );
+    until(|| host.events("hold_ended").len(), |count| *count == 1);
+    host.until("1/state", "free");
+}
+
 #[test]
 fn idle_leftovers_give_the_board_up_and_working_ones_keep_it() {
     let host = Host::start(&["", "", ""], "login.linger = '3s'");

@@ -15,6 +15,16 @@ use super::procfs::{self, Stat};
 /// mosh uses an SSH login only to start this, and closes that login while its user goes on.
 const MOSH_SERVER: &str = "mosh-server";
 
+/// No machine forks this many processes in the hundredth of a second to which start times are rounded.
+const FORKS_IN_A_STEP: u32 = 8192;
+
+/// Returns whether one process started before another. Among those with the same start time, pids
+/// tell, since the kernel counts them up. Where that count has wrapped, the answer is no.
+fn is_older(one: ProcessId, other: ProcessId) -> bool {
+    let has_lower_pid = (1..FORKS_IN_A_STEP).contains(&other.pid.wrapping_sub(one.pid));
+    one.start < other.start || (one.start == other.start && has_lower_pid)
+}
+
 pub struct Candidate {
     pub stat: Stat,
     /// This is read only where it can matter.
@@ -112,8 +122,7 @@ impl Census {
     pub fn members(&self, session: Session) -> impl Iterator<Item = &Candidate> {
         let origin = session.origin();
         let is_below = move |it: &Candidate| {
-            it.stat.id == origin
-                || (it.stat.parent == origin.pid && it.stat.id.start >= origin.start)
+            it.stat.id == origin || (it.stat.parent == origin.pid && !is_older(it.stat.id, origin))
         };
         self.left_by(session).chain(self.all().filter(move |it| self.lineage(it).any(is_below)))
     }
@@ -172,16 +181,16 @@ impl Census {
         self.0.values().filter(belongs)
     }
 
-    /// Returns when the candidate's topmost ancestor among the owner's processes began, if that one
-    /// was left to init, as nohup's and tmux's are. Going by this may take in too much, which only
-    /// costs a longer linger.
-    fn detached_start(&self, candidate: &Candidate) -> Option<u64> {
+    /// Returns the candidate's topmost ancestor among the owner's processes, if that one was left to
+    /// init, as nohup's and tmux's are. Going by this may take in too much, which only costs a longer
+    /// linger.
+    fn detached_top(&self, candidate: &Candidate) -> Option<ProcessId> {
         let top = self.lineage(candidate).last()?;
-        (top.owners && top.stat.parent == 1).then_some(top.stat.id.start)
+        (top.owners && top.stat.parent == 1).then_some(top.stat.id)
     }
 
     fn detached_since(&self, candidate: &Candidate, origin: ProcessId) -> bool {
-        self.detached_start(candidate) >= Some(origin.start)
+        self.detached_top(candidate).is_some_and(|top| !is_older(top, origin))
     }
 
     /// Returns whether the candidate is under a tmux or screen from before `origin`, in a pane that has
@@ -189,8 +198,8 @@ impl Census {
     fn is_new_in_old_tmux(&self, candidate: &Candidate, origin: ProcessId) -> bool {
         let Stat { session, group, terminal, .. } = candidate.stat;
         let command = (terminal != 0).then(|| self.0.get(&group).unwrap_or(candidate));
-        self.0.get(&session).into_iter().chain(command).any(|it| it.stat.id.start >= origin.start)
-            && self.detached_start(candidate).is_some_and(|server| server < origin.start)
+        self.0.get(&session).into_iter().chain(command).any(|it| !is_older(it.stat.id, origin))
+            && self.detached_top(candidate).is_some_and(|server| is_older(server, origin))
     }
 }
 
@@ -224,6 +233,21 @@ mod tests {
         let mut pids: Vec<_> = census.left_by(ended).map(|it| it.stat.id.pid).collect();
         pids.sort();
         pids
+    }
+
+    #[test]
+    fn pids_order_the_processes_of_one_start_time_unless_they_have_wrapped() {
+        let id = |(pid, start)| ProcessId { pid, start };
+        for (one, other, expected) in [
+            ((30, 99), (20, 100), true),
+            ((20, 100), (21, 100), true),
+            ((21, 100), (20, 100), false),
+            ((20, 100), (20, 100), false),
+            ((301, 100), (32_767, 100), false),
+            ((20, 101), (21, 100), false),
+        ] {
+            assert_eq!(is_older(id(one), id(other)), expected, "{one:?} {other:?}");
+        }
     }
 
     #[test]

@@ -145,7 +145,7 @@ impl Ownership {
     /// The older half become one session, which takes in whatever the user has detached since the first.
     fn merge_older_sessions(&mut self) {
         let older = self.ended_sessions.drain(..self.ended_sessions.len() - MAX_ENDED_SESSIONS / 2);
-        let first = older.map(Session::origin).min_by_key(|process| process.start);
+        let first = older.map(Session::origin).min_by_key(|it| (it.start, it.pid));
         self.ended_sessions
             .splice(..0, first.map(|process| Session::Login { process, audit: None }));
         self.activity.just_ended.retain(|(session, _)| self.ended_sessions.contains(session));
