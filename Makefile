@@ -122,6 +122,6 @@ lint:
 lint-page:
 	npx --yes @biomejs/biome@2.6.11 lint --error-on-warnings gpulock/src/serve/page.js gpulock/src/serve/page.css
 
-# Without Rust, this uses a target/release that was built elsewhere.
+# Without Rust, this uses a target/release that was built elsewhere. LIMITS=1 adds the part that sets a limit on memory.
 check-gpu: $(if $(shell command -v cargo),build)
-	python3 tests/gpu/check_gpu.py $(BUILD) $(or $(REPORT),$(dir $(BUILD))check-gpu.xml)
+	python3 tests/gpu/check_gpu.py $(if $(LIMITS),--memory-limits) $(BUILD) $(or $(REPORT),$(dir $(BUILD))check-gpu.xml)

@@ -17,6 +17,9 @@ pub struct Selectors {
     /// The least memory that a board must have in all, in MiB.
     pub min_memory: Option<u64>,
     pub least_used: bool,
+    /// Only this many MiB of each board are wanted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share: Option<u64>,
 }
 
 impl Selectors {
@@ -149,6 +152,9 @@ pub struct Granted {
     pub devices: String,
     #[serde(default)]
     pub uuids: Vec<String>,
+    /// The holds have this many MiB of each board, and not the whole.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub share: Option<u64>,
     /// The device filter is on: CUDA counts only the caller's boards, and a job can be confined.
     #[serde(default)]
     pub filtered: bool,
@@ -190,6 +196,9 @@ pub struct ShellEnv {
     /// The value for `CUDA_VISIBLE_DEVICES`. It is `None` for a user whose logins are left
     /// untouched, and who holds nothing.
     pub devices: Option<String>,
+    /// The shell has this many MiB of each board, and not the whole.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub share: Option<u64>,
     /// The message to show in a shell that has just taken its login board.
     pub message: Option<String>,
 }

@@ -13,6 +13,7 @@ pub mod module_options;
 pub mod protocol;
 pub mod report;
 pub mod schedule;
+pub mod share;
 pub mod size;
 pub mod slurm;
 pub mod status;

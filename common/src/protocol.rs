@@ -146,7 +146,13 @@ impl Login {
 #[serde(rename_all = "snake_case")]
 pub enum Welcome {
     /// `devices` is the value for `CUDA_VISIBLE_DEVICES`, empty when there is no board to give.
-    Export { devices: String, message: String },
+    /// `share` is in MiB.
+    Export {
+        devices: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        share: Option<u64>,
+        message: String,
+    },
     /// The configuration leaves this user's logins alone.
     Untouched { reason: String },
 }

@@ -1,4 +1,4 @@
-//! Sizes of memory as people type them.
+//! Sizes of memory as people type and read them.
 
 use crate::text::quote;
 
@@ -8,6 +8,10 @@ pub enum SizeError {
     Malformed(String),
     #[error("{} lacks a unit: write {number}G or {number}M", quote(text))]
     NoUnit { text: String, number: String },
+    #[error("a share cannot be of no memory")]
+    Nothing,
+    #[error("{} is more than any board has", quote(.0))]
+    Huge(String),
 }
 
 /// Reads `20G`, `20GiB`, `20 gb`, `1.5T`, `512M` as MiB. All units are binary, as on a board's box.
@@ -27,6 +31,42 @@ pub fn parse_mib(text: &str) -> Result<u64, SizeError> {
     Ok((count * each).ceil() as u64)
 }
 
+/// No share is larger than this many MiB, which is 1024T.
+pub const MAX_SHARE: u64 = 1 << 30;
+
+/// Reads the size of a share, as MiB.
+pub fn parse_share(text: &str) -> Result<u64, SizeError> {
+    match parse_mib(text)? {
+        0 => Err(SizeError::Nothing),
+        size @ 1..=MAX_SHARE => Ok(size),
+        _ => Err(SizeError::Huge(text.into())),
+    }
+}
+
+/// Writes MiB so that they read back the same: `8G`, `1.5G`, `700M`.
+pub fn exact(size: u64) -> String {
+    match size {
+        1024.. if size.is_multiple_of(256) => format!("{}G", size as f64 / 1024.0),
+        _ => format!("{size}M"),
+    }
+}
+
+/// Writes MiB rounded down to a tenth of a GiB, so that asking for that much is not asking for more.
+pub fn at_most(size: u64) -> String {
+    rounded(size, f64::floor)
+}
+
+pub fn at_least(size: u64) -> String {
+    rounded(size, f64::ceil)
+}
+
+fn rounded(size: u64, round: fn(f64) -> f64) -> String {
+    match size {
+        1024.. => format!("{}G", round(size as f64 * 10.0 / 1024.0) / 10.0),
+        _ => format!("{size}M"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -36,6 +76,18 @@ mod tests {
         for text in ["20G", "20GiB", "20 gb", " 20.0g ", "20480MiB", "20480 M"] {
             assert_eq!(parse_mib(text), Ok(20480), "{text}");
         }
+    }
+
+    #[test]
+    fn what_is_written_reads_back_as_promised() {
+        assert_eq!([8192, 1536, 700, 8193].map(exact), ["8G", "1.5G", "700M", "8193M"]);
+        for size in (1..90_000).step_by(7) {
+            let [exact, less, more] =
+                [exact, at_most, at_least].map(|it| parse_mib(&it(size)).unwrap());
+            assert!(exact == size && less <= size && size <= more && more - less <= 103, "{size}");
+        }
+        assert_eq!(parse_share("0G"), Err(SizeError::Nothing));
+        assert!(parse_share("99999999999999999999T").is_err());
     }
 
     #[test]

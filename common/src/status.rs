@@ -35,6 +35,8 @@ pub struct Status {
     #[serde(default)]
     pub enforcement_error: Option<String>,
     #[serde(default)]
+    pub on_excess: OnExcess,
+    #[serde(default)]
     pub counters: Counters,
     #[serde(default)]
     pub reservation: Option<Reservation>,
@@ -83,6 +85,29 @@ pub enum Mode {
     Deny,
 }
 
+/// What is done about a user who is over their shares.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnExcess {
+    #[default]
+    Warn,
+    Stop,
+}
+
+/// What one user has of a board in shares. The sizes are in MiB.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Share {
+    pub user: String,
+    pub uid: Uid,
+    pub held: u64,
+    /// This is `None` while the board is lost.
+    pub used: Option<u64>,
+    /// They use more than they hold, and than their CUDA contexts are allowed beside that.
+    pub over: bool,
+    /// The driver has confirmed a limit that covers all their processes on the board.
+    pub limited: bool,
+}
+
 /// A request in the queue.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Waiter {
@@ -97,6 +122,9 @@ pub struct Waiter {
     pub since: String,
     pub waited_seconds: u64,
     pub count: u32,
+    /// It asks for this many MiB of each board.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub share: Option<u64>,
     /// The boards that would do, unless any would.
     pub among: Option<Vec<Index>>,
     /// The request needs a board that is locked with no end, or is out of service, and so reserves nothing.
@@ -175,6 +203,11 @@ pub struct BoardStatus {
     /// For how long the owner has had the board with no process on it.
     pub idle_seconds: Option<u64>,
     pub holds: Vec<Hold>,
+    #[serde(default)]
+    pub shares: Vec<Share>,
+    /// A shared board has room for one more share of this many MiB.
+    #[serde(default)]
+    pub room: Option<u64>,
     #[serde(flatten)]
     pub readings: Readings,
     pub locked_clocks: Option<ClockRange>,
@@ -209,11 +242,27 @@ pub struct BoardStatus {
     pub slurm: bool,
 }
 
+impl BoardStatus {
+    pub fn is_owned_by(&self, user: Uid) -> bool {
+        self.owner_uid == Some(user) || self.share_of(user).is_some()
+    }
+
+    pub fn share_of(&self, user: Uid) -> Option<&Share> {
+        self.shares.iter().find(|share| share.uid == user)
+    }
+
+    /// Returns whether the board's owners have only shares of it.
+    pub fn is_shared(&self) -> bool {
+        self.room.is_some()
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
     Free,
     Held,
+    Shared,
     Lingering,
     Busy,
     Blocked,
@@ -225,6 +274,7 @@ impl fmt::Display for State {
         f.pad(match self {
             State::Free => "free",
             State::Held => "held",
+            State::Shared => "shared",
             State::Lingering => "lingering",
             State::Busy => "busy",
             State::Blocked => "blocked",
@@ -273,6 +323,9 @@ pub struct Hold {
     /// It is a preemptible job's, or that of a login on a reserved or booked board.
     #[serde(default)]
     pub borrowed: bool,
+    /// It has this many MiB, and not the whole board.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub share: Option<u64>,
     #[serde(default)]
     pub job: Option<TaskId>,
 }

@@ -161,6 +161,15 @@ def _lock(options):
     return dict(json.loads(output))
 
 
+def _set_variables(variables):
+    # type: (Dict[str, Optional[str]]) -> None
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(str(name), None)
+        else:
+            os.environ[str(name)] = str(value)
+
+
 @contextlib.contextmanager
 def boards(
     count=1,  # type: int
@@ -170,6 +179,7 @@ def boards(
     timeout=None,  # type: Optional[float]
     time=None,  # type: Union[None, float, str]
     preemptible=False,  # type: bool
+    gpu_memory=None,  # type: Optional[str]
 ):
     # type: (...) -> Iterator[List[Any]]
     """Takes `count` boards for a `with` block, and sets CUDA_VISIBLE_DEVICES to them.
@@ -181,12 +191,17 @@ def boards(
 
     `time`, in seconds or such as "2h", and `preemptible` are as for `gpulock run`. Either lets
     gpulock stop this whole process and its children, with SIGTERM, while it is in the block.
+
+    With `gpu_memory`, such as "8G", it takes only that much of each board, beside other users, and
+    sets the variables that keep JAX, TensorFlow and CuPy from taking the rest.
     """
     options = ["--count=%d" % count]
     if model is not None:
         options.append("--model=%s" % model)
     if min_memory is not None:
         options.append("--min-memory=%s" % min_memory)
+    if gpu_memory is not None:
+        options.append("--gpu-memory=%s" % gpu_memory)
     if time is not None:
         options.append("--time=%s" % ("%.3fs" % time if isinstance(time, (int, float)) else time))
     if preemptible:
@@ -195,17 +210,14 @@ def boards(
         options.append("--wait" if timeout is None else "--timeout=%.3fs" % timeout)
     granted = _lock(options)
 
-    before = {name: os.environ.get(name) for name in (_DEVICES, _ORDER, _MARK)}
+    variables = dict(granted.get("variables", {}))
+    variables.update({_DEVICES: granted["devices"], _ORDER: "PCI_BUS_ID", _MARK: None})
+    before = {name: os.environ.get(name) for name in variables}
     try:
-        os.environ.update({_DEVICES: str(granted["devices"]), _ORDER: "PCI_BUS_ID"})
-        os.environ.pop(_MARK, None)
+        _set_variables(variables)
         yield list(granted["indexes"])
     finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+        _set_variables(before)
         _release(granted)
 
 

@@ -148,7 +148,10 @@ pub fn values(bytes: &[u8]) {
         Ok(text) => text,
         Err(why) => return assert_plain(why),
     };
-    [values::lock(&text).err(), values::count(&text).err()].iter().flatten().for_each(assert_plain);
+    [values::sized_lock(&text).err(), values::count(&text).err()]
+        .iter()
+        .flatten()
+        .for_each(assert_plain);
     for parse in [values::app_clocks, values::locked_clocks, values::power_limit] {
         match parse(&text) {
             // What a file shows can be written to it.

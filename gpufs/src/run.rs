@@ -84,6 +84,7 @@ pub fn run(args: &Args, config: Config) -> Result<(), Failure> {
     };
     let engine = engine::start(config, launch)?;
     spawn("driver", move || driver::supervise(&backend, &engine.driver, &engine));
+    engine::memory_limits::resume(engine);
     spawn("accounts", move || accounting::keep(engine));
     spawn("patrol", move || enforcement::patrol(engine));
     spawn("keeper", move || keeper::keep(engine));

@@ -255,7 +255,10 @@ pub struct Choice {
     /// Only boards with this much memory, such as 20G
     #[arg(long, value_name = "SIZE", value_parser = size::parse_mib)]
     min_memory: Option<u64>,
-    /// If none is unused, share those of your own that have the least memory used
+    /// Take only this much of each board, such as 8G, beside other users
+    #[arg(long, value_name = "SIZE", value_parser = size::parse_share, conflicts_with = "least_used")]
+    gpu_memory: Option<u64>,
+    /// If none is unused, take those of your own that have the least memory used
     #[arg(long)]
     least_used: bool,
 }
@@ -339,7 +342,7 @@ pub struct Lock {
     pub span: Option<Duration>,
     /// Move the end of your timed holds on them, or else of all your timed holds, this much later
     #[arg(long, value_name = "TIME", value_parser = duration::parse, group = "until")]
-    #[arg(conflicts_with_all = ["count", "model", "min_memory", "least_used", "wait", "timeout"])]
+    #[arg(conflicts_with_all = ["count", "model", "min_memory", "gpu_memory", "least_used", "wait", "timeout"])]
     pub extend: Option<Duration>,
     /// Hold them until they are unlocked, or a reboot
     #[arg(long, group = "until")]
@@ -474,8 +477,15 @@ pub fn trimmed(boards: Vec<String>) -> Vec<String> {
 
 impl Choice {
     pub fn selectors(self, listed: Vec<String>) -> Selectors {
-        let Choice { count, gpu, model, min_memory, least_used } = self;
-        Selectors { count, boards: trimmed([listed, gpu].concat()), model, min_memory, least_used }
+        let Choice { count, gpu, model, min_memory, gpu_memory: share, least_used } = self;
+        Selectors {
+            count,
+            boards: trimmed([listed, gpu].concat()),
+            model,
+            min_memory,
+            least_used,
+            share,
+        }
     }
 }
 

@@ -17,6 +17,11 @@ pub fn book(socket: &Path, Book { boards, choice, at, span, note }: Book) -> Res
     if selectors.least_used {
         return Err(Failure::usage("a booking has its boards to itself; leave out --least-used"));
     }
+    if selectors.share.is_some() {
+        return Err(Failure::usage(
+            "a booking is of whole boards, which your own shares can then fill; leave out --gpu-memory",
+        ));
+    }
     let book = protocol::Book { selectors, at, length_ms: span.as_millis() as u64, note };
     ask::print(&format!("{}\n", make(socket, &Request::Book(book))?.id))
 }

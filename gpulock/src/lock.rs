@@ -1,15 +1,26 @@
 //! `gpulock lock`.
 
+use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 use std::path::Path;
 
-use common::Index;
 use common::duration::brief;
 use common::protocol::{self, Granted, Until};
+use common::{Index, size};
+use serde::Serialize;
 
 use crate::args::Lock;
 use crate::failure::{Failure, say};
-use crate::{ask, wait};
+use crate::{ask, run, wait};
+
+#[derive(Serialize)]
+struct Locked {
+    #[serde(flatten)]
+    granted: Granted,
+    /// The caller should set these for its share, and remove those that are `null`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    variables: BTreeMap<&'static str, Option<String>>,
+}
 
 pub fn lock(socket: &Path, options: Lock) -> Result<(), Failure> {
     if options.pid.is_none() && (options.consent.time.is_some() || options.consent.preemptible) {
@@ -45,7 +56,10 @@ pub fn lock(socket: &Path, options: Lock) -> Result<(), Failure> {
         }
     }
     match options.format.json {
-        true => ask::print_json(&granted),
+        true => {
+            let variables = common::share::changes(granted.share, run::variable);
+            ask::print_json(&Locked { granted, variables: variables.into_iter().collect() })
+        }
         false => ask::print(&(Index::list(&granted.indexes) + "\n")),
     }
 }
@@ -60,6 +74,7 @@ fn ending(granted: &Granted, until: Until) -> Option<String> {
         Until::Process(pid) => (format!("process {pid} exits"), false),
         Until::Terminal | Until::Job => ("this terminal closes".into(), false),
     };
+    let part = granted.share.map(|it| format!("{} of ", size::exact(it))).unwrap_or_default();
     (is_timed || io::stderr().is_terminal())
-        .then(|| format!("GPU {} is yours until {end}.", Index::list(&granted.indexes)))
+        .then(|| format!("{part}GPU {} is yours until {end}.", Index::list(&granted.indexes)))
 }

@@ -23,9 +23,11 @@ pub fn run(socket: &Path, words: &[OsString]) -> Result<(), Failure> {
         let login = Login::within(session.clone(), String::new(), left);
         Request::Login(Login { program: Some(name.to_string()), ..login })
     };
+    let mut command = Command::new(program);
     let devices = match client::call_with_retry(socket, TIMEOUT, request) {
         Ok(Welcome::Untouched { .. }) => None,
-        Ok(Welcome::Export { devices, message }) => {
+        Ok(Welcome::Export { devices, share, message }) => {
+            run::set_for_share(&mut command, share, run::variable);
             if !message.is_empty() {
                 eprintln!("{}", escape(message));
             }
@@ -36,7 +38,6 @@ pub fn run(socket: &Path, words: &[OsString]) -> Result<(), Failure> {
             Some(String::new())
         }
     };
-    let mut command = Command::new(program);
     if let Some(devices) = devices {
         command.env(DEVICES, &devices).env(MARK, &devices).env(ORDER, BY_BUS);
     }

@@ -47,7 +47,8 @@ pub fn run(socket: &Path, json: bool) -> Result<(), Failure> {
             waiter.user.clone(),
             if waiter.pid == 0 { "-".into() } else { waiter.pid.to_string() },
             brief(waiter.waited_seconds),
-            fit(&format!("{}{}", waiter.count, among.unwrap_or_default()), 17) + mark,
+            fit(&format!("{}{}", formats::shares::wanted(waiter), among.unwrap_or_default()), 17)
+                + mark,
             waiter.time_seconds.map_or("-".into(), brief),
             waiter.job.filter(|_| waiter.pid == 0).map(|id| format!("{id} ")).unwrap_or_default()
                 + &waiter.command,

@@ -27,6 +27,7 @@ pub fn run(socket: &Path, options: Run) -> Result<(), Failure> {
     let command_line = Some(line_of(&options.command));
     let request =
         Lock { wait: !options.waiting.no_wait, command_line, ..options.consent.add_to(request) };
+    let wants_share = request.selectors.share.is_some();
     let warn = || handoff::find(&options.command).inspect(|server| say(&server.warning()));
     let (token, warned) = (request.token, warn().is_some());
     let granted = wait::boards(socket, request, &options.waiting)?;
@@ -40,7 +41,31 @@ pub fn run(socket: &Path, options: Run) -> Result<(), Failure> {
     }
     let mut command = Command::new(program);
     command.args(arguments);
+    // A step that has asked for a board lies in its task's share, whose variables it has already.
+    if wants_share || granted.share.is_none() {
+        set_for_share(&mut command, granted.share, variable);
+    }
     become_job(socket, command, token, granted)
+}
+
+/// Reads one of our own variables.
+pub fn variable(name: &str) -> Option<String> {
+    env::var_os(name).map(|value| value.to_string_lossy().into())
+}
+
+/// Gives a command the variables of its share, or takes away those of one that it does not have. `get`
+/// reads the environment that it would have had.
+pub fn set_for_share(
+    command: &mut Command,
+    share: Option<u64>,
+    get: impl Fn(&str) -> Option<String>,
+) {
+    for (name, value) in common::share::changes(share, get) {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
 }
 
 /// Tells of the time limit of a job that has asked for none.

@@ -65,7 +65,10 @@ pub fn env(socket: &Path, options: &Env) -> Result<(), Failure> {
         None if fish => format!("set -e {DEVICES}; set -e {MARK};\n"),
         None => format!("unset {DEVICES} {MARK};\n"),
     };
-    ask::print(&(exports + &leaving_job))
+    let changes = common::share::changes(answer.share, crate::run::variable).into_iter();
+    let for_share =
+        changes.map(|(name, value)| value.map_or_else(|| unset(name), |it| export(name, &it)));
+    ask::print(&(exports + &for_share.collect::<String>() + &leaving_job))
 }
 
 /// Returns whether one of a job's boards is no longer this user's. Root's work is any owner's.
@@ -73,9 +76,10 @@ fn has_lost_any(status: &Status, uuids: &str) -> bool {
     let user = nix::unistd::getuid().as_raw();
     let is_jobs = |uuid: &str| uuids.split(',').any(|it| it == uuid);
     let mut boards = status.boards.iter().filter(|it| it.uuid.as_deref().is_some_and(is_jobs));
-    let is_anothers =
-        |board: &BoardStatus| board.owner_uid.is_none_or(|owner| user != 0 && owner != user);
-    boards.any(|board| is_anothers(board) && board.borrower_uid != Some(user))
+    let is_ours = |board: &BoardStatus| {
+        board.is_owned_by(user) || board.borrower_uid == Some(user) || (user == 0 && board.lock)
+    };
+    !boards.all(is_ours)
 }
 
 /// Returns whether `devices` counts a job's boards from 0 where that may name other boards, as in a

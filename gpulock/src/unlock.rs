@@ -62,8 +62,8 @@ fn locks_of_caller(status: &Status) -> Vec<String> {
     let uid = nix::unistd::getuid().as_raw();
     let through_sudo =
         std::env::var("SUDO_UID").ok().and_then(|it| it.parse().ok()).filter(|_| uid == 0);
-    let own =
-        status.boards.iter().filter(|board| board.owner_uid == Some(through_sudo.unwrap_or(uid)));
+    let user = through_sudo.unwrap_or(uid);
+    let own = status.boards.iter().filter(|board| board.is_owned_by(user));
     let is_lock = |hold: &&Hold| match hold.kind {
         HoldKind::Terminal | HoldKind::Timed | HoldKind::Hog => true,
         HoldKind::Login | HoldKind::Process | HoldKind::Slurm => false,
@@ -73,6 +73,7 @@ fn locks_of_caller(status: &Status) -> Vec<String> {
             .holds
             .iter()
             .filter(is_lock)
+            .filter(|hold| board.share_of(user).is_none_or(|share| share.user == hold.user))
             .map(|it| format!("GPU {}: {}", board.index, describe(it)))
             .collect()
     };
@@ -119,6 +120,9 @@ fn outcome(index: Index, before: &Status, after: &Status) -> String {
     let owner = |board: &Option<BoardStatus>| board.as_ref().and_then(|it| it.owner.clone());
     let now = match owner(&after) {
         None => "It has no owner now".to_owned(),
+        Some(users) if after.as_ref().is_some_and(BoardStatus::is_shared) => {
+            format!("It is shared by {users}")
+        }
         Some(next) if owner(&before).as_ref() != Some(&next) => format!("It has gone to {next}"),
         Some(_) if left.is_empty() => "It still lingers for what was left running".to_owned(),
         Some(_) => format!("It is still held, by the {}", kinds(left.iter().collect())),

@@ -20,6 +20,7 @@ pub mod code {
     pub const FUNCTION_NOT_FOUND: Code = 13;
     pub const GPU_IS_LOST: Code = 15;
     pub const RESET_REQUIRED: Code = 16;
+    pub const OPERATING_SYSTEM: Code = 17;
     pub const LIB_RM_VERSION_MISMATCH: Code = 18;
     pub const ARGUMENT_VERSION_MISMATCH: Code = 25;
     pub const DEPRECATED: Code = 26;
@@ -66,6 +67,8 @@ pub enum Call {
     GetGraphicsRunningProcesses,
     GetMPSComputeRunningProcesses,
     GetProcessUtilization,
+    GetMemoryLimits,
+    SetMemoryLimits,
     SetApplicationsClocks,
     ResetApplicationsClocks,
     SetGpuLockedClocks,

@@ -82,7 +82,7 @@ impl Device<'_> {
         answer(board, &board.model)
     }
 
-    fn uuid_of(&self, board: &SimulatedBoard) -> String {
+    pub(crate) fn uuid_of(&self, board: &SimulatedBoard) -> String {
         let made_up = || format!("GPU-51300000-0000-4000-8000-{:012x}", self.index);
         board.uuid.clone().unwrap_or_else(made_up)
     }

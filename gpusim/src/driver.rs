@@ -30,7 +30,7 @@ impl Driver {
         let store = match state {
             Some(dir) => Store::shared(dir)
                 .map_err(|error| crate::OpenError::State { dir: dir.into(), error })?,
-            None => Store::Private(Default::default()),
+            None => Store::Private(Default::default(), Default::default()),
         };
         let script = Mutex::new(Script::open(source)?);
         Ok(Driver { script, store: Mutex::new(store), turn: Mutex::new(()) })
@@ -95,17 +95,21 @@ impl Driver {
             if let Some(error) = board.errors.get(&call) {
                 return Err(*error);
             }
-            if call.is_application_clock() && retires_application_clocks(&scenario) {
+            // Captures from drivers 590 and 595 show this error in place of application clocks.
+            if call.is_application_clock() && is_at_least(&scenario, 590) {
                 return Err(code::DEPRECATED);
+            }
+            if matches!(call, Call::GetMemoryLimits | Call::SetMemoryLimits)
+                && !is_at_least(&scenario, 615)
+            {
+                return Err(code::FUNCTION_NOT_FOUND);
             }
         }
         Ok(scenario)
     }
 }
 
-/// Returns whether the driver has retired application clocks. Captures from drivers 590 and 595
-/// show error 26 in their place.
-fn retires_application_clocks(scenario: &Scenario) -> bool {
+fn is_at_least(scenario: &Scenario, release: u32) -> bool {
     let major = scenario.driver.version.as_ref().and_then(|v| v.split('.').next()?.parse().ok());
-    major.is_some_and(|major: u32| major >= 590)
+    major.is_some_and(|major: u32| major >= release)
 }

@@ -6,8 +6,10 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::limits::Limits;
 use crate::model::Pair;
 
 #[derive(Debug, Default, Clone, Copy, Serialize, Deserialize)]
@@ -22,9 +24,14 @@ pub struct Settings {
 
 /// The settings of all boards, by UUID.
 type All = HashMap<String, Settings>;
+/// The limits on memory, by the board's UUID and the cgroup's inode.
+type AllLimits = HashMap<String, Limits>;
+
+const SETTINGS: &str = "settings";
+const LIMITS: &str = "limits";
 
 pub enum Store {
-    Private(All),
+    Private(All, AllLimits),
     /// The file is this client's share of the lock that tells whether any client is left.
     Shared {
         dir: PathBuf,
@@ -38,7 +45,7 @@ impl Store {
         let first = client.try_lock().is_ok();
         if first {
             // Without persistence mode, settings go when the last client does.
-            update(dir, |all| all.retain(|_, settings| settings.persistent))?;
+            update(dir, SETTINGS, |all: &mut All| all.retain(|_, settings| settings.persistent))?;
         }
         client.lock_shared()?;
         Ok(Store::Shared { dir: dir.into(), _client: client })
@@ -47,8 +54,8 @@ impl Store {
     /// Returns a board's settings, or `None` if nothing has been set on it.
     pub fn get(&self, uuid: &str) -> Option<Settings> {
         match self {
-            Store::Private(all) => all.get(uuid).copied(),
-            Store::Shared { dir, .. } => load(dir).remove(uuid),
+            Store::Private(all, _) => all.get(uuid).copied(),
+            Store::Shared { dir, .. } => load(dir, SETTINGS).remove(uuid),
         }
     }
 
@@ -60,8 +67,24 @@ impl Store {
     ) -> io::Result<()> {
         let edit = |all: &mut All| edit(all.entry(uuid.into()).or_insert(initial));
         match self {
-            Store::Private(all) => edit(all),
-            Store::Shared { dir, .. } => update(dir, edit)?,
+            Store::Private(all, _) => edit(all),
+            Store::Shared { dir, .. } => update(dir, SETTINGS, edit)?,
+        }
+        Ok(())
+    }
+
+    pub fn limits(&self, key: &str) -> Option<Limits> {
+        match self {
+            Store::Private(_, all) => all.get(key).copied(),
+            Store::Shared { dir, .. } => load(dir, LIMITS).remove(key),
+        }
+    }
+
+    pub fn set_limits(&mut self, key: String, limits: Limits) -> io::Result<()> {
+        let edit = |all: &mut AllLimits| _ = all.insert(key, limits);
+        match self {
+            Store::Private(_, all) => edit(all),
+            Store::Shared { dir, .. } => update(dir, LIMITS, edit)?,
         }
         Ok(())
     }
@@ -74,16 +97,21 @@ impl Store {
     }
 }
 
-fn load(dir: &Path) -> All {
-    let bytes = fs::read(dir.join("settings.json")).unwrap_or_default();
+fn load<T: DeserializeOwned>(dir: &Path, name: &str) -> HashMap<String, T> {
+    let bytes = fs::read(dir.join(name).with_extension("json")).unwrap_or_default();
     serde_json::from_slice(&bytes).unwrap_or_default()
 }
 
-fn update(dir: &Path, edit: impl FnOnce(&mut All)) -> io::Result<()> {
-    let turn = File::create(dir.join("settings.lock"))?;
+fn update<T: Serialize + DeserializeOwned>(
+    dir: &Path,
+    name: &str,
+    edit: impl FnOnce(&mut HashMap<String, T>),
+) -> io::Result<()> {
+    let file = |extension| dir.join(name).with_extension(extension);
+    let turn = File::create(file("lock"))?;
     turn.lock()?;
-    let mut all = load(dir);
+    let mut all = load(dir, name);
     edit(&mut all);
-    fs::write(dir.join("settings.new"), serde_json::to_vec(&all)?)?;
-    fs::rename(dir.join("settings.new"), dir.join("settings.json"))
+    fs::write(file("new"), serde_json::to_vec(&all)?)?;
+    fs::rename(file("new"), file("json"))
 }

@@ -36,6 +36,9 @@ pub enum Effect {
     Meter(Uuid, BoardUse),
     /// This user has jobs whose processes must be stopped: see [`Ledger::stopping`](crate::Ledger::stopping).
     Stop(Uid),
+    /// These processes of this user, as they were at that time, must be reported to
+    /// [`Ledger::stop_excess`](crate::Ledger::stop_excess).
+    FindExcess { board: Uuid, user: Uid, pids: Vec<u32>, seen_at: Tick },
     /// This request is about to leave the queue unserved, and its caller must be told why.
     Refuse(RequestId, Refusal),
     /// This request has left the queue.
@@ -72,6 +75,8 @@ pub enum Event {
     IdleWhileWanted,
     Booking { id: BookingId, step: BookingStep },
     Intrusion { pid: u32, intruder: Uid },
+    OverShare { held: u64, used: u64 },
+    WithinShare,
     Recovery(Option<Recovery>),
     Xid { code: u64 },
     Lost,
@@ -163,6 +168,14 @@ pub enum News {
     Intruding {
         pid: u32,
         owners: Vec<Uid>,
+    },
+    /// The user has more MiB in use than their shares allow.
+    OverShare {
+        held: u64,
+        used: u64,
+    },
+    NeighbourOverShare {
+        user: Uid,
     },
     Forced {
         by: Uid,

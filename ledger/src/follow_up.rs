@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use common::status::HoldKind;
+use common::status::{HoldKind, OnExcess};
 use common::{Index, Uid};
 
 use crate::effect::{Announcement, Effect, Event, News, Notice, Outbox};
@@ -20,9 +20,12 @@ const ENDING_QUIET_PERIOD: Duration = Duration::from_secs(1);
 pub(crate) struct QuietPeriods(BTreeMap<(Uid, Vec<Index>, &'static str, u64), Tick>);
 
 impl QuietPeriods {
-    fn is_news(&mut self, Notice { user, boards, news }: &Notice, now: Tick) -> bool {
+    fn is_news(&mut self, Notice { user, boards, news }: &Notice, now: Tick, stops: bool) -> bool {
         let (detail, period) = match news {
             News::Ending(_) => (0, ENDING_QUIET_PERIOD),
+            News::NeighbourOverShare { user } => ((*user).into(), FAULT_QUIET_PERIOD),
+            // A warning that comes before a stop is never left out.
+            News::OverShare { .. } if !stops => (0, FAULT_QUIET_PERIOD),
             News::Lost => (0, FAULT_QUIET_PERIOD),
             News::Recovery(action) => (*action as u64, FAULT_QUIET_PERIOD),
             News::Xid { code } => (*code, FAULT_QUIET_PERIOD),
@@ -53,8 +56,9 @@ impl Ledger {
             }
             effects.push(effect);
         }
+        let stops = self.policy.shares.on_excess == OnExcess::Stop;
         effects.retain(|effect| match effect {
-            Effect::Notify(notice) => self.quiet_periods.is_news(notice, self.clock.now),
+            Effect::Notify(notice) => self.quiet_periods.is_news(notice, self.clock.now, stops),
             _ => true,
         });
         for uuid in std::mem::take(&mut self.outbox.metered) {

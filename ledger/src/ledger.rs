@@ -29,6 +29,8 @@ pub struct Ledger {
     pub(crate) settings: BTreeMap<Uuid, Settings>,
     pub(crate) blocks: Blocks,
     pub(crate) filter: FilterState,
+    /// On each of these boards the driver keeps this user to their shares.
+    pub(crate) driver_limits: BTreeSet<(Uuid, Uid)>,
 
     pub(crate) queue: Queue,
     pub(crate) boardless: BoardlessLogins,

@@ -8,7 +8,7 @@ use common::jobs::{JobId, Selection};
 use common::protocol::Fault;
 use common::status::{HoldKind, Recovery};
 use common::text::{escape, quote};
-use common::{Index, Uid};
+use common::{Index, Uid, size};
 
 use crate::model::{DriverError, MAX_HOLDS};
 
@@ -17,6 +17,22 @@ pub enum Refusal {
     Owned {
         board: Index,
         owner: Uid,
+    },
+    /// The whole board is asked for, and these other users have shares of it.
+    Shared {
+        board: Index,
+        users: Vec<Uid>,
+    },
+    /// These are the MiB of the share that is asked for, and of the largest that would fit.
+    NoRoom {
+        board: Index,
+        wanted: u64,
+        left: u64,
+    },
+    /// No board that would do could hold a share of more than `most` MiB.
+    ShareTooLarge {
+        wanted: u64,
+        most: u64,
     },
     InUse {
         board: Index,
@@ -270,7 +286,7 @@ impl Refusal {
             NoSuchBooking { .. } => Fault::Invalid,
             NotYourBooking { .. } | NotYourJob(_) | CannotSubmit(_) => Fault::NotAllowed,
             UnknownJob(_) | NotSubmitted(_) | NothingToRetry(_) => Fault::Invalid,
-            Slurms { .. } => Fault::Busy,
+            Slurms { .. } | Shared { .. } | NoRoom { .. } | ShareTooLarge { .. } => Fault::Busy,
             NotOwner { .. } | NotAdmin { .. } | NotOpener | SpeaksForAnother => Fault::NotAllowed,
             NotYourProcess { .. } | Excluded { .. } | NoAccount { .. } => Fault::NotAllowed,
             ReadOnly { .. } | NoSuchFile { .. } => Fault::NotAllowed,
@@ -304,6 +320,22 @@ impl Refusal {
             Owned { board, owner } => {
                 format!("GPU {board} belongs to {}. {elsewhere}", name(*owner))
             }
+            Shared { board, users } => format!(
+                "GPU {board} cannot be had whole while others have shares of it: {}. {elsewhere}",
+                users.iter().copied().map(name).collect::<Vec<_>>().join(", ")
+            ),
+            NoRoom { board, wanted, left } => format!(
+                "GPU {board} has no room for a share of {}: {} is left. {elsewhere}",
+                size::exact(*wanted),
+                size::at_most(*left)
+            ),
+            ShareTooLarge { wanted, most } => format!(
+                "No board that would do can hold a share of {}. The largest share is {}, since \
+                 the driver and each share's CUDA context take the rest. For a whole board, ask \
+                 for no share.",
+                size::exact(*wanted),
+                size::at_most(*most)
+            ),
             InUse { board, users } if users.is_empty() => {
                 format!("GPU {board} is in use, though nobody holds it. {elsewhere}")
             }

@@ -35,6 +35,9 @@ pub struct BoardRecord {
     /// The device filter needs these before the driver has answered.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<Node>,
+    /// Only a shared board has this, so that the accounts know each user's fraction of it from the start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Memory>,
     /// Their holds are records of their own.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ownerships: Vec<OwnershipRecord>,
@@ -110,11 +113,20 @@ impl Ledger {
         ledger.set_policy(policy);
         let Snapshot { boards, holds, waiters, boardless, jobs, schedule, settings, paused } =
             snapshot;
-        ledger.next_hold = holds.keys().last().map(|last| last.next()).unwrap_or_default();
+        // A share keeps the id of its first hold after that has ended.
+        let ended = boards.values().flat_map(|it| &it.ownerships).flat_map(|it| &it.ended_parts);
+        let shares = holds.values().map(Hold::part).chain(ended.map(|it| it.part));
+        let first_holds = shares.filter_map(|part| match part.share {
+            ShareId::Hold(id) => Some(id),
+            ShareId::Logins => None,
+        });
+        let last = holds.keys().copied().chain(first_holds).max();
+        ledger.next_hold = last.map(HoldId::next).unwrap_or_default();
         let waiting = waiters.values().map(|waiter| &waiter.hold.label);
         let labels = holds.values().map(|hold| &hold.label).chain(waiting).flatten();
         ledger.last_job = labels.map(|label| label.id.job).max().unwrap_or_default();
-        for (uuid, BoardRecord { index, name, nodes, ownerships, intruders, waiver }) in boards {
+        for (uuid, record) in boards {
+            let BoardRecord { index, name, nodes, memory, ownerships, intruders, waiver } = record;
             ledger.identify(index, Facts { uuid: uuid.clone(), name, nodes, ..Facts::default() });
             if let Some(slot) = ledger.inventory.get_mut(index) {
                 slot.tracker.waiver = waiver;
@@ -125,7 +137,7 @@ impl Ledger {
             };
             let ownerships = ownerships.into_iter().map(restore).collect();
             ledger.edit(&uuid, |board, _| {
-                (board.ownerships, board.intruders) = (ownerships, intruders);
+                (board.ownerships, board.intruders, board.memory) = (ownerships, intruders, memory);
             });
             ledger.outbox.metered.insert(uuid);
         }
@@ -160,6 +172,7 @@ impl Ledger {
             index: board.index,
             name: self.inventory.facts(board.index).and_then(|facts| facts.name.clone()),
             nodes: self.inventory.nodes(board.index).to_vec(),
+            memory: board.memory.filter(|_| board.is_shared()),
             ownerships: board.ownerships.iter().map(Ownership::record).collect(),
             intruders: board.intruders.clone(),
             waiver: slot.and_then(|slot| slot.tracker.waiver),
@@ -168,11 +181,12 @@ impl Ledger {
 
     /// This is asked of every board after every command, so it does not build a record to compare.
     fn is_record_of(&self, board: &Board, record: &BoardRecord) -> bool {
-        let BoardRecord { index, name, nodes, ownerships, intruders, waiver } = record;
+        let BoardRecord { index, name, nodes, memory, ownerships, intruders, waiver } = record;
         let facts = self.inventory.facts(board.index);
         *index == board.index
             && name.as_ref() == facts.and_then(|facts| facts.name.as_ref())
             && nodes == self.inventory.nodes(board.index)
+            && *memory == board.memory.filter(|_| board.is_shared())
             && ownerships.len() == board.ownerships.len()
             && ownerships.iter().zip(&board.ownerships).all(|(it, own)| *it == own.record())
             && *intruders == board.intruders

@@ -34,11 +34,14 @@ pub fn open(pam: &mut Pam<'_>, arguments: &[String], silent: bool) {
     let login = |left| Request::Login(Login::within(session.clone(), name.clone(), left));
     match client::call_with_retry(&socket(&options), options.timeout, login) {
         Ok(Welcome::Untouched { reason }) => debug(pam, &options, &reason),
-        Ok(Welcome::Export { devices, message }) => {
+        Ok(Welcome::Export { devices, share, message }) => {
             debug(pam, &options, &format!("{name} gets {DEVICES}={devices}"));
             pam.export(DEVICES, &devices);
             pam.export(MARK, &devices);
             pam.export(ORDER, BY_BUS);
+            for (name, value) in common::share::changes(share, |name| pam.variable(name)) {
+                value.inspect(|value| pam.export(name, value));
+            }
             // A login without a board can be given one later, so it too must report its logout.
             pam.remember(session);
             tell(pam, &options, devices.is_empty().then_some(&user), &message);

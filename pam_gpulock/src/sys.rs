@@ -18,8 +18,9 @@ const SESSION_KEY: &str = "pam_gpulock_session_1";
 /// Under this key there is a `u8`, on each handle on which a session was opened.
 const OPENED_KEY: &str = "pam_gpulock_opened_1";
 
-// pam-bindings lacks these two functions.
+// pam-bindings lacks these functions.
 unsafe extern "C" {
+    fn pam_getenv(handle: *const PamHandle, name: *const c_char) -> *const c_char;
     fn pam_putenv(handle: *mut PamHandle, name_value: *const c_char) -> c_int;
     fn pam_syslog(handle: *const PamHandle, priority: c_int, format: *const c_char, ...);
 }
@@ -84,6 +85,15 @@ impl Pam<'_> {
         if let Ok(Some(conversation)) = self.0.get_item::<Conv<'_>>() {
             let _ = conversation.send(PAM_TEXT_INFO, line);
         }
+    }
+
+    /// Returns what an earlier module, such as `pam_env`, has set for the session.
+    pub fn variable(&self, name: &str) -> Option<String> {
+        let name = CString::new(name).ok()?;
+        // SAFETY: the handle is live for this call.
+        let value = unsafe { pam_getenv(self.0, name.as_ptr()) };
+        // SAFETY: libpam returns null or a C string, which is copied before the environment can change.
+        (!value.is_null()).then(|| unsafe { CStr::from_ptr(value) }.to_string_lossy().into())
     }
 
     pub fn export(&mut self, name: &str, value: &str) {

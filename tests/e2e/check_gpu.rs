@@ -58,6 +58,21 @@ fn as_root_it_tries_the_filter_on_a_cgroup_that_it_removes_again() {
 }
 
 #[test]
+fn it_sets_a_limit_on_memory_only_when_asked_and_fails_if_that_refuses_nothing() {
+    let host = gpu_machine();
+    host.root("sed -i \"/^.driver.$/a version = '615.10'\" /run/sim/boards.toml");
+    let only_limits = "cd /tmp/check; python3 -c 'import check_gpu as it; tally = it.Tally()
+it.check_memory_limits(tally, it.Path(\"/tmp/build\")); tally.finish()'";
+    let output = host.root(&format!("(export CUDA_IGNORES_LIMITS=1 {STAND_IN}; {only_limits})"));
+    assert_has(&output, "FAIL beside a share of 1G, CUDA is refused 4G");
+    assert_has(&output, "2 passed, 1 failed");
+
+    host.take_calls();
+    assert_has(host.root(&format!("{STAND_IN} {CHECK} --memory-limits")), "63 passed, 0 failed");
+    assert_eq!(host.take_calls().len(), 2);
+}
+
+#[test]
 fn each_part_runs_or_says_why_not() {
     let host = gpu_machine();
     host.root("rm /dev/fuse /usr/lib/gpulock/stand-in/libcuda.so.1");

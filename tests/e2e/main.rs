@@ -45,6 +45,7 @@ mod released;
 mod scheduling;
 mod serve;
 mod settings;
+mod shares;
 mod simulator;
 mod stopping;
 mod system;

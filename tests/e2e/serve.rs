@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::harness::{Host, assert_has, until};
 
 /// As `nobody`. Returns its pid.
-fn serve(host: &Host) -> String {
+pub fn serve(host: &Host) -> String {
     let pid = host.terminal("nobody").nohup("gpulock serve");
     until(
         || host.root("curl -so /dev/null -w '%{http_code}' localhost:9566; true"),

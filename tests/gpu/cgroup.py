@@ -6,7 +6,7 @@ import contextlib
 import os
 import pwd
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from tally import Unavailable
@@ -32,8 +32,8 @@ def own_cgroup() -> Iterator[Path]:
             os.rmdir(directory)
 
 
-def run_in(cgroup: Path, user: str, command: Sequence[str], variables: dict[str, str]) -> list[str]:
-    """The words that the command prints, or its complaint."""
+def as_user_in(cgroup: Path, user: str) -> Callable[[], None]:
+    """What a child must do to be that user's, in that cgroup."""
     account = pwd.getpwnam(user)
 
     def enter() -> None:
@@ -42,6 +42,12 @@ def run_in(cgroup: Path, user: str, command: Sequence[str], variables: dict[str,
         os.setgid(account.pw_gid)
         os.setuid(account.pw_uid)
 
+    return enter
+
+
+def run_in(cgroup: Path, user: str, command: Sequence[str], variables: dict[str, str]) -> list[str]:
+    """The words that the command prints, or its complaint."""
+    enter = as_user_in(cgroup, user)
     env = {key: value for key, value in os.environ.items() if key != "CUDA_VISIBLE_DEVICES"}
     env.update(variables)
     run = subprocess.run(

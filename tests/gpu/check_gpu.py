@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
 """Checks a build of gpulock against this machine's NVIDIA driver.
 
-    check_gpu.py BUILD_DIR [REPORT]
+    check_gpu.py [--memory-limits] BUILD_DIR [REPORT]
 
 It runs its own gpufs on temporary directories, and leaves the report of `gpulock doctor --report`
-in REPORT. Each part runs, or says why it cannot. It changes no setting and none of the machine's PAM
-files, and needs only Python's standard library. `docs/testing.md` lists the parts.
+in REPORT. Each part runs, or says why it cannot. It changes none of the machine's PAM files, and no
+setting unless --memory-limits asks for the part that sets a limit on a cgroup of its own. It needs only
+Python's standard library. `docs/testing.md` lists the parts.
 """
 
 from __future__ import annotations
@@ -17,13 +18,13 @@ import pwd
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 import smi
-from cgroup import own_cgroup, run_in
+from cgroup import as_user_in, own_cgroup, run_in
 from daemon import Daemon, daemon, lacks_fuse
 from session import pam_session
 from tally import Tally, Unavailable, seconds_until
@@ -168,9 +169,18 @@ def check_logins(tally: Tally, build: Path, export: str) -> None:
 
 
 @contextlib.contextmanager
-def running(command: list[str], variables: dict[str, str]) -> Iterator[subprocess.Popen[str]]:
+def running(
+    command: list[str], variables: dict[str, str], enter: Callable[[], None] | None = None
+) -> Iterator[subprocess.Popen[str]]:
     pipe, env = subprocess.PIPE, environment(variables)
-    with subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, text=True) as process:
+    with subprocess.Popen(
+        command,
+        env=env,
+        stdin=pipe,
+        stdout=pipe,
+        text=True,
+        preexec_fn=enter,  # noqa: PLW1509
+    ) as process:
         try:
             yield process
         finally:
@@ -259,15 +269,58 @@ def check_filter(tally: Tally, build: Path) -> None:
                 tally.check(good, f"a job on {index} has {value}, and CUDA sees {seen}")
 
 
+def check_memory_limits(tally: Tally, build: Path) -> None:
+    """Gives `nobody` a share in a slice beneath a new cgroup, and has CUDA ask for less and for more."""
+    if os.getuid() != 0:
+        raise Unavailable("it needs root")
+    need_cuda()
+    with own_cgroup() as cgroup, daemon(build) as ours:
+        version = ours.status()["driver"]["version"]
+        if int(version.partition(".")[0]) < 615:
+            raise Unavailable(f"driver {version} is older than 615")
+        whole = [index for index in ours.free() if index.isdigit()]
+        if not whole:
+            raise Unavailable("only MIG instances are free")
+        index = whole[-1]
+        scope = cgroup / f"user-{pwd.getpwnam('nobody').pw_uid}.slice" / "session.scope"
+        scope.mkdir(parents=True)
+        only_there = {**ours.variables, "CUDA_VISIBLE_DEVICES": ours.board(index)["uuid"]}
+
+        def gets(mebibytes: int) -> bool:
+            return "taken" in run_in(
+                scope, "nobody", cuda(ours, "take", str(mebibytes)), only_there
+            )
+
+        def share() -> Any:
+            return next(iter(ours.board(index)["shares"]), {})
+
+        job = ours.command("run", "-q", "--gpu", index, "--gpu-memory", "1G", "--")
+        with running(
+            [*job, *cuda(ours, "stay")], ours.variables, as_user_in(scope, "nobody")
+        ) as held:
+            await_work(held)
+            # A share counts as limited only once the driver counts its processes against the slice.
+            seconds_until(lambda: share().get("used"))
+            time.sleep(3)
+            good = bool(share().get("used") and share()["limited"])
+            tally.check(good, f"the driver limits {share()}; warnings {ours.status()['warnings']}")
+            tally.check(
+                not gets(4096), "beside a share of 1G, CUDA is refused 4G in the same slice"
+            )
+        lifted = seconds_until(lambda: gets(4096), 15) is not None
+        tally.check(lifted, "once the share has ended, CUDA gets 4G there")
+
+
 def main() -> int:
-    if len(sys.argv) not in (2, 3):
+    words = [word for word in sys.argv[1:] if word != "--memory-limits"]
+    if len(words) not in (1, 2):
         sys.exit(__doc__)
-    build = Path(sys.argv[1]).resolve()
+    build = Path(words[0]).resolve()
     if not (build / "gpufs").exists():
         sys.exit(f"{build} has no gpufs. Run `make build` where there is Rust, and copy it here.")
     tally = Tally()
     with tally.part("the recording"):
-        check_report(tally, build, Path(sys.argv[2] if sys.argv[2:] else "check-gpu.xml"))
+        check_report(tally, build, Path(words[1] if words[1:] else "check-gpu.xml"))
     with tally.part("the readings"):
         check_readings(tally, build)
     for export in "auto", "uuid":
@@ -277,6 +330,9 @@ def main() -> int:
         check_hand_over(tally, build)
     with tally.part("the device filter"):
         check_filter(tally, build)
+    if "--memory-limits" in sys.argv:
+        with tally.part("limits on memory"):
+            check_memory_limits(tally, build)
     return tally.finish()
 
 

@@ -1,7 +1,7 @@
 """A CUDA program: prints the UUID of each board that CUDA lets it see.
 
 With the argument `stay`, it then takes some memory on the first, prints `working`, and waits until
-its standard input ends.
+its standard input ends. With `take MIB`, it takes that much, and prints `taken`.
 """
 
 import ctypes
@@ -30,13 +30,16 @@ def main() -> None:
         # The first version gives a MIG instance its board's UUID.
         check(getattr(cuda, "cuDeviceGetUuid_v2", cuda.cuDeviceGetUuid)(raw, device))
         print(f"GPU-{uuid.UUID(bytes=raw.raw)}")
-    if sys.argv[1:] == ["stay"]:
+    if sys.argv[1:]:
+        stays = sys.argv[1] == "stay"
         context, memory = ctypes.c_void_p(), ctypes.c_uint64()
         check(cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0))
         check(cuda.cuCtxSetCurrent(context))
-        check(cuda.cuMemAlloc_v2(ctypes.byref(memory), ctypes.c_size_t(64 << 20)))
-        print("working", flush=True)
-        sys.stdin.read()
+        size = (64 if stays else int(sys.argv[2])) << 20
+        check(cuda.cuMemAlloc_v2(ctypes.byref(memory), ctypes.c_size_t(size)))
+        print("working" if stays else "taken", flush=True)
+        if stays:
+            sys.stdin.read()
 
 
 if __name__ == "__main__":

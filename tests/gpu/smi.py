@@ -45,6 +45,7 @@ OWN_FILES = [
     "lock",
     "state",
     "holds",
+    "shares",
     "blocked",
     "locked_clocks",
     "history",

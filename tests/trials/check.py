@@ -20,6 +20,8 @@ Record = dict[str, Any]
 TIMEOUT, SCHEDULING = 0.5, 1.0
 # Over the second half of the last daemon's life. In the first its buffers and threads fill up.
 MOST_GROWTH_KIB = 2048
+# The MiB of a simulated board, and those that each share takes beyond its size.
+MEMORY, CONTEXT = 12207, 640
 LISTED_AS = {"job": "process", "request": "process", "pid": "process"}
 
 
@@ -54,7 +56,13 @@ def workers(records: list[Record]) -> list[Hold]:
         if record["what"] == "held":
             holders[record["pid"]] = record
         elif record["what"] == "working":
-            begun[record["pid"]] = {**record, "kind": "worker", "holder": holders[record["holder"]]}
+            holder = holders[record["holder"]]
+            begun[record["pid"]] = {
+                **record,
+                "kind": "worker",
+                "holder": holder,
+                "share": holder["share"],
+            }
         elif record["what"] == "worked":
             found.append(Hold(begun.pop(record["pid"]), record["time"]))
     return found
@@ -86,17 +94,37 @@ def firm(all_holds: list[Hold], records: list[Record]) -> list[Hold]:
     return [hold for hold in all_holds if not may_yield(hold)]
 
 
-def two_owners(all_holds: list[Hold]) -> Iterator[str]:
+def company(all_holds: list[Hold]) -> Iterator[tuple[str, Record, list[Record]]]:
+    """Each hold on each of its boards, with those that were there when it began."""
     running: dict[str, list[Hold]] = defaultdict(list)
     for hold in sorted(all_holds, key=lambda hold: float(hold.held["time"])):
         for board in hold.held["boards"]:
             running[board] = [old for old in running[board] if old.until > hold.held["time"]]
-            for old in running[board]:
-                if old.held["uid"] != hold.held["uid"]:
-                    yield f"two users on board {board}: {old.held} and {hold.held}"
-                elif old.held["kind"] in LISTED_AS and hold.held["kind"] in LISTED_AS:
-                    yield f"two jobs on board {board}: {old.held} and {hold.held}"
+            yield board, hold.held, [old.held for old in running[board]]
             running[board].append(hold)
+
+
+def least_taken(shares: list[Record]) -> int:
+    """Each job has a share of its own. Any other hold may lie in one share with one of those."""
+    taken = 0
+    for uid in {it["uid"] for it in shares}:
+        own = [(it["kind"], it["share"] + CONTEXT) for it in shares if it["uid"] == uid]
+        taken += max(
+            sum(size for kind, size in own if kind in LISTED_AS), *(size for _, size in own)
+        )
+    return taken
+
+
+def two_owners(all_holds: list[Hold]) -> Iterator[str]:
+    for board, new, others in company(all_holds):
+        for old in (old for old in others if not (old["share"] and new["share"])):
+            if old["uid"] != new["uid"]:
+                yield f"two users on board {board}: {old} and {new}"
+            elif old["kind"] in LISTED_AS and new["kind"] in LISTED_AS:
+                yield f"two jobs on board {board}: {old} and {new}"
+        shares = [it for it in (*others, new) if it["share"]]
+        if least_taken(shares) > MEMORY:
+            yield f"the shares of board {board} were more than it has: {shares}"
 
 
 def lost(all_holds: list[Hold]) -> Iterator[str]:
@@ -172,6 +200,11 @@ def judge(records: list[Record]) -> tuple[list[str], list[str]]:
     judged_kinds = Counter(hold.held["kind"] for hold in judged)
     if judged_kinds["login"] < kinds["login"] / 3:
         wrong.append(f"too few logins were firm to tell: {judged_kinds['login']}")
+    beside = sum(
+        any(old["uid"] != new["uid"] for old in others) for _, new, others in company(judged)
+    )
+    if beside < plan["operations"] / 500:
+        wrong.append(f"too few shares lay beside another user's to tell: {beside}")
     if len(left) < plan["operations"] / 200:
         wrong.append(f"too few workers were left behind to tell: {len(left)}")
     if len(by["ran"]) < plan["operations"] / 50:
@@ -185,6 +218,7 @@ def judge(records: list[Record]) -> tuple[list[str], list[str]]:
         f"seed {plan['seed']}: {len(by['operation'])} operations, {len(kills)} kills, {seconds:.0f} s",
         f"faults: {dict(Counter(fault['kind'] for fault in by['fault']))}",
         f"{len(all_holds)} holds, of which {through} lived through a kill: {dict(kinds)}",
+        f"{sum(bool(hold.held['share']) for hold in all_holds)} shares; {beside} began beside another user's",
         f"{len(left)} workers that outlived their job or login",
         f"not judged, because they could yield: {dict(kinds + Counter(worker=len(left)) - judged_kinds)}",
         f"{len(by['submitted'])} submitted jobs, whose tasks ended as {dict(ends)}",

@@ -1,16 +1,19 @@
 //! The notes under the status table that give each hold's kind and its end.
 
-use common::Index;
 use common::duration::brief;
 use common::status::{BoardStatus, Hold, HoldKind, Status};
 use common::text::escape;
+use common::{Index, size};
 use jiff::Timestamp;
 
 /// Returns a line for each board that has holds. Boards whose holds read the same share a line.
 pub fn notes(status: &Status) -> Vec<String> {
     let mut lines: Vec<(Vec<Index>, String)> = Vec::new();
-    for board in status.boards.iter().filter(|board| !board.holds.is_empty()) {
+    for board in &status.boards {
         let text = describe(board, &status.time);
+        if text.is_empty() {
+            continue;
+        }
         match lines.iter_mut().find(|(_, other)| *other == text) {
             Some((boards, _)) => boards.push(board.index),
             None => lines.push((vec![board.index], text)),
@@ -22,7 +25,10 @@ pub fn notes(status: &Status) -> Vec<String> {
 /// Describes a board's holds. Those that read the same, as a user's logins do, are described once.
 fn describe(board: &BoardStatus, now: &str) -> String {
     let mut parts = Vec::new();
-    for hold in &board.holds {
+    // A shared board can have dozens of logins, and the note on its shares names their users.
+    let is_plain_login =
+        |hold: &Hold| board.is_shared() && hold.kind == HoldKind::Login && !hold.borrowed;
+    for hold in board.holds.iter().filter(|hold| !is_plain_login(hold)) {
         let is_owners = board.owner.as_ref() == Some(&hold.user);
         let whose = if is_owners { String::new() } else { format!("{}'s ", hold.user) };
         let borrowed = match (hold.borrowed, hold.kind) {
@@ -30,7 +36,8 @@ fn describe(board: &BoardStatus, now: &str) -> String {
             (true, HoldKind::Login) => "borrowed ",
             (true, _) => "preemptible ",
         };
-        let part = format!("{whose}{borrowed}{} hold, {}", hold.kind, end(hold, now));
+        let share = hold.share.map(|it| format!(" of {}", size::exact(it))).unwrap_or_default();
+        let part = format!("{whose}{borrowed}{} hold{share}, {}", hold.kind, end(hold, now));
         if !parts.contains(&part) {
             parts.push(part);
         }

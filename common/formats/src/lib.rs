@@ -9,5 +9,6 @@ pub mod input;
 pub mod lab;
 pub mod moment;
 pub mod schedule;
+pub mod shares;
 pub mod status;
 pub mod table;

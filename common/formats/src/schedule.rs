@@ -12,14 +12,20 @@ pub fn notes(status: &Status) -> Vec<String> {
     let mut notes = Vec::new();
     for board in &status.boards {
         let (index, owner) = (board.index, or_na(board.owner.as_ref()));
-        if let Some(borrower) =
-            board.borrower.as_ref().filter(|_| board.borrower_uid != board.owner_uid)
+        if let Some(borrower) = board
+            .borrower
+            .as_ref()
+            .filter(|_| board.borrower_uid != board.owner_uid && !board.is_shared())
         {
             notes.push(format!(
                 "GPU {index} is lent to {borrower}'s preemptible job until {owner} is back."
             ));
         }
-        if let Some(idle) = board.idle_seconds.filter(|_| board.idle_while_wanted) {
+        if board.idle_while_wanted && board.shares.len() > 1 {
+            notes.push(format!(
+                "A share of GPU {index} stands idle under a lock, while others wait."
+            ));
+        } else if let Some(idle) = board.idle_seconds.filter(|_| board.idle_while_wanted) {
             let idle = brief(idle);
             notes.push(format!(
                 "GPU {index} has stood idle for {idle} under {owner}'s lock, while others wait."
@@ -43,12 +49,14 @@ pub fn notes(status: &Status) -> Vec<String> {
 }
 
 fn reservation(
-    Reservation { user, count, boards, latest_start, backfill_seconds, .. }: &Reservation,
+    Reservation { user, count, boards, awaited, latest_start, backfill_seconds, .. }: &Reservation,
 ) -> String {
     let start =
         latest_start.as_ref().map(|start| format!(" and starts by {start}")).unwrap_or_default();
     let backfill =
         backfill_seconds.map(|seconds| format!(" --time {} or less, or", in_sentence(seconds)));
+    // Shared boards are reserved while their shares end one by one.
+    let boards = if boards.is_empty() { awaited } else { boards };
     format!(
         "GPU {} is reserved for {user}, who waits for {count}{start}. A job with{} --preemptible may use it meanwhile.",
         Index::list(boards),

@@ -7,7 +7,7 @@ use common::duration::brief;
 use common::status::{BoardStatus, DriverState, Mode, State, Status, or_na};
 
 use crate::table::{self, Column};
-use crate::{holds, schedule};
+use crate::{holds, schedule, shares};
 
 const WIDTH: usize = 80;
 const HEADINGS: [&str; 9] =
@@ -31,7 +31,7 @@ pub fn render(status: &Status, colour: bool) -> String {
             text += &table::styled_row(columns, row.each_ref(), styles);
         }
     }
-    let notes = holds::notes(status).into_iter().chain(notes(status));
+    let notes = holds::notes(status).into_iter().chain(shares::notes(status)).chain(notes(status));
     text.extend(notes.map(|note| table::wrap(&note, WIDTH)));
     text
 }
@@ -77,6 +77,7 @@ pub fn notes(status: &Status) -> Vec<String> {
             notes.push(format!("! GPU {index} belongs to {owner}, and is being used by {users}."));
         }
     }
+    notes.extend(shares::excesses(status));
     notes.extend(schedule::notes(status));
     let mut waiting = BTreeMap::<&str, usize>::new();
     status.queue.iter().for_each(|waiter| *waiting.entry(&waiter.user).or_default() += 1);
@@ -99,7 +100,7 @@ fn style(row: &Row, column: usize) -> Option<u8> {
     match (column, row[STATE].as_str()) {
         (_, "STATE") | (STATE, "split") => Some(2),
         (STATE, "free") => Some(32),
-        (STATE, "held") => Some(36),
+        (STATE, "held" | "shared") => Some(36),
         (STATE, "lingering" | "busy" | "kept" | "booked") => Some(33),
         (STATE, _) => Some(31),
         (OWNER, _) => Some(1),
@@ -159,7 +160,7 @@ fn row(board: &BoardStatus) -> Row {
         or_na(readings.utilization.map(|percent| format!("{percent}%"))),
         or_na(memory.map(|(used, total)| format!("{:.1}/{:.0}", gib(used), gib(total)))),
         state(board),
-        table::fit(board.owner.as_deref().unwrap_or("-"), 12),
+        table::fit(shares::owners(board).as_deref().unwrap_or("-"), 12),
         span(board.owned_seconds),
         span(board.idle_seconds),
         processes(board),

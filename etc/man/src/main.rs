@@ -87,6 +87,13 @@ const PAGES: &[Page] = &[
         synopsis: "gpulock book --at TIME --for TIME",
     },
     Page {
+        source: "shares.md",
+        name: "gpulock-shares",
+        section: "7",
+        summary: "several people on one GPU",
+        synopsis: "gpulock run --gpu-memory SIZE -- COMMAND",
+    },
+    Page {
         source: "sharing.md",
         name: "gpulock-sharing",
         section: "7",

@@ -6,9 +6,7 @@ use std::time::Duration;
 use common::{Index, Uid};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
-use ledger::BoardUse;
-use ledger::Tick;
-use ledger::Uuid;
+use ledger::{BoardUse, Payer, Tick, Uuid};
 
 use crate::host::clock;
 
@@ -101,13 +99,18 @@ impl Meter {
             }
             Entry::Board(uuid, now) => {
                 // A hold goes on while no daemon runs, but nobody saw how its board was used.
-                let unseen = || {
-                    let since = now.owner?.1.max(self.stored_until?);
-                    Some((since, BoardUse { owner: now.owner, ..BoardUse::default() }))
+                let unseen = |payer: &Payer| {
+                    let payers = vec![Payer { works: false, ..*payer }];
+                    Some((
+                        payer.since.max(self.stored_until?),
+                        BoardUse { payers, ..BoardUse::default() },
+                    ))
                 };
-                if let Some((since, before)) = self.boards.remove(&uuid).or_else(unseen) {
-                    self.add(&uuid, &before, since, at, dates);
-                }
+                let spans = match self.boards.remove(&uuid) {
+                    Some(seen) => vec![seen],
+                    None => now.payers.iter().filter_map(unseen).collect(),
+                };
+                spans.iter().for_each(|(since, before)| self.add(&uuid, before, *since, at, dates));
                 self.boards.insert(uuid, (at, now));
             }
         }
@@ -126,28 +129,30 @@ impl Meter {
     }
 
     fn add(&mut self, uuid: &str, state: &BoardUse, from: Tick, to: Tick, dates: &Dates) {
-        let owner = state.owner.map(|(uid, _)| uid);
-        let payers: Vec<Option<Uid>> = match owner {
-            None if !state.unheld.is_empty() => state.unheld.iter().copied().map(Some).collect(),
-            _ => vec![owner],
+        // The energy goes to the owners by their fractions, or else to those who use the board unheld.
+        let drawers: Vec<(Option<Uid>, f64)> = match (&state.payers[..], &state.unheld[..]) {
+            ([], []) => vec![(None, 1.0)],
+            ([], unheld) => unheld.iter().map(|uid| (Some(*uid), 1.0)).collect(),
+            (payers, _) => payers.iter().map(|it| (Some(it.user), it.fraction.as_f64())).collect(),
         };
+        let all: f64 = drawers.iter().map(|(_, weight)| weight).sum();
         for (hour, seconds) in dates.split(from, to) {
             let key = |user| Key { hour, user, board: Some(uuid.into()) };
-            if owner.is_some() {
-                let sums = self.sums.entry(key(owner)).or_default();
-                sums.held += seconds;
-                sums.used += if state.owner_works { seconds } else { 0.0 };
+            for payer in &state.payers {
+                let sums = self.sums.entry(key(Some(payer.user))).or_default();
+                let held = seconds * payer.fraction.as_f64();
+                sums.held += held;
+                sums.used += if payer.works { held } else { 0.0 };
                 if let Some(percent) = state.utilization {
-                    sums.measured += seconds;
-                    sums.utilization += f64::from(percent) * seconds;
+                    sums.measured += held;
+                    sums.utilization += f64::from(percent) * held;
                 }
             }
             for uid in &state.unheld {
                 self.sums.entry(key(Some(*uid))).or_default().unheld += seconds;
             }
-            for (watts, payer) in state.watts.into_iter().cycle().zip(&payers) {
-                self.sums.entry(key(*payer)).or_default().joules +=
-                    watts * seconds / payers.len() as f64;
+            for (watts, (user, weight)) in state.watts.into_iter().cycle().zip(&drawers) {
+                self.sums.entry(key(*user)).or_default().joules += watts * seconds * weight / all;
             }
         }
     }

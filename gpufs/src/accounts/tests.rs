@@ -3,7 +3,7 @@ use std::fs;
 
 use common::report::By;
 use jiff::tz::{self, TimeZone};
-use ledger::BoardUse;
+use ledger::{BoardUse, Fraction, Payer};
 
 use super::*;
 
@@ -60,6 +60,12 @@ fn report(
 /// to 22:00. Otherwise a board draws 20 W.
 fn board(index: u32, second: u64) -> Entry {
     let during = |from: u64, to: u64| (from * HOUR..to * HOUR).contains(&second);
+    let payer = |user, from: u64, works| Payer {
+        user,
+        since: tick(from * HOUR),
+        fraction: Fraction::ONE,
+        works,
+    };
     let idle = BoardUse {
         index: index.into(),
         utilization: Some(0),
@@ -68,16 +74,14 @@ fn board(index: u32, second: u64) -> Entry {
     };
     let state = match index {
         0 if during(3, 9) => BoardUse {
-            owner: Some((1000, tick(2 * HOUR))),
-            owner_works: true,
+            payers: vec![payer(1000, 2, true)],
             utilization: Some(80),
             watts: Some(250.0),
             ..idle
         },
-        0 if during(2, 10) => BoardUse { owner: Some((1000, tick(2 * HOUR))), ..idle },
+        0 if during(2, 10) => BoardUse { payers: vec![payer(1000, 2, false)], ..idle },
         1 if during(1, 4) => BoardUse {
-            owner: during(1, 3).then_some((1001, tick(HOUR))),
-            owner_works: during(1, 3),
+            payers: Vec::from_iter(during(1, 3).then(|| payer(1001, 1, true))),
             unheld: Vec::from_iter(during(2, 4).then_some(1002)),
             utilization: Some(50),
             watts: Some(100.0),
@@ -202,4 +206,21 @@ fn a_period_that_makes_no_sense_is_refused_by_name() {
         let query = Query { since: since.into(), until: Some(until.into()), by: By::User };
         assert!(query::period(&query, &dates(0)).unwrap_err().to_string().contains(why), "{since}");
     }
+}
+
+#[test]
+fn shares_divide_a_boards_hours_and_its_energy() {
+    let mut meter = Meter::default();
+    let payer =
+        |user, size, works| Payer { user, since: tick(0), fraction: Fraction::of(size, 80), works };
+    let payers = vec![payer(1000, 40, true), payer(1001, 10, false)];
+    let shared =
+        BoardUse { payers, utilization: Some(60), watts: Some(100.0), ..BoardUse::default() };
+    meter.note(tick(0), Entry::Board("GPU-0".into(), shared), &dates(0));
+    meter.close(&dates(80));
+    let of = |user| {
+        let (_, sums) = meter.sums.iter().find(|(key, _)| key.user == Some(user)).unwrap();
+        [sums.held, sums.used, sums.utilization / sums.measured, sums.joules]
+    };
+    assert_eq!([of(1000), of(1001)], [[40.0, 40.0, 60.0, 6400.0], [10.0, 0.0, 60.0, 1600.0]]);
 }

@@ -3,11 +3,13 @@
 pub mod check;
 mod limits;
 mod schedule;
+mod shares;
 #[cfg(test)]
 mod tests;
 mod values;
 mod words;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -15,10 +17,11 @@ use common::Uid;
 use common::status::{HoldKind, Mode};
 use formats::config::{DEFAULT_PATH, LoadError};
 use formats::lab::{Fleet, Serve};
-use ledger::{BoardName, BusyMemory, Export, Policy, SchedulePolicy};
+use ledger::{BoardName, BusyMemory, Export, Policy, SchedulePolicy, SharePolicy, Size};
 use limits::Limits;
 use schedule::{Bookings, Jobs, Queue};
 use serde::{Deserialize, Serialize};
+use shares::{LoginGroup, Shares};
 use values::{
     absolute_path, command, duration, name, names, reclaimable, retention, show_duration,
 };
@@ -36,6 +39,7 @@ pub struct Config {
     pub queue: Queue,
     pub bookings: Bookings,
     pub jobs: Jobs,
+    pub shares: Shares,
     pub enforce: Enforce,
     pub notify: Notify,
     pub legacy: Legacy,
@@ -92,6 +96,9 @@ pub struct Login {
     pub max_boards: u32,
     #[serde(deserialize_with = "duration", serialize_with = "show_duration")]
     pub linger: Duration,
+    pub share: Word<Size>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub group: BTreeMap<String, LoginGroup>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -116,6 +123,7 @@ impl Default for Config {
             queue: Queue::default(),
             bookings: Bookings::default(),
             jobs: Jobs::default(),
+            shares: Shares::default(),
             enforce: Enforce::default(),
             notify: Notify::default(),
             legacy: Legacy::default(),
@@ -144,7 +152,14 @@ impl Default for Idle {
 
 impl Default for Login {
     fn default() -> Self {
-        Login { min_uid: 1000, groups: vec![], max_boards: 2, linger: Duration::from_secs(15 * 60) }
+        Login {
+            min_uid: 1000,
+            groups: vec![],
+            max_boards: 2,
+            linger: Duration::from_secs(15 * 60),
+            share: Word(Size::Whole),
+            group: BTreeMap::new(),
+        }
     }
 }
 
@@ -159,7 +174,7 @@ impl Config {
 
     /// Returns the part that the ledger goes by.
     pub fn policy(&self) -> Policy {
-        let Config { login, boards, limits, idle, queue, bookings, jobs, enforce, .. } =
+        let Config { login, boards, limits, idle, queue, bookings, jobs, shares, enforce, .. } =
             self.clone();
         Policy {
             min_login_uid: login.min_uid,
@@ -186,6 +201,15 @@ impl Config {
                 max_ahead: bookings.max_ahead,
                 max_length: bookings.max_length,
             },
+            shares: SharePolicy {
+                login: login.share.0,
+                login_groups: login
+                    .group
+                    .into_iter()
+                    .map(|(name, it)| (name, it.share.0))
+                    .collect(),
+                on_excess: shares.on_excess,
+            },
         }
     }
 
@@ -193,6 +217,7 @@ impl Config {
     pub fn groups(&self) -> impl Iterator<Item = (&'static str, &String)> {
         let logins = self.login.groups.iter().map(|group| ("login.groups", group));
         let limits = self.limits.group.keys().map(|group| ("limits.group", group));
-        [("admin_group", &self.admin_group)].into_iter().chain(logins).chain(limits)
+        let shares = self.login.group.keys().map(|group| ("login.group", group));
+        [("admin_group", &self.admin_group)].into_iter().chain(logins).chain(shares).chain(limits)
     }
 }

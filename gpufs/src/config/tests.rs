@@ -12,6 +12,11 @@ min_uid = 500
 groups = ["lab"]
 max_boards = 1
 linger = "1h30m"
+share = "8 GiB"
+[login.group.lab]
+share = "None"
+[shares]
+on_excess = "stop"
 [boards]
 exclude = [0, "2", "GPU-abc"]
 slurm = [3]
@@ -93,12 +98,20 @@ fn every_key_is_read() {
             max_ahead: seconds(6),
             max_length: seconds(7),
         },
+        shares: Shares { on_excess: common::status::OnExcess::Stop },
         jobs: Jobs { grace: seconds(8), keep: seconds(9) },
         enforce: Enforce { mode: Mode::Deny, cgroup: Some("/sys/fs/cgroup/user.slice".into()) },
         notify: Notify { command: ["/usr/bin/logger", "-t", "gpus"].map(String::from).into() },
         admin_group: "wheel".into(),
         legacy: Legacy { publish_locks: true },
-        login: Login { min_uid: 500, groups: vec!["lab".into()], max_boards: 1, linger },
+        login: Login {
+            min_uid: 500,
+            groups: vec!["lab".into()],
+            max_boards: 1,
+            linger,
+            share: Word(Size::Mebibytes(8192)),
+            group: [("lab".into(), LoginGroup { share: Word(Size::Whole) })].into(),
+        },
         boards: Boards {
             exclude: exclude.map(Word).into(),
             slurm: vec![Word(BoardName::Index(3.into()))],

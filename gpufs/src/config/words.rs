@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use common::duration::DurationError;
+use common::size::{self, SizeError};
 use common::text::quote;
-use ledger::{BoardName, Bound, BusyMemory};
+use ledger::{BoardName, Bound, BusyMemory, Size};
 use serde::de::{Deserializer, Error as _};
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -26,7 +27,7 @@ pub trait Spelled: Sized {
 pub enum WordError {
     #[error("{} is neither an index nor a UUID (GPU-…)", quote(.0))]
     Board(String),
-    #[error("{} is not a share such as 5%, a size such as 2G, or \"{NONE}\"", quote(.0))]
+    #[error("{} is not a percentage such as 5%, a size such as 2G, or \"{NONE}\"", quote(.0))]
     Memory(String),
     #[error("every board would be busy; to go by processes alone, write \"{NONE}\"")]
     NoMemory,
@@ -38,6 +39,8 @@ pub enum WordError {
     NoTime,
     #[error("it cannot be no time; to turn it off, write \"{NEVER}\"")]
     AtOnce,
+    #[error("{0}; for a whole board, write \"{NONE}\"")]
+    Share(#[from] SizeError),
 }
 
 impl<'de, T: Spelled> Deserialize<'de> for Word<T> {
@@ -71,7 +74,7 @@ impl Spelled for BoardName {
 impl Spelled for BusyMemory {
     fn parse(text: &str) -> Result<Self, WordError> {
         let percent = text.strip_suffix('%').and_then(|number| number.trim_end().parse().ok());
-        match (percent, common::size::parse_mib(text)) {
+        match (percent, size::parse_mib(text)) {
             _ if text.eq_ignore_ascii_case(NONE) => Ok(BusyMemory::Never),
             (Some(0.0), _) | (_, Ok(0)) => Err(WordError::NoMemory),
             (Some(percent @ 0.0..=100.0), _) => Ok(BusyMemory::Percent(percent)),
@@ -100,6 +103,18 @@ impl<T: Spelled> Spelled for Bound<T> {
 
     fn write<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
         if let Bound::At(most) = self { most.write(output) } else { output.serialize_str(NONE) }
+    }
+}
+
+/// This is what a login gets of its board.
+impl Spelled for Size {
+    fn parse(text: &str) -> Result<Self, WordError> {
+        let share = (!text.eq_ignore_ascii_case(NONE)).then(|| size::parse_share(text));
+        Ok(Size::of(share.transpose()?))
+    }
+
+    fn write<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+        output.serialize_str(&self.share().map_or(NONE.into(), size::exact))
     }
 }
 

@@ -95,6 +95,7 @@ pub fn run(backend: Backend) -> io::Result<()> {
             let (index, job) = match order {
                 Order::Sample { index } => (index, Job::Sample),
                 Order::Set { index, request } => (index, Job::Set(request)),
+                Order::Limit { index, limit } => (index, Job::Limit(limit)),
             };
             if let Some(worker) = workers.get(index as usize).filter(|_| !quarantined(index)) {
                 // A worker this far behind is hung, which the daemon notices by its silence.

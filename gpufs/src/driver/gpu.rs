@@ -1,6 +1,7 @@
 //! The calls that gpufs makes of a driver, one to one with NVML's, and what their errors mean.
 
 use std::fmt;
+use std::path::Path;
 
 use common::status::{ClockRange, Clocks, Link, Recovery};
 use ledger::Xid;
@@ -19,6 +20,7 @@ impl Code {
     pub const INSUFFICIENT_SIZE: Code = Code(7);
     pub const TIMEOUT: Code = Code(10);
     pub const FUNCTION_NOT_FOUND: Code = Code(13);
+    pub const OPERATING_SYSTEM: Code = Code(17);
     pub const FREQUENCY_NOT_SUPPORTED: Code = Code(24);
 
     /// Returns whether the board lacks the feature (3), the library lacks the function (13), or the
@@ -87,12 +89,23 @@ pub enum ProcessList {
     Mps,
 }
 
-/// A board's memory in bytes, without what the driver reserves.
+/// A board's memory in bytes. `used` leaves out what the driver reserves.
 #[derive(Debug, Clone, Copy)]
 pub struct Memory {
     pub used: u64,
+    pub reserved: u64,
     pub total: u64,
 }
+
+/// A cgroup's hard limit on one board, and what the driver counts against it, in bytes.
+#[derive(Debug, Clone, Copy)]
+pub struct MemoryLimit {
+    pub hard: u64,
+    pub used: u64,
+}
+
+/// This is `NVML_DEVICE_MEMORY_LIMIT_MAX`.
+pub const NO_LIMIT: u64 = u64::MAX;
 
 /// A board's or a process's utilization, in percent.
 #[derive(Debug, Clone, Copy, Default)]
@@ -181,5 +194,8 @@ pub trait Gpu {
     /// Returns the path of the process's program, perhaps with its arguments.
     fn process_name(&self, pid: u32) -> Result<String>;
     fn process_loads(&self, since: u64) -> Result<Vec<ProcessLoad>>;
+    fn memory_limit(&self, cgroup: &Path) -> Result<MemoryLimit>;
+    /// The soft limit is left at 0. It would guarantee memory, and must be undone before the cgroup goes.
+    fn set_memory_limit(&self, cgroup: &Path, hard: u64) -> Result<()>;
     fn run(&mut self, command: Command) -> Result<()>;
 }

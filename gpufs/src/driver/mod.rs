@@ -5,6 +5,7 @@
 mod child;
 mod commands;
 mod gpu;
+mod limits;
 mod link;
 mod mig;
 pub mod nodes;

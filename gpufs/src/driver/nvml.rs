@@ -14,7 +14,8 @@ use nvml_wrapper::sys_exports::field_id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION;
 use nvml_wrapper::{Device, Nvml};
 
 use super::gpu::{
-    ClockKind, Code, Command, Gpu, Library, Load, Memory, ProcessList, ProcessLoad, Result, Xids,
+    ClockKind, Code, Command, Gpu, Library, Load, Memory, MemoryLimit, ProcessList, ProcessLoad,
+    Result, Xids,
 };
 use super::nvml_raw as raw;
 
@@ -32,7 +33,7 @@ pub fn open(path: Option<&Path>) -> std::result::Result<Nvml, DriverError> {
     if let Some(path) = path {
         builder.lib_path(path.as_os_str());
     }
-    builder.init().map_err(|error| match error {
+    builder.init().inspect(|_| raw::load_newer_calls(path)).map_err(|error| match error {
         NvmlError::LibloadingError(why) => DriverError(format!("NVML cannot be loaded ({why})")),
         other => Code::from(other).into(),
     })
@@ -94,7 +95,11 @@ impl Gpu for NvmlGpu<'_> {
         // can pass 5%, so it serves only drivers that have nothing else.
         match self.0.memory_info().map_err(Code::from) {
             Err(Code::FUNCTION_NOT_FOUND) => raw::memory_v1(&self.0),
-            answer => answer.map(|info| Memory { used: info.used, total: info.total }),
+            answer => answer.map(|info| Memory {
+                used: info.used,
+                reserved: info.reserved,
+                total: info.total,
+            }),
         }
     }
 
@@ -202,6 +207,14 @@ impl Gpu for NvmlGpu<'_> {
             ProcessLoad { pid: sample.pid, time: sample.timestamp, load }
         });
         Ok(samples.collect())
+    }
+
+    fn memory_limit(&self, cgroup: &Path) -> Result<MemoryLimit> {
+        raw::memory_limit(&self.0, cgroup)
+    }
+
+    fn set_memory_limit(&self, cgroup: &Path, hard: u64) -> Result<()> {
+        raw::set_memory_limit(&self.0, cgroup, hard)
     }
 
     fn run(&mut self, command: Command) -> Result<()> {

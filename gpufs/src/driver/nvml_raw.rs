@@ -1,18 +1,21 @@
 //! The few NVML calls that `nvml-wrapper` 0.13 lacks or gets wrong.
 
 use std::collections::HashMap;
-use std::ffi::c_uint;
+use std::ffi::{CString, c_char, c_uint};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use ledger::Xid;
 use nvml_wrapper::{Device, Nvml};
 use nvml_wrapper_sys::bindings::{
-    nvmlEventData_t, nvmlEventSet_st, nvmlEventTypeXidCriticalError, nvmlMemory_t,
+    nvmlDevice_t, nvmlEventData_t, nvmlEventSet_st, nvmlEventTypeXidCriticalError, nvmlMemory_t,
     nvmlProcessInfo_t, nvmlTemperature_t,
 };
 use parking_lot::Mutex;
 
-use super::gpu::{Code, Memory, ProcessList, Result, Xids};
+use super::gpu::{Code, Memory, MemoryLimit, ProcessList, Result, Xids};
 
 fn symbol<F: Copy, E>(loaded: &std::result::Result<F, E>) -> Result<F> {
     loaded.as_ref().copied().map_err(|_| Code::FUNCTION_NOT_FOUND)
@@ -92,7 +95,7 @@ pub fn memory_v1(device: &Device<'_>) -> Result<Memory> {
     let mut info = nvmlMemory_t { total: 0, free: 0, used: 0 };
     // SAFETY: the handle lives as long as `device`, and `info` is the structure that the call fills.
     check(unsafe { call(device.handle(), &mut info) })?;
-    Ok(Memory { used: info.used, total: info.total })
+    Ok(Memory { used: info.used, reserved: 0, total: info.total })
 }
 
 pub fn temperature(device: &Device<'_>) -> Result<i32> {
@@ -113,6 +116,61 @@ pub fn instance_ids(device: &Device<'_>) -> Result<(u32, u32)> {
         check(unsafe { call(device.handle(), &mut id) }).map(|()| id)
     };
     Ok((id(&lib.nvmlDeviceGetGpuInstanceId)?, id(&lib.nvmlDeviceGetComputeInstanceId)?))
+}
+
+/// This is `nvmlSetMemoryLimits_v1_t`.
+#[repr(C)]
+struct SetLimits {
+    name_space: *const c_char,
+    soft: u64,
+    hard: u64,
+}
+
+/// This is `nvmlGetMemoryLimits_v1_t`.
+#[repr(C)]
+struct GetLimits {
+    limits: SetLimits,
+    used: u64,
+}
+
+/// This is a second handle on the library that the wrapper has loaded, and is never closed.
+static LIBRARY: OnceLock<libloading::Library> = OnceLock::new();
+
+/// Call this once the wrapper has loaded that library, or the system's.
+pub fn load_newer_calls(path: Option<&Path>) {
+    // SAFETY: the library is loaded already, so no initializer runs.
+    let library = unsafe { libloading::Library::new(path.unwrap_or("libnvidia-ml.so.1".as_ref())) };
+    library.into_iter().for_each(|library| drop(LIBRARY.set(library)));
+}
+
+/// Makes one of the two calls on memory limits. Each is given room for the larger structure, which begins
+/// as the smaller does.
+fn call_with_limits(
+    name: &[u8],
+    device: &Device<'_>,
+    cgroup: &Path,
+    hard: u64,
+) -> Result<MemoryLimit> {
+    let library = LIBRARY.get().ok_or(Code::FUNCTION_NOT_FOUND)?;
+    // SAFETY: this is the type that `nvml.h` gives both functions, but for the name of the structure.
+    let call = unsafe {
+        library.get::<unsafe extern "C" fn(nvmlDevice_t, *mut GetLimits) -> c_uint>(name)
+    };
+    let call = call.map_err(|_| Code::FUNCTION_NOT_FOUND)?;
+    let path = CString::new(cgroup.as_os_str().as_bytes()).map_err(|_| Code::INVALID_ARGUMENT)?;
+    let mut both =
+        GetLimits { limits: SetLimits { name_space: path.as_ptr(), soft: 0, hard }, used: 0 };
+    // SAFETY: the handle lives as long as `device`, and both the structure and its path outlive the call.
+    check(unsafe { call(device.handle(), &mut both) })?;
+    Ok(MemoryLimit { hard: both.limits.hard, used: both.used })
+}
+
+pub fn memory_limit(device: &Device<'_>, cgroup: &Path) -> Result<MemoryLimit> {
+    call_with_limits(b"nvmlDeviceGetMemoryLimits_v1", device, cgroup, 0)
+}
+
+pub fn set_memory_limit(device: &Device<'_>, cgroup: &Path, hard: u64) -> Result<()> {
+    call_with_limits(b"nvmlDeviceSetMemoryLimits_v1", device, cgroup, hard).map(drop)
 }
 
 /// The wrapper's event set cannot be shared by threads, is freed when one board refuses to join it,

@@ -49,13 +49,14 @@ pub fn facts(gpu: &dyn Gpu) -> Result<Facts> {
         let steps = lasting(gpu.graphics_clocks(memory))?.unwrap_or_default();
         supported_clocks.extend(steps.into_iter().map(|graphics| Clocks { memory, graphics }));
     }
-    let minor = lasting(gpu.minor())?;
+    let (minor, memory) = (lasting(gpu.minor())?, lasting(gpu.memory())?);
     Ok(Facts {
         uuid: uuid(gpu)?,
         name: lasting(gpu.name())?.map(escape),
         pci_bus_id: lasting(gpu.pci_bus_id())?.map(escape),
         minor,
-        memory_total: lasting(gpu.memory())?.map(|memory| memory.total >> 20),
+        memory_total: memory.map(|memory| memory.total >> 20),
+        memory_reserved: memory.map_or(0, |memory| memory.reserved.div_ceil(1 << 20)),
         memory_is_numa_node: lasting(gpu.memory_node())?.is_some(),
         max_clocks: lasting(gpu.clocks(ClockKind::Max))?,
         default_app_clocks: lasting(gpu.clocks(ClockKind::DefaultApp))?,

@@ -1,5 +1,7 @@
 //! gpusim's boards, for `--simulate`.
 
+use std::path::Path;
+
 use common::status::{Clocks, Link};
 use gpusim::{Ancestor, Device, Driver, EventSet, Pair};
 use ledger::DriverError;
@@ -7,7 +9,8 @@ use ledger::Xid;
 use parking_lot::Mutex;
 
 use super::gpu::{
-    ClockKind, Code, Command, Gpu, Library, Load, Memory, ProcessList, ProcessLoad, Result, Xids,
+    ClockKind, Code, Command, Gpu, Library, Load, Memory, MemoryLimit, ProcessList, ProcessLoad,
+    Result, Xids,
 };
 
 impl From<gpusim::Code> for Code {
@@ -83,8 +86,8 @@ impl Gpu for SimulatedGpu<'_> {
     }
 
     fn memory(&self) -> Result<Memory> {
-        let gpusim::Memory { used, total, .. } = self.0.memory()?;
-        Ok(Memory { used, total })
+        let gpusim::Memory { used, reserved, total } = self.0.memory()?;
+        Ok(Memory { used, reserved, total })
     }
 
     fn memory_node(&self) -> Result<u32> {
@@ -185,6 +188,15 @@ impl Gpu for SimulatedGpu<'_> {
             ProcessLoad { pid: sample.pid, time: since + 1, load }
         });
         Ok(samples.collect())
+    }
+
+    fn memory_limit(&self, cgroup: &Path) -> Result<MemoryLimit> {
+        let (gpusim::Limits { hard, .. }, used) = self.0.memory_limits(cgroup)?;
+        Ok(MemoryLimit { hard, used })
+    }
+
+    fn set_memory_limit(&self, cgroup: &Path, hard: u64) -> Result<()> {
+        Ok(self.0.set_memory_limits(cgroup, gpusim::Limits { soft: 0, hard })?)
     }
 
     fn run(&mut self, command: Command) -> Result<()> {

@@ -2,6 +2,7 @@
 //! executable, so this has no version.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use common::protocol::Fault;
@@ -28,6 +29,30 @@ pub enum Order {
         index: u32,
         request: SetRequest,
     },
+    Limit {
+        index: u32,
+        limit: Limit,
+    },
+}
+
+/// What a cgroup may have of a board's memory.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limit {
+    pub uuid: Uuid,
+    pub cgroup: PathBuf,
+    /// `None` lifts the limit.
+    pub mebibytes: Option<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LimitOutcome {
+    /// The limit reads back as it was asked for. The driver counts this many bytes against it.
+    InForce {
+        used: u64,
+    },
+    /// The driver or the board has no such limits.
+    Unsupported,
+    Failed(String),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -93,6 +118,7 @@ pub enum Report {
         settings: Settings,
         outcome: Result<(), Rejection>,
     },
+    Limited(Limit, LimitOutcome),
     /// A stored setting was not taken again, and is dropped.
     NotRestored {
         uuid: Uuid,

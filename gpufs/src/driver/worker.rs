@@ -11,16 +11,17 @@ use ledger::{LOST_AFTER, Uuid};
 
 use super::child::Outbox;
 use super::gpu::{Code, Gpu, Library, Result, Xids};
+use super::limits;
 use super::mig::Instances;
 use super::sample::{self, Sampler};
 use super::settings::Setter;
-use super::wire::{Rejection, Report, SetRequest};
+use super::wire::{Limit, Rejection, Report, SetRequest};
 use crate::host::clock;
 
 /// The longest time between two full samples.
 const FULL_PERIOD: Duration = Duration::from_secs(10);
 
-/// Every job ends with a sample, and all but the first kind with a full one.
+/// Every job ends with a sample, and the second and third kinds with a full one.
 pub enum Job {
     /// Dropping the sender tells whoever waits that the sample has been sent.
     Poll {
@@ -28,6 +29,7 @@ pub enum Job {
     },
     Sample,
     Set(SetRequest),
+    Limit(Limit),
 }
 
 pub struct Worker<'a> {
@@ -76,12 +78,13 @@ impl<'a> Worker<'a> {
         while let Ok(first) = jobs.recv() {
             // One sample serves all that was asked for before it started.
             let batch: Vec<Job> = [first].into_iter().chain(jobs.try_iter()).collect();
-            let outcomes: Vec<Report> = (batch.iter())
-                .filter_map(
-                    |job| if let Job::Set(request) = job { self.set(request) } else { None },
-                )
-                .collect();
-            if batch.iter().any(|job| !matches!(job, Job::Poll { .. })) {
+            let carry_out = |job: &Job| match job {
+                Job::Set(request) => self.set(request),
+                Job::Limit(limit) => self.limit(limit),
+                Job::Poll { .. } | Job::Sample => None,
+            };
+            let outcomes: Vec<Report> = batch.iter().filter_map(carry_out).collect();
+            if batch.iter().any(|job| matches!(job, Job::Sample | Job::Set(_))) {
                 self.opened = None;
             }
             // The sample goes first, so that a writer who reads back sees the new value.
@@ -134,6 +137,13 @@ impl<'a> Worker<'a> {
         let instances = self.instances.take(&*opened.0, facts, &sample, full)?;
         (self.opened, self.answered_at) = (Some(opened), now);
         Ok(Report::Sampled { uuid: facts.uuid.clone(), sample, instances })
+    }
+
+    /// A board that does not answer gets no limit now, and the daemon asks again.
+    fn limit(&self, limit: &Limit) -> Option<Report> {
+        let is_it = self.facts.as_ref().is_some_and(|facts| facts.uuid == limit.uuid);
+        let (gpu, _) = self.opened.as_ref().filter(|_| is_it)?;
+        Some(Report::Limited(limit.clone(), limits::apply(&**gpu, limit)))
     }
 
     fn set(&mut self, request: &SetRequest) -> Option<Report> {

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 
+use common::Uid;
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 
 fn is_cgroup(path: &Path) -> bool {
@@ -31,4 +32,16 @@ pub fn of_process(pid: u32) -> io::Result<PathBuf> {
     let plain = |path: &&Path| path.components().all(|part| matches!(part, Component::Normal(_)));
     Ok(root()?
         .join(own.filter(plain).ok_or_else(|| io::Error::other("its cgroup is out of sight"))?))
+}
+
+/// Returns the slice in which systemd keeps all of this user's logins and jobs: the one that these
+/// processes are in, or else the one in the usual place. Any other cgroup may have other users in it.
+pub fn slice_of(user: Uid, pids: impl IntoIterator<Item = u32>) -> Option<PathBuf> {
+    let name = format!("user-{user}.slice");
+    let above = |pid| {
+        let own = of_process(pid).ok()?;
+        own.ancestors().filter(|it| it.ends_with(&name)).last().map(PathBuf::from)
+    };
+    let usual = || Some(root().ok()?.join("user.slice").join(&name)).filter(|it| is_cgroup(it));
+    pids.into_iter().find_map(above).or_else(usual)
 }

@@ -5,7 +5,7 @@
 
 #[allow(unsafe_code)]
 mod bpf;
-mod cgroup;
+pub mod cgroup;
 mod jobs;
 mod program;
 

@@ -25,6 +25,7 @@ pub(super) enum Subject {
     DamagedAccounts,
     DamagedJobs,
     Jobs,
+    MemoryLimits,
     Notify,
     Storage,
 }

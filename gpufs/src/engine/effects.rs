@@ -4,8 +4,8 @@ use ledger::{Change, Departure, Effect, Notice};
 
 use super::diagnostics::Subject;
 use super::enforcement::not_in_force;
-use super::presence;
 use super::transaction::{Core, Transaction};
+use super::{presence, stopper};
 use crate::accounts::Entry;
 use crate::driver::wire::Order;
 use crate::host::{self, clock};
@@ -31,6 +31,7 @@ impl Transaction {
         }
         if is_eventful {
             self.engine.changed.notify_all();
+            self.review_memory_limits();
         }
 
         let epoch = self.engine.launch.time;
@@ -66,6 +67,9 @@ impl Transaction {
             Effect::Stop(user) => {
                 engine.jobs.note_stops(self.ledger.stopping(user));
                 self.pending.stoppers.start(engine, user);
+            }
+            Effect::FindExcess { board, user, pids, seen_at } => {
+                stopper::find_excess(engine, board, user, pids, seen_at)
             }
             Effect::Refuse(id, refusal) => {
                 drop(self.pending.clients.get(&id).map(|it| it(id, Err(refusal))))

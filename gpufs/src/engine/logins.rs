@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use common::Uid;
 use common::protocol::{Login, Session, ShellEnv, Welcome};
-use ledger::{Asker, HoldRequest, LoginRule, Refusal, Request, RequestId, Tick, Want};
+use ledger::{Asker, HoldRequest, LoginRule, Refusal, Request, RequestId, Size, Tick, View, Want};
 
 use super::transaction::Transaction;
 use super::{Engine, requests};
@@ -51,13 +51,17 @@ fn serve(
     // An error would leave the variable unset, and with that every board in sight.
     let without_board = |refusal: Refusal| {
         let why = engine.explain(&refusal, Asker::Other);
-        Ok(engine.read(|view| view.welcome_without_board(&why)))
+        Ok(engine.read(|view| view.welcome_without_board(id.user, &why)))
     };
     match rule_for(engine, id.user, deadline) {
         Ok(LoginRule::Untouched(reason)) => return Ok(Welcome::Untouched { reason }),
         // The user has chosen this, and needs no telling.
         Ok(LoginRule::Cpu) => {
-            return Ok(Welcome::Export { devices: String::new(), message: String::new() });
+            return Ok(Welcome::Export {
+                devices: String::new(),
+                share: None,
+                message: String::new(),
+            });
         }
         Ok(LoginRule::Served | LoginRule::ServedInGroups(_)) => {
             engine.names.prepare(id.user, deadline)
@@ -65,7 +69,8 @@ fn serve(
         Err(refusal) => return without_board(refusal),
     }
     let (process, pinned) = process()?;
-    let (request, holder) = (Request { want: Want::Login, hold: process.hold(id) }, [pinned]);
+    let hold = HoldRequest { size: size_for(engine, id.user, deadline), ..process.hold(id) };
+    let (request, holder) = (Request { want: Want::Login, hold }, [pinned]);
     requests::learn_limits(engine, id.user, deadline);
     let refusal = requests::acquire_pinned(engine, &request, &holder, deadline).err();
     if matches!(
@@ -81,6 +86,18 @@ fn serve(
         None => {}
     }
     Ok(engine.read(|view| view.welcome(id)))
+}
+
+/// Returns how much of a board this user's logins get. If the user database does not say in time which
+/// groups they are in, that is what everyone gets.
+fn size_for(engine: &Engine, user: Uid, deadline: Tick) -> Size {
+    let policy = engine.read(|view| view.ledger.policy().shares.clone());
+    let groups = Vec::from_iter(policy.login_groups.keys().cloned());
+    if groups.is_empty() {
+        return policy.login;
+    }
+    engine.names.prepare_identity(user, groups.clone(), deadline);
+    policy.of_login(&engine.names.identity(user, groups).unwrap_or_default().groups)
 }
 
 /// Has a login that got no board given one later. If that cannot be arranged, it goes on without.
@@ -135,16 +152,17 @@ pub fn shell_env(
         Some(Welcome::Export { message, .. }) => Some(message).filter(|it| !it.is_empty()),
         Some(Welcome::Untouched { .. }) | None => None,
     };
-    let (devices, no_driver) = engine.read(|view| {
-        (view.ledger.devices(&view.ledger.shell_boards(&shell)), view.ledger.driver_fault())
+    let (devices, share, no_driver) = engine.read(|View { ledger, .. }| {
+        let boards = ledger.shell_boards(&shell);
+        (ledger.devices(&boards), ledger.share_in_shell(user, &boards), ledger.driver_fault())
     });
     // With no board, the variable is as the module would leave it.
     match no_driver {
-        _ if !devices.is_empty() => Ok(ShellEnv { devices: Some(devices), message }),
+        _ if !devices.is_empty() => Ok(ShellEnv { devices: Some(devices), share, message }),
         Some(why) => Err(Refusal::NoDriver(why)),
         None => {
             let is_served = !matches!(rule_for(engine, user, deadline)?, LoginRule::Untouched(_));
-            Ok(ShellEnv { devices: is_served.then_some(devices), message })
+            Ok(ShellEnv { devices: is_served.then_some(devices), share, message })
         }
     }
 }

@@ -14,6 +14,7 @@ mod events;
 pub mod jobs;
 pub mod keeper;
 pub mod logins;
+pub mod memory_limits;
 mod presence;
 mod reports;
 pub mod requests;

@@ -65,6 +65,7 @@ fn take_in(Core { ledger, pending, .. }: &mut Core, report: Report) {
             // The writer goes on only once it has the lock, which is after this has been stored.
             let _ = asked.map(|(_, writer)| writer.send(outcome));
         }
+        Report::Limited(limit, outcome) => pending.limiter.answer(limit, outcome),
         Report::NotRestored { uuid, settings, why } => {
             log::warn!("a setting of {uuid} was not applied again: {why}");
             ledger.remember_settings(uuid, settings);

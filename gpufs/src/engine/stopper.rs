@@ -7,12 +7,12 @@ use std::time::Duration;
 use std::{io, thread};
 
 use common::Uid;
-use ledger::{Job, ProcessId, Refusal, RequestId};
+use ledger::{Job, ProcessId, Refusal, RequestId, Tick, Uuid};
 use nix::sys::signal::Signal;
 
 use super::Engine;
 use crate::host::watch::{self, Pinned};
-use crate::host::{clock, job_processes};
+use crate::host::{clock, job_processes, procfs};
 
 /// Looks come quickly at first, since most jobs are gone at once, and then slow down.
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
@@ -32,6 +32,28 @@ impl Stoppers {
                 }
             }
         }
+    }
+}
+
+/// Tells the ledger which processes had these pids in a sample, unless they have gone since.
+pub(super) fn find_excess(
+    engine: &'static Engine,
+    board: Uuid,
+    user: Uid,
+    pids: Vec<u32>,
+    seen_at: Tick,
+) {
+    let find = move || {
+        for pid in pids {
+            let Ok((stat, name)) = procfs::named_stat(pid) else { continue };
+            let is_theirs = procfs::status(pid).is_ok_and(|it| it.uid == user);
+            if is_theirs && stat.started_before(seen_at) && !watch::has_exited(stat.id) {
+                engine.update(|ledger| ledger.stop_excess(&board, user, stat.id, name));
+            }
+        }
+    };
+    if let Err(error) = thread::Builder::new().name("excess".into()).spawn(find) {
+        log::error!("cannot start a thread to stop the excess of uid {user}: {error}");
     }
 }
 

@@ -11,7 +11,7 @@ use parking_lot::MutexGuard;
 
 use super::diagnostics::Subject;
 use super::requests::Client;
-use super::{Engine, admin, stopper, survey, waiters};
+use super::{Engine, admin, memory_limits, stopper, survey, waiters};
 use crate::config::Config;
 use crate::enforce::Access;
 use crate::host::clock;
@@ -44,6 +44,7 @@ pub(super) struct Pending {
     pub settings: admin::PendingSettings,
     pub surveyors: survey::Surveyors,
     pub stoppers: stopper::Stoppers,
+    pub limiter: memory_limits::Limiter,
     /// The timer's thread sleeps until then.
     timer: Option<Tick>,
 }

@@ -135,6 +135,18 @@ fn version_3_opens_whole_with_its_changes_and_is_written_the_same() {
 }
 
 #[test]
+fn version_3_with_shares_opens_whole() {
+    let Stored { snapshot, warnings, .. } =
+        Disk::with(include_str!("../../tests/formats/state-3-shares.json")).load();
+    assert_eq!(warnings, [""; 0]);
+    let sizes = Vec::from_iter(snapshot.holds.values().filter_map(|it| it.size.share()));
+    assert_eq!(sizes, [8192, 8192, 8192, 20_480]);
+    let board = snapshot.boards.values().next().unwrap();
+    assert_eq!(board.ownerships[0].ended_parts[0].part.size.share(), Some(30_720));
+    assert_eq!(snapshot.waiters.values().next().unwrap().boards.share, Some(30_720));
+}
+
+#[test]
 fn version_1_of_the_bookings_and_of_the_recent_use_open_whole_after_a_reboot() {
     let samples = [
         ("bookings.json", include_str!("../../tests/formats/bookings-1.json")),

@@ -145,6 +145,7 @@ impl State {
                     since: tenure.since,
                     claim: Claim::Firm,
                     lingering_size: Size::Whole,
+                    ended_parts: Vec::new(),
                     ended_sessions: tenure.trails,
                     idle_since: tenure.idle_since,
                     youngest_ended: tenure.youngest,
@@ -162,6 +163,7 @@ impl State {
             let Hold { term, since, terminal, token, warned_at, program } = old;
             let (size, borrowed, mark, script) = (Size::Whole, false, None, false);
             let hold = ledger::Hold {
+                within: None,
                 id,
                 user,
                 board,

@@ -111,7 +111,10 @@ impl RemoteBoard {
             }
             "state" if on => self.state = sample.label("state"),
             "available" => self.available = on,
-            "owner" => self.owner = Some(sample.label("user")),
+            "owner" => {
+                let users = self.owner.take().into_iter().chain([sample.label("user")]);
+                self.owner = Some(Vec::from_iter(users).join(","));
+            }
             "utilization_ratio" => self.utilization = Some((sample.value * 100.0).round() as u32),
             "memory_used_bytes" => self.memory_used = mib,
             "memory_total_bytes" => self.memory_total = mib,

@@ -76,7 +76,7 @@ fn read_line(
 }
 
 fn options(selectors: &Selectors) -> Vec<String> {
-    let Selectors { count, boards, model, min_memory, least_used } = selectors;
+    let Selectors { count, boards, model, min_memory, least_used, share: _ } = selectors;
     let options = [
         count.map(|count| format!("--count={count}")),
         (!boards.is_empty()).then(|| format!("--gpu={}", boards.join(","))),

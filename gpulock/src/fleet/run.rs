@@ -26,6 +26,11 @@ pub fn run(source: &Fleet, options: Run) -> Result<(), Failure> {
         ));
     }
     let (selectors, begun) = (choice.selectors(Vec::new()), Instant::now());
+    if selectors.share.is_some() {
+        return Err(Failure::usage(
+            "`fleet run` chooses a host by its free boards, and takes them whole. Use `ssh HOST gpulock run --gpu-memory SIZE`.",
+        ));
+    }
     let wanted = selectors.count.map_or(selectors.boards.len().max(1), |count| count as usize);
     let tell = |news: &str| {
         if !waiting.quiet {

@@ -75,7 +75,7 @@ fn leftovers(socket: &Path, id: Selection) -> Option<String> {
     let job: Job = super::ask(socket, &Request::Job(id)).ok()?;
     let status: Status = super::ask(socket, &Request::Status {}).ok()?;
     let mut boards = status.boards.iter().filter(|it| job.boards.contains(&it.index));
-    let board = boards.find(|it| it.state == State::Lingering && it.owner_uid == Some(job.uid))?;
+    let board = boards.find(|it| it.state == State::Lingering && it.is_owned_by(job.uid))?;
     Some(format!(
         " GPU {} is kept by what {} has left running, until that exits or is ended with `kill`.",
         board.index, job.user

@@ -1,6 +1,8 @@
 //! `gpulock task`: a task's first process. It has only its user's rights, fetches what it is to run,
 //! and becomes that. Until then its standard error leads to the supervisor, which reports what is said there.
 
+use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
@@ -45,6 +47,11 @@ pub fn run(socket: &Path, token: u64) -> Result<(), Failure> {
         Some(index) => command.env(ARRAY_INDEX, index.to_string()),
         None => command.env_remove(ARRAY_INDEX),
     };
+    let given = |(name, value): (&OsStr, Option<&OsStr>)| {
+        Some((name.to_str()?.to_owned(), value?.to_string_lossy().into()))
+    };
+    let submitted: HashMap<String, String> = command.get_envs().filter_map(given).collect();
+    run::set_for_share(&mut command, start.granted.share, |name| submitted.get(name).cloned());
     let supervisor = io::stderr().as_fd().try_clone_to_owned()?;
     let failure = run::become_job(socket, command, token, start.granted);
     let _ = dup2_stderr(supervisor);

@@ -45,5 +45,6 @@ pub fn cuthon(socket: &Path, words: Vec<OsString>) -> Result<(), Failure> {
     }
     let selectors = Selectors { count: Some(num_gpus), least_used, ..Selectors::default() };
     let request = Lock { script: true, ..wait::request(selectors, Until::Job, "cuthon") };
+    run::set_for_share(&mut command, None, run::variable);
     run::become_job(socket, command, request.token, wait::at_once(socket, request)?)
 }

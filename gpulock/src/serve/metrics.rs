@@ -5,12 +5,19 @@ use std::fmt::Write;
 
 use common::protocol::Fault;
 use common::schedule::BookingState;
-use common::status::{BoardStatus, Counters, DriverState, State, Status, WAIT_BOUNDS};
+use common::status::{BoardStatus, Counters, DriverState, Share, State, Status, WAIT_BOUNDS};
 use serde::Serialize;
 
 const MIB: f64 = 1_048_576.0;
-const STATES: [State; 6] =
-    [State::Free, State::Held, State::Lingering, State::Busy, State::Blocked, State::Lost];
+const STATES: [State; 7] = [
+    State::Free,
+    State::Held,
+    State::Shared,
+    State::Lingering,
+    State::Busy,
+    State::Blocked,
+    State::Lost,
+];
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -75,6 +82,7 @@ pub fn render(status: Option<&Status>) -> String {
     if let Some(status) = status {
         machine(&mut page, status);
         boards(&mut page, status);
+        shares(&mut page, status);
         queue(&mut page, status);
         schedule(&mut page, status);
     }
@@ -142,8 +150,12 @@ fn boards(page: &mut Page, status: &Status) {
         let action = board.readings.recovery.filter(|_| !board.index.is_instance());
         action.map(|action| (vec![("action", word(action))], 1.0))
     });
-    page.by_board(status, "owner", "1 for the user who owns it.", |board| {
-        board.owner.clone().map(|user| (vec![("user", user)], 1.0))
+    page.by_board(status, "owner", "1 for each user who owns it.", |board| {
+        let users = match board.is_shared() {
+            true => board.shares.iter().map(|share| share.user.clone()).collect(),
+            false => Vec::from_iter(board.owner.clone()),
+        };
+        users.into_iter().map(|user| (vec![("user", user)], 1.0))
     });
     page.by_board(status, "user_memory_bytes", "Memory of each user's processes on it.", |board| {
         let mut users = BTreeMap::<String, f64>::new();
@@ -196,6 +208,30 @@ fn boards(page: &mut Page, status: &Status) {
     for (name, help, read) in readings {
         page.by_board(status, name, help, |board| read(board).map(|value| (Vec::new(), value)));
     }
+}
+
+fn shares(page: &mut Page, status: &Status) {
+    type Value = fn(&Share) -> f64;
+    let values: [(&str, &str, Value); 3] = [
+        ("share_bytes", "Memory that each user holds of it in shares.", |it| it.held as f64 * MIB),
+        ("share_exceeded", "Whether the user is over their shares of it.", |it| it.over.into()),
+        ("share_limited", "Whether the driver holds the user to their shares of it.", |it| {
+            it.limited.into()
+        }),
+    ];
+    for (name, help, value) in values {
+        page.by_board(status, name, help, |board| {
+            Vec::from_iter(
+                board.shares.iter().map(|it| (vec![("user", it.user.clone())], value(it))),
+            )
+        });
+    }
+    page.by_board(
+        status,
+        "room_bytes",
+        "The largest share that a shared board has room for.",
+        |board| board.room.map(|room| (Vec::new(), room as f64 * MIB)),
+    );
 }
 
 fn queue(page: &mut Page, status: &Status) {

@@ -62,6 +62,14 @@ function plot(trace) {
   return svg;
 }
 
+function shares(board) {
+  const line = (share) => {
+    const sizes = `${known(share.used, gib)} of ${gib(share.held)} GiB`;
+    return spread(`share small ${share.over ? "over" : ""}`, element("strong", "", share.user), share.over ? `over: ${sizes}` : sizes);
+  };
+  return element("div", "shares", ...board.shares.map(line), spread("room small dim", "Left to share", `${Math.floor(board.room / 102.4) / 10} GiB`));
+}
+
 function holder(board) {
   if (board.owner === null) {
     const waiter = board.kept_for && `kept for ${board.kept_for}`;
@@ -69,6 +77,7 @@ function holder(board) {
     const booked = board.drained ? "drained" : board.booking && "booked";
     return spread("dim", waiter || script || booked || "no owner");
   }
+  if (board.room !== null) return shares(board);
   const idle = board.idle_seconds === null ? "" : `, idle ${brief(board.idle_seconds)}`;
   return spread("", element("strong", "owner", board.owner), element("span", "dim small", `for ${brief(board.owned_seconds)}${idle}`));
 }
@@ -108,7 +117,8 @@ function table(headings, rows, otherwise) {
 function showQueue(queue) {
   const rows = queue.slice(0, MOST_WAITERS).map((waiter) => {
     const note = waiter.stopped ? ", stopped" : waiter.limited ? ", at limit" : waiter.stalled ? ", stalled" : "";
-    return [waiter.place, waiter.user, `${waiter.count} GPU${waiter.count > 1 ? "s" : ""}${note}`, brief(waiter.waited_seconds), waiter.command];
+    const part = waiter.share ? `${gib(waiter.share)} GiB of ` : "";
+    return [waiter.place, waiter.user, `${part}${waiter.count} GPU${waiter.count > 1 ? "s" : ""}${note}`, brief(waiter.waited_seconds), waiter.command];
   });
   const more = queue.length > rows.length ? `and ${queue.length - rows.length} more` : "";
   byId("queue").replaceChildren(table(["", "User", "Wants", "Waited", "Command"], rows, "Nobody is waiting."), element("p", "dim small", more));

@@ -2,6 +2,7 @@
 
 use common::duration::brief;
 use common::report::Trace;
+use common::size;
 use common::status::{BoardStatus, Status, or_na};
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length, Min};
@@ -17,6 +18,7 @@ const LOAD: Color = Color::Cyan;
 const MEMORY: Color = Color::Magenta;
 /// The panels need this much height. With less, the list of boards gets all the room.
 const PANELS_NEED: u16 = 18;
+const SHARES_WIDTH: u16 = 34;
 
 pub struct Screen {
     pub status: Status,
@@ -86,7 +88,10 @@ impl Screen {
         frame.render_widget(Paragraph::new(notes), remarks);
         let at = self.list.selected().unwrap_or(0);
         if let Some(board) = self.status.boards.get(at).filter(|_| below > 0) {
+            let width = if board.is_shared() { SHARES_WIDTH } else { 0 };
+            let [plot, shares] = Layout::horizontal([Fill(1), Length(width)]).areas(plot);
             self.plot(frame, plot, board);
+            self.shares(frame, shares, board);
             self.processes(frame, processes, board);
             self.queue(frame, queue);
         }
@@ -115,7 +120,7 @@ impl Screen {
             let (readings, state) = (&board.readings, formats::status::state(board));
             let tone = match state.as_str() {
                 "free" => Color::Green,
-                "held" => Color::Cyan,
+                "held" | "shared" => Color::Cyan,
                 "lost" | "blocked" => Color::Red,
                 _ => Color::Yellow,
             };
@@ -131,7 +136,7 @@ impl Screen {
                 board.index.to_string().into(),
                 formats::status::model(&or_na(board.name.as_ref())).to_owned().into(),
                 state.fg(tone).into(),
-                board.owner.clone().unwrap_or_default().bold().into(),
+                formats::shares::owners(board).unwrap_or_default().bold().into(),
                 board.idle_seconds.map(brief).unwrap_or_default().into(),
                 bar(
                     readings.utilization.map(|it| f64::from(it) / 100.0),
@@ -200,6 +205,23 @@ impl Screen {
         frame.render_widget(chart, area);
     }
 
+    /// Those who are over their shares come first, since the panel may be too short for all.
+    fn shares(&self, frame: &mut Frame<'_>, area: Rect, board: &BoardStatus) {
+        let Some(room) = board.room else { return };
+        let mut shares = Vec::from_iter(&board.shares);
+        shares.sort_by_key(|share| !share.over);
+        let rows = shares.into_iter().map(|share| {
+            let user = format!("{}{}", if share.over { "!" } else { "" }, share.user);
+            let row =
+                Row::new([user, size::exact(share.held), or_na(share.used.map(size::at_least))]);
+            if share.over { row.red() } else { row }
+        });
+        let list = Table::new(rows, [Min(0), Length(7), Length(6)])
+            .header(headings(["USER", "HELD", "USED"]));
+        let title = format!("Shares: {}, {} left", board.shares.len(), size::at_most(room));
+        frame.render_widget(list.block(panel(title)), area);
+    }
+
     fn processes(&self, frame: &mut Frame<'_>, area: Rect, board: &BoardStatus) {
         let processes = board.processes.as_deref().unwrap_or_default();
         let rows = processes.iter().map(|process| {
@@ -225,15 +247,16 @@ impl Screen {
     }
 
     fn queue(&self, frame: &mut Frame<'_>, area: Rect) {
+        let wants = if self.status.queue.iter().any(|it| it.share.is_some()) { 7 } else { 4 };
         let rows = self.status.queue.iter().take(area.height.into()).map(|waiter| {
             Row::new([
                 waiter.user.clone(),
-                waiter.count.to_string(),
+                formats::shares::wanted(waiter),
                 brief(waiter.waited_seconds),
                 waiter.command.clone(),
             ])
         });
-        let list = Table::new(rows, [Length(9), Length(4), Length(6), Min(0)])
+        let list = Table::new(rows, [Length(9), Length(wants), Length(6), Min(0)])
             .header(headings(["USER", "GPUs", "FOR", "COMMAND"]));
         frame.render_widget(list.block(panel(format!("Queue: {}", self.status.queue.len()))), area);
     }

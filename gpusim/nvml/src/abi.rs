@@ -1,8 +1,10 @@
 //! The layouts of `nvml.h`, and its ways of returning values through pointers.
 
-use std::ffi::{c_char, c_int, c_uint};
+use std::ffi::{CStr, OsStr, c_char, c_int, c_uint};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
-use gpusim::{Result, code};
+use gpusim::{Limits, Result, code};
 
 unsafe extern "C" {
     pub safe fn geteuid() -> c_uint;
@@ -59,6 +61,47 @@ impl Out<FieldValue> {
         // SAFETY: the pointer is not null, and the caller said that it has `count` entries, all
         // plain numbers.
         unsafe { std::slice::from_raw_parts_mut(self.0, count) }.iter_mut().for_each(answer);
+        Ok(())
+    }
+}
+
+#[repr(C)]
+pub struct SetLimits {
+    name_space: *const c_char,
+    soft: u64,
+    hard: u64,
+}
+
+#[repr(C)]
+pub struct GetLimits {
+    limits: SetLimits,
+    used: u64,
+}
+
+impl SetLimits {
+    fn cgroup(&self) -> Result<PathBuf> {
+        let path =
+            Some(self.name_space).filter(|it| !it.is_null()).ok_or(code::INVALID_ARGUMENT)?;
+        // SAFETY: only a C caller makes this structure, and has put a C string here.
+        Ok(OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes()).into())
+    }
+}
+
+impl Out<SetLimits> {
+    pub fn request(&self) -> Result<(PathBuf, Limits)> {
+        // SAFETY: the pointer is null, or points to a structure that the caller has filled in.
+        let asked = unsafe { self.0.as_ref() }.ok_or(code::INVALID_ARGUMENT)?;
+        Ok((asked.cgroup()?, Limits { soft: asked.soft, hard: asked.hard }))
+    }
+}
+
+impl Out<GetLimits> {
+    /// Has `read` give the limits and the use of the cgroup that the C caller has named.
+    pub fn answer(&self, read: impl FnOnce(&Path) -> Result<(Limits, u64)>) -> Result<()> {
+        // SAFETY: the pointer is null, or points to a structure whose path is filled in. The rest is plain numbers.
+        let asked = unsafe { self.0.as_mut() }.ok_or(code::INVALID_ARGUMENT)?;
+        let (Limits { soft, hard }, used) = read(&asked.limits.cgroup()?)?;
+        (asked.limits.soft, asked.limits.hard, asked.used) = (soft, hard, used);
         Ok(())
     }
 }

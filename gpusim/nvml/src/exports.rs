@@ -255,6 +255,13 @@ device! { board:
     nvmlDeviceSetPowerManagementLimit(milliwatts: c_uint) {
         as_root(board)?.set_power_limit(milliwatts)
     }
+    nvmlDeviceSetMemoryLimits_v1(limits: Out<abi::SetLimits>) {
+        let (cgroup, limits) = limits.request()?;
+        as_root(board)?.set_memory_limits(&cgroup, limits)
+    }
+    nvmlDeviceGetMemoryLimits_v1(limits: Out<abi::GetLimits>) {
+        limits.answer(|cgroup| board.memory_limits(cgroup))
+    }
     nvmlDeviceSetPersistenceMode(mode: c_uint) { as_root(board)?.set_persistence(enabled(mode)?) }
     nvmlDeviceSetDefaultAutoBoostedClocksEnabled(mode: c_uint, _flags: c_uint) {
         as_root(board)?.set_autoboost(enabled(mode)?)

@@ -65,6 +65,7 @@ impl Task {
             (Some(StopReason::Cancelled), _) => JobState::Cancelled,
             (Some(StopReason::Preempted), _) => JobState::Waiting,
             (Some(StopReason::TimeLimit), _) => JobState::TimedOut,
+            (Some(StopReason::OverShare), _) => JobState::Failed,
             // A job that saves its work at SIGTERM may well exit with 0, and has not finished.
             (None, None | Some(Exit { interrupted: true, .. })) => JobState::Interrupted,
             (None, Some(Exit { code: 0, .. })) => JobState::Done,

@@ -80,6 +80,9 @@ impl Task {
             (_, Some(StopReason::Preempted), ..) => {
                 "It was preempted, because its board was wanted.".into()
             }
+            (_, Some(StopReason::OverShare), ..) => {
+                "It was stopped, because it kept its user over their share of the board.".into()
+            }
             _ if self.fault.is_some() => return self.fault.clone(),
             _ if self.state == JobState::Interrupted => {
                 "It was cut off, by a reboot or because its supervisor was ended.".into()

@@ -35,7 +35,11 @@ impl Ledger {
         (start, length): (Timestamp, Duration),
         note: Option<&str>,
     ) -> Result<BookingId, Refusal> {
-        let wanted = BoardRequest { least_used: false, ..self.select(selectors, false, false)? };
+        let wanted = BoardRequest {
+            least_used: false,
+            share: None,
+            ..self.select(selectors, false, false)?
+        };
         self.check_booking(user, &wanted, start, length)?;
         let end = start.checked_add(length).map_err(Refusal::bad_value)?;
         let booking =

@@ -140,9 +140,13 @@ impl Ledger {
         let (boards, hold) = (self.boards_by_index(), self.hold_of(booking));
         let context = self.context(&boards, &hold, Standing::First).unhindered();
         let start = self.clock.tick(booking.start).max(self.now());
-        let is_clear = |board: &&&Board| match context.already_has(board) {
+        let is_clear = |board: &&&Board| match context.already_has(board) && !board.is_shared() {
             true => board.is_in_service(),
-            false if start == self.now() && context.lacks_room(1) => false,
+            false
+                if start == self.now() && !context.already_has(board) && context.lacks_room(1) =>
+            {
+                false
+            }
             false => booking
                 .wanted
                 .expected(&context, board)

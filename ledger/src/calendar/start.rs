@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use common::status::HoldKind;
 use common::{Index, Uid};
 
 use crate::effect::{BookingStep, News};
@@ -59,7 +58,7 @@ impl Ledger {
         let mut held = 0;
         for board in booking.boards.iter().filter_map(|uuid| self.boards.get(uuid)) {
             let Some(own) = board.ownership(user) else { continue };
-            let timed = own.holds.oldest(HoldKind::Timed);
+            let timed = own.holds.whole_timed();
             // A hold of the user's own that outlasts the booking is left as it is.
             let serves = |hold: &Hold| {
                 hold.booking == Some(id) || hold.term.until() >= Some(self.clock.tick(end))
@@ -145,12 +144,12 @@ impl Ledger {
                 pending.into_iter().partition(|it| clear.contains(&it.uuid));
             let any = BoardRequest::any(1);
             let to_take = coming.into_iter().filter(|board| any.may_reclaim(&context, board));
-            let to_take: Vec<Uuid> = to_take.map(|board| board.uuid.clone()).collect();
+            let to_take = Vec::from_iter(to_take.map(|board| context.clearing(board)));
             let late: Vec<Uuid> = late.into_iter().map(|board| board.uuid.clone()).collect();
             let late_at = self.clock.tick(booking.start) + LATE_AFTER;
             to_take
                 .into_iter()
-                .for_each(|uuid| self.take_back(&[uuid], hold.user, Taking::Outright));
+                .for_each(|clearing| self.take_back(&[clearing], hold.user, Taking::Outright));
             if !late.is_empty() && late_at <= self.now() && self.knows_its_boards() {
                 self.tell_of_lateness(id, hold.user, &late);
             }
@@ -188,8 +187,13 @@ impl Ledger {
 
     /// Returns whether the owner has the board only by a booking that they have not come for.
     pub(crate) fn is_no_show(&self, own: &Ownership) -> bool {
-        let booking = own.holds.oldest(HoldKind::Timed).and_then(|hold| hold.booking);
+        let booking = own.holds.whole_timed().and_then(|hold| hold.booking);
+        // A lock that the booking has prolonged is older than the booking.
+        let start = booking
+            .and_then(|id| self.calendar.bookings.get(&id))
+            .map(|it| self.clock.tick(it.start));
         booking.and_then(|id| self.schedule.started.get(&id)).is_some_and(|progress| !progress.used)
+            && start.is_some_and(|start| self.now() >= start + self.policy.schedule.no_show)
             && own.holds.len() == own.holds.logins() + 1
             && self.queue.firm_fronts(own.user).next().is_none()
             && own.has_been_idle_for(self.policy.schedule.no_show, self.now())

@@ -28,7 +28,7 @@ impl Ledger {
             if self.queue.find(*id).is_some() {
                 self.outbox.effects.push(Effect::Refuse(*id, Refusal::Cancelled { by }));
             }
-            self.cancel_holder(*id);
+            self.stop_holder(*id, StopReason::Cancelled);
             if by != id.user {
                 self.outbox.notify(id.user, Vec::new(), News::JobCancelled { job: *job, by });
             }
@@ -45,24 +45,24 @@ impl Ledger {
         process: ProcessId,
         mark: Option<u64>,
     ) {
-        if !self.cancel_holder(id) {
+        if !self.stop_holder(id, StopReason::Cancelled) {
             let job = Job { process, mark, since: self.now(), task: Some(task), ..Job::default() };
-            self.cancel_job(id, job);
+            self.add_and_stop(id, job, StopReason::Cancelled);
         }
     }
 
     /// Stops the job that has this request's holds, and returns whether there is one.
-    fn cancel_holder(&mut self, id: RequestId) -> bool {
+    pub(super) fn stop_holder(&mut self, id: RequestId, why: StopReason) -> bool {
         let holds = self.boards.values().flat_map(|board| board.holds_of(id.user));
         let holds: Vec<Hold> =
             holds.filter(|hold| hold.request_id() == Some(id)).cloned().collect();
-        Job::of_any_holds(&holds).map(|job| self.cancel_job(id, job)).is_some()
+        Job::of_any_holds(&holds).map(|job| self.add_and_stop(id, job, why)).is_some()
     }
 
-    fn cancel_job(&mut self, id: RequestId, job: Job) {
+    pub(super) fn add_and_stop(&mut self, id: RequestId, job: Job, why: StopReason) {
         self.jobs.add(id, job, &mut self.outbox);
         if self.jobs.0[&id].stopping.is_none() {
-            self.stop_job(id, StopReason::Cancelled);
+            self.stop_job(id, why);
         }
     }
 

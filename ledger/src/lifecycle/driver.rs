@@ -39,7 +39,9 @@ impl Ledger {
     pub fn identify(&mut self, index: Index, facts: Facts) {
         let now = self.now();
         let new = |uuid: &Uuid| Board::new(uuid.clone(), index, now);
-        self.boards.entry(facts.uuid.clone()).or_insert_with_key(new).index = index;
+        let board = self.boards.entry(facts.uuid.clone()).or_insert_with_key(new);
+        let memory = |total| Memory { total, reserved: facts.memory_reserved };
+        (board.index, board.memory) = (index, facts.memory_total.map(memory));
         if let Some((spare, displaced)) = self.inventory.identify(index, facts) {
             self.edit(&displaced, |board, _| board.index = spare);
             self.edit(&displaced, Board::lose);

@@ -92,7 +92,7 @@ impl Ownership {
         let is_limited = |hold: &&Hold| hold.term.until().is_none() && hold.is_limited();
         let untimed = || self.holds.iter().filter(is_limited);
         let warned = untimed().take_while(|hold| hold.warned_at.is_some()).count();
-        let holds = untimed().take(warned + 1).chain(self.holds.oldest(HoldKind::Timed));
+        let holds = untimed().take(warned + 1).chain(self.holds.timed());
         let leases = holds.map(|hold| (Lease::of_hold(hold, max_hold), hold.warned_at));
         let leases = leases.chain([(Lease::of_lingering(self, max_hold), self.warned_at)]);
         leases.fold((None, false), |(due, standing), (lease, warned_at)| {

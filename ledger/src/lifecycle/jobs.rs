@@ -71,13 +71,24 @@ impl Ledger {
     }
 
     pub(crate) fn preempt_if(&mut self, uuid: &str, is_whose: impl Fn(Uid) -> bool) {
-        let is_there = |id: RequestId, job: &Job| {
-            job.preemptible
-                && job.stopping.is_none()
-                && is_whose(id.user)
-                && job.boards.iter().any(|it| it == uuid)
-        };
-        self.jobs.ids(is_there).into_iter().for_each(|id| self.stop_job(id, StopReason::Preempted));
+        let jobs = self.preemptible_jobs_on(uuid).map(|(id, _)| id).filter(|id| is_whose(id.user));
+        self.preempt_jobs(&Vec::from_iter(jobs));
+    }
+
+    pub(crate) fn preempt_jobs(&mut self, ids: &[RequestId]) {
+        for id in ids {
+            if self.jobs.0.get(id).is_some_and(|job| job.stopping.is_none()) {
+                self.stop_job(*id, StopReason::Preempted);
+            }
+        }
+    }
+
+    pub(crate) fn preemptible_jobs_on(
+        &self,
+        uuid: &str,
+    ) -> impl Iterator<Item = (RequestId, &Job)> {
+        let jobs = self.jobs.0.iter().map(|(id, job)| (*id, job));
+        jobs.filter(move |(_, job)| job.preemptible && job.boards.iter().any(|it| it == uuid))
     }
 
     /// Returns the user's preemptible job on this board. A borrower can lack one, if it has left a

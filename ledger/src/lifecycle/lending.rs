@@ -14,6 +14,7 @@ impl AllocationContext<'_> {
             && board.is_owned()
             && !self.owns(board)
             && !board.has_borrower()
+            && !board.ownerships.iter().any(Ownership::has_shares)
             && board.ownerships.iter().all(|own| !own.is_lingering() && self.ledger.is_away(own))
             && board.is_in_service()
             && board.is_unused()
@@ -85,7 +86,7 @@ impl Ledger {
             board
                 .ownership(user)
                 .is_some_and(|own| own.has_only_logins() && self.is_only_waiting(board, own))
-                && board.is_unused()
+                && (board.is_unused() || board.is_idle_share_of(user))
         };
         for uuid in
             Vec::from_iter(self.boards.values().filter(is_idle).map(|board| board.uuid.clone()))

@@ -68,11 +68,13 @@ impl Ledger {
     pub(crate) fn linger_for_boardless_logins(&mut self, uuid: &str, user: Uid) {
         let own = self.boards.get_mut(uuid).and_then(|board| board.ownership_mut(user));
         let Some(own) = own.filter(|own| own.holds.logins() == 0) else { return };
+        let logins = own.ended_sessions.iter().rfind(|it| matches!(it, Session::Login { .. }));
+        let Some(part) = logins.map(|last| own.part_of(*last)) else { return };
         for (_, login) in self.boardless.of(user) {
             let Term::Login { process, audit, .. } = login.hold.term else { continue };
             let session = Session::Login { process, audit };
             if !own.ended_sessions.contains(&session) {
-                own.ended_sessions.push(session);
+                own.add_ended(EndedPart { session: Some(session), part });
             }
         }
         if own.ended_sessions.len() > MAX_ENDED_SESSIONS {
@@ -98,14 +100,16 @@ impl Ledger {
                     own.activity.active_at = log.now;
                     gone.retain(|session| session.is_job());
                 } else if log.now >= own.activity.active_at + linger {
-                    own.ended_sessions.retain(|session| preemptible.contains(session));
+                    own.forget_ended(|session| session.is_none_or(|it| !preemptible.contains(&it)));
                     own.claim = Claim::Preemptible;
                 }
                 log.outbox.replan = true;
             }
-            if let Some(Ownership { ended_sessions, activity, .. }) = board.ownership_mut(user) {
+            if let Some(own) = board.ownership_mut(user) {
                 let is_in_grace = |ended_at: &Tick| log.now < *ended_at + RELEASE_GRACE;
-                ended_sessions.retain(|session| !gone.contains(session));
+                log.outbox.replan |= own.has_shares() && !gone.is_empty();
+                own.forget_ended(|session| session.is_some_and(|it| gone.contains(&it)));
+                let Ownership { ended_sessions, activity, .. } = own;
                 activity.just_ended.retain(|(it, at)| is_in_grace(at) && !gone.contains(it));
                 activity.on_board.retain(|pid| !exited.contains(pid));
                 activity.surveyed = true;
@@ -124,11 +128,12 @@ impl Ledger {
 impl Ownership {
     /// Keeps what lingering needs to know of holds that have just ended.
     pub(super) fn remember(&mut self, ended: &[Hold], why: EndReason, now: Tick) {
-        if matches!(why, EndReason::Logout | EndReason::Exited) {
-            let sessions = || ended.iter().filter_map(Hold::session);
-            self.ended_sessions.extend(sessions());
-            self.activity.just_ended.extend(sessions().map(|session| (session, now)));
-            self.activity.surveyed = false;
+        if matches!(why, EndReason::Logout | EndReason::Exited | EndReason::Expired) {
+            for hold in ended {
+                self.add_ended(EndedPart { session: hold.session(), part: hold.part() });
+                self.activity.just_ended.extend(hold.session().map(|session| (session, now)));
+            }
+            self.activity.surveyed &= why == EndReason::Expired;
         }
         // Logins that only borrow a board that lingers must not keep it lingering.
         if self.claim != Claim::Firm || ended.iter().any(|hold| !hold.borrowed) {
@@ -144,10 +149,18 @@ impl Ownership {
 
     /// The older half become one session, which takes in whatever the user has detached since the first.
     fn merge_older_sessions(&mut self) {
-        let older = self.ended_sessions.drain(..self.ended_sessions.len() - MAX_ENDED_SESSIONS / 2);
-        let first = older.map(Session::origin).min_by_key(|it| (it.start, it.pid));
-        self.ended_sessions
-            .splice(..0, first.map(|process| Session::Login { process, audit: None }));
+        let older =
+            self.ended_sessions[..self.ended_sessions.len() - MAX_ENDED_SESSIONS / 2].to_vec();
+        let parts = Vec::from_iter(older.iter().map(|session| self.part_of(*session)));
+        let size = match parts.iter().any(|part| part.size.is_whole()) {
+            true => Size::Whole,
+            false => Size::Mebibytes(Shares::from_iter(parts).mebibytes),
+        };
+        self.forget_ended(|session| session.is_some_and(|it| older.contains(&it)));
+        let first = older.into_iter().map(Session::origin).min_by_key(|it| (it.start, it.pid));
+        let session = first.map(|process| Session::Login { process, audit: None });
+        self.add_ended(EndedPart { session, part: Part::of_size(size) });
+        self.ended_sessions.rotate_right(1);
         self.activity.just_ended.retain(|(session, _)| self.ended_sessions.contains(session));
     }
 }
@@ -177,8 +190,16 @@ impl Board {
             // No sample may ever come, so the user's processes alone decide. If the board comes back
             // with something still on it, that makes it busy.
             SampleState::Lost => ended_sessions.is_empty() && activity.on_board.is_empty(),
+            // A share stays its user's while they have a process in it, as a board would be busy.
+            SampleState::Seen { usage, .. }
+                if self.is_shared() && usage.users.contains(&Some(*user)) =>
+            {
+                false
+            }
             SampleState::Seen { usage, .. } if self.is_sampled_afresh() => {
-                let lives_on = usage.includes_work_of(*user) || !ended_sessions.is_empty();
+                // One container of root's must not keep every share that ever lay beside it.
+                let is_on_board = !self.is_shared() && usage.includes_work_of(*user);
+                let lives_on = is_on_board || !ended_sessions.is_empty();
                 // Even with no time to linger, a login that goes on under mosh must first be looked for.
                 let looked_for = activity.surveyed
                     || ended_sessions.is_empty()

@@ -1,7 +1,9 @@
 //! How holds and jobs end, and how boards come and go.
 
 mod cancel;
+mod clearing;
 mod driver;
+mod excess;
 mod expiry;
 mod idle_locks;
 mod intrusion;
@@ -15,6 +17,8 @@ mod samples;
 mod service;
 mod users;
 
+pub(crate) use clearing::Clearing;
+pub use excess::SharesInUse;
 pub use lingering::{Findings, Leftovers};
 pub use presence::{BoardSessions, PresenceReport};
 pub(crate) use reclaim::Taking;

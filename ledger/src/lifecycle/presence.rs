@@ -88,8 +88,12 @@ impl Ledger {
             board.ownership(user).is_some_and(|own| own.has_shell() && own.idle_since.is_some())
                 && board.oldest_hold(HoldKind::Process).is_none()
         };
-        self.boards.values().any(is_idle_in_shell)
-            && self.boards.values().any(|it| it.state() == State::Free)
+        let has_other = |board: &Board| board.state() == State::Free || board.is_shared();
+        let is_idle_share = |board: &Board| {
+            board.is_idle_share_of(user) && board.ownership(user).is_some_and(Ownership::has_shell)
+        };
+        self.boards.values().any(|board| is_idle_in_shell(board) || is_idle_share(board))
+            && self.boards.values().any(has_other)
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use common::Uid;
 use common::status::{HoldKind, State};
 
+use super::Clearing;
 use crate::effect::{BoardLog, News};
 use crate::ledger::Ledger;
 use crate::model::*;
@@ -43,19 +44,19 @@ impl Board {
     }
 
     /// Returns the logins that are about to lose the board.
-    fn logins_to_remember(&self) -> Vec<(RequestId, BoardlessLogin)> {
+    fn logins_to_remember(&self, own: &Ownership) -> Vec<(RequestId, BoardlessLogin)> {
         let remember = |hold: &Hold| {
             let request = HoldRequest::new(hold.user, hold.term, hold.since);
-            let lost = Some(LostBoard { board: self.uuid.clone(), idle_since: self.idle_since() });
+            let lost = Some(LostBoard { board: self.uuid.clone(), idle_since: own.idle_since });
             Some((
                 hold.login_id()?,
                 BoardlessLogin {
-                    hold: HoldRequest { program: hold.program.clone(), ..request },
+                    hold: HoldRequest { program: hold.program.clone(), size: hold.size, ..request },
                     lost,
                 },
             ))
         };
-        self.holds().filter_map(remember).collect()
+        own.holds.iter().filter_map(remember).collect()
     }
 }
 
@@ -73,38 +74,14 @@ impl<'a> AllocationContext<'a> {
     fn may_reclaim(&self, board: &Board) -> bool {
         let yields = match self.hold.borrowed {
             true => self.may_be_lent(board),
-            false => self.would_be_cleared(board, |own| {
-                self.ledger.gives_way(board, own, self.standing).is_some()
-            }),
+            false => self.would_be_cleared(board, true),
         };
         yields && (self.keep_clear(board).is_ok() || self.may_borrow(board))
     }
 
     /// Returns whether nothing but preemptible jobs keeps the asker off the board.
     pub(crate) fn may_preempt(&self, board: &Board) -> bool {
-        !self.hold.borrowed && self.would_be_cleared(board, |_| false)
-    }
-
-    /// Returns whether the board would be open to the asker once its preemptible jobs were stopped, and
-    /// those of its other owners had left of whom `leaves` says so.
-    fn would_be_cleared(&self, board: &Board, leaves: impl Fn(&Ownership) -> bool) -> bool {
-        let is_borrowers =
-            |user: &Option<_>| board.preemptible_users().any(|it| counts_as_owners(*user, it));
-        let is_clear = match board.preemptible_users().next() {
-            None => !self.owns(board) && board.is_owned() && board.is_unused(),
-            Some(_) => {
-                board
-                    .preemptible_users()
-                    .all(|user| self.ledger.preemptible_job(user, board).is_some())
-                    && board.usage().is_some_and(|usage| usage.users.iter().all(is_borrowers))
-                    && board.script_lock.is_none()
-            }
-        };
-        let makes_room = |own: &Ownership| match own.user == self.user() {
-            true => !own.has_firm_job(),
-            false => own.is_borrower() || (own.idle_since.is_some() && leaves(own)),
-        };
-        is_clear && board.is_in_service() && board.ownerships.iter().all(makes_room)
+        !self.hold.borrowed && self.would_be_cleared(board, false)
     }
 
     /// Returns the boards whose taking back would turn this refusal into a grant, or none.
@@ -212,7 +189,12 @@ impl Decision<'_> {
 
 impl Ledger {
     /// Returns the reason for which an owner who has nothing on the board loses it to such an asker.
-    fn gives_way(&self, board: &Board, own: &Ownership, standing: Standing) -> Option<EndReason> {
+    pub(super) fn gives_way(
+        &self,
+        board: &Board,
+        own: &Ownership,
+        standing: Standing,
+    ) -> Option<EndReason> {
         let (policy, now) = (&self.policy, self.now());
         if own.has_only_holds_that_yield(policy) && own.has_been_idle_for(policy.reclaim_after, now)
         {
@@ -237,9 +219,11 @@ impl Ledger {
             return false;
         }
         // A waiter that could make do with its user's own boards is about to use this one.
-        let is_settled = |it: &&Board| it.ownership(own.user).is_some_and(Ownership::is_settled);
+        let is_settled = |it: &&Board| {
+            it.ownership(own.user).is_some_and(|own| own.is_settled() && own.is_whole())
+        };
         let settled =
-            if own.is_settled() { self.boards.values().filter(is_settled).count() } else { 0 };
+            if is_settled(&board) { self.boards.values().filter(is_settled).count() } else { 0 };
         (own.is_lingering() || own.has_only_logins())
             && waiters.all(|it| it.boards.count as usize > settled || !it.boards.would_do(board))
     }
@@ -250,44 +234,42 @@ impl Ledger {
 
     /// Has each of these boards that has an owner looked at again. Once that has found them all idle, it
     /// stops their preemptible jobs and ends their owners' holds, unless they are only to be lent.
-    pub(crate) fn take_back(&mut self, uuids: &[Uuid], asker: Uid, taking: Taking) {
-        let reason = |board: &Board| {
-            let mut owners =
-                board.ownerships.iter().filter(|own| !own.is_borrower() && own.user != asker);
-            owners.find_map(|own| self.gives_way(board, own, Standing::First))
+    pub(crate) fn take_back(&mut self, clearings: &[Clearing], asker: Uid, taking: Taking) {
+        let looked_at =
+            || clearings.iter().filter(|it| taking == Taking::Loan || !it.leavers.is_empty());
+        let is_due = |it: &Clearing| {
+            taking == Taking::Outright && self.boards[&it.board].is_confirmed_idle(self.now())
         };
-        let looked_at: Vec<(&Uuid, Option<EndReason>)> = uuids
-            .iter()
-            .map(|uuid| (uuid, reason(&self.boards[uuid])))
-            .filter(|(_, reason)| taking == Taking::Loan || reason.is_some())
-            .collect();
-        let is_due = |(uuid, _): &(&Uuid, _)| {
-            taking == Taking::Outright && self.boards[*uuid].is_confirmed_idle(self.now())
-        };
-        if taking == Taking::Loan || !looked_at.iter().all(is_due) {
-            looked_at.into_iter().for_each(|(uuid, _)| self.edit(uuid, Board::look_again));
+        if taking == Taking::Loan || !looked_at().all(is_due) {
+            looked_at().for_each(|it| self.edit(&it.board, Board::look_again));
             return;
         }
-        uuids.iter().for_each(|uuid| self.preempt(uuid));
-        let is_waiters_login = |(uuid, why): &(&Uuid, Option<EndReason>)| {
-            *why == Some(EndReason::Yielded)
-                && self.boards[*uuid].ownerships.iter().any(Ownership::is_settled)
+        clearings.iter().for_each(|it| self.preempt_jobs(&it.jobs));
+        let has_waiters_login = |Clearing { board, leavers, .. }: &Clearing| {
+            leavers.iter().any(|(user, why)| {
+                *why == EndReason::Yielded
+                    && self.boards[board].ownership(*user).is_some_and(Ownership::is_settled)
+            })
         };
-        if looked_at.iter().any(is_waiters_login) {
+        if clearings.iter().any(has_waiters_login) {
             self.return_favour(asker);
         }
-        for (uuid, why) in looked_at.into_iter().filter_map(|(uuid, why)| Some((uuid, why?))) {
-            for (id, login) in self.boards[uuid].logins_to_remember() {
-                self.boardless.add(id, login, &mut self.outbox);
-            }
+        for Clearing { board: uuid, leavers, .. } in looked_at() {
             let (index, Plan { head, booked, .. }) = (self.boards[uuid].index, &self.plan);
             let reserved_by = head.as_ref().filter(|it| it.boards.contains(&index)).map(|it| it.id);
             // A head may count on a booked board without reserving it.
             let until = (!booked.contains_key(&index)).then_some(self.now() + HAND_OVER_TIMEOUT);
-            self.edit(uuid, |board, log| {
-                board.reclaimed = until.map(|until| (until, reserved_by));
-                board.evict(why, log);
-            });
+            for (user, why) in leavers {
+                let board = &self.boards[uuid];
+                let logins = board.ownership(*user).map(|own| board.logins_to_remember(own));
+                for (id, login) in logins.into_iter().flatten() {
+                    self.boardless.add(id, login, &mut self.outbox);
+                }
+                self.edit(uuid, |board, log| {
+                    board.reclaimed = until.map(|until| (until, reserved_by));
+                    board.evict(*user, *why, log);
+                });
+            }
         }
     }
 }
@@ -301,27 +283,21 @@ impl Board {
         }
     }
 
-    fn evict(&mut self, why: EndReason, log: &mut BoardLog<'_>) {
+    fn evict(&mut self, user: Uid, why: EndReason, log: &mut BoardLog<'_>) {
         self.reclaim_pending_since = None;
-        let owners = self.ownerships.iter().filter(|own| !own.is_borrower());
-        for own in owners.clone().filter(|own| !own.presence.knows_of_reclaim) {
+        if self.ownership(user).is_some_and(|own| !own.presence.knows_of_reclaim) {
             let news = match why {
                 EndReason::NoShow => News::NoShow,
                 EndReason::Yielded => News::Yielded,
                 _ => News::Reclaimed,
             };
-            log.notify(own.user, news);
+            log.notify(user, news);
         }
-        let owners: Vec<_> = owners.map(|own| own.user).collect();
-        self.end_holds(
-            |hold| owners.contains(&hold.user) && hold.claim() != Claim::Preemptible,
-            why,
-            log,
-        );
-        self.vacate(|own| owners.contains(&own.user) && own.is_lingering(), log);
+        self.end_holds(|hold| hold.user == user && hold.claim() != Claim::Preemptible, why, log);
+        self.vacate(|own| own.user == user && own.is_lingering(), log);
         // An owner whose preemptible job is still stopping there is only a borrower from now on.
-        for own in &mut self.ownerships {
-            own.ended_sessions.retain(|session| session.is_job());
+        if let Some(own) = self.ownership_mut(user) {
+            own.forget_ended(|session| !session.is_some_and(Session::is_job));
             own.claim = Claim::Preemptible;
         }
     }

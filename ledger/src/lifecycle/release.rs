@@ -116,15 +116,19 @@ impl Ledger {
         index
     }
 
-    /// Undoes a grant of which the caller has never learned. If the grant gave a timed hold a new end,
-    /// that hold gets its earlier end back.
+    /// Undoes a grant of which the caller has never learned. If the grant gave a lock a new end or size,
+    /// that lock gets its earlier one back.
     pub fn withdraw(&mut self, id: RequestId) {
         self.edit_all(|board, log| {
             let Some(ownership) = board.ownership_mut(id.user) else { return };
             ownership.replaced.retain(|earlier| !earlier.answers(id.token));
-            let timed = ownership.holds.oldest(HoldKind::Timed).filter(|it| it.answers(id.token));
-            if let Some(earlier) = timed.and_then(|_| ownership.replaced.pop_back()) {
-                ownership.holds.put(earlier, EndReason::Withdrawn, log);
+            let changed = ownership.holds.iter().filter(|it| it.answers(id.token)).map(|it| it.id);
+            for hold in Vec::from_iter(changed) {
+                if let Some(at) = ownership.replaced.iter().rposition(|earlier| earlier.id == hold)
+                {
+                    let earlier = ownership.replaced.remove(at).expect("it has just been found");
+                    ownership.holds.put(earlier, EndReason::Withdrawn, log);
+                }
             }
         });
         self.end_request(id, EndReason::Withdrawn);
@@ -259,7 +263,7 @@ impl Board {
         log: &mut BoardLog<'_>,
     ) {
         for ownership in &mut self.ownerships {
-            let size = ownership.size();
+            let size = ownership.size_to_keep();
             let ended = ownership.holds.remove(&ends, why, log);
             if !ended.is_empty() {
                 ownership.lingering_size = size;

@@ -1,7 +1,7 @@
 //! Taking in a board's samples, and losing a board that gives none.
 
-use common::Index;
 use common::status::{DriverState, Mode};
+use common::{Index, Uid};
 
 use crate::effect::{BoardLog, Event};
 use crate::ledger::Ledger;
@@ -114,21 +114,30 @@ impl Ledger {
             // Beside a borrower, only their own processes are the owner's use. So it is while what the
             // borrower had on the board dies away.
             board.lent_at = if board.is_lent() { Some(log.now) } else { board.lent_at };
-            let is_shared = board.lent_at.is_some_and(|at| log.now < at + LOST_AFTER);
+            let was_lent = board.lent_at.is_some_and(|at| log.now < at + LOST_AFTER);
+            let is_shared = board.is_shared();
             for own in &mut board.ownerships {
                 let is_own_work = usage.working && !own.lingers_under_borrowing();
                 let Ownership { user, claim, idle_since, activity, presence, .. } = own;
-                let is_lender = is_shared && *claim != Claim::Preemptible;
-                let is_in_use =
-                    usage.occupied && (!is_lender || usage.users.contains(&Some(*user)));
-                let own =
-                    usage.processes.iter().filter(|(_, uid)| counts_as_owners(Some(*uid), *user));
+                let is_lender = was_lent && *claim != Claim::Preemptible;
+                let is_in_use = usage.occupied
+                    && (!is_lender || usage.users.contains(&Some(*user)))
+                    && (!is_shared || usage.includes_work_of(*user));
+                let is_theirs = |uid: Uid| match is_shared {
+                    true => uid == *user,
+                    false => counts_as_owners(Some(uid), *user),
+                };
+                let own = usage.processes.iter().filter(|(_, uid)| is_theirs(*uid));
                 activity.on_board = own.map(|(pid, _)| *pid).collect();
+                let is_on_board = match is_shared {
+                    true => !activity.on_board.is_empty(),
+                    false => usage.includes_work_of(*user),
+                };
                 *idle_since = idle_since.or(Some(log.now)).filter(|_| !is_in_use);
                 presence.knows_of_reclaim &= !is_in_use;
                 presence.knows_of_waiters &= !is_in_use;
                 // While the board was lost, nobody could tell that its owner was idle.
-                if was_lost || (is_own_work && usage.includes_work_of(*user)) {
+                if was_lost || (is_own_work && is_on_board) {
                     activity.active_at = log.now;
                 }
             }
@@ -136,8 +145,10 @@ impl Ledger {
                 board.note_intruders(&usage, log);
             }
             (board.sample, board.unanswered) = (SampleState::Seen { started, usage }, false);
+            board.shed_ended_parts(log);
             board.review_lingering(linger, log);
         });
+        self.review_excess(uuid);
         if let Some(board) = self.boards.get_mut(uuid) {
             let log = &mut self.outbox.about(uuid, board.index, self.clock.now);
             let is_lent = board.is_lent();

@@ -7,7 +7,9 @@ use common::status::{HoldKind, Link, State};
 use common::{Index, Uid};
 use serde::{Deserialize, Serialize};
 
-use super::{BookingId, Hold, Ownership, RequestId, Size, Tick, Usage, counts_as_owners};
+use super::{
+    BookingId, Fraction, Hold, Memory, Ownership, Part, RequestId, Tick, Usage, counts_as_owners,
+};
 use crate::refusal::Refusal;
 
 /// A board that has not answered for this long is lost.
@@ -24,6 +26,7 @@ pub type Uuid = String;
 pub(crate) struct Board {
     pub uuid: Uuid,
     pub index: Index,
+    pub memory: Option<Memory>,
     /// There is one for each owner. A board that is held whole has one owner (see [`Board::open_to`]),
     /// and may have a borrower beside them.
     pub ownerships: Vec<Ownership>,
@@ -84,13 +87,21 @@ pub struct Block {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct BoardUse {
     pub index: Index,
-    /// The user who is charged for the board, and when their ownership began.
-    pub owner: Option<(Uid, Tick)>,
-    pub owner_works: bool,
+    pub payers: Vec<Payer>,
     /// The users who are on the board without owning it.
     pub unheld: Vec<Uid>,
     pub utilization: Option<u32>,
     pub watts: Option<f64>,
+}
+
+/// A user who is charged for a board, or for a share of it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Payer {
+    pub user: Uid,
+    /// When their ownership began.
+    pub since: Tick,
+    pub fraction: Fraction,
+    pub works: bool,
 }
 
 impl Board {
@@ -98,6 +109,7 @@ impl Board {
         Board {
             uuid,
             index,
+            memory: None,
             ownerships: Vec::new(),
             intruders: Vec::new(),
             sample: SampleState::Awaited { since: now },
@@ -118,6 +130,7 @@ impl Board {
         match self.usage() {
             None => State::Lost,
             Some(_) if !self.is_in_service() => State::Blocked,
+            Some(_) if self.has_holds() && self.is_shared() => State::Shared,
             Some(_) if self.has_holds() => State::Held,
             Some(_) if self.is_owned() => State::Lingering,
             Some(usage) if usage.occupied || self.script_lock.is_some() => State::Busy,
@@ -147,9 +160,11 @@ impl Board {
         self.ownerships.iter().filter(move |it| !(is_lent && it.is_borrower()))
     }
 
-    /// Returns whether the board has both an owner and a borrower.
+    /// Returns whether the board has both an owner and a borrower, other than side by side in shares.
     pub fn is_lent(&self) -> bool {
-        self.has_borrower() && !self.ownerships.iter().all(Ownership::is_borrower)
+        self.has_borrower()
+            && !self.ownerships.iter().all(Ownership::is_borrower)
+            && !self.is_shared()
     }
 
     pub fn has_borrower(&self) -> bool {
@@ -200,6 +215,12 @@ impl Board {
         !self.ownerships.iter().all(Ownership::is_lingering)
     }
 
+    /// Returns whether someone else holds a share of the board.
+    pub fn has_others_holds(&self, user: Uid) -> bool {
+        self.is_shared()
+            && self.ownerships.iter().any(|own| own.user != user && !own.is_lingering())
+    }
+
     pub fn hold_count(&self) -> usize {
         self.ownerships.iter().map(|ownership| ownership.holds.len()).sum()
     }
@@ -225,11 +246,13 @@ impl Board {
         }
     }
 
-    pub fn counts_against_any(&self, users: &BTreeSet<Uid>) -> bool {
+    /// Returns how much of the board counts against a limit that these users have together.
+    pub fn fraction_of_all(&self, users: &BTreeSet<Uid>) -> Fraction {
         let present =
             self.usage().into_iter().flat_map(|usage| usage.users.iter().flatten().copied());
-        let mut candidates = self.owners().chain(self.script_lock).chain(present);
-        candidates.any(|user| users.contains(&user) && self.counts_against(user))
+        let unheld = self.script_lock.into_iter().chain(present).filter(|_| !self.is_owned());
+        let members = self.owners().chain(unheld).filter(|user| users.contains(user));
+        members.map(|user| self.fraction_of(user)).sum::<Fraction>().min(Fraction::ONE)
     }
 
     /// Returns whether the last sample was started after a hold last ended, and none has failed since.
@@ -258,6 +281,16 @@ impl Board {
         !self.is_sampled_afresh()
             || self.awaits_survey_of_job(now)
             || ((usage.occupied || lingers) && about_to_go && !lingers_on)
+            || (self.is_shared() && self.ownerships.iter().any(|own| self.is_leaving(own, now)))
+    }
+
+    /// Returns whether a share's last hold has just ended, and nothing is known to be left of it.
+    pub fn is_leaving(&self, own: &Ownership, now: Tick) -> bool {
+        let is_on_board = self.usage().is_some_and(|it| it.users.contains(&Some(own.user)));
+        own.is_lingering()
+            && self.had_hold_within(RELEASE_GRACE, now)
+            && !own.activity.lives_on
+            && !(is_on_board && self.is_sampled_afresh())
     }
 
     /// Returns whether the board has been reclaimed, and whoever asked for it has yet to take it.
@@ -271,18 +304,22 @@ impl Board {
             && self.ownerships.iter().any(|it| !it.activity.surveyed && it.has_job_leftovers())
     }
 
-    /// This is the one test of whether a user may have a new hold of this size on the board, unless one
+    /// This is the one test of whether a user may have a new hold with this part on the board, unless one
     /// of the two users there is to be a borrower.
-    pub fn open_to(&self, user: Uid, size: Size) -> Result<(), Refusal> {
+    pub fn open_to(&self, user: Uid, part: Part) -> Result<(), Refusal> {
         let board = self.index;
         let usage = self.usage().ok_or(Refusal::Lost { board })?;
-        if !self.has_room_for(user, size, usage.memory_total) {
-            let owner =
-                self.principals().chain(&self.ownerships).map(|it| it.user).find(|it| *it != user);
-            return Err(owner.map_or(Refusal::NONE_FREE, |owner| Refusal::Owned { board, owner }));
+        if !self.has_room_for(user, part, &|_, _| true) {
+            return Err(self.lack_of_room(user, part));
+        }
+        // Nothing but its being on the board tells of this work, and a share would make the board less its.
+        if !part.size.is_whole() && self.lingers_whole_for(user) && usage.occupied {
+            return Err(Refusal::InUse { board, users: vec![user] });
         }
         let belongs = |who: &Option<Uid>| who.is_some_and(|it| it == user || self.is_owned_by(it));
-        let is_strangers_use = usage.users.is_empty() || !usage.users.iter().all(belongs);
+        // What strangers use of a shared board only leaves less room there.
+        let is_strangers_use =
+            (usage.users.is_empty() || !usage.users.iter().all(belongs)) && !self.is_shared();
         match (usage.recovery, self.script_lock) {
             (Some(action), _) => Err(Refusal::NeedsRecovery { board, action }),
             _ if usage.mig => Err(Refusal::Mig { board }),
@@ -301,11 +338,24 @@ impl Board {
         }
     }
 
-    /// A whole board has one owner, and shares never add up to more than the board has.
-    fn has_room_for(&self, user: Uid, size: Size, memory_total: Option<u64>) -> bool {
-        match self.ownerships.iter().map(Ownership::size).fold(size, Size::plus) {
-            Size::Whole => self.owners().all(|owner| owner == user),
-            Size::Mebibytes(sum) => memory_total.is_some_and(|total| sum <= total),
+    fn lingers_whole_for(&self, user: Uid) -> bool {
+        self.ownership(user).is_some_and(|own| {
+            own.is_lingering() && own.is_whole() && own.ended_sessions.is_empty()
+        })
+    }
+
+    fn lack_of_room(&self, user: Uid, part: Part) -> Refusal {
+        let board = self.index;
+        let mut others = self.principals().chain(&self.ownerships).map(|it| it.user);
+        match (part.size.share(), others.find(|it| *it != user)) {
+            (Some(wanted), other) if other.is_none() || self.is_shared() => {
+                let left = self.unclaimed(Some(user), &|_, _| true).unwrap_or(0);
+                Refusal::NoRoom { board, wanted, left: left.saturating_sub(super::CONTEXT) }
+            }
+            (None, _) if self.is_shared() => {
+                Refusal::Shared { board, users: self.owners().filter(|it| *it != user).collect() }
+            }
+            (_, other) => other.map_or(Refusal::NONE_FREE, |owner| Refusal::Owned { board, owner }),
         }
     }
 }

@@ -16,6 +16,8 @@ pub struct Facts {
     pub minor: Option<u32>,
     /// The memory is in MiB.
     pub memory_total: Option<u64>,
+    /// The driver keeps this much of that for itself.
+    pub memory_reserved: u64,
     /// The kernel manages the memory, and leaves pages counted after their process has gone.
     pub memory_is_numa_node: bool,
     pub max_clocks: Option<Clocks>,

@@ -5,7 +5,7 @@ use common::jobs::TaskId;
 use common::status::HoldKind;
 use serde::{Deserialize, Serialize};
 
-use super::{BookingId, Claim, JobLabel, RequestId, Tick, Uuid};
+use super::{BookingId, Claim, JobLabel, Part, RequestId, ShareId, Size, Tick, Uuid};
 
 /// One user can have this many holds, and as many requests in the queue.
 pub(crate) const MAX_HOLDS: usize = 2048;
@@ -17,6 +17,9 @@ pub struct Hold {
     pub board: Uuid,
     #[serde(default, skip_serializing_if = "Size::is_whole")]
     pub size: Size,
+    /// It lies in this share of its user's, and has none of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub within: Option<ShareId>,
     /// A borrowed hold, unlike a firm one, gives way. It is a preemptible job's, or that of a login on
     /// a board that is reserved or booked.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -54,15 +57,6 @@ pub struct Hold {
 /// No two holds have the same id at once, and of two holds the older has the lower one.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct HoldId(u64);
-
-/// How much of a board is held.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Size {
-    #[default]
-    Whole,
-    Mebibytes(u64),
-}
 
 /// What ends a hold, besides a release. Only a timed hold's end is known ahead.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -210,6 +204,13 @@ impl Hold {
         }
     }
 
+    pub(crate) fn part(&self) -> Part {
+        let is_login = self.kind() == HoldKind::Login;
+        let own = if is_login { ShareId::Logins } else { ShareId::Hold(self.id) };
+        let preemptible = self.token.filter(|_| self.claim() == Claim::Preemptible);
+        Part { share: self.within.unwrap_or(own), size: self.size, preemptible }
+    }
+
     /// Returns the session whose processes may outlive the hold.
     pub(crate) fn session(&self) -> Option<Session> {
         match self.term {
@@ -250,23 +251,10 @@ impl Hold {
 }
 
 impl HoldId {
+    pub(crate) const LAST: HoldId = HoldId(u64::MAX);
+
     pub fn next(self) -> HoldId {
         HoldId(self.0 + 1)
-    }
-}
-
-impl Size {
-    pub(crate) fn is_whole(&self) -> bool {
-        *self == Size::Whole
-    }
-
-    pub(crate) fn plus(self, other: Size) -> Size {
-        match (self, other) {
-            (Size::Mebibytes(one), Size::Mebibytes(two)) => {
-                Size::Mebibytes(one.saturating_add(two))
-            }
-            _ => Size::Whole,
-        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::ops::Deref;
 
 use common::status::HoldKind;
 
-use super::{Claim, EndReason, Hold, HoldId, KindRules, Size, Tick};
+use super::{Claim, EndReason, Hold, HoldId, KindRules, Tick};
 use crate::effect::{BoardLog, Event};
 use crate::stored::Change;
 
@@ -22,8 +22,10 @@ pub(crate) struct Holds {
 struct Summary {
     /// The position of the oldest hold of each kind that there is.
     oldest: Vec<(HoldKind, usize)>,
+    timed: Vec<usize>,
     shell_hash: Option<u64>,
-    size: Option<Size>,
+    any_whole: bool,
+    any_share: bool,
     strongest: Option<Claim>,
     any_preemptible: bool,
     any_borrowed_login: bool,
@@ -53,6 +55,15 @@ impl Holds {
         self.summary.oldest.iter().find(|(it, _)| *it == kind).map(|(_, at)| &self.all[*at])
     }
 
+    /// Returns the timed holds. There is at most one of the whole board, and one of a share.
+    pub fn timed(&self) -> impl Iterator<Item = &Hold> {
+        self.summary.timed.iter().map(|at| &self.all[*at])
+    }
+
+    pub fn whole_timed(&self) -> Option<&Hold> {
+        self.timed().find(|hold| hold.size.is_whole())
+    }
+
     /// Returns each kind that there is, once.
     pub fn kinds(&self) -> impl Iterator<Item = HoldKind> {
         self.summary.oldest.iter().map(|(kind, _)| *kind)
@@ -71,8 +82,12 @@ impl Holds {
         self.summary.first_standing
     }
 
-    pub fn total_size(&self) -> Option<Size> {
-        self.summary.size
+    pub fn has_whole(&self) -> bool {
+        self.summary.any_whole
+    }
+
+    pub fn has_share(&self) -> bool {
+        self.summary.any_share
     }
 
     pub fn strongest_claim(&self) -> Option<Claim> {
@@ -178,9 +193,11 @@ impl Summary {
                 summary.oldest.push((hold.kind(), at));
             }
             if KindRules::of(hold.kind()).shows_in_shell {
-                hold.since.hash(shell_hash.get_or_insert_default());
+                (hold.since, hold.size.share()).hash(shell_hash.get_or_insert_default());
             }
-            summary.size = Some(summary.size.map_or(hold.size, |sum| sum.plus(hold.size)));
+            summary.timed.extend((hold.kind() == HoldKind::Timed).then_some(at));
+            summary.any_whole |= hold.size.is_whole();
+            summary.any_share |= !hold.size.is_whole();
             summary.strongest = summary.strongest.max(Some(hold.claim()));
             summary.any_preemptible |= hold.claim() == Claim::Preemptible;
             summary.any_borrowed_login |= hold.claim() == Claim::Borrowed;

@@ -62,6 +62,8 @@ pub enum StopReason {
     TimeLimit,
     Preempted,
     Cancelled,
+    /// It is a process that has taken its user over their shares.
+    OverShare,
 }
 
 impl Job {

@@ -7,7 +7,9 @@ use common::Uid;
 use common::status::HoldKind;
 use serde::{Deserialize, Serialize};
 
-use super::{CpuMeter, Hold, Holds, Presence, Program, Session, Size, Tick};
+use super::{
+    CpuMeter, EndedPart, Hold, Holds, Part, Presence, Program, Session, Shares, Size, Tick,
+};
 
 /// What was left running counts as at work for this long after it was seen to use the CPU.
 const AT_WORK_FOR: Duration = Duration::from_secs(90);
@@ -38,10 +40,12 @@ pub(crate) struct Ownership {
     pub since: Tick,
     pub claim: Claim,
     pub holds: Holds,
-    /// What the holds added up to before the last of them ended. Lingering keeps that much.
+    /// What the user had before the last of their parts went. Lingering keeps that much.
     pub lingering_size: Size,
     /// The processes of these sessions may live on. They count once the last hold has ended.
     pub ended_sessions: Vec<Session>,
+    /// This is empty if all those sessions had the board whole and firm, and otherwise has each one's part.
+    pub ended_parts: Vec<EndedPart>,
     /// This is `None` while the board is in use.
     pub idle_since: Option<Tick>,
     /// When the youngest of the ended holds began. Lingering lasts no longer than that one could have.
@@ -50,7 +54,8 @@ pub(crate) struct Ownership {
     pub warned_at: Option<Tick>,
     pub activity: Activity,
     pub presence: Presence,
-    /// The timed hold as it was before each new end, the latest last. A withdrawal brings one back.
+    pub excess: Excess,
+    /// The locks as they were before each new end or size, the latest last. A withdrawal brings one back.
     /// They are not stored. After a restart the hold stands in for its own earlier end, since a request
     /// that is made again and then withdrawn must not take a confirmed hold with it.
     pub replaced: VecDeque<Hold>,
@@ -77,6 +82,16 @@ pub(crate) struct Activity {
     pub program: Option<Program>,
 }
 
+/// What has been seen of a user's going over their shares. It is not stored, so after a restart they are
+/// warned again.
+#[derive(Debug, Default)]
+pub(crate) struct Excess {
+    /// When they were warned, or last had processes picked to be stopped, if they have been over since.
+    pub since: Option<Tick>,
+    /// Each of their processes had this many MiB when they were last within their shares.
+    pub earlier: Vec<(u32, u64)>,
+}
+
 /// The stored part of an ownership. Its fields mean what they do there.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OwnershipRecord {
@@ -88,6 +103,8 @@ pub struct OwnershipRecord {
     pub lingering_size: Size,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ended_sessions: Vec<Session>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ended_parts: Vec<EndedPart>,
     pub idle_since: Option<Tick>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub youngest_ended: Option<Tick>,
@@ -113,11 +130,13 @@ impl Ownership {
             holds,
             lingering_size: record.lingering_size,
             ended_sessions: record.ended_sessions,
+            ended_parts: record.ended_parts,
             idle_since: record.idle_since,
             youngest_ended: record.youngest_ended,
             warned_at: record.warned_at,
             activity: Activity { active_at: now, ..Activity::default() },
             presence: Presence { cpu: CpuMeter::counting_from(now), ..Presence::default() },
+            excess: Excess::default(),
             replaced,
         }
     }
@@ -129,6 +148,7 @@ impl Ownership {
             claim: self.claim,
             lingering_size: self.lingering_size,
             ended_sessions: self.ended_sessions.clone(),
+            ended_parts: self.ended_parts.clone(),
             idle_since: self.idle_since,
             youngest_ended: self.youngest_ended,
             warned_at: self.warned_at,
@@ -137,7 +157,8 @@ impl Ownership {
 
     /// The claim is that of the strongest hold, and does not weaken while ended ones have work left.
     pub fn review_claim(&mut self) {
-        let kept = (!self.ended_sessions.is_empty()).then_some(self.claim);
+        let kept =
+            (!self.ended_sessions.is_empty() || !self.ended_parts.is_empty()).then_some(self.claim);
         self.claim = self.holds.strongest_claim().max(kept).unwrap_or(self.claim);
     }
 
@@ -187,8 +208,84 @@ impl Ownership {
         self.has_job_leftovers() || (has_computed && !self.ended_sessions.is_empty())
     }
 
+    /// Returns what each of the holds keeps of the board, and each ended one whose work may go on.
+    pub fn parts(&self) -> impl Iterator<Item = Part> {
+        let unlisted = self.unlisted_size().map(Part::of_size);
+        let ended = self.ended_parts.iter().map(|ended| ended.part);
+        self.holds.iter().map(Hold::part).chain(ended).chain(unlisted)
+    }
+
+    /// Returns what is kept for ended holds while `ended_parts` lists none.
+    fn unlisted_size(&self) -> Option<Size> {
+        match self.ended_sessions.is_empty() {
+            _ if !self.ended_parts.is_empty() => None,
+            true => self.is_lingering().then_some(self.lingering_size),
+            false => Some(Size::Whole),
+        }
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.holds.has_whole()
+            || self.unlisted_size() == Some(Size::Whole)
+            || self.ended_parts.iter().any(|ended| ended.part.size.is_whole())
+    }
+
+    pub fn has_shares(&self) -> bool {
+        self.holds.has_share()
+            || !self.is_whole()
+            || self.ended_parts.iter().any(|ended| !ended.part.size.is_whole())
+    }
+
+    pub fn shares(&self) -> Shares {
+        self.parts().collect()
+    }
+
     /// Returns how much of the board is this user's.
     pub fn size(&self) -> Size {
-        self.holds.total_size().unwrap_or(self.lingering_size)
+        if self.is_whole() { Size::Whole } else { Size::Mebibytes(self.shares().mebibytes) }
+    }
+
+    /// This is the same without their preemptible jobs, and with one more part.
+    pub fn firm_size(&self, more: Option<Part>) -> Size {
+        let firm = || self.parts().chain(more).filter(|part| part.preemptible.is_none());
+        match !self.has_shares() || firm().any(|part| part.size.is_whole()) {
+            true => Size::Whole,
+            false => Size::Mebibytes(Shares::from_iter(firm()).mebibytes),
+        }
+    }
+
+    /// Returns what would linger if all the parts went now. An owner keeps nothing of what their
+    /// preemptible jobs had, which may have been given away.
+    pub fn size_to_keep(&self) -> Size {
+        if self.is_borrower() { self.size() } else { self.firm_size(None) }
+    }
+
+    /// Notes a hold that has ended, and whose work may go on.
+    pub fn add_ended(&mut self, ended: EndedPart) {
+        let is_listed = !self.ended_parts.is_empty();
+        let is_plain = !self.holds.has_share()
+            && self.ended_parts.iter().chain([&ended]).all(|it| it.part.size.is_whole());
+        let matters = ended.session.is_some() && (is_listed || ended.part.preemptible.is_some());
+        if matters || !is_plain {
+            let part = Part::of_size(Size::Whole);
+            let earlier = self.ended_sessions.iter().filter(|_| !is_listed);
+            self.ended_parts.extend(earlier.map(|it| EndedPart { session: Some(*it), part }));
+            self.ended_parts.push(ended);
+        }
+        self.ended_sessions.extend(ended.session);
+    }
+
+    /// Forgets the ended holds that `is_gone` picks by their sessions.
+    pub fn forget_ended(&mut self, is_gone: impl Fn(Option<Session>) -> bool) {
+        self.lingering_size = self.size_to_keep();
+        self.ended_sessions.retain(|session| !is_gone(Some(*session)));
+        self.ended_parts.retain(|ended| !is_gone(ended.session));
+    }
+
+    /// Returns the part that an ended session had.
+    pub fn part_of(&self, session: Session) -> Part {
+        let parts = self.ended_parts.iter().filter(|ended| ended.session == Some(session));
+        let largest = parts.map(|ended| ended.part).max_by_key(|part| part.size);
+        largest.unwrap_or(Part::of_size(Size::Whole))
     }
 }

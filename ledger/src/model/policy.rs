@@ -1,13 +1,14 @@
 //! The part of the configuration that the rules go by. `docs/configuration.md` explains each key.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use common::status::{HoldKind, Mode};
+use common::status::{HoldKind, Mode, OnExcess};
 use common::{Index, Uid, text};
 use serde::{Deserialize, Serialize};
 
-use super::LimitRules;
+use super::{LimitRules, Size};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Policy {
@@ -28,6 +29,23 @@ pub struct Policy {
     pub reclaim_after: Duration,
     pub enforcement: Mode,
     pub schedule: SchedulePolicy,
+    pub shares: SharePolicy,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct SharePolicy {
+    /// This is what a login gets, unless its user is in one of `login_groups`.
+    pub login: Size,
+    pub login_groups: BTreeMap<String, Size>,
+    pub on_excess: OnExcess,
+}
+
+impl SharePolicy {
+    /// A member of several groups gets the most that any of them does.
+    pub fn of_login(&self, groups: &[String]) -> Size {
+        let sizes = groups.iter().filter_map(|group| self.login_groups.get(group));
+        sizes.copied().max().unwrap_or(self.login)
+    }
 }
 
 /// The default is what a server has that configures nothing.
@@ -103,7 +121,8 @@ impl Policy {
     /// Returns the groups that decide something for their members, each with the key that names it.
     pub(crate) fn groups(&self) -> impl Iterator<Item = (&'static str, &String)> {
         let logins = self.login_groups.iter().map(|group| ("login.groups", group));
-        logins.chain(self.limits.groups.keys().map(|group| ("limits.group", group)))
+        let shares = self.shares.login_groups.keys().map(|group| ("login.group", group));
+        logins.chain(shares).chain(self.limits.groups.keys().map(|group| ("limits.group", group)))
     }
 }
 

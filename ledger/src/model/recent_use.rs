@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use common::Uid;
 
-use super::Tick;
+use super::{Fraction, Tick};
 
 /// Less use than this, in seconds, is forgotten.
 const NEGLIGIBLE: f64 = 1e-6;
@@ -18,7 +18,7 @@ pub(crate) struct RecentUse {
     /// Each user's board-seconds as they stood at `at`. A second counts half after each half-life.
     pub seconds: BTreeMap<Uid, f64>,
     /// Each user has had this many boards since `at`.
-    pub boards: BTreeMap<Uid, u32>,
+    pub boards: BTreeMap<Uid, Fraction>,
     pub at: Tick,
 }
 
@@ -32,7 +32,7 @@ impl RecentUse {
         let decay = (-span / life).exp_m1();
         self.seconds.values_mut().for_each(|seconds| *seconds *= 1.0 + decay);
         for (user, boards) in &self.boards {
-            *self.seconds.entry(*user).or_default() -= f64::from(*boards) * life * decay;
+            *self.seconds.entry(*user).or_default() -= boards.as_f64() * life * decay;
         }
         self.seconds.retain(|_, seconds| *seconds >= NEGLIGIBLE);
         if self.seconds.len() > MAX_USERS {
@@ -50,7 +50,10 @@ mod tests {
     fn use_halves_in_a_half_life_however_often_it_is_brought_up_to_date() {
         let (day, at) = (86_400, |seconds| Tick::default() + Duration::from_secs(seconds));
         for step in [1, 60, 3600] {
-            let mut used = RecentUse { boards: [(1000, 2)].into(), ..RecentUse::default() };
+            let mut used = RecentUse {
+                boards: [(1000, Fraction::ONE.times(2))].into(),
+                ..RecentUse::default()
+            };
             (0..=3600).step_by(step).for_each(|it| used.move_to(at(it), Duration::from_secs(day)));
             assert_eq!(used.seconds[&1000].round(), 7097.0);
             used.boards.clear();

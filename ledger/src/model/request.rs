@@ -6,7 +6,7 @@ use std::time::Duration;
 use common::Uid;
 use serde::{Deserialize, Serialize};
 
-use super::{Board, BookingId, JobLabel, ProcessId, Size, Term, Tick, Uuid};
+use super::{Board, BookingId, JobLabel, ProcessId, ShareId, Size, Term, Tick, Uuid};
 
 /// This many bytes of a program's name are kept.
 const MAX_PROGRAM: usize = 48;
@@ -53,6 +53,9 @@ pub struct BoardRequest {
     /// The request is a preemptible job's, for which Slurm's boards would do too.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub borrows: bool,
+    /// The request is for a share of this many MiB, for which smaller boards would not do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub share: Option<u64>,
 }
 
 /// The selectors that boards which appear later could meet too.
@@ -70,6 +73,8 @@ pub struct HoldRequest {
     pub user: Uid,
     #[serde(default, skip_serializing_if = "Size::is_whole")]
     pub size: Size,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub within: Option<ShareId>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub borrowed: bool,
     pub term: Term,
@@ -93,11 +98,12 @@ pub struct HoldRequest {
 impl HoldRequest {
     /// Asks for a firm hold on the whole of each board.
     pub fn new(user: Uid, term: Term, arrived: Tick) -> Self {
-        let (size, borrowed, terminal, token, program) = Default::default();
+        let (size, within, borrowed, terminal, token, program) = Default::default();
         let (mark, script, time, booking, label) = Default::default();
         HoldRequest {
             user,
             size,
+            within,
             borrowed,
             term,
             arrived,
@@ -143,12 +149,14 @@ impl BoardRequest {
             script: false,
             kind: None,
             borrows: false,
+            share: None,
         }
     }
 
     pub(crate) fn would_do(&self, board: &Board) -> bool {
         match &self.among {
             _ if board.is_slurms && !self.borrows => false,
+            _ if self.share.is_some_and(|share| !board.could_hold(share)) => false,
             Some(among) => among.contains(&board.uuid),
             // Before driver 570, CUDA gives a process one MIG instance only.
             None => self.count == 1 || !board.index.is_instance(),

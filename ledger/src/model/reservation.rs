@@ -22,6 +22,9 @@ pub struct Reservation {
     pub waiter: RequestId,
     /// These boards were in the waiter's way when it reserved, and have not come free since.
     pub blockers: BTreeSet<Uuid>,
+    /// When it reserved, or a pause last ended. Only shares from before then are in its way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<Tick>,
     /// So many pauses have interrupted it. Each doubles the time for which its boards may stand idle.
     pub pauses: u32,
     /// Its boards have stood idle for this long while others waited, and are doing so since then.

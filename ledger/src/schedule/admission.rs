@@ -37,7 +37,7 @@ impl Ledger {
             return Ok(Admission::AskAgain);
         }
         let to_take = context.boards_to_take(want, &decision);
-        let uuids: Vec<Uuid> = to_take.iter().map(|board| board.uuid.clone()).collect();
+        let clearings = Vec::from_iter(to_take.iter().map(|board| context.clearing(board)));
         let (ready, coming) = match want {
             Want::Any(wanted) => (wanted.ready(&context), wanted.coming(&context)),
             _ => Default::default(),
@@ -48,18 +48,28 @@ impl Ledger {
             (Ok(chosen), _) => {
                 let borrowed = *want == Want::Login && context.keep_clear(chosen[0]).is_err();
                 let hold = HoldRequest { borrowed: hold.borrowed || borrowed, ..hold.clone() };
-                Ok(Admission::Accepted(self.propose_grant(&hold, chosen)))
+                // A login may have fallen back on the room that preemptible shares have.
+                let is_crowded = |board: &&&Board| {
+                    *want == Want::Login
+                        && context.goes_by_shares(board)
+                        && context.may_preempt(board)
+                };
+                let crowded = chosen.iter().filter(is_crowded);
+                let jobs = Vec::from_iter(crowded.flat_map(|board| context.clearing(board).jobs));
+                let proposal = self.propose_grant(&hold, chosen);
+                self.preempt_jobs(&jobs);
+                Ok(Admission::Accepted(proposal))
             }
             _ if ready.len() + to_take.len() == count as usize
                 && to_take.iter().all(|board| context.may_preempt(board))
                 && !to_take.is_empty() =>
             {
                 let proposal = self.propose_grant(hold, [ready, to_take].concat());
-                uuids.iter().for_each(|uuid| self.preempt(uuid));
+                clearings.iter().for_each(|clearing| self.preempt_jobs(&clearing.jobs));
                 Ok(Admission::Accepted(proposal))
             }
-            _ if now < deadline && !uuids.is_empty() => {
-                self.take_back(&uuids, hold.user, context.taking(&coming));
+            _ if now < deadline && !clearings.is_empty() => {
+                self.take_back(&clearings, hold.user, context.taking(&coming));
                 Ok(Admission::AskAgain)
             }
             (Err(_), Some(why)) => Err(Refusal::NoDriver(why)),
@@ -127,7 +137,10 @@ impl Ledger {
         let board = self.boards.get(uuid)?;
         let own = board.ownership(hold.user).filter(|own| !own.is_borrower())?;
         let is_its_own = own.ended_sessions.contains(&ended);
-        let hold = &HoldRequest { borrowed: own.claim == Claim::Borrowed, ..hold.clone() };
+        let (borrowed, Part { share, size, .. }) =
+            (own.claim == Claim::Borrowed, own.part_of(ended));
+        let hold =
+            &HoldRequest { borrowed, size, within: size.share().map(|_| share), ..hold.clone() };
         let is_new = self.watched_processes().all(|(_, it)| Some(it) != hold.term.process());
         (is_its_own && is_new).then(|| self.propose_grant(hold, vec![board]))
     }

@@ -74,7 +74,7 @@ impl<'a> AllocationContext<'a> {
             return if longest.is_zero() { Allowance::NONE } else { Allowance::ANY };
         }
         // Whoever has the board up to the booking may use it, and is trusted to be done by then.
-        let timed = board.ownership(self.user()).and_then(|own| own.holds.oldest(HoldKind::Timed));
+        let timed = board.ownership(self.user()).and_then(|own| own.holds.whole_timed());
         let has_it_until_then = self.kind() != HoldKind::Hog
             && timed
                 .and_then(|it| it.term.until())
@@ -87,7 +87,8 @@ impl<'a> AllocationContext<'a> {
     pub(super) fn reserved_for(&self, board: &Board) -> Option<(Uid, Allowance)> {
         // A board stays its owner's to use under a login or a lock, but their own jobs keep their order.
         let binds = |ahead: Uid| {
-            !board.ownership(self.user()).is_some_and(Ownership::is_settled)
+            !(board.ownership(self.user()).is_some_and(Ownership::is_settled)
+                && self.is_within_own(board))
                 || (ahead == self.user() && self.kind() == HoldKind::Process)
         };
         let claimant = self.claims.and_then(|claims| claims.get(&board.index)).copied();

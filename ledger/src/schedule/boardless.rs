@@ -32,16 +32,27 @@ impl Ledger {
         // One that has never had a board may have what a new login could.
         let open_to = |login: &BoardlessLogin| if login.lost.is_none() { &free } else { &spare };
         let mut logins: Vec<_> = self.boardless.0.values().collect();
-        logins
-            .retain(|it| !open_to(it).is_empty() || boards.iter().any(|board| it.may_join(board)));
+        let shared: Vec<&Board> = boards.iter().copied().filter(|it| it.is_shared()).collect();
+        logins.retain(|it| {
+            !open_to(it).is_empty()
+                || boards.iter().any(|board| it.may_join(board))
+                || it
+                    .hold
+                    .size
+                    .share()
+                    .is_some_and(|size| shared.iter().any(|it| size <= it.room()))
+        });
         let old_is_spare = |login: &BoardlessLogin| spare.iter().any(|board| login.had(board));
         logins.sort_by_key(|login| (!old_is_spare(login), login.hold.arrived));
         // Of one user's logins that have lost the same board, the first stands for all.
         let mut seen = BTreeSet::new();
         logins.retain(|it| seen.insert((it.hold.user, it.lost.as_ref().map(|lost| &lost.board))));
         logins.into_iter().find_map(|login| {
-            let board = login
-                .choose(&self.context(&boards, &login.hold, Standing::Behind), open_to(login))?;
+            let context = self.context(&boards, &login.hold, Standing::Behind);
+            let board = match login.hold.size {
+                Size::Whole => login.choose(&context, open_to(login)),
+                Size::Mebibytes(_) => login.choose_share(&context, open_to(login)),
+            }?;
             Some(self.propose_return(login, board))
         })
     }
@@ -58,6 +69,22 @@ impl BoardlessLogin {
         let own = board.ownership(self.hold.user);
         own.is_some_and(|own| own.holds.oldest(HoldKind::Login).is_some())
             && (self.lost.is_none() || self.had(board))
+    }
+
+    /// One that has lost a share gets another only where no waiter has a use for the room.
+    fn choose_share<'a>(
+        &self,
+        context: &AllocationContext<'a>,
+        spare: &[&'a Board],
+    ) -> Option<&'a Board> {
+        let is_spare = |board: &Board| {
+            board.is_shared() && (self.lost.is_none() || !context.queue.wants(board))
+        };
+        let owned = context.boards().filter(|board| self.may_join(board) || is_spare(board));
+        let open = Vec::from_iter(owned.chain(spare.iter().copied()));
+        // Its programs still name the board that it had.
+        let old = open.iter().copied().filter(|board| self.had(board));
+        context.best_for_share_login(old).or_else(|| context.best_for_share_login(open.into_iter()))
     }
 
     fn choose<'a>(

@@ -34,6 +34,8 @@ pub(crate) struct AllocationContext<'a> {
     pub limits: UserLimits,
     /// The asker may have this many more boards.
     pub room: usize,
+    /// This is the same as a fraction, if there is a limit.
+    pub left: Option<Fraction>,
     pub is_limited: bool,
     /// This group's total leaves less room than the asker's own limit.
     pub tightest_group: Option<(&'a String, u32)>,
@@ -55,6 +57,12 @@ impl<'a> Decision<'a> {
     }
 }
 
+/// Returns what the request counts as on the board where that is least, which for a share is the largest.
+pub(super) fn least_cost(boards: &[&Board], hold: &HoldRequest) -> Fraction {
+    let divisible = boards.iter().filter(|board| !hold.size.is_whole() && board.is_divisible());
+    divisible.map(|board| board.fraction(hold.size)).min().unwrap_or(Fraction::ONE)
+}
+
 impl Ledger {
     pub(crate) fn context<'a>(
         &'a self,
@@ -65,24 +73,26 @@ impl Ledger {
         let is_behind = standing == Standing::Behind;
         let head = self.plan.reserving().filter(|_| is_behind);
         // What the head needs of a limit that it shares with the asker is reserved too.
-        let left = |most: u32, shares_it: &dyn Fn(Uid) -> bool, counts: &dyn Fn(&Board) -> bool| {
-            let head =
-                head.filter(|it| shares_it(it.id.user) && hold.term.kind() != HoldKind::Login);
-            let had = boards.iter().filter(|board| counts(board)).count();
-            (most as usize)
-                .checked_sub(had)
-                .map(|left| left.saturating_sub(head.map_or(0, |it| it.needs)))
-        };
+        let left =
+            |most: u32, shares_it: &dyn Fn(Uid) -> bool, counts: &dyn Fn(&Board) -> Fraction| {
+                let head =
+                    head.filter(|it| shares_it(it.id.user) && hold.term.kind() != HoldKind::Login);
+                let had = boards.iter().map(|board| counts(board)).sum();
+                (Fraction::ONE.times(most as usize))
+                    .checked_sub(had)
+                    .map(|left| left.saturating_sub(head.map_or(Fraction::NONE, |it| it.needs)))
+            };
         let limits = if hold.borrowed { UserLimits::default() } else { self.limits.of(hold.user) };
         let own = limits.boards.map(|most| {
-            (left(most, &|user| user == hold.user, &|board| board.counts_against(hold.user)), None)
+            (left(most, &|user| user == hold.user, &|board| board.fraction_of(hold.user)), None)
         });
         let groups =
             self.totals_of(hold.user).filter(|_| !hold.borrowed).map(|(group, most, members)| {
-                let counts = |board: &Board| board.counts_against_any(members);
+                let counts = |board: &Board| board.fraction_of_all(members);
                 (left(most, &|user| members.contains(&user), &counts), Some((group, most)))
             });
         let tightest = own.into_iter().chain(groups).min_by_key(|(left, _)| *left);
+        let left = tightest.map(|(left, _)| left.unwrap_or_default());
         AllocationContext {
             ledger: self,
             boards,
@@ -94,7 +104,8 @@ impl Ledger {
             queue: &self.queue,
             policy: &self.policy,
             limits,
-            room: tightest.map_or(boards.len(), |(left, _)| left.unwrap_or(0)),
+            room: left.map_or(boards.len(), |left| left.holds(least_cost(boards, hold))),
+            left,
             is_limited: tightest.is_some(),
             tightest_group: tightest.and_then(|(_, group)| group),
             within_limit: tightest.is_none_or(|(left, _)| left.is_some()),
@@ -125,15 +136,24 @@ impl<'a> AllocationContext<'a> {
         board.is_owned_by(self.user())
     }
 
-    /// Returns whether a hold on the board would add nothing to the asker's count of boards.
+    /// Returns whether a hold on the board would add nothing to the asker's count of boards, or would only
+    /// enlarge their share of it within their limit.
     pub fn already_has(&self, board: &Board) -> bool {
-        (self.within_limit || self.owns(board)) && board.counts_against(self.user())
+        (self.within_limit || self.owns(board))
+            && board.counts_against(self.user())
+            && (!board.is_shared() || self.affords(&[board]))
+    }
+
+    /// Returns whether the asker's limit allows for all that the request would add on these boards.
+    pub fn affords(&self, boards: &[&Board]) -> bool {
+        let cost = || boards.iter().map(|board| board.cost_of(self.hold)).sum::<Fraction>();
+        self.left.is_none_or(|left| cost() <= left)
     }
 
     /// Returns whether the board, once it is free, makes the room in a group's total that taking it needs.
     pub fn frees_room(&self, board: &Board) -> bool {
         let members = self.tightest_group.map(|(group, _)| &self.ledger.limits.members[group]);
-        members.is_some_and(|members| board.counts_against_any(members))
+        members.is_some_and(|members| board.fraction_of_all(members) > Fraction::NONE)
     }
 
     /// Returns whether the asker's limit forbids this many more boards.
@@ -143,7 +163,7 @@ impl<'a> AllocationContext<'a> {
 
     /// Returns whether the asker has a hold on the board that this request only repeats.
     pub fn is_repeat(&self, board: &Board) -> bool {
-        board.holds_of(self.user()).iter().any(|held| held.term.repeats(self.hold.term))
+        board.repeated_by(self.hold).is_some()
     }
 
     /// This is [`Board::open_to`], and what the queue adds to it.
@@ -152,7 +172,11 @@ impl<'a> AllocationContext<'a> {
             && board.is_confirmed_idle(self.now)
             && board.is_sampled_afresh())
         {
-            board.open_to(self.user(), self.hold.size)?;
+            board.open_to(self.user(), board.part_for(self.hold))?;
+        }
+        // A share is a larger fraction of a smaller board, which `room` does not allow for.
+        if !self.hold.size.is_whole() && self.room > 0 && !self.affords(&[board]) {
+            return self.over_limit().boards.map(drop);
         }
         // Every board lingers for a moment after its job. If its owner could take it again in that
         // moment, a sweep would never let go of it. Nor may a preemptible job, which comes last, have it.
@@ -169,7 +193,11 @@ impl<'a> AllocationContext<'a> {
     pub fn may_open_soon(&self, board: &Board) -> bool {
         board.is_changing_hands(self.now)
             && self.open(board).is_err()
-            && (!board.has_holds() || self.owns(board))
+            && match self.would_share(board) {
+                _ if !board.has_holds() => true,
+                true => self.has_room_soon(board),
+                false => self.owns(board) && !board.has_others_holds(self.user()),
+            }
     }
 
     /// Refuses for the limit on boards. That is provisional while one of the asker's is changing hands.
@@ -190,7 +218,8 @@ impl<'a> AllocationContext<'a> {
 
     pub fn decide(&self, want: &Want) -> Decision<'a> {
         match want {
-            Want::Login => self.within_hold_cap(self.for_login()),
+            Want::Login if self.hold.size.is_whole() => self.within_hold_cap(self.for_login()),
+            Want::Login => self.within_hold_cap(self.for_share_login()),
             Want::Board(uuid) => match self.boards().find(|board| board.uuid == *uuid) {
                 Some(board) => self.decide_named(board),
                 None => Decision { boards: Err(Refusal::NONE_FREE), provisional: false },
@@ -218,20 +247,48 @@ impl<'a> AllocationContext<'a> {
                 provisional: false,
             };
         }
-        // A repeat that only confirms is harmless anywhere. A new end needs a board in service.
-        if self.hold.term.until().is_none() && self.is_repeat(board) {
+        let part = board.part_for(self.hold);
+        let held = board.repeated_by(self.hold);
+        if let Some(refusal) = self.refuse_size(board, held) {
+            return Decision { boards: Err(refusal), provisional: false };
+        }
+        // A repeat that only confirms is harmless anywhere. A new end or size needs a board in service.
+        if self.hold.term.until().is_none() && held.is_some_and(|held| held.size == part.size) {
             return Decision::give(vec![board]);
         }
         if self.lacks_room(usize::from(!self.already_has(board))) && self.open(board).is_ok() {
             return self.over_limit();
         }
-        let same_kind = board.ownership(self.user()).and_then(|own| own.holds.oldest(kind));
-        let rival = same_kind.filter(|_| KindRules::of(kind).refuses_second);
+        let is_rival = |other: &&Hold| {
+            other.kind() == kind
+                && Some(other.id) != held.map(|held| held.id)
+                && (other.size.is_whole() || part.size.is_whole())
+        };
+        let rival = board
+            .holds_of(self.user())
+            .iter()
+            .filter(|_| KindRules::of(kind).refuses_second)
+            .find(is_rival);
         let boards = self.open(board).and(match rival {
             Some(rival) => Err(Refusal::Doubled { board: board.index, kind, pid: rival.pid() }),
             None => Ok(vec![board]),
         });
         Decision { boards, provisional: self.may_open_soon(board) }
+    }
+
+    /// Refuses a share that the board could never hold, and more of it for a process that has a share.
+    fn refuse_size(&self, board: &Board, held: Option<&Hold>) -> Option<Refusal> {
+        let wanted = self.hold.size.share().filter(|_| self.kind() != HoldKind::Login);
+        if let Some((wanted, memory)) = wanted.filter(|it| !board.could_hold(*it)).zip(board.memory)
+        {
+            return Some(Refusal::ShareTooLarge { wanted, most: memory.largest_share() });
+        }
+        held.filter(|held| held.is_job() && held.size < self.hold.size).map(|_| {
+            Refusal::bad_value(format!(
+                "That process already has a share of GPU {}, which cannot be enlarged",
+                board.index
+            ))
+        })
     }
 
     fn within_hold_cap(&self, decision: Decision<'a>) -> Decision<'a> {

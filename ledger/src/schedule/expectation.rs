@@ -1,5 +1,6 @@
 //! When an asker can expect a board.
 
+use common::Uid;
 use common::status::{HoldKind, State};
 
 use super::AllocationContext;
@@ -38,6 +39,9 @@ impl AllocationContext<'_> {
         {
             return None;
         }
+        if board.is_shared() {
+            return self.vacancy_among_shares(board);
+        }
         let mut last: Option<Expected> = None;
         for own in board.ownerships.iter().filter(|own| !own.is_borrower()) {
             let in_the_way = |kind: &&HoldKind| {
@@ -53,6 +57,56 @@ impl AllocationContext<'_> {
         Some(last.map_or(self.open_end(), |last| last.and(Expected::at(self.now))))
     }
 
+    /// Returns when enough of a shared board's holds will have ended to make room for the asker.
+    fn vacancy_among_shares(&self, board: &Board) -> Option<Expected> {
+        let part = board.part_for(self.hold);
+        // Nobody waits for their own login or lock to end, since a job can lie in that.
+        let is_in_the_way = |own: &Ownership, part: &Part| {
+            let is_settled = |hold: &Hold| hold.part() == *part && !hold.is_job();
+            part.preemptible.is_none()
+                && !(own.user == self.user() && own.holds.iter().any(is_settled))
+        };
+        let end_of = |own: &Ownership, part: &Part| {
+            let holds = own.holds.iter().filter(|hold| hold.part() == *part);
+            let ends = holds.map(|hold| self.end_of_hold(hold)).collect::<Option<Vec<_>>>()?;
+            let has_ended = own.ended_parts.iter().any(|ended| ended.part == *part);
+            let left = (has_ended || ends.is_empty())
+                .then(|| self.end_of_leftovers(own).unwrap_or(self.open_end()));
+            ends.into_iter().chain(left).reduce(Expected::and)
+        };
+        let mut ends: Vec<(Uid, Part, Option<Expected>)> = Vec::new();
+        for own in &board.ownerships {
+            for part in own.parts() {
+                if ends.iter().all(|(user, it, _)| (*user, *it) != (own.user, part))
+                    && is_in_the_way(own, &part)
+                {
+                    ends.push((own.user, part, end_of(own, &part)));
+                }
+            }
+        }
+        ends.sort_by_key(|(.., end)| (end.is_none(), end.map(|it| (it.at, !it.is_known))));
+        let mut last: Option<Expected> = None;
+        for gone in 0..=ends.len() {
+            let stays = |own: &Ownership, part: &Part| {
+                ends[gone..].iter().any(|(user, it, _)| (*user, it) == (own.user, part))
+            };
+            if board.has_room_for(self.user(), part, &stays) {
+                let last = last.filter(|last| self.now < last.at + STUCK_AFTER);
+                return Some(last.map_or(self.open_end(), |last| last.and(Expected::at(self.now))));
+            }
+            let Some((.., end)) = ends.get(gone) else { break };
+            last = last.into_iter().chain([(*end)?]).reduce(Expected::and);
+        }
+        // What is in the way is nobody's share.
+        Some(self.open_end())
+    }
+
+    fn end_of_hold(&self, hold: &Hold) -> Option<Expected> {
+        let stop = hold.deadline.map(|deadline| deadline + self.policy.schedule.grace);
+        let end = stop.or(hold.term.until()).map_or(self.open_end(), Expected::at);
+        KindRules::of(hold.kind()).ends_by_itself.then_some(end)
+    }
+
     fn end_of_holds(&self, own: &Ownership, kind: HoldKind) -> Option<Expected> {
         KindRules::of(kind).ends_by_itself.then_some(())?;
         let (end, is_known) = match kind {
@@ -60,7 +114,8 @@ impl AllocationContext<'_> {
                 let (deadline, is_known) = own.holds.last_deadline();
                 (deadline.map(|deadline| deadline + self.policy.schedule.grace), is_known)
             }
-            _ => (own.holds.oldest(kind).and_then(|hold| hold.term.until()), true),
+            HoldKind::Timed => (own.holds.timed().filter_map(|hold| hold.term.until()).max(), true),
+            _ => (None, true),
         };
         Some(match end.map(Expected::at) {
             Some(end) if is_known => end,

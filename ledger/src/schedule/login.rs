@@ -3,7 +3,7 @@
 use common::status::{HoldKind, State};
 
 use super::{AllocationContext, Decision};
-use crate::model::Board;
+use crate::model::{Board, Hold};
 use crate::refusal::Refusal;
 
 impl<'a> AllocationContext<'a> {
@@ -16,8 +16,7 @@ impl<'a> AllocationContext<'a> {
     /// 5. A board to [fall back on](Self::fallback).
     pub(super) fn for_login(&self) -> Decision<'a> {
         let repeated = self.boards().filter(|board| self.is_repeat(board));
-        let locked = self
-            .open_in(State::Held)
+        let locked = (self.open_in(State::Held).chain(self.open_in(State::Shared)))
             .filter(|it| self.has_standing_hold(it) && self.logins_on(it) == 0);
         let unused = locked.chain(self.open_in(State::Lingering)).filter(|it| !self.is_at_work(it));
         if let Some(board) = repeated.chain(unused).next() {
@@ -48,7 +47,7 @@ impl<'a> AllocationContext<'a> {
 
     /// A login that would get nothing borrows a board that is reserved or booked: one of its user's own,
     /// or else a free one. Failing that, it takes one from a preemptible job.
-    fn fallback(&self) -> Option<&'a Board> {
+    pub(super) fn fallback(&self) -> Option<&'a Board> {
         let unhindered = self.unhindered();
         let rank = |board: &'a Board| {
             let is_had = self.already_has(board);
@@ -79,7 +78,7 @@ impl<'a> AllocationContext<'a> {
 
     /// Returns the boards that the login could share. A lost one is no use to it, and is not among them.
     fn own_boards(&self) -> impl Iterator<Item = &'a Board> {
-        [State::Lingering, State::Busy, State::Held]
+        [State::Lingering, State::Busy, State::Held, State::Shared]
             .into_iter()
             .flat_map(|state| self.open_in(state))
     }
@@ -102,7 +101,7 @@ impl<'a> AllocationContext<'a> {
 
     fn is_at_work(&self, board: &Board) -> bool {
         board.usage().is_some_and(|usage| usage.includes_work_of(self.user()))
-            || board.oldest_hold(HoldKind::Process).is_some()
+            || board.holds_of(self.user()).iter().any(Hold::is_job)
             || board.ownership(self.user()).is_some_and(|own| own.has_work_off_board(self.now))
     }
 }

@@ -1,7 +1,7 @@
 //! Who gets which boards, and whose turn it is. `docs/scheduling.md` has the rules in words.
 //!
 //! One allocator serves logins, files and commands. `admission` is the way in. It asks `login` or
-//! `placement` for boards, as `context` shows them to the asker, and `proposal` gives them.
+//! `placement` for boards, or `packing` for shares, as `context` shows them to the asker, and `proposal` gives them.
 //!
 //! Those who must wait are served by the `plan`. It takes them in `order`, makes the `reservation`,
 //! and so decides on each board's `allowance` for everyone else. `submitted` jobs wait in the same
@@ -14,6 +14,7 @@ mod context;
 mod expectation;
 mod login;
 mod order;
+mod packing;
 mod placement;
 mod plan;
 mod proposal;

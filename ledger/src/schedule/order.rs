@@ -20,7 +20,7 @@ impl Ledger {
             // Someone who always has a board would otherwise never be first on a busy server.
             let overdue =
                 Some(since).filter(|it| self.now() >= *it + self.policy.schedule.half_life);
-            let boards = self.recent_use.boards.get(&user).copied().unwrap_or(0);
+            let boards = self.recent_use.boards.get(&user).copied().unwrap_or_default();
             // The bits of a float that is not negative are in the order of its value.
             let used = self.recent_use.seconds.get(&user).map_or(0, |seconds| seconds.to_bits());
             (overdue.is_none(), overdue, boards, used, arrived)
@@ -31,18 +31,22 @@ impl Ledger {
     }
 
     /// Counts each user's boards, less one idle login board and those that they are letting go of.
-    fn boards_of_users(&self) -> BTreeMap<Uid, u32> {
-        let mut counts = BTreeMap::<Uid, (u32, bool)>::new();
+    fn boards_of_users(&self) -> BTreeMap<Uid, Fraction> {
+        let mut counts = BTreeMap::<Uid, (Fraction, Fraction)>::new();
         for board in self.boards.values() {
             for own in board.ownerships.iter().filter(|own| !own.is_borrower()) {
-                let (count, has_idle_login) = counts.entry(own.user).or_default();
-                *count += u32::from(!(own.is_lingering() && board.is_changing_hands(self.now())));
-                *has_idle_login |= own.has_only_logins() && own.idle_since.is_some();
+                let (count, idle_login) = counts.entry(own.user).or_default();
+                let fraction = board.fraction(own.firm_size(None));
+                if !(own.is_lingering() && board.is_changing_hands(self.now())) {
+                    *count = *count + fraction;
+                }
+                if own.has_only_logins() && own.idle_since.is_some() {
+                    *idle_login = fraction.max(*idle_login);
+                }
             }
         }
-        let counts =
-            counts.into_iter().map(|(user, (count, idle))| (user, count - u32::from(idle)));
-        counts.filter(|(_, count)| *count > 0).collect()
+        let counts = counts.into_iter().map(|(user, (all, idle))| (user, all.saturating_sub(idle)));
+        counts.filter(|(_, count)| *count > Fraction::NONE).collect()
     }
 
     /// Returns each user's recent use, in board-seconds. It outlasts a reboot if it is stored.

@@ -7,9 +7,6 @@ use crate::model::*;
 use crate::refusal::Refusal;
 
 impl BoardRequest {
-    /// The request gets its user's own unused boards first, then free ones that are close to those,
-    /// then its user's boards on which other work is starting, and then, if it allows that, the least
-    /// used of its user's other boards.
     pub(super) fn place<'a>(&self, context: &AllocationContext<'a>) -> Decision<'a> {
         let count = self.count as usize;
         let answered = |board: &&Board| {
@@ -33,6 +30,29 @@ impl BoardRequest {
             return Decision { boards: Err(refusal.unwrap_or(too_few)), provisional };
         }
 
+        let decision = match self.share {
+            Some(_) => context.pack(ready, &coming, count),
+            None => self.choose(context, ready, &coming),
+        };
+        // Counting boards is not enough where some are had in part.
+        let has_shares =
+            |all: &[&Board]| self.share.is_some() || all.iter().any(|it| it.is_shared());
+        match &decision.boards {
+            Ok(chosen) if has_shares(chosen) && !context.affords(chosen) => context.over_limit(),
+            _ => decision,
+        }
+    }
+
+    /// The request gets its user's own unused boards first, then free ones that are close to those,
+    /// then its user's boards on which other work is starting, and then, if it allows that, the least
+    /// used of its user's other boards.
+    fn choose<'a>(
+        &self,
+        context: &AllocationContext<'a>,
+        ready: Vec<&'a Board>,
+        coming: &[&Board],
+    ) -> Decision<'a> {
+        let count = self.count as usize;
         let (unused, mut used): (Vec<_>, Vec<_>) =
             ready.into_iter().partition(|board| self.is_unused(context, board));
         let (own, free): (Vec<_>, Vec<_>) = unused.into_iter().partition(|it| context.owns(it));
@@ -70,7 +90,15 @@ impl BoardRequest {
 
     pub(super) fn is_coming<'a>(&self, context: &AllocationContext<'a>, board: &'a Board) -> bool {
         board.is_changing_hands(context.now)
-            && (!board.has_holds() || (context.owns(board) && !self.clashes(context, board)))
+            && (!board.has_holds()
+                || match context.would_share(board) {
+                    true => context.takes_shares(board) && context.has_room_soon(board),
+                    false => {
+                        context.owns(board)
+                            && !self.clashes(context, board)
+                            && !board.has_others_holds(context.user())
+                    }
+                })
             && context.keep_clear(board).is_ok()
             && !self.is_ready(context, board)
     }
@@ -101,6 +129,8 @@ impl BoardRequest {
             context.open(board).is_ok()
         } else if self.named {
             context.for_named(board).boards.is_ok() && context.keep_clear(board).is_ok()
+        } else if context.would_share(board) {
+            context.takes_shares(board) && context.open(board).is_ok()
         } else {
             self.is_unused(context, board) && context.open(board).is_ok()
         }
@@ -108,7 +138,7 @@ impl BoardRequest {
 }
 
 /// Returns whether the asker has other work that is not on this board of theirs yet, and may be soon.
-fn expects_work(context: &AllocationContext<'_>, board: &Board) -> bool {
+pub(super) fn expects_work(context: &AllocationContext<'_>, board: &Board) -> bool {
     let own = board.ownership(context.user()).filter(|_| context.kind() == HoldKind::Process);
     own.is_some_and(|own| own.has_job_leftovers() || own.presence.is_starting_work(context.now))
 }

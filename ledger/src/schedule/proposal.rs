@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use common::status::HoldKind;
 use common::{Index, Uid};
 
 use super::{HAND_OVER_TIMEOUT, Standing};
@@ -80,12 +79,29 @@ impl Proposal {
 }
 
 impl Ledger {
-    pub(crate) fn propose_grant(&self, request: &HoldRequest, mut boards: Vec<&Board>) -> Proposal {
+    pub(crate) fn propose_grant(&self, request: &HoldRequest, boards: Vec<&Board>) -> Proposal {
+        self.propose_each(request, boards, |board, id| self.new_hold(request, board, id))
+    }
+
+    /// Proposes holds that have just what these have, and lie in their shares.
+    pub(super) fn propose_beside(&self, request: &HoldRequest, held: &[&Hold]) -> Proposal {
+        let boards = held.iter().map(|hold| &self.boards[&hold.board]).collect();
+        self.propose_each(request, boards, |board, id| {
+            let Part { share, size, .. } = held.iter().find(|it| it.board == board.uuid)?.part();
+            let within = size.share().map(|_| share);
+            self.new_hold(&HoldRequest { size, within, ..request.clone() }, board, id)
+        })
+    }
+
+    fn propose_each(
+        &self,
+        request: &HoldRequest,
+        mut boards: Vec<&Board>,
+        hold_on: impl Fn(&Board, HoldId) -> Option<Hold>,
+    ) -> Proposal {
         boards.sort_by_key(|board| board.index);
         let ids = std::iter::successors(Some(self.next_hold), |id| Some(id.next()));
-        let holds =
-            boards.iter().zip(ids).filter_map(|(board, id)| self.new_hold(request, board, id));
-        let holds: Vec<Hold> = holds.collect();
+        let holds = Vec::from_iter(boards.iter().zip(ids).filter_map(|(it, id)| hold_on(it, id)));
         let claim = holds.first().map(Hold::claim).unwrap_or_default();
         let first = OwnershipRecord { claim, ..OwnershipRecord::begin(request.user, self.now()) };
         let job = request.id().zip(Job::of_holds(&holds));
@@ -116,27 +132,29 @@ impl Ledger {
         names: &[String],
         span: Duration,
     ) -> Result<Proposal, Refusal> {
-        let timed = |board| Board::ownership(board, id.user)?.holds.oldest(HoldKind::Timed);
+        let timed =
+            |board| Board::ownership(board, id.user).into_iter().flat_map(|own| own.holds.timed());
         let listed = self.find_boards(names)?;
         let mut boards = self.boards_by_index();
         boards.retain(|it| {
-            if listed.is_empty() { timed(it).is_some() } else { listed.contains(&it.uuid) }
+            if listed.is_empty() { timed(it).next().is_some() } else { listed.contains(&it.uuid) }
         });
         if boards.is_empty() {
             return Err(Refusal::NothingToExtend { board: None });
         }
         let mut holds = Vec::new();
-        for board in &boards {
-            let held = timed(board).ok_or(Refusal::NothingToExtend { board: Some(board.index) })?;
-            board.open_to(id.user, Size::Whole)?;
+        if let Some(board) = boards.iter().find(|board| timed(board).next().is_none()) {
+            return Err(Refusal::NothingToExtend { board: Some(board.index) });
+        }
+        for (board, held) in boards.iter().flat_map(|board| timed(board).map(move |it| (board, it)))
+        {
+            board.open_to(id.user, held.part())?;
             // The same request again, whose first answer was lost, moves nothing further.
             let until =
                 held.term.until().filter(|_| !held.answers(id.token)).map(|until| until + span);
-            let longer = HoldRequest::new(
-                id.user,
-                Term::Timed { until: until.unwrap_or_default() },
-                self.now(),
-            );
+            let term = Term::Timed { until: until.unwrap_or_default() };
+            let longer =
+                HoldRequest { size: held.size, ..HoldRequest::new(id.user, term, self.now()) };
             self.context(&boards, &longer, Standing::First).keep_clear(board)?;
             holds.extend(until.map(|until| Hold {
                 term: Term::Timed { until },
@@ -185,24 +203,26 @@ impl Ledger {
 
     /// Returns the hold that a request adds to a board, unless it only repeats one.
     fn new_hold(&self, request: &HoldRequest, board: &Board, id: HoldId) -> Option<Hold> {
-        let HoldRequest {
-            user, size, borrowed, term, terminal, token, mark, script, booking, ..
-        } = *request;
-        let (id, since, warned_at) =
-            match board.holds_of(user).iter().find(|it| it.term.repeats(term)) {
-                None => (id, self.now(), None),
-                Some(held) if held.term.until() == term.until() => return None,
-                // This is the same request again, whose first answer was lost.
-                Some(held) if token.is_some_and(|token| held.answers(token)) => return None,
-                // A timed hold with a new end is still the same hold, to `limits.max_hold` above all.
-                Some(held) => (held.id, held.since, held.warned_at),
-            };
+        let HoldRequest { user, borrowed, term, terminal, token, mark, script, booking, .. } =
+            *request;
+        let part @ Part { size, .. } = board.part_for(request);
+        let (id, since, warned_at, within) = match board.repeated_by(request) {
+            None => (id, self.now(), None, Board::share_around(part, term.kind())),
+            Some(held) if (held.term.until(), held.size) == (term.until(), size) => {
+                return None;
+            }
+            // This is the same request again, whose first answer was lost.
+            Some(held) if token.is_some_and(|token| held.answers(token)) => return None,
+            // A lock with a new end or size is still the same hold, to `limits.max_hold` above all.
+            Some(held) => (held.id, held.since, held.warned_at, held.within),
+        };
         let (board, program) = (board.uuid.clone(), request.program.clone());
         Some(Hold {
             id,
             user,
             board,
             size,
+            within,
             borrowed,
             term,
             since,
@@ -258,7 +278,7 @@ impl Ledger {
         let head = self.plan.reserving().filter(|head| head.id != id && head.has_gathered);
         let is_reserved = |board: &Board| {
             head.is_some_and(|head| head.boards.contains(&board.index))
-                && !board.ownership(id.user).is_some_and(Ownership::is_settled)
+                && !board.ownership(id.user).is_some_and(|own| own.is_settled() && own.is_whole())
         };
         if holds.iter().any(|hold| is_reserved(&self.boards[&hold.board])) {
             let pid = job.pid().unwrap_or(0);
@@ -299,7 +319,8 @@ impl Board {
     fn add_hold(&mut self, hold: Hold, first: &OwnershipRecord, log: &mut BoardLog<'_>) {
         self.reclaimed = None;
         let user = hold.user;
-        let is_shared = |other: &Ownership| !other.size().is_whole() && !hold.size.is_whole();
+        let is_shared =
+            |other: &Ownership| !hold.size.is_whole() && !other.firm_size(None).is_whole();
         // Of two users on a whole board, one and only one is a borrower.
         let is_loan =
             |other: &Ownership| other.is_borrower() != (hold.claim() == Claim::Preemptible);

@@ -1,10 +1,12 @@
 //! The reservation: boards are kept for the first waiter until it has enough, but not idle for ever.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use common::Index;
 
+use super::context::least_cost;
 use super::expectation::Expected;
 use super::{Outlook, ProspectsCache, Standing};
 use crate::effect::Event;
@@ -33,7 +35,7 @@ pub(crate) struct Head {
     expected_start: Option<Tick>,
     pub latest_start: Option<Tick>,
     /// It needs this many boards beyond those that its user has.
-    pub needs: usize,
+    pub needs: Fraction,
 }
 
 impl Head {
@@ -131,23 +133,50 @@ impl Ledger {
             reach.iter().filter(|(expected, _)| expected.at <= last.at).collect();
         let mut spare = count..needed.iter().filter(|(expected, _)| expected.is_known).count();
         needed.retain(|(expected, _)| !(expected.is_known && spare.next().is_some()));
+        // Any board may be the first to come free, but each shared one that is drained wastes its room.
+        // So only as many are as could be needed, those with the fewest holds that have no known end.
+        let mut shared = Vec::from_iter(
+            needed
+                .iter()
+                .filter(|(it, board)| board.is_shared() && !it.is_known)
+                .map(|(_, board)| *board),
+        );
+        shared.sort_by_cached_key(|board| {
+            let open_ended =
+                board.holds().filter(|it| !it.borrowed && self.known_end_of(it).is_none());
+            let is_drained =
+                self.plan.head.as_ref().is_some_and(|it| it.boards.contains(&board.index));
+            (open_ended.count(), !is_drained, Reverse(board.room()))
+        });
+        let lacking = count.saturating_sub(needed.iter().filter(|(it, _)| it.at <= now).count());
+        needed.retain(|(_, board)| shared.iter().skip(lacking).all(|it| it.index != board.index));
         let (ready, awaited): (Vec<_>, Vec<_>) = needed
             .iter()
             .partition::<Vec<&&(Expected, &Board)>, _>(|(expected, _)| expected.at <= now);
 
         let reserves = self.schedule.paused_until.is_none();
-        let was_in_the_way =
-            |uuid: &Uuid| !reserves || earlier.is_none_or(|it| it.blockers.contains(uuid));
+        let since = earlier.filter(|_| reserves).and_then(|it| it.since).unwrap_or(now);
+        let has_earlier_share = |board: &Board| {
+            let mut others = board.ownerships.iter().filter(|own| own.claim == Claim::Firm);
+            others.any(|own| own.holds.first().map_or(own.since, |hold| hold.since) <= since)
+        };
+        let was_in_the_way = |board: &Board| {
+            (!reserves || earlier.is_none_or(|it| it.blockers.contains(&board.uuid)))
+                && (!board.is_shared() || has_earlier_share(board))
+        };
         // A board that only seemed about to come free, and has its owner still, is in the way as before.
         let stays = |board: &Board| {
             earlier.is_some() && board.ownerships.iter().any(|it| it.claim == Claim::Firm)
         };
-        let in_the_way = reach.iter().filter(|(_, board)| was_in_the_way(&board.uuid));
+        let in_the_way = reach.iter().filter(|(_, board)| was_in_the_way(board));
         let held = in_the_way.clone().filter(|(it, _)| it.at > now).count();
         let blockers = in_the_way.filter(|(it, board)| it.at > now || stays(board));
         let blockers: BTreeSet<Uuid> = blockers.map(|(_, board)| board.uuid.clone()).collect();
         let is_own =
             |board: &Board| board.ownership(waiter.id.user).is_some_and(Ownership::is_settled);
+        // Room is gathered bit by bit where smaller shares would take it.
+        let has_smaller =
+            |board: &Board| board.is_shared() && board.holds().any(|it| it.size < waiter.hold.size);
         let had = needed.iter().filter(|(_, board)| context.already_has(board)).count();
         // A booking that comes first keeps its board clear enough.
         let is_booked_first = |(expected, board): &(Expected, &Board)| {
@@ -165,15 +194,26 @@ impl Ledger {
             awaited: awaited.iter().map(|(_, board)| board.index).collect(),
             reserves,
             has_gathered: earlier.is_some()
-                || (last.at > now && ready.iter().any(|(_, it)| !is_own(it))),
+                || (last.at > now && ready.iter().any(|(_, it)| !is_own(it)))
+                || (last.at > now && awaited.iter().any(|(_, it)| has_smaller(it))),
             is_held_up: reach.len() - held < count,
             expected_start: (last != context.open_end()).then_some(last.at),
             latest_start,
-            needs: count.saturating_sub(had),
+            needs: least_cost(boards, &waiter.hold).times(count.saturating_sub(had)),
         };
         let (pauses, wasted, wasting_since) =
             earlier.map(|it| (it.pauses, it.wasted, it.wasting_since)).unwrap_or_default();
-        Some((head, Reservation { waiter: waiter.id, blockers, pauses, wasted, wasting_since }))
+        Some((
+            head,
+            Reservation {
+                waiter: waiter.id,
+                blockers,
+                since: Some(since),
+                pauses,
+                wasted,
+                wasting_since,
+            },
+        ))
     }
 
     fn as_head_of_all(&self, waiter: &Waiter) -> Head {
@@ -188,7 +228,7 @@ impl Ledger {
             is_held_up: true,
             expected_start: Some(self.now()),
             latest_start: None,
-            needs: 0,
+            needs: Fraction::NONE,
         }
     }
 

@@ -7,7 +7,7 @@ use common::{Index, Uid};
 
 use super::{AllocationContext, Proposal, ProspectsCache, Standing};
 use crate::ledger::Ledger;
-use crate::lifecycle::Taking;
+use crate::lifecycle::{Clearing, Taking};
 use crate::model::*;
 
 struct Round<'a> {
@@ -15,7 +15,7 @@ struct Round<'a> {
     boards: &'a [&'a Board],
     claims: BTreeMap<Index, Uid>,
     /// Each of these sets of boards is to be taken back for a user's waiter.
-    wanted_back: Vec<(Vec<Uuid>, Uid, Taking)>,
+    wanted_back: Vec<(Vec<Clearing>, Uid, Taking)>,
     /// A waiter would start, were it not for the reservation.
     is_anyone_kept_off: bool,
 }
@@ -46,18 +46,20 @@ impl Ledger {
             self.review_waste(is_wasting);
             wanted_back
                 .iter()
-                .for_each(|(uuids, user, taking)| self.take_back(uuids, *user, *taking));
+                .for_each(|(clearings, user, taking)| self.take_back(clearings, *user, *taking));
         }
         start
     }
 
     /// A board that only preemptible jobs use counts as idle, or they would keep all others off for ever.
+    /// So does the room on a shared board.
     fn is_idle_and_reserved(&self, board: &Board) -> bool {
         let is_unused = board.usage().is_some_and(|usage| !usage.occupied)
             && board.oldest_hold(common::status::HoldKind::Process).is_none();
         self.plan.reserving().is_some_and(|head| head.boards.contains(&board.index))
-            && (is_unused || board.has_borrower())
-            && !board.ownerships.iter().any(Ownership::is_settled)
+            && (board.is_shared()
+                || ((is_unused || board.has_borrower())
+                    && !board.ownerships.iter().any(Ownership::is_settled)))
     }
 
     /// Returns whether the reservation keeps off someone who is not in the queue: a caller that it has just
@@ -142,7 +144,7 @@ impl Round<'_> {
         };
         let claimed = to_take.iter().chain(&soon).take(wanted.count as usize);
         let claimed: Vec<Index> = claimed.map(|board| board.index).collect();
-        let to_take: Vec<Uuid> = to_take.iter().map(|board| board.uuid.clone()).collect();
+        let to_take = Vec::from_iter(to_take.iter().map(|board| context.clearing(board)));
         if !to_take.is_empty() {
             let taking = context.taking(&wanted.coming(&context));
             self.wanted_back.push((to_take, waiter.id.user, taking));

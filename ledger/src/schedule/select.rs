@@ -6,9 +6,11 @@ use std::time::Duration;
 use common::Index;
 use common::jobs::{self, TaskId};
 use common::protocol::{Lock, Selectors, Until};
+use common::size::MAX_SHARE;
 use common::status::HoldKind;
 use common::text::{escape, shorten};
 
+use super::context::least_cost;
 use crate::ledger::Ledger;
 use crate::model::*;
 use crate::refusal::{MigRule, Refusal};
@@ -60,8 +62,8 @@ impl Ledger {
             false => ancestors.contains(&job.pid),
         };
         let others = self.holds().filter(|held| lock.wait && held.token != Some(lock.token));
-        let (inside, enclosing): (Vec<&Uuid>, Vec<ProcessId>) =
-            others.filter_map(|held| Some((&held.board, held.job().filter(encloses)?))).unzip();
+        let (inside, enclosing): (Vec<&Hold>, Vec<ProcessId>) =
+            others.filter_map(|held| Some((held, held.job().filter(encloses)?))).unzip();
 
         let command = shorten(&escape(&lock.command), MAX_COMMAND);
         let hold = HoldRequest { token: Some(lock.token), script: lock.script, ..hold };
@@ -76,6 +78,7 @@ impl Ledger {
         let hold = HoldRequest {
             time: self.time_of(lock, hold.user)?,
             borrowed: lock.preemptible,
+            size: Size::of(lock.selectors.share),
             ..hold
         };
         let is_script = lock.script && lock.until != Until::Job;
@@ -84,7 +87,14 @@ impl Ledger {
             ..self.select(&lock.selectors, is_script, lock.preemptible)?
         };
         let possible: Vec<&Board> = self.possible(&boards).collect();
-        let held = possible.iter().filter(|board| inside.contains(&&board.uuid)).count();
+        let is_held = |board: &Board| {
+            let there = Vec::from_iter(inside.iter().filter(|it| it.board == board.uuid));
+            let taken = Shares::from_iter(there.iter().map(|hold| hold.part())).footprint();
+            let fits_beside = there.iter().all(|hold| !hold.size.is_whole())
+                && boards.share.is_some_and(|share| board.could_hold(share + taken));
+            !there.is_empty() && !fits_beside
+        };
+        let held = possible.iter().filter(|board| is_held(board)).count();
         let id = RequestId { user: hold.user, token: lock.token };
         let is_step =
             || lock.until == Until::Job && self.holds_for_step(id, &boards, &enclosing).is_some();
@@ -158,7 +168,18 @@ impl Ledger {
             _ if count > 1 && listed.is_empty() => Some(MigRule::OneAtATime),
             _ => None,
         };
-        let Selectors { model, min_memory, least_used, .. } = selectors.clone();
+        let Selectors { model, min_memory, least_used, share, .. } = selectors.clone();
+        match share {
+            Some(share) if !(1..=MAX_SHARE).contains(&share) => {
+                return Err(Refusal::bad_value("A share must be from 1M to 1024T"));
+            }
+            Some(_) if least_used => {
+                return Err(Refusal::bad_value(
+                    "A share needs room of its own, so it cannot go with --least-used",
+                ));
+            }
+            _ => {}
+        }
         let has_instances = self.inventory.slots().any(|(index, _)| index.is_instance());
         let is_choosy = model.is_some() || min_memory.is_some() || (is_old_call && has_instances);
         let kind = BoardKind { model, min_memory, whole: mig_rule.is_some() };
@@ -167,7 +188,8 @@ impl Ledger {
             true => (is_choosy.then(|| kind.boards_in(&self.inventory)), is_choosy.then_some(kind)),
             false => (Some(&kind.boards_in(&self.inventory) & &listed), None),
         };
-        let wanted = BoardRequest { count, among, named, least_used, script: false, kind, borrows };
+        let wanted =
+            BoardRequest { count, among, named, least_used, script: false, kind, borrows, share };
         let slurms = |uuid: &Uuid| self.boards.get(uuid).filter(|board| board.is_slurms);
         if let Some(board) = listed.iter().find_map(slurms).filter(|_| named && !borrows) {
             return Err(Refusal::Slurms { board: board.index });
@@ -189,7 +211,16 @@ impl Ledger {
         wanted: &BoardRequest,
         mig_rule: Option<MigRule>,
     ) -> Result<(), Refusal> {
-        let (possible, choosy) = (self.possible(wanted).count(), wanted.among.is_some());
+        let possible = self.possible(wanted).count();
+        let choosy = wanted.among.is_some() || wanted.share.is_some();
+        if let (0, Some(share)) = (possible, wanted.share) {
+            let any = BoardRequest { share: None, ..wanted.clone() };
+            if let Some(most) =
+                self.possible(&any).filter_map(|it| it.memory).map(Memory::largest_share).max()
+            {
+                return Err(Refusal::ShareTooLarge { wanted: share, most });
+            }
+        }
         let never = Refusal::NeverEnough { wanted: wanted.count, possible, choosy, mig_rule };
         if possible < wanted.count as usize { Err(self.unless_no_driver(never)) } else { Ok(()) }
     }
@@ -201,8 +232,11 @@ impl Ledger {
         hold: &HoldRequest,
     ) -> Result<(), Refusal> {
         let limits = self.limits.of(hold.user);
-        let own = limits.boards.filter(|limit| wanted.count > *limit && !limits.guessed);
-        let group = self.totals_of(hold.user).find(|(_, total, _)| wanted.count > *total);
+        let each = least_cost(&Vec::from_iter(self.possible(wanted)), hold);
+        let is_over =
+            |most: u32| each.times(wanted.count as usize) > Fraction::ONE.times(most as usize);
+        let own = limits.boards.filter(|limit| is_over(*limit) && !limits.guessed);
+        let group = self.totals_of(hold.user).find(|(_, total, _)| is_over(*total));
         match (own, group) {
             _ if hold.borrowed => Ok(()),
             (Some(limit), _) => Err(Refusal::OverLimit { limit, owned: Vec::new() }),

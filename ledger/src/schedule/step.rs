@@ -19,8 +19,14 @@ impl Ledger {
         let boards = self.boards_by_index().into_iter().filter(|board| wanted.would_do(board));
         let unused = boards.filter_map(|board| {
             let holds = board.holds_of(id.user).iter().filter(|it| it.token != Some(id.token));
-            let mut jobs = holds.filter(|it| it.is_job());
-            jobs.next().filter(is_its_tasks).filter(|_| jobs.next().is_none())
+            let jobs = holds.filter(|it| it.is_job());
+            let task = jobs.clone().find(is_its_tasks)?;
+            // Other tasks may have other shares of the board.
+            let mut others = jobs.filter(|it| it.id != task.id);
+            let is_taken =
+                others.any(|it| task.size.is_whole() || it.part().share == task.part().share);
+            (!is_taken && wanted.share.is_none_or(|it| Size::Mebibytes(it) <= task.size))
+                .then_some(task)
         });
         let holds = Vec::from_iter(unused.take(wanted.count as usize));
         (holds.len() == wanted.count as usize).then_some(holds)
@@ -35,6 +41,6 @@ impl Ledger {
         let left = holds[0].deadline.map(|end| end.since(self.now()));
         let time = left.into_iter().chain(waiter.hold.time).min();
         let step = HoldRequest { borrowed: holds[0].borrowed, time, ..waiter.hold.clone() };
-        Some(self.propose_grant(&step, holds.iter().map(|it| &self.boards[&it.board]).collect()))
+        Some(self.propose_beside(&step, &holds))
     }
 }

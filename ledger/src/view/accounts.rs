@@ -1,7 +1,7 @@
 //! A board as the accounts see it.
 
 use crate::ledger::Ledger;
-use crate::model::{BoardUse, Usage};
+use crate::model::{BoardUse, Fraction, Ownership, Payer};
 
 impl Ledger {
     pub(crate) fn board_use(&self, uuid: &str) -> Option<BoardUse> {
@@ -12,15 +12,21 @@ impl Ledger {
         let usage = board.usage().filter(|usage| usage.occupied && !usage.mig);
         let users = usage.iter().flat_map(|usage| usage.users.iter().flatten().copied());
         // While a board is lent, it is the borrower's time and work.
-        let charged = board.ownerships.iter().min_by_key(|own| !own.is_borrower());
-        let owner = charged.map(|ownership| (ownership.user, ownership.since));
-        let works = |((user, _), usage): (_, &Usage)| {
-            usage.users.is_empty() || usage.includes_work_of(user)
+        let is_lent = board.is_lent();
+        let charged = board.ownerships.iter().filter(|own| own.is_borrower() || !is_lent);
+        let payer = |own: &Ownership| Payer {
+            user: own.user,
+            since: own.since,
+            fraction: if is_lent { Fraction::ONE } else { board.fraction(own.size()) },
+            works: usage.is_some_and(|usage| match board.is_shared() {
+                true => usage.users.contains(&Some(own.user)),
+                false => usage.users.is_empty() || usage.includes_work_of(own.user),
+            }),
         };
+        let most = if board.is_shared() { usize::MAX } else { 1 };
         Some(BoardUse {
             index: board.index,
-            owner,
-            owner_works: owner.zip(usage).is_some_and(works),
+            payers: charged.take(most).map(payer).collect(),
             unheld: users.filter(|user| !board.is_owned() || board.is_intruder(*user)).collect(),
             utilization: readings.and_then(|readings| readings.utilization),
             watts: readings

@@ -88,11 +88,27 @@ impl<'a> BoardView<'a> {
                 pid: hold.pid(),
                 until: ledger.known_end_of(hold).map(|end| clock.show(end)),
                 borrowed: hold.borrowed,
+                share: hold.size.share(),
                 program: hold.program.clone(),
                 job: hold.label.as_ref().map(|label| label.id),
             })
         };
         self.ownerships().iter().flat_map(of_user).collect()
+    }
+
+    /// Returns what each user has of the board in shares. One who has it whole is left out.
+    pub fn shares(self) -> Vec<status::Share> {
+        let Some(board) = self.board else { return Vec::new() };
+        let View { ledger, names, .. } = self.view;
+        let of_user = |own: &Ownership| status::Share {
+            user: names.user(own.user),
+            uid: own.user,
+            held: own.shares().mebibytes,
+            used: board.usage().map(|usage| usage.memory_of(own.user)),
+            over: own.excess.since.is_some(),
+            limited: ledger.driver_limits.contains(&(board.uuid.clone(), own.user)),
+        };
+        board.ownerships.iter().filter(|own| !own.is_whole()).map(of_user).collect()
     }
 
     pub fn processes(self) -> Option<Vec<Process>> {
@@ -145,7 +161,9 @@ impl<'a> BoardView<'a> {
         let user = || self.script_lock().or(users.next()).map(|uid| self.view.names.user(uid));
         let who = match (self.state(), self.reserved_for()) {
             (_, Some(waiter)) => Some(format!("kept for {}", self.view.names.user(waiter))),
-            (State::Held | State::Lingering | State::Busy, _) => self.owner_names().or_else(user),
+            (State::Held | State::Shared | State::Lingering | State::Busy, _) => {
+                self.owner_names().or_else(user)
+            }
             (State::Free, _) if self.is_slurms() => Some("Slurm's".into()),
             (State::Free, _) if self.near_booking().is_some() => Some("booked".into()),
             (State::Free, _) => self.is_unanswered().then(|| "not answering".into()),
@@ -202,6 +220,8 @@ impl<'a> BoardView<'a> {
             owned_seconds: self.ownerships().iter().map(|it| seconds(it.since)).max(),
             idle_seconds: self.sample().and(self.board).and_then(Board::idle_since).map(seconds),
             holds: self.holds(),
+            shares: self.shares(),
+            room: self.board.filter(|board| board.is_shared()).map(Board::room),
             readings,
             locked_clocks: self.settings().locked_clocks,
             clock_ratio: clocks.map(|(now, app)| {

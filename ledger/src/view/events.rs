@@ -46,6 +46,7 @@ impl View<'_> {
                     (hold.kind(), ledger.known_end_of(hold).map(|end| clock.show(end)));
                 let mut fields = fields![event: "hold_began", kind: kind, pid: hold.pid(), until: until, program: hold.program];
                 fields.extend(hold.borrowed.then_some(("borrowed", json!(true))));
+                fields.extend(hold.size.share().map(|size| ("share", json!(size))));
                 fields.extend(hold.booking.map(|id| ("booking", json!(id))));
                 with_job(fields, job(hold))
             }
@@ -85,6 +86,8 @@ impl View<'_> {
                 let user = names.user(*uid);
                 fields![event: "intrusion", pid: pid, name: name, intruder: user, intruder_uid: uid]
             }
+            Event::OverShare { held, used } => fields![event: "over_share", held: held, used: used],
+            Event::WithinShare => fields![event: "within_share"],
             Event::Recovery(action) => fields![event: "recovery", action: action],
             Event::Xid { code } => fields![event: "xid", code: code],
             Event::Lost => fields![event: "lost"],

@@ -3,7 +3,7 @@
 use common::duration::in_sentence;
 use common::protocol::{Granted, Welcome};
 use common::status::HoldKind;
-use common::{Index, Uid};
+use common::{Index, Uid, size};
 
 use super::{BoardView, View};
 use crate::model::*;
@@ -27,8 +27,11 @@ impl View<'_> {
                 }
             };
             let closed: String = self.say_closed().iter().map(|it| format!("{it} ")).collect();
-            return self
-                .export(&[], &format!("{why}. {closed}`gpulock run -- COMMAND` waits for one."));
+            return self.export(
+                id.user,
+                &[],
+                &format!("{why}. {closed}`gpulock run -- COMMAND` waits for one."),
+            );
         };
         let boards = ledger.boards_of_login(id.user, board, Some(hold.id));
         let holds = boards.iter().flat_map(|uuid| ledger.boards[uuid].holds_of(id.user));
@@ -37,24 +40,29 @@ impl View<'_> {
             .map(|it| ledger.end_of(it))
             .min_by_key(|end| (end.is_none(), *end));
         let is_locked = end.is_some();
+        let share = ledger.share_in_shell(id.user, &boards);
+        let part = share.map(|it| format!("{} of ", size::exact(it))).unwrap_or_default();
         let news = match end {
             Some(end) => {
                 let until = end.map_or("you unlock".into(), |end| self.clock.show(end));
                 format!(
-                    "this login has GPU {}, which you have locked until {until}.",
+                    "this login has {part}GPU {}, which you have locked until {until}.",
                     Index::list(&ledger.indexes(&boards))
                 )
             }
             None if hold.borrowed => format!(
-                "this login has borrowed GPU {}, which is {}. It gives way then, unless you have a \
+                "this login has borrowed {part}GPU {}, which is {}. It gives way then, unless you have a \
                  process on it.",
                 board.index,
                 self.say_borrowed(board)
             ),
-            None => self.terms_of_login(board, hold),
+            None => format!("{part}{}", self.terms_of_login(board, hold)),
         };
         let grace = in_sentence(ledger.policy.schedule.grace.as_secs());
-        let news = match board.is_lent() {
+        let is_stopping = |(_, job): (_, &Job)| job.stopping.is_some();
+        let is_crowded =
+            board.is_shared() && ledger.preemptible_jobs_on(&board.uuid).any(is_stopping);
+        let news = match board.is_lent() || is_crowded {
             true => format!(
                 "{news} A preemptible job there is being stopped, and is gone within {grace}."
             ),
@@ -67,7 +75,7 @@ impl View<'_> {
             }
             None => String::new(),
         };
-        self.export(&boards, &(news + &company))
+        self.export(id.user, &boards, &(news + &company))
     }
 
     fn terms_of_login(self, board: &Board, hold: &Hold) -> String {
@@ -102,14 +110,15 @@ impl View<'_> {
     }
 
     /// This is for a login that is kept from a board by something other than a full machine.
-    pub fn welcome_without_board(self, why: &str) -> Welcome {
-        self.export(&[], &format!("this login has no GPU. {why}"))
+    pub fn welcome_without_board(self, user: Uid, why: &str) -> Welcome {
+        self.export(user, &[], &format!("this login has no GPU. {why}"))
     }
 
-    fn export(self, boards: &[Uuid], news: &str) -> Welcome {
+    fn export(self, user: Uid, boards: &[Uuid], news: &str) -> Welcome {
         let prefix = if self.simulated { "gpulock (simulated boards)" } else { "gpulock" };
         Welcome::Export {
             devices: self.ledger.devices(boards),
+            share: self.ledger.share_in_shell(user, boards),
             message: format!("{prefix}: {news}"),
         }
     }
@@ -121,6 +130,16 @@ impl View<'_> {
             .iter()
             .filter_map(|uuid| ledger.boards.get(uuid))
             .flat_map(|it| it.holds_of(id.user));
+        // A request that only repeats a hold has left no token on it, and is told all that its user has.
+        let share =
+            match holds.clone().filter(|it| it.token == Some(id.token)).map(|it| it.size).min() {
+                Some(size) => size.share(),
+                None => {
+                    let own =
+                        boards.iter().filter_map(|it| ledger.boards.get(it)?.ownership(id.user));
+                    own.map(Ownership::size).min().and_then(Size::share)
+                }
+            };
         let limit = |hold: &Hold| ledger.end_of(hold).filter(|end| Some(*end) != hold.term.until());
         let holds: Vec<&Hold> = holds.filter(|hold| hold.token == Some(id.token)).collect();
         let cut_off = holds.iter().copied().filter_map(limit).min();
@@ -130,6 +149,7 @@ impl View<'_> {
             indexes: ledger.indexes(boards),
             devices: ledger.devices(boards),
             uuids: boards.to_vec(),
+            share,
             filtered: ledger.filter.in_force,
             limit_seconds: cut_off.map(seconds_to),
             until: end.map(|end| self.clock.show(end)),

@@ -55,12 +55,16 @@ impl View<'_> {
         })
     }
 
-    /// Returns the latest readings of each board that has been sampled since this request got it.
+    /// Returns the latest readings of each board that has been sampled since this request got it. Of a
+    /// shared board's memory only its user's counts.
     pub fn readings_of(self, id: RequestId) -> Vec<Readings> {
         let of_board = |board: BoardView<'_>| {
             let hold =
                 board.board?.holds_of(id.user).iter().find(|it| it.request_id() == Some(id))?;
-            (board.sample()?.started > hold.since).then(|| board.readings())
+            let shared = board.board.filter(|it| it.is_shared()).and_then(Board::usage);
+            let readings = board.readings();
+            let memory_used = shared.map(|usage| usage.memory_of(id.user)).or(readings.memory_used);
+            (board.sample()?.started > hold.since).then_some(Readings { memory_used, ..readings })
         };
         self.boards().filter_map(of_board).collect()
     }

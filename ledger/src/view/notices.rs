@@ -1,9 +1,10 @@
 //! The words of the notices.
 
-use common::Index;
 use common::duration::{brief, in_sentence};
 use common::jobs::JobState;
+use common::status::OnExcess;
 use common::text::escape;
+use common::{Index, size};
 
 use super::{BoardView, View};
 use crate::effect::{Expiry, News, Notice};
@@ -41,6 +42,13 @@ impl News {
             }
             News::JobStopping { why: StopReason::Cancelled, .. } | News::JobCancelled { .. } => {
                 ("cancelled", "your job was cancelled")
+            }
+            News::JobStopping { why: StopReason::OverShare, .. } => {
+                ("stopped_for_excess", "your process was stopped for its memory")
+            }
+            News::OverShare { .. } => ("over_share", "you are over your share"),
+            News::NeighbourOverShare { .. } => {
+                ("neighbour_over_share", "someone is over their share")
             }
             News::JobEnded(ending) if ending.state == JobState::Done => {
                 ("job_done", "your job is done")
@@ -108,6 +116,7 @@ impl View<'_> {
                     StopReason::TimeLimit => "has reached its time limit",
                     StopReason::Preempted => "is preempted, because its board is wanted",
                     StopReason::Cancelled => "is cancelled",
+                    StopReason::OverShare => "is stopped, because it keeps you over your share",
                 },
                 in_sentence(schedule.grace.as_secs())
             ),
@@ -165,6 +174,25 @@ impl View<'_> {
                  you a board.",
                 process(pid),
                 owners.iter().map(|it| self.names.user(*it)).collect::<Vec<_>>().join(",")
+            ),
+            News::OverShare { held, used } => format!(
+                "you are using {} of GPU {gpu}, and your share of it is {}. {} `gpulock run \
+                 --gpu-memory SIZE` or `gpulock lock {gpu} --gpu-memory SIZE` gets you more.",
+                size::at_least(*used),
+                size::exact(*held),
+                match self.ledger.policy.shares.on_excess {
+                    OnExcess::Warn =>
+                        "Others there may run out of memory, so please use less.".into(),
+                    OnExcess::Stop => format!(
+                        "Unless you use less within {}, the process that has grown most is stopped.",
+                        in_sentence(schedule.grace.as_secs())
+                    ),
+                }
+            ),
+            News::NeighbourOverShare { user } => format!(
+                "{} is using more than their share of GPU {gpu}, so your programs there may run \
+                 out of memory. They have been told.",
+                self.names.user(*user)
             ),
             News::Forced { by } => format!(
                 "{} has taken GPU {gpu} from you. What runs there goes on. {AFTER_LOSING_A_BOARD}",

@@ -16,7 +16,7 @@ impl BoardView<'_> {
             State::Lost => Some(self.why_lost()),
             State::Free if self.is_slurms() => Some("only Slurm gives it out".into()),
             State::Free => self.error().filter(|_| self.is_unanswered()),
-            State::Held | State::Lingering => None,
+            State::Held | State::Shared | State::Lingering => None,
         }
     }
 

@@ -45,6 +45,19 @@ impl Ledger {
         self.boards_by_index().into_iter().filter(belongs).map(|board| board.uuid.clone()).collect()
     }
 
+    /// Returns the MiB that a shell has of each of its boards, unless it has any of them whole.
+    pub fn share_in_shell(&self, user: Uid, boards: &[Uuid]) -> Option<u64> {
+        let of_board = |uuid: &Uuid| {
+            let own = self.boards.get(uuid)?.ownership(user)?;
+            let open = own.holds.iter().filter(|it| KindRules::of(it.kind()).shows_in_shell);
+            let ended = own.ended_sessions.iter().filter(|session| !session.is_job());
+            let parts = open.map(Hold::part).chain(ended.map(|session| own.part_of(*session)));
+            let parts = parts.map(|part| part.size.share().map(|_| part));
+            Some(parts.collect::<Option<Shares>>()?.mebibytes).filter(|size| *size > 0)
+        };
+        boards.iter().map(of_board).collect::<Option<Vec<u64>>>()?.into_iter().min()
+    }
+
     /// Returns the boards that a login on this board sees, by index. If the board had a standing hold
     /// before the login began, those are all of the user's boards that had one by then.
     pub(super) fn boards_of_login(

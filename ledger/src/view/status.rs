@@ -41,6 +41,7 @@ impl View<'_> {
             queue: self.queue(),
             counters,
             enforcement: ledger.enforcement(),
+            on_excess: ledger.policy.shares.on_excess,
             enforcement_error: ledger.filter.error.clone(),
             reservation: self.reservation(),
             reserving_paused_until: ledger.schedule.paused_until.map(|until| clock.show(until)),

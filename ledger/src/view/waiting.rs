@@ -3,7 +3,7 @@
 use common::duration::{brief, in_sentence};
 use common::protocol::Turn;
 use common::status::{self, HoldKind, State};
-use common::{Index, schedule};
+use common::{Index, schedule, size};
 
 use super::View;
 use crate::model::*;
@@ -12,6 +12,8 @@ use crate::schedule::{Head, Outlook, Prospects, Standing};
 
 /// The queue gives a reason for this many of each user's different requests.
 const REASONS_GIVEN: usize = 3;
+/// Nobody is advised to ask for a share of fewer MiB.
+const LEAST_ADVISED: u64 = 1024;
 
 fn gpus(count: usize) -> String {
     if count == 1 { "1 GPU is".into() } else { format!("{count} GPUs are") }
@@ -56,6 +58,7 @@ impl<'a> View<'a> {
                 since: clock.show(waiter.hold.arrived),
                 waited_seconds: clock.now.since(waiter.hold.arrived).as_secs(),
                 count: waiter.boards.count,
+                share: waiter.boards.share,
                 among: waiter.boards.among.as_ref().map(|among| ledger.indexes(among)),
                 stalled: outlook == Outlook::Stalled,
                 limited: outlook == Outlook::Limited,
@@ -133,11 +136,12 @@ impl<'a> View<'a> {
         };
         sentences.extend(self.what_is_kept(waiter));
         match ledger.plan.head.as_ref().filter(|head| head.id == waiter.id) {
-            Some(head) => sentences.extend(self.say_prospects(head, &user)),
+            Some(head) => sentences.extend(self.say_prospects(head)),
             None if sentences.is_empty() => {
                 let last =
                     if waiter.hold.borrowed { "all others come first" } else { "others are ahead" };
-                sentences.push(format!("Too few boards are free, and {last}."));
+                let lack = if waiter.boards.share.is_some() { "have room" } else { "are free" };
+                sentences.push(format!("Too few boards {lack}, and {last}."));
             }
             None => {}
         }
@@ -146,6 +150,8 @@ impl<'a> View<'a> {
 
     fn say_limited(self, waiter: &Waiter, user: &str, is_reader: bool) -> String {
         let boards = self.ledger.boards_by_index();
+        let mut own = boards.iter().filter_map(|board| board.ownership(waiter.id.user));
+        let has_login_share = own.any(|own| own.holds.logins() > 0 && !own.is_whole());
         match self.ledger.context(&boards, &waiter.hold, Standing::First).over_limit().boards {
             Err(Refusal::OverGroupLimit { group, total }) => {
                 format!(
@@ -153,12 +159,17 @@ impl<'a> View<'a> {
                     common::text::escape(group)
                 )
             }
+            _ if is_reader && has_login_share && waiter.boards.share.is_none() => {
+                "Your login's share counts against your limit on boards. `gpulock unlock --login` gives it \
+                 back, and a job with --gpu-memory can use it."
+                    .into()
+            }
             _ if is_reader => "You have as many boards as your limit allows.".into(),
             _ => format!("{user} has as many boards as their limit allows."),
         }
     }
 
-    fn say_prospects(self, head: &Head, user: &str) -> Vec<String> {
+    fn say_prospects(self, head: &Head) -> Vec<String> {
         let (ledger, now) = (self.ledger, self.clock.now);
         let from_now = |time: Tick| {
             format!("{}, in {}", self.clock.show(time), brief(time.since(now).as_secs()))
@@ -181,10 +192,23 @@ impl<'a> View<'a> {
                 format!("It waits for work with no time limit ({}).", held.unwrap_or_default())
             }
         };
-        let gathered = self.gathered(head).count();
-        let reserved = (head.reserves && head.has_gathered)
-            .then(|| format!("{} reserved for {user}.", gpus(gathered)));
-        reserved.into_iter().chain([start]).collect()
+        self.say_reserved(head, |_| true).into_iter().chain([start]).collect()
+    }
+
+    /// Says which of the boards that `counts` picks the head has gathered, and which are drained for it.
+    fn say_reserved(self, head: &Head, counts: impl Fn(&Board) -> bool) -> Vec<String> {
+        let user = self.names.user(head.id.user);
+        let boards = |all: Vec<Index>| {
+            let all = all.into_iter().filter_map(move |index| self.board(index)?.board);
+            all.filter(|board| head.reserves && head.has_gathered && counts(board))
+        };
+        let gathered = boards(self.gathered(head).collect()).count();
+        let drained = boards(self.blockers(head).map(|board| board.index).collect());
+        let drained = Vec::from_iter(drained.filter(|it| it.is_shared()).map(|it| it.index));
+        let gathered = (gathered > 0).then(|| format!("{} reserved for {user}.", gpus(gathered)));
+        let drained = (!drained.is_empty())
+            .then(|| format!("The room on GPU {} is reserved for {user}.", Index::list(&drained)));
+        gathered.into_iter().chain(drained).collect()
     }
 
     /// Says which boards that would do are kept from the request, for a waiter, a booking or a drain.
@@ -194,18 +218,13 @@ impl<'a> View<'a> {
         let eligible = || waiter.boards.eligible(&context);
         let head =
             ledger.plan.reserving().filter(|head| head.id != waiter.id && !waiter.hold.borrowed);
-        let reserved = head.filter(|head| head.has_gathered).and_then(|head| {
-            let gathered: Vec<Index> = self.gathered(head).collect();
-            let count = eligible().filter(|board| gathered.contains(&board.index)).count();
-            (count > 0)
-                .then(|| format!("{} reserved for {}.", gpus(count), self.names.user(head.id.user)))
-        });
+        let reserved = head.map(|it| self.say_reserved(it, |board| waiter.boards.would_do(board)));
         let booked = eligible()
             .filter(|board| board.drained.is_some() || context.keep_clear(board).is_err());
         let booked = booked.filter_map(|it| {
             Some((it.index, it.drained.or(context.bookings_on(it).next().map(|span| span.id))?))
         });
-        reserved.into_iter().chain(self.say_booked(booked)).collect()
+        reserved.into_iter().flatten().chain(self.say_booked(booked)).collect()
     }
 
     pub(super) fn advice(self, waiter @ Waiter { boards: wanted, hold, .. }: &Waiter) -> String {
@@ -235,6 +254,10 @@ impl<'a> View<'a> {
             .into_iter()
             .chain(may_borrow.then(|| "--preemptible".into()))
             .chain(fewer)
+            .chain(
+                self.smaller_share(waiter)
+                    .map(|it| format!("--gpu-memory {} or less", size::at_most(it))),
+            )
             .collect();
         let any_other = || {
             self.free().iter().any(|it| {
@@ -250,6 +273,19 @@ impl<'a> View<'a> {
             [only] => format!("With {only}, you start now."),
             ways => format!("With {}, you start now.", ways.join(", or ")),
         }
+    }
+
+    /// Returns the largest share with which the request would start now, on boards that are shared already.
+    fn smaller_share(self, waiter @ Waiter { boards: wanted, hold, .. }: &Waiter) -> Option<u64> {
+        let boards = self.ledger.boards_by_index();
+        let shared = boards.iter().filter(|board| board.is_shared() && wanted.would_do(board));
+        let mut rooms = Vec::from_iter(shared.map(|board| board.room()));
+        rooms.sort_by(|one, other| other.cmp(one));
+        rooms.into_iter().filter(|it| *it >= LEAST_ADVISED && !wanted.least_used).find(|&room| {
+            let hold = HoldRequest { size: Size::Mebibytes(room), ..hold.clone() };
+            let context = self.ledger.context(&boards, &hold, self.standing(waiter));
+            context.decide_any(&BoardRequest { share: Some(room), ..wanted.clone() }).boards.is_ok()
+        })
     }
 
     /// Says what a login that has borrowed this board must give way to.

@@ -177,6 +177,18 @@ fn a_booking_yields_to_a_waiter_only_if_it_was_never_used() {
 }
 
 #[test]
+fn a_booking_that_prolongs_an_idle_lock_has_its_whole_time_to_be_used() {
+    let mut server = Server::new(1, defaults());
+    server.lock(ALICE, 0, Some(2 * HOUR)).unwrap();
+    server.book(ALICE, 1, HOUR, 8 * HOUR).unwrap();
+    assert_eq!(server.job(BOB, 1, 1), WAITS);
+    server.pass(HOUR + 29 * MINUTE);
+    assert_eq!(server.holders(), "0 alice");
+    server.pass(2 * MINUTE);
+    assert_eq!(server.holders(), "0 bob");
+}
+
+#[test]
 fn a_booking_that_is_unlocked_or_unbooked_does_not_come_back() {
     let mut server = Server::new(2, defaults());
     let id = server.book(ALICE, 2, 0, HOUR).unwrap();

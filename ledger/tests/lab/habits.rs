@@ -28,7 +28,8 @@ fn login_id(user: u32, pid: u32) -> RequestId {
 }
 
 fn welcome(server: &Server, user: u32, pid: u32) -> (String, String) {
-    let Welcome::Export { devices, message } = server.view().welcome(login_id(user, pid)) else {
+    let Welcome::Export { devices, message, .. } = server.view().welcome(login_id(user, pid))
+    else {
         panic!()
     };
     (devices, message)

@@ -7,7 +7,7 @@ mod model;
 mod preemption;
 mod queue;
 mod server;
-mod sizes;
+mod shares;
 mod slurm;
 mod submitted;
 mod sweeps;

@@ -14,6 +14,8 @@ pub const BOB: Uid = 1001;
 pub const CAROL: Uid = 1002;
 /// Each board has this many MiB.
 pub const MEMORY: u64 = 16_000;
+/// The driver keeps this many of them.
+pub const RESERVED: u64 = 400;
 
 pub fn process(pid: u32) -> ProcessId {
     ProcessId { pid, start: 1 }
@@ -29,6 +31,8 @@ pub struct Server {
     pub boards: u32,
     /// These processes compute, each on a board and for a user.
     pub work: BTreeMap<u32, (u32, Uid)>,
+    /// Those of them that are listed here have this many MiB.
+    pub memory: BTreeMap<u32, u64>,
     /// These users type, these have more than a prompt, and these a program that has just begun.
     pub typing: BTreeSet<Uid>,
     pub with_program: BTreeSet<Uid>,
@@ -41,7 +45,8 @@ pub struct Server {
 
 impl Directory for Server {
     fn user(&self, uid: Uid) -> String {
-        uid.checked_sub(ALICE).map_or("root", |at| USERS[at as usize]).into()
+        let name = uid.checked_sub(ALICE).map_or(Some(&"root"), |at| USERS.get(at as usize));
+        name.map_or(uid.to_string(), |name| (*name).into())
     }
 
     fn lacks_group(&self, _: &str) -> bool {
@@ -53,13 +58,14 @@ impl Server {
     pub fn new(boards: u32, policy: Policy) -> Server {
         let clock = Clock { now: Tick::default(), wall: "2026-03-02T08:00:00Z".parse().unwrap() };
         let ledger = Ledger::restore(policy, Snapshot::default(), clock);
-        let (work, typing, with_program, starting_work, disk, watched, effects) =
+        let (work, memory, typing, with_program, starting_work, disk, watched, effects) =
             Default::default();
         let mut server = Server {
             ledger,
             clock,
             boards,
             work,
+            memory,
             typing,
             with_program,
             starting_work,
@@ -76,7 +82,15 @@ impl Server {
         self.command(|ledger| {
             ledger.driver_started(None, boards);
             for board in 0..boards {
-                ledger.identify(board.into(), Facts { uuid: uuid(board), ..Facts::default() });
+                ledger.identify(
+                    board.into(),
+                    Facts {
+                        uuid: uuid(board),
+                        memory_total: Some(MEMORY),
+                        memory_reserved: RESERVED,
+                        ..Facts::default()
+                    },
+                );
             }
         });
         self.sample_all();
@@ -142,6 +156,7 @@ impl Server {
             uid: Some(*uid),
             name: Some("python".into()),
             compute: true,
+            memory_used: self.memory.get(pid).copied(),
             ..Process::default()
         };
         let processes: Vec<Process> = on_board.map(describe).collect();
@@ -182,11 +197,14 @@ impl Server {
 
     pub fn login(&mut self, user: Uid, pid: u32) -> Result<Vec<u32>, Refusal> {
         let term = Term::Login { process: process(pid), token: pid.into(), audit: None };
-        let hold = HoldRequest::new(user, term, self.clock.now);
+        let size = self.ledger.policy().shares.login;
+        self.login_for(HoldRequest { size, ..HoldRequest::new(user, term, self.clock.now) })
+    }
+
+    pub fn login_for(&mut self, hold: HoldRequest) -> Result<Vec<u32>, Refusal> {
         self.request(Want::Login, hold.clone()).inspect_err(|_| {
-            self.ledger
-                .propose_boardless(&hold)
-                .map(|proposal| self.commit(proposal, Some(process(pid))));
+            let proposal = self.ledger.propose_boardless(&hold);
+            proposal.map(|proposal| self.commit(proposal, hold.term.process()));
         })
     }
 

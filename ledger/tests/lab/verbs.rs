@@ -91,7 +91,7 @@ impl Server {
 
     /// Returns the pids of the jobs that are being stopped.
     pub fn being_stopped(&self) -> Vec<u32> {
-        let jobs = [ALICE, BOB, CAROL].into_iter().flat_map(|user| self.ledger.stopping(user));
+        let jobs = (ALICE..ALICE + 10).flat_map(|user| self.ledger.stopping(user));
         jobs.map(|(_, job)| job.process.pid).collect()
     }
 

@@ -7,7 +7,10 @@ use common::protocol::{Lock, Selectors, Until};
 use ledger::*;
 
 use crate::play::{Decision, Policy};
-use crate::trace::{BOARDS, Job};
+use crate::trace::{BOARDS, Job, WHOLE};
+
+/// Each board has this many MiB, none of which the driver reserves.
+const MEMORY: u64 = 80_000;
 
 /// What the jobs say of themselves.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -22,6 +25,7 @@ pub struct Ours {
     ledger: Ledger,
     clock: Clock,
     gives: Gives,
+    shares: bool,
     /// A job is a new process each time that it is submitted. The pid is also the request's token.
     ids: Vec<usize>,
     pids: BTreeMap<usize, u32>,
@@ -38,10 +42,17 @@ impl Ours {
         let mut ledger = Ledger::restore(policy, Snapshot::default(), clock);
         ledger.driver_started(None, BOARDS);
         for board in 0..BOARDS {
-            ledger.identify(board.into(), Facts { uuid: board.to_string(), ..Facts::default() });
+            ledger.identify(
+                board.into(),
+                Facts { uuid: board.to_string(), memory_total: Some(MEMORY), ..Facts::default() },
+            );
         }
         let (ids, pids, decided) = Default::default();
-        Ours { ledger, clock, gives, ids, pids, decided }
+        Ours { ledger, clock, gives, shares: false, ids, pids, decided }
+    }
+
+    pub fn with_shares(gives: Gives) -> Ours {
+        Ours { shares: true, ..Ours::new(gives) }
     }
 
     /// Takes a nanosecond, so that all that happens in one second keeps its order.
@@ -93,7 +104,10 @@ impl Policy for Ours {
         let pid = self.ids.len() as u32;
         self.ids.push(id);
         self.pids.insert(id, pid);
-        let selectors = Selectors { count: Some(job.count), ..Selectors::default() };
+        // A job's part of a board includes its context, so two halves fit on one.
+        let part = (MEMORY * u64::from(job.thousandths) / u64::from(WHOLE)).saturating_sub(CONTEXT);
+        let share = Some(part.max(1)).filter(|_| self.shares && job.thousandths < WHOLE);
+        let selectors = Selectors { count: Some(job.count), share, ..Selectors::default() };
         let lock = Lock {
             wait: true,
             time_ms: (self.gives != Gives::Nothing).then_some(job.limit * 1000 + 1),
@@ -122,6 +136,10 @@ impl Policy for Ours {
             self.serve();
         }
         self.decided.pop_front()
+    }
+
+    fn shares(&self) -> bool {
+        self.shares
     }
 
     fn next_review(&self) -> Option<u64> {

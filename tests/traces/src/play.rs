@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::trace::{BOARDS, Job};
+use crate::trace::{BOARDS, Job, WHOLE};
 
 /// A job is known by its position in its run.
 pub trait Policy {
@@ -11,6 +11,10 @@ pub trait Policy {
     fn submit(&mut self, id: usize, job: Job);
     fn finish(&mut self, id: usize);
     fn decide(&mut self, now: u64) -> Option<Decision>;
+    /// Returns whether a job that needs part of a board gets only that.
+    fn shares(&self) -> bool {
+        false
+    }
     /// Returns when the policy wants to decide again, even if no job comes or ends.
     fn next_review(&self) -> Option<u64> {
         None
@@ -23,7 +27,7 @@ pub enum Decision {
     Preempt(usize),
 }
 
-/// The times are in board-seconds.
+/// The times are in thousandths of board-seconds.
 #[derive(Debug, Default, PartialEq)]
 pub struct Outcome {
     pub time: u64,
@@ -81,8 +85,11 @@ pub fn play(jobs: &[Job], policy: &mut dyn Policy) -> Outcome {
             }
         }
 
-        let busy: u32 = ends.keys().map(|id| jobs[*id].count).sum();
-        let idle = BOARDS.checked_sub(busy).expect("no board has two jobs");
+        let size = |id: &usize| {
+            jobs[*id].count * if policy.shares() { jobs[*id].thousandths } else { WHOLE }
+        };
+        let busy: u32 = ends.keys().map(size).sum();
+        let idle = (BOARDS * WHOLE).checked_sub(busy).expect("the jobs fit on the boards");
         let review = policy.next_review().filter(|_| !waiting.is_empty());
         let Some(next) = ends
             .values()
@@ -93,8 +100,8 @@ pub fn play(jobs: &[Job], policy: &mut dyn Policy) -> Outcome {
         else {
             return Outcome { unfinished: waiting.len(), ..outcome };
         };
-        let would_fit = waiting.iter().any(|id| jobs[*id].count <= idle);
-        outcome.time += u64::from(BOARDS) * (next - now);
+        let would_fit = waiting.iter().any(|id| size(id) <= idle);
+        outcome.time += u64::from(BOARDS * WHOLE) * (next - now);
         outcome.used += u64::from(busy) * (next - now);
         outcome.wasted += u64::from(if would_fit { idle } else { 0 }) * (next - now);
         now = next;

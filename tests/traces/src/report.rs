@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use crate::ours::{Gives, Ours};
 use crate::play::{Outcome, Policy, play};
 use crate::reference::{Reference, Rule};
-use crate::trace::{BOARDS, Trace};
+use crate::trace::{BOARDS, Trace, WHOLE};
+
+const GIVES: [Gives; 3] = [Gives::Nothing, Gives::Time, Gives::TimeAndConsent];
 
 fn outcome<P: Policy>(trace: &Trace, policy: impl Fn() -> P) -> Outcome {
     trace.iter().map(|jobs| play(jobs, &mut policy())).fold(Outcome::default(), Outcome::add)
@@ -33,8 +35,7 @@ impl Outcome {
 pub fn print(name: &str, seed: u64, trace: &Trace) {
     let [released, first_come, easy] = [Rule::Released, Rule::FirstComeFirstServed, Rule::Easy]
         .map(|rule| outcome(trace, || Reference::new(rule)));
-    let [nothing, time, consent] = [Gives::Nothing, Gives::Time, Gives::TimeAndConsent]
-        .map(|gives| outcome(trace, || Ours::new(gives)));
+    let [nothing, time, consent] = GIVES.map(|gives| outcome(trace, || Ours::new(gives)));
     let ours =
         [("nothing", &nothing), ("`--time`", &time), ("`--time`, some `--preemptible`", &consent)];
 
@@ -104,6 +105,29 @@ pub fn print(name: &str, seed: u64, trace: &Trace) {
             );
         }
         check(gives, "Jobs that never ran", outcome.unfinished as f64, 0.0);
+    }
+    println!();
+    if trace.iter().flatten().any(|job| job.thousandths < WHOLE) {
+        print_shares(trace, ours);
+    }
+}
+
+/// Plays the trace again, with each job that needs part of a board asking for only that.
+fn print_shares(trace: &Trace, without: [(&str, &Outcome); 3]) {
+    let parts = trace.iter().flatten().filter(|job| job.thousandths < WHOLE).count();
+    println!("{parts} of the jobs need only part of a board.\n");
+    println!(
+        "| Jobs give | Shares | Wait, all | Wait, `-n {BOARDS}` | Jobs that never ran |\n|---|---|---|---|---|"
+    );
+    for ((name, whole), gives) in without.into_iter().zip(GIVES) {
+        let shared = outcome(trace, || Ours::with_shares(gives));
+        for (word, outcome) in [("no", whole), ("yes", &shared)] {
+            let [all, largest] = [None, Some(BOARDS)].map(|size| {
+                let [mean, median, most] = outcome.hours(size);
+                format!("{mean:.1} / {median:.1} / {most:.0}")
+            });
+            println!("| {name} | {word} | {all} | {largest} | {} |", outcome.unfinished);
+        }
     }
     println!();
 }

@@ -3,7 +3,7 @@
 use crate::ours::{Gives, Ours};
 use crate::play::{Policy, play};
 use crate::reference::{Reference, Rule};
-use crate::trace::Job;
+use crate::trace::{Job, WHOLE};
 
 /// One user's job has half of the boards, and another user waits for all. The first then adds a short job
 /// and a long one, and a third user a short one.
@@ -18,6 +18,7 @@ fn run() -> [Job; 5] {
     .map(|(user, count, arrival, length)| Job {
         user,
         count,
+        thousandths: WHOLE,
         arrival,
         length,
         limit: length,
@@ -28,8 +29,8 @@ fn run() -> [Job; 5] {
 /// Returns each job's wait in the order of their ends, and the board-seconds that were wasted.
 fn outcome(mut policy: impl Policy) -> (Vec<u64>, u64) {
     let outcome = play(&run(), &mut policy);
-    assert_eq!((outcome.used, outcome.unfinished), (15_800, 0));
-    (outcome.waits.iter().map(|(.., wait)| *wait).collect(), outcome.wasted)
+    assert_eq!((outcome.used, outcome.unfinished), (15_800_000, 0));
+    (outcome.waits.iter().map(|(.., wait)| *wait).collect(), outcome.wasted / 1000)
 }
 
 #[test]
@@ -47,4 +48,11 @@ fn the_ledger_backfills_and_lends_only_where_jobs_allow_it() {
     assert_eq!(outcome(Ours::new(Gives::Nothing)), (vec![0, 990, 1060, 1180, 1170], 3920));
     assert_eq!(outcome(Ours::new(Gives::Time)), (vec![0, 0, 990, 1060, 1170], 3700));
     assert_eq!(outcome(Ours::new(Gives::TimeAndConsent)), (vec![0, 0, 990, 1060, 200], 0));
+}
+
+#[test]
+fn sixteen_halves_run_at_once_with_shares_and_in_two_turns_without() {
+    let jobs = [Job { count: 1, thousandths: WHOLE / 2, ..run()[0] }; 16];
+    let waited = |mut policy| play(&jobs, &mut policy).waits.iter().map(|it| it.2).sum::<u64>();
+    assert_eq!([Ours::with_shares, Ours::new].map(|new| waited(new(Gives::Nothing))), [0, 8000]);
 }

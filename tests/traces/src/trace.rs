@@ -6,6 +6,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 pub const BOARDS: u32 = 8;
+/// A board has this many thousandths.
+pub const WHOLE: u32 = 1000;
 const USERS: u32 = 6;
 
 /// All times are in seconds.
@@ -13,6 +15,8 @@ const USERS: u32 = 6;
 pub struct Job {
     pub user: u32,
     pub count: u32,
+    /// It needs this many thousandths of each board. It gets that only if the run is played with shares.
+    pub thousandths: u32,
     pub arrival: u64,
     pub length: u64,
     /// This is from one to three times the length.
@@ -23,28 +27,36 @@ pub struct Job {
 /// A trace is one or more runs, each with its jobs in order of arrival.
 pub type Trace = Vec<Vec<Job>>;
 
-/// A row as `(arrival, length, count, preemptible)`.
-type Row = (u64, u64, u32, bool);
+/// A row as `(arrival, length, count, thousandths, preemptible)`.
+type Row = (u64, u64, u32, u32, bool);
 
 fn rows<T: DeserializeOwned>(file: &Path) -> csv::Result<Vec<T>> {
     csv::Reader::from_path(file)?.deserialize().collect()
 }
 
 fn jobs(rows: impl Iterator<Item = Row>, random: &mut fastrand::Rng) -> Vec<Job> {
-    let job = |(arrival, length, count, preemptible): Row| {
+    let job = |(arrival, length, count, thousandths, preemptible): Row| {
         let (user, length) = (1000 + random.u32(..USERS), length.max(1));
-        Job { user, count, arrival, length, limit: random.u64(length..=3 * length), preemptible }
+        Job {
+            user,
+            count,
+            thousandths,
+            arrival,
+            length,
+            limit: random.u64(length..=3 * length),
+            preemptible,
+        }
     };
     let mut jobs: Vec<Job> = rows.filter(|row| (1..=BOARDS).contains(&row.2)).map(job).collect();
     jobs.sort_by_key(|job| job.arrival);
     jobs
 }
 
-/// A pod that asks for a share of a board gets a whole one.
 pub fn alibaba(dir: &Path, seed: u64) -> csv::Result<Trace> {
     #[derive(Deserialize)]
     struct Pod {
         num_gpu: u32,
+        gpu_milli: u32,
         qos: String,
         pod_phase: String,
         creation_time: u64,
@@ -55,7 +67,13 @@ pub fn alibaba(dir: &Path, seed: u64) -> csv::Result<Trace> {
     let pods = rows::<Pod>(&dir.join("openb_pod_list_default.csv"))?.into_iter();
     let rows = pods.filter(|pod| pod.pod_phase != "Running").filter_map(|pod| {
         let length = pod.deletion_time.saturating_sub(pod.scheduled_time?);
-        Some((pod.creation_time, length, pod.num_gpu, pod.qos == "BE"))
+        Some((
+            pod.creation_time,
+            length,
+            pod.num_gpu,
+            pod.gpu_milli.clamp(1, WHOLE),
+            pod.qos == "BE",
+        ))
     });
     Ok(vec![jobs(rows, &mut fastrand::Rng::with_seed(seed))])
 }
@@ -74,7 +92,8 @@ pub fn philly(dir: &Path, seed: u64) -> csv::Result<Trace> {
     let run = |first| {
         let entries = entries.iter().skip(first).step_by(4).enumerate();
         jobs(
-            entries.map(|(at, it)| (it.submit_time, it.real_duration, it.num_gpu, at % 2 == 1)),
+            entries
+                .map(|(at, it)| (it.submit_time, it.real_duration, it.num_gpu, WHOLE, at % 2 == 1)),
             &mut random,
         )
     };

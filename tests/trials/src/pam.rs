@@ -76,9 +76,13 @@ impl Session {
     }
 
     pub fn devices(&self) -> Option<String> {
+        self.variable(c"CUDA_VISIBLE_DEVICES")
+    }
+
+    pub fn variable(&self, name: &CStr) -> Option<String> {
         // SAFETY: as above. The answer is null or a C string, which is copied at once.
         unsafe {
-            let value = pam_getenv(self.0, c"CUDA_VISIBLE_DEVICES".as_ptr());
+            let value = pam_getenv(self.0, name.as_ptr());
             (!value.is_null()).then(|| CStr::from_ptr(value).to_string_lossy().into())
         }
     }

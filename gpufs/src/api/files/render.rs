@@ -3,7 +3,7 @@
 use common::Index;
 use common::jobs::Job;
 use common::schedule::Booking;
-use common::status::{Status, Waiter, or_na};
+use common::status::{Share, Status, Waiter, or_na};
 use ledger::{BoardView, View};
 use serde::Serialize;
 
@@ -21,16 +21,26 @@ pub fn holds(board: BoardView<'_>) -> String {
     let lines = board.holds().into_iter().map(|hold| {
         let pid = hold.pid.map(|pid| format!(" pid={pid}")).unwrap_or_default();
         let until = hold.until.map(|until| format!(" until={until}")).unwrap_or_default();
-        format!("{} {} since={}{pid}{until}\n", hold.kind, word(&hold.user), hold.since)
+        let share = share_field(hold.share);
+        format!("{} {} since={}{pid}{until}{share}\n", hold.kind, word(&hold.user), hold.since)
     });
     lines.collect()
+}
+
+fn share_field(share: Option<u64>) -> String {
+    share.map(|size| format!(" share={size}")).unwrap_or_default()
+}
+
+pub fn shares(board: BoardView<'_>) -> String {
+    let line = |Share { user, held, used, .. }| format!("{} {held} {}\n", word(&user), or_na(used));
+    board.shares().into_iter().map(line).collect()
 }
 
 pub fn queue(status: &Status) -> String {
     let lines = status.queue.iter().map(|waiter| {
         let Waiter { place, user, pid, since, count, command, .. } = waiter;
         let among = waiter.among.as_ref().map(|among| format!(" among={}", Index::list(among)));
-        let (user, among) = (word(user), among.unwrap_or_default());
+        let (user, among) = (word(user), among.unwrap_or_default() + &share_field(waiter.share));
         format!("{place} {user} since={since} pid={pid} count={count}{among} {command}\n")
     });
     lines.collect()

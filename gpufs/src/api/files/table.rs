@@ -79,6 +79,7 @@ pub static BOARD_FILES: &[File] = &[
     value("lock", |b| flag(Some(b.is_owned()))).accepting(Accepts::Lock),
     value("state", |b| b.state().to_string()),
     lines("holds", render::holds),
+    lines("shares", render::shares),
     value("utilization", |b| or_na(b.readings().utilization)),
     value("memory_utilization", |b| or_na(b.readings().memory_utilization)),
     value("fan", |b| or_na(b.readings().fan)),

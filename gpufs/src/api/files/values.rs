@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use common::size::{self, SizeError};
 use common::status::{ClockRange, Clocks};
 use common::text::{self, quote};
+use ledger::Size;
 
 use crate::driver::wire::Change;
 
@@ -27,8 +29,10 @@ pub enum ValueError {
     Duration(#[from] common::duration::DurationError),
     #[error("A hold cannot be for no time; write 0 to release")]
     NoTime,
-    #[error("{} is not one of 1, 0, pid, pid 1234, for 2h, hog and force", quote(.0))]
+    #[error("{} is not one of 1, 0, pid, pid 1234, for 2h, hog, share 8G and force", quote(.0))]
     LockWord(String),
+    #[error(transparent)]
+    Size(#[from] SizeError),
     #[error("{} is not a count of boards, such as 1", quote(.0))]
     Count(String),
     #[error("{} is neither default nor memory,graphics in MHz, as in supported_clocks", quote(.0))]
@@ -76,7 +80,20 @@ pub fn switch(text: &str) -> Result<bool, ValueError> {
     text::switch(text).ok_or_else(|| ValueError::Switch(text.into()))
 }
 
-pub fn lock(text: &str) -> Result<LockWord, ValueError> {
+/// Reads a write to `lock`. `share 8G` may be followed by any word that takes a hold, as in `share 8G for 2h`.
+pub fn sized_lock(text: &str) -> Result<(Size, LockWord), ValueError> {
+    let Some(rest) = text.strip_prefix("share").filter(|it| it.is_empty() || it.starts_with(' '))
+    else {
+        return Ok((Size::Whole, lock(text)?));
+    };
+    let (size, word) = match [" for ", " pid", " hog"].iter().filter_map(|it| rest.find(it)).min() {
+        Some(at) => (&rest[..at], lock(&rest[at + 1..])?),
+        None => (rest, LockWord::Terminal),
+    };
+    Ok((Size::Mebibytes(size::parse_share(size.trim())?), word))
+}
+
+fn lock(text: &str) -> Result<LockWord, ValueError> {
     if let Ok(on) = switch(text) {
         return Ok(if on { LockWord::Terminal } else { LockWord::Release });
     }
@@ -166,6 +183,28 @@ mod tests {
         for typed in ["", "2", "pid 0", "pid -1", "pid x", "for", "for 2", "for 0", "hog 1", "1\n0"]
         {
             assert!(read(lock, typed).is_err(), "{typed:?}");
+        }
+    }
+
+    #[test]
+    fn shares_as_typed() {
+        let eight = Size::Mebibytes(8192);
+        for typed in ["share 8G", "Share  8 GiB\r\n", "SHARE 8192m"] {
+            assert_eq!(read(sized_lock, typed), Ok((eight, LockWord::Terminal)), "{typed:?}");
+        }
+        assert_eq!(read(sized_lock, "share 8 GB pid 7"), Ok((eight, LockWord::Process(Some(7)))));
+        assert_eq!(read(sized_lock, "share 8G hog"), Ok((eight, LockWord::Hog)));
+        assert_eq!(read(sized_lock, "hog"), Ok((Size::Whole, LockWord::Hog)));
+        for typed in [
+            "share",
+            "share 8",
+            "share 0G",
+            "share 8G 0",
+            "share 8G force",
+            "share for 2h",
+            "shares 8G",
+        ] {
+            assert!(read(sized_lock, typed).is_err(), "{typed:?}");
         }
     }
 

@@ -3,8 +3,8 @@
 use common::Index;
 use common::text::quote;
 use ledger::{
-    BoardRequest, HAND_OVER_TIMEOUT, HoldRequest, ProcessId, Refusal, Request, Term, Tick, Uuid,
-    Want,
+    BoardRequest, HAND_OVER_TIMEOUT, HoldRequest, ProcessId, Refusal, Request, Size, Term, Tick,
+    Uuid, Want,
 };
 
 use super::render;
@@ -31,7 +31,7 @@ impl Write<'_> {
         match accepts {
             Accepts::Nothing => unreachable!("such a file is not opened for writing"),
             Accepts::Request => return self.request(values::count(text)?).map(Some),
-            Accepts::Lock => self.lock(values::lock(text)?)?,
+            Accepts::Lock => self.lock(values::sized_lock(text)?)?,
             Accepts::Blocked => {
                 let (by, on) = (admin::check(engine, caller)?, values::switch(text)?);
                 admin::block(engine, by, self.board()?, on)?;
@@ -49,7 +49,7 @@ impl Write<'_> {
         Ok((*index, uuid.as_deref().ok_or(Refusal::Lost { board: *index })?))
     }
 
-    fn lock(&self, word: LockWord) -> Result<(), Refusal> {
+    fn lock(&self, (size, word): (Size, LockWord)) -> Result<(), Refusal> {
         let Write { engine, caller, arrived, .. } = *self;
         let (_, uuid) = self.board()?;
         let hold = match word {
@@ -62,7 +62,7 @@ impl Write<'_> {
             LockWord::Terminal => caller.hold(caller.terminal_term()?, arrived),
             LockWord::Process(pid) => caller.hold_for_process(pid, arrived)?,
         };
-        self.acquire(Want::Board(uuid.into()), hold).map(drop)
+        self.acquire(Want::Board(uuid.into()), HoldRequest { size, ..hold }).map(drop)
     }
 
     fn request(&self, count: u32) -> Result<String, Refusal> {

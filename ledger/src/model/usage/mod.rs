@@ -6,7 +6,7 @@ mod programs;
 mod tests;
 mod tracker;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use common::Uid;
 use common::status::Recovery;
@@ -29,7 +29,12 @@ pub(crate) struct Usage {
     pub recovery: Option<Recovery>,
     /// The memory is in MiB.
     pub memory_used: u64,
-    pub memory_total: Option<u64>,
+    /// This leaves out what stays counted after its process has gone, as on a NUMA node.
+    pub memory_in_use: u64,
+    /// The MiB of those of `processes` for which the driver tells, by pid.
+    pub memory_by_pid: BTreeMap<u32, u64>,
+    /// The driver cannot list the processes.
+    pub is_unlisted: bool,
 }
 
 /// Returns whether a process of this user, on a board of this owner's, is the owner's work. Root's
@@ -42,6 +47,16 @@ impl Usage {
     /// Returns whether the driver's own word keeps the board from being given out.
     pub fn is_out_of_service(&self) -> bool {
         self.mig || self.recovery.is_some()
+    }
+
+    /// Returns each process of the user's own with its MiB.
+    pub fn processes_of(&self, user: Uid) -> impl Iterator<Item = (u32, u64)> {
+        let own = self.processes.iter().filter(move |(_, uid)| *uid == user);
+        own.map(|(pid, _)| (*pid, self.memory_by_pid.get(pid).copied().unwrap_or(0)))
+    }
+
+    pub fn memory_of(&self, user: Uid) -> u64 {
+        self.processes_of(user).map(|(_, size)| size).sum()
     }
 
     pub fn includes_work_of(&self, owner: Uid) -> bool {

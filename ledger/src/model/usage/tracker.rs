@@ -101,7 +101,12 @@ impl UsageTracker {
             mig: readings.mig == Some(true),
             recovery: readings.recovery,
             memory_used: readings.memory_used.unwrap_or(0),
-            memory_total: readings.memory_total,
+            memory_in_use: used.unwrap_or(0).max(listed.iter().flat_map(|it| it.memory_used).sum()),
+            memory_by_pid: counted
+                .iter()
+                .filter_map(|it| Some((it.pid, it.memory_used?)))
+                .collect(),
+            is_unlisted: !can_list,
         }
     }
 

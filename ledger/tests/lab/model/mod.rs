@@ -13,6 +13,7 @@ use common::status::{HoldKind, State};
 use ledger::*;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
+pub use steps::policy;
 use steps::*;
 
 use crate::server::*;

@@ -363,6 +363,8 @@ impl Step {
                 ledger.set_filter(false, Some(pid.to_string()));
                 ledger.announce(Event::Reloaded);
                 ledger.user_stirred(user);
+                ledger.set_driver_limits([(uuid(board), user)].into());
+                ledger.stop_excess(&uuid(board), user, process(earlier_pid), "python".into());
                 ledger.set_zone(jiff::tz::TimeZone::UTC);
                 ledger.set_recent_use([(user, pid.into())].into(), jiff::Timestamp::UNIX_EPOCH);
             }),

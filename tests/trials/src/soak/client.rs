@@ -10,7 +10,7 @@ use std::{env, process, thread};
 use nix::sys::signal::{Signal, raise};
 use serde_json::json;
 
-use super::{MOUNT, now, record};
+use super::{MOUNT, SHARES, SHARING_LOGINS, now, record};
 use crate::daemon::until;
 use crate::pam::Session;
 
@@ -63,12 +63,14 @@ pub fn run(task: &[&str]) {
             "ran",
             json!({"nonce": nonce.parse::<u32>().unwrap(), "id": Vec::from_iter(id).join(".")}),
         );
-        return run(&["job", uid, "1", milliseconds, ending]);
+        return run(&["job", uid, "1", milliseconds, ending, "0"]);
     }
     if let ["work", uid, boards, milliseconds] = *task {
         return work(uid, boards, milliseconds);
     }
-    let [kind, uid, number, milliseconds, ending] = *task else { return drop(write(task[1], "0")) };
+    let [kind, uid, number, milliseconds, ending, share] = *task else {
+        return drop(write(task[1], "0"));
+    };
     let (pid, user) = (process::id(), format!("user{}", uid.parse::<u32>().unwrap() - 2000));
     let session = (kind == "login").then(|| Session::new(c"soak", &user));
     let timed = |step: &str, call: &dyn Fn() -> i32| {
@@ -76,17 +78,29 @@ pub fn run(task: &[&str]) {
         record(step, json!({"status": call(), "seconds": now() - begun}));
     };
 
+    let asked = share.parse::<u64>().ok().filter(|size| *size > 0);
+    let lock = |word: &str| {
+        let word = asked
+            .map_or(word.into(), |size| format!("share {size}M {}", word.trim_start_matches('1')));
+        (write(number, &word).ok().map(|()| number.into()), asked)
+    };
     let begun = now();
-    let got = match (&session, kind) {
+    let (got, share) = match (&session, kind) {
         (Some(session), _) => {
             timed("open", &|| session.open());
-            session.devices()
+            // A login can lie in a larger share, which may end before it does.
+            let is_share = session.variable(c"GPULOCK_MEMORY").is_some()
+                || SHARING_LOGINS.contains(&uid.parse().unwrap());
+            (session.devices(), is_share.then_some(SHARES[0]))
         }
-        (_, "job") => env::var("CUDA_VISIBLE_DEVICES").ok(),
-        (_, "request") => request(number).ok(),
-        (_, "terminal") => write(number, "1").ok().map(|()| number.into()),
-        (_, "timed") => write(number, "for 1h").ok().map(|()| number.into()),
-        _ => write(number, kind).ok().map(|()| number.into()),
+        (_, "job") => {
+            let share = env::var("GPULOCK_MEMORY").ok().map(|size| size.parse().unwrap());
+            (env::var("CUDA_VISIBLE_DEVICES").ok(), share)
+        }
+        (_, "request") => (request(number).ok(), None),
+        (_, "terminal") => lock("1"),
+        (_, "timed") => lock("for 1h"),
+        _ => lock(kind),
     };
     // The simulator's UUIDs end in the index.
     let got = got.unwrap_or_default();
@@ -96,12 +110,12 @@ pub fn run(task: &[&str]) {
         return;
     }
 
-    let borrowed = session.as_ref().is_some_and(|it| it.greeting().contains("has borrowed GPU"));
+    let borrowed = session.as_ref().is_some_and(|it| it.greeting().contains("has borrowed "));
     record(
         "held",
         json!({
             "pid": pid, "kind": kind, "uid": uid, "user": user, "boards": boards,
-            "begun": begun, "borrowed": borrowed,
+            "begun": begun, "borrowed": borrowed, "share": share,
         }),
     );
     if ending == "detach" && matches!(kind, "job" | "login") {

@@ -17,7 +17,8 @@ const SCENARIO: &str = "/run/sim/boards.toml";
 const FILLER: &str = "/run/soak/state/filler";
 const DATA_FILLER: &str = "/run/soak/data/filler";
 /// A limit that goes by group makes every request ask the user database.
-const CONFIG: &str = "boards.export = 'uuid'\nlimits.group.lab.boards_per_user = 4\n";
+const CONFIG: &str = "boards.export = 'uuid'\nlimits.group.lab.boards_per_user = 4\n\
+    login.group.user6.share = '3G'\nlogin.group.user7.share = '3G'\n";
 const KINDS: [&str; 9] = [
     "stopped",
     "driver killed",

@@ -29,6 +29,16 @@ const RECORDS: &str = "/run/soak/records";
 /// The uid of each worker. The first two users work in two places at once.
 const USERS: [u32; 9] = [2001, 2001, 2002, 2002, 2003, 2004, 2005, 2006, 2007];
 
+/// These users' logins get shares, as `faults` configures it.
+const SHARING_LOGINS: [u32; 2] = [2006, 2007];
+/// Shares have one of these sizes in MiB. A board holds three of the first, or two of the second.
+const SHARES: [u64; 2] = [3072, 5120];
+
+/// Returns the size of the next request's share, which a third of them have.
+fn share(random: &mut Rng) -> Option<u64> {
+    SHARES.get(random.usize(..6)).copied()
+}
+
 fn now() -> f64 {
     Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC).unwrap()).as_secs_f64()
 }

@@ -26,7 +26,8 @@ pub fn operate(uid: u32, random: &mut Rng) {
     let milliseconds = if random.u32(..20) == 0 { random.u64(100..400) } else { random.u64(..5) };
     let (ending, code) = [("exit", 0), ("die", 137)][random.usize(..2)];
     let options = format!(
-        "{}{}",
+        "{}{}{}",
+        super::share(random).map(|size| format!("--gpu-memory={size}M ")).unwrap_or_default(),
         if tasks > 1 { "--array=1-3%2 " } else { "" },
         if random.bool() { "--time=10m " } else { "" }
     );

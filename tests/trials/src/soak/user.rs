@@ -9,7 +9,7 @@ use fastrand::Rng;
 use serde_json::json;
 
 use super::client::holds_of;
-use super::{BOARDS, SOCKET, now, record, submitter};
+use super::{BOARDS, SOCKET, now, record, share, submitter};
 
 fn lists(line: &str, kind: &str, uid: u32) -> bool {
     let mut words = line.split(' ');
@@ -31,9 +31,11 @@ pub fn operate(uid: u32, alone: bool, random: &mut Rng) {
     // Most holds are brief, and some long enough to live through a restart.
     let milliseconds = if random.u32(..50) == 0 { random.u64(100..400) } else { random.u64(..5) };
     let ending = ["release", "exit", "die", "release", "exit", "die", "detach"][random.usize(..7)];
+    let share = share(random).filter(|_| kind != "request");
     let task = format!(
-        "client {kind} {uid} {} {milliseconds} {ending}",
-        if kind == "request" { count } else { board }
+        "client {kind} {uid} {} {milliseconds} {ending} {}",
+        if kind == "request" { count } else { board },
+        share.unwrap_or(0)
     );
 
     let unbound = matches!(kind, "hog" | "timed");
@@ -52,6 +54,7 @@ pub fn operate(uid: u32, alone: bool, random: &mut Rng) {
             .args(["run", "--timeout=2s", &format!("-n{count}")])
             // Such a job can be backfilled, and has a record that must be stored and then forgotten.
             .args(random.bool().then_some("--time=10m"))
+            .args(share.map(|size| format!("--gpu-memory={size}M")))
             .arg("--")
             .arg(&ourselves)
             .stderr(Stdio::null());
@@ -93,7 +96,7 @@ pub fn operate(uid: u32, alone: bool, random: &mut Rng) {
         let listed = || {
             (0..BOARDS)
                 .flat_map(|it| holds_of(&it.to_string()))
-                .any(|line| line.ends_with(&format!(" pid={pid}")))
+                .any(|line| line.split(' ').any(|word| word == format!("pid={pid}")))
         };
         let looks = (0..1000)
             .take_while(|_| listed())

@@ -1,0 +1,166 @@
+//! Holding users to their shares: by a warning, a stop, or a limit in the driver.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use common::status::OnExcess;
+use common::{Index, Uid};
+
+use crate::effect::{BoardLog, Effect, Event, News};
+use crate::ledger::Ledger;
+use crate::model::*;
+
+/// A process that is stopped for its excess is a job with this bit and its pid for a token.
+const EXCESS_TOKEN: u64 = 1 << 63;
+
+/// One user's shares of a shared board, as the driver's limits need to know them.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SharesInUse {
+    pub board: (Index, Uuid),
+    pub user: Uid,
+    /// They may use this many MiB.
+    pub allowed: u64,
+    /// This is the pid of the oldest hold that has one.
+    pub holder: Option<u32>,
+    /// These are the pids of their processes on the board.
+    pub on_board: Vec<u32>,
+}
+
+impl Board {
+    /// Lets go of the parts that timed holds have left, once their users' work fits in the rest.
+    pub(super) fn shed_ended_parts(&mut self, log: &mut BoardLog<'_>) {
+        let is_afresh = self.is_sampled_afresh();
+        let SampleState::Seen { usage, .. } = &self.sample else { return };
+        for own in self.ownerships.iter_mut().filter(|_| is_afresh) {
+            let ended = |has_session| {
+                own.ended_parts.iter().filter(move |it| it.session.is_some() == has_session)
+            };
+            if ended(false).next().is_none() {
+                continue;
+            }
+            let rest = own.holds.iter().map(Hold::part).chain(ended(true).map(|it| it.part));
+            let used = match ended(false).any(|it| it.part.size.is_whole()) {
+                true if usage.occupied => usage.memory_in_use,
+                _ => usage.memory_of(own.user),
+            };
+            if used <= Shares::from_iter(rest).footprint() {
+                own.forget_ended(|session| session.is_none());
+                own.review_claim();
+                log.outbox.replan = true;
+            }
+        }
+    }
+
+    /// Returns the MiB that a user uses and those that they may, if that is too much.
+    pub(crate) fn excess_of(&self, own: &Ownership) -> Option<(u64, u64)> {
+        let used = self.usage().filter(|_| self.is_shared())?.memory_of(own.user);
+        Some((used, own.shares().footprint())).filter(|(used, allowed)| used > allowed)
+    }
+}
+
+impl Excess {
+    /// Picks processes that have `over` MiB between them, those that have grown most first.
+    fn culprits(&self, mut processes: Vec<(u32, u64)>, mut over: u64) -> Vec<u32> {
+        let earlier = |pid| self.earlier.iter().find(|it| it.0 == pid).map_or(0, |it| it.1);
+        processes.sort_by_key(|(pid, size)| Reverse((size.saturating_sub(earlier(*pid)), *size)));
+        let is_needed = |(_, size): &(u32, u64)| {
+            let before = over;
+            over = over.saturating_sub(*size);
+            before > 0
+        };
+        processes.into_iter().take_while(is_needed).map(|(pid, _)| pid).collect()
+    }
+}
+
+impl Ledger {
+    /// Compares each user's memory in the board's last sample with their shares.
+    pub(super) fn review_excess(&mut self, uuid: &str) {
+        let (on_excess, grace) = (self.policy.shares.on_excess, self.policy.schedule.grace);
+        self.edit(uuid, |board, log| {
+            let is_watched = |own: &Ownership| own.excess.since.is_some();
+            // A sample from before a hold's end still has that hold's processes.
+            if !(board.is_shared() || board.ownerships.iter().any(is_watched))
+                || !board.is_sampled_afresh()
+            {
+                return;
+            }
+            let SampleState::Seen { started, usage } = board.sample.clone() else { return };
+            for at in 0..board.ownerships.len() {
+                let (excess, owners) =
+                    (board.excess_of(&board.ownerships[at]), board.owners().collect());
+                let own = &mut board.ownerships[at];
+                let processes = Vec::from_iter(usage.processes_of(own.user));
+                match (excess, own.excess.since) {
+                    (None, since) => {
+                        own.excess = Excess { since: None, earlier: processes };
+                        since.iter().for_each(|_| log.announce(Some(own.user), Event::WithinShare));
+                    }
+                    (Some((used, _)), None) => own.warn_of_excess(used, owners, log),
+                    (Some((used, allowed)), Some(since)) => {
+                        if on_excess == OnExcess::Stop && started >= since + grace {
+                            own.excess.since = Some(log.now);
+                            log.outbox.effects.push(Effect::FindExcess {
+                                board: uuid.into(),
+                                user: own.user,
+                                pids: own.excess.culprits(processes, used - allowed),
+                                seen_at: started,
+                            });
+                        }
+                    }
+                }
+            }
+        });
+    }
+
+    /// Stops a process that has taken its user over their shares, with what descends from it. If it is a
+    /// job's first process, that job is stopped.
+    pub fn stop_excess(&mut self, uuid: &str, user: Uid, process: ProcessId, program: String) {
+        let Some(board) = self.boards.get(uuid) else { return };
+        if board.ownership(user).and_then(|own| board.excess_of(own)).is_none() {
+            return;
+        }
+        let its = board.holds_of(user).iter().find(|hold| hold.job() == Some(process));
+        if !its
+            .and_then(Hold::request_id)
+            .is_some_and(|id| self.stop_holder(id, StopReason::OverShare))
+        {
+            let id = RequestId { user, token: EXCESS_TOKEN | u64::from(process.pid) };
+            let (boards, program, since) = (vec![uuid.into()], Some(program), self.now());
+            let job = Job { process, program, boards, since, ..Job::default() };
+            self.add_and_stop(id, job, StopReason::OverShare);
+        }
+    }
+
+    pub fn shares_in_use(&self) -> Vec<SharesInUse> {
+        let of_user = |board: &Board, own: &Ownership| SharesInUse {
+            board: (board.index, board.uuid.clone()),
+            user: own.user,
+            allowed: own.shares().footprint(),
+            holder: own.holds.iter().find_map(Hold::pid),
+            on_board: own.activity.on_board.clone(),
+        };
+        let shared = self.boards.values().filter(|board| board.is_shared());
+        shared.flat_map(|it| it.ownerships.iter().map(move |own| of_user(it, own))).collect()
+    }
+
+    pub fn has_shared_board(&self) -> bool {
+        self.boards.values().any(Board::is_shared)
+    }
+
+    /// Takes up for which users on which boards the driver is known to refuse an excess.
+    pub fn set_driver_limits(&mut self, limited: BTreeSet<(Uuid, Uid)>) {
+        self.driver_limits = limited;
+    }
+}
+
+impl Ownership {
+    fn warn_of_excess(&mut self, used: u64, owners: Vec<Uid>, log: &mut BoardLog<'_>) {
+        let (user, held) = (self.user, self.shares().mebibytes);
+        self.excess.since = Some(log.now);
+        log.announce(Some(user), Event::OverShare { held, used });
+        log.notify(user, News::OverShare { held, used });
+        for neighbour in owners.into_iter().filter(|it| *it != user) {
+            log.notify(neighbour, News::NeighbourOverShare { user });
+        }
+    }
+}

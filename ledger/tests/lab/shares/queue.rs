@@ -1,0 +1,194 @@
+//! Shares in the queue, and taking them back.
+
+use common::protocol::Selectors;
+
+use super::*;
+
+#[test]
+fn a_stream_of_small_shares_does_not_starve_a_whole_board_or_a_large_share() {
+    for large in [None, Some(12_000)] {
+        let mut server = Server::new(2, defaults());
+        let mut running = Vec::from_iter((1..=6).map(|pid| (ALICE + pid % 3, pid)));
+        running.iter().for_each(|(user, pid)| _ = server.share(*user, SHARE, *pid));
+        assert_eq!(server.run_with(DAVE, 1, 100, |lock| lock.selectors.share = large), Ok(vec![]));
+        // Each newcomer has had nothing, and so is ahead of the waiter in the order.
+        let mut ends = 0;
+        while server.queue().contains(&100) {
+            let pid = 200 + ends;
+            server.share(1100 + ends, SHARE, pid);
+            let (user, oldest) = running.remove(0);
+            server.pass(MINUTE);
+            running.extend(server.end(user, oldest).into_iter().map(|pid| (900 + pid, pid)));
+            ends += 1;
+            assert!(ends <= 3, "{:?}", server.shares());
+        }
+    }
+}
+
+#[test]
+fn one_shared_board_is_drained_for_a_waiter_and_the_others_go_on() {
+    let mut server = Server::new(2, defaults());
+    (1..=5).for_each(|pid| _ = server.share(ALICE, SHARE, pid));
+    assert_eq!(server.job(BOB, 1, 10), WAITS);
+    assert!(server.why(BOB, 10).starts_with("The room on GPU 1 is reserved for bob."));
+    assert_eq!(server.share(CAROL, SHARE, 11), WAITS);
+    assert!(
+        server.why(CAROL, 11).contains("With --time 2h or less, or --preemptible"),
+        "{}",
+        server.why(CAROL, 11)
+    );
+    assert_eq!(server.end(ALICE, 1), [11]);
+    assert_eq!(server.timed_share(CAROL, SHARE, 12, HOUR), [1]);
+    assert_eq!([4, 5].map(|pid| server.end(ALICE, pid).len()), [0, 0]);
+    assert!(
+        server.why(BOB, 10).contains("It starts by 2026-03-02T09:00:30Z"),
+        "{}",
+        server.why(BOB, 10)
+    );
+    assert_eq!(server.timed_share(CAROL, SHARE, 13, 2 * HOUR), WAITS);
+    assert_eq!(server.end(CAROL, 12), [10]);
+}
+
+#[test]
+fn logins_borrow_reserved_room_only_while_an_earlier_share_is_in_the_waiters_way() {
+    let mut server = with_login_shares(1);
+    server.share(ALICE, SHARE, 1);
+    assert_eq!(server.job(BOB, 1, 2), WAITS);
+    assert_eq!(server.login(CAROL, 3), Ok(vec![0]));
+    server.compute(CAROL, 0, 10, 100);
+    assert_eq!(server.end(ALICE, 1), WAITS);
+    assert!(server.login(DAVE, 4).is_err());
+    server.exit(10);
+    assert_eq!(server.started(), [2]);
+    assert_eq!(server.notices(), ["carol yielded"]);
+}
+
+#[test]
+fn reserved_room_does_not_stand_idle_for_ever() {
+    let mut server = Server::new(1, defaults());
+    server.share(ALICE, SHARE, 1);
+    assert_eq!((server.job(BOB, 1, 2), server.share(CAROL, SHARE, 3)), (vec![], vec![]));
+    server.pass(HOUR - 10);
+    assert_eq!(server.queue(), [2, 3]);
+    server.pass(20);
+    assert_eq!(server.queue(), [2]);
+}
+
+#[test]
+fn the_user_with_the_smaller_fraction_of_the_boards_goes_first() {
+    let mut server = Server::new(1, defaults());
+    server.share(ALICE, 5000, 1);
+    server.share(BOB, 3000, 2);
+    server.share(CAROL, 5000, 3);
+    assert_eq!((server.share(ALICE, 3000, 4), server.share(BOB, 3000, 5)), (vec![], vec![]));
+    assert_eq!(server.end(CAROL, 3), [5]);
+    server.pass(HOUR);
+    let used = server.ledger.recent_use();
+    assert_eq!((used[&ALICE] / used[&BOB] * 600.0).round(), 500.0);
+}
+
+#[test]
+fn only_as_many_preemptible_shares_are_stopped_as_make_room_the_youngest_first() {
+    let mut server = Server::new(1, defaults());
+    (1..=3).for_each(|pid| _ = server.preemptible_share(ALICE, SHARE, pid));
+    assert_eq!(server.share(BOB, SHARE, 4), WAITS);
+    assert_eq!(server.being_stopped(), [3]);
+    assert_eq!(server.end(ALICE, 3), [4]);
+    server.pass(MINUTE);
+    assert_eq!(
+        (server.being_stopped(), server.shares()),
+        (vec![], vec!["alice 8000, bob 4000".into()])
+    );
+
+    // Stopping the others would not free the board.
+    assert_eq!((server.job(CAROL, 1, 5), server.being_stopped()), (vec![], vec![]));
+    server.end(BOB, 4);
+    assert_eq!(server.being_stopped(), [1, 2]);
+}
+
+#[test]
+fn a_login_gets_a_preemptible_jobs_room_at_once() {
+    for (size, stopped) in [(None, vec![1]), (Some(LARGEST), vec![1]), (Some(SHARE), vec![])] {
+        let mut server = with_login_shares(1);
+        server
+            .run_with(ALICE, 1, 1, |lock| (lock.preemptible, lock.selectors.share) = (true, size))
+            .unwrap();
+        server.compute(ALICE, 0, 1, size.unwrap_or(15_000));
+        assert_eq!([server.login(BOB, 2), server.login(CAROL, 3)], [Ok(vec![0]), Ok(vec![0])]);
+        assert_eq!(server.being_stopped(), stopped);
+    }
+}
+
+#[test]
+fn a_shared_board_is_not_lent_whole() {
+    let mut server = with_login_shares(1);
+    server.login(ALICE, 1).unwrap();
+    server.pass(20 * MINUTE);
+    assert_eq!(server.preemptible_job(BOB, 1, 2), WAITS);
+    assert_eq!((server.started(), server.preemptible_share(BOB, SHARE, 3)), (vec![], vec![0]));
+    server.command(|ledger| ledger.user_stirred(ALICE));
+    assert_eq!((server.started(), server.being_stopped()), (vec![], vec![]));
+}
+
+#[test]
+fn the_longest_idle_share_is_reclaimed_beside_a_neighbour_at_work_and_comes_back() {
+    let mut server = with_login_shares(1);
+    for pid in 0..3 {
+        server.login(ALICE + pid, pid).unwrap();
+        server.pass(MINUTE);
+    }
+    server.compute(ALICE, 0, 10, 100);
+    server.pass(HOUR);
+    assert_eq!(server.login(DAVE, 3), Ok(vec![0]));
+    assert_eq!(server.shares(), ["alice 4000, carol 4000, 1003 4000"]);
+    assert_eq!(server.notices(), ["bob reclaimed"]);
+
+    // The whole board is not to be had while alice works, so nobody loses a share for it.
+    assert_eq!((server.job(1004, 1, 4), server.started()), (vec![], vec![]));
+    server.exit(4);
+    server.log_out(DAVE, 3);
+    server.started();
+    assert_eq!(server.shares(), ["alice 4000, carol 4000, bob 4000"]);
+}
+
+#[test]
+fn a_share_reclaims_an_idle_whole_board_and_a_whole_board_all_idle_shares() {
+    let mut server = Server::new(1, defaults());
+    server.login(ALICE, 1).unwrap();
+    server.pass(HOUR + 5);
+    assert_eq!((server.share(BOB, SHARE, 2), server.started()), (vec![], vec![2]));
+
+    let mut server = with_login_shares(1);
+    (0..3).for_each(|pid| _ = server.login(ALICE + pid, pid).unwrap());
+    server.pass(HOUR + 5);
+    assert_eq!((server.job(BOB, 1, 3), server.started()), (vec![], vec![3]));
+    assert_eq!(server.notices(), ["alice reclaimed", "carol reclaimed"]);
+}
+
+#[test]
+fn two_users_whose_logins_share_the_only_board_do_not_keep_each_other_waiting() {
+    let mut server = with_login_shares(1);
+    (0..2).for_each(|pid| _ = server.login(ALICE + pid, pid).unwrap());
+    assert_eq!((server.job(ALICE, 1, 2), server.job(BOB, 1, 3)), (vec![], vec![]));
+    assert_eq!(server.started(), [2]);
+    assert_eq!(server.end(ALICE, 2), [3]);
+}
+
+#[test]
+fn shares_keep_clear_of_a_booking_and_its_users_own_fill_it() {
+    let mut server = Server::new(1, defaults());
+    let until = server.clock.now + seconds(9 * HOUR);
+    server.lock_share(ALICE, 0, Size::Mebibytes(SHARE), Term::Timed { until }).unwrap();
+    let span = (server.clock.wall + seconds(HOUR), seconds(HOUR));
+    server.command(|ledger| ledger.book(ALICE, &Selectors::default(), span, None)).unwrap();
+    assert_eq!(server.share(BOB, SHARE, 1), WAITS);
+    assert_eq!(server.timed_share(BOB, SHARE, 2, 30 * MINUTE), [0]);
+    server.end(BOB, 2);
+    server.pass(HOUR + 5);
+    assert_eq!(server.shares(), ["alice"]);
+    assert_eq!([3, 4, 5].map(|pid| server.share(ALICE, SHARE, pid).len()), [1, 1, 1]);
+    // The share that she had locked for longer than the booking is still hers after it.
+    [3, 4, 5].into_iter().for_each(|pid| _ = server.end(ALICE, pid));
+    server.pass(HOUR);
+    assert_eq!(server.shares(), ["alice 4000, bob 4000"]);
+}
