@@ -36,7 +36,7 @@ pub const MAX_SHARE: u64 = 1 << 30;
 
 /// Reads the size of a share, as MiB.
 pub fn parse_share(text: &str) -> Result<u64, SizeError> {
-    match parse_mib(text)? {
+    match if text.trim() == "0" { 0 } else { parse_mib(text)? } {
         0 => Err(SizeError::Nothing),
         size @ 1..=MAX_SHARE => Ok(size),
         _ => Err(SizeError::Huge(text.into())),

@@ -205,6 +205,9 @@ pub struct BoardStatus {
     pub holds: Vec<Hold>,
     #[serde(default)]
     pub shares: Vec<Share>,
+    /// These users have more of the board than their holds say, for what ended ones have left running.
+    #[serde(default)]
+    pub lingering_users: Vec<String>,
     /// A shared board has room for one more share of this many MiB.
     #[serde(default)]
     pub room: Option<u64>,

@@ -287,6 +287,7 @@ pub struct Consent {
 }
 
 #[derive(clap::Args)]
+#[command(mut_arg("gpu_memory", |flag| flag.hide(true)))]
 pub struct Book {
     /// Indexes or UUIDs, between commas
     #[arg(value_name = "LIST", value_delimiter = ',', conflicts_with = "gpu")]

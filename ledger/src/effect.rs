@@ -174,6 +174,8 @@ pub enum News {
         held: u64,
         used: u64,
     },
+    /// A job has found no room but the share of its user's login or lock.
+    Lodged,
     NeighbourOverShare {
         user: Uid,
     },

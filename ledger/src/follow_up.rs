@@ -26,7 +26,7 @@ impl QuietPeriods {
             News::NeighbourOverShare { user } => ((*user).into(), FAULT_QUIET_PERIOD),
             // A warning that comes before a stop is never left out.
             News::OverShare { .. } if !stops => (0, FAULT_QUIET_PERIOD),
-            News::Lost => (0, FAULT_QUIET_PERIOD),
+            News::Lodged | News::Lost => (0, FAULT_QUIET_PERIOD),
             News::Recovery(action) => (*action as u64, FAULT_QUIET_PERIOD),
             News::Xid { code } => (*code, FAULT_QUIET_PERIOD),
             _ => return true,

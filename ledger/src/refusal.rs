@@ -286,7 +286,8 @@ impl Refusal {
             NoSuchBooking { .. } => Fault::Invalid,
             NotYourBooking { .. } | NotYourJob(_) | CannotSubmit(_) => Fault::NotAllowed,
             UnknownJob(_) | NotSubmitted(_) | NothingToRetry(_) => Fault::Invalid,
-            Slurms { .. } | Shared { .. } | NoRoom { .. } | ShareTooLarge { .. } => Fault::Busy,
+            Slurms { .. } | Shared { .. } | NoRoom { .. } => Fault::Busy,
+            ShareTooLarge { .. } => Fault::Invalid,
             NotOwner { .. } | NotAdmin { .. } | NotOpener | SpeaksForAnother => Fault::NotAllowed,
             NotYourProcess { .. } | Excluded { .. } | NoAccount { .. } => Fault::NotAllowed,
             ReadOnly { .. } | NoSuchFile { .. } => Fault::NotAllowed,
@@ -325,7 +326,7 @@ impl Refusal {
                 users.iter().copied().map(name).collect::<Vec<_>>().join(", ")
             ),
             NoRoom { board, wanted, left } => format!(
-                "GPU {board} has no room for a share of {}: {} is left. {elsewhere}",
+                "GPU {board} has no room for a share of {}; the most is {}. {elsewhere}",
                 size::exact(*wanted),
                 size::at_most(*left)
             ),

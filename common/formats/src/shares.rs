@@ -32,7 +32,16 @@ pub fn notes(status: &Status) -> Vec<String> {
             users.join(", ")
         ))
     };
-    status.boards.iter().filter_map(of_board).chain(in_force(status)).collect()
+    let lingering =
+        status.boards.iter().filter(|board| !board.lingering_users.is_empty()).map(|board| {
+            let (part, users) =
+                (if board.is_shared() { "Part of " } else { "" }, board.lingering_users.join(", "));
+            format!(
+                "{part}GPU {} lingers for what ended holds have left running: {users}.",
+                board.index
+            )
+        });
+    status.boards.iter().filter_map(of_board).chain(lingering).chain(in_force(status)).collect()
 }
 
 fn in_force(status: &Status) -> Option<String> {

@@ -25,8 +25,12 @@ impl AllocationContext<'_> {
     /// Returns whether the board would be open to the asker once preemptible jobs were stopped and, if
     /// it `reclaims`, owners who give way had left.
     pub(super) fn would_be_cleared(&self, board: &Board, reclaims: bool) -> bool {
+        let has_other_work = !self.would_share(board)
+            && (board.ownerships.iter())
+                .any(|own| own.has_shares() && own.work_besides_preemptible().next().is_some());
         board.is_owned()
             && board.is_in_service()
+            && !has_other_work
             && match self.goes_by_shares(board) {
                 true => self.obstacles(board, reclaims).is_some_and(|all| !all.is_empty()),
                 false => self.would_be_emptied(board, reclaims),
@@ -131,7 +135,9 @@ impl AllocationContext<'_> {
             || board
                 .usage()
                 .is_some_and(|it| !it.users.is_empty() && it.users.iter().all(is_stopping));
-        let has_own_job = board.ownership(self.user()).is_some_and(Ownership::has_firm_job);
+        let mut own_jobs = board.holds_of(self.user()).iter().filter(|hold| hold.is_job());
+        let has_own_job =
+            own_jobs.any(|it| !it.token.is_some_and(|token| is_stopped(it.user, token)));
         board.script_lock.is_none()
             && board.has_room_for(self.user(), part, &stays)
             && match part.size.is_whole() {

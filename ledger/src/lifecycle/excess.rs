@@ -27,11 +27,22 @@ pub struct SharesInUse {
 }
 
 impl Board {
-    /// Lets go of the parts that timed holds have left, once their users' work fits in the rest.
+    /// Notes who needs what their ended holds had, and lets go of the parts that timed holds have left once
+    /// their users' work fits in the rest.
     pub(super) fn shed_ended_parts(&mut self, log: &mut BoardLog<'_>) {
         let is_afresh = self.is_sampled_afresh();
         let SampleState::Seen { usage, .. } = &self.sample else { return };
         for own in self.ownerships.iter_mut().filter(|_| is_afresh) {
+            if own.surplus().next().is_some() {
+                let used = if own.is_whole() && usage.occupied {
+                    usage.memory_in_use
+                } else {
+                    usage.memory_of(own.user)
+                };
+                if used > Shares::from_iter(own.holds.iter().map(Hold::part)).footprint() {
+                    own.activity.overflowed_at = log.now;
+                }
+            }
             let ended = |has_session| {
                 own.ended_parts.iter().filter(move |it| it.session.is_some() == has_session)
             };
@@ -59,10 +70,24 @@ impl Board {
 }
 
 impl Excess {
-    /// Picks processes that have `over` MiB between them, those that have grown most first.
-    fn culprits(&self, mut processes: Vec<(u32, u64)>, mut over: u64) -> Vec<u32> {
+    /// Picks processes that have `over` MiB between them. Which process is in which share is not known,
+    /// so the largest are paired with the largest `shares`. Those that do not fit theirs go first, and
+    /// among equals the one that has grown most.
+    fn culprits(
+        &self,
+        mut processes: Vec<(u32, u64)>,
+        mut shares: Vec<u64>,
+        mut over: u64,
+    ) -> Vec<u32> {
         let earlier = |pid| self.earlier.iter().find(|it| it.0 == pid).map_or(0, |it| it.1);
-        processes.sort_by_key(|(pid, size)| Reverse((size.saturating_sub(earlier(*pid)), *size)));
+        processes.sort_by_key(|(_, size)| Reverse(*size));
+        shares.sort_by_key(|size| Reverse(*size));
+        let paired =
+            processes.iter().zip(shares).filter(|((_, size), share)| *size <= share + CONTEXT);
+        let fitting = BTreeSet::from_iter(paired.map(|((pid, _), _)| *pid));
+        processes.sort_by_key(|(pid, size)| {
+            (fitting.contains(pid), Reverse(size.saturating_sub(earlier(*pid))))
+        });
         let is_needed = |(_, size): &(u32, u64)| {
             let before = over;
             over = over.saturating_sub(*size);
@@ -92,20 +117,27 @@ impl Ledger {
                 let processes = Vec::from_iter(usage.processes_of(own.user));
                 match (excess, own.excess.since) {
                     (None, since) => {
-                        own.excess = Excess { since: None, earlier: processes };
+                        own.excess = Excess { earlier: processes, ..Excess::default() };
                         since.iter().for_each(|_| log.announce(Some(own.user), Event::WithinShare));
                     }
-                    (Some((used, _)), None) => own.warn_of_excess(used, owners, log),
-                    (Some((used, allowed)), Some(since)) => {
+                    (Some((used, allowed)), Some(since)) if own.excess.warned_of == on_excess => {
                         if on_excess == OnExcess::Stop && started >= since + grace {
                             own.excess.since = Some(log.now);
                             log.outbox.effects.push(Effect::FindExcess {
                                 board: uuid.into(),
                                 user: own.user,
-                                pids: own.excess.culprits(processes, used - allowed),
+                                pids: own.excess.culprits(
+                                    processes,
+                                    share_sizes(own.parts()).into_values().collect(),
+                                    used - allowed,
+                                ),
                                 seen_at: started,
                             });
                         }
+                    }
+                    (Some((used, _)), _) => {
+                        own.excess.warned_of = on_excess;
+                        own.warn_of_excess(used, owners, log);
                     }
                 }
             }

@@ -49,11 +49,18 @@ impl Ledger {
             (own.is_lingering() || !own.ended_sessions.is_empty()).then(|| Leftovers {
                 board: board.uuid.clone(),
                 sessions: own.ended_sessions.clone(),
-                on_board: own.activity.on_board.clone(),
+                // Beside shares that are still held, what is on the board may be theirs.
+                on_board: if own.holds.has_share() {
+                    Vec::new()
+                } else {
+                    own.activity.on_board.clone()
+                },
                 preemptible: self.preemptible_jobs(user).filter_map(|job| job.mark).collect(),
-                lingers_until: own
-                    .is_lingering()
-                    .then(|| own.activity.active_at + self.policy.linger),
+                lingers_until: match own.is_lingering() {
+                    true => Some(own.activity.active_at),
+                    false => own.surplus().map(|ended| own.last_use_of(ended)).min(),
+                }
+                .map(|active_at| active_at + self.policy.linger),
             })
         };
         self.boards.values().filter_map(of_board).collect()
@@ -70,11 +77,12 @@ impl Ledger {
         let Some(own) = own.filter(|own| own.holds.logins() == 0) else { return };
         let logins = own.ended_sessions.iter().rfind(|it| matches!(it, Session::Login { .. }));
         let Some(part) = logins.map(|last| own.part_of(*last)) else { return };
+        let since = self.clock.now;
         for (_, login) in self.boardless.of(user) {
             let Term::Login { process, audit, .. } = login.hold.term else { continue };
             let session = Session::Login { process, audit };
             if !own.ended_sessions.contains(&session) {
-                own.add_ended(EndedPart { session: Some(session), part });
+                own.add_ended(EndedPart { session: Some(session), part, since });
             }
         }
         if own.ended_sessions.len() > MAX_ENDED_SESSIONS {
@@ -109,7 +117,7 @@ impl Ledger {
                 let is_in_grace = |ended_at: &Tick| log.now < *ended_at + RELEASE_GRACE;
                 log.outbox.replan |= own.has_shares() && !gone.is_empty();
                 own.forget_ended(|session| session.is_some_and(|it| gone.contains(&it)));
-                let Ownership { ended_sessions, activity, .. } = own;
+                let Ownership { ended_sessions, activity, .. } = &mut *own;
                 activity.just_ended.retain(|(it, at)| is_in_grace(at) && !gone.contains(it));
                 activity.on_board.retain(|pid| !exited.contains(pid));
                 activity.surveyed = true;
@@ -118,6 +126,7 @@ impl Ledger {
                     (activity.active_at, activity.computed_at) = (log.now, Some(log.now));
                 }
                 activity.program = program;
+                log.outbox.replan |= own.shed_idle_surplus(linger, log.now);
             }
             board.ownership_mut(user).into_iter().for_each(Ownership::review_claim);
             board.review_lingering(linger, log);
@@ -130,7 +139,11 @@ impl Ownership {
     pub(super) fn remember(&mut self, ended: &[Hold], why: EndReason, now: Tick) {
         if matches!(why, EndReason::Logout | EndReason::Exited | EndReason::Expired) {
             for hold in ended {
-                self.add_ended(EndedPart { session: hold.session(), part: hold.part() });
+                self.add_ended(EndedPart {
+                    session: hold.session(),
+                    part: hold.part(),
+                    since: now,
+                });
                 self.activity.just_ended.extend(hold.session().map(|session| (session, now)));
             }
             self.activity.surveyed &= why == EndReason::Expired;
@@ -147,6 +160,24 @@ impl Ownership {
         }
     }
 
+    fn last_use_of(&self, ended: &EndedPart) -> Tick {
+        ended
+            .since
+            .max(self.activity.overflowed_at)
+            .max(self.activity.computed_at.unwrap_or_default())
+    }
+
+    /// Beside its user's other shares, what an ended hold has left idle lingers no longer than it would
+    /// alone. Returns whether any has stopped.
+    fn shed_idle_surplus(&mut self, linger: Duration, now: Tick) -> bool {
+        let idle = self
+            .surplus()
+            .filter(|ended| now >= self.last_use_of(ended) + linger.max(RELEASE_GRACE));
+        let idle = Vec::from_iter(idle.filter_map(|ended| ended.session));
+        self.forget_ended(|session| session.is_some_and(|it| idle.contains(&it)));
+        !idle.is_empty()
+    }
+
     /// The older half become one session, which takes in whatever the user has detached since the first.
     fn merge_older_sessions(&mut self) {
         let older =
@@ -159,7 +190,11 @@ impl Ownership {
         self.forget_ended(|session| session.is_some_and(|it| older.contains(&it)));
         let first = older.into_iter().map(Session::origin).min_by_key(|it| (it.start, it.pid));
         let session = first.map(|process| Session::Login { process, audit: None });
-        self.add_ended(EndedPart { session, part: Part::of_size(size) });
+        self.add_ended(EndedPart {
+            session,
+            part: Part::of_size(size),
+            since: self.activity.active_at,
+        });
         self.ended_sessions.rotate_right(1);
         self.activity.just_ended.retain(|(session, _)| self.ended_sessions.contains(session));
     }

@@ -129,6 +129,9 @@ impl Ledger {
                 };
                 let own = usage.processes.iter().filter(|(_, uid)| is_theirs(*uid));
                 activity.on_board = own.map(|(pid, _)| *pid).collect();
+                let seen =
+                    |pid: &u32| (*pid, activity.first_seen.get(pid).copied().unwrap_or(log.now));
+                activity.first_seen = activity.on_board.iter().map(seen).collect();
                 let is_on_board = match is_shared {
                     true => !activity.on_board.is_empty(),
                     false => usage.includes_work_of(*user),

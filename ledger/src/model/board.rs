@@ -350,7 +350,8 @@ impl Board {
         match (part.size.share(), others.find(|it| *it != user)) {
             (Some(wanted), other) if other.is_none() || self.is_shared() => {
                 let left = self.unclaimed(Some(user), &|_, _| true).unwrap_or(0);
-                Refusal::NoRoom { board, wanted, left: left.saturating_sub(super::CONTEXT) }
+                let lacking = self.growth(user, part, &|_, _| true).saturating_sub(left);
+                Refusal::NoRoom { board, wanted, left: wanted.saturating_sub(lacking) }
             }
             (None, _) if self.is_shared() => {
                 Refusal::Shared { board, users: self.owners().filter(|it| *it != user).collect() }

@@ -1,14 +1,15 @@
 //! One user's unbroken ownership of a board, from their first hold until their work has left it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use common::Uid;
-use common::status::HoldKind;
+use common::status::{HoldKind, OnExcess};
 use serde::{Deserialize, Serialize};
 
 use super::{
     CpuMeter, EndedPart, Hold, Holds, Part, Presence, Program, Session, Shares, Size, Tick,
+    share_sizes,
 };
 
 /// What was left running counts as at work for this long after it was seen to use the CPU.
@@ -74,8 +75,12 @@ pub(crate) struct Activity {
     /// Since a session last ended, the owner's processes have been looked at.
     pub surveyed: bool,
     pub lingering_announced: bool,
+    /// When the owner last had more memory in use than their holds allow.
+    pub overflowed_at: Tick,
     /// The pids of the owner's work in the last sample, less those that have exited since.
     pub on_board: Vec<u32>,
+    /// When each of those was first seen there.
+    pub first_seen: BTreeMap<u32, Tick>,
     pub cpu: CpuMeter,
     /// When what was left running last worked on the CPU, and the busiest program in it.
     pub computed_at: Option<Tick>,
@@ -88,6 +93,8 @@ pub(crate) struct Activity {
 pub(crate) struct Excess {
     /// When they were warned, or last had processes picked to be stopped, if they have been over since.
     pub since: Option<Tick>,
+    /// The warning told of this.
+    pub warned_of: OnExcess,
     /// Each of their processes had this many MiB when they were last within their shares.
     pub earlier: Vec<(u32, u64)>,
 }
@@ -134,7 +141,7 @@ impl Ownership {
             idle_since: record.idle_since,
             youngest_ended: record.youngest_ended,
             warned_at: record.warned_at,
-            activity: Activity { active_at: now, ..Activity::default() },
+            activity: Activity { active_at: now, overflowed_at: now, ..Activity::default() },
             presence: Presence { cpu: CpuMeter::counting_from(now), ..Presence::default() },
             excess: Excess::default(),
             replaced,
@@ -176,6 +183,14 @@ impl Ownership {
         self.holds.firm_kinds().iter().any(|kind| *kind != HoldKind::Process)
     }
 
+    /// Returns the pids that were on the board before the first of the preemptible jobs, and so would stay
+    /// if those were stopped.
+    pub fn work_besides_preemptible(&self) -> impl Iterator<Item = u32> {
+        let first = self.holds.iter().find(|hold| hold.claim() == Claim::Preemptible);
+        let seen = self.activity.first_seen.iter();
+        seen.filter(move |(_, at)| first.is_some_and(|job| **at < job.since)).map(|(pid, _)| *pid)
+    }
+
     pub fn has_firm_job(&self) -> bool {
         self.holds.firm_kinds().contains(&HoldKind::Process)
     }
@@ -215,10 +230,16 @@ impl Ownership {
         self.holds.iter().map(Hold::part).chain(ended).chain(unlisted)
     }
 
-    /// Returns what is kept for ended holds while `ended_parts` lists none.
+    /// Returns what is kept for ended holds while `ended_parts` lists none, or none that is an owner's.
     fn unlisted_size(&self) -> Option<Size> {
+        let lists_only_borrowing = || {
+            self.ended_parts.iter().all(|ended| ended.part.preemptible.is_some())
+                && self.holds.strongest_claim() <= Some(Claim::Preemptible)
+        };
         match self.ended_sessions.is_empty() {
-            _ if !self.ended_parts.is_empty() => None,
+            _ if !self.ended_parts.is_empty() => {
+                (!self.is_borrower() && lists_only_borrowing()).then_some(self.lingering_size)
+            }
             true => self.is_lingering().then_some(self.lingering_size),
             false => Some(Size::Whole),
         }
@@ -269,7 +290,11 @@ impl Ownership {
         if matters || !is_plain {
             let part = Part::of_size(Size::Whole);
             let earlier = self.ended_sessions.iter().filter(|_| !is_listed);
-            self.ended_parts.extend(earlier.map(|it| EndedPart { session: Some(*it), part }));
+            self.ended_parts.extend(earlier.map(|it| EndedPart {
+                session: Some(*it),
+                part,
+                ..ended
+            }));
             self.ended_parts.push(ended);
         }
         self.ended_sessions.extend(ended.session);
@@ -280,6 +305,18 @@ impl Ownership {
         self.lingering_size = self.size_to_keep();
         self.ended_sessions.retain(|session| !is_gone(Some(*session)));
         self.ended_parts.retain(|ended| !is_gone(ended.session));
+    }
+
+    /// Returns the ended parts by which the user has more of the board than their holds give them.
+    pub fn surplus(&self) -> impl Iterator<Item = &EndedPart> {
+        let open =
+            (self.holds.has_share() && !self.holds.has_whole() && !self.ended_parts.is_empty())
+                .then(|| share_sizes(self.holds.iter().map(Hold::part)));
+        self.ended_parts.iter().filter(move |EndedPart { part, .. }| {
+            open.as_ref().is_some_and(|open| {
+                part.size > Size::Mebibytes(open.get(&part.share).copied().unwrap_or(0))
+            })
+        })
     }
 
     /// Returns the part that an ended session had.

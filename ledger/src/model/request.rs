@@ -75,6 +75,9 @@ pub struct HoldRequest {
     pub size: Size,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub within: Option<ShareId>,
+    /// A job is to have a share of its own, even if it could lie in one that its user is not using.
+    #[serde(skip)]
+    pub apart: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub borrowed: bool,
     pub term: Term,
@@ -98,12 +101,13 @@ pub struct HoldRequest {
 impl HoldRequest {
     /// Asks for a firm hold on the whole of each board.
     pub fn new(user: Uid, term: Term, arrived: Tick) -> Self {
-        let (size, within, borrowed, terminal, token, program) = Default::default();
+        let (size, within, apart, borrowed, terminal, token, program) = Default::default();
         let (mark, script, time, booking, label) = Default::default();
         HoldRequest {
             user,
             size,
             within,
+            apart,
             borrowed,
             term,
             arrived,

@@ -94,9 +94,9 @@ impl Board {
                 let had = standing.chain(logins).filter(|it| it.size.share() > Some(0));
                 had.max_by_key(|it| it.size).map_or(new, |had| Part { preemptible, ..had })
             }
-            // A job gets a share that its user is not using, as it would get such a board.
-            HoldKind::Process if asked.is_some() && self.is_share_unused(own) => {
-                let settled = own.holds.iter().filter(|it| !it.borrowed).map(|it| it.part());
+            // A job can lie in a share that its user is not using, as it can on such a board.
+            HoldKind::Process if asked.is_some() && !request.apart && self.is_share_unused(own) => {
+                let settled = own.holds.iter().map(Hold::part);
                 let largest = settled.filter(|it| !it.size.is_whole()).max_by_key(|it| it.size);
                 largest.map_or(new, |had| Part { share: had.share, ..new })
             }
@@ -128,10 +128,14 @@ impl Board {
             if has_whole(&kept) && Some(own.user) != user {
                 return None;
             }
+            let stops_jobs_only = gone.iter().all(|part| part.preemptible.is_some());
             let is_cleared = kept.is_empty() || has_whole(&gone);
             let (used, held) = (usage.memory_of(own.user), Shares::from_iter(kept).footprint());
             let freed = if is_cleared { used } else { own.shares().footprint() - held };
-            taken = taken.saturating_sub(used) + held.max(used.saturating_sub(freed));
+            let other_work = own.work_besides_preemptible().filter(|_| stops_jobs_only);
+            let stays_in_use = other_work.filter_map(|pid| usage.memory_by_pid.get(&pid)).sum();
+            taken =
+                taken.saturating_sub(used) + held.max(used.saturating_sub(freed)).max(stays_in_use);
         }
         Some(memory.capacity().saturating_sub(taken))
     }

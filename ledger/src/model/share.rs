@@ -6,7 +6,7 @@ use std::ops::Add;
 
 use serde::{Deserialize, Serialize};
 
-use super::{HoldId, Session};
+use super::{HoldId, Session, Tick};
 
 /// Each share takes this many MiB more than was asked for. A process needs them for its CUDA context,
 /// before it has allocated anything.
@@ -63,12 +63,13 @@ impl Part {
     }
 }
 
-/// The part of a hold that has ended. It is kept while its session has processes or, if it had no
-/// session, until a sample shows that its user can do without it.
+/// The part of a hold that has ended. It is kept while its session has processes that work or, if it had
+/// no session, until a sample shows that its user can do without it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EndedPart {
     pub session: Option<Session>,
     pub part: Part,
+    pub since: Tick,
 }
 
 /// What the shares among some parts add up to.
@@ -85,12 +86,18 @@ impl Shares {
     }
 }
 
+/// Returns the MiB of each share that these parts lie in.
+pub(crate) fn share_sizes(parts: impl IntoIterator<Item = Part>) -> BTreeMap<ShareId, u64> {
+    let mut sizes = BTreeMap::<ShareId, u64>::new();
+    for (id, size) in parts.into_iter().filter_map(|it| Some((it.share, it.size.share()?))) {
+        sizes.entry(id).and_modify(|most| *most = size.max(*most)).or_insert(size);
+    }
+    sizes
+}
+
 impl FromIterator<Part> for Shares {
     fn from_iter<I: IntoIterator<Item = Part>>(parts: I) -> Shares {
-        let mut sizes = BTreeMap::<ShareId, u64>::new();
-        for (id, size) in parts.into_iter().filter_map(|it| Some((it.share, it.size.share()?))) {
-            sizes.entry(id).and_modify(|most| *most = size.max(*most)).or_insert(size);
-        }
+        let sizes = share_sizes(parts);
         let mebibytes = sizes.values().copied().fold(0, u64::saturating_add);
         Shares { mebibytes, count: sizes.len() as u64 }
     }

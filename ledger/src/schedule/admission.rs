@@ -56,7 +56,7 @@ impl Ledger {
                 };
                 let crowded = chosen.iter().filter(is_crowded);
                 let jobs = Vec::from_iter(crowded.flat_map(|board| context.clearing(board).jobs));
-                let proposal = self.propose_grant(&hold, chosen);
+                let proposal = context.propose(want, &hold, chosen);
                 self.preempt_jobs(&jobs);
                 Ok(Admission::Accepted(proposal))
             }
@@ -107,12 +107,10 @@ impl Ledger {
         }
         self.meet(&waiter.hold);
         let boards = self.boards_by_index();
-        let decision =
-            self.context(&boards, &waiter.hold, Standing::Behind).decide_any(&waiter.boards);
+        let context = self.context(&boards, &waiter.hold, Standing::Behind);
+        let decision = context.decide_any(&waiter.boards);
         match decision.boards {
-            Ok(boards) if !decision.provisional => {
-                Ok(self.propose_grant(&waiter.hold_at(self.now()), boards))
-            }
+            Ok(boards) if !decision.provisional => Ok(context.propose_for(waiter, boards)),
             Err(refusal @ Refusal::TooMany { .. }) => Err(refusal),
             _ if self.queue.count(waiter.id.user) >= MAX_HOLDS => Err(Refusal::too_many("waits")),
             _ => {

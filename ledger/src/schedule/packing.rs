@@ -2,7 +2,7 @@
 
 use common::status::{HoldKind, State};
 
-use super::{AllocationContext, Decision, placement, topology};
+use super::{AllocationContext, Decision, Proposal, placement, topology};
 use crate::model::*;
 use crate::refusal::Refusal;
 
@@ -97,6 +97,27 @@ impl<'a> AllocationContext<'a> {
         let provisional = chosen.iter().any(|board| !board.is_owned())
             && coming.iter().any(|board| board.is_shared());
         Decision { boards: Ok(chosen), provisional }
+    }
+
+    /// Proposes to grant the boards that were chosen. A job lies in its user's login's or lock's share only
+    /// if it can have none of its own now, since they may be about to use that.
+    pub(super) fn propose(&self, want: &Want, hold: &HoldRequest, chosen: Vec<&Board>) -> Proposal {
+        let lodges = |board: &&Board| {
+            self.kind() == HoldKind::Process
+                && board.repeated_by(hold).is_none()
+                && Board::share_around(board.part_for(hold), self.kind()).is_some()
+        };
+        if chosen.iter().any(lodges) {
+            let apart = HoldRequest { apart: true, ..hold.clone() };
+            if let Ok(boards) = (AllocationContext { hold: &apart, ..*self }).decide(want).boards {
+                return self.ledger.propose_grant(&apart, boards);
+            }
+        }
+        self.ledger.propose_grant(hold, chosen)
+    }
+
+    pub(super) fn propose_for(&self, waiter: &Waiter, chosen: Vec<&Board>) -> Proposal {
+        self.propose(&Want::Any(waiter.boards.clone()), &waiter.hold_at(self.now), chosen)
     }
 
     /// A login that is to have a share gets the first of these that there is:

@@ -13,6 +13,8 @@ use crate::ledger::Ledger;
 use crate::model::*;
 
 const REVIEW_PERIOD: Duration = Duration::from_millis(500);
+/// A plan that takes something back is made again. Should that ever not settle, logins must still get in.
+const MAX_ROUNDS: u32 = 1000;
 
 /// None of this is stored.
 #[derive(Debug, Default)]
@@ -53,7 +55,14 @@ impl Ledger {
     /// Brings the plan up to date, which may take boards back or stop jobs, and proposes the next grant:
     /// to a booking, a waiter, or a login that has no board. Commit that, and ask again.
     pub fn next_turn(&mut self) -> Option<Proposal> {
-        while self.is_plan_stale() {
+        for round in 1.. {
+            if !self.is_plan_stale() {
+                break;
+            }
+            debug_assert!(round < MAX_ROUNDS, "the plan does not settle");
+            if round == MAX_ROUNDS {
+                break;
+            }
             (self.outbox.replan, self.plan.made_at, self.plan.due) = (false, self.now(), None);
             if let Some(proposal) = self.make_plan() {
                 self.outbox.replan = true;

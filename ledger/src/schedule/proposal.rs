@@ -330,6 +330,10 @@ impl Board {
             self.ownerships.push(Ownership::restore(Vec::new(), first.clone(), log.now));
         }
         let Some(ownership) = self.ownership_mut(user) else { return };
+        let is_its_host = |other: &Hold| !other.is_job() && Some(other.part().share) == hold.within;
+        if hold.is_job() && !ownership.has_firm_job() && ownership.holds.iter().any(is_its_host) {
+            log.notify(user, News::Lodged);
+        }
         ownership.activity.lingering_announced = false;
         ownership.replaced.extend(ownership.holds.put(hold, EndReason::Replaced, log));
         ownership.review_claim();

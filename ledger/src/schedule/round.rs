@@ -133,9 +133,7 @@ impl Round<'_> {
         let to_take = context.boards_to_take_for(wanted, &decision);
         let soon = match decision.boards {
             Ok(boards) if !decision.provisional => {
-                return Attempt::Starts(
-                    ledger.propose_grant(&waiter.hold_at(ledger.now()), boards).into(),
-                );
+                return Attempt::Starts(context.propose_for(waiter, boards).into());
             }
             Ok(_) => [wanted.coming(&context), wanted.ready(&context)].concat(),
             Err(refusal) if refusal.is_about_user() => return Attempt::Waits,

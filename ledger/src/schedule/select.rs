@@ -90,7 +90,7 @@ impl Ledger {
         let is_held = |board: &Board| {
             let there = Vec::from_iter(inside.iter().filter(|it| it.board == board.uuid));
             let taken = Shares::from_iter(there.iter().map(|hold| hold.part())).footprint();
-            let fits_beside = there.iter().all(|hold| !hold.size.is_whole())
+            let fits_beside = there.iter().all(|it| !it.size.is_whole() && it.job() != holder)
                 && boards.share.is_some_and(|share| board.could_hold(share + taken));
             !there.is_empty() && !fits_beside
         };

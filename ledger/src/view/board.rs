@@ -221,6 +221,12 @@ impl<'a> BoardView<'a> {
             idle_seconds: self.sample().and(self.board).and_then(Board::idle_since).map(seconds),
             holds: self.holds(),
             shares: self.shares(),
+            lingering_users: (self.ownerships().iter())
+                .filter(|own| {
+                    own.surplus().next().is_some() || (own.is_lingering() && !own.is_whole())
+                })
+                .map(|own| name(own.user))
+                .collect(),
             room: self.board.filter(|board| board.is_shared()).map(Board::room),
             readings,
             locked_clocks: self.settings().locked_clocks,

@@ -46,6 +46,7 @@ impl News {
             News::JobStopping { why: StopReason::OverShare, .. } => {
                 ("stopped_for_excess", "your process was stopped for its memory")
             }
+            News::Lodged => ("share_in_use", "your job is using your share"),
             News::OverShare { .. } => ("over_share", "you are over your share"),
             News::NeighbourOverShare { .. } => {
                 ("neighbour_over_share", "someone is over their share")
@@ -184,10 +185,14 @@ impl View<'_> {
                     OnExcess::Warn =>
                         "Others there may run out of memory, so please use less.".into(),
                     OnExcess::Stop => format!(
-                        "Unless you use less within {}, the process that has grown most is stopped.",
+                        "Unless you use less within {}, the process that is most to blame is stopped.",
                         in_sentence(schedule.grace.as_secs())
                     ),
                 }
+            ),
+            News::Lodged => format!(
+                "there was no other room, so your job is using the share of GPU {gpu} that your login \
+                 or lock has. Until it ends, anything else that you run there may take you over."
             ),
             News::NeighbourOverShare { user } => format!(
                 "{} is using more than their share of GPU {gpu}, so your programs there may run \

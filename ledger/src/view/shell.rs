@@ -45,7 +45,7 @@ impl Ledger {
         self.boards_by_index().into_iter().filter(belongs).map(|board| board.uuid.clone()).collect()
     }
 
-    /// Returns the MiB that a shell has of each of its boards, unless it has any of them whole.
+    /// Returns the MiB of the smallest share that a shell has among its boards.
     pub fn share_in_shell(&self, user: Uid, boards: &[Uuid]) -> Option<u64> {
         let of_board = |uuid: &Uuid| {
             let own = self.boards.get(uuid)?.ownership(user)?;
@@ -55,7 +55,7 @@ impl Ledger {
             let parts = parts.map(|part| part.size.share().map(|_| part));
             Some(parts.collect::<Option<Shares>>()?.mebibytes).filter(|size| *size > 0)
         };
-        boards.iter().map(of_board).collect::<Option<Vec<u64>>>()?.into_iter().min()
+        boards.iter().filter_map(of_board).min()
     }
 
     /// Returns the boards that a login on this board sees, by index. If the board had a standing hold

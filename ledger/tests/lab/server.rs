@@ -238,10 +238,11 @@ impl Server {
 
     /// Serves the queue, and returns the pid and the boards of each job that starts.
     pub fn serve(&mut self) -> Vec<(u32, Vec<u32>)> {
-        let mut started = Vec::new();
+        let (mut started, earlier) = (Vec::new(), self.effects.len());
         while let Some(proposal) = self.command(|ledger| ledger.next_turn()) {
             let pid = proposal.request_id().map(|id| id.token as u32);
             let boards = self.commit(proposal, None);
+            assert!(self.effects.len() < earlier + 100_000, "the grants do not end");
             started.extend(pid.map(|pid| (pid, boards)));
         }
         started

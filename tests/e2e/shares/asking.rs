@@ -95,9 +95,9 @@ fn the_lock_file_takes_a_share_and_says_why_not() {
     );
     assert_has(host.read("0/holds"), "Z share=61440\nterminal bob ");
     for (word, errno, why) in [
-        ("share 20G", "EBUSY", "has no room for a share of 20G: 9.2G is left"),
+        ("share 20G", "EBUSY", "has no room for a share of 20G; the most is 17.9G"),
         ("1", "EBUSY", "cannot be had whole while others have shares of it: alice"),
-        ("share 80G", "EBUSY", "The largest share is 78.5G"),
+        ("share 80G", "EINVAL", "The largest share is 78.5G"),
         ("share 8", "EINVAL", "lacks a unit"),
     ] {
         assert_eq!(bob.put(word, "0/lock"), errno);
@@ -113,8 +113,8 @@ fn what_cannot_be_a_share_is_refused_at_once() {
     let host = Host::start(&[A100], "");
     let mut alice = host.terminal("alice");
     for (command, code, why) in [
-        ("run --gpu-memory 80G -- true", 75, "The largest share is 78.5G"),
-        ("submit --gpu-memory 1T -- true", 75, "The largest share is 78.5G"),
+        ("run --gpu-memory 80G -- true", 2, "The largest share is 78.5G"),
+        ("submit --gpu-memory 1T -- true", 2, "The largest share is 78.5G"),
         ("run --gpu-memory 8 -- true", 2, "write 8G or 8M"),
         ("lock --gpu-memory 0G", 2, "no memory"),
         ("run --gpu-memory 8G --least-used -- true", 2, "--least-used"),
@@ -126,6 +126,8 @@ fn what_cannot_be_a_share_is_refused_at_once() {
         assert_has(said, why);
     }
     alice.ok("gpulock run -q --gpu-memory 78.5G -- true");
+    let nested = "gpulock run --gpu-memory 8G -- gpulock run --gpu-memory 4G -- true";
+    assert_has(alice.fails(nested), "that this command runs inside of");
 }
 
 #[test]
@@ -170,8 +172,8 @@ fn shares_and_their_waiters_come_back_after_a_kill() {
     bob.ok("gpulock lock -q --hog --gpu-memory 20G");
     let left = alice
         .ok("gpulock run -q --gpu-memory 30G -- sh -c 'nohup sleep 600 >/dev/null 2>&1 & echo $!'");
-    host.enqueue(&mut carol, "gpulock run --gpu-memory 30G -- touch /tmp/ran");
-    let shares = "alice 30720 0\nbob 28672 0\ncarol 8192 0";
+    host.enqueue(&mut carol, "gpulock run --gpu-memory 35G -- touch /tmp/ran");
+    let shares = "alice 38912 0\nbob 28672 0\ncarol 8192 0";
     assert_eq!(host.read("0/shares"), shares);
 
     host.signal_daemon("KILL");

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::ours::{Gives, Ours};
 use crate::play::{Outcome, Policy, play};
 use crate::reference::{Reference, Rule};
-use crate::trace::{BOARDS, Trace, WHOLE};
+use crate::trace::{BOARDS, Job, Trace, WHOLE};
 
 const GIVES: [Gives; 3] = [Gives::Nothing, Gives::Time, Gives::TimeAndConsent];
 
@@ -115,7 +115,13 @@ pub fn print(name: &str, seed: u64, trace: &Trace) {
 /// Plays the trace again, with each job that needs part of a board asking for only that.
 fn print_shares(trace: &Trace, without: [(&str, &Outcome); 3]) {
     let parts = trace.iter().flatten().filter(|job| job.thousandths < WHOLE).count();
-    println!("{parts} of the jobs need only part of a board.\n");
+    let time = |each: fn(&Job) -> u32| -> u64 {
+        trace.iter().flatten().map(|job| job.length * u64::from(job.count * each(job))).sum()
+    };
+    let saved = 100.0 - 100.0 * time(|job| job.thousandths) as f64 / time(|_| WHOLE) as f64;
+    println!(
+        "{parts} of the jobs need only part of a board, which is {saved:.1}% less board time.\n"
+    );
     println!(
         "| Jobs give | Shares | Wait, all | Wait, `-n {BOARDS}` | Jobs that never ran |\n|---|---|---|---|---|"
     );

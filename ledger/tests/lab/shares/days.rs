@@ -206,6 +206,29 @@ fn check_endings(server: &mut Server, working: &BTreeMap<u32, (u32, Uid)>) {
     }
 }
 
+/// Preempted jobs that come back at once, as submitted ones do, are not stopped again and again in vain.
+fn check_preemption_settles(server: &mut Server, steps: &[Step], asked: &mut Vec<(Uid, u32)>) {
+    let mut runs = BTreeMap::from_iter((1..).zip(steps));
+    for _ in 0..steps.len() + 2 {
+        server.started();
+        let stopped = server.being_stopped();
+        if stopped.is_empty() {
+            return;
+        }
+        play(server, &Step::Stopped, 0, asked);
+        for step in Vec::from_iter(stopped.iter().map(|pid| runs[pid])) {
+            if let Step::Run { user, preemptible: true, .. } = *step {
+                let pid = 2000 + runs.len() as u32;
+                server.started();
+                play(server, step, pid, asked);
+                runs.insert(pid, step);
+                asked.push((user, pid));
+            }
+        }
+    }
+    panic!("{:?} are stopped in vain, for {:?}", server.being_stopped(), server.queue());
+}
+
 /// Once everyone else has gone, every waiter is served.
 fn check_queue_drains(server: &mut Server, asked: &[(Uid, u32)]) {
     server.command(|ledger| ledger.set_calendar(Calendar::default()));
@@ -254,6 +277,7 @@ proptest! {
                 asked.push((user, pid));
             }
         }
+        check_preemption_settles(&mut server, &steps, &mut asked);
         check_queue_drains(&mut server, &asked);
     }
 }

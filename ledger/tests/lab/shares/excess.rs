@@ -43,11 +43,11 @@ fn the_user_and_their_neighbours_are_told_once_and_nothing_is_stopped() {
 }
 
 #[test]
-fn after_the_grace_the_process_that_has_grown_is_stopped_and_not_the_largest() {
+fn after_the_grace_the_process_that_fits_no_share_is_stopped_although_another_has_grown_since() {
     let mut server = sharing(OnExcess::Stop);
-    server.compute(ALICE, 0, 1, 100);
-    server.compute(ALICE, 0, 2, 8000);
-    server.compute(ALICE, 0, 1, 2000);
+    server.compute(ALICE, 0, 2, 100);
+    server.compute(ALICE, 0, 1, 8000);
+    server.compute(ALICE, 0, 2, 2000);
     server.pass(25);
     assert_eq!(found(&server), []);
     server.pass(10);
@@ -94,4 +94,18 @@ fn someone_who_has_the_whole_board_is_never_over() {
     server.compute(ALICE, 0, 2, 15_000);
     server.pass(2 * MINUTE);
     assert_eq!((found(&server), server.notices()), (vec![], vec![]));
+}
+
+#[test]
+fn a_change_from_warning_to_stopping_begins_with_a_new_warning() {
+    let mut server = sharing(OnExcess::Warn);
+    server.compute(BOB, 0, 10, 1);
+    server.pass(2 * MINUTE);
+    server.notices();
+    let policy = sharing(OnExcess::Stop).ledger.policy().clone();
+    server.command(|ledger| ledger.reconfigure(policy));
+    server.pass(25);
+    assert_eq!((found(&server), server.notices()), (vec![], vec!["bob over_share".into()]));
+    server.pass(15);
+    assert_eq!(found(&server), [(BOB, vec![10])]);
 }

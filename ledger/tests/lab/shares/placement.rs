@@ -85,7 +85,7 @@ fn a_whole_board_is_never_shared_but_its_owners_shares_fill_it_while_it_is_idle(
 }
 
 #[test]
-fn a_job_lies_in_its_users_unused_share_and_beside_one_that_is_in_use() {
+fn a_job_lies_in_its_users_unused_share_only_if_it_can_have_none_of_its_own() {
     let mut server = with_login_shares(1);
     (0..3).for_each(|pid| _ = server.login(ALICE + pid, pid).unwrap());
     assert_eq!(server.share(ALICE, SHARE + 1000, 3), [0]);
@@ -97,6 +97,11 @@ fn a_job_lies_in_its_users_unused_share_and_beside_one_that_is_in_use() {
     server.log_out(CAROL, 2);
     assert_eq!(server.started(), [5]);
     assert_eq!(server.shares(), ["alice 5000, bob 8000"]);
+    assert_eq!(server.notices(), ["alice share_in_use"]);
+    server.end(BOB, 5);
+    server.end(ALICE, 3);
+    assert_eq!(server.share(ALICE, SHARE, 6), [0]);
+    assert_eq!(server.shares(), ["alice 8000, bob 4000"]);
 }
 
 #[test]
@@ -178,7 +183,7 @@ fn a_lock_grows_if_there_is_room_and_never_shrinks() {
     assert_eq!(lock(ALICE, Some(100)).unwrap(), ["alice 9000, bob 4000"]);
     assert_eq!(
         lock(BOB, Some(6000)),
-        Err(Refusal::NoRoom { board: 0.into(), wanted: 6000, left: 680 })
+        Err(Refusal::NoRoom { board: 0.into(), wanted: 6000, left: 5320 })
     );
     assert_eq!(lock(BOB, None), Err(Refusal::Shared { board: 0.into(), users: vec![ALICE] }));
 }
@@ -236,4 +241,33 @@ fn someone_whose_login_share_keeps_them_from_a_whole_board_is_told_how_to_get_on
     let shell = Shell { user: ALICE, ancestors: vec![0], ..Shell::default() };
     server.command(|ledger| ledger.give_up_login(&shell));
     assert_eq!(server.started(), [2]);
+}
+
+#[test]
+fn beside_another_hold_an_idle_leftover_keeps_its_part_only_as_long_as_it_would_linger() {
+    for (size, kept) in [(None, "alice"), (Some(7000), "alice 11000")] {
+        let mut server = with_login_shares(1);
+        server.login(ALICE, 1).unwrap();
+        server.run_with(ALICE, 1, 2, |lock| lock.selectors.share = size).unwrap();
+        server.exit(2);
+        let pass = |server: &mut Server, minutes| {
+            server.pass(minutes * MINUTE);
+            server.command(|ledger| ledger.surveyed(&uuid(0), ALICE, Findings::default()));
+            (server.shares(), server.status().boards[0].lingering_users.len())
+        };
+        server.compute(ALICE, 0, 10, 6000);
+        assert_eq!(pass(&mut server, 20), (vec![kept.into()], 1));
+        server.compute(ALICE, 0, 10, 1000);
+        assert_eq!(pass(&mut server, 14), (vec![kept.into()], 1));
+        assert_eq!(pass(&mut server, 2), (vec!["alice 4000".into()], 0));
+    }
+}
+
+#[test]
+fn a_shell_that_has_a_whole_board_beside_its_share_keeps_the_variables_of_the_share() {
+    let mut server = with_login_shares(2);
+    server.login(ALICE, 1).unwrap();
+    server.lock_share(ALICE, 1, Size::Whole, terminal(2)).unwrap();
+    assert_eq!(server.ledger.share_in_shell(ALICE, &[uuid(0), uuid(1)]), Some(SHARE));
+    assert_eq!(server.ledger.share_in_shell(ALICE, &[uuid(1)]), None);
 }

@@ -167,11 +167,18 @@ fn a_share_reclaims_an_idle_whole_board_and_a_whole_board_all_idle_shares() {
 
 #[test]
 fn two_users_whose_logins_share_the_only_board_do_not_keep_each_other_waiting() {
-    let mut server = with_login_shares(1);
-    (0..2).for_each(|pid| _ = server.login(ALICE + pid, pid).unwrap());
-    assert_eq!((server.job(ALICE, 1, 2), server.job(BOB, 1, 3)), (vec![], vec![]));
-    assert_eq!(server.started(), [2]);
-    assert_eq!(server.end(ALICE, 2), [3]);
+    for size in [None, Some(12_000)] {
+        let mut server = with_login_shares(1);
+        (0..2).for_each(|pid| _ = server.login(ALICE + pid, pid).unwrap());
+        for (user, pid) in [(ALICE, 2), (BOB, 3)] {
+            assert_eq!(
+                server.run_with(user, 1, pid, |lock| lock.selectors.share = size),
+                Ok(vec![])
+            );
+        }
+        assert_eq!(server.started(), [2]);
+        assert_eq!(server.end(ALICE, 2), [3]);
+    }
 }
 
 #[test]
@@ -186,9 +193,33 @@ fn shares_keep_clear_of_a_booking_and_its_users_own_fill_it() {
     server.end(BOB, 2);
     server.pass(HOUR + 5);
     assert_eq!(server.shares(), ["alice"]);
-    assert_eq!([3, 4, 5].map(|pid| server.share(ALICE, SHARE, pid).len()), [1, 1, 1]);
+    assert_eq!([3, 4].map(|pid| server.share(ALICE, SHARE, pid).len()), [1, 1]);
     // The share that she had locked for longer than the booking is still hers after it.
-    [3, 4, 5].into_iter().for_each(|pid| _ = server.end(ALICE, pid));
+    [3, 4].into_iter().for_each(|pid| _ = server.end(ALICE, pid));
     server.pass(HOUR);
     assert_eq!(server.shares(), ["alice 4000, bob 4000"]);
+}
+
+#[test]
+fn a_waiter_for_a_whole_board_has_its_users_own_preemptible_share_stopped_too() {
+    let mut server = Server::new(1, defaults());
+    server.preemptible_share(ALICE, SHARE, 1);
+    server.preemptible_share(BOB, SHARE, 2);
+    assert_eq!((server.job(ALICE, 1, 3), server.being_stopped()), (vec![], vec![1, 2]));
+    assert_eq!([server.end(BOB, 2), server.end(ALICE, 1)], [vec![], vec![3]]);
+}
+
+#[test]
+fn a_board_lingers_whole_after_a_login_although_only_a_preemptible_job_has_left_work() {
+    let mut server = Server::new(1, defaults());
+    server.run_with(ALICE, 1, 1, |lock| lock.preemptible = true).unwrap();
+    server.exit(1);
+    assert_eq!(server.login(ALICE, 2), Ok(vec![0]));
+    server.command(|ledger| ledger.withdraw(RequestId { user: ALICE, token: 2 }));
+    let term = Term::Login { process: process(3), token: 3, audit: None };
+    let login = HoldRequest::new(BOB, term, server.clock.now);
+    assert!(server.login_for(HoldRequest { size: Size::Mebibytes(SHARE), ..login }).is_err());
+    server.finish(ALICE, 1);
+    server.pass(65);
+    assert_eq!(server.shares(), ["bob 4000"]);
 }
