@@ -73,16 +73,17 @@ test-python2:
 	cargo build --workspace --locked
 	$(E2E) -- --ignored python_2
 
-# `make bench ONLY="pam read"` runs some of its parts.
+# `make bench ONLY="pam read"` runs some of its parts. These need the booted system.
+BOOTED := jobs docker
 bench: build
-ifneq ($(ONLY),jobs)
+ifneq ($(filter-out $(BOOTED),$(or $(ONLY),all)),)
 	@tests/setup.sh python world peers
-	@$(SUDO) tests/trials/run.sh $(BUILD) bench $(filter-out jobs,$(ONLY))
+	@$(SUDO) tests/trials/run.sh $(BUILD) bench $(filter-out $(BOOTED),$(ONLY))
 endif
-ifneq ($(filter jobs,$(or $(ONLY),jobs)),)
+ifneq ($(filter $(BOOTED),$(or $(ONLY),$(BOOTED))),)
 	etc/deb/build.sh
 	@tests/setup.sh system slurm
-	$(patsubst e2e,bench-jobs,$(E2E))
+	$(foreach part,$(filter $(BOOTED),$(or $(ONLY),$(BOOTED))),$(patsubst e2e,bench-$(part),$(E2E)) &&) true
 endif
 
 bench-schedule:

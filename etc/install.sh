@@ -39,6 +39,7 @@ put() {
 }
 
 share=$PREFIX/share
+libexec=$PREFIX/libexec/gpulock
 put 755 "$PREFIX/bin/gpufs" <"$BUILD/gpufs"
 put 755 "$PREFIX/bin/gpulock" <"$BUILD/gpulock"
 put 644 "$PAMDIR/pam_gpulock.so" <"$BUILD/libpam_gpulock.so"
@@ -48,8 +49,11 @@ sed "s|@ACCOUNT@|${PAMACCOUNT:-common-account}|" etc/pam-job | put 644 "$PREFIX/
 for step in prolog task-prolog epilog; do
     sed "s|@BINDIR@|$PREFIX/bin|; s|@STEP@|$step|" etc/slurm/hook.sh | put 755 "$share/gpulock/slurm/$step"
 done
-for unit in gpufs.service gpulock-serve.service; do
-    sed "s|@BINDIR@|$PREFIX/bin|" "etc/$unit" | put 644 "$PREFIX/lib/systemd/system/$unit"
+put 755 "$libexec/gpulock-docker" <"$BUILD/gpulock-docker"
+put 755 "$share/gpulock/docker-socket" <etc/docker/socket.sh
+for unit in etc/*.service etc/docker/gpulock-docker.{service,socket}; do
+    sed "s|@BINDIR@|$PREFIX/bin|; s|@LIBEXEC@|$libexec|; s|@SHARE@|$share|" "$unit" |
+        put 644 "$PREFIX/lib/systemd/system/${unit##*/}"
 done
 for file in alerts.yml dashboard.json; do
     put 644 "$share/gpulock/$file" <"etc/monitoring/$file"

@@ -6,7 +6,7 @@
 #   lab     Prometheus and Chromium for that world, unpacked under target/lab
 #   python  a virtual environment under target/python, with requirements.txt
 #   hub     JupyterHub under target/hub; it needs python
-#   system  the root file system of the booted tests, under target/system, and lintian;
+#   system  the root file systems of the booted tests, under target/system, and lintian;
 #           of the Debian release $SUITE, if that is set
 #   slurm   the packages of Slurm and task-spooler that it lacks, under target/slurm; it needs system
 #   released the package of the commit that tests/released-commit names, under target/released
@@ -88,14 +88,14 @@ jupyterhub() {
     echo "${wanted[*]}" >target/hub/stamp
 }
 
-# The tarball is made again when the script that makes it changes.
+# The tarballs are made again when the script that makes them changes.
 root_file_system() {
     install_missing debootstrap lintian man-db
     mkdir -p target/system
     local root=target/system/root${SUITE:+-$SUITE}
     [[ -e $root.tar ]] && cmp -s tests/system/bootstrap.sh "$root.sh" && return 0
     echo "Making the test system's root file system, $root.tar"
-    as_root tests/system/bootstrap.sh "$root.tar" "${SUITE-}"
+    as_root tests/system/bootstrap.sh "$root" "${SUITE-}"
     cp tests/system/bootstrap.sh "$root.sh"
 }
 

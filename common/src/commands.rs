@@ -196,6 +196,8 @@ pub struct ShellEnv {
     /// The value for `CUDA_VISIBLE_DEVICES`. It is `None` for a user whose logins are left
     /// untouched, and who holds nothing.
     pub devices: Option<String>,
+    #[serde(default)]
+    pub uuids: Vec<String>,
     /// The shell has this many MiB of each board, and not the whole.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub share: Option<u64>,

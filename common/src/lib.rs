@@ -6,6 +6,7 @@
 
 pub mod client;
 mod commands;
+pub mod container;
 pub mod duration;
 mod index;
 pub mod jobs;
@@ -43,8 +44,7 @@ pub const SENDMAIL: &str = "/usr/sbin/sendmail";
 pub const DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 pub const ORDER: &str = "CUDA_DEVICE_ORDER";
 pub const BY_BUS: &str = "PCI_BUS_ID";
-/// This variable has a job's boards by names that mean the same outside the job, as to a container
-/// engine.
+/// This variable has the same boards by names that mean the same everywhere, as to a container engine.
 pub const UUIDS: &str = "GPULOCK_UUIDS";
 /// This variable has what gpulock last put in `CUDA_VISIBLE_DEVICES`. If the two differ, the user
 /// has set the latter by hand.

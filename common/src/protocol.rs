@@ -63,6 +63,13 @@ pub enum Request {
     /// Has the daemon read the records of Slurm's jobs. The answer is the [`Granted`] boards of this
     /// one, or `null` while they are not yet its own.
     Slurm { job: u64 },
+    /// Only the proxy before Docker may send these three. The answer is
+    /// [`Admitted`](crate::container::Admitted), or `null` for a container that is to be left as it is.
+    AdmitContainer(crate::container::Admit),
+    /// The answer is `null`.
+    ContainerStarted { token: u64, pid: u32, name: String },
+    /// The container that was admitted under this token has not started. The answer is `null`.
+    DropContainer { token: u64 },
     /// The answer is [`Booked`].
     Book(Book),
     /// The answer is `null`.
@@ -149,6 +156,8 @@ pub enum Welcome {
     /// `share` is in MiB.
     Export {
         devices: String,
+        #[serde(default)]
+        uuids: Vec<String>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         share: Option<u64>,
         message: String,
@@ -196,6 +205,11 @@ impl Fault {
             Fault::TimedOut => Errno::ETIMEDOUT,
             Fault::Failed => Errno::EIO,
         }
+    }
+
+    /// Returns whether the fault is the driver's or the daemon's, and says nothing of whose a board is.
+    pub fn may_pass(self) -> bool {
+        matches!(self, Fault::Lost | Fault::TimedOut | Fault::Failed)
     }
 
     pub fn exit_code(self) -> u8 {

@@ -419,9 +419,13 @@ impl fmt::Display for ClockRange {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Process {
     pub pid: u32,
-    /// The uid is `None`, like the name, when the driver lists a pid that `/proc` lacks.
+    /// The uid is `None`, like the name, when the driver lists a pid that `/proc` lacks. It is also
+    /// `None` in a container whose maker is not known, and `user` then names that container.
     pub uid: Option<Uid>,
     pub user: Option<String>,
+    /// This is the name of its container, unless that is a rootless one.
+    #[serde(default)]
+    pub container: Option<String>,
     pub name: Option<String>,
     pub command: Option<String>,
     pub compute: bool,

@@ -19,13 +19,13 @@ doc=$tree/usr/share/doc/gpulock
 # Under /lib or /usr/lib, whichever dpkg knows the other modules by.
 PAMDIR=$(dirname "$(dpkg-query -L libpam-modules | grep /pam_permit.so)") \
     DESTDIR=$tree PREFIX=/usr ZSH_COMPLETIONS=vendor-completions etc/install.sh
-mapfile -t programs < <(find "$tree" -type f -path '*/bin/*' ! -name '*.py' -o -name '*.so')
+mapfile -t programs < <(find "$tree" -type f -path '*/bin/*' ! -name '*.py' -o -type f -path '*/libexec/*' -o -name '*.so')
 strip --strip-unneeded --remove-section=.comment "${programs[@]}"
 {
     cat LICENSE
     printf '\nThe programs are linked with these Rust crates, each under its own licence:\n\n'
     cargo tree --locked -e normal,no-proc-macro --prefix none --format '{p} {l}' \
-        -p gpufs -p gpulock -p pam_gpulock | grep -v -e '(/' -e '(\*)' -e '^$' | sort -u
+        -p gpufs -p gpulock -p gpulock-docker -p pam_gpulock | grep -v -e '(/' -e '(\*)' -e '^$' | sort -u
     printf '\nThe Apache licence is in /usr/share/common-licenses/Apache-2.0.\n'
 } >"$doc/copyright"
 printf 'gpulock (%s) unstable; urgency=medium\n\n  * Release %s.\n\n -- %s  %s\n' \

@@ -35,7 +35,7 @@ fi
 %preun
 if [ "$1" -eq 0 ]; then
     /usr/share/gpulock/remove-from-pam --forget || exit
-    systemctl disable --now gpulock-serve.service gpufs.service || :
+    systemctl disable --now gpulock-docker.socket gpulock-serve.service gpufs.service || :
     gpufs --remove-filter || exit
     rm -f /run/gpulock/socket /run/gpulock/socket.root
 fi
@@ -51,6 +51,7 @@ fi
 /usr/lib/systemd/system/*
 /usr/lib/sysusers.d/*
 /usr/lib64/security/*
+/usr/libexec/gpulock
 /usr/share/bash-completion/completions/*
 /usr/share/fish/vendor_completions.d/*
 /usr/share/zsh/site-functions/*

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use common::protocol::{Login, Request, Session, Welcome};
 use common::text::escape;
-use common::{BY_BUS, DEVICES, MARK, ORDER, client};
+use common::{BY_BUS, DEVICES, MARK, ORDER, UUIDS, client};
 
 use crate::ask::TIMEOUT;
 use crate::failure::{Failure, say};
@@ -26,20 +26,20 @@ pub fn run(socket: &Path, words: &[OsString]) -> Result<(), Failure> {
     let mut command = Command::new(program);
     let devices = match client::call_with_retry(socket, TIMEOUT, request) {
         Ok(Welcome::Untouched { .. }) => None,
-        Ok(Welcome::Export { devices, share, message }) => {
+        Ok(Welcome::Export { devices, uuids, share, message }) => {
             run::set_for_share(&mut command, share, run::variable);
             if !message.is_empty() {
                 eprintln!("{}", escape(message));
             }
-            Some(devices)
+            Some((devices, uuids.join(",")))
         }
         Err(error) => {
             say(&format!("the GPUs are hidden from this login: {error}"));
-            Some(String::new())
+            Some(Default::default())
         }
     };
-    if let Some(devices) = devices {
-        command.env(DEVICES, &devices).env(MARK, &devices).env(ORDER, BY_BUS);
+    if let Some((devices, uuids)) = devices {
+        command.env(DEVICES, &devices).env(MARK, &devices).env(UUIDS, uuids).env(ORDER, BY_BUS);
     }
     Err(run::cannot_run(program, &command.args(arguments).exec()))
 }

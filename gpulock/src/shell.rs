@@ -24,7 +24,6 @@ pub fn env(socket: &Path, options: &Env) -> Result<(), Failure> {
     };
     let unset =
         |name: &str| if fish { format!("set -e {name};\n") } else { format!("unset {name};\n") };
-    let mut leaving_job = String::new();
     if let (true, Ok(devices), Ok(uuids), None) = (
         options.hook || crate::jobs::is_inside(),
         env::var(DEVICES),
@@ -38,7 +37,6 @@ pub fn env(socket: &Path, options: &Env) -> Result<(), Failure> {
             let stale = !options.keep_numbers && has_stale_numbers(status, &devices, &uuids);
             return if stale { ask::print(&export(DEVICES, &uuids)) } else { Ok(()) };
         }
-        leaving_job = unset(UUIDS);
     }
     let request = Request::Env { login: options.login };
     let answer: ShellEnv = match options.hook.then(|| client::call(socket, &request, HOOK_TIMEOUT))
@@ -60,15 +58,18 @@ pub fn env(socket: &Path, options: &Env) -> Result<(), Failure> {
     }
     let exports = match answer.devices {
         Some(devices) => {
-            export(DEVICES, &devices) + &export(MARK, &devices) + &export(ORDER, BY_BUS)
+            export(DEVICES, &devices)
+                + &export(MARK, &devices)
+                + &export(ORDER, BY_BUS)
+                + &export(UUIDS, &answer.uuids.join(","))
         }
-        None if fish => format!("set -e {DEVICES}; set -e {MARK};\n"),
-        None => format!("unset {DEVICES} {MARK};\n"),
+        None if fish => format!("set -e {DEVICES}; set -e {MARK};\n") + &unset(UUIDS),
+        None => format!("unset {DEVICES} {MARK};\n") + &unset(UUIDS),
     };
     let changes = common::share::changes(answer.share, crate::run::variable).into_iter();
     let for_share =
         changes.map(|(name, value)| value.map_or_else(|| unset(name), |it| export(name, &it)));
-    ask::print(&(exports + &for_share.collect::<String>() + &leaving_job))
+    ask::print(&(exports + &for_share.collect::<String>()))
 }
 
 /// Returns whether one of a job's boards is no longer this user's. Root's work is any owner's.

@@ -159,6 +159,11 @@ pub enum News {
     Drained {
         id: BookingId,
     },
+    /// Docker has started a container by itself, and `why` is the sentence with which it was refused.
+    ContainerStopped {
+        name: String,
+        why: String,
+    },
     /// A login that had no board has been given one.
     LoginServed,
     Intruded {

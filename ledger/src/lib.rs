@@ -41,6 +41,6 @@ pub use ledger::Ledger;
 pub use lifecycle::*;
 pub use model::*;
 pub use refusal::{Asker, MigRule, Refusal};
-pub use schedule::{Admission, HAND_OVER_TIMEOUT, Proposal};
+pub use schedule::{Admission, ContainerPlan, ContainerRequest, HAND_OVER_TIMEOUT, Proposal};
 pub use stored::{BoardRecord, Change, Snapshot};
 pub use view::*;

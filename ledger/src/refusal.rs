@@ -199,6 +199,11 @@ pub enum Refusal {
     NothingToExtend {
         board: Option<Index>,
     },
+    /// A container asks for more than the boards of the job that has made it.
+    BeyondJob {
+        boards: Vec<Index>,
+    },
+    JobIsStopping,
     CountOfZero,
     ListTooLong {
         most: usize,
@@ -206,7 +211,7 @@ pub enum Refusal {
     NotAnAddress {
         text: String,
     },
-    /// The caller is a subordinate uid, which has no account.
+    /// The caller is a subordinate uid that has no account, and no owner.
     NoAccount {
         user: Uid,
     },
@@ -240,6 +245,8 @@ pub enum Refusal {
 pub enum Asker {
     /// This is `gpulock run`, which is refused a board only because it was told not to wait.
     Run,
+    /// This is a client of Docker's.
+    Container,
     Other,
 }
 
@@ -287,7 +294,8 @@ impl Refusal {
             NotYourBooking { .. } | NotYourJob(_) | CannotSubmit(_) => Fault::NotAllowed,
             UnknownJob(_) | NotSubmitted(_) | NothingToRetry(_) => Fault::Invalid,
             Slurms { .. } | Shared { .. } | NoRoom { .. } => Fault::Busy,
-            ShareTooLarge { .. } => Fault::Invalid,
+            ShareTooLarge { .. } | BeyondJob { .. } => Fault::Invalid,
+            JobIsStopping => Fault::Busy,
             NotOwner { .. } | NotAdmin { .. } | NotOpener | SpeaksForAnother => Fault::NotAllowed,
             NotYourProcess { .. } | Excluded { .. } | NoAccount { .. } => Fault::NotAllowed,
             ReadOnly { .. } | NoSuchFile { .. } => Fault::NotAllowed,
@@ -311,6 +319,10 @@ impl Refusal {
         use Refusal::*;
         let (waits, to_wait) = match asker {
             Asker::Run => ("without --no-wait this waits", "leave out --no-wait"),
+            Asker::Container => (
+                "`gpulock run -- docker …` waits",
+                "put `gpulock run -n COUNT --` before the command",
+            ),
             Asker::Other => ("`gpulock run` waits", "use `gpulock run` or `gpulock lock --wait`"),
         };
         let elsewhere = format!("`gpulock status` shows the others, and {waits} for one.");
@@ -519,6 +531,12 @@ impl Refusal {
                 "You have no timed hold{} to extend. `gpulock lock --for TIME` takes one.",
                 board.map(|board| format!(" on GPU {board}")).unwrap_or_default()
             ),
+            BeyondJob { boards } => format!(
+                "A job's container can have only that job's boards, and this job has GPU {}. Make \
+                 the container anew with `--gpus all`, which gives it those.",
+                Index::list(boards)
+            ),
+            JobIsStopping => "This job is being stopped, and can start no container.".into(),
             CountOfZero => "The count of boards must be 1 or more.".into(),
             ListTooLong { most } => format!("A list may name {most} boards at most."),
             NotAnAddress { text } => {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use common::module_options::{OnError, Options};
 use common::protocol::{Login, Request, Session, Welcome};
-use common::{BY_BUS, DEVICES, MARK, ORDER, client};
+use common::{BY_BUS, DEVICES, MARK, ORDER, UUIDS, client};
 use nix::unistd::{User, geteuid};
 
 use crate::bash;
@@ -34,10 +34,11 @@ pub fn open(pam: &mut Pam<'_>, arguments: &[String], silent: bool) {
     let login = |left| Request::Login(Login::within(session.clone(), name.clone(), left));
     match client::call_with_retry(&socket(&options), options.timeout, login) {
         Ok(Welcome::Untouched { reason }) => debug(pam, &options, &reason),
-        Ok(Welcome::Export { devices, share, message }) => {
+        Ok(Welcome::Export { devices, uuids, share, message }) => {
             debug(pam, &options, &format!("{name} gets {DEVICES}={devices}"));
             pam.export(DEVICES, &devices);
             pam.export(MARK, &devices);
+            pam.export(UUIDS, &uuids.join(","));
             pam.export(ORDER, BY_BUS);
             for (name, value) in common::share::changes(share, |name| pam.variable(name)) {
                 value.inspect(|value| pam.export(name, value));
@@ -88,6 +89,7 @@ fn fail(pam: &mut Pam<'_>, options: &Options, name: &str, user: Option<&User>, w
     if options.on_error == OnError::Hide {
         pam.export(DEVICES, "");
         pam.export(MARK, "");
+        pam.export(UUIDS, "");
         tell(pam, options, user, &format!("gpulock: the GPUs are hidden from this login: {why}"));
     }
 }

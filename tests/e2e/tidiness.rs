@@ -33,14 +33,15 @@ fn a_stamp_goes_with_its_users_last_board_and_an_earlier_daemons_with_it() {
 }
 
 #[test]
-fn a_subordinate_uid_stores_no_preferences_unless_it_is_an_account_too() {
+fn a_subordinate_uid_stores_no_preferences_of_its_own_unless_it_is_an_account_too() {
     let host = Host::without_daemon(&[""], "");
-    host.root("rm -f /etc/subuid; echo bob:100000:65536 > /etc/subuid");
+    host.root("rm -f /etc/subuid; printf '%s\\n' bob:100000:65536 gone:200000:65536 > /etc/subuid");
     host.root("echo dora:x:100500:100500::/:/bin/sh >> /etc/passwd");
     host.start_daemon();
-    let (status, said) = host.terminal("100001").run("gpulock prefs login=off");
+    let (status, said) = host.terminal("200001").run("gpulock prefs login=off");
     assert_eq!(status, 77);
-    assert_has(said, "Uid 100001 is a subordinate uid");
+    assert_has(said, "Uid 200001 is a subordinate uid");
+    host.terminal("100001").ok("gpulock prefs login=off");
     host.terminal("dora").ok("gpulock prefs login=off");
-    assert_eq!([users_with_prefs(&host), stamps(&host)], ["100500", "100500 default"]);
+    assert_eq!([users_with_prefs(&host), stamps(&host)], ["1001 100500", "1001 100500 default"]);
 }

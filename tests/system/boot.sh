@@ -16,6 +16,8 @@ inside() {
     cd $root
 
     mount -t proc proc proc
+    # Docker warns of each container without this, which is the new network namespace's own.
+    echo 1 >proc/sys/net/ipv4/ip_forward
     # Read-only, so that nothing that boots can tune the kernel that we share.
     mount --bind -o ro proc/sys proc/sys
     mount -t sysfs -o ro sysfs sys

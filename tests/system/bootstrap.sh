@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# bootstrap.sh TARBALL [SUITE]
+# bootstrap.sh NAME [SUITE]
 #
-# Makes a minimal root file system with systemd, logind, sshd, cron and Exim. It comes from this
-# machine's own mirror, and is of its own release unless a later SUITE is named, so that what is built
-# here runs there.
+# Makes NAME.tar, a minimal root file system with systemd, logind, sshd, cron and Exim, and
+# NAME-containers.tar, which also has Docker, Compose and Podman. They come from this machine's own
+# mirror, and are of its own release unless a later SUITE is named, so that what is built here runs there.
 set -euo pipefail
-tarball=$(realpath "$1")
+name=$(realpath "$1")
 
 # debootstrap mounts things and runs packages' scripts, so it gets namespaces of its own.
 if [[ $$ != 1 ]]; then
@@ -22,15 +22,39 @@ if [[ ! $mirrors ]]; then
     exit 1
 fi
 
+quietly() {
+    local log
+    log=$("$@" 2>&1) || { echo "$log" >&2 && return 1; }
+}
+
+pack() {
+    rm -rf "$root"/var/cache/apt/{*.bin,archives/*.deb} "$root"/var/lib/apt/lists/*_*
+    tar -C "$root" --one-file-system --exclude='./dev/*' -cf "$1.new" .
+    mv "$1.new" "$1"
+}
+
 root=$(mktemp -d)
 trap 'umount -l "$root"; rmdir "$root"' EXIT
 mount -t tmpfs -o mode=755 system "$root"
 include=systemd,systemd-sysv,dbus,libpam-systemd,openssh-server,iproute2,login,procps,python3,sudo,tmux
 include+=,cron,dbus-user-session,exim4-daemon-light
-if ! log=$(debootstrap --variant=minbase "--include=$include" "$suite" "$root" "${mirrors%%$'\n'*}" 2>&1); then
-    echo "$log" >&2
-    exit 1
-fi
-rm -rf "$root"/var/cache/apt/archives/*.deb "$root"/var/lib/apt/lists/*_*
-tar -C "$root" --one-file-system --exclude='./dev/*' -cf "$tarball.new" .
-mv "$tarball.new" "$tarball"
+quietly debootstrap --variant=minbase "--include=$include" "$suite" "$root" "${mirrors%%$'\n'*}"
+pack "$name.tar"
+
+# This machine's apt fetches them, since it knows the way to the mirror.
+apt=(apt-get -qq -y --no-install-recommends -o "Dir::Etc::sourcelist=$root/etc/apt/sources.list"
+    -o "Dir::Etc::sourceparts=$root/etc/apt/sources.list.d" -o "Dir::State=$root/var/lib/apt"
+    -o "Dir::State::status=$root/var/lib/dpkg/status" -o "Dir::Cache=$root/var/cache/apt"
+    -o APT::Sandbox::User=root)
+engines=(docker.io docker-compose podman crun uidmap catatonit busybox-static fuse-overlayfs)
+quietly "${apt[@]}" update
+# Debian 13 has Docker's command line in a package of its own.
+if "${apt[@]}" install --simulate docker-cli >/dev/null 2>&1; then engines+=(docker-cli); fi
+quietly "${apt[@]}" install --download-only "${engines[@]}"
+install -m 755 <(printf '#!/bin/sh\nexit 101\n') "$root/usr/sbin/policy-rc.d"
+mount -t proc proc "$root/proc"
+quietly chroot "$root" env DEBIAN_FRONTEND=noninteractive \
+    apt-get -qq -y --no-install-recommends --no-download install "${engines[@]}"
+umount "$root/proc"
+rm "$root/usr/sbin/policy-rc.d"
+pack "$name-containers.tar"

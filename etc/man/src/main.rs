@@ -66,6 +66,13 @@ const PAGES: &[Page] = &[
         synopsis: "gpulock run [--time TIME] [--preemptible] -- COMMAND",
     },
     Page {
+        source: "containers.md",
+        name: "gpulock-containers",
+        section: "7",
+        summary: "Docker and Podman on a shared GPU server",
+        synopsis: "systemctl enable --now gpulock-docker.socket",
+    },
+    Page {
         source: "jobs.md",
         name: "gpulock-jobs",
         section: "7",

@@ -3,7 +3,7 @@
 //! `supervisor` and `link` are the daemon's side, and `wire` what the two say. The rest runs in the child.
 
 mod child;
-mod commands;
+mod details;
 mod gpu;
 mod limits;
 mod link;

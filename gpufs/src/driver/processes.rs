@@ -6,14 +6,15 @@
 
 use std::collections::BTreeMap;
 
+use common::container::UNKNOWN_MAKER;
 use common::status::Process;
 use common::text::{escape, shorten};
 use ledger::Facts;
 
-use super::commands::{Commands, MAX_COMMAND};
+use super::details::{Details, MAX_COMMAND};
 use super::gpu::{Code, Gpu, Load, Memory, ProcessList, Result};
 use super::sample::{decisive_unless, optional};
-use crate::host::procfs;
+use crate::host::{containers, procfs};
 
 /// The readings by which a change among a board's processes shows.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,7 +40,7 @@ pub struct Processes {
     activity: [Option<Activity>; 2],
     /// The time of the newest load that the driver has given for a process.
     loads_since: u64,
-    commands: Commands,
+    details: Details,
 }
 
 impl Processes {
@@ -59,15 +60,19 @@ impl Processes {
         self.activity = [self.activity[1], activity];
 
         let Some(listed) = &mut self.listed else { return Ok(None) };
-        self.commands.retain(|pid| listed.iter().any(|process| process.pid == pid));
+        self.details.retain(|pid| listed.iter().any(|process| process.pid == pid));
         let loads = if listed.is_empty() { None } else { loads(gpu, &mut self.loads_since)? };
         for process in listed.iter_mut() {
             let load = loads.as_ref().map(|all| all.get(&process.pid).copied().unwrap_or_default());
             process.utilization = load.map(|load| load.core);
             process.memory_utilization = load.map(|load| load.memory);
             if let Ok(status) = procfs::status(process.pid) {
-                process.uid = Some(status.uid);
-                process.command = Some(self.commands.get(process.pid, &status.name));
+                let container = containers::of_process(process.pid);
+                process.uid = Some(
+                    container.as_ref().map_or(status.uid, |it| it.maker.unwrap_or(UNKNOWN_MAKER)),
+                );
+                process.container = container.map(|it| self.details.container(process.pid, &it.id));
+                process.command = Some(self.details.command(process.pid, &status.name));
                 process.name = Some(status.name);
             }
         }

@@ -13,7 +13,7 @@ const PROG_GET_FD_BY_ID: i32 = 13;
 const OBJ_GET_INFO_BY_FD: i32 = 15;
 const PROG_QUERY: i32 = 16;
 
-const MAP_TYPE_HASH: u32 = 1;
+const MAP_TYPE_LPM_TRIE: u32 = 11;
 const F_NO_PREALLOC: u32 = 1;
 const PROG_TYPE_CGROUP_DEVICE: u32 = 15;
 const CGROUP_DEVICE: u32 = 6;
@@ -23,8 +23,8 @@ const MAX_ATTACHED: usize = 64;
 
 /// A `struct bpf_insn`.
 pub type Instruction = [u8; 8];
-/// A key of the map: a node's major and minor, and a uid.
-pub type Key = [u32; 3];
+/// A key of the map: the number of bits that count, and the words that have them.
+pub type Key = [u32; 4];
 
 /// A `union bpf_attr`, filled from the start. It is longer than any call needs, because a query
 /// writes its answer at fixed offsets whatever size it is given.
@@ -79,12 +79,20 @@ fn word(fd: &impl AsRawFd) -> u32 {
     fd.as_raw_fd().cast_unsigned()
 }
 
-/// A set of keys.
+/// A trie from keys to numbers.
 pub struct Map(OwnedFd);
 
 impl Map {
     pub fn new(name: &str, room: u32) -> io::Result<Map> {
-        let layout = [MAP_TYPE_HASH, size_of::<Key>() as u32, 1, room, F_NO_PREALLOC, 0, 0];
+        let layout = [
+            MAP_TYPE_LPM_TRIE,
+            size_of::<Key>() as u32,
+            size_of::<u32>() as u32,
+            room,
+            F_NO_PREALLOC,
+            0,
+            0,
+        ];
         // SAFETY: the union has no pointers, and the command returns a descriptor.
         unsafe { Attr::new(&layout).put(name.as_bytes()).open(MAP_CREATE) }.map(Map)
     }
@@ -93,8 +101,8 @@ impl Map {
         self.0.as_raw_fd()
     }
 
-    pub fn insert(&self, key: &Key) -> io::Result<()> {
-        let mut attr = Attr::new(&[word(&self.0), 0]).pointer(key).pointer(&1_u8);
+    pub fn insert(&self, key: &Key, value: u32) -> io::Result<()> {
+        let mut attr = Attr::new(&[word(&self.0), 0]).pointer(key).pointer(&raw const value);
         // SAFETY: the key and the value are of the sizes that `new` gave, and are only read.
         unsafe { attr.call(MAP_UPDATE_ELEM) }.map(drop)
     }

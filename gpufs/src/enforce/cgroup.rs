@@ -2,10 +2,11 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{DirEntryExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use common::Uid;
+use common::container::{self, SLICES};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 
 fn is_cgroup(path: &Path) -> bool {
@@ -44,4 +45,21 @@ pub fn slice_of(user: Uid, pids: impl IntoIterator<Item = u32>) -> Option<PathBu
     };
     let usual = || Some(root().ok()?.join("user.slice").join(&name)).filter(|it| is_cgroup(it));
     pids.into_iter().find_map(above).or_else(usual)
+}
+
+fn makers_slices() -> io::Result<PathBuf> {
+    Ok(root()?.join(SLICES.trim_start_matches('/')))
+}
+
+/// Makes the slice for a user's containers before systemd does, so that it has an id.
+pub fn make_slice(maker: Uid) -> io::Result<()> {
+    fs::create_dir_all(makers_slices()?.join(container::slice(maker)))
+}
+
+/// Returns each such slice's id, which is its inode's number, with its maker.
+pub fn slices() -> Vec<(u64, Uid)> {
+    let entries = makers_slices().and_then(fs::read_dir).into_iter().flatten().flatten();
+    entries
+        .filter_map(|it| Some((it.ino(), container::maker_of(it.file_name().to_str()?)?)))
+        .collect()
 }

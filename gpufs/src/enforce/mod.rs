@@ -3,66 +3,28 @@
 //! Changing the map is quick, and is done under the engine's lock. Whatever else is done to a
 //! cgroup waits for a lock of the kernel's that users can keep busy, and is done outside it.
 
+mod access;
 #[allow(unsafe_code)]
 mod bpf;
 pub mod cgroup;
 mod jobs;
 mod program;
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use bpf::{Key, Map, Program};
+pub use access::{Access, AccessMap};
+use bpf::Program;
 use common::Uid;
 pub use jobs::Jobs;
-use ledger::Node;
 
 use crate::driver::nodes::Caps;
 
 /// The name of the program and the map, as `bpftool` shows them. A later daemon knows the program by it.
 const NAME: &str = "gpulock";
-/// The size of the map. 248 boards of 7 instances, each with 3 nodes, take 5,208 entries.
-const MAX_ENTRIES: u32 = 8192;
-
-/// Who may open which node.
-pub struct Access {
-    map: Arc<Map>,
-    entries: BTreeSet<Key>,
-}
-
-/// An [`Access`] as the program refers to it.
-pub struct AccessMap(Arc<Map>);
-
-impl Access {
-    pub fn new() -> io::Result<Self> {
-        Ok(Access { map: Arc::new(Map::new(NAME, MAX_ENTRIES)?), entries: BTreeSet::new() })
-    }
-
-    pub fn map(&self) -> AccessMap {
-        AccessMap(Arc::clone(&self.map))
-    }
-
-    /// Makes the map match `allowed`. It takes away before it gives, so that no node is open to two
-    /// owners in between.
-    pub fn set(&mut self, allowed: impl Iterator<Item = (Node, Uid)>) -> io::Result<()> {
-        let wanted: BTreeSet<Key> =
-            allowed.map(|(node, uid)| [node.major, node.minor, uid]).collect();
-        for key in &self.entries - &wanted {
-            self.map.remove(&key)?;
-            self.entries.remove(&key);
-        }
-        for key in &wanted - &self.entries {
-            self.map.insert(&key)?;
-            self.entries.insert(key);
-        }
-        Ok(())
-    }
-}
 
 /// What a program was built for, and where it is.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -78,11 +40,13 @@ pub struct Filter {
     record: PathBuf,
     /// The scope of the program that is attached, and the program's id.
     attached: Option<(Scope, u32)>,
+    /// The kernel is too old to tell a device program which cgroups a process is under.
+    pub goes_by_uid_alone: bool,
 }
 
 impl Filter {
     pub fn new(runtime_dir: &Path) -> Self {
-        Filter { record: runtime_dir.join("filter"), attached: None }
+        Filter { record: runtime_dir.join("filter"), attached: None, goes_by_uid_alone: false }
     }
 
     pub fn scope(&self) -> Option<Scope> {
@@ -101,7 +65,11 @@ impl Filter {
             return Ok(());
         }
 
-        let program = Program::load(NAME, &program::by_owner(caps, &map.0, min_uid))?;
+        let load =
+            |by_cgroup| Program::load(NAME, &program::by_owner(caps, &map.0, min_uid, by_cgroup));
+        let by_cgroup = load(true);
+        self.goes_by_uid_alone = by_cgroup.is_err();
+        let program = by_cgroup.or_else(|_| load(false))?;
         if fs::read_link(&self.record).ok().as_ref() != Some(&path) {
             self.remove()?;
             symlink(&path, &self.record).map_err(about(&self.record))?;

@@ -7,6 +7,7 @@ use std::ops::RangeInclusive;
 use common::Uid;
 use ledger::Node;
 
+use super::access::{CGROUP_TAG, KEY_BITS};
 use super::bpf::{Instruction, Map};
 use crate::driver::nodes::{Caps, FIRST_CONTROL, MAJOR as BOARDS};
 
@@ -21,6 +22,9 @@ const STACK: u8 = 10;
 const LOAD_WORD: u8 = 0x61;
 const STORE_WORD: u8 = 0x63;
 const LOAD_WIDE: u8 = 0x18;
+const STORE_WIDE: u8 = 0x7b;
+const STORE_NUMBER: u8 = 0x62;
+const TO_BIG_ENDIAN: u8 = 0xdc;
 const SET: u8 = 0xb7;
 const COPY: u8 = 0xbf;
 const ADD: u8 = 0x07;
@@ -37,6 +41,7 @@ const EXIT: u8 = 0x95;
 
 const MAP_LOOKUP_ELEM: u32 = 1;
 const GET_CURRENT_UID_GID: u32 = 15;
+const GET_CURRENT_ANCESTOR_CGROUP_ID: u32 = 123;
 const PSEUDO_MAP_FD: u8 = 1;
 const CHARACTER_DEVICE: u32 = 2;
 const READ_OR_WRITE: u32 = 6 << 16;
@@ -45,31 +50,59 @@ const READ_OR_WRITE: u32 = 6 << 16;
 /// no screen, and nobody could log in at it.
 const GREETERS: RangeInclusive<Uid> = 60578..=60705;
 
+/// A maker's slice is looked for this far below the root. It is at level 3, unless the server is itself
+/// a container.
+const MAX_LEVEL: u32 = 16;
+
 /// This stands in for the distance of a jump to the lines that allow the access.
 const ALLOW: i16 = i16::MAX;
 
 /// An instruction's operation, destination, source, offset and number.
 type Line = (u8, u8, u8, i16, u32);
 
-/// Returns a program that lets each user open the nodes that the map has for their uid. The kernel
-/// gives the real uid as the first user namespace sees it, which no later one can change.
-pub fn by_owner(caps: Option<Caps>, map: &Map, min_uid: Uid) -> Vec<Instruction> {
-    let decision = [
-        (CALL, 0, 0, 0, GET_CURRENT_UID_GID),
-        (IF_BELOW, R0, 0, ALLOW, min_uid.max(1)),
-        (IF_ABOVE, R0, 0, 1, *GREETERS.end()),
-        (IF_ABOVE, R0, 0, ALLOW, GREETERS.start() - 1),
-        (STORE_WORD, STACK, MAJOR, -12, 0),
-        (STORE_WORD, STACK, MINOR, -8, 0),
-        (STORE_WORD, STACK, R0, -4, 0),
+/// Returns a program that lets each user open the nodes that the map has for them. With `by_cgroup`, the
+/// user of a process under a maker's slice is that maker. Otherwise it is the real uid as the first user
+/// namespace sees it, which no later one can change.
+pub fn by_owner(caps: Option<Caps>, map: &Map, min_uid: Uid, by_cgroup: bool) -> Vec<Instruction> {
+    // The key's four words are the top of the stack.
+    let look_up = [
         (LOAD_WIDE, R1, PSEUDO_MAP_FD, 0, map.fd().cast_unsigned()),
         (0, 0, 0, 0, 0),
         (COPY, R2, STACK, 0, 0),
-        (ADD, R2, 0, 0, (-12_i32).cast_unsigned()),
+        (ADD, R2, 0, 0, (-16_i32).cast_unsigned()),
         (CALL, 0, 0, 0, MAP_LOOKUP_ELEM),
-        (IF_NOT_NULL, R0, 0, ALLOW, 0),
     ];
-    assemble(caps, decision)
+    let mut lines =
+        vec![(STORE_NUMBER, STACK, 0, -16, KEY_BITS), (STORE_NUMBER, STACK, 0, -12, CGROUP_TAG)];
+    let mut found = Vec::new();
+    for level in (1..=MAX_LEVEL).filter(|_| by_cgroup) {
+        lines.extend([
+            (SET, R1, 0, 0, level),
+            (CALL, 0, 0, 0, GET_CURRENT_ANCESTOR_CGROUP_ID),
+            (STORE_WIDE, STACK, R0, -8, 0),
+        ]);
+        lines.extend(look_up);
+        found.push(lines.len());
+        lines.push((IF_NOT_NULL, R0, 0, 0, 0));
+    }
+    lines.push((CALL, 0, 0, 0, GET_CURRENT_UID_GID));
+    if by_cgroup {
+        lines.push((JUMP, 0, 0, 1, 0));
+        found.into_iter().for_each(|at| lines[at].3 = (lines.len() - at - 1) as i16);
+        lines.push((LOAD_WORD, R0, R0, 0, 0));
+    }
+    lines.extend([
+        (IF_BELOW, R0, 0, ALLOW, min_uid.max(1)),
+        (IF_ABOVE, R0, 0, 1, *GREETERS.end()),
+        (IF_ABOVE, R0, 0, ALLOW, GREETERS.start() - 1),
+        (TO_BIG_ENDIAN, R0, 0, 0, 32),
+        (STORE_WORD, STACK, MAJOR, -12, 0),
+        (STORE_WORD, STACK, MINOR, -8, 0),
+        (STORE_WORD, STACK, R0, -4, 0),
+    ]);
+    lines.extend(look_up);
+    lines.push((IF_NOT_NULL, R0, 0, ALLOW, 0));
+    assemble(caps, lines)
 }
 
 /// Returns a program that lets anyone open these nodes.

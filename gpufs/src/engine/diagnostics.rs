@@ -20,6 +20,7 @@ const MAX_LAST_ERRORS: usize = 4096;
 pub(super) enum Subject {
     AccountsBehind,
     Config,
+    Containers,
     DataFiles,
     DamagedFiles,
     DamagedAccounts,

@@ -4,19 +4,24 @@ use std::path::Path;
 use std::time::Duration;
 use std::{io, thread};
 
+use common::Uid;
 use common::status::Mode;
 use ledger::Refusal;
 use parking_lot::Mutex;
 
 use super::Engine;
+use super::diagnostics::Subject;
 use super::transaction::Core;
-use crate::enforce::{Access, AccessMap, Filter, Jobs};
+use crate::enforce::{Access, AccessMap, Filter, Jobs, cgroup};
 use crate::host::caller::Caller;
 use crate::host::subuids;
 use crate::host::watch::Pinned;
 
 /// The filter is checked this often. Root can take it off, and systemd may make its cgroup anew.
 const PATROL_PERIOD: Duration = Duration::from_secs(2);
+
+const BLIND_TO_CONTAINERS: &str = "this kernel's device filter cannot tell whose a container is, and \
+    goes by the uid inside it: run containers as root or as their own user, or upgrade the kernel";
 
 pub(super) struct Enforcer {
     filter: Mutex<Filter>,
@@ -32,9 +37,9 @@ impl Enforcer {
 pub fn patrol(engine: &'static Engine) -> ! {
     loop {
         thread::sleep(PATROL_PERIOD);
+        subuids::reload();
         enforce(engine);
         engine.enforcer.jobs.sweep();
-        subuids::reload();
         super::slurm::follow(engine);
     }
 }
@@ -44,13 +49,17 @@ pub fn patrol(engine: &'static Engine) -> ! {
 pub(super) fn enforce(engine: &'static Engine) {
     let mut filter = engine.enforcer.filter.lock();
     let (wanted, min_uid) = engine.config(|config| (config.enforce.clone(), config.login.min_uid));
-    let mut fault = None;
+    let (mut fault, mut has_containers) = (None, false);
     if wanted.mode == Mode::Deny {
-        let map = access_map(&mut engine.core.lock());
+        let slices = cgroup::slices();
+        has_containers = !slices.is_empty();
+        let map = access_map(&mut engine.core.lock(), slices);
         let installed = map.and_then(|map| filter.install(wanted.cgroup.as_deref(), &map, min_uid));
         fault = installed.err().map(not_in_force);
     }
     let in_force = wanted.mode == Mode::Deny && fault.is_none();
+    let is_blind = in_force && has_containers && filter.goes_by_uid_alone;
+    engine.diagnostics.warn(Subject::Containers, is_blind.then(|| BLIND_TO_CONTAINERS.into()));
     if !in_force && let Err(error) = filter.remove() {
         let stuck = format!(
             "the device filter cannot be removed, and may keep people from their boards: {error}"
@@ -62,10 +71,24 @@ pub(super) fn enforce(engine: &'static Engine) {
     }
 }
 
-fn access_map(Core { access, ledger, .. }: &mut Core) -> io::Result<AccessMap> {
+fn access_map(
+    Core { access, ledger, .. }: &mut Core,
+    slices: Vec<(u64, Uid)>,
+) -> io::Result<AccessMap> {
     let made = access.take().map_or_else(Access::new, Ok)?;
     let access = access.insert(made);
-    access.set(ledger.node_access()).map(|()| access.map())
+    access.set(ledger.node_access())?;
+    access.set_slices(slices).map(|()| access.map())
+}
+
+/// Has the filter know a user's containers before the first of them starts.
+pub(super) fn expect_containers(engine: &'static Engine, maker: Uid) {
+    if engine.enforcer.filter.lock().scope().is_some() {
+        if let Err(error) = cgroup::make_slice(maker) {
+            log::warn!("cannot make the slice for the containers of uid {maker}: {error}");
+        }
+        enforce(engine);
+    }
 }
 
 /// Confines the caller to the boards that its request has got, and returns its new

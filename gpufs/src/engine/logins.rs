@@ -10,8 +10,8 @@ use super::transaction::Transaction;
 use super::{Engine, requests};
 use crate::host::caller::{Caller, LoginProcess};
 use crate::host::peer::Peer;
-use crate::host::procfs;
 use crate::host::watch::Pinned;
+use crate::host::{self, procfs};
 
 /// This is within the time for which the shell hook waits.
 const PROMPT_TIMEOUT: Duration = Duration::from_millis(200);
@@ -20,8 +20,11 @@ const LOGIN_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Returns the id of a login, if the peer may speak for its user.
 pub fn id_of(peer: &Peer, &Session { uid, token }: &Session) -> Result<RequestId, Refusal> {
-    let may_speak = peer.uid == 0 || peer.uid == uid;
-    may_speak.then_some(RequestId { user: uid, token }).ok_or(Refusal::SpeaksForAnother)
+    match peer.uid {
+        0 => Ok(RequestId { user: uid, token }),
+        own if own == uid => Ok(RequestId { user: host::user_of(peer.pid, uid), token }),
+        _ => Err(Refusal::SpeaksForAnother),
+    }
 }
 
 pub fn login(
@@ -59,6 +62,7 @@ fn serve(
         Ok(LoginRule::Cpu) => {
             return Ok(Welcome::Export {
                 devices: String::new(),
+                uuids: Vec::new(),
                 share: None,
                 message: String::new(),
             });
@@ -90,7 +94,7 @@ fn serve(
 
 /// Returns how much of a board this user's logins get. If the user database does not say in time which
 /// groups they are in, that is what everyone gets.
-fn size_for(engine: &Engine, user: Uid, deadline: Tick) -> Size {
+pub(super) fn size_for(engine: &Engine, user: Uid, deadline: Tick) -> Size {
     let policy = engine.read(|view| view.ledger.policy().shares.clone());
     let groups = Vec::from_iter(policy.login_groups.keys().cloned());
     if groups.is_empty() {
@@ -152,17 +156,22 @@ pub fn shell_env(
         Some(Welcome::Export { message, .. }) => Some(message).filter(|it| !it.is_empty()),
         Some(Welcome::Untouched { .. }) | None => None,
     };
-    let (devices, share, no_driver) = engine.read(|View { ledger, .. }| {
+    let (devices, share, no_driver, uuids) = engine.read(|View { ledger, .. }| {
         let boards = ledger.shell_boards(&shell);
-        (ledger.devices(&boards), ledger.share_in_shell(user, &boards), ledger.driver_fault())
+        (
+            ledger.devices(&boards),
+            ledger.share_in_shell(user, &boards),
+            ledger.driver_fault(),
+            boards,
+        )
     });
     // With no board, the variable is as the module would leave it.
     match no_driver {
-        _ if !devices.is_empty() => Ok(ShellEnv { devices: Some(devices), share, message }),
+        _ if !devices.is_empty() => Ok(ShellEnv { devices: Some(devices), uuids, share, message }),
         Some(why) => Err(Refusal::NoDriver(why)),
         None => {
             let is_served = !matches!(rule_for(engine, user, deadline)?, LoginRule::Untouched(_));
-            Ok(ShellEnv { devices: is_served.then_some(devices), share, message })
+            Ok(ShellEnv { devices: is_served.then_some(devices), uuids, share, message })
         }
     }
 }
@@ -178,7 +187,7 @@ pub fn logout<T>(engine: &'static Engine, id: RequestId, done: impl FnOnce() -> 
 
 /// This is for a program that closes a session on another PAM handle than it opened it on.
 pub fn logout_newest(engine: &'static Engine, peer: &Peer, uid: Uid) -> Result<(), Refusal> {
-    id_of(peer, &Session { uid, token: 0 })?;
-    engine.update(|ledger| ledger.logout_newest(peer.pid, uid));
+    let user = id_of(peer, &Session { uid, token: 0 })?.user;
+    engine.update(|ledger| ledger.logout_newest(peer.pid, user));
     Ok(())
 }

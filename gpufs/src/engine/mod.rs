@@ -7,6 +7,7 @@
 pub mod accounting;
 pub mod admin;
 pub mod bookings;
+pub mod containers;
 mod diagnostics;
 mod effects;
 pub mod enforcement;

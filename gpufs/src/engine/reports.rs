@@ -9,7 +9,7 @@ use super::Engine;
 use super::transaction::{Core, Transaction};
 use crate::driver::Listener;
 use crate::driver::wire::Report;
-use crate::host::clock;
+use crate::host::{clock, subuids};
 
 /// A sample waits this long for the names of users who have not been seen before.
 const NEW_NAMES_TIMEOUT: Duration = Duration::from_millis(50);
@@ -19,11 +19,15 @@ impl Listener for &'static Engine {
         self.read(|view| view.ledger.settings().clone())
     }
 
-    fn report(&self, report: Report) {
-        if let Report::Sampled { uuid, sample, instances } = &report {
+    fn report(&self, mut report: Report) {
+        if let Report::Sampled { uuid, sample, instances } = &mut report {
+            let samples = instances.iter_mut().flat_map(|it| &mut it.sample).chain([&mut *sample]);
+            for process in samples.flat_map(|it| it.processes.iter_mut().flatten()) {
+                process.uid = process.uid.map(|uid| subuids::user_of(process.pid, uid));
+            }
             // An intruder, or the holder of an old script's lock, is then shown by name.
             let deadline = clock::now() + NEW_NAMES_TIMEOUT;
-            let samples = instances.iter().flat_map(|instance| &instance.sample).chain([sample]);
+            let samples = instances.iter().flat_map(|instance| &instance.sample).chain([&*sample]);
             let users =
                 samples.flat_map(|it| it.processes.iter().flatten()).filter_map(|it| it.uid);
             let locker = self.read(|view| view.board_by_uuid(uuid)?.script_lock());

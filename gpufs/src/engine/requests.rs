@@ -39,9 +39,22 @@ pub(super) fn acquire_pinned(
     holder: &[Pinned],
     deadline: Tick,
 ) -> Result<Vec<Uuid>, Refusal> {
-    let mut transaction = Transaction::begin(engine, Some(request.hold.user));
+    acquire_within(
+        &mut Transaction::begin(engine, Some(request.hold.user)),
+        request,
+        holder,
+        deadline,
+    )
+}
+
+pub(super) fn acquire_within(
+    transaction: &mut Transaction,
+    request: &Request,
+    holder: &[Pinned],
+    deadline: Tick,
+) -> Result<Vec<Uuid>, Refusal> {
     loop {
-        prepare_to_decide(&mut transaction);
+        prepare_to_decide(transaction);
         match transaction.ledger.request(request, deadline)? {
             Admission::AskAgain => transaction.wait(deadline.min(clock::now() + RECHECK_PERIOD)),
             Admission::Accepted(proposal) => match transaction.commit(proposal, holder)? {

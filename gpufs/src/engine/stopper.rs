@@ -12,7 +12,7 @@ use nix::sys::signal::Signal;
 
 use super::Engine;
 use crate::host::watch::{self, Pinned};
-use crate::host::{clock, job_processes, procfs};
+use crate::host::{self, clock, job_processes, procfs};
 
 /// Looks come quickly at first, since most jobs are gone at once, and then slow down.
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
@@ -46,7 +46,7 @@ pub(super) fn find_excess(
     let find = move || {
         for pid in pids {
             let Ok((stat, name)) = procfs::named_stat(pid) else { continue };
-            let is_theirs = procfs::status(pid).is_ok_and(|it| it.uid == user);
+            let is_theirs = procfs::status(pid).is_ok_and(|it| host::user_of(pid, it.uid) == user);
             if is_theirs && stat.started_before(seen_at) && !watch::has_exited(stat.id) {
                 engine.update(|ledger| ledger.stop_excess(&board, user, stat.id, name));
             }

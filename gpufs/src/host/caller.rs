@@ -13,7 +13,8 @@ const MAX_DEPTH: usize = 64;
 pub struct Caller {
     /// The caller has this user's rights.
     pub uid: Uid,
-    /// The caller takes holds for this user, who is the invoking one when it is root through sudo.
+    /// The caller takes holds for this user, who is the invoking one when it is root through sudo, and
+    /// the maker or the owner when it is in a container.
     pub user: Uid,
     /// This is `None`, like the terminal, for a process that our pid namespace does not hold.
     pub process: Option<ProcessId>,
@@ -67,7 +68,8 @@ impl Caller {
         caller.process = Some(stat.id);
         caller.inner_pid = status.inner_pid;
         caller.terminal = Some(leader.unwrap_or(stat).id);
-        if uid == 0 {
+        caller.user = super::user_of(status.tgid, uid);
+        if caller.user == 0 {
             caller.user = invoker(status.tgid, [stat.session, session]).unwrap_or(0);
         }
         caller
@@ -122,9 +124,9 @@ impl Caller {
         };
         let missing = |_| Refusal::NoSuchProcess { pid };
         let status = procfs::status(pid).map_err(missing)?;
-        let uid = match (self.uid, status.uid) {
+        let uid = match (self.uid, super::user_of(status.tgid, status.uid)) {
             (0, 0) => self.user,
-            (caller, owner) if caller == 0 || caller == owner => owner,
+            (caller, owner) if caller == 0 || self.speaks_for(owner) => owner,
             _ => return Err(Refusal::NotYourProcess { pid }),
         };
         Ok((uid, procfs::stat(status.tgid).map_err(missing)?.id))

@@ -8,7 +8,7 @@ use common::Uid;
 use ledger::{Job, ProcessId};
 
 use super::procfs::{self, Stat};
-use super::{subuids, watch};
+use super::{containers, subuids, watch};
 
 fn user_of(pid: u32) -> Option<Uid> {
     fs::metadata(format!("/proc/{pid}")).ok().map(|it| it.uid())
@@ -24,8 +24,17 @@ fn user_of(pid: u32) -> Option<Uid> {
 pub fn find(user: Uid, job: &Job, known: &BTreeSet<ProcessId>) -> io::Result<BTreeSet<ProcessId>> {
     let mut children = HashMap::<u32, Vec<Stat>>::new();
     let mut unvisited = Vec::new();
+    // In a container of the user's, a process can have any uid.
+    let is_container = known
+        .iter()
+        .chain([&job.process])
+        .any(|it| containers::maker_of_process(it.pid) == Some(user));
     for pid in procfs::pids()?.filter(|pid| *pid != std::process::id()) {
-        let whose = user_of(pid).filter(|it| [user, 0].contains(&subuids::counted_as(*it)));
+        let whose = match user_of(pid) {
+            _ if is_container => containers::maker_of_process(pid).filter(|maker| *maker == user),
+            Some(uid) if subuids::is_users(pid, uid, user) => Some(user),
+            uid => uid.filter(|uid| *uid == 0),
+        };
         let Some(stat) = whose.and_then(|_| procfs::stat(pid).ok()).filter(|it| !it.dead) else {
             continue;
         };

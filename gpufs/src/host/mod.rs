@@ -4,6 +4,7 @@
 pub mod caller;
 pub mod children;
 pub mod clock;
+pub mod containers;
 mod helpers;
 pub mod job_processes;
 pub mod names;
@@ -20,6 +21,12 @@ pub mod watch;
 
 pub fn name() -> String {
     common::text::escape(nix::unistd::gethostname().unwrap_or_default().as_encoded_bytes())
+}
+
+/// Returns the user of a process that has this uid: its container's maker, the owner of its subordinate
+/// uid, or else the uid itself. This can wait a moment for the user database.
+pub fn user_of(pid: u32, uid: common::Uid) -> common::Uid {
+    containers::maker_of_process(pid).unwrap_or_else(|| subuids::user_of(pid, uid))
 }
 
 /// Starts one of the threads that last as long as the daemon.

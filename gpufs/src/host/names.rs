@@ -39,6 +39,9 @@ impl Default for Names {
         Names {
             // A failed lookup looks like an unknown user, so a name once known is kept.
             users: Lookups::new(|uid, known| {
+                if *uid == common::container::UNKNOWN_MAKER {
+                    return Some("(container)".into());
+                }
                 let user = uzers::get_user_by_uid(*uid);
                 user.map(|user| escape(user.name().as_bytes())).or(known.flatten())
             }),
@@ -64,6 +67,11 @@ impl Names {
     /// Returns the user's name, and never waits: the uid stands in while the name is unknown.
     pub fn user(&self, uid: Uid) -> String {
         self.users.known(&uid).flatten().unwrap_or_else(|| uid.to_string())
+    }
+
+    /// Returns whether the user database has said that there is no such account. This never waits.
+    pub fn lacks_user(&self, uid: Uid) -> bool {
+        self.users.known(&uid) == Some(None)
     }
 
     /// Waits for a name that has never been looked up, so that what follows can show it.

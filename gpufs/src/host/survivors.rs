@@ -9,8 +9,8 @@ use ledger::{ProcessId, Program, Session};
 use nix::unistd::{Pid, getsid};
 
 use super::caller::LoginProcess;
-use super::helpers;
 use super::procfs::{self, Stat};
+use super::{helpers, subuids};
 
 /// mosh uses an SSH login only to start this, and closes that login while its user goes on.
 const MOSH_SERVER: &str = "mosh-server";
@@ -101,7 +101,8 @@ impl Census {
         pick: impl Fn(u32, Uid) -> Option<(Option<u32>, Option<u64>)>,
     ) -> io::Result<Self> {
         let candidate = |pid| {
-            let user = fs::metadata(format!("/proc/{pid}")).ok()?.uid();
+            let uid = fs::metadata(format!("/proc/{pid}")).ok()?.uid();
+            let user = if subuids::is_users(pid, uid, owner) { owner } else { uid };
             let (audit, mark) = pick(pid, user)?;
             let (stat, name) = procfs::named_stat(pid).ok().filter(|(stat, _)| !stat.dead)?;
             Some((pid, Candidate { stat, mark, name, owners: user == owner, audit }))

@@ -177,6 +177,7 @@ impl State {
                 program,
                 mark,
                 script,
+                container: false,
                 deadline: None,
                 booking: None,
                 label: None,

@@ -3,6 +3,7 @@
 
 mod bug_report;
 mod daemon;
+mod docker;
 mod hook;
 mod overrides;
 mod pam;
@@ -36,6 +37,7 @@ pub fn run(socket: &Path, bug_report: Option<&Path>) -> Result<(), Failure> {
     sessions::check(&mut report);
     sessions::check_jobs(&mut report);
     answers.iter().for_each(|(_, status)| slurm::check(&mut report, status));
+    docker::check(&mut report);
     let mut overriding = overrides::find(&stacks);
     overriding.extend(sshd.overrides);
     overrides::report(&mut report, &overriding);

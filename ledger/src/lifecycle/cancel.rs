@@ -52,7 +52,7 @@ impl Ledger {
     }
 
     /// Stops the job that has this request's holds, and returns whether there is one.
-    pub(super) fn stop_holder(&mut self, id: RequestId, why: StopReason) -> bool {
+    pub(crate) fn stop_holder(&mut self, id: RequestId, why: StopReason) -> bool {
         let holds = self.boards.values().flat_map(|board| board.holds_of(id.user));
         let holds: Vec<Hold> =
             holds.filter(|hold| hold.request_id() == Some(id)).cloned().collect();

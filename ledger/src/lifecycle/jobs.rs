@@ -112,6 +112,7 @@ impl Ledger {
             self.outbox.notify(id.user, boards, news);
         }
         self.outbox.effects.push(Effect::Stop(id.user));
+        self.stop_containers_of(id, why);
     }
 
     /// Returns whether the job has a hold, or may have left something running for a board.

@@ -114,10 +114,13 @@ impl<'a> AllocationContext<'a> {
         let expected = [wanted.ready(self), wanted.coming(self)].concat();
         let is_extra = |board: &&Board| expected.iter().all(|it| it.index != board.index);
         let idle = wanted.eligible(self).filter(|board| wanted.may_reclaim(self, board));
-        self.pick_idle(
-            idle.filter(is_extra).collect(),
-            (wanted.count as usize).saturating_sub(expected.len()),
-        )
+        let lacking = (wanted.count as usize).saturating_sub(expected.len());
+        let picked = self.pick_idle(idle.filter(is_extra).collect(), lacking);
+        // Shares that the asker's limit allows one by one may pass it together.
+        let all = [&expected[..], &picked].concat();
+        let in_part =
+            wanted.share.is_some() || all.iter().any(|it| it.is_shared() && self.owns(it));
+        if in_part && !self.affords(&all) { Vec::new() } else { picked }
     }
 
     /// Returns how to take boards back for an asker who counts on these boards that are changing hands.

@@ -44,6 +44,9 @@ pub struct Hold {
     /// One of the old scripts' calls has made it, for a program that is told the board's number.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub script: bool,
+    /// Its process is a container's first.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub container: bool,
     /// Its job is stopped then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deadline: Option<Tick>,
@@ -70,6 +73,8 @@ pub enum Term {
     Process(ProcessId),
     /// The exit of a submitted job's process, which has yet to be started. It then becomes `Process`.
     Submitted,
+    /// The exit of the proxy through which a container is being started. It then becomes `Process`.
+    Starting { proxy: ProcessId },
     /// The epilog of this job of Slurm's.
     Slurm { job: u64 },
     /// This time.
@@ -182,7 +187,7 @@ impl Hold {
     }
 
     pub(crate) fn pid(&self) -> Option<u32> {
-        self.term.process().map(|process| process.pid)
+        self.term.holder().map(|process| process.pid)
     }
 
     /// Returns whether this is a job's hold, even one whose process has yet to be started.
@@ -192,7 +197,7 @@ impl Hold {
 
     /// Returns the process, if this is the hold of a job that has started.
     pub(crate) fn job(&self) -> Option<ProcessId> {
-        self.term.process().filter(|_| self.is_job())
+        self.term.holder().filter(|_| self.is_job())
     }
 
     /// Returns how strong a claim on its board the hold gives.
@@ -217,7 +222,8 @@ impl Hold {
             Term::Login { process, audit, .. } => Some(Session::Login { process, audit }),
             Term::Terminal { leader, audit } => Some(Session::Terminal { leader, audit }),
             Term::Process(process) => self.mark.map(|mark| Session::Job { process, mark }),
-            Term::Submitted | Term::Slurm { .. } | Term::Timed { .. } | Term::Hog => None,
+            Term::Submitted | Term::Starting { .. } => None,
+            Term::Slurm { .. } | Term::Timed { .. } | Term::Hog => None,
         }
     }
 
@@ -263,7 +269,7 @@ impl Term {
         match self {
             Term::Login { .. } => HoldKind::Login,
             Term::Terminal { .. } => HoldKind::Terminal,
-            Term::Process(_) | Term::Submitted => HoldKind::Process,
+            Term::Process(_) | Term::Submitted | Term::Starting { .. } => HoldKind::Process,
             Term::Slurm { .. } => HoldKind::Slurm,
             Term::Timed { .. } => HoldKind::Timed,
             Term::Hog => HoldKind::Hog,
@@ -275,15 +281,21 @@ impl Term {
         match self {
             Term::Login { process, .. } | Term::Process(process) => Some(process),
             Term::Terminal { leader, .. } => Some(leader),
+            Term::Starting { proxy } => Some(proxy),
             Term::Submitted | Term::Slurm { .. } | Term::Timed { .. } | Term::Hog => None,
         }
+    }
+
+    /// Returns that process, unless it only stands in for one that has yet to start.
+    pub(crate) fn holder(self) -> Option<ProcessId> {
+        self.process().filter(|_| !matches!(self, Term::Starting { .. }))
     }
 
     pub fn until(self) -> Option<Tick> {
         match self {
             Term::Timed { until } => Some(until),
             Term::Login { .. } | Term::Terminal { .. } | Term::Process(_) | Term::Hog => None,
-            Term::Submitted | Term::Slurm { .. } => None,
+            Term::Submitted | Term::Starting { .. } | Term::Slurm { .. } => None,
         }
     }
 
@@ -291,15 +303,15 @@ impl Term {
         match self {
             Term::Login { token, .. } => Some(token),
             Term::Terminal { .. } | Term::Process(_) | Term::Timed { .. } | Term::Hog => None,
-            Term::Submitted | Term::Slurm { .. } => None,
+            Term::Submitted | Term::Starting { .. } | Term::Slurm { .. } => None,
         }
     }
 
     /// Returns whether a request on this term, for the same board, repeats one on `other`.
     pub(crate) fn repeats(self, other: Term) -> bool {
         match self {
-            // Each is another task, and has no client that could ask twice.
-            Term::Submitted => false,
+            // Each is another task or container.
+            Term::Submitted | Term::Starting { .. } => false,
             Term::Slurm { .. } => self == other,
             _ => {
                 (self.kind(), self.process(), self.login_token())

@@ -21,6 +21,9 @@ pub struct JobLabel {
     /// A job of `gpulock run` has its command line here. A submitted one has it in its record.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
+    /// A container has the tokens of the jobs that it was made inside of, and is stopped with any of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inside: Vec<u64>,
 }
 
 impl JobLabel {

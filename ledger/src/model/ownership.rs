@@ -254,6 +254,7 @@ impl Ownership {
     pub fn has_shares(&self) -> bool {
         self.holds.has_share()
             || !self.is_whole()
+            || self.unlisted_size().is_some_and(|size| !size.is_whole())
             || self.ended_parts.iter().any(|ended| !ended.part.size.is_whole())
     }
 

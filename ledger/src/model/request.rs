@@ -6,7 +6,7 @@ use std::time::Duration;
 use common::Uid;
 use serde::{Deserialize, Serialize};
 
-use super::{Board, BookingId, JobLabel, ProcessId, ShareId, Size, Term, Tick, Uuid};
+use super::{Board, BookingId, Hold, JobLabel, Part, ProcessId, ShareId, Size, Term, Tick, Uuid};
 
 /// This many bytes of a program's name are kept.
 const MAX_PROGRAM: usize = 48;
@@ -89,6 +89,8 @@ pub struct HoldRequest {
     pub mark: Option<u64>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub script: bool,
+    #[serde(skip)]
+    pub container: bool,
     /// The job is stopped this long after its grant.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time: Option<Duration>,
@@ -102,7 +104,7 @@ impl HoldRequest {
     /// Asks for a firm hold on the whole of each board.
     pub fn new(user: Uid, term: Term, arrived: Tick) -> Self {
         let (size, within, apart, borrowed, terminal, token, program) = Default::default();
-        let (mark, script, time, booking, label) = Default::default();
+        let (mark, script, container, time, booking, label) = Default::default();
         HoldRequest {
             user,
             size,
@@ -116,10 +118,17 @@ impl HoldRequest {
             program,
             mark,
             script,
+            container,
             time,
             booking,
             label,
         }
+    }
+
+    /// Asks for just what that hold has, and to lie in its share.
+    pub(crate) fn beside(&self, held: &Hold) -> Self {
+        let Part { share, size, .. } = held.part();
+        HoldRequest { size, within: size.share().map(|_| share), ..self.clone() }
     }
 
     /// Returns for how long the boards are wanted, if the request says.

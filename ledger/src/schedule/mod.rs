@@ -5,11 +5,12 @@
 //!
 //! Those who must wait are served by the `plan`. It takes them in `order`, makes the `reservation`,
 //! and so decides on each board's `allowance` for everyone else. `submitted` jobs wait in the same
-//! queue, and a `step` inside one does not. What `slurm` has given out is only followed.
+//! queue, and a `step` inside one does not, nor does a `container`. What `slurm` has given out is only followed.
 
 mod admission;
 mod allowance;
 mod boardless;
+mod container;
 mod context;
 mod expectation;
 mod login;
@@ -29,6 +30,7 @@ mod topology;
 mod waiting;
 
 pub use admission::{Admission, HAND_OVER_TIMEOUT};
+pub use container::{ContainerPlan, ContainerRequest};
 pub(crate) use context::{AllocationContext, Decision, Standing};
 pub(crate) use placement::within_limit;
 pub(crate) use plan::{BookedSpan, Plan};

@@ -87,9 +87,11 @@ impl Ledger {
     pub(super) fn propose_beside(&self, request: &HoldRequest, held: &[&Hold]) -> Proposal {
         let boards = held.iter().map(|hold| &self.boards[&hold.board]).collect();
         self.propose_each(request, boards, |board, id| {
-            let Part { share, size, .. } = held.iter().find(|it| it.board == board.uuid)?.part();
-            let within = size.share().map(|_| share);
-            self.new_hold(&HoldRequest { size, within, ..request.clone() }, board, id)
+            self.new_hold(
+                &request.beside(held.iter().find(|it| it.board == board.uuid)?),
+                board,
+                id,
+            )
         })
     }
 
@@ -232,6 +234,7 @@ impl Ledger {
             program,
             mark,
             script,
+            container: request.container,
             deadline: request.time.map(|time| self.now() + time),
             booking,
             label: request.label.clone(),
@@ -331,7 +334,11 @@ impl Board {
         }
         let Some(ownership) = self.ownership_mut(user) else { return };
         let is_its_host = |other: &Hold| !other.is_job() && Some(other.part().share) == hold.within;
-        if hold.is_job() && !ownership.has_firm_job() && ownership.holds.iter().any(is_its_host) {
+        if hold.is_job()
+            && !hold.container
+            && !ownership.has_firm_job()
+            && ownership.holds.iter().any(is_its_host)
+        {
             log.notify(user, News::Lodged);
         }
         ownership.activity.lingering_announced = false;

@@ -127,7 +127,14 @@ impl Ledger {
     pub fn label(&mut self, lock: &Lock) -> Option<Box<JobLabel>> {
         let line = lock.command_line.as_ref().filter(|_| lock.until == Until::Job)?;
         let id = TaskId { job: self.new_job_id(), index: None };
-        Some(JobLabel { id, command: Some(shorten(&escape(line), jobs::MAX_COMMAND)) }.into())
+        Some(
+            JobLabel {
+                id,
+                command: Some(shorten(&escape(line), jobs::MAX_COMMAND)),
+                inside: Vec::new(),
+            }
+            .into(),
+        )
     }
 
     /// Returns the time limit of a command's job. `limits.max_time` stands in for one that it lacks.

@@ -113,7 +113,8 @@ impl Ledger {
                     continue;
                 }
             };
-            let (token, label) = (new_token(), Some(JobLabel { id: *id, command: None }.into()));
+            let (token, label) =
+                (new_token(), Some(JobLabel { id: *id, command: None, inside: Vec::new() }.into()));
             // The two clocks drift, and one can be set, so the ids have the last word on the order.
             let earliest = arrivals.range(..id).next_back().map(|(_, at)| *at).unwrap_or_default();
             let latest = arrivals.range(id..).next().map_or(self.now(), |(_, at)| *at);

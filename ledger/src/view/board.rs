@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use common::container::{self, UNKNOWN_MAKER};
 use common::status::{self, BoardStatus, FORMAT_VERSION, Link, Mode, Process, Readings, State};
 use common::{Index, Uid};
 
@@ -119,10 +120,18 @@ impl<'a> BoardView<'a> {
             |uid| is_watched && self.board.is_some_and(|board| board.is_intruder(uid));
         let named = |process: &Process| Process {
             intruder: !process.ignored && process.uid.is_some_and(is_intruder),
-            user: process.uid.map(|uid| self.view.names.user(uid)),
+            uid: process.uid.filter(|uid| *uid != UNKNOWN_MAKER),
+            user: self.user_of(process),
             ..process.clone()
         };
         Some(processes.as_ref()?.iter().map(named).collect())
+    }
+
+    fn user_of(self, process: &Process) -> Option<String> {
+        match process.uid? {
+            UNKNOWN_MAKER => process.container.as_deref().map(container::shown),
+            uid => Some(self.view.names.user(uid)),
+        }
     }
 
     pub(super) fn process_name(self, pid: u32) -> Option<String> {
@@ -157,8 +166,9 @@ impl<'a> BoardView<'a> {
     /// Says in a word or three who has the board, or why nobody can.
     pub(super) fn holder(self) -> String {
         let processes = self.sample().into_iter().flat_map(|it| it.processes.iter().flatten());
-        let mut users = processes.filter(|process| !process.ignored).filter_map(|it| it.uid);
-        let user = || self.script_lock().or(users.next()).map(|uid| self.view.names.user(uid));
+        let mut users =
+            processes.filter(|process| !process.ignored).filter_map(|it| self.user_of(it));
+        let user = || self.script_lock().map(|uid| self.view.names.user(uid)).or(users.next());
         let who = match (self.state(), self.reserved_for()) {
             (_, Some(waiter)) => Some(format!("kept for {}", self.view.names.user(waiter))),
             (State::Held | State::Shared | State::Lingering | State::Busy, _) => {

@@ -118,6 +118,7 @@ impl View<'_> {
         let prefix = if self.simulated { "gpulock (simulated boards)" } else { "gpulock" };
         Welcome::Export {
             devices: self.ledger.devices(boards),
+            uuids: boards.to_vec(),
             share: self.ledger.share_in_shell(user, boards),
             message: format!("{prefix}: {news}"),
         }

@@ -38,7 +38,7 @@ impl View<'_> {
     }
 
     fn attached(self, hold: &HoldRequest) -> Option<jobs::Job> {
-        let JobLabel { id, command } =
+        let JobLabel { id, command, .. } =
             hold.label.as_deref().filter(|it| it.submitted().is_none())?;
         Some(jobs::Job {
             id: Selection::whole(id.job),
@@ -46,7 +46,7 @@ impl View<'_> {
             uid: hold.user,
             name: hold.program.clone().unwrap_or_default(),
             command: command.clone(),
-            pid: hold.term.process().map(|process| process.pid),
+            pid: hold.term.holder().map(|process| process.pid),
             since: self.clock.show(hold.arrived),
             seconds: self.clock.now.since(hold.arrived).as_secs(),
             time_seconds: hold.time.map(|time| time.as_secs()),

@@ -62,6 +62,7 @@ impl News {
             News::NoShow => ("no_show", "your unused booking has lost a board"),
             News::Unbooked { .. } => ("unbooked", "your booking was removed"),
             News::Drained { .. } => ("drained", "your board is being drained"),
+            News::ContainerStopped { .. } => ("container_stopped", "your container cannot restart"),
             News::LoginServed => ("login_served", "your login now has a board"),
             News::Intruded { .. } => ("intruded", "someone is on your board"),
             News::Intruding { .. } => ("intruding", "you are on someone else's board"),
@@ -159,6 +160,10 @@ impl View<'_> {
             News::Drained { id } => format!(
                 "your GPU {gpu} is {}. Your holds on it run on, and nothing new starts there then.",
                 self.booked_for(*id)
+            ),
+            News::ContainerStopped { name, why } => format!(
+                "your container {name} is stopped, since it cannot have its GPUs back for its \
+                 restart. {why} `docker start {name}` tries again."
             ),
             News::LoginServed => format!(
                 "a login of yours that had no GPU now has GPU {gpu}. Programs that are already \

@@ -1,6 +1,7 @@
 //! The ledger through its public commands alone, with no process, file or clock.
 
 mod bookings;
+mod containers;
 mod day;
 mod habits;
 mod model;

@@ -48,11 +48,15 @@ pub fn release() -> PathBuf {
 impl Host {
     /// Boots a server with neither a driver nor gpulock. The package lies at `/tmp/gpulock.deb`.
     pub fn boot(boards: usize) -> Host {
+        Host::boot_variant(boards, "")
+    }
+
+    pub(super) fn boot_variant(boards: usize, variant: &str) -> Host {
         let mut script = Command::new(source("system/boot.sh"));
         let suite = env::var("SUITE").ok().filter(|suite| !suite.is_empty());
         let suite = suite.map(|suite| format!("-{suite}")).unwrap_or_default();
         script
-            .arg(source(&format!("../target/system/root{suite}.tar")))
+            .arg(source(&format!("../target/system/root{suite}{variant}.tar")))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped());
         let mut booted = script.spawn().unwrap();

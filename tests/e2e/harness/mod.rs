@@ -2,6 +2,7 @@
 
 mod boot;
 mod cgroup;
+mod containers;
 mod host;
 mod jobs;
 mod notices;

@@ -39,7 +39,7 @@ impl Shell {
     }
 
     /// Writes to the shell's input. If the shell is gone, whatever waits for it next says so.
-    pub(super) fn send(&self, keys: &str) {
+    pub fn send(&self, keys: &str) {
         let _ = self.child.stdin.as_ref().unwrap().write_all(keys.as_bytes());
     }
 

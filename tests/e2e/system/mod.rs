@@ -1,5 +1,6 @@
 //! The package, on a booted system. Run them with `make test-system`.
 
+mod containers;
 mod doctor;
 mod jobs;
 mod logins;

@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
+use common::container::Admit;
 use common::jobs::Submission;
 use common::protocol::{self, Lock, Login, Reply, Request, Turn, Until};
 use common::text::{escape, shorten};
@@ -12,6 +13,7 @@ use serde::Serialize;
 
 use super::CLIENT_TIMEOUT;
 use crate::api::files;
+use crate::engine::containers::{self, Proxy};
 use crate::engine::jobs::{commands, listing, tasks};
 use crate::engine::{
     Engine, accounting, admin, bookings, enforcement, logins, requests, slurm, users,
@@ -55,6 +57,9 @@ impl Connection {
                 | Request::Confine { .. }
                 | Request::Env { .. }
                 | Request::Submit(_)
+                | Request::AdmitContainer(_)
+                | Request::ContainerStarted { .. }
+                | Request::DropContainer { .. }
                 | Request::StartTask { .. }
                 | Request::EndTask { .. },
             ) if !self.is_abandoned() => budgets.wait(self.peer.uid, Work::Requests),
@@ -114,6 +119,16 @@ impl Connection {
                 reply!(tasks::end(engine, &peer.identify(), token, exit))
             }
             Request::Slurm { job } => reply!(Ok(slurm::boards(engine, job))),
+            Request::AdmitContainer(asked) => self.admit_container(engine, &asked),
+            Request::ContainerStarted { token, pid, name } => {
+                reply!(
+                    Proxy::check(peer)
+                        .and_then(|by| containers::started(engine, &by, token, pid, &name))
+                )
+            }
+            Request::DropContainer { token } => {
+                reply!(Proxy::check(peer).map(|by| containers::dropped(engine, &by, token)))
+            }
             Request::Book(book) => reply!(bookings::book(engine, &peer.identify(), &book)),
             Request::Unbook { id } => reply!(bookings::unbook(engine, &peer.identify(), id)),
             Request::Bookings {} => reply!(Ok(engine.read(|view| view.bookings()))),
@@ -190,6 +205,18 @@ impl Connection {
             }
         });
         requests::lock(engine, &caller, lock, arrived, client).or_else(|no| this.refuse(engine, no))
+    }
+
+    fn admit_container(mut self, engine: &'static Engine, asked: &Admit) -> io::Result<()> {
+        if self.is_abandoned() {
+            return Ok(());
+        }
+        self.asker = Asker::Container;
+        match Proxy::check(&mut self.peer) {
+            Ok(by) => (self.reply(engine, containers::admit(engine, &by, asked, self.arrived)))
+                .inspect_err(|_| containers::dropped(engine, &by, asked.token)),
+            Err(refusal) => self.refuse(engine, refusal),
+        }
     }
 
     /// The payload is read only for a job that could be taken, and only on its user's lane.

@@ -9,6 +9,7 @@ mod tracker;
 use std::collections::{BTreeMap, BTreeSet};
 
 use common::Uid;
+use common::container::UNKNOWN_MAKER;
 use common::status::Recovery;
 pub(crate) use cpu::CpuMeter;
 pub use tracker::Waiver;
@@ -38,9 +39,9 @@ pub(crate) struct Usage {
 }
 
 /// Returns whether a process of this user, on a board of this owner's, is the owner's work. Root's
-/// processes are, since they are usually Docker's. So is a process whose user cannot be told.
+/// processes are, as under sudo. So is a process whose user cannot be told, as in a container.
 pub(crate) fn counts_as_owners(user: Option<Uid>, owner: Uid) -> bool {
-    user.is_none_or(|user| user == owner || user == 0)
+    user.is_none_or(|user| [owner, 0, UNKNOWN_MAKER].contains(&user))
 }
 
 impl Usage {

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use common::container::Gpus;
 use common::protocol::Selectors;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -30,6 +31,8 @@ enum Step {
         seconds: Option<u64>,
     },
     Release(Uid, u32),
+    /// A container asks for that many boards or else for all, and may be inside an earlier step's process.
+    Container(Uid, Option<u32>, Option<Index>),
     Book(Uid, u64),
     /// An earlier step's process exits, and may be found at once to have left nothing.
     Exit(Index, bool),
@@ -53,6 +56,8 @@ fn step() -> impl Strategy<Value = Step> {
         4 => (USERS, 0..BOARDS, share(), time())
             .prop_map(|(user, board, share, seconds)| Step::Lock { user, board, share, seconds }),
         3 => (USERS, 0..BOARDS).prop_map(|(user, board)| Step::Release(user, board)),
+        4 => (USERS, prop::option::of(1..=BOARDS), prop::option::of(which()))
+            .prop_map(|(user, count, inside)| Step::Container(user, count, inside)),
         1 => (USERS, 0..40_u64).prop_map(|(user, from_now)| Step::Book(user, from_now)),
         14 => (which(), any::<bool>()).prop_map(|(which, is_clean)| Step::Exit(which, is_clean)),
         2 => which().prop_map(Step::Withdraw),
@@ -97,6 +102,11 @@ fn play(server: &mut Server, step: &Step, pid: u32, asked: &[(Uid, u32)]) {
         Step::Release(user, board) => {
             let by = Releaser { user, is_root: false, process: None, terminal: None };
             let _ = server.command(|ledger| ledger.release(&uuid(board), by, Scope::Locks));
+        }
+        Step::Container(user, count, inside) => {
+            let job = inside.map(|which| *which.get(asked));
+            let (user, job) = (job.map_or(user, |(user, _)| user), job.map(|(_, pid)| pid));
+            let _ = server.container(user, count.map_or(Gpus::All, Gpus::Count), pid, job);
         }
         Step::Book(user, from_now) => {
             let span = (server.clock.wall + seconds(from_now), seconds(30));
@@ -262,22 +272,31 @@ proptest! {
         steps in prop::collection::vec(step(), 1..70),
         limit in prop::option::weighted(0.3, 1..=BOARDS),
     ) {
-        let mut server = Server::new(BOARDS, crate::model::policy(limit, false));
-        let mut asked = vec![(ALICE, 0)];
-        for (pid, step) in (1..).zip(&steps) {
-            let working = server.work.clone();
-            play(&mut server, step, pid, &asked);
-            (0..BOARDS).for_each(|board| check_board(&server.disk, &uuid(board)));
-            server.serve();
-            (0..BOARDS).for_each(|board| check_board(&server.disk, &uuid(board)));
-            assert_eq!(&server.disk, server.ledger.snapshot());
-            check_endings(&mut server, &working);
-            server.status();
-            if let Step::Login(user, _) | Step::Run { user, .. } | Step::Lock { user, .. } | Step::CarryOn(user) = *step {
-                asked.push((user, pid));
-            }
-        }
-        check_preemption_settles(&mut server, &steps, &mut asked);
-        check_queue_drains(&mut server, &asked);
+        play_day(&steps, limit);
     }
+}
+
+fn play_day(steps: &[Step], limit: Option<u32>) {
+    let mut server = Server::new(BOARDS, crate::model::policy(limit, false));
+    let mut asked = vec![(ALICE, 0)];
+    for (pid, step) in (1..).zip(steps) {
+        let working = server.work.clone();
+        play(&mut server, step, pid, &asked);
+        (0..BOARDS).for_each(|board| check_board(&server.disk, &uuid(board)));
+        server.serve();
+        (0..BOARDS).for_each(|board| check_board(&server.disk, &uuid(board)));
+        assert_eq!(&server.disk, server.ledger.snapshot());
+        check_endings(&mut server, &working);
+        server.status();
+        if let Step::Login(user, _)
+        | Step::Run { user, .. }
+        | Step::Lock { user, .. }
+        | Step::CarryOn(user)
+        | Step::Container(user, ..) = *step
+        {
+            asked.push((user, pid));
+        }
+    }
+    check_preemption_settles(&mut server, steps, &mut asked);
+    check_queue_drains(&mut server, &asked);
 }

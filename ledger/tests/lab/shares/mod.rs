@@ -15,7 +15,7 @@ const SHARE: u64 = 4000;
 const DAVE: Uid = 1003;
 const LARGEST: u64 = MEMORY - RESERVED - CONTEXT;
 
-fn with_login_shares(boards: u32) -> Server {
+pub fn with_login_shares(boards: u32) -> Server {
     let shares = SharePolicy { login: Size::Mebibytes(SHARE), ..SharePolicy::default() };
     Server::new(boards, Policy { shares, ..defaults() })
 }
@@ -68,7 +68,7 @@ impl Server {
     }
 
     /// Returns each board's users with their MiB, or else its holder.
-    fn shares(&self) -> Vec<String> {
+    pub fn shares(&self) -> Vec<String> {
         let describe = |board: common::status::BoardStatus| match board.is_shared() {
             true => {
                 Vec::from_iter(board.shares.iter().map(|it| format!("{} {}", it.user, it.held)))

@@ -223,3 +223,25 @@ fn a_board_lingers_whole_after_a_login_although_only_a_preemptible_job_has_left_
     server.pass(65);
     assert_eq!(server.shares(), ["bob 4000"]);
 }
+
+#[test]
+fn a_share_that_lingers_beside_its_users_preemptible_leftovers_leaves_room_for_a_login() {
+    let mut server = with_login_shares(1);
+    server.run_with(ALICE, 1, 1, |lock| lock.preemptible = true).unwrap();
+    server.exit(1);
+    assert_eq!(server.login(ALICE, 2), Ok(vec![0]));
+    server.command(|ledger| ledger.withdraw(RequestId { user: ALICE, token: 2 }));
+    assert_eq!((server.login(BOB, 3), server.being_stopped()), (Ok(vec![0]), vec![1]));
+}
+
+#[test]
+fn no_job_is_preempted_for_shares_that_together_pass_their_users_limit() {
+    let mut server = Server::new(2, crate::model::policy(Some(1), false));
+    let on_both = |server: &mut Server, pid, size| {
+        server.run_with(CAROL, 2, pid, |lock| lock.selectors.share = Some(size)).unwrap()
+    };
+    assert_eq!(on_both(&mut server, 1, 4500), [0, 1]);
+    server.preemptible_share(ALICE, 7000, 2);
+    assert_eq!(on_both(&mut server, 3, 4500), WAITS);
+    assert_eq!((server.started(), server.being_stopped()), (vec![], vec![]));
+}

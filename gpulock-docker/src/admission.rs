@@ -1,0 +1,117 @@
+//! Making and starting containers. Their boards are held before Docker hears of either.
+
+use common::container::{Admit, Client, Gpus};
+use http_body_util::{BodyExt, Either, LengthLimitError, Limited};
+use hyper::body::{Body as _, Bytes, Incoming};
+use hyper::header::{CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING};
+use hyper::http::request::Parts;
+use hyper::{Request, Response, StatusCode};
+use serde_json::Value;
+
+use crate::daemon::{self, Pending};
+use crate::docker::{self, Body, Container, State};
+use crate::failure::Failure;
+use crate::spec::{MAX_SPEC, Spec};
+use crate::{Proxy, watch};
+
+/// A container's boards cannot be changed later, so they are chosen here, and held for its start.
+pub async fn create(
+    proxy: &Proxy,
+    client: Client,
+    name: &str,
+    request: Request<Incoming>,
+) -> Result<Response<Body>, Failure> {
+    let (head, body) = request.into_parts();
+    if body.size_hint().lower() > MAX_SPEC as u64 {
+        return Err(Failure::TooLarge);
+    }
+    let bytes = match Limited::new(body, MAX_SPEC).collect().await {
+        Ok(all) => all.to_bytes(),
+        Err(error) if error.is::<LengthLimitError>() => return Err(Failure::TooLarge),
+        Err(error) => return Err(std::io::Error::other(error).into()),
+    };
+    let mut spec = Spec::parse(&bytes).map_err(Failure::Spec)?;
+    let info = proxy.docker.info().await?;
+    let by_variable = info.is_nvidias(spec.runtime());
+    // An image that has yet to be pulled is refused here, so no board waits for the download.
+    if by_variable || spec.wish(false).is_some() {
+        spec.inherit(docker::image_environment(spec.image()).await?);
+    }
+    let Some(gpus) = spec.wish(by_variable) else { return send(head, bytes).await };
+    let (needs_boards, name) =
+        (gpus != Gpus::Named(Vec::new()), if name.is_empty() { spec.image() } else { name });
+    if spec.cgroup_parent().is_some_and(|it| docker::maker_in(it).is_none()) {
+        return if needs_boards { Err(Failure::OwnCgroup) } else { send(head, bytes).await };
+    }
+    let asked = Admit {
+        token: daemon::new_token(),
+        name: name.into(),
+        gpus,
+        maker: None,
+        client: Some(client),
+        pid: None,
+    };
+    let (pending, admitted) = match Pending::admit(asked).await {
+        Ok(Some(admitted)) => admitted,
+        Err(failure) if needs_boards => return Err(failure),
+        Ok(None) | Err(_) => return send(head, bytes).await,
+    };
+
+    let warnings = spec.confine(&admitted, info.cgroup_parent(admitted.maker));
+    let response = send(head, spec.to_bytes().into()).await?;
+    if response.status() != StatusCode::CREATED {
+        return Ok(response);
+    }
+    let (mut head, body) = response.into_parts();
+    let mut made: serde_json::Map<String, Value> = docker::read(body).await?;
+    let slot = proxy.slots.of(made.get("Id").and_then(Value::as_str).unwrap_or(""));
+    daemon::expire_later(slot.clone(), slot.lock().await.insert(pending));
+    let dockers = made.get("Warnings").and_then(Value::as_array).cloned().unwrap_or_default();
+    made.insert("Warnings".into(), dockers.into_iter().chain(warnings.map(Value::from)).collect());
+    head.headers.remove(CONTENT_LENGTH);
+    Ok(Response::from_parts(head, Either::Right(format!("{}\n", Value::from(made)).into())))
+}
+
+async fn send(mut head: Parts, body: Bytes) -> Result<Response<Body>, Failure> {
+    [CONTENT_LENGTH, TRANSFER_ENCODING, EXPECT]
+        .iter()
+        .for_each(|name| _ = head.headers.remove(name));
+    docker::send(Request::from_parts(head, Either::Right(body.into()))).await
+}
+
+pub async fn start(
+    proxy: &'static Proxy,
+    client: Client,
+    container: &str,
+    restarts: bool,
+    request: Request<Incoming>,
+) -> Result<Response<Body>, Failure> {
+    let request = request.map(Either::Left);
+    let is_starting = |it: &Container| restarts || !matches!(it.state, State::Running { .. });
+    let Some(container) = docker::inspect(container).await?.filter(is_starting) else {
+        return docker::send(request).await;
+    };
+    let slot = proxy.slots.of(&container.id);
+    let mut locked = slot.lock().await;
+    // Another client than the one that has made it may be in another job.
+    let mut pending = match locked.take_if(|it| it.client == Some(client) && !it.has_started) {
+        Some(pending) => Some(pending),
+        None => Pending::admit(container.admit(Some(client))).await?.map(|(pending, _)| pending),
+    };
+    let response = docker::send(request).await?;
+    if response.status().is_success() {
+        pending.iter_mut().for_each(|it| it.has_started = true);
+        *locked = pending;
+    }
+    drop(locked);
+    tokio::spawn(watch::settle(container.id, slot));
+    Ok(response)
+}
+
+impl Container {
+    /// Asks for the boards that it was made with.
+    pub fn admit(&self, client: Option<Client>) -> Admit {
+        let (name, gpus) = (self.name.clone(), Gpus::Named(self.boards.clone()));
+        Admit { token: daemon::new_token(), name, gpus, maker: Some(self.maker), client, pid: None }
+    }
+}

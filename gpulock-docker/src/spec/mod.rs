@@ -1,0 +1,264 @@
+//! The description from which Docker makes a container: which boards it asks for, and giving it others.
+
+#[cfg(test)]
+mod tests;
+
+use common::container::{Admitted, Gpus};
+use common::{Index, share};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+/// A description can have this many bytes.
+pub const MAX_SPEC: usize = 8 << 20;
+/// This label has the UUIDs of a container's boards, between commas.
+pub const BOARDS_LABEL: &str = "gpulock.boards";
+
+const VISIBLE: &str = "NVIDIA_VISIBLE_DEVICES";
+/// A board's CDI name begins with one of these.
+const CDI_KINDS: [&str; 2] = ["nvidia.com/gpu=", "runtime.nvidia.com/gpu="];
+const NO_RESTART: &str = "gpulock: this container is part of a job, and so is not restarted.";
+
+/// Docker reads these keys in any letter case.
+const KEYS: [&str; 16] = [
+    "Image",
+    "Env",
+    "Labels",
+    "HostConfig",
+    "Runtime",
+    "CgroupParent",
+    "Privileged",
+    "DeviceCgroupRules",
+    "Devices",
+    "DeviceRequests",
+    "RestartPolicy",
+    "Driver",
+    "Count",
+    "DeviceIDs",
+    "Capabilities",
+    "PathOnHost",
+];
+
+/// Whatever is not named in these types is passed on as it came. Clients send `null` for anything.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Spec {
+    image: Option<String>,
+    env: Option<Vec<String>>,
+    labels: Option<Map<String, Value>>,
+    host_config: Option<HostConfig>,
+    #[serde(skip)]
+    image_env: Vec<String>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct HostConfig {
+    runtime: Option<String>,
+    cgroup_parent: Option<String>,
+    privileged: Option<bool>,
+    device_cgroup_rules: Option<Vec<String>>,
+    devices: Option<Vec<Value>>,
+    device_requests: Option<Vec<DeviceRequest>>,
+    restart_policy: Option<Value>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct DeviceRequest {
+    driver: Option<String>,
+    count: Option<i64>,
+    #[serde(rename = "DeviceIDs")]
+    ids: Option<Vec<String>>,
+    capabilities: Option<Vec<Vec<String>>>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+fn respell(value: &mut Value) {
+    let Some(object) = value.as_object_mut() else {
+        return value.as_array_mut().into_iter().flatten().for_each(respell);
+    };
+    for (key, mut value) in std::mem::take(object) {
+        let key =
+            KEYS.into_iter().find(|it| it.eq_ignore_ascii_case(&key)).map_or(key, String::from);
+        if ["HostConfig", "Devices", "DeviceRequests"].contains(&key.as_str()) {
+            respell(&mut value);
+        }
+        object.insert(key, value);
+    }
+}
+
+/// Splits a name such as `nvidia.com/gpu=0` into its kind and the board's own name.
+fn split_cdi(name: &str) -> Option<(&'static str, &str)> {
+    CDI_KINDS.into_iter().find_map(|kind| Some((kind, name.strip_prefix(kind)?)))
+}
+
+/// Reads names as NVIDIA's hook does, to which `void` and `none` mean no board.
+fn listed<'a>(names: impl Iterator<Item = &'a str>) -> Option<Gpus> {
+    let names = names.flat_map(|it| it.split(',')).map(str::trim).filter(|it| !it.is_empty());
+    let names = Vec::from_iter(names.map(|name| split_cdi(name).map_or(name, |(_, own)| own)));
+    match names.iter().find(|it| ["all", "none", "void"].contains(it)) {
+        Some(&"all") => Some(Gpus::All),
+        None if !names.is_empty() => {
+            Some(Gpus::Named(names.into_iter().map(String::from).collect()))
+        }
+        _ => None,
+    }
+}
+
+/// Writes the CDI names of these boards. Only indexes are in every release's specification.
+fn cdi_names(kind: &str, admitted: &Admitted) -> Vec<String> {
+    let name = |(index, uuid): (&Index, &String)| match index.is_instance() {
+        true => format!("{kind}{uuid}"),
+        false => format!("{kind}{index}"),
+    };
+    admitted.boards.indexes.iter().zip(&admitted.boards.uuids).map(name).collect()
+}
+
+impl DeviceRequest {
+    fn ids(&self) -> impl Iterator<Item = &str> {
+        self.ids.iter().flatten().map(String::as_str)
+    }
+
+    fn is_cdi(&self) -> bool {
+        self.driver.as_deref() == Some("cdi")
+    }
+
+    fn wish(&self) -> Option<Gpus> {
+        match (self.driver.as_deref().unwrap_or(""), self.count.unwrap_or(0)) {
+            ("cdi", _) => listed(self.ids().filter(|name| split_cdi(name).is_some())),
+            // Without a driver's name Docker goes by the capabilities, which only a GPU's driver has.
+            ("", _) if self.capabilities.iter().flatten().all(Vec::is_empty) => None,
+            ("" | "nvidia", _) if self.ids().next().is_some() => listed(self.ids()),
+            ("" | "nvidia", count @ 1..) => Some(Gpus::Count(count.try_into().unwrap_or(u32::MAX))),
+            // With neither a count nor names it is left to the image, and NVIDIA's images say `all`.
+            ("" | "nvidia", _) => Some(Gpus::All),
+            _ => None,
+        }
+    }
+
+    fn confine(&mut self, admitted: &Admitted) {
+        let of_cdi_name = |name: &str| match split_cdi(name) {
+            Some((kind, "all")) => cdi_names(kind, admitted),
+            _ => vec![name.into()],
+        };
+        let ids = match self.is_cdi() {
+            true => self.ids().flat_map(of_cdi_name).collect(),
+            false => admitted.boards.uuids.clone(),
+        };
+        (self.count, self.ids) = (Some(0), Some(ids));
+    }
+}
+
+impl Spec {
+    pub fn parse(bytes: &[u8]) -> serde_json::Result<Spec> {
+        let mut value = serde_json::from_slice(bytes)?;
+        respell(&mut value);
+        serde_json::from_value(value)
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("all its keys are strings")
+    }
+
+    pub fn image(&self) -> &str {
+        self.image.as_deref().unwrap_or("")
+    }
+
+    pub fn runtime(&self) -> Option<&str> {
+        self.host_config.as_ref()?.runtime.as_deref().filter(|it| !it.is_empty())
+    }
+
+    pub fn cgroup_parent(&self) -> Option<&str> {
+        self.host_config.as_ref()?.cgroup_parent.as_deref().filter(|it| !it.is_empty())
+    }
+
+    /// Takes note of the image's variables, which the container has unless it sets them itself.
+    pub fn inherit(&mut self, image_env: Vec<String>) {
+        self.image_env = image_env;
+    }
+
+    /// The last setting counts, and a name without a value unsets its variable.
+    fn variable(&self, name: &str) -> Option<&str> {
+        let mut settings = self.image_env.iter().chain(self.env.iter().flatten());
+        let last = settings.rfind(|setting| setting.split('=').next() == Some(name))?;
+        last.split_once('=').map(|(_, value)| value)
+    }
+
+    fn set_variable(&mut self, name: &str, value: &str) {
+        let env = self.env.get_or_insert_default();
+        env.retain(|setting| setting.split('=').next() != Some(name));
+        env.push(format!("{name}={value}"));
+    }
+
+    fn wish_by_variable(&self) -> Option<Gpus> {
+        let has = |name| self.variable(name).is_some_and(|value| !value.is_empty());
+        match self.variable(VISIBLE) {
+            Some(names) => listed([names].into_iter()),
+            // NVIDIA's runtime takes such an image for one from before the variable, and gives it all.
+            None => (has("CUDA_VERSION") && !has("NVIDIA_REQUIRE_CUDA")).then_some(Gpus::All),
+        }
+    }
+
+    /// Returns the boards that it asks for. `by_variable` says that its runtime is NVIDIA's. Boards that are
+    /// named go before `all` and counts. One that can open any device without asking names no board.
+    pub fn wish(&self, by_variable: bool) -> Option<Gpus> {
+        let none = HostConfig::default();
+        let host = self.host_config.as_ref().unwrap_or(&none);
+        let is_board = |path: &&str| {
+            path.strip_prefix("/dev/nvidia").is_some_and(|it| it.parse::<u32>().is_ok())
+        };
+        let files = host
+            .devices
+            .iter()
+            .flatten()
+            .filter_map(|it| it["PathOnHost"].as_str())
+            .filter(is_board);
+        let requests = host.device_requests.iter().flatten().filter_map(DeviceRequest::wish);
+        let merge = |one, other| match (one, other) {
+            (Gpus::Named(one), Gpus::Named(other)) => Gpus::Named([one, other].concat()),
+            (Gpus::Named(names), _) | (_, Gpus::Named(names)) => Gpus::Named(names),
+            (Gpus::Count(one), Gpus::Count(other)) => Gpus::Count(one.max(other)),
+            _ => Gpus::All,
+        };
+        let asked =
+            requests.reduce(merge).or_else(|| self.wish_by_variable().filter(|_| by_variable));
+        let opens_any = host.privileged == Some(true)
+            || host.device_cgroup_rules.iter().flatten().next().is_some();
+        asked
+            .into_iter()
+            .chain(listed(files))
+            .reduce(merge)
+            .or(opens_any.then(|| Gpus::Named(Vec::new())))
+    }
+
+    /// Gives it these boards and no others, whichever way it asks. Returns what its maker should be told.
+    pub fn confine(&mut self, admitted: &Admitted, cgroup_parent: String) -> Option<&'static str> {
+        let uuids = admitted.boards.uuids.join(",");
+        self.labels.get_or_insert_default().insert(BOARDS_LABEL.into(), uuids.as_str().into());
+        self.host_config.get_or_insert_default().cgroup_parent = Some(cgroup_parent);
+        if uuids.is_empty() {
+            return None;
+        }
+        let kind =
+            self.variable(VISIBLE).and_then(|names| split_cdi(names.trim())).map(|(kind, _)| kind);
+        self.set_variable(VISIBLE, &kind.map_or(uuids, |kind| cdi_names(kind, admitted).join(",")));
+        for (name, value) in
+            share::changes(admitted.boards.share, |name| self.variable(name).map(String::from))
+        {
+            value.inspect(|value| self.set_variable(name, value));
+        }
+        let host = self.host_config.get_or_insert_default();
+        let requests = host.device_requests.iter_mut().flatten();
+        requests.filter(|it| it.wish().is_some()).for_each(|it| it.confine(admitted));
+        // Docker would bring back what the job's end or its preemption has stopped.
+        let policy = host.restart_policy.as_mut().filter(|_| admitted.in_job)?;
+        let restarts = !["", "no"].contains(&policy["Name"].as_str().unwrap_or(""));
+        *policy = json!({ "Name": "no" });
+        restarts.then_some(NO_RESTART)
+    }
+}

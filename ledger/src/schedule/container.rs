@@ -1,0 +1,288 @@
+//! A container's boards. Its holds are those of its first process, and lie beside what its maker has
+//! already: the enclosing job's holds if there is one, and otherwise their logins' and locks'. Only what
+//! it needs beyond those is taken, as by any caller that does not queue.
+
+use std::collections::BTreeSet;
+
+use common::container::{self, Gpus};
+use common::jobs::TaskId;
+use common::protocol::Selectors;
+use common::status::HoldKind;
+
+use super::{Proposal, Standing};
+use crate::effect::News;
+use crate::ledger::Ledger;
+use crate::model::*;
+use crate::refusal::Refusal;
+
+#[derive(Debug, Clone)]
+pub struct ContainerRequest {
+    pub gpus: Gpus,
+    /// Its size is what the container gets of a board that its maker does not have yet.
+    pub hold: HoldRequest,
+    /// These are the pid of the process that has asked Docker and those above it, the nearest first.
+    pub lineage: Vec<u32>,
+    /// That process has this job's mark.
+    pub mark: Option<u64>,
+}
+
+/// Where a container is to go. Ask for `lacking` first, since a request that has holds counts as answered.
+#[derive(Debug, Clone)]
+pub struct ContainerPlan {
+    pub lacking: Option<Request>,
+    pub hold: HoldRequest,
+    beside: Vec<HoldId>,
+}
+
+impl ContainerPlan {
+    /// Makes a refusal of what was lacking speak of all that the container has asked for.
+    pub fn explain(&self, refusal: Refusal) -> Refusal {
+        refusal.with_more(self.beside.len() as u32)
+    }
+}
+
+impl Refusal {
+    fn with_more(self, had: u32) -> Refusal {
+        match self {
+            Refusal::TooFew { wanted, available } => {
+                Refusal::TooFew { wanted: wanted + had, available: available + had }
+            }
+            Refusal::MoreThanExist { wanted, boards } => {
+                Refusal::MoreThanExist { wanted: wanted + had, boards }
+            }
+            Refusal::NeverEnough { wanted, possible, choosy, mig_rule } => {
+                Refusal::NeverEnough { wanted: wanted + had, possible, choosy, mig_rule }
+            }
+            other => other,
+        }
+    }
+}
+
+impl Ledger {
+    /// Returns whether the process is in a job, or in a program that has locked boards for itself.
+    pub fn is_inside_job(&self, request: &ContainerRequest) -> bool {
+        !self.enclosing_holds(request).is_empty()
+    }
+
+    pub fn plan_container(&mut self, request: &ContainerRequest) -> Result<ContainerPlan, Refusal> {
+        let named = match &request.gpus {
+            Gpus::Named(names) => self.find_boards(&self.without_device_files(names))?,
+            Gpus::All | Gpus::Count(_) => Vec::new(),
+        };
+        let hold = HoldRequest { container: true, ..request.hold.clone() };
+        match self.is_inside_job(request) {
+            true => self.plan_in_job(request, hold, &named),
+            false => {
+                self.user_stirred(hold.user);
+                self.plan_outside_job(&request.gpus, hold, &named)
+            }
+        }
+    }
+
+    fn without_device_files(&self, names: &[String]) -> Vec<String> {
+        let board_at = |name: &str| {
+            let minor = name.strip_prefix("/dev/nvidia")?.parse().ok()?;
+            let mut slots = self.inventory.slots().filter(|(index, _)| !index.is_instance());
+            slots.find_map(|(_, it)| it.facts.as_ref().filter(|it| it.minor == Some(minor)))
+        };
+        names.iter().map(|name| board_at(name).map_or(name, |it| &it.uuid).clone()).collect()
+    }
+
+    /// Returns the holds of the processes that the client is inside of, the innermost first.
+    fn enclosing_holds(&self, request: &ContainerRequest) -> Vec<&Hold> {
+        let depth = |hold: &Hold| {
+            let above = request.lineage.iter().position(|pid| Some(*pid) == hold.pid());
+            // A process that has detached from its job has only the mark.
+            above.or(request.mark.filter(|it| hold.mark == Some(*it)).map(|_| usize::MAX))
+        };
+        let own = self.boards_by_index().into_iter().flat_map(|it| it.holds_of(request.hold.user));
+        let mut holds = Vec::from_iter(own.filter(|it| it.job().is_some() && depth(it).is_some()));
+        holds.sort_by_key(|hold| depth(hold));
+        holds
+    }
+
+    /// Like a step, it is preemptible if its job is and ends no later, so it needs no reservation's leave.
+    fn plan_in_job(
+        &mut self,
+        request: &ContainerRequest,
+        hold: HoldRequest,
+        named: &[Uuid],
+    ) -> Result<ContainerPlan, Refusal> {
+        let enclosing = self.enclosing_holds(request);
+        let jobs = BTreeSet::from_iter(enclosing.iter().filter_map(|it| it.request_id()));
+        if jobs.iter().any(|id| self.jobs.0.get(id).is_some_and(|job| job.stopping.is_some())) {
+            return Err(Refusal::JobIsStopping);
+        }
+        let own =
+            Vec::from_iter(enclosing.iter().copied().filter(|it| it.job() == enclosing[0].job()));
+        let (chosen, count) = self.choose_among(own.clone(), &request.gpus, named);
+        if chosen.len() < count {
+            return Err(Refusal::BeyondJob {
+                boards: self.indexes(own.iter().map(|it| &it.board)),
+            });
+        }
+        let left =
+            chosen.iter().filter_map(|it| it.deadline).min().map(|end| end.since(self.now()));
+        let borrowed = chosen.iter().any(|it| it.borrowed);
+        let can_be_stopped =
+            borrowed || left.is_some() || enclosing.iter().any(|it| it.label.is_some());
+        let beside = chosen.iter().map(|it| it.id).collect();
+        let label = can_be_stopped.then(|| JobLabel {
+            id: TaskId { job: self.new_job_id(), index: None },
+            command: Some(hold.program.clone().unwrap_or_default()),
+            inside: jobs.iter().map(|id| id.token).collect(),
+        });
+        let hold = HoldRequest { borrowed, time: left, label: label.map(Box::new), ..hold };
+        Ok(ContainerPlan { lacking: None, hold, beside })
+    }
+
+    fn plan_outside_job(
+        &self,
+        gpus: &Gpus,
+        hold: HoldRequest,
+        named: &[Uuid],
+    ) -> Result<ContainerPlan, Refusal> {
+        let boards = self.boards_by_index();
+        let mut hosts = Vec::new();
+        for board in &boards {
+            // A board that only a job has is that job's, unless it is asked for by name.
+            let is_named = named.contains(&board.uuid);
+            let can_host = |it: &&Hold| {
+                it.claim() != Claim::Preemptible
+                    && it.kind() != HoldKind::Slurm
+                    && (is_named || !it.is_job() || (it.container && it.label.is_none()))
+            };
+            let own = board.holds_of(hold.user).iter().filter(can_host);
+            let Some(host) = own.max_by_key(|it| it.size) else { continue };
+            let beside = hold.beside(host);
+            // Its maker's return has recalled a board that is lent.
+            let open = if board.is_lent() { Ok(()) } else { board.open_to(hold.user, host.part()) };
+            match open.and(self.context(&boards, &beside, Standing::Behind).keep_clear(board)) {
+                Ok(()) => hosts.push(host),
+                Err(refusal) if is_named => return Err(refusal),
+                Err(_) => {}
+            }
+        }
+        let (chosen, count) = self.choose_among(hosts, gpus, named);
+        let is_new = |uuid: &&Uuid| chosen.iter().all(|it| it.board != **uuid);
+        let selectors = Selectors {
+            count: Some((count - chosen.len()) as u32),
+            boards: named.iter().filter(is_new).cloned().collect(),
+            share: hold.size.share(),
+            ..Selectors::default()
+        };
+        let lacking = || {
+            let mut wanted = self.select(&selectors, false, false)?;
+            let others = self.possible(&wanted).map(|it| &it.uuid).filter(is_new);
+            let among = others.cloned().collect();
+            wanted.among = wanted.among.or(Some(among));
+            Ok::<_, Refusal>(Request { want: Want::Any(wanted), hold: hold.clone() })
+        };
+        let lacking = (chosen.len() < count)
+            .then(lacking)
+            .transpose()
+            .map_err(|it| it.with_more(chosen.len() as u32))?;
+        Ok(ContainerPlan { lacking, beside: chosen.iter().map(|it| it.id).collect(), hold })
+    }
+
+    /// Returns those of the holds whose boards the container gets, and how many boards it needs in all.
+    fn choose_among<'a>(
+        &self,
+        mut holds: Vec<&'a Hold>,
+        gpus: &Gpus,
+        named: &[Uuid],
+    ) -> (Vec<&'a Hold>, usize) {
+        let count = match gpus {
+            Gpus::All => holds.len().max(1),
+            Gpus::Count(count) => *count as usize,
+            Gpus::Named(_) => {
+                holds.retain(|hold| named.contains(&hold.board));
+                named.len()
+            }
+        };
+        let jobs = |board: &Board| board.holds().filter(|it| it.is_job()).count();
+        holds.sort_by_key(|hold| jobs(&self.boards[&hold.board]));
+        holds.truncate(count);
+        (holds, count)
+    }
+
+    /// Proposes the container's holds on the boards that its maker has already, if there are any.
+    pub fn propose_container(&self, plan: &ContainerPlan) -> Result<Option<Proposal>, Refusal> {
+        let own = || self.boards.values().flat_map(|board| board.holds_of(plan.hold.user));
+        let hosts = Vec::from_iter(own().filter(|it| plan.beside.contains(&it.id)));
+        match hosts.len() {
+            found if found < plan.beside.len() => Err(Refusal::NONE_FREE),
+            0 => Ok(None),
+            found if own().count() + found > MAX_HOLDS => Err(Refusal::too_many("holds")),
+            _ => Ok(Some(self.propose_beside(&plan.hold, &hosts))),
+        }
+    }
+
+    /// Returns the boards that a container's request has got, or that its process had before, by index.
+    pub fn container_boards(&self, hold: &HoldRequest) -> Vec<Uuid> {
+        let is_its =
+            |it: &&Hold| it.container && (it.token == hold.token || it.term.repeats(hold.term));
+        let own = self.boards_by_index().into_iter().flat_map(|board| board.holds_of(hold.user));
+        own.filter(is_its).map(|it| it.board.clone()).collect()
+    }
+
+    /// Returns whether the container is part of a job that can be stopped.
+    pub fn is_stoppable(&self, id: RequestId) -> bool {
+        self.holds().any(|hold| hold.request_id() == Some(id) && hold.label.is_some())
+    }
+
+    /// Has the holds of a container that was starting end with its first process. It may be told twice.
+    pub fn start_container(
+        &mut self,
+        token: u64,
+        process: ProcessId,
+        name: &str,
+    ) -> Result<(), Refusal> {
+        let is_its = |it: &Hold| it.container && it.token == Some(token);
+        let user = self.holds().find(|it| is_its(it)).ok_or(Refusal::NoSuchJob)?.user;
+        let term = Term::Process(process);
+        let program =
+            HoldRequest::new(user, term, self.now()).for_program(&container::shown(name)).program;
+        let proxies =
+            Vec::from_iter(self.holds().filter(|it| is_its(it)).filter_map(|it| it.term.process()));
+        self.outbox.let_go.extend(proxies);
+        let bind = |hold: &mut Hold| {
+            (hold.term, hold.program) = (term, program.clone());
+            hold.label.iter_mut().for_each(|label| label.command = program.clone());
+        };
+        self.edit_all(|board, log| {
+            board.ownership_mut(user).into_iter().for_each(|own| own.holds.amend(is_its, bind, log))
+        });
+        let holds = Vec::from_iter(self.holds().filter(|it| is_its(it)).cloned());
+        if let Some(job) = Job::of_holds(&holds) {
+            self.jobs.add(RequestId { user, token }, job, &mut self.outbox);
+        }
+        self.outbox.replan = true;
+        Ok(())
+    }
+
+    /// Ends the holds of a container that has not started after all.
+    pub fn drop_container(&mut self, token: u64) {
+        let is_its =
+            |it: &&Hold| it.token == Some(token) && matches!(it.term, Term::Starting { .. });
+        let id = self.holds().find(is_its).and_then(Hold::request_id);
+        id.into_iter().for_each(|id| self.withdraw(id));
+    }
+
+    /// Tells a user that Docker has started their container by itself, and that it cannot go on.
+    pub fn tell_of_stopped_container(&mut self, user: common::Uid, name: &str, why: String) {
+        self.outbox.notify(user, Vec::new(), News::ContainerStopped { name: name.into(), why });
+    }
+
+    /// Stops the containers that a job has made. One that has yet to start loses its holds, and so cannot.
+    pub(crate) fn stop_containers_of(&mut self, job: RequestId, why: StopReason) {
+        let own = self.boards.values().flat_map(|board| board.holds_of(job.user));
+        let inside =
+            own.filter(|it| it.label.as_ref().is_some_and(|it| it.inside.contains(&job.token)));
+        for id in BTreeSet::from_iter(inside.filter_map(Hold::request_id)) {
+            if !self.stop_holder(id, why) {
+                self.withdraw(id);
+            }
+        }
+    }
+}
