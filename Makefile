@@ -47,7 +47,7 @@ demo demo-shell:
 test: test-world test-system test-released
 
 test-world:
-	@tests/setup.sh build python hub world lab
+	@tests/setup.sh build python hub axe world lab
 	cargo build --workspace --locked
 	cargo test --workspace --locked --exclude gpulock-tests -- $(ONLY)
 	$(E2E) -- --skip system:: --skip released:: $(ONLY)
@@ -101,7 +101,7 @@ soak: build
 # and with it no nightly compiler.
 fuzz:
 	@tests/setup.sh build fuzz
-	for target in $(or $(ONLY),protocol values config); do \
+	for target in $(or $(ONLY),protocol values config docker); do \
 		mkdir -p target/fuzz/corpus/$$target && \
 		target/fuzz/bin/cargo-fuzz run --sanitizer none --debug-assertions --target-dir target/fuzz \
 			$$target target/fuzz/corpus/$$target fuzz/seeds/$$target -- \
@@ -121,7 +121,7 @@ lint:
 
 # Apart from `make lint`, because it needs Node.js.
 lint-page:
-	npx --yes @biomejs/biome@2.6.11 lint --error-on-warnings gpulock/src/serve/page.js gpulock/src/serve/page.css
+	npx --yes @biomejs/biome@2.6.11 lint --error-on-warnings $(wildcard gpulock/src/serve/page/*.js gpulock/src/serve/page/*.css)
 
 # Without Rust, this uses a target/release that was built elsewhere. LIMITS=1 adds the part that sets a limit on memory.
 check-gpu: $(if $(shell command -v cargo),build)

@@ -42,6 +42,7 @@ share=$PREFIX/share
 libexec=$PREFIX/libexec/gpulock
 put 755 "$PREFIX/bin/gpufs" <"$BUILD/gpufs"
 put 755 "$PREFIX/bin/gpulock" <"$BUILD/gpulock"
+put 755 "$PREFIX/bin/gpulock-views" <"$BUILD/gpulock-views"
 put 644 "$PAMDIR/pam_gpulock.so" <"$BUILD/libpam_gpulock.so"
 put 755 "$share/gpulock/remove-from-pam" <etc/remove-from-pam
 sed "s|@MODULE@|$module|" etc/pam-config | put 644 "$share/pam-configs/gpulock"
@@ -81,6 +82,7 @@ done
 for name in gpu_lock.py gpu_usage cuthon; do
     echo ".so man1/gpu_lock.1" | put 644 "$share/man/man1/$name.1"
 done
+echo ".so man1/gpulock.1" | put 644 "$share/man/man1/gpulock-views.1"
 for doc in README.md CONTRIBUTING.md docs/*.md docs/*.png; do
     put 644 "$share/doc/gpulock/$doc" <"$doc"
 done

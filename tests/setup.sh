@@ -4,6 +4,7 @@
 #   build   a C toolchain
 #   world   the programs of the private world, unpacked under target/world
 #   lab     Prometheus and Chromium for that world, unpacked under target/lab
+#   axe     axe-core under target/axe, from npm
 #   python  a virtual environment under target/python, with requirements.txt
 #   hub     JupyterHub under target/hub; it needs python
 #   system  the root file systems of the booted tests, under target/system, and lintian;
@@ -111,6 +112,15 @@ slurm_packages() {
     rm -rf "$work"
 }
 
+axe_core() {
+    local package=axe-core@4.11.0
+    [[ $(cat target/axe/stamp 2>/dev/null) != "$package" ]] || return 0
+    command -v npm >/dev/null || install_missing npm
+    mkdir -p target/axe
+    (cd target/axe && tar -xf "$(npm pack --silent "$package")" --strip-components=1 package/axe.min.js)
+    echo "$package" >target/axe/stamp
+}
+
 python_2() {
     [[ ! -x target/python2/bin/python2.7 ]] || return 0
     if ! command -v micromamba >/dev/null; then
@@ -141,6 +151,7 @@ for need; do
     world) unpack world "${WORLD_PACKAGES[@]}" ;;
     lab) unpack lab "${LAB_PACKAGES[@]}" ;;
     python) python_tools ;;
+    axe) axe_core ;;
     hub) jupyterhub ;;
     python2) python_2 ;;
     peers) peers ;;

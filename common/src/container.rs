@@ -61,6 +61,10 @@ pub struct Admit {
     pub gpus: Gpus,
     /// The maker of a container that does not exist yet is the client's user.
     pub maker: Option<Uid>,
+    /// A container that exists was made with this many MiB of each board, or else with the whole.
+    pub share: Option<u64>,
+    /// It is being restarted, and goes on under the terms of this process, which has been its first.
+    pub replaces: Option<u32>,
     /// There is no client when Docker starts the container by itself.
     pub client: Option<Client>,
     /// The holds end with this process, which is the container's first. Without one they are the proxy's,

@@ -47,6 +47,8 @@ pub enum Request {
     Submit(Box<Submission>),
     /// The answer is a page of [`Job`](crate::jobs::Job)s from this id on: the caller's, or everyone's.
     Jobs { all: bool, from: JobId },
+    /// The answer is the first page of everyone's unfinished jobs. It never waits for the disk.
+    Unfinished {},
     /// The answer is one [`Job`](crate::jobs::Job) for all that is selected.
     Job(Selection),
     /// The answer is a page of the selected tasks, each as a [`Job`](crate::jobs::Job).
@@ -244,11 +246,13 @@ pub enum DecodeError {
 }
 
 pub fn decode<T: serde::de::DeserializeOwned>(line: &[u8]) -> Result<T, DecodeError> {
-    // The version comes first, since the body of another version may mean anything.
-    match serde_json::from_slice::<Frame<serde::de::IgnoredAny>>(line)?.version {
-        VERSION => Ok(serde_json::from_slice::<Frame<T>>(line)?.body),
-        other => Err(DecodeError::Version(other)),
-    }
+    // The body of another version may mean anything, so that comes before any fault in the body.
+    let frame = serde_json::from_slice::<Frame<T>>(line);
+    let version = match &frame {
+        Ok(frame) => frame.version,
+        Err(_) => serde_json::from_slice::<Frame<serde::de::IgnoredAny>>(line)?.version,
+    };
+    if version == VERSION { Ok(frame?.body) } else { Err(DecodeError::Version(version)) }
 }
 
 #[cfg(test)]

@@ -58,6 +58,9 @@ pub struct Figures {
     pub energy_kwh: f64,
     pub waiting_hours: f64,
     pub unheld_hours: f64,
+    /// Boards stood unused for this long while someone waited.
+    #[serde(default)]
+    pub idle_hours: f64,
 }
 
 /// The last minutes of one board, in percent, oldest first. The last step ends now.

@@ -70,6 +70,9 @@ pub struct Counters {
     /// Reservations that were lifted because their boards had stood idle for too long.
     #[serde(default)]
     pub reserving_pauses: u64,
+    /// The seconds for which boards have stood unused while someone waited, added up over the boards.
+    #[serde(default)]
+    pub idle_seconds: f64,
 }
 
 /// The upper bounds of the histogram of waits, in seconds.
@@ -127,6 +130,11 @@ pub struct Waiter {
     pub share: Option<u64>,
     /// The boards that would do, unless any would.
     pub among: Option<Vec<Index>>,
+    /// Those are the boards that it has asked for by a part of their name, or by their least MiB.
+    #[serde(default)]
+    pub model: Option<String>,
+    #[serde(default)]
+    pub min_memory: Option<u64>,
     /// The request needs a board that is locked with no end, or is out of service, and so reserves nothing.
     pub stalled: bool,
     /// The request is held back by its user's limit on boards, and so keeps nobody waiting.
@@ -211,6 +219,9 @@ pub struct BoardStatus {
     /// A shared board has room for one more share of this many MiB.
     #[serde(default)]
     pub room: Option<u64>,
+    /// The readings are this many seconds old.
+    #[serde(default)]
+    pub sample_age: Option<f64>,
     #[serde(flatten)]
     pub readings: Readings,
     pub locked_clocks: Option<ClockRange>,

@@ -3,13 +3,15 @@
 
 use std::time::Duration;
 
+use common::container::Admit;
+use common::jobs::{Array, MAX_TASKS, Selections};
 use common::protocol::{self, Request, Until};
 use common::text::escape;
 use formats::config::parse;
 use ledger::batch::{Backlog, Batch, Record};
 use ledger::{
-    Admission, Change, DaemonStatus, Directory, Facts, HoldRequest, Instance, Ledger, ProcessId,
-    Refusal, Sample, Snapshot, Term, View, Want,
+    Admission, Change, ContainerRequest, DaemonStatus, Directory, Facts, HoldRequest, Instance,
+    Ledger, ProcessId, Refusal, Sample, Snapshot, Term, View, Want,
 };
 
 use crate::accounts::Accounts;
@@ -64,6 +66,13 @@ fn assert_sound(ledger: &mut Ledger) {
     let view = View { ledger, names: &Numbers, clock: clock::read(), simulated: true };
     let status = view.status(DaemonStatus::default());
     formats::status::render(&status, false).lines().for_each(assert_plain);
+    formats::offers::of(&status).iter().for_each(|offer| assert_plain(&offer.what));
+    formats::work::queue(&status).iter().for_each(|line| assert_plain(&line.wants));
+    formats::timeline::of(&status)
+        .rows
+        .iter()
+        .flat_map(|row| &row.spans)
+        .for_each(|it| assert_plain(&it.words));
     assert_eq!(protocol::decode(&protocol::encode(&status).unwrap()).ok(), Some(status));
     let changes = ledger.snapshot().changes();
     let stored = serde_json::to_string(&changes).unwrap();
@@ -105,6 +114,37 @@ fn take(ledger: &mut Ledger, uid: u32, request: Request) -> Result<(), Refusal> 
             let batch = Batch::new(Record { asked, ..Record::default() }, Default::default());
             Backlog::default().admit(&batch)?;
         }
+        Request::AdmitContainer(Admit { gpus, token, .. }) => {
+            let hold = HoldRequest {
+                token: Some(token),
+                ..HoldRequest::new(uid, Term::Starting { proxy: client }, now)
+            };
+            let plan = ledger.plan_container(&ContainerRequest {
+                gpus,
+                hold,
+                needs_size: false,
+                lineage: vec![uid],
+                mark: None,
+            })?;
+            let lacking = plan.lacking.as_ref().map(|it| ledger.request(it, Default::default()));
+            if let Some(Admission::Accepted(proposal)) = lacking.transpose()? {
+                ledger.commit(proposal);
+            }
+            ledger.propose_container(&plan)?.into_iter().for_each(|it| ledger.commit(it));
+        }
+        Request::Book(book) => {
+            let start =
+                formats::moment::parse(&book.at, clock::read().wall, &jiff::tz::TimeZone::UTC)
+                    .map_err(Refusal::bad_value)?;
+            ledger
+                .book(
+                    uid,
+                    &book.selectors,
+                    (start, Duration::from_millis(book.length_ms)),
+                    book.note.as_deref(),
+                )
+                .map(drop)?
+        }
         Request::Unlock(unlock) => drop(ledger.force_all(&unlock.boards, uid)?),
         Request::Set { board, changes } => {
             changes.iter().for_each(|(_, value)| values(value.as_bytes()));
@@ -141,6 +181,7 @@ pub fn protocol(bytes: &[u8]) {
 /// The bytes are a write to any of the files, or a value on the command line.
 pub fn values(bytes: &[u8]) {
     if let Ok(text) = str::from_utf8(bytes) {
+        times_and_arrays(text);
         common::duration::parse(text).err().into_iter().for_each(assert_plain);
         common::size::parse_mib(text).err().into_iter().for_each(assert_plain);
     }
@@ -158,6 +199,20 @@ pub fn values(bytes: &[u8]) {
             Ok(change) => assert_eq!(parse(&change.describe().1), Ok(change)),
             Err(why) => assert_plain(why),
         }
+    }
+}
+
+fn times_and_arrays(text: &str) {
+    // The next night has a change to summer time.
+    let now = "2026-03-28T12:00:00Z".parse().expect("it is a time");
+    let zone = jiff::tz::TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").expect("it is a zone");
+    formats::moment::parse(text, now, &zone).err().into_iter().for_each(assert_plain);
+    text.parse::<Selections>().err().into_iter().for_each(assert_plain);
+    match text.parse::<Array>() {
+        Ok(array) if array.most_tasks() <= MAX_TASKS as u64 => {
+            assert!((1..=array.most_tasks()).contains(&(array.indexes().len() as u64)))
+        }
+        other => other.err().into_iter().for_each(assert_plain),
     }
 }
 

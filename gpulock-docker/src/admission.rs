@@ -35,7 +35,8 @@ pub async fn create(
     let by_variable = info.is_nvidias(spec.runtime());
     // An image that has yet to be pulled is refused here, so no board waits for the download.
     if by_variable || spec.wish(false).is_some() {
-        spec.inherit(docker::image_environment(spec.image()).await?);
+        let (variables, boards) = docker::inspect_image(spec.image()).await?;
+        spec.inherit(variables, &boards);
     }
     let Some(gpus) = spec.wish(by_variable) else { return send(head, bytes).await };
     let (needs_boards, name) =
@@ -48,6 +49,8 @@ pub async fn create(
         name: name.into(),
         gpus,
         maker: None,
+        share: None,
+        replaces: None,
         client: Some(client),
         pid: None,
     };
@@ -96,7 +99,16 @@ pub async fn start(
     // Another client than the one that has made it may be in another job.
     let mut pending = match locked.take_if(|it| it.client == Some(client) && !it.has_started) {
         Some(pending) => Some(pending),
-        None => Pending::admit(container.admit(Some(client))).await?.map(|(pending, _)| pending),
+        None => {
+            let replaces =
+                if let State::Running { pid } = container.state { Some(pid) } else { None };
+            let admitted =
+                Pending::admit(Admit { replaces, ..container.admit(Some(client)) }).await?;
+            if container.has_restart_policy && admitted.as_ref().is_some_and(|(_, it)| it.in_job) {
+                docker::drop_restart_policy(&container.id).await?;
+            }
+            admitted.map(|(pending, _)| pending)
+        }
     };
     let response = docker::send(request).await?;
     if response.status().is_success() {
@@ -112,6 +124,15 @@ impl Container {
     /// Asks for the boards that it was made with.
     pub fn admit(&self, client: Option<Client>) -> Admit {
         let (name, gpus) = (self.name.clone(), Gpus::Named(self.boards.clone()));
-        Admit { token: daemon::new_token(), name, gpus, maker: Some(self.maker), client, pid: None }
+        Admit {
+            token: daemon::new_token(),
+            name,
+            gpus,
+            maker: Some(self.maker),
+            share: self.share,
+            replaces: None,
+            client,
+            pid: None,
+        }
     }
 }

@@ -18,7 +18,7 @@ use serde_json::Value;
 use tokio::net::UnixStream;
 
 use crate::failure::Failure;
-use crate::spec::BOARDS_LABEL;
+use crate::spec::{BOARDS_LABEL, SHARE_LABEL};
 
 pub type Body = Either<Incoming, Full<Bytes>>;
 
@@ -39,9 +39,17 @@ pub async fn send(request: Request<Body>) -> Result<Response<Body>, Failure> {
 
 /// Makes a request of the proxy's own. Whatever a user has chosen in `path` has been [`escape`]d.
 pub async fn call(method: Method, path: &str) -> Result<Body, Failure> {
-    let request = Request::builder().method(method).uri(path).header(HOST, "docker");
+    call_with(method, path, "").await
+}
+
+async fn call_with(method: Method, path: &str, json: &'static str) -> Result<Body, Failure> {
+    let request = Request::builder()
+        .method(method)
+        .uri(path)
+        .header(HOST, "docker")
+        .header(CONTENT_TYPE, "application/json");
     let response =
-        send(request.body(Either::Right(Full::default())).map_err(std::io::Error::other)?).await?;
+        send(request.body(Either::Right(json.into())).map_err(std::io::Error::other)?).await?;
     match response.status().is_success() {
         true => Ok(response.into_body()),
         false => Err(Failure::Docker(response.into())),
@@ -62,12 +70,18 @@ pub fn json_response(status: StatusCode, body: &Value) -> Response<Body> {
     response.body(Either::Right(format!("{body}\n").into())).expect("its head is constant")
 }
 
-pub async fn image_environment(image: &str) -> Result<Vec<String>, Failure> {
-    let mut image: Value = get(&format!("/images/{}/json", escape(image))).await?;
-    let variables = image.pointer_mut("/Config/Env").map(Value::take).unwrap_or_default();
-    serde_json::from_value::<Option<_>>(variables)
-        .map(Option::unwrap_or_default)
-        .map_err(Failure::Answer)
+/// Returns an image's variables, and the boards of the container that it was committed from.
+pub async fn inspect_image(image: &str) -> Result<(Vec<String>, String), Failure> {
+    let image: Value = get(&format!("/images/{}/json", escape(image))).await?;
+    let variables =
+        image["Config"]["Env"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    let boards = image["Config"]["Labels"][BOARDS_LABEL].as_str().unwrap_or("");
+    Ok((variables.map(String::from).collect(), boards.into()))
+}
+
+pub async fn drop_restart_policy(id: &str) -> Result<(), Failure> {
+    let path = format!("/containers/{}/update", escape(id));
+    call_with(Method::POST, &path, r#"{"RestartPolicy":{"Name":"no"}}"#).await.map(drop)
 }
 
 /// A container that has been given boards through the proxy.
@@ -76,6 +90,8 @@ pub struct Container {
     pub name: String,
     pub maker: Uid,
     pub boards: Vec<String>,
+    pub share: Option<u64>,
+    pub has_restart_policy: bool,
     pub state: State,
 }
 
@@ -107,6 +123,9 @@ pub async fn inspect(container: &str) -> Result<Option<Container>, Failure> {
             name: all["Name"].as_str()?.trim_start_matches('/').into(),
             maker: maker_in(all["HostConfig"]["CgroupParent"].as_str()?)?,
             boards: boards.split(',').map(String::from).collect(),
+            share: all["Config"]["Labels"][SHARE_LABEL].as_str().and_then(|it| it.parse().ok()),
+            has_restart_policy: !["", "no"]
+                .contains(&all["HostConfig"]["RestartPolicy"]["Name"].as_str().unwrap_or("")),
             state,
         })
     };

@@ -10,9 +10,11 @@ mod admission;
 mod daemon;
 mod docker;
 mod failure;
-pub mod route;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
+mod route;
 mod serve;
-pub mod spec;
+mod spec;
 mod watch;
 
 use std::io;

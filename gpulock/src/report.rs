@@ -11,8 +11,15 @@ use crate::args::{self, Grouping};
 use crate::ask;
 use crate::failure::{Failure, say};
 
-const COLUMNS: [&str; 6] =
-    ["held_hours", "used_hours", "mean_utilization", "energy_kwh", "waiting_hours", "unheld_hours"];
+const COLUMNS: [&str; 7] = [
+    "held_hours",
+    "used_hours",
+    "mean_utilization",
+    "energy_kwh",
+    "waiting_hours",
+    "unheld_hours",
+    "idle_hours",
+];
 
 pub fn run(socket: &Path, options: args::Report) -> Result<(), Failure> {
     let (by, heading) = match options.by {
@@ -32,29 +39,23 @@ pub fn run(socket: &Path, options: args::Report) -> Result<(), Failure> {
     }
 }
 
-fn numbers(it: Figures) -> [Option<f64>; 6] {
-    let Figures {
-        held_hours,
-        used_hours,
-        mean_utilization,
-        energy_kwh,
-        waiting_hours,
-        unheld_hours,
-    } = it;
+fn numbers(it: Figures) -> [Option<f64>; 7] {
     [
-        Some(held_hours),
-        Some(used_hours),
-        mean_utilization,
-        Some(energy_kwh),
-        Some(waiting_hours),
-        Some(unheld_hours),
+        Some(it.held_hours),
+        Some(it.used_hours),
+        it.mean_utilization,
+        Some(it.energy_kwh),
+        Some(it.waiting_hours),
+        Some(it.unheld_hours),
+        Some(it.idle_hours),
     ]
 }
 
 fn table(report: &Report, heading: &str) -> String {
-    let line = |name: &str, [held, used, load, energy, waited, unheld]: [String; 6]| {
-        let columns = std::array::from_fn(|at| if at == 0 { Left(16) } else { Right(9) });
-        formats::table::row(columns, [name.into(), held, used, load, energy, waited, unheld])
+    let line = |name: &str, [held, used, load, energy, waited, unheld, idle]: [String; 7]| {
+        let columns =
+            [Left(16), Right(9), Right(9), Right(4), Right(9), Right(9), Right(9), Right(8)];
+        formats::table::row(columns, [name.into(), held, used, load, energy, waited, unheld, idle])
     };
     let figures = |name: &str, figures: Figures| {
         let mut cells =
@@ -74,7 +75,7 @@ fn table(report: &Report, heading: &str) -> String {
     );
     text += &line(
         &heading.to_uppercase(),
-        ["HELD h", "USED h", "LOAD", "kWh", "WAITED h", "UNHELD h"].map(String::from),
+        ["HELD h", "USED h", "LOAD", "kWh", "WAITED h", "UNHELD h", "IDLE h"].map(String::from),
     );
     let nameless = if report.by == By::User { "(nobody)" } else { "(queue)" };
     text.extend(

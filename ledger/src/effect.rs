@@ -55,33 +55,85 @@ pub struct Announcement {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Event {
-    Started { simulated: bool },
+    /// Docker was restarting a container that could not have its boards.
+    ContainerStopped {
+        name: String,
+        why: String,
+    },
+    Started {
+        simulated: bool,
+    },
     Reloaded,
-    Driver { state: DriverState, error: Option<String> },
-    Enforcement { mode: Mode, error: Option<String> },
+    Driver {
+        state: DriverState,
+        error: Option<String>,
+    },
+    Enforcement {
+        mode: Mode,
+        error: Option<String>,
+    },
     HoldBegan(Hold),
     HoldEnded(Hold, EndReason),
     HoldEnding(Expiry),
-    Forced { by: Uid },
+    Forced {
+        by: Uid,
+    },
     Lingering,
     Vacated,
-    WaitBegan { pid: u32, job: Option<TaskId>, count: u32 },
-    WaitEnded { pid: u32, job: Option<TaskId>, why: Departure },
-    Reserved { pid: u32, count: u32 },
-    ReservingPaused { until: Tick },
-    Backfilled { pid: u32 },
-    JobStopping { pid: u32, why: StopReason, program: Option<String> },
-    JobEnded { job: JobId, state: JobState, exit_code: Option<u8> },
+    WaitBegan {
+        pid: u32,
+        job: Option<TaskId>,
+        count: u32,
+    },
+    WaitEnded {
+        pid: u32,
+        job: Option<TaskId>,
+        why: Departure,
+    },
+    Reserved {
+        pid: u32,
+        count: u32,
+    },
+    ReservingPaused {
+        until: Tick,
+    },
+    Backfilled {
+        pid: u32,
+    },
+    JobStopping {
+        pid: u32,
+        why: StopReason,
+        program: Option<String>,
+    },
+    JobEnded {
+        job: JobId,
+        state: JobState,
+        exit_code: Option<u8>,
+    },
     IdleWhileWanted,
-    Booking { id: BookingId, step: BookingStep },
-    Intrusion { pid: u32, intruder: Uid },
-    OverShare { held: u64, used: u64 },
+    Booking {
+        id: BookingId,
+        step: BookingStep,
+    },
+    Intrusion {
+        pid: u32,
+        intruder: Uid,
+    },
+    OverShare {
+        held: u64,
+        used: u64,
+    },
     WithinShare,
     Recovery(Option<Recovery>),
-    Xid { code: u64 },
+    Xid {
+        code: u64,
+    },
     Lost,
     Found,
-    Set { file: &'static str, value: String },
+    Set {
+        file: &'static str,
+        value: String,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq)]

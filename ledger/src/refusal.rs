@@ -204,6 +204,10 @@ pub enum Refusal {
         boards: Vec<Index>,
     },
     JobIsStopping,
+    ContainerRunning {
+        board: Index,
+        program: String,
+    },
     CountOfZero,
     ListTooLong {
         most: usize,
@@ -245,7 +249,7 @@ pub enum Refusal {
 pub enum Asker {
     /// This is `gpulock run`, which is refused a board only because it was told not to wait.
     Run,
-    /// This is a client of Docker's.
+    /// This is a client of Docker's, which is making a container.
     Container,
     Other,
 }
@@ -295,7 +299,7 @@ impl Refusal {
             UnknownJob(_) | NotSubmitted(_) | NothingToRetry(_) => Fault::Invalid,
             Slurms { .. } | Shared { .. } | NoRoom { .. } => Fault::Busy,
             ShareTooLarge { .. } | BeyondJob { .. } => Fault::Invalid,
-            JobIsStopping => Fault::Busy,
+            JobIsStopping | ContainerRunning { .. } => Fault::Busy,
             NotOwner { .. } | NotAdmin { .. } | NotOpener | SpeaksForAnother => Fault::NotAllowed,
             NotYourProcess { .. } | Excluded { .. } | NoAccount { .. } => Fault::NotAllowed,
             ReadOnly { .. } | NoSuchFile { .. } => Fault::NotAllowed,
@@ -532,9 +536,12 @@ impl Refusal {
                 board.map(|board| format!(" on GPU {board}")).unwrap_or_default()
             ),
             BeyondJob { boards } => format!(
-                "A job's container can have only that job's boards, and this job has GPU {}. Make \
-                 the container anew with `--gpus all`, which gives it those.",
+                "A job's container can have only that job's boards, which are what `--gpus all` \
+                 gives, and this job has GPU {}.",
                 Index::list(boards)
+            ),
+            ContainerRunning { board, program } => format!(
+                "GPU {board} is held by your {program}, and is released when that exits, as after `docker stop`."
             ),
             JobIsStopping => "This job is being stopped, and can start no container.".into(),
             CountOfZero => "The count of boards must be 1 or more.".into(),

@@ -11,6 +11,7 @@ mod callers;
 mod check_gpu;
 mod commands;
 mod crowd;
+mod crowded_lab;
 mod daemon;
 mod deny;
 mod driver_calls;

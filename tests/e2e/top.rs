@@ -65,7 +65,7 @@ fn it_copes_with_64_boards_and_any_size_and_a_signal_restores_the_terminal() {
         );
     }
     tmux.ok("tmux resize-window -x 200 -y 90");
-    until(|| tmux.shows("PROCESSES"), |screen| screen.matches("GTX TITAN X").count() == 64);
+    until(|| tmux.shows("PROCESSES"), |screen| screen.matches("GTX TITAN X  ").count() == 64);
     tmux.ok("tmux resize-window -x 80 -y 24");
     let pid = tmux.ok("pgrep -f '^gpulock top'");
     tmux.ok(&format!("kill {pid}"));

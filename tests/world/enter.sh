@@ -50,7 +50,7 @@ copy_programs() {
     ((${#extra[@]} == 0)) || cp -r --preserve=timestamps "${extra[@]}" "$world/extra"
     chmod -R a+rX "$world"
     install -D "$build/gpufs" "$world/usr/bin/gpufs"
-    install -D "$build/gpulock" "$world/usr/bin/gpulock"
+    install -t "$world/usr/bin" "$build"/gpulock{,-views}
     for name in gpu_lock gpu_usage cuthon; do
         ln -sf gpulock "$world/usr/bin/$name"
     done

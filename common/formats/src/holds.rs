@@ -4,13 +4,14 @@ use common::duration::brief;
 use common::status::{BoardStatus, Hold, HoldKind, Status};
 use common::text::escape;
 use common::{Index, size};
-use jiff::Timestamp;
+
+use crate::timeline::seconds_until;
 
 /// Returns a line for each board that has holds. Boards whose holds read the same share a line.
 pub fn notes(status: &Status) -> Vec<String> {
     let mut lines: Vec<(Vec<Index>, String)> = Vec::new();
     for board in &status.boards {
-        let text = describe(board, &status.time);
+        let text = describe(board, status);
         if text.is_empty() {
             continue;
         }
@@ -23,7 +24,7 @@ pub fn notes(status: &Status) -> Vec<String> {
 }
 
 /// Describes a board's holds. Those that read the same, as a user's logins do, are described once.
-fn describe(board: &BoardStatus, now: &str) -> String {
+fn describe(board: &BoardStatus, status: &Status) -> String {
     let mut parts = Vec::new();
     // A shared board can have dozens of logins, and the note on its shares names their users.
     let is_plain_login =
@@ -37,7 +38,7 @@ fn describe(board: &BoardStatus, now: &str) -> String {
             (true, _) => "preemptible ",
         };
         let share = hold.share.map(|it| format!(" of {}", size::exact(it))).unwrap_or_default();
-        let part = format!("{whose}{borrowed}{} hold{share}, {}", hold.kind, end(hold, now));
+        let part = format!("{whose}{borrowed}{} hold{share}, {}", hold.kind, end(hold, status));
         if !parts.contains(&part) {
             parts.push(part);
         }
@@ -45,8 +46,8 @@ fn describe(board: &BoardStatus, now: &str) -> String {
     parts.join("; ")
 }
 
-fn end(hold: &Hold, now: &str) -> String {
-    let left = hold.until.as_deref().and_then(|until| seconds_between(now, until)).map(brief);
+fn end(hold: &Hold, status: &Status) -> String {
+    let left = hold.until.as_deref().and_then(|until| seconds_until(status, until)).map(brief);
     let event = match (hold.kind, hold.pid, &hold.program) {
         (HoldKind::Timed, ..) => return format!("ends in {}", left.as_deref().unwrap_or("N/A")),
         (HoldKind::Login, ..) => "logout".into(),
@@ -57,16 +58,13 @@ fn end(hold: &Hold, now: &str) -> String {
         }
         (HoldKind::Process, Some(pid), Some(name)) => format!("{} (pid {pid}) exits", escape(name)),
         (HoldKind::Process, Some(pid), None) => format!("pid {pid} exits"),
-        (HoldKind::Process, None, _) => "its processes exit".into(),
+        (HoldKind::Process, None, Some(name)) => {
+            format!("{}, which is starting, exits", escape(name))
+        }
+        (HoldKind::Process, None, None) => "its processes exit".into(),
     };
     match left {
         Some(left) => format!("until {event}, {left} more at most"),
         None => format!("until {event}"),
     }
-}
-
-/// Returns the seconds from one time to a later one, or zero if the second is not later.
-fn seconds_between(from: &str, to: &str) -> Option<u64> {
-    let second = |time: &str| time.parse().ok().map(Timestamp::as_second);
-    Some((second(to)? - second(from)?).try_into().unwrap_or(0))
 }

@@ -138,6 +138,16 @@ pub fn model(name: &str) -> &str {
     name.find("MIG ").map_or(name, |at| &name[at..]).trim_end_matches(" (simulated)")
 }
 
+/// Lists boards for reading, with a run of three or more as `4–9`.
+pub fn in_runs(indexes: &[Index]) -> String {
+    let follows = |one: &Index, next: &Index| !one.is_instance() && *next == (one.board + 1).into();
+    let run = |run: &[Index]| match run {
+        [first, _, .., last] => format!("{first}–{last}"),
+        few => Index::list(few),
+    };
+    Vec::from_iter(indexes.chunk_by(follows).map(run)).join(", ")
+}
+
 /// Returns the state as people see it, which can also be `kept`, `booked`, `drained` or `split`.
 pub fn state(board: &BoardStatus) -> String {
     match board.kept_for {

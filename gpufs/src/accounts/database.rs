@@ -11,7 +11,9 @@ use rusqlite::{Connection, OptionalExtension, params};
 use super::meter::{Dates, Key, Meter, Sums};
 use crate::store::sqlite::{self, Error};
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
+const FROM_VERSION_1: &str =
+    "ALTER TABLE usage ADD COLUMN idle REAL NOT NULL DEFAULT 0; PRAGMA user_version = 2";
 pub const NOBODY: i64 = -1;
 /// This is rusqlite's default.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -21,8 +23,14 @@ pub struct Database(Connection);
 impl Database {
     pub fn open(path: &Path) -> Result<Self, Error> {
         // With a write-ahead log a report never holds up the writer.
-        sqlite::open(path, VERSION, "PRAGMA synchronous = NORMAL", include_str!("schema.sql"))
-            .map(Database)
+        let mut connection =
+            sqlite::open(path, VERSION, "PRAGMA synchronous = NORMAL", include_str!("schema.sql"))?;
+        if sqlite::version(&connection, VERSION)? == 1 {
+            let all = connection.transaction()?;
+            all.execute_batch(FROM_VERSION_1)?;
+            all.commit()?;
+        }
+        Ok(Database(connection))
     }
 
     pub fn stored_until(&self, boot_id: &str) -> Result<Option<Tick>, Error> {
@@ -66,12 +74,12 @@ impl Database {
             };
             let (uid, board) =
                 (user.map_or(NOBODY, i64::from), board.as_ref().map_or(Ok(0), board_id)?);
-            let Sums { held, used, measured, waiting, unheld, utilization, joules } = sums;
+            let Sums { held, used, measured, waiting, unheld, utilization, joules, idle } = sums;
             all.execute(
-                "INSERT INTO usage VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) ON CONFLICT DO UPDATE SET
+                "INSERT INTO usage VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11) ON CONFLICT DO UPDATE SET
                  held = held + ?4, used = used + ?5, measured = measured + ?6, waiting = waiting + ?7,
-                 unheld = unheld + ?8, utilization = utilization + ?9, joules = joules + ?10",
-                params![hour, uid, board, held, used, measured, waiting, unheld, utilization, joules],
+                 unheld = unheld + ?8, utilization = utilization + ?9, joules = joules + ?10, idle = idle + ?11",
+                params![hour, uid, board, held, used, measured, waiting, unheld, utilization, joules, idle],
             )?;
         }
         let tick = dates.now.since(Tick::default()).as_nanos() as i64;

@@ -37,6 +37,8 @@ pub struct Sums {
     /// The utilization in percent, multiplied by seconds.
     pub utilization: f64,
     pub joules: f64,
+    /// The board stood unused while someone waited.
+    pub idle: f64,
 }
 
 /// The present by both clocks. Spans are measured in ticks, and only placed by the wall clock, so a
@@ -129,7 +131,7 @@ impl Meter {
     }
 
     fn add(&mut self, uuid: &str, state: &BoardUse, from: Tick, to: Tick, dates: &Dates) {
-        // The energy goes to the owners by their fractions, or else to those who use the board unheld.
+        // Energy and idle time go to the owners by their fractions, or else to those who use the board unheld.
         let drawers: Vec<(Option<Uid>, f64)> = match (&state.payers[..], &state.unheld[..]) {
             ([], []) => vec![(None, 1.0)],
             ([], unheld) => unheld.iter().map(|uid| (Some(*uid), 1.0)).collect(),
@@ -150,6 +152,9 @@ impl Meter {
             }
             for uid in &state.unheld {
                 self.sums.entry(key(Some(*uid))).or_default().unheld += seconds;
+            }
+            for (user, weight) in drawers.iter().filter(|_| state.is_idle_while_wanted) {
+                self.sums.entry(key(*user)).or_default().idle += seconds * weight / all;
             }
             for (watts, (user, weight)) in state.watts.into_iter().cycle().zip(&drawers) {
                 self.sums.entry(key(*user)).or_default().joules += watts * seconds * weight / all;

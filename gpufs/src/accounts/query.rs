@@ -15,7 +15,7 @@ use super::meter::Dates;
 use crate::store::sqlite::{self, Error};
 
 /// The sums of the table `usage`, in its order.
-type Columns = [f64; 7];
+type Columns = [f64; 8];
 
 #[derive(Debug, thiserror::Error)]
 pub enum PeriodError {
@@ -25,21 +25,25 @@ pub enum PeriodError {
     Duration(#[from] common::duration::DurationError),
     #[error("The period ends before it begins")]
     Backwards,
+    #[error("The period begins in the future")]
+    Future,
 }
 
 /// Returns the period, which runs from the start of an hour to the end of one or to now.
 pub fn period(query: &Query, dates: &Dates) -> Result<[Timestamp; 2], PeriodError> {
-    let moment = |text: &str| match text
-        .trim()
-        .parse::<Date>()
-        .and_then(|day| day.to_zoned_datetime(dates.zone.clone()))
-    {
-        Ok(midnight) if text.trim().len() == "2026-03-01".len() => Ok(midnight.timestamp()),
+    let moment = |text: &str| match text.trim().parse::<Date>() {
+        // The last day that can be written begins after the last moment that can be counted.
+        Ok(day) if text.trim().len() == "2026-03-01".len() => Ok(day
+            .to_zoned_datetime(dates.zone.clone())
+            .map_or(Timestamp::MAX, |it| it.timestamp())),
         _ if text.contains(['-', '/']) => Err(PeriodError::Date(text.into())),
         _ => Ok(dates.before(common::duration::parse(text)?)),
     };
     let (since, until) =
         (moment(&query.since)?, query.until.as_deref().map_or(Ok(dates.wall), moment)?);
+    if since > dates.wall {
+        return Err(PeriodError::Future);
+    }
     if since > until {
         return Err(PeriodError::Backwards);
     }
@@ -58,7 +62,8 @@ pub fn rows(
         path,
         OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX,
     )?;
-    sqlite::version(&connection, VERSION)?;
+    // On a full disk the writer may not have brought it up to date.
+    let idle = if sqlite::version(&connection, VERSION)? == 1 { "0.0" } else { "idle" };
     let (key, naming) = match by {
         By::User => (
             "uid",
@@ -70,7 +75,7 @@ pub fn rows(
         By::Day => ("hour", "SELECT max(day), NULL FROM hours WHERE hour = ?".into()),
     };
     // The rows are added up here, because GROUP BY would first sort them all.
-    let mut select = connection.prepare(&format!("SELECT {key}, held, used, measured, waiting, unheld, utilization, joules FROM usage WHERE hour >= ? AND hour < ?"))?;
+    let mut select = connection.prepare(&format!("SELECT {key}, held, used, measured, waiting, unheld, utilization, joules, {idle} FROM usage WHERE hour >= ? AND hour < ?"))?;
     // The present hour has begun even in its first second.
     let mut found = select
         .query([since.as_second(), until.as_second() + i64::from(until.subsec_nanosecond() > 0)])?;
@@ -104,7 +109,7 @@ pub fn rows(
     Ok((rows, figures(total)))
 }
 
-fn figures([held, used, measured, waiting, unheld, utilization, joules]: Columns) -> Figures {
+fn figures([held, used, measured, waiting, unheld, utilization, joules, idle]: Columns) -> Figures {
     Figures {
         held_hours: held / 3600.0,
         used_hours: used / 3600.0,
@@ -112,5 +117,6 @@ fn figures([held, used, measured, waiting, unheld, utilization, joules]: Columns
         energy_kwh: joules / 3.6e6,
         waiting_hours: waiting / 3600.0,
         unheld_hours: unheld / 3600.0,
+        idle_hours: idle / 3600.0,
     }
 }

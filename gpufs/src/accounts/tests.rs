@@ -158,6 +158,7 @@ fn version_1_opens_whole_and_retention_drops_only_old_hours_whatever_the_wall_cl
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("accounts.sqlite");
     fs::write(&path, include_bytes!("../../tests/formats/accounts-1.sqlite")).unwrap();
+    assert_day(&path);
     let mut writer = Writer::new(path.clone(), "another boot".into());
     let mut keep = |hours: u64, wall: u64| {
         let dates = Dates { wall: dates(wall).wall, ..dates(24 * HOUR) };
@@ -180,12 +181,12 @@ fn version_1_opens_whole_and_retention_drops_only_old_hours_whatever_the_wall_cl
 fn a_newer_database_is_left_untouched_and_a_damaged_one_is_set_aside() {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("accounts.sqlite");
-    rusqlite::Connection::open(&path).unwrap().execute_batch("PRAGMA user_version = 2").unwrap();
+    rusqlite::Connection::open(&path).unwrap().execute_batch("PRAGMA user_version = 3").unwrap();
     let newer = fs::read(&path).unwrap();
     let mut writer = Writer::new(path.clone(), "boot".into());
     let trouble =
         writer.round(vec![(tick(HOUR), Entry::Wait(1000, tick(0)))], &dates(HOUR), None, &name);
-    assert!(trouble.behind.unwrap().contains("format 2, from a newer gpulock"));
+    assert!(trouble.behind.unwrap().contains("format 3, from a newer gpulock"));
     assert_eq!(fs::read(&path).unwrap(), newer);
 
     fs::write(&path, [7; 5000]).unwrap();
@@ -202,6 +203,9 @@ fn a_period_that_makes_no_sense_is_refused_by_name() {
         ("03/01/2026", "0", "not a date"),
         ("2026-02-30", "0", "not a date"),
         ("1d", "2d", "ends before"),
+        ("2026-02-02", "2026-02-01", "ends before"),
+        ("2030-01-01", "2031-01-01", "in the future"),
+        ("9999-12-31", "9999-12-31", "in the future"),
     ] {
         let query = Query { since: since.into(), until: Some(until.into()), by: By::User };
         assert!(query::period(&query, &dates(0)).unwrap_err().to_string().contains(why), "{since}");
@@ -223,4 +227,40 @@ fn shares_divide_a_boards_hours_and_its_energy() {
         [sums.held, sums.used, sums.utilization / sums.measured, sums.joules]
     };
     assert_eq!([of(1000), of(1001)], [[40.0, 40.0, 60.0, 6400.0], [10.0, 0.0, 60.0, 1600.0]]);
+}
+
+#[test]
+fn a_period_that_ends_in_the_future_ends_now() {
+    for until in ["2030-01-01", "9999-12-31"] {
+        let query = Query { since: "1d".into(), until: Some(until.into()), by: By::User };
+        assert_eq!(query::period(&query, &dates(0)).unwrap()[1], dates(0).wall, "{until}");
+    }
+}
+
+#[test]
+fn idle_time_is_its_holders_or_nobodys_and_a_version_1_database_takes_it() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("accounts.sqlite");
+    fs::write(&path, include_bytes!("../../tests/formats/accounts-1.sqlite")).unwrap();
+    let wanted = |index, hour| {
+        let Entry::Board(uuid, used) = board(index, 2 * HOUR) else { unreachable!() };
+        let used = if index == 0 { used } else { BoardUse::default() };
+        (tick(hour * HOUR), Entry::Board(uuid, BoardUse { is_idle_while_wanted: true, ..used }))
+    };
+    let mut writer = Writer::new(path.clone(), "another boot".into());
+    assert_eq!(
+        writer.round(vec![wanted(0, 24), wanted(1, 26)], &dates(27 * HOUR), None, &name),
+        Trouble::default()
+    );
+    let (rows, total) =
+        query::rows(&path, [Timestamp::UNIX_EPOCH, dates(27 * HOUR).wall], By::User).unwrap();
+    let idle = rows
+        .iter()
+        .map(|row| (row.name.as_deref(), row.figures.idle_hours))
+        .filter(|(_, hours)| *hours > 0.0);
+    assert_eq!(
+        (Vec::from_iter(idle), total.idle_hours),
+        (vec![(Some("alice"), 3.0), (None, 1.0)], 4.0)
+    );
+    assert_eq!(total.held_hours, 13.0);
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use common::container::{self, Admit, Admitted, Client, PROXY_CGROUP};
 use common::text::{escape, shorten};
 use ledger::{
-    Asker, ContainerRequest, HAND_OVER_TIMEOUT, HoldRequest, ProcessId, Refusal, RequestId, Term,
-    Tick,
+    Asker, ContainerRequest, HAND_OVER_TIMEOUT, HoldRequest, ProcessId, Refusal, RequestId, Size,
+    Term, Tick,
 };
 
 use super::transaction::Transaction;
@@ -45,34 +45,39 @@ pub fn admit(
     let term = running.map_or(Term::Starting { proxy: proxy.0 }, |it| Term::Process(it.id));
     let deadline = arrived + HAND_OVER_TIMEOUT;
     engine.names.prepare(user, arrived + NAME_TIMEOUT);
-    let (name, size) =
-        (shorten(&escape(&asked.name), MAX_NAME), logins::size_for(engine, user, deadline));
+    let (name, exists) = (shorten(&escape(&asked.name), MAX_NAME), asked.maker.is_some());
+    let size =
+        if exists { Size::of(asked.share) } else { logins::size_for(engine, user, deadline) };
     let hold =
         HoldRequest { token: Some(asked.token), size, ..HoldRequest::new(user, term, arrived) };
     let own =
         client.filter(|it| it.user == user).and_then(|it| Some((it.process?.pid, it.ancestors())));
+    let own = asked.replaces.map(|pid| (pid, Vec::new())).or(own);
     let request = ContainerRequest {
         gpus: asked.gpus.clone(),
+        needs_size: exists,
         hold: hold.for_program(&container::shown(&name)),
         mark: own.as_ref().and_then(|(pid, _)| procfs::job_mark(*pid)),
         lineage: own.map(|(pid, above)| [vec![pid], above].concat()).unwrap_or_default(),
     };
     // Root's own containers, such as a monitor's, need every board and hold none.
-    if asked.maker.is_none()
-        && user == 0
-        && !engine.read(|view| view.ledger.is_inside_job(&request))
-    {
+    if !exists && user == 0 && !engine.read(|view| view.ledger.is_inside_job(&request)) {
         return Ok(None);
     }
     enforcement::expect_containers(engine, user);
     let id = RequestId { user, token: asked.token };
-    match take(engine, id, &request, deadline) {
+    let advise = |refusal: Refusal| match refusal {
+        Refusal::NoSuchProcess { .. } => refusal,
+        _ if !exists || refusal.fault().may_pass() => refusal,
+        _ => engine.read(|view| view.ledger.advise_container(refusal, &asked.gpus, &name)),
+    };
+    match take(engine, id, &request, deadline).map_err(advise) {
         Ok(admitted) => Ok(Some(admitted)),
         Err(refusal) if client.is_some() || refusal.fault().may_pass() => Err(refusal),
         Err(Refusal::NoSuchProcess { .. }) => Ok(None),
         Err(_) if running.is_some_and(|it| it.age() > JUST_STARTED) => Ok(None),
         Err(refusal) => {
-            let why = refusal.sentence(&|uid| engine.names.user(uid), Asker::Container);
+            let why = refusal.sentence(&|uid| engine.names.user(uid), Asker::Other);
             engine.update(|ledger| ledger.tell_of_stopped_container(user, &name, why));
             Err(refusal)
         }

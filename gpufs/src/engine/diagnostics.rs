@@ -7,7 +7,7 @@ use std::time::Duration;
 use common::Uid;
 use common::protocol::Fault;
 use common::status::{Counters, WAIT_BOUNDS};
-use ledger::{Event, StopReason};
+use ledger::{Event, StopReason, Tick, Uuid};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::events::EventLog;
@@ -36,6 +36,8 @@ pub struct Diagnostics {
     events: Mutex<EventLog>,
     warnings: Mutex<BTreeMap<Subject, String>>,
     counters: Mutex<Counters>,
+    /// These boards have stood unused since then, while someone has waited.
+    idle_since: Mutex<BTreeMap<Uuid, Tick>>,
     last_errors: Mutex<BTreeMap<Uid, String>>,
 }
 
@@ -82,6 +84,15 @@ impl Diagnostics {
             _ => return,
         };
         *counter += 1;
+    }
+
+    /// Counts the time since a board was last seen idle, and notes whether it is now.
+    pub(super) fn count_idleness(&self, board: &Uuid, is_idle: bool, now: Tick) {
+        let mut idle_since = self.idle_since.lock();
+        let since =
+            if is_idle { idle_since.insert(board.clone(), now) } else { idle_since.remove(board) };
+        self.counters.lock().idle_seconds +=
+            since.map_or(0.0, |since| now.since(since).as_secs_f64());
     }
 
     /// Counts a request that has been served from the queue.

@@ -63,7 +63,10 @@ impl Transaction {
             }
             Effect::CheckPresence(user) => presence::check_soon(engine, user),
             Effect::Unwatch(process) => self.watcher.remove(process),
-            Effect::Meter(uuid, used) => engine.accounts.note(Entry::Board(uuid, used)),
+            Effect::Meter(uuid, used) => {
+                engine.diagnostics.count_idleness(&uuid, used.is_idle_while_wanted, clock::now());
+                engine.accounts.note(Entry::Board(uuid, used));
+            }
             Effect::Stop(user) => {
                 engine.jobs.note_stops(self.ledger.stopping(user));
                 self.pending.stoppers.start(engine, user);

@@ -58,7 +58,7 @@ const PROMPTS: &[&str] = &[
 const LAUNCHERS: &[&str] = &["env", "nice", "nohup", "setsid", "stdbuf", "taskset"];
 /// These are left running for days, and can use more of a core than an idle user is allowed.
 const MONITORS: &[&str] =
-    &["btop", "gpustat", "htop", "nvidia-smi", "nvitop", "nvtop", "top", "watch"];
+    &["btop", "gpulock-views", "gpustat", "htop", "nvidia-smi", "nvitop", "nvtop", "top", "watch"];
 /// These never use a board: pipelines' filters, pagers, editors, copiers, and what tmux runs for a new pane.
 const TOOLS: &[&str] = &[
     "awk",

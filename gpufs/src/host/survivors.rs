@@ -44,7 +44,7 @@ impl Candidate {
     }
 
     pub fn is_gpulock(&self) -> bool {
-        self.name == "gpulock"
+        ["gpulock", "gpulock-views"].contains(&self.name.as_str())
     }
 
     /// Returns whether it may be about to become a program.

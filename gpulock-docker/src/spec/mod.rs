@@ -4,7 +4,7 @@
 mod tests;
 
 use common::container::{Admitted, Gpus};
-use common::{Index, share};
+use common::{DEVICES, Index, share};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -12,6 +12,8 @@ use serde_json::{Map, Value, json};
 pub const MAX_SPEC: usize = 8 << 20;
 /// This label has the UUIDs of a container's boards, between commas.
 pub const BOARDS_LABEL: &str = "gpulock.boards";
+/// This one has the MiB that it has of each, and is empty if it has them whole.
+pub const SHARE_LABEL: &str = "gpulock.share";
 
 const VISIBLE: &str = "NVIDIA_VISIBLE_DEVICES";
 /// A board's CDI name begins with one of these.
@@ -142,13 +144,14 @@ impl DeviceRequest {
     }
 
     fn confine(&mut self, admitted: &Admitted) {
-        let of_cdi_name = |name: &str| match split_cdi(name) {
-            Some((kind, "all")) => cdi_names(kind, admitted),
-            _ => vec![name.into()],
-        };
-        let ids = match self.is_cdi() {
-            true => self.ids().flat_map(of_cdi_name).collect(),
-            false => admitted.boards.uuids.clone(),
+        let kind = self.ids().find_map(split_cdi).map(|(kind, _)| kind).filter(|_| self.is_cdi());
+        let ids = match kind {
+            Some(_) if self.wish() != Some(Gpus::All) => return,
+            Some(kind) => {
+                let others = self.ids().filter(|name| split_cdi(name).is_none()).map(String::from);
+                others.chain(cdi_names(kind, admitted)).collect()
+            }
+            None => admitted.boards.uuids.clone(),
         };
         (self.count, self.ids) = (Some(0), Some(ids));
     }
@@ -178,8 +181,15 @@ impl Spec {
     }
 
     /// Takes note of the image's variables, which the container has unless it sets them itself.
-    pub fn inherit(&mut self, image_env: Vec<String>) {
+    pub fn inherit(&mut self, image_env: Vec<String>, image_boards: &str) {
         self.image_env = image_env;
+        // An image that was committed from a container names that container's boards.
+        if !image_boards.is_empty() {
+            self.image_env.push(format!("{VISIBLE}=all"));
+            if self.variable(DEVICES) == Some(image_boards) {
+                self.set_variable(DEVICES, None);
+            }
+        }
     }
 
     /// The last setting counts, and a name without a value unsets its variable.
@@ -189,10 +199,10 @@ impl Spec {
         last.split_once('=').map(|(_, value)| value)
     }
 
-    fn set_variable(&mut self, name: &str, value: &str) {
+    fn set_variable(&mut self, name: &str, value: Option<&str>) {
         let env = self.env.get_or_insert_default();
         env.retain(|setting| setting.split('=').next() != Some(name));
-        env.push(format!("{name}={value}"));
+        env.push(value.map_or(name.into(), |value| format!("{name}={value}")));
     }
 
     fn wish_by_variable(&self) -> Option<Gpus> {
@@ -202,6 +212,14 @@ impl Spec {
             // NVIDIA's runtime takes such an image for one from before the variable, and gives it all.
             None => (has("CUDA_VERSION") && !has("NVIDIA_REQUIRE_CUDA")).then_some(Gpus::All),
         }
+    }
+
+    fn opens_any_device(&self) -> bool {
+        let has_rule =
+            |host: &HostConfig| host.device_cgroup_rules.iter().flatten().next().is_some();
+        self.host_config
+            .as_ref()
+            .is_some_and(|host| host.privileged == Some(true) || has_rule(host))
     }
 
     /// Returns the boards that it asks for. `by_variable` says that its runtime is NVIDIA's. Boards that are
@@ -227,30 +245,46 @@ impl Spec {
         };
         let asked =
             requests.reduce(merge).or_else(|| self.wish_by_variable().filter(|_| by_variable));
-        let opens_any = host.privileged == Some(true)
-            || host.device_cgroup_rules.iter().flatten().next().is_some();
         asked
             .into_iter()
             .chain(listed(files))
             .reduce(merge)
-            .or(opens_any.then(|| Gpus::Named(Vec::new())))
+            .or(self.opens_any_device().then(|| Gpus::Named(Vec::new())))
+    }
+
+    /// Returns whether one of its requests leaves the choice of boards to Docker.
+    #[cfg(any(test, fuzzing))]
+    pub fn has_open_request(&self) -> bool {
+        let mut requests =
+            self.host_config.iter().flat_map(|it| it.device_requests.iter().flatten());
+        requests.any(|it| matches!(it.wish(), Some(Gpus::All | Gpus::Count(_))))
     }
 
     /// Gives it these boards and no others, whichever way it asks. Returns what its maker should be told.
     pub fn confine(&mut self, admitted: &Admitted, cgroup_parent: String) -> Option<&'static str> {
         let uuids = admitted.boards.uuids.join(",");
-        self.labels.get_or_insert_default().insert(BOARDS_LABEL.into(), uuids.as_str().into());
+        let share = admitted.boards.share.map(|share| share.to_string()).unwrap_or_default();
+        let labels = [(BOARDS_LABEL, uuids.clone()), (SHARE_LABEL, share)];
+        self.labels
+            .get_or_insert_default()
+            .extend(labels.map(|(key, value)| (key.into(), value.into())));
         self.host_config.get_or_insert_default().cgroup_parent = Some(cgroup_parent);
         if uuids.is_empty() {
             return None;
         }
         let kind =
             self.variable(VISIBLE).and_then(|names| split_cdi(names.trim())).map(|(kind, _)| kind);
-        self.set_variable(VISIBLE, &kind.map_or(uuids, |kind| cdi_names(kind, admitted).join(",")));
+        if self.opens_any_device() && self.variable(DEVICES).is_none() {
+            self.set_variable(DEVICES, Some(&uuids));
+        }
+        self.set_variable(
+            VISIBLE,
+            Some(&kind.map_or(uuids, |kind| cdi_names(kind, admitted).join(","))),
+        );
         for (name, value) in
             share::changes(admitted.boards.share, |name| self.variable(name).map(String::from))
         {
-            value.inspect(|value| self.set_variable(name, value));
+            self.set_variable(name, value.as_deref());
         }
         let host = self.host_config.get_or_insert_default();
         let requests = host.device_requests.iter_mut().flatten();

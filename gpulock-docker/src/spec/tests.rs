@@ -5,7 +5,7 @@ use super::*;
 fn spec(host_config: Value, env: &[&str], image_env: &[&str]) -> Spec {
     let text = json!({ "Image": "cuda", "Cmd": ["true"], "Env": env, "HostConfig": host_config });
     let mut spec = Spec::parse(text.to_string().as_bytes()).unwrap();
-    spec.inherit(image_env.iter().map(|it| it.to_string()).collect());
+    spec.inherit(image_env.iter().map(|it| it.to_string()).collect(), "");
     spec
 }
 
@@ -121,4 +121,28 @@ fn a_share_comes_with_its_variables_unless_the_image_has_its_own() {
         env.contains("GPULOCK_MEMORY=8192") && !env.contains("TF_FORCE_GPU_ALLOW_GROWTH="),
         "{env}"
     );
+}
+
+#[test]
+fn a_privileged_container_has_every_node_and_so_is_told_its_boards() {
+    let mut privileged = gpus(-1, &[]);
+    privileged["Privileged"] = true.into();
+    for (env, expected) in [(&[][..], "GPU-c,GPU-d"), (&["CUDA_VISIBLE_DEVICES=3"], "3")] {
+        let (made, _) = confined(spec(privileged.clone(), env, &[]), None, false);
+        assert_eq!(made["Env"][0], format!("CUDA_VISIBLE_DEVICES={expected}"));
+    }
+}
+
+#[test]
+fn a_committed_image_passes_on_neither_its_containers_boards_nor_its_share() {
+    let mut privileged = gpus(-1, &[]);
+    privileged["Privileged"] = true.into();
+    let (first, _) = confined(spec(privileged, &[], &[]), Some(4096), false);
+    let mut second = spec(json!({}), &[], &[]);
+    second.inherit(serde_json::from_value(first["Env"].clone()).unwrap(), "GPU-c,GPU-d");
+    assert_eq!(second.wish(true), Some(Gpus::All));
+    let env = confined(second, None, false).0["Env"].take();
+    for name in ["CUDA_VISIBLE_DEVICES", "CUPY_GPU_MEMORY_LIMIT", "GPULOCK_MEMORY"] {
+        assert!(env.as_array().unwrap().contains(&name.into()), "{env}");
+    }
 }

@@ -305,6 +305,12 @@ fn schedule(page: &mut Page, status: &Status) {
     let stopped = [("preempted", preemptions), ("time_limit", time_limits)];
     let stopped = stopped.map(|(why, count)| (vec![("reason", why.into())], count as f64));
     page.family("counter", "jobs_stopped_total", "Jobs that gpulock has stopped.", stopped);
+    page.family(
+        "counter",
+        "idle_while_waiting_seconds_total",
+        "Board time that stood unused while someone waited.",
+        [(Vec::new(), status.counters.idle_seconds)],
+    );
     let count = |count: u64| [(Vec::new(), count as f64)];
     page.family(
         "counter",

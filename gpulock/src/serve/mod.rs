@@ -2,6 +2,7 @@
 
 mod http;
 mod metrics;
+mod page;
 
 use std::net::TcpListener;
 use std::path::Path;
@@ -10,13 +11,13 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use common::client;
+use common::jobs::Job;
 use common::protocol::Request;
 use common::report::{By, Query, Report, Trace};
 use common::status::Status;
 use formats::config::DEFAULT_PATH;
 use http::Response;
 use serde::de::DeserializeOwned;
-use serde_json::json;
 
 use crate::failure::{Failure, say};
 use crate::{ask, config};
@@ -70,31 +71,28 @@ pub fn run(socket: &Path, listen: Option<String>) -> Result<(), Failure> {
 
     let status = Cached::<Status>::new(socket, Request::Status {}, 100);
     let traces = Cached::<Vec<Trace>>::new(socket, Request::Traces {}, 1000);
+    let jobs = Cached::<Vec<Job>>::new(socket, Request::Unfinished {}, 1000);
     let week = Query { since: "7d".into(), until: None, by: By::User };
     let week = Cached::<Report>::new(socket, Request::Report(week), 20_000);
     http::serve(&listener, &|path| match path {
-        "/" => Response::found("text/html", include_str!("page.html")),
-        "/page.css" => Response::found("text/css", include_str!("page.css")),
-        "/page.js" => Response::found("text/javascript", include_str!("page.js")),
         "/metrics" => Response::found(
             "text/plain; version=0.0.4",
             metrics::render(status.get().ok().as_ref()),
         ),
         "/page.json" => match status.get() {
             Ok(status) => {
-                let all = json!({"status": without_arguments(status), "traces": traces.get().unwrap_or_default(), "week": week.get().ok()});
+                let all = page::data(
+                    status,
+                    traces.get().unwrap_or_default(),
+                    jobs.get().ok(),
+                    week.get().ok(),
+                );
                 Response::found("application/json", all.to_string())
             }
             Err(why) => Response::error("503 Service Unavailable", &why.to_string()),
         },
-        _ => Response::error("404 Not Found", "There is / and there is /metrics."),
+        _ => page::file(path).unwrap_or_else(|| {
+            Response::error("404 Not Found", "There is / and there is /metrics.")
+        }),
     })
-}
-
-/// Drops the processes' command lines. Arguments can hold secrets, and visitors need not be people
-/// who could log in and see them.
-fn without_arguments(mut status: Status) -> Status {
-    let processes = status.boards.iter_mut().flat_map(|board| board.processes.iter_mut().flatten());
-    processes.for_each(|process| process.command = None);
-    status
 }

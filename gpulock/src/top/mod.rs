@@ -1,6 +1,9 @@
 //! `gpulock top`.
 
-mod draw;
+mod boards;
+mod screen;
+mod timeline;
+mod work;
 
 use std::io::{self, IsTerminal};
 use std::path::Path;
@@ -11,11 +14,9 @@ use std::time::{Duration, Instant};
 
 use common::client;
 use common::protocol::Request;
-use common::report::Trace;
-use common::status::Status;
-use draw::Screen;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use screen::{Data, Screen};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::ask::TIMEOUT;
@@ -25,21 +26,21 @@ const REFRESH: Duration = Duration::from_secs(1);
 /// How soon a signal, or a new answer, is noticed.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-type Answer = Result<(Status, Vec<Trace>), client::Error>;
+type Answer = Result<Data, client::Error>;
 
 fn ask(socket: &Path) -> Answer {
-    Ok((
-        client::call(socket, &Request::Status {}, TIMEOUT)?,
-        client::call(socket, &Request::Traces {}, TIMEOUT)?,
-    ))
+    Ok(Data {
+        status: client::call(socket, &Request::Status {}, TIMEOUT)?,
+        traces: client::call(socket, &Request::Traces {}, TIMEOUT)?,
+        jobs: client::call(socket, &Request::Unfinished {}, TIMEOUT)?,
+    })
 }
 
 pub fn run(socket: &Path) -> Result<(), Failure> {
     if !io::stdout().is_terminal() {
         return Err(Failure::usage("top needs a terminal. `gpulock status` prints once."));
     }
-    let (status, traces) = ask(socket)?;
-    let screen = Screen::new(status, traces, crate::status::wants_colour());
+    let screen = Screen::new(ask(socket)?, crate::status::wants_colour());
     // The daemon is asked on a thread, so that one which has stopped does not hold up the keys.
     let ((sender, answers), socket) = (mpsc::sync_channel(0), socket.to_owned());
     thread::spawn(move || {
@@ -87,22 +88,20 @@ fn watch(
                     terminal.resize(terminal.size()?.into())?
                 }
                 KeyCode::Char('q') | KeyCode::Esc => break,
-                KeyCode::Up | KeyCode::Char('k') => screen.select(-1),
-                KeyCode::Down | KeyCode::Char('j') => screen.select(1),
-                KeyCode::PageUp => screen.select(-8),
-                KeyCode::PageDown => screen.select(8),
-                KeyCode::Home => screen.select(isize::MIN),
-                KeyCode::End => screen.select(isize::MAX),
+                KeyCode::Tab => screen.next_view(),
+                KeyCode::Up | KeyCode::Char('k') => screen.step(-1),
+                KeyCode::Down | KeyCode::Char('j') => screen.step(1),
+                KeyCode::PageUp => screen.step(-8),
+                KeyCode::PageDown => screen.step(8),
+                KeyCode::Home => screen.step(isize::MIN),
+                KeyCode::End => screen.step(isize::MAX),
                 _ => {}
             }
         }
         let answer = answers.try_recv().ok();
         changed = event.is_some() || answer.is_some();
         match answer {
-            Some(Ok((status, traces))) => {
-                (screen.status, screen.traces, screen.stale, heard) =
-                    (status, traces, None, Instant::now())
-            }
+            Some(Ok(data)) => (screen.data, screen.stale, heard) = (data, None, Instant::now()),
             Some(Err(why)) => {
                 screen.stale = Some(format!("STALE for {} s: {why}", heard.elapsed().as_secs()))
             }

@@ -120,14 +120,20 @@ impl Ledger {
     /// that lock gets its earlier one back.
     pub fn withdraw(&mut self, id: RequestId) {
         self.edit_all(|board, log| {
+            let capacity = board.memory.map_or(u64::MAX, Memory::capacity);
             let Some(ownership) = board.ownership_mut(id.user) else { return };
             ownership.replaced.retain(|earlier| !earlier.answers(id.token));
-            let changed = ownership.holds.iter().filter(|it| it.answers(id.token)).map(|it| it.id);
-            for hold in Vec::from_iter(changed) {
+            let changed =
+                ownership.holds.iter().filter(|it| it.answers(id.token)).map(|it| (it.id, it.size));
+            for (hold, size) in Vec::from_iter(changed) {
                 if let Some(at) = ownership.replaced.iter().rposition(|earlier| earlier.id == hold)
                 {
                     let earlier = ownership.replaced.remove(at).expect("it has just been found");
-                    ownership.holds.put(earlier, EndReason::Withdrawn, log);
+                    // While the lock had the whole board, its user may have added shares that need its room.
+                    let parts = ownership.parts().chain([earlier.part()]);
+                    let fits = Shares::from_iter(parts).footprint() <= capacity;
+                    let size = if fits { earlier.size } else { size.max(earlier.size) };
+                    ownership.holds.put(Hold { size, ..earlier }, EndReason::Withdrawn, log);
                 }
             }
         });
@@ -169,6 +175,10 @@ impl Ledger {
         if !own.iter().any(ends) {
             match own.iter().find(|hold| hold.is_job()) {
                 _ if !everything => return Ok(false),
+                Some(job) if job.container => {
+                    let program = job.program.clone().unwrap_or_default();
+                    return Err(Refusal::ContainerRunning { board: board.index, program });
+                }
                 Some(job) => {
                     return Err(Refusal::JobRunning { board: board.index, pid: job.pid() });
                 }

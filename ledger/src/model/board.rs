@@ -90,6 +90,8 @@ pub struct BoardUse {
     pub payers: Vec<Payer>,
     /// The users who are on the board without owning it.
     pub unheld: Vec<Uid>,
+    /// Nothing is on the board, although it would do for someone in the queue.
+    pub is_idle_while_wanted: bool,
     pub utilization: Option<u32>,
     pub watts: Option<f64>,
 }

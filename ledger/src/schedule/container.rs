@@ -10,7 +10,7 @@ use common::protocol::Selectors;
 use common::status::HoldKind;
 
 use super::{Proposal, Standing};
-use crate::effect::News;
+use crate::effect::{Event, News};
 use crate::ledger::Ledger;
 use crate::model::*;
 use crate::refusal::Refusal;
@@ -20,6 +20,8 @@ pub struct ContainerRequest {
     pub gpus: Gpus,
     /// Its size is what the container gets of a board that its maker does not have yet.
     pub hold: HoldRequest,
+    /// The container exists, and was made for that size. It cannot do with a smaller share.
+    pub needs_size: bool,
     /// These are the pid of the process that has asked Docker and those above it, the nearest first.
     pub lineage: Vec<u32>,
     /// That process has this job's mark.
@@ -74,9 +76,24 @@ impl Ledger {
             true => self.plan_in_job(request, hold, &named),
             false => {
                 self.user_stirred(hold.user);
-                self.plan_outside_job(&request.gpus, hold, &named)
+                self.plan_outside_job(request, hold, &named)
             }
         }
+    }
+
+    /// Adds to the refusal of a container that exists which boards it needs, and how to get those or others.
+    pub fn advise_container(&self, refusal: Refusal, gpus: &Gpus, name: &str) -> Refusal {
+        let Gpus::Named(names) = gpus else { return refusal };
+        let Ok(boards) =
+            self.find_boards(names).map(|all| common::Index::list(&self.indexes(&all)))
+        else {
+            return refusal;
+        };
+        let advice = format!(
+            "This container was made with GPU {boards}, which `gpulock run --gpu {boards} -- docker start {name}` \
+             waits for. For others, make it anew, as Compose's --force-recreate does."
+        );
+        Refusal::Advised { refusal: refusal.into(), advice }
     }
 
     fn without_device_files(&self, names: &[String]) -> Vec<String> {
@@ -127,10 +144,13 @@ impl Ledger {
         let can_be_stopped =
             borrowed || left.is_some() || enclosing.iter().any(|it| it.label.is_some());
         let beside = chosen.iter().map(|it| it.id).collect();
+        let outer = enclosing.iter().flat_map(|it| &it.label).flat_map(|it| &it.inside).copied();
+        let living = enclosing.iter().filter(|it| !it.container).filter_map(|it| it.token);
+        let inside = Vec::from_iter(BTreeSet::from_iter(living.chain(outer)));
         let label = can_be_stopped.then(|| JobLabel {
             id: TaskId { job: self.new_job_id(), index: None },
             command: Some(hold.program.clone().unwrap_or_default()),
-            inside: jobs.iter().map(|id| id.token).collect(),
+            inside,
         });
         let hold = HoldRequest { borrowed, time: left, label: label.map(Box::new), ..hold };
         Ok(ContainerPlan { lacking: None, hold, beside })
@@ -138,11 +158,15 @@ impl Ledger {
 
     fn plan_outside_job(
         &self,
-        gpus: &Gpus,
+        ContainerRequest { gpus, needs_size, .. }: &ContainerRequest,
         hold: HoldRequest,
         named: &[Uuid],
     ) -> Result<ContainerPlan, Refusal> {
         let boards = self.boards_by_index();
+        // Were containers' boards always among `all`, each login's container would keep one more.
+        let is_settled =
+            |board: &&Board| board.ownership(hold.user).is_some_and(Ownership::is_settled);
+        let joins_containers = !boards.iter().any(is_settled);
         let mut hosts = Vec::new();
         for board in &boards {
             // A board that only a job has is that job's, unless it is asked for by name.
@@ -150,7 +174,10 @@ impl Ledger {
             let can_host = |it: &&Hold| {
                 it.claim() != Claim::Preemptible
                     && it.kind() != HoldKind::Slurm
-                    && (is_named || !it.is_job() || (it.container && it.label.is_none()))
+                    && (is_named
+                        || !it.is_job()
+                        || (joins_containers && it.container && it.label.is_none()))
+                    && (!needs_size || it.size >= hold.size)
             };
             let own = board.holds_of(hold.user).iter().filter(can_host);
             let Some(host) = own.max_by_key(|it| it.size) else { continue };
@@ -271,6 +298,8 @@ impl Ledger {
 
     /// Tells a user that Docker has started their container by itself, and that it cannot go on.
     pub fn tell_of_stopped_container(&mut self, user: common::Uid, name: &str, why: String) {
+        self.outbox
+            .announce(Some(user), Event::ContainerStopped { name: name.into(), why: why.clone() });
         self.outbox.notify(user, Vec::new(), News::ContainerStopped { name: name.into(), why });
     }
 

@@ -39,7 +39,11 @@ impl AllocationContext<'_> {
         {
             return None;
         }
-        if board.is_shared() {
+        // A preemptible job that has the whole board beside its user's share can be stopped at any time.
+        let firm = || board.ownerships.iter().filter(|own| !own.is_borrower());
+        let is_shared_but_for_that =
+            || firm().next().is_some() && firm().all(|own| !own.firm_size(None).is_whole());
+        if board.is_shared() || is_shared_but_for_that() {
             return self.vacancy_among_shares(board);
         }
         let mut last: Option<Expected> = None;

@@ -28,6 +28,9 @@ impl Ledger {
             index: board.index,
             payers: charged.take(most).map(payer).collect(),
             unheld: users.filter(|user| !board.is_owned() || board.is_intruder(*user)).collect(),
+            is_idle_while_wanted: board.is_in_service()
+                && usage.is_none()
+                && self.queue.wants(board),
             utilization: readings.and_then(|readings| readings.utilization),
             watts: readings
                 .and_then(|readings| readings.power)

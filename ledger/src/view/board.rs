@@ -238,6 +238,9 @@ impl<'a> BoardView<'a> {
                 .map(|own| name(own.user))
                 .collect(),
             room: self.board.filter(|board| board.is_shared()).map(Board::room),
+            sample_age: self
+                .sample()
+                .map(|it| self.view.clock.now.since(it.started).as_millis() as f64 / 1000.0),
             readings,
             locked_clocks: self.settings().locked_clocks,
             clock_ratio: clocks.map(|(now, app)| {

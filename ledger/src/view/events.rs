@@ -74,6 +74,9 @@ impl View<'_> {
             Event::ReservingPaused { until } => {
                 fields![event: "reserving_paused", until: clock.show(*until)]
             }
+            Event::ContainerStopped { name, why } => {
+                fields![event: "container_stopped", container: name, why: why]
+            }
             Event::Backfilled { pid } => fields![event: "backfilled", pid: pid],
             Event::JobStopping { pid, why, program } => {
                 fields![event: "job_stopping", pid: pid, why: why, program: program]

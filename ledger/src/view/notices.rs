@@ -163,7 +163,7 @@ impl View<'_> {
             ),
             News::ContainerStopped { name, why } => format!(
                 "your container {name} is stopped, since it cannot have its GPUs back for its \
-                 restart. {why} `docker start {name}` tries again."
+                 restart. {why}"
             ),
             News::LoginServed => format!(
                 "a login of yours that had no GPU now has GPU {gpu}. Programs that are already \

@@ -60,6 +60,13 @@ impl<'a> View<'a> {
                 count: waiter.boards.count,
                 share: waiter.boards.share,
                 among: waiter.boards.among.as_ref().map(|among| ledger.indexes(among)),
+                model: waiter
+                    .boards
+                    .kind
+                    .as_ref()
+                    .and_then(|it| it.model.as_ref())
+                    .map(common::text::escape),
+                min_memory: waiter.boards.kind.as_ref().and_then(|it| it.min_memory),
                 stalled: outlook == Outlook::Stalled,
                 limited: outlook == Outlook::Limited,
                 command: waiter.command.clone(),

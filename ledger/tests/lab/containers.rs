@@ -29,7 +29,13 @@ impl Server {
             size,
             ..HoldRequest::new(user, term, self.clock.now)
         };
-        let request = ContainerRequest { gpus, hold, lineage: Vec::from_iter(job), mark: None };
+        let request = ContainerRequest {
+            gpus,
+            hold,
+            needs_size: false,
+            lineage: Vec::from_iter(job),
+            mark: None,
+        };
         let plan = self.command(|ledger| ledger.plan_container(&request))?;
         if let Some(Request { want, hold }) = plan.lacking.clone() {
             self.request(want, hold).map_err(|refusal| plan.explain(refusal))?;
@@ -60,10 +66,11 @@ fn all_means_the_boards_of_logins_and_locks_and_not_those_of_other_jobs() {
     let mut server = Server::new(5, defaults());
     assert_eq!(server.job(ALICE, 1, 1), [0]);
     assert_eq!(server.container(ALICE, Gpus::All, 10, None), Ok(vec![1]));
-    server.lock(ALICE, 3, None).unwrap();
-    assert_eq!(server.container(ALICE, Gpus::All, 11, None), Ok(vec![1, 3]));
-    assert_eq!(server.container(ALICE, named(0), 12, None), Ok(vec![0]));
-    assert_eq!(server.holders(), "0 alice, 1 alice, 2 free, 3 alice, 4 free");
+    assert_eq!(server.container(ALICE, Gpus::All, 11, None), Ok(vec![1]));
+    [3, 4].into_iter().for_each(|board| _ = server.lock(ALICE, board, None).unwrap());
+    assert_eq!(server.container(ALICE, Gpus::All, 12, None), Ok(vec![3, 4]));
+    assert_eq!(server.container(ALICE, named(0), 13, None), Ok(vec![0]));
+    assert_eq!(server.holders(), "0 alice, 1 alice, 2 free, 3 alice, 4 alice");
 }
 
 #[test]

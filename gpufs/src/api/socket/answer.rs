@@ -109,6 +109,9 @@ impl Connection {
             Request::Jobs { all, from } => {
                 reply!(listing::jobs(engine, &peer.identify(), all, from))
             }
+            Request::Unfinished {} => {
+                reply!(Ok(listing::first_unfinished(engine, &peer.identify())))
+            }
             Request::Job(id) => reply!(listing::job(engine, &peer.identify(), id)),
             Request::Tasks(id) => reply!(listing::tasks(engine, &peer.identify(), id)),
             Request::Cancel(Some(id)) => reply!(commands::cancel(engine, &peer.identify(), id)),
@@ -211,7 +214,7 @@ impl Connection {
         if self.is_abandoned() {
             return Ok(());
         }
-        self.asker = Asker::Container;
+        self.asker = if asked.maker.is_none() { Asker::Container } else { Asker::Other };
         match Proxy::check(&mut self.peer) {
             Ok(by) => (self.reply(engine, containers::admit(engine, &by, asked, self.arrived)))
                 .inspect_err(|_| containers::dropped(engine, &by, asked.token)),

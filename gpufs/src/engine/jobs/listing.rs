@@ -77,6 +77,10 @@ pub fn unfinished(engine: &Engine, most: usize) -> Vec<Job> {
     jobs.take(most).map(|job| Job { command: job.command.filter(|_| !is_hidden), ..job }).collect()
 }
 
+pub fn first_unfinished(engine: &Engine, reader: &Caller) -> Vec<Job> {
+    censor(engine, reader, unfinished(engine, PAGE))
+}
+
 pub fn jobs(
     engine: &'static Engine,
     reader: &Caller,

@@ -271,3 +271,15 @@ fn a_shell_that_has_a_whole_board_beside_its_share_keeps_the_variables_of_the_sh
     assert_eq!(server.ledger.share_in_shell(ALICE, &[uuid(0), uuid(1)]), Some(SHARE));
     assert_eq!(server.ledger.share_in_shell(ALICE, &[uuid(1)]), None);
 }
+
+#[test]
+fn a_lock_whose_growth_is_withdrawn_stays_whole_if_its_share_no_longer_fits() {
+    let mut server = with_login_shares(1);
+    server.lock_share(ALICE, 0, Size::Mebibytes(LARGEST), terminal(1)).unwrap();
+    let grown =
+        HoldRequest { token: Some(2), ..HoldRequest::new(ALICE, terminal(1), server.clock.now) };
+    server.request(Want::Board(uuid(0)), grown).unwrap();
+    server.login(ALICE, 3).unwrap();
+    server.command(|ledger| ledger.withdraw(RequestId { user: ALICE, token: 2 }));
+    assert_eq!(server.shares(), ["alice"]);
+}

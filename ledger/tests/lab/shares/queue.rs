@@ -245,3 +245,13 @@ fn no_job_is_preempted_for_shares_that_together_pass_their_users_limit() {
     assert_eq!(on_both(&mut server, 3, 4500), WAITS);
     assert_eq!((server.started(), server.being_stopped()), (vec![], vec![]));
 }
+
+#[test]
+fn a_preemptible_job_on_its_users_shared_board_does_not_stall_a_waiter_for_shares() {
+    let mut server = Server::new(2, defaults());
+    server.lock_share(ALICE, 0, Size::Mebibytes(SHARE), Term::Hog).unwrap();
+    assert_eq!((server.preemptible_job(ALICE, 1, 2), server.job(BOB, 1, 3)), (vec![0], vec![1]));
+    server.run_with(CAROL, 2, 4, |lock| lock.selectors.share = Some(SHARE)).unwrap();
+    server.started();
+    assert!(!server.status().queue[0].stalled);
+}

@@ -39,10 +39,22 @@ fn in_jobs(config: &str) {
     bob.ok(&format!("gpulock cancel {id}"));
     await_stop(&host, "submitted");
 
-    bob.ok(&format!("{job} --preemptible -- {}", docker("borrower")));
+    // One that exists, as Compose's do, is the job's too, and a restart changes none of its terms.
+    host.until("free", "2");
+    bob.ok("docker run -d --name borrower --restart always --gpus device=2 cuda sleep 600 && docker stop -t 0 borrower");
+    assert_has(
+        bob.fails("gpulock run --gpu 1 -- docker start borrower"),
+        "`gpulock run --gpu 2 -- docker start borrower` waits",
+    );
+    host.until("free", "2");
+    bob.ok(&format!(
+        "{job} --preemptible -- docker start borrower && docker restart -t 0 borrower"
+    ));
     host.await_container(2, "borrower");
+    assert_has(bob.fails("gpulock unlock 2"), "held by your container:borrower");
     alice.ok(&format!("{job} -- true"));
     await_stop(&host, "borrower");
+    assert_eq!(host.inspect("borrower", "HostConfig.RestartPolicy.Name"), "no");
 }
 
 #[test]
@@ -77,6 +89,7 @@ fn a_restarted_container_takes_its_boards_again_or_stays_stopped() {
     let waiter = host.enqueue(&mut alice, "gpulock run --gpu 2 -- sleep 600");
     host.kill(&pid);
     assert_has(host.told("bob", "container_stopped"), "your container web is stopped");
+    assert_eq!(host.events("container_stopped")[0]["container"], "web");
     await_stop(&host, "web");
     host.until("2/owner", "alice");
     assert_has(bob.fails("docker start web"), "GPU 2 belongs to alice");
@@ -84,6 +97,19 @@ fn a_restarted_container_takes_its_boards_again_or_stays_stopped() {
     host.until("free", "2,3");
     bob.ok("docker start web");
     host.await_container(2, "web");
+
+    // One that was made with a share needs only that again.
+    bob.ok(&format!(
+        "gpulock lock 3 --gpu-memory 2G && docker run -d --name small --gpus device=3 cuda {SERVE}"
+    ));
+    bob.ok("docker stop small && gpulock unlock 3");
+    alice.ok("gpulock lock 3 --gpu-memory 1G");
+    bob.ok("docker start small");
+    host.await_container(3, "small");
+    assert_eq!(host.read("3/shares"), "alice 1024 0\nbob 2048 0");
+    bob.ok("docker rm -f small");
+    alice.ok("gpulock unlock 3");
+    host.until("free", "3");
 
     // One that is only made, or cannot start, keeps nothing.
     bob.fails("docker run --gpus device=3 cuda /missing");

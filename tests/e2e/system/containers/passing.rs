@@ -24,7 +24,7 @@ fn streams_builds_and_uploads_pass_through_unbuffered() {
     let mut logs = host.login("bob");
     logs.begin("docker logs -f web");
     logs.line_with("first");
-    let mut terminal = Screen::open(&host, "bob", "bash");
+    let terminal = Screen::open(&host, "bob", "bash");
     terminal.shell.send("docker exec -it web sh -c 'echo ready$?; read word; echo got $word$?'\n");
     terminal.shell.line_with("ready0");
     terminal.shell.send("it\n");

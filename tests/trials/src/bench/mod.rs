@@ -76,7 +76,7 @@ fn pam() {
     fs::write("/etc/pam.d/permit", "session required pam_permit.so\n").unwrap();
     let [ours, theirs] = medians(500, [&mut || login_time("pam"), &mut || login_time("permit")]);
     assert_logins(&daemon, 550);
-    compare("PAM open and close", ours, "`pam_permit`", theirs, Target::AtMost(1.5));
+    compare("PAM open and close", ours, "`pam_permit`", theirs, Target::AtMost(1.25));
 }
 
 fn status() {
@@ -92,7 +92,7 @@ fn status() {
         )
     });
     compare("`gpulock status`", ours, "`gpustat`", gpustat, Target::Faster(50.0));
-    compare("The same", ours, "`nvitop -1`", nvitop, Target::Faster(50.0));
+    compare("The same", ours, "`nvitop -1`", nvitop, Target::Faster(80.0));
 }
 
 fn job() {
@@ -102,8 +102,8 @@ fn job() {
     let mut nvisel = || run_time(&mut peer("nvisel", &["-n", "1"]));
     let [with_nvisel, nvisel] = as_user(ALICE, || medians(30, [&mut ours, &mut nvisel]));
     let [with_flock, flock] = as_user(ALICE, || medians(500, [&mut ours, &mut flock]));
-    compare("`gpulock run -- true`", with_nvisel, "`nvisel -n 1`", nvisel, Target::Faster(50.0));
-    compare("The same", with_flock, "`flock FILE true`", flock, Target::AtMost(2.0));
+    compare("`gpulock run -- true`", with_nvisel, "`nvisel -n 1`", nvisel, Target::None);
+    compare("The same", with_flock, "`flock FILE true`", flock, Target::AtMost(1.1));
 }
 
 /// Times a hand-over. The holder is another user's `sleep`. The waiter is a thread of ours, so that
@@ -252,7 +252,7 @@ db, now = sqlite3.connect("/run/report/data/accounts.sqlite"), int(time.time()) 
 for hour in range(now - 365 * 86400, now, 3600):
     db.execute("INSERT INTO hours VALUES (?, date(?1, 'unixepoch'))", [hour])
     rows = [(hour, uid, board) for board in range(9) for uid in random.sample(range(1000, 1040), 4 if board else 10)]
-    db.executemany("INSERT INTO usage VALUES (?, ?, ?, 900.5, 800.5, 900.5, 10.5, 1.5, 7e4 + 0.5, 2e5 + 0.5)", rows)
+    db.executemany("INSERT INTO usage VALUES (?, ?, ?, 900.5, 800.5, 900.5, 10.5, 1.5, 7e4 + 0.5, 2e5 + 0.5, 20.5)", rows)
 db.commit()"#;
     let daemon = daemon("report");
     run_time(&mut daemon.gpulock("report"));

@@ -53,10 +53,17 @@ pub fn as_user<T>(uid: u32, work: impl FnOnce() -> T) -> T {
 pub enum Target {
     AtMost(f64),
     Faster(f64),
+    None,
 }
 
 pub fn row(work: &str, ours: String, beside: String, ratio: f64, target: Target) {
     let (ratio, target, met) = match target {
+        Target::None => {
+            return println!(
+                "| {work} | {ours} | {beside} | {:.0} times faster | none | |",
+                1.0 / ratio
+            );
+        }
         Target::AtMost(most) => (format!("{ratio:.2}"), format!("at most {most}"), ratio <= most),
         Target::Faster(times) => (
             format!("{:.0} times faster", 1.0 / ratio),
@@ -66,7 +73,7 @@ pub fn row(work: &str, ours: String, beside: String, ratio: f64, target: Target)
     };
     println!(
         "| {work} | {ours} | {beside} | {ratio} | {target} | {} |",
-        if met { "met" } else { "MISSED" }
+        if met { "met" } else { "**missed**" }
     );
 }
 

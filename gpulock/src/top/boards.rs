@@ -1,4 +1,4 @@
-//! What `gpulock top` shows.
+//! `top`'s first view: the list of boards, and the details of the one that is selected.
 
 use common::duration::brief;
 use common::report::Trace;
@@ -14,19 +14,16 @@ use ratatui::widgets::{
     Axis, Block, BorderType, Cell, Chart, Dataset, GraphType, Paragraph, Row, Table, TableState,
 };
 
+/// These two stay apart for readers who cannot tell red from green.
 const LOAD: Color = Color::Cyan;
-const MEMORY: Color = Color::Magenta;
+const MEMORY: Color = Color::Yellow;
 /// The panels need this much height. With less, the list of boards gets all the room.
-const PANELS_NEED: u16 = 18;
+const PANELS_NEED: u16 = 15;
 const SHARES_WIDTH: u16 = 34;
 
-pub struct Screen {
-    pub status: Status,
-    pub traces: Vec<Trace>,
-    /// Why `status` is not the present one.
-    pub stale: Option<String>,
-    list: TableState,
-    colour: bool,
+pub struct Boards<'a> {
+    pub status: &'a Status,
+    pub traces: &'a [Trace],
 }
 
 fn bar(share: Option<f64>, width: u16, colour: Color, text: String) -> Cell<'static> {
@@ -46,47 +43,27 @@ fn headings<const N: usize>(words: [&'static str; N]) -> Row<'static> {
     Row::new(words).bold()
 }
 
-impl Screen {
-    pub fn new(status: Status, traces: Vec<Trace>, colour: bool) -> Self {
-        Screen { status, traces, stale: None, list: TableState::new().with_selected(0), colour }
-    }
-
-    pub fn select(&mut self, step: isize) {
-        let moved = self.list.selected().unwrap_or(0).saturating_add_signed(step);
-        self.list.select(Some(moved.min(self.status.boards.len().saturating_sub(1))));
-    }
-
-    pub fn draw(&mut self, frame: &mut Frame<'_>) {
-        self.select(0);
-        let (area, rows) = (frame.area(), self.status.boards.len() as u16 + 1);
-        let heading = formats::status::heading(&self.status).replace('\n', "  ");
-        let notes = formats::status::notes(&self.status)
+impl Boards<'_> {
+    /// Returns the selection in words.
+    pub fn draw(&self, frame: &mut Frame<'_>, area: Rect, selection: &mut TableState) -> String {
+        let (count, at) = (self.status.boards.len(), selection.selected().unwrap_or(0));
+        let notes = formats::status::notes(self.status)
             .into_iter()
             .filter(|note| !note.starts_with("Waiting:"));
-        let notes: Vec<Line<'_>> = self
-            .stale
-            .iter()
-            .map(|why| why.clone().red().reversed().into())
-            .chain(notes.map(|note| note.yellow().into()))
-            .take(3)
-            .collect();
+        let notes: Vec<Line<'_>> = notes.map(|note| note.yellow().into()).take(3).collect();
 
-        let room = area.height.saturating_sub(2 + notes.len() as u16);
-        let list = if area.height < PANELS_NEED {
-            room
-        } else {
-            rows.min(room.saturating_sub(11).max(room / 2))
+        let room = area.height.saturating_sub(notes.len() as u16);
+        let list = match area.height < PANELS_NEED {
+            true => room,
+            false => (count as u16 + 1).min(room.saturating_sub(11).max(room / 2)),
         };
         let below = room - list;
-        let heights = [1, list, notes.len() as u16, below - below / 2, below / 2, 1];
-        let [top, boards, remarks, plot, lists, foot] =
-            Layout::vertical(heights.map(Length)).areas(area);
+        let heights = [list, notes.len() as u16, below - below / 2, below / 2];
+        let [boards, remarks, plot, lists] = Layout::vertical(heights.map(Length)).areas(area);
         let [processes, queue] = Layout::horizontal([Fill(5), Fill(4)]).areas(lists);
 
-        frame.render_widget(Line::from(heading).bold(), top);
-        self.boards(frame, boards);
+        self.boards(frame, boards, selection);
         frame.render_widget(Paragraph::new(notes), remarks);
-        let at = self.list.selected().unwrap_or(0);
         if let Some(board) = self.status.boards.get(at).filter(|_| below > 0) {
             let width = if board.is_shared() { SHARES_WIDTH } else { 0 };
             let [plot, shares] = Layout::horizontal([Fill(1), Length(width)]).areas(plot);
@@ -95,21 +72,10 @@ impl Screen {
             self.processes(frame, processes, board);
             self.queue(frame, queue);
         }
-        let place = format!(
-            "board {} of {}",
-            self.status.boards.len().min(at + 1),
-            self.status.boards.len()
-        );
-        frame.render_widget(
-            Line::from(format!("↑↓ PgUp PgDn Home End: {place}   q: quit")).dark_gray(),
-            foot,
-        );
-        if !self.colour {
-            frame.buffer_mut().content.iter_mut().for_each(|cell| cell.fg = Color::Reset);
-        }
+        format!("board {} of {count}", count.min(at + 1))
     }
 
-    fn boards(&mut self, frame: &mut Frame<'_>, area: Rect) {
+    fn boards(&self, frame: &mut Frame<'_>, area: Rect, selection: &mut TableState) {
         let boards = &self.status.boards;
         let index =
             boards.iter().map(|board| board.index.to_string().len()).max().unwrap_or(0).max(3)
@@ -173,7 +139,7 @@ impl Screen {
                 "PROCESSES",
             ]))
             .highlight_symbol("▶ ");
-        frame.render_stateful_widget(list, area, &mut self.list);
+        frame.render_stateful_widget(list, area, selection);
     }
 
     fn plot(&self, frame: &mut Frame<'_>, area: Rect, board: &BoardStatus) {
@@ -223,7 +189,8 @@ impl Screen {
     }
 
     fn processes(&self, frame: &mut Frame<'_>, area: Rect, board: &BoardStatus) {
-        let processes = board.processes.as_deref().unwrap_or_default();
+        let mut processes = Vec::from_iter(board.processes.iter().flatten());
+        processes.sort_by_key(|process| !process.intruder);
         let rows = processes.iter().map(|process| {
             let user = format!(
                 "{}{}",
