@@ -7,7 +7,7 @@ use ledger::*;
 use crate::server::*;
 use crate::verbs::*;
 
-const PROXY: u32 = 999;
+pub const PROXY: u32 = 999;
 
 fn named(board: u32) -> Gpus {
     Gpus::Named(vec![board.to_string()])

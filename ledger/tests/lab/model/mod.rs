@@ -359,9 +359,13 @@ proptest! {
 #[test]
 #[expect(clippy::disallowed_methods, reason = "it reads the crate's own source")]
 fn no_command_is_left_out() {
-    let played =
-        [include_str!("steps.rs"), include_str!("../server.rs"), include_str!("../submitted.rs")]
-            .concat();
+    let played = [
+        include_str!("steps.rs"),
+        include_str!("../server.rs"),
+        include_str!("../submitted.rs"),
+        include_str!("../containers.rs"),
+    ]
+    .concat();
     let source =
         |folder| std::fs::read_dir(format!("{}/src/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap();
     let mut commands = Vec::new();

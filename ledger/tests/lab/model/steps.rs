@@ -1,4 +1,5 @@
-//! Every command of the ledger, as random steps. Those that need a backlog or Slurm are in `submitted`.
+//! Every command of the ledger, as random steps. Those that need a backlog or Slurm are in `submitted`,
+//! and those of containers are played in `shares::days`.
 
 use std::time::Duration;
 
@@ -365,6 +366,7 @@ impl Step {
                 ledger.user_stirred(user);
                 ledger.set_driver_limits([(uuid(board), user)].into());
                 ledger.stop_excess(&uuid(board), user, process(earlier_pid), "python".into());
+                ledger.tell_of_stopped_container(user, "web", "It is a test.".into());
                 ledger.set_zone(jiff::tz::TimeZone::UTC);
                 ledger.set_recent_use([(user, pid.into())].into(), jiff::Timestamp::UNIX_EPOCH);
             }),

@@ -106,7 +106,10 @@ fn play(server: &mut Server, step: &Step, pid: u32, asked: &[(Uid, u32)]) {
         Step::Container(user, count, inside) => {
             let job = inside.map(|which| *which.get(asked));
             let (user, job) = (job.map_or(user, |(user, _)| user), job.map(|(_, pid)| pid));
-            let _ = server.container(user, count.map_or(Gpus::All, Gpus::Count), pid, job);
+            let gpus = count.map_or(Gpus::All, Gpus::Count);
+            // Every third is only made, and waits for a withdrawal or for the proxy's exit.
+            let ask = if pid.is_multiple_of(3) { Server::admit } else { Server::container };
+            let _ = ask(server, user, gpus, pid, job);
         }
         Step::Book(user, from_now) => {
             let span = (server.clock.wall + seconds(from_now), seconds(30));
@@ -118,6 +121,7 @@ fn play(server: &mut Server, step: &Step, pid: u32, asked: &[(Uid, u32)]) {
         }
         Step::Withdraw(which) => {
             let (user, pid) = *which.get(asked);
+            server.command(|ledger| ledger.drop_container(pid.into()));
             server.command(|ledger| ledger.withdraw(RequestId { user, token: pid.into() }));
         }
         Step::CarryOn(user) => {
@@ -245,7 +249,7 @@ fn check_queue_drains(server: &mut Server, asked: &[(Uid, u32)]) {
     for _ in 0..=asked.len() {
         let waiting = BTreeSet::from_iter(server.queue());
         let gone = asked.iter().map(|(_, pid)| *pid).filter(|pid| !waiting.contains(pid));
-        gone.chain(USERS).for_each(|pid| server.exit(pid));
+        gone.chain(USERS).chain([crate::containers::PROXY]).for_each(|pid| server.exit(pid));
         USERS.for_each(|user| server.find_nothing_left(user));
         play(server, &Step::Stopped, 0, asked);
         if waiting.is_empty() {
