@@ -57,5 +57,8 @@ fn a_holder_that_is_stuck_in_execve_does_not_keep_the_daemon_from_starting() {
     assert_eq!(host.login("alice").devices(), "1");
     assert_eq!(host.read("0/owner"), "bob");
     host.kill(&job);
+    host.until("0/holds", "");
+    // The look for what the job has left can still come upon its zombie, and no real one is stuck.
+    host.root("rm /run/sim/stuck");
     host.until("0/state", "free");
 }

@@ -60,7 +60,7 @@ fn prometheus_takes_the_rules_and_every_query_of_the_dashboard_has_data() {
         .iter()
         .flat_map(|panel| panel["targets"].as_array().unwrap());
     let queries: Vec<_> = targets.map(|target| target["expr"].as_str().unwrap()).collect();
-    assert_eq!(queries.len(), 15);
+    assert_eq!(queries.len(), 16);
     for query in
         queries.iter().map(|it| it.replace("$instance", ".+").replace("$__rate_interval", "1m"))
     {

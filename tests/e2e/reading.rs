@@ -116,7 +116,7 @@ fn reading_the_whole_tree_changes_nothing() {
         "held\nfree"
     );
     assert_eq!(bob.ok("tar -cf ~/gpus.tar . && tar -xOf ~/gpus.tar ./0/owner"), "alice");
-    assert_eq!(bob.ok("find . -type f | wc -l"), (2 * 28 + 9).to_string());
+    assert_eq!(bob.ok("find . -type f | wc -l"), (2 * 29 + 9).to_string());
     assert_eq!(host.read("events"), before);
 }
 
@@ -185,7 +185,12 @@ fn gpulock_status_shows_the_same_as_the_files() {
         assert_eq!(rows[3].join(" "), "1 GTX TITAN X 0% 0.0/12 free - - -");
     }
     let status: serde_json::Value = serde_json::from_str(&bob.ok("gpulock status --json")).unwrap();
-    assert_eq!(status["boards"][1], host.json("1/status.json"));
+    let [printed, read] =
+        [status["boards"][1].clone(), host.json("1/status.json")].map(|mut it| {
+            assert!(it["sample_age"].take().is_number());
+            it
+        });
+    assert_eq!(printed, read);
 
     assert_eq!(bob.run("gpulock --colour").0, 2);
     let (code, message) = bob.run("GPULOCK_SOCKET=/tmp/none gpulock");

@@ -44,11 +44,12 @@ fn each_view_shows_each_users_part_and_what_is_left() {
         assert_has(&metrics, &format!("\ngpulock_board_{line}\n"));
     }
     host.install("fixtures/browser.py", "/tmp/browser.py");
-    let visit = "cd /tmp; python3 -c 'from browser import *; page = Browser(\"http://127.0.0.1:9566/\")
-until(lambda: page.texts(\".shares span\"), bool); print(*page.texts(\".shares span\"), sep=\";\")'";
+    let visit =
+        "cd /tmp; python3 -c 'from browser import *; page = Browser(\"http://127.0.0.1:9566/\")
+print(*until(lambda: page.texts(\".shares .small > span\"), bool), sep=\";\")'";
     assert_has(
         host.root(visit),
-        "alice;2.0 of 40.0 GiB;bob;over: 12.0 of 10.0 GiB;Left to share;25.9 GiB",
+        "alice;2.0 of 40.0 GiB;over bob;12.0 of 10.0 GiB;Left to share;25.9 GiB",
     );
 }
 
