@@ -24,6 +24,8 @@ import smi
 from tally import Tally, Unavailable, seconds_until
 
 STAND_IN = "/usr/lib/gpulock/stand-in/libnvidia-ml.so.1"
+# Drivers before 615 lack these, and the daemon does without them.
+MEMORY_LIMITS = {"nvmlDeviceGetMemoryLimits_v1", "nvmlDeviceSetMemoryLimits_v1"}
 GPUS = Path("/run/gpus")
 # The simulator adds this to a recorded pid that a process of this machine has.
 MOVED_PID = 10_000_000
@@ -123,11 +125,13 @@ def check_symbols(tally: Tally, directory: Path, recordings: list[Path]) -> None
         lacking = [line for line in calls.decode().splitlines() if "(NVML error 13)" in line]
         tally.check(not lacking, f"{recording.name}: the stand-in has every call but {lacking}")
     table = subprocess.check_output(["nm", "-D", "--defined-only", STAND_IN], text=True)
-    needed = set(re.findall(r"\bnvml\w+", table))
+    called = set(re.findall(r"\bnvml\w+", table))
     lists = sorted(directory.glob("symbols-*.txt"))
     if not lists:
         raise Unavailable("there is no symbols-*.txt")
     for real in lists:
+        version = re.search(r"\d+", real.name)
+        needed = called - MEMORY_LIMITS if version and int(version[0]) < 615 else called
         absent = sorted(needed - set(real.read_text().split()))
         tally.check(bool(needed) and not absent, f"{real.name} has all {len(needed)} but {absent}")
 
