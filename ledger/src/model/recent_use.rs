@@ -29,7 +29,8 @@ impl RecentUse {
         if span == 0.0 {
             return;
         }
-        let decay = (-span / life).exp_m1();
+        // The standard `exp_m1` loads the system's libm, which is 5% of the daemon's memory.
+        let decay = libm::expm1(-span / life);
         self.seconds.values_mut().for_each(|seconds| *seconds *= 1.0 + decay);
         for (user, boards) in &self.boards {
             *self.seconds.entry(*user).or_default() -= boards.as_f64() * life * decay;
