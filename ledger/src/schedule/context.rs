@@ -70,6 +70,17 @@ impl Ledger {
         hold: &'a HoldRequest,
         standing: Standing,
     ) -> AllocationContext<'a> {
+        self.context_after(&[], boards, hold, standing)
+    }
+
+    /// `claimed` is what waiters ahead are about to add to their users' counts of boards.
+    pub(super) fn context_after<'a>(
+        &'a self,
+        claimed: &[(Uid, Fraction)],
+        boards: &'a [&'a Board],
+        hold: &'a HoldRequest,
+        standing: Standing,
+    ) -> AllocationContext<'a> {
         let is_behind = standing == Standing::Behind;
         let head = self.plan.reserving().filter(|_| is_behind);
         // What the head needs of a limit that it shares with the asker is reserved too.
@@ -78,9 +89,11 @@ impl Ledger {
                 let head =
                     head.filter(|it| shares_it(it.id.user) && hold.term.kind() != HoldKind::Login);
                 let had = boards.iter().map(|board| counts(board)).sum();
+                let claimed = claimed.iter().filter(|(user, _)| shares_it(*user)).map(|it| it.1);
+                let ahead = claimed.chain(head.map(|it| it.needs)).sum();
                 (Fraction::ONE.times(most as usize))
                     .checked_sub(had)
-                    .map(|left| left.saturating_sub(head.map_or(Fraction::NONE, |it| it.needs)))
+                    .map(|left| left.saturating_sub(ahead))
             };
         let limits = if hold.borrowed { UserLimits::default() } else { self.limits.of(hold.user) };
         let own = limits.boards.map(|most| {

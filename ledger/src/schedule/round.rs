@@ -14,6 +14,8 @@ struct Round<'a> {
     ledger: &'a Ledger,
     boards: &'a [&'a Board],
     claims: BTreeMap<Index, Uid>,
+    /// The claims will add this to their users' counts of boards.
+    costs: Vec<(Uid, Fraction)>,
     /// Each of these sets of boards is to be taken back for a user's waiter.
     wanted_back: Vec<(Vec<Clearing>, Uid, Taking)>,
     /// A waiter would start, were it not for the reservation.
@@ -31,9 +33,9 @@ impl Ledger {
     /// taken back for those that could then start.
     pub(super) fn play_round(&mut self) -> Option<Proposal> {
         let boards = self.boards_by_index();
-        let (claims, wanted_back, is_anyone_kept_off) = Default::default();
+        let (claims, costs, wanted_back, is_anyone_kept_off) = Default::default();
         let mut round =
-            Round { ledger: self, boards: &boards, claims, wanted_back, is_anyone_kept_off };
+            Round { ledger: self, boards: &boards, claims, costs, wanted_back, is_anyone_kept_off };
         let start = round.try_head().or_else(|| round.try_all(false));
         // What a preemptible waiter claims is kept only from others like it.
         let claims = round.claims.clone();
@@ -127,7 +129,7 @@ impl Round<'_> {
 
     fn attempt(&mut self, waiter: &Waiter, standing: Standing) -> Attempt {
         let (ledger, wanted) = (self.ledger, &waiter.boards);
-        let context = ledger.context(self.boards, &waiter.hold, standing);
+        let context = ledger.context_after(&self.costs, self.boards, &waiter.hold, standing);
         let context = AllocationContext { claims: Some(&self.claims), ..context };
         let decision = context.decide_any(wanted);
         let to_take = context.boards_to_take_for(wanted, &decision);
@@ -141,6 +143,11 @@ impl Round<'_> {
             Err(_) => [wanted.ready(&context), wanted.coming(&context)].concat(),
         };
         let claimed = to_take.iter().chain(&soon).take(wanted.count as usize);
+        // The context already allows for a head that reserves.
+        if ledger.plan.reserving().is_none_or(|head| head.id != waiter.id) {
+            let cost = claimed.clone().map(|board| board.cost_of(&waiter.hold)).sum();
+            self.costs.push((waiter.id.user, cost));
+        }
         let claimed: Vec<Index> = claimed.map(|board| board.index).collect();
         let to_take = Vec::from_iter(to_take.iter().map(|board| context.clearing(board)));
         if !to_take.is_empty() {

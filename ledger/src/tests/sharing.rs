@@ -127,6 +127,17 @@ fn nothing_is_reclaimed_on_the_hope_of_a_board_whose_login_may_have_left_work_be
 }
 
 #[test]
+fn no_more_is_reclaimed_for_a_users_waiters_than_their_limit_lets_start() {
+    let mut lab = Lab::reclaiming(4);
+    lab.ledger.limits.strangers.boards = Some(2);
+    (1..=4).for_each(|pid| assert!(lab.login(2000 + pid, pid).is_some()));
+    lab.pass(HOUR);
+    (5..=8).for_each(|pid| lab.wait(BOB, 1, pid));
+    assert_eq!(lab.serve_with_reclaim(), [5, 6]);
+    assert_eq!(lab.owners(), [Some(BOB), Some(2002), Some(BOB), Some(2004)]);
+}
+
+#[test]
 fn a_new_login_on_an_idle_board_gets_its_hour() {
     let mut lab = Lab::reclaiming(1);
     lab.login(ALICE, 1);
