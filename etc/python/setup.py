@@ -3,7 +3,7 @@ from setuptools import setup
 
 setup(
     name="gpulock",
-    version="0.1.0",
+    version="0.2.0",
     description="Take NVIDIA boards from gpulock: the module gpu_lock",
     license="MIT",
     py_modules=["gpu_lock"],
