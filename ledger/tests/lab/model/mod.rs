@@ -32,6 +32,8 @@ struct Model {
     ends: BTreeMap<Uuid, Vec<(u64, Term)>>,
     /// These logins have ended, or have given their boards up.
     closed: BTreeSet<u32>,
+    stopping: BTreeSet<u32>,
+    exited: BTreeSet<u32>,
     blocked: BTreeSet<Uuid>,
     worked_at: BTreeMap<Uuid, Tick>,
     /// These users have typed since before the last sample. The last look at a user can be one sample old.
@@ -47,6 +49,8 @@ struct Cause<'a> {
     step: &'a Step,
     earlier: RequestId,
     server: &'a Server,
+    exited: BTreeSet<u32>,
+    stopping: BTreeSet<u32>,
 }
 
 impl Cause<'_> {
@@ -56,7 +60,14 @@ impl Cause<'_> {
         let is_its_login = is_its_process && hold.kind() == HoldKind::Login;
         let answers = is_its_login || hold.token == Some(self.earlier.token);
         match *self.step {
-            Step::Exit(_) if is_its_process => Some(EndReason::Exited),
+            Step::Exit(_) if is_its_process && !hold.cgroup => Some(EndReason::Exited),
+            Step::Stopped if hold.cgroup => {
+                self.stopping.contains(&hold.term.process()?.pid).then_some(EndReason::Exited)
+            }
+            // A job ends when its command has exited and nothing is found to be left of it.
+            Step::Survey(user) if hold.cgroup && hold.user == user => {
+                self.exited.contains(&hold.term.process()?.pid).then_some(EndReason::Exited)
+            }
             Step::Logout { how: Logout::ByToken, .. } if answers => Some(EndReason::Logout),
             Step::Logout { how: Logout::Newest, .. } if is_its_login => Some(EndReason::Logout),
             Step::Logout { how: Logout::GiveUp, .. } if is_its_login => Some(EndReason::Released),
@@ -161,6 +172,7 @@ impl Model {
             }
             Event::JobStopping { pid, why, .. } => {
                 let ((preemptible, deadline), now) = (self.consent[&pid], cause.server.clock.now);
+                self.stopping.insert(pid);
                 let is_due = deadline.is_some_and(|deadline| deadline <= now);
                 let is_cancelled =
                     matches!(cause.step, Step::Cancel(_)) && cause.earlier.token == u64::from(pid);
@@ -224,7 +236,14 @@ impl Model {
             self.closed.insert(earlier.token as u32);
         }
         let effects = std::mem::take(&mut server.effects);
-        let cause = Cause { step, earlier, server };
+        self.exited.extend(matches!(step, Step::Exit(_)).then_some(earlier.token as u32));
+        let cause = Cause {
+            step,
+            earlier,
+            server,
+            exited: self.exited.clone(),
+            stopping: self.stopping.clone(),
+        };
         let doomed = self.holds.values().filter(|hold| cause.must_end(hold).is_some());
         let doomed: Vec<Hold> = doomed.cloned().collect();
         for effect in effects {
