@@ -47,6 +47,9 @@ put 644 "$PAMDIR/pam_gpulock.so" <"$BUILD/libpam_gpulock.so"
 put 755 "$share/gpulock/remove-from-pam" <etc/remove-from-pam
 sed "s|@MODULE@|$module|" etc/pam-config | put 644 "$share/pam-configs/gpulock"
 sed "s|@ACCOUNT@|${PAMACCOUNT:-common-account}|" etc/pam-job | put 644 "$PREFIX/lib/pam.d/gpulock-job"
+put 644 "$PREFIX/lib/pam.d/gpulock-session" <etc/pam-session
+needrestart=/etc/needrestart/conf.d/gpulock.conf
+[[ -e $DESTDIR$needrestart ]] || put 644 $needrestart <etc/needrestart.conf
 for step in prolog task-prolog epilog; do
     sed "s|@BINDIR@|$PREFIX/bin|; s|@STEP@|$step|" etc/slurm/hook.sh | put 755 "$share/gpulock/slurm/$step"
 done
@@ -83,6 +86,6 @@ for name in gpu_lock.py gpu_usage cuthon; do
     echo ".so man1/gpu_lock.1" | put 644 "$share/man/man1/$name.1"
 done
 echo ".so man1/gpulock.1" | put 644 "$share/man/man1/gpulock-views.1"
-for doc in README.md CONTRIBUTING.md docs/*.md docs/*.png; do
+for doc in README.md CHANGELOG.md CONTRIBUTING.md docs/*.md docs/*.png; do
     put 644 "$share/doc/gpulock/$doc" <"$doc"
 done

@@ -40,7 +40,7 @@ impl Selectors {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Until {
-    /// The hold ends with the exit of the caller, which becomes the job.
+    /// The caller becomes a job, in a cgroup of its own, and the hold ends with that job.
     Job,
     Terminal,
     Process(u32),
@@ -63,10 +63,6 @@ pub struct Lock {
     pub token: u64,
     /// The command that the queue shows for this request.
     pub command: String,
-    /// A job's process has set its soft `RLIMIT_LOCKS` to this. Linux has long ignored that limit, and
-    /// every descendant inherits it, whatever becomes of its parent, session or environment.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub mark: Option<u64>,
     /// The holder is stopped this long after the grant.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time_ms: Option<u64>,
@@ -84,7 +80,7 @@ pub struct Lock {
 impl Lock {
     /// Returns a request that does not wait, and sets no limit.
     pub fn new(selectors: Selectors, until: Until, token: u64, command: &str) -> Lock {
-        let (script, wait, mark, time_ms, preemptible, timeout_ms) = Default::default();
+        let (script, wait, time_ms, preemptible, timeout_ms) = Default::default();
         let command = command.into();
         Lock {
             selectors,
@@ -93,7 +89,6 @@ impl Lock {
             wait,
             token,
             command,
-            mark,
             time_ms,
             preemptible,
             timeout_ms,
@@ -229,6 +224,17 @@ pub struct Prefs {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub cpu: bool,
     pub email: Option<String>,
+}
+
+impl Prefs {
+    /// Returns the value of `login=`.
+    pub fn login_word(&self) -> &'static str {
+        match self {
+            Prefs { cpu: true, .. } => "cpu",
+            Prefs { login: true, .. } => "on",
+            Prefs { login: false, .. } => "off",
+        }
+    }
 }
 
 impl Default for Prefs {

@@ -35,8 +35,9 @@ pub const DEFAULT_SOCKET: &str = "/run/gpulock/socket";
 pub const STAMPS: &str = "stamps";
 pub const DEFAULT_STAMP: &str = "default";
 
-/// How the name of a confined job's cgroup begins.
+/// How the name of a job's cgroup begins, and that of the one beneath it in which `deny` mode confines it.
 pub const JOB_CGROUP: &str = "gpulock-job-";
+pub const CONFINED_CGROUP: &str = "gpulock-confined-";
 
 /// Every mail system installs a program of this name.
 pub const SENDMAIL: &str = "/usr/sbin/sendmail";
@@ -49,9 +50,3 @@ pub const UUIDS: &str = "GPULOCK_UUIDS";
 /// This variable has what gpulock last put in `CUDA_VISIBLE_DEVICES`. If the two differ, the user
 /// has set the latter by hand.
 pub const MARK: &str = "GPULOCK_DEVICES";
-
-/// This is the highest bit of every job's [mark](protocol::Lock::mark).
-pub const JOB_MARK_BIT: u64 = 1 << 62;
-
-/// `/proc` rounds a process's start time down to a multiple of this.
-pub const START_TIME_STEP: std::time::Duration = std::time::Duration::from_millis(10);

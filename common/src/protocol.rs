@@ -45,8 +45,8 @@ pub enum Request {
     Place { token: u64 },
     /// The first answer is `null`, and asks for the payload. The second is the job's id.
     Submit(Box<Submission>),
-    /// The answer is a page of [`Job`](crate::jobs::Job)s from this id on: the caller's, or everyone's.
-    Jobs { all: bool, from: JobId },
+    /// The answer is a page of [`Job`](crate::jobs::Job)s from this id on: the caller's, one user's, or everyone's.
+    Jobs { all: bool, from: JobId, user: Option<Uid> },
     /// The answer is the first page of everyone's unfinished jobs. It never waits for the disk.
     Unfinished {},
     /// The answer is one [`Job`](crate::jobs::Job) for all that is selected.
@@ -55,13 +55,20 @@ pub enum Request {
     Tasks(Selection),
     /// The answer is [`Changed`](crate::jobs::Changed). With no selection, all the caller's jobs end.
     Cancel(Option<Selection>),
+    /// An administrator does that for another user.
+    CancelOf { uid: Uid },
     /// The answer is [`Changed`](crate::jobs::Changed).
     Retry(Selection),
     /// Makes the caller the first process of the task that was granted boards under this token. The
     /// answer is a [`Start`](crate::jobs::Start), and is given to one process only.
-    StartTask { token: u64, mark: Option<u64> },
-    /// That process's parent says how it has ended. The answer is `null`, and comes once that is stored.
+    StartTask { token: u64 },
+    /// That process's parent says how it has ended. The answer is `null` once the task's end is stored,
+    /// and `true` while the rest of the task runs on.
     EndTask { token: u64, exit: Exit },
+    /// The answer is whether the caller, which keeps its user's session open, is still needed.
+    KeepSession {},
+    /// Only root may send this. The answer is a [`Trial`](crate::jobs::Trial) under this user's account.
+    TryJob { uid: Uid },
     /// Has the daemon read the records of Slurm's jobs. The answer is the [`Granted`] boards of this
     /// one, or `null` while they are not yet its own.
     Slurm { job: u64 },
@@ -83,8 +90,7 @@ pub enum Request {
     /// The answer is the indexes of the boards that are no longer drained. An empty list means all.
     Undrain { boards: Vec<String> },
     /// Confines the caller to the boards that its `Lock` with this token got. The answer is the
-    /// value for `CUDA_VISIBLE_DEVICES` from then on, or `null` if there is no filter and the
-    /// caller is now not confined at all.
+    /// value for `CUDA_VISIBLE_DEVICES` from then on, or `null` if there is no filter.
     Confine { token: u64 },
     /// The answer is the indexes of the boards on which holds were ended.
     Unlock(Unlock),
@@ -94,8 +100,8 @@ pub enum Request {
     Set { board: String, changes: Vec<(String, String)> },
     /// The answer is a list of [`Waiter`](crate::status::Waiter)s.
     Queue {},
-    /// The answer is [`Events`].
-    Events { after: Option<Cursor> },
+    /// The answer is [`Events`]: everyone's, or those that concern one user or are their doing.
+    Events { after: Option<Cursor>, user: Option<Uid> },
     /// The answer is a [`Report`](crate::report::Report).
     Report(crate::report::Query),
     /// The answer is a [`Trace`](crate::report::Trace) for each board.

@@ -342,6 +342,9 @@ pub struct Hold {
     pub share: Option<u64>,
     #[serde(default)]
     pub job: Option<TaskId>,
+    /// It is a job's whose command has exited, and lasts for what that has left running.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub exited: bool,
 }
 
 /// What a board reports, with `None` for what it cannot. The units are percent, MiB, °C, W and MHz.

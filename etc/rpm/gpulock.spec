@@ -44,6 +44,7 @@ fi
 %dir /etc/gpulock
 %config(noreplace) /etc/gpulock/config.toml
 %config(noreplace) /etc/profile.d/gpulock.sh
+%config(noreplace) /etc/needrestart/conf.d/gpulock.conf
 /usr/bin/*
 /usr/share/lua/*/*
 /usr/share/fish/vendor_conf.d/*

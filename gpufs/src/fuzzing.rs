@@ -124,7 +124,6 @@ fn take(ledger: &mut Ledger, uid: u32, request: Request) -> Result<(), Refusal> 
                 hold,
                 needs_size: false,
                 lineage: vec![uid],
-                mark: None,
             })?;
             let lacking = plan.lacking.as_ref().map(|it| ledger.request(it, Default::default()));
             if let Some(Admission::Accepted(proposal)) = lacking.transpose()? {
@@ -152,7 +151,7 @@ fn take(ledger: &mut Ledger, uid: u32, request: Request) -> Result<(), Refusal> 
         }
         Request::Prefs(change) => drop(ledger.propose_prefs(uid, change)?),
         Request::Report(query) => drop(Accounts::new("/nonexistent".as_ref()).report(&query)?),
-        Request::Events { after } => drop(Diagnostics::default().events().since(after)),
+        Request::Events { after, user } => drop(Diagnostics::default().events().since(after, user)),
         _ => {}
     }
     Ok(())

@@ -123,10 +123,16 @@ pub enum Command {
     Retry(jobs::Ids),
     /// How the daemon runs a submitted job.
     #[command(hide = true)]
-    Supervise { token: u64 },
+    Supervise { token: u64, records: Option<PathBuf> },
     /// How `supervise` starts it.
     #[command(hide = true)]
     Task { token: u64 },
+    /// How the daemon keeps a user's session open while they have jobs.
+    #[command(hide = true)]
+    KeepSession,
+    /// What the daemon runs in place of a job, for `doctor`.
+    #[command(hide = true)]
+    Trial,
     /// What the scripts for Slurm run.
     #[command(hide = true)]
     Slurm { step: crate::slurm::Step },
@@ -187,6 +193,9 @@ pub enum Command {
         /// Go on showing new ones
         #[arg(short, long)]
         follow: bool,
+        /// Only what concerns this user, or is their doing
+        #[arg(short, long, value_name = "NAME")]
+        user: Option<String>,
         #[command(flatten)]
         format: Format,
     },

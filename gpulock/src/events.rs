@@ -7,15 +7,16 @@ use std::time::Duration;
 use common::protocol::{Events, Request};
 use serde_json::Value;
 
-use crate::ask;
 use crate::failure::Failure;
+use crate::{ask, users};
 
 const FOLLOW: Duration = Duration::from_millis(200);
 
-pub fn run(socket: &Path, follow: bool, json: bool) -> Result<(), Failure> {
+pub fn run(socket: &Path, follow: bool, user: Option<String>, json: bool) -> Result<(), Failure> {
+    let user = user.map(|user| users::uid_of(socket, &user)).transpose()?;
     let mut after = None;
     loop {
-        match ask::read::<Events>(socket, &Request::Events { after }) {
+        match ask::read::<Events>(socket, &Request::Events { after, user }) {
             Ok(Events { lines, cursor }) => {
                 let shown =
                     lines.into_iter().map(|line| if json { line } else { in_words(&line) } + "\n");
@@ -33,73 +34,175 @@ pub fn run(socket: &Path, follow: bool, json: bool) -> Result<(), Failure> {
     }
 }
 
+struct Event(Value);
+
 fn in_words(line: &str) -> String {
-    let event: Value = serde_json::from_str(line).unwrap_or_default();
-    let key = |key: &str| match &event[key] {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    };
-    let part = |before: &str, name: &str| {
-        if event[name].is_null() { String::new() } else { before.to_owned() + &key(name) }
-    };
-    let (user, kind, pid) = (key("user"), key("kind"), part(", pid ", "pid"));
-    let what = match key("event").as_str() {
-        "hold_began" => {
-            let borrowed = if event["borrowed"] == true { "borrowed " } else { "" };
-            format!("{user} takes a {borrowed}{kind} hold{pid}{}", part(", until ", "until"))
+    let event = Event(serde_json::from_str(line).unwrap_or_default());
+    let board = event.part("GPU ", "board", ": ");
+    format!("{} {board}{}", event.key("time"), event.sentence())
+}
+
+impl Event {
+    fn key(&self, name: &str) -> String {
+        match &self.0[name] {
+            Value::Null => String::new(),
+            Value::String(text) => text.clone(),
+            other => other.to_string(),
         }
-        "reserved" => {
-            format!("boards are reserved for {user}, who waits for {}{pid}", key("count"))
+    }
+
+    /// Returns a key's value between two texts, or nothing if it has none.
+    fn part(&self, before: &str, name: &str, after: &str) -> String {
+        if self.0[name].is_null() {
+            String::new()
+        } else {
+            format!("{before}{}{after}", self.key(name))
         }
-        "reserving_paused" => {
-            format!("{user}'s reserved boards stood idle; nobody reserves until {}", key("until"))
+    }
+
+    /// Returns a value such as `time_limit` as words.
+    fn words(&self, name: &str) -> String {
+        self.key(name).replace('_', " ")
+    }
+
+    /// Says which job or process it is about, as in ` for job 12 (python, pid 4021)`. A task that has yet to
+    /// start has the pid 0.
+    fn purpose(&self) -> String {
+        let pid = self.0["pid"].as_u64().filter(|pid| *pid > 0).map(|pid| format!("pid {pid}"));
+        let process =
+            Vec::from_iter(self.0["program"].as_str().map(String::from).into_iter().chain(pid));
+        match (self.0["job"].as_str(), process.join(", ")) {
+            (None, _) if self.0["pid"].is_null() => String::new(),
+            (None, process) => format!(" for {process}"),
+            (Some(job), process) if process.is_empty() => format!(" for job {job}"),
+            (Some(job), process) => format!(" for job {job} ({process})"),
         }
-        "backfilled" => format!("{user}'s job starts on reserved boards{pid}"),
-        "job_stopping" => format!("{user}'s job is being stopped{pid} ({})", key("why")),
-        "idle_while_wanted" => format!("stands idle under {user}'s lock while others wait"),
-        "booked" => format!(
-            "{user} books {} from {} to {} (booking {})",
-            key("count"),
-            key("start"),
-            key("end"),
-            key("id")
-        ),
-        "unbooked" => format!("{user}'s booking {} is removed", key("id")),
-        "booking_began" => format!("{user}'s booking {} begins", key("id")),
-        "booking_late" => format!("{user}'s booking {} lacks boards", key("id")),
-        "drained" => format!(
-            "{user} drains boards from {} (drain {}){}",
-            key("start"),
-            key("id"),
-            part(": ", "reason")
-        ),
-        "undrained" => format!("{user} takes boards out of drain {}", key("id")),
-        "hold_ended" => format!("{user}'s {kind} hold ends{pid} ({})", key("why")),
-        "hold_ending" if kind.is_empty() => {
-            format!("{user}'s lingering will end at {} ({})", key("at"), key("why"))
+    }
+
+    fn sentence(&self) -> String {
+        let [name, user, by, id, job, kind] =
+            ["event", "user", "by", "id", "job", "kind"].map(|name| self.key(name));
+        let (key, purpose, why) = (|name| self.key(name), self.purpose(), self.words("why"));
+        let whose =
+            if self.0["by_uid"] == self.0["uid"] { "their".into() } else { format!("{user}'s") };
+        let boards =
+            format!("{} board{}", key("count"), if self.0["count"] == 1 { "" } else { "s" });
+        match name.as_str() {
+            "hold_began" => {
+                let borrowed = if self.0["borrowed"] == true { "borrowed " } else { "" };
+                let (share, until) =
+                    (self.part(" of ", "share", " MiB"), self.part(", until ", "until", ""));
+                format!("{user} takes a {borrowed}{kind} hold{share}{purpose}{until}")
+            }
+            "hold_ended" => format!("{user}'s {kind} hold{purpose} ends ({why})"),
+            "hold_ending" if kind.is_empty() => {
+                format!("{user}'s lingering will end at {} ({why})", key("at"))
+            }
+            "hold_ending" => {
+                format!("{user}'s {kind} hold{purpose} will end at {} ({why})", key("at"))
+            }
+            "lingering" => format!("lingers for {user}"),
+            "vacated" => format!("is no longer {user}'s"),
+            "forced" if user.is_empty() => format!("{by} declares its use to be nobody's"),
+            "forced" => format!("{by} takes it from {user}"),
+            "stale_lock" => format!("{user}'s lock of an old script is stale, and is removed"),
+            "idle_while_wanted" => format!("stands idle under {user}'s lock while others wait"),
+            "intrusion" => {
+                let program = self.part(" with ", "name", "");
+                format!("{} is on {user}'s board{program}, pid {}", key("intruder"), key("pid"))
+            }
+            "over_share" => {
+                format!("{user} uses {} MiB, over a share of {}", key("used"), key("held"))
+            }
+            "within_share" => format!("{user} is within their share again"),
+            "wait_began" => format!("{user} waits for {boards}{purpose}"),
+            "wait_ended" => format!("{user}'s wait{purpose} ends ({why})"),
+            "reserved" => format!("{user} has boards reserved, to gather {boards}{purpose}"),
+            "reserving_paused" => {
+                format!(
+                    "{user}'s reserved boards stood idle; nobody reserves until {}",
+                    key("until")
+                )
+            }
+            "backfilled" => format!("{user} gets reserved boards meanwhile{purpose}"),
+            "job_submitted" => format!("{user} submits job {job}"),
+            "job_cancelled" => format!("{by} cancels {whose} job {job}"),
+            "job_retried" => format!("{by} retries {whose} job {job}"),
+            "job_stopping" => {
+                format!("{user}'s {} is being stopped ({why})", purpose.trim_start_matches(" for "))
+            }
+            "job_ended" => {
+                let code = self.part(", with exit code ", "exit_code", "");
+                format!("{user}'s job {job} has ended as {}{code}", self.words("state"))
+            }
+            "container_stopped" => {
+                format!("{user}'s container {} is stopped: {}", key("container"), key("why"))
+            }
+            "booked" => {
+                format!(
+                    "{user} books {boards} from {} to {} (booking {id})",
+                    key("start"),
+                    key("end")
+                )
+            }
+            "unbooked" => format!("{by} removes {whose} booking {id}"),
+            "booking_began" => format!("{user}'s booking {id} begins"),
+            "booking_late" => format!("{user}'s booking {id} lacks boards"),
+            "drained" => {
+                let reason = self.part(": ", "reason", "");
+                format!("{user} drains boards from {} (drain {id}){reason}", key("start"))
+            }
+            "undrained" => format!("{user} takes boards out of drain {id}"),
+            "prefs" => {
+                let email = (self.0["email"] == true).then(|| "the mail address".to_owned());
+                let login = self.0["login"].as_str().map(|value| format!("login={value}"));
+                let changed = Vec::from_iter(login.into_iter().chain(email)).join(" and ");
+                format!("{by} changes {whose} preferences: {changed}")
+            }
+            "set" => format!(
+                "{} is set to {}{}",
+                key("file"),
+                key("value"),
+                self.part(" by ", "user", "")
+            ),
+            "recovery" if self.0["action"].is_null() => "needs no recovery any more".into(),
+            "recovery" => format!("the driver asks for recovery ({})", key("action")),
+            "xid" => format!("reports Xid error {}", key("code")),
+            "lost" | "found" => format!("is {name}"),
+            "enforcement" => {
+                format!("{} mode is in force{}", key("mode"), self.part(": ", "error", ""))
+            }
+            "driver" if user.is_empty() => {
+                format!("the driver is {}{}", key("state"), self.part(": ", "error", ""))
+            }
+            "driver" if self.0["state"] == "paused" => format!("{user} pauses gpulock"),
+            "driver" => format!("{user} resumes gpulock"),
+            "started" | "reloaded" => format!("gpufs has {name}"),
+            _ => format!("a newer gpufs reports {name}; --json shows it"),
         }
-        "hold_ending" => format!("{user}'s {kind} hold will end at {} ({})", key("at"), key("why")),
-        "intrusion" => {
-            format!("{} is on {user}'s board{}{pid}", key("intruder"), part(" with ", "name"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_event_of_the_manual_has_a_sentence() {
+        let table = include_str!("../../docs/files.md").split("| `event` |").nth(1).unwrap();
+        let cells = table.lines().filter_map(|row| row.split('|').nth(1));
+        let names = Vec::from_iter(cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)));
+        assert!(names.contains(&"job_ended") && names.len() > 30, "{names:?}");
+        for name in names {
+            let said = in_words(&format!(r#"{{"event":"{name}"}}"#));
+            assert!(!said.contains("newer gpufs"), "{said}");
         }
-        "forced" if user.is_empty() => format!("{} declares its use to be nobody's", key("by")),
-        "forced" => format!("{} takes it from {user}", key("by")),
-        "recovery" if event["action"].is_null() => "needs no recovery any more".into(),
-        "recovery" => format!("the driver asks for recovery ({})", key("action")),
-        "xid" => format!("reports Xid error {}", key("code")),
-        "enforcement" => format!("{} mode is in force{}", key("mode"), part(": ", "error")),
-        "wait_began" => format!("{user} waits for {}{pid}", key("count")),
-        "wait_ended" => format!("{user}'s wait ends{pid} ({})", key("why")),
-        "lingering" => format!("lingers for {user}"),
-        "vacated" => format!("is no longer {user}'s"),
-        "set" => format!("{} is set to {}{}", key("file"), key("value"), part(" by ", "user")),
-        "driver" => format!("the driver is {}{}", key("state"), part(": ", "error")),
-        "started" | "reloaded" => format!("gpufs has {}", key("event")),
-        "lost" | "found" => format!("is {}", key("event")),
-        _ => return line.to_owned(),
-    };
-    let board =
-        if event["board"].is_null() { String::new() } else { format!("GPU {}: ", key("board")) };
-    format!("{} {board}{what}{}", key("time"), part(", for ", "program"))
+    }
+
+    #[test]
+    fn a_task_that_has_yet_to_start_is_named_by_its_id() {
+        let line =
+            r#"{"time":"T","event":"wait_began","pid":0,"count":2,"job":"12.7","user":"bob"}"#;
+        assert_eq!(in_words(line), "T bob waits for 2 boards for job 12.7");
+    }
 }

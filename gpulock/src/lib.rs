@@ -30,6 +30,7 @@ mod status;
 mod tips;
 mod top;
 mod unlock;
+mod users;
 pub mod views;
 mod wait;
 
@@ -63,8 +64,12 @@ fn dispatch(socket: &Path, args: Args) -> Result<(), Failure> {
         Command::Wait(options) => jobs::wait::run(socket, options.ids),
         Command::Cancel(options) => jobs::control::cancel(socket, options),
         Command::Retry(options) => jobs::control::retry(socket, options.ids),
-        Command::Supervise { token } => jobs::supervisor::run(socket, token),
+        Command::Supervise { token, records } => {
+            jobs::supervisor::run(socket, token, records.as_deref())
+        }
         Command::Task { token } => jobs::task::run(socket, token),
+        Command::KeepSession => jobs::session::keep(socket),
+        Command::Trial => Ok(jobs::unit::trial()?),
         Command::Slurm { step } => slurm::run(socket, step),
         Command::Login { command } => login::run(socket, &command),
         Command::Lock(options) => lock::lock(socket, options),
@@ -78,7 +83,7 @@ fn dispatch(socket: &Path, args: Args) -> Result<(), Failure> {
         Command::Unbook { id } => bookings::unbook(socket, id),
         Command::Drain(options) => bookings::drain(socket, options),
         Command::Undrain { boards } => bookings::undrain(socket, boards),
-        Command::Events { follow, format } => events::run(socket, follow, format.json),
+        Command::Events { follow, user, format } => events::run(socket, follow, user, format.json),
         Command::Prefs { user, changes } => prefs::run(socket, user, changes),
         Command::Top | Command::Serve { .. } | Command::Fleet(_) => views::hand_over(),
         Command::Report(options) => report::run(socket, options),

@@ -2,13 +2,12 @@
 
 use std::path::Path;
 
+use common::SENDMAIL;
 use common::protocol::{Prefs, PrefsChange, Request};
 use common::text::{quote, switch};
-use common::{SENDMAIL, Uid};
-use nix::unistd::User;
 
-use crate::ask;
 use crate::failure::{Failure, say};
+use crate::{ask, users};
 
 pub fn run(
     socket: &Path,
@@ -17,7 +16,7 @@ pub fn run(
 ) -> Result<(), Failure> {
     let change = parse(pairs)?;
     let sets_address = change.email.as_ref().is_some_and(|address| !address.is_empty());
-    let uid = user.map(|user| uid_of(user.trim())).transpose()?;
+    let uid = user.map(|user| users::uid_of(socket, &user)).transpose()?;
     if uid == Some(0) && change.login.is_some() {
         return Err(Failure::usage("root's logins are always left untouched, and take no board"));
     }
@@ -31,11 +30,7 @@ pub fn run(
             "this server has no {SENDMAIL}, so no mail will come until an administrator installs one."
         ));
     }
-    let login = match prefs {
-        Prefs { cpu: true, .. } => "cpu",
-        Prefs { login: true, .. } => "on",
-        Prefs { login: false, .. } => "off",
-    };
+    let login = prefs.login_word();
     ask::print(&format!("login={login}\nemail={}\n", prefs.email.unwrap_or_default()))
 }
 
@@ -55,11 +50,4 @@ fn parse(pairs: Vec<(String, String)>) -> Result<PrefsChange, Failure> {
         }
     }
     Ok(change)
-}
-
-fn uid_of(user: &str) -> Result<Uid, Failure> {
-    let named = User::from_name(user).ok().flatten().map(|user| user.uid.as_raw());
-    named
-        .or(user.parse().ok())
-        .ok_or_else(|| Failure::usage(format!("there is no user {}", quote(user))))
 }

@@ -11,12 +11,15 @@ use common::duration::in_sentence;
 use common::jobs::MAX_COMMAND;
 use common::protocol::{Granted, Lock, Request, Until};
 use common::text::{escape, shorten};
-use common::{BY_BUS, DEVICES, JOB_CGROUP, MARK, ORDER, UUIDS};
+use common::{BY_BUS, CONFINED_CGROUP, DEVICES, MARK, ORDER, UUIDS};
+use nix::libc::{S_IFMT, S_IFREG};
 use nix::unistd::{AccessFlags, access};
 
 use crate::args::Run;
 use crate::failure::{Failure, say};
 use crate::{ask, handoff, jobs, not_found, wait};
+
+const UNBUFFERED: &str = "PYTHONUNBUFFERED";
 
 pub fn run(socket: &Path, options: Run) -> Result<(), Failure> {
     let (program, arguments) = options.command.split_first().expect("clap requires a command");
@@ -45,7 +48,16 @@ pub fn run(socket: &Path, options: Run) -> Result<(), Failure> {
     if wants_share || granted.share.is_none() {
         set_for_share(&mut command, granted.share, variable);
     }
+    if nix::sys::stat::fstat(io::stdout()).is_ok_and(|it| it.st_mode & S_IFMT == S_IFREG) {
+        unbuffer(&mut command, variable);
+    }
     become_job(socket, command, token, granted)
+}
+
+/// Has Python write to a log as it prints, unless the user has said otherwise. A job that is stopped would
+/// lose what is buffered.
+pub fn unbuffer(command: &mut Command, get: impl Fn(&str) -> Option<String>) {
+    command.env(UNBUFFERED, get(UNBUFFERED).unwrap_or_else(|| "1".into()));
 }
 
 /// Reads one of our own variables.
@@ -103,11 +115,10 @@ pub fn become_job(
 ) -> Result<(), Failure> {
     // The UUIDs are right whether or not the job comes to be confined.
     let confine = || ask::change::<Option<String>>(socket, &Request::Confine { token }).ok()?;
-    let devices = (granted.filtered || (env::var_os(UUIDS).is_some() && is_confined()))
-        .then(confine)
-        .flatten()
-        .unwrap_or(granted.devices);
-    // Without the mark, the hook of a shell in the job takes the variable as set by hand.
+    let devices = granted.filtered.then(confine).flatten().unwrap_or(granted.devices);
+    // With this, as in a service, Podman leaves the parent of its container in the job's cgroup.
+    command.env("INVOCATION_ID", format!("{token:032x}"));
+    // Without `GPULOCK_DEVICES`, the hook of a shell in the job takes the variable as set by hand.
     command.env(DEVICES, devices).env(ORDER, BY_BUS).env_remove(MARK);
     let error = command.env(UUIDS, granted.uuids.join(",")).exec();
     Err(cannot_run(command.get_program(), &error))
@@ -115,7 +126,8 @@ pub fn become_job(
 
 /// Returns whether we are in a job that `deny` mode has confined, or were left behind by one.
 pub fn is_confined() -> bool {
-    std::fs::read_to_string("/proc/self/cgroup").is_ok_and(|cgroups| cgroups.contains(JOB_CGROUP))
+    std::fs::read_to_string("/proc/self/cgroup")
+        .is_ok_and(|cgroups| cgroups.contains(CONFINED_CGROUP))
 }
 
 /// Checks that the program can be run, and fails as `execvp` would.

@@ -8,10 +8,6 @@ use std::time::{Duration, Instant};
 use common::client::{self, Conversation, Error};
 use common::duration::brief;
 use common::protocol::{Fault, Granted, Lock, Request, Selectors, Turn, Until};
-use common::{JOB_MARK_BIT, START_TIME_STEP};
-use nix::errno::Errno;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::{getpgrp, tcgetpgrp};
 
 use crate::args::WaitOptions;
@@ -27,22 +23,7 @@ const RECONNECT: Duration = Duration::from_millis(100);
 
 /// Returns a request that does not wait.
 pub fn request(selectors: Selectors, until: Until, command: &str) -> Lock {
-    let token = client::new_token();
-    let mark = (until == Until::Job).then(|| mark_as_job(token)).flatten();
-    Lock { mark, ..Lock::new(selectors, until, token, command) }
-}
-
-/// Gives this process a [mark](Lock::mark). That fails where an administrator has set a hard limit.
-pub fn mark_as_job(token: u64) -> Option<u64> {
-    // A shell that has become this process by `exec` may have children. The daemon tells them from the
-    // job's by their start times, which must therefore be clear of the grant.
-    let peek = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
-    if waitid(Id::All, peek) != Err(Errno::ECHILD) {
-        thread::sleep(START_TIME_STEP);
-    }
-    let (mark, (_, hard)) =
-        (JOB_MARK_BIT | (token % JOB_MARK_BIT), getrlimit(Resource::RLIMIT_LOCKS).ok()?);
-    setrlimit(Resource::RLIMIT_LOCKS, mark, hard).ok().map(|()| mark)
+    Lock::new(selectors, until, client::new_token(), command)
 }
 
 pub fn at_once(socket: &Path, lock: Lock) -> Result<Granted, Failure> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use common::jobs::{JobId, JobState, TaskId};
+use common::jobs::{JobId, JobState, Selection, TaskId};
 use common::status::{DriverState, HoldKind, Mode, Recovery};
 use common::{Index, Uid};
 use jiff::Timestamp;
@@ -28,8 +28,12 @@ pub enum Effect {
     /// What this user's ended holds have left running must be looked at, now and then until
     /// [`Ledger::leftovers`](crate::Ledger::leftovers) has nothing for them.
     Survey(Uid),
+    /// The same goes for their jobs, until [`Ledger::exited_jobs`](crate::Ledger::exited_jobs) has none.
+    SurveyJobs(Uid),
     /// This user's processes must be looked at once, for [`Ledger::presence_checked`](crate::Ledger::presence_checked).
     CheckPresence(Uid),
+    /// The old scripts' lock on the board with this number must be removed.
+    RemoveScriptLock(u32),
     /// No hold or wait depends on this process any more.
     Unwatch(ProcessId),
     /// This is how the board is used from now on, for the accounts.
@@ -74,8 +78,16 @@ pub enum Event {
     },
     HoldBegan(Hold),
     HoldEnded(Hold, EndReason),
-    HoldEnding(Expiry),
+    HoldEnding(Expiry, Option<TaskId>),
     Forced {
+        by: Uid,
+    },
+    /// An old script's lock has been removed.
+    StaleLock,
+    /// This has the new value of `login=` if that has changed, and whether the address has.
+    Prefs {
+        login: Option<&'static str>,
+        email: bool,
         by: Uid,
     },
     Lingering,
@@ -92,6 +104,7 @@ pub enum Event {
     },
     Reserved {
         pid: u32,
+        job: Option<TaskId>,
         count: u32,
     },
     ReservingPaused {
@@ -99,9 +112,16 @@ pub enum Event {
     },
     Backfilled {
         pid: u32,
+        job: Option<TaskId>,
+    },
+    Job {
+        job: Selection,
+        step: JobStep,
+        by: Uid,
     },
     JobStopping {
         pid: u32,
+        job: Option<TaskId>,
         why: StopReason,
         program: Option<String>,
     },
@@ -136,10 +156,17 @@ pub enum Event {
     },
 }
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum JobStep {
+    Submitted,
+    Cancelled,
+    Retried,
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub enum BookingStep {
     Booked { count: u32, start: Timestamp, end: Timestamp },
-    Unbooked,
+    Unbooked { by: Uid },
     Began,
     Late,
     Drained { start: Timestamp, reason: Option<String> },

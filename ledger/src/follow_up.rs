@@ -106,7 +106,7 @@ impl Ledger {
                 effects.extend(self.is_loss_news(board).then(|| notify(News::Lost)));
             }
             // A job's user is warned once for all its boards.
-            Event::HoldEnding(expiry) if expiry.why != EndReason::TimeLimit => {
+            Event::HoldEnding(expiry, _) if expiry.why != EndReason::TimeLimit => {
                 effects.push(notify(News::Ending(*expiry)))
             }
             Event::Recovery(Some(action)) => effects.push(notify(News::Recovery(*action))),

@@ -35,6 +35,8 @@ pub struct Ledger {
     pub(crate) queue: Queue,
     pub(crate) boardless: BoardlessLogins,
     pub(crate) jobs: Jobs,
+    /// Each of those whose command has exited has an entry.
+    pub(crate) remains: BTreeMap<RequestId, Remains>,
     pub(crate) calendar: Calendar,
     /// Times of day are shown in this zone, or else in UTC.
     pub(crate) zone: Option<TimeZone>,
@@ -46,6 +48,8 @@ pub struct Ledger {
     /// These are the jobs for which Slurm has run the prolog, and not yet the epilog.
     pub(crate) slurm_jobs: Vec<SlurmJob>,
     pub(crate) limits: LimitTable,
+    /// Each booker's name, or `None` if the user database has no such account.
+    pub(crate) accounts: BTreeMap<Uid, Option<String>>,
     pub(crate) prefs: BTreeMap<Uid, Prefs>,
 
     pub(crate) outbox: Outbox,
@@ -84,7 +88,8 @@ impl Ledger {
 
     /// Returns the processes whose exit would end a hold or a wait, each with its user.
     pub fn watched_processes(&self) -> impl Iterator<Item = (Uid, ProcessId)> {
-        let holders = self.holds().filter_map(|hold| Some((hold.user, hold.term.process()?)));
+        let holders = self.holds().filter(|hold| !hold.cgroup);
+        let holders = holders.filter_map(|hold| Some((hold.user, hold.term.process()?)));
         let logins =
             self.boardless.0.iter().filter_map(|(id, it)| Some((id.user, it.hold.term.process()?)));
         let waiters =

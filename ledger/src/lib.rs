@@ -36,7 +36,7 @@ mod stored;
 mod tests;
 mod view;
 
-pub use effect::{Announcement, BookingStep, Effect, Event, Expiry, News, Notice};
+pub use effect::{Announcement, BookingStep, Effect, Event, Expiry, JobStep, News, Notice};
 pub use ledger::Ledger;
 pub use lifecycle::*;
 pub use model::*;

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use common::duration::{brief, in_sentence};
-use common::jobs::{JobId, Selection};
+use common::jobs::{JobId, Selection, TaskId};
 use common::protocol::Fault;
 use common::status::{HoldKind, Recovery};
 use common::text::{escape, quote};
@@ -155,6 +155,7 @@ pub enum Refusal {
     JobRunning {
         board: Index,
         pid: Option<u32>,
+        job: Option<TaskId>,
     },
     NotAdmin {
         group: String,
@@ -187,6 +188,8 @@ pub enum Refusal {
     /// The job is one of `gpulock run`, and so has no record.
     NotSubmitted(JobId),
     NothingToRetry(Selection),
+    /// What a retry needs is no longer kept.
+    NoEnvironment(JobId),
     /// The daemon could not start a job for this caller, for the reason given.
     CannotSubmit(&'static str),
     Cancelled {
@@ -296,7 +299,9 @@ impl Refusal {
             OverGroupLimit { .. } | OverTime { .. } | BookingLimit { .. } => Fault::OverLimit,
             NoSuchBooking { .. } => Fault::Invalid,
             NotYourBooking { .. } | NotYourJob(_) | CannotSubmit(_) => Fault::NotAllowed,
-            UnknownJob(_) | NotSubmitted(_) | NothingToRetry(_) => Fault::Invalid,
+            UnknownJob(_) | NotSubmitted(_) | NothingToRetry(_) | NoEnvironment(_) => {
+                Fault::Invalid
+            }
             Slurms { .. } | Shared { .. } | NoRoom { .. } => Fault::Busy,
             ShareTooLarge { .. } | BeyondJob { .. } => Fault::Invalid,
             JobIsStopping | ContainerRunning { .. } => Fault::Busy,
@@ -486,7 +491,11 @@ impl Refusal {
                  `gpulock unlock --force {board}`.",
                 name(*owner)
             ),
-            JobRunning { board, pid } => format!(
+            JobRunning { board, job: Some(job), .. } => format!(
+                "GPU {board} is held by your running job {job}, and is released when that ends. \
+                 `gpulock cancel {job}` ends it."
+            ),
+            JobRunning { board, pid, job: None } => format!(
                 "GPU {board} is held by your running job, {}, and is released when that ends.",
                 say_pid(pid)
             ),
@@ -520,6 +529,10 @@ impl Refusal {
                  `gpulock submit`."
             ),
             NothingToRetry(id) => format!("Nothing of job {id} has failed or been cancelled."),
+            NoEnvironment(id) => format!(
+                "Job {id} cannot be retried, since its environment is no longer kept: that goes an \
+                 hour after a success, and otherwise after jobs.keep_environment. Submit it anew."
+            ),
             CannotSubmit(why) => {
                 format!("You cannot submit a job: {why}. `gpulock run` still works.")
             }

@@ -145,6 +145,7 @@ impl Ledger {
         (ledger.settings, ledger.boardless) = (settings, BoardlessLogins(boardless));
         ledger.queue = Queue::restore(waiters.into_values().collect(), clock.now);
         (ledger.jobs, ledger.schedule, ledger.recent_use.at) = (Jobs(jobs), schedule, clock.now);
+        ledger.note_exits_of_jobs(|job| job.exited);
         let stopping = ledger.jobs.ids(|_, job| job.stopping.is_some());
         ledger.outbox.effects.extend(stopping.into_iter().map(|id| Effect::Stop(id.user)));
         if paused {

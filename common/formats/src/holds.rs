@@ -56,6 +56,10 @@ fn end(hold: &Hold, status: &Status) -> String {
         (HoldKind::Slurm, _, job) => {
             format!("{} ends", escape(job.as_deref().unwrap_or("its job")))
         }
+        (HoldKind::Process, _, name) if hold.exited => {
+            let job = hold.job.map(|id| format!("job {id}")).or(name.as_ref().map(escape));
+            format!("what {} has left running exits", job.as_deref().unwrap_or("its job"))
+        }
         (HoldKind::Process, Some(pid), Some(name)) => format!("{} (pid {pid}) exits", escape(name)),
         (HoldKind::Process, Some(pid), None) => format!("pid {pid} exits"),
         (HoldKind::Process, None, Some(name)) => {

@@ -11,6 +11,7 @@ pub mod moment;
 pub mod offers;
 pub mod schedule;
 pub mod shares;
+pub mod sssd;
 pub mod status;
 pub mod table;
 pub mod timeline;

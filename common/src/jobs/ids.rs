@@ -78,6 +78,10 @@ impl Selection {
         Selection { job, range: None }
     }
 
+    pub fn includes(self, task: TaskId) -> bool {
+        task.job == self.job && self.indexes().contains(&task.index.unwrap_or(0))
+    }
+
     pub fn indexes(self) -> RangeInclusive<u32> {
         self.range.map_or(0..=u32::MAX, |(first, last)| first..=last)
     }

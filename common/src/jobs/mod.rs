@@ -5,6 +5,7 @@ mod ids;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
+use std::time::Duration;
 
 pub use ids::{Array, IdError, JobId, Selection, Selections, TaskId};
 use serde::{Deserialize, Serialize};
@@ -25,13 +26,19 @@ pub const MAX_COMMAND: usize = 200;
 pub const PAGE: usize = 500;
 
 pub const PAM_SERVICE: &str = "gpulock-job";
+/// This service opens the session that a user has with logind for as long as they have jobs.
+pub const SESSION_SERVICE: &str = "gpulock-session";
+/// How the names of tasks' units begin.
+pub const TASK_UNIT: &str = "gpulock-task-";
+/// The process that keeps that session asks this often whether it is still needed.
+pub const SESSION_PERIOD: Duration = Duration::from_secs(2);
 
 pub const JOB_ID: &str = "GPULOCK_JOB_ID";
 pub const ARRAY_INDEX: &str = "GPULOCK_ARRAY_INDEX";
 
 /// Without its file, libpam would use the service `other`, which opens a login's whole session.
-pub fn has_pam_service() -> bool {
-    ["/etc/pam.d", "/usr/lib/pam.d"].iter().any(|dir| Path::new(dir).join(PAM_SERVICE).exists())
+pub fn has_pam_service(name: &str) -> bool {
+    ["/etc/pam.d", "/usr/lib/pam.d"].iter().any(|dir| Path::new(dir).join(name).exists())
 }
 
 /// What a job asks of the boards.
@@ -71,6 +78,15 @@ pub struct Dependency {
     pub needs_success: bool,
 }
 
+/// A unit that has been started as a task's is, for `gpulock doctor` to look at.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trial {
+    /// There is none without systemd.
+    pub unit: Option<String>,
+    /// Why a job could not have a cgroup of its own.
+    pub no_cgroup: Option<String>,
+}
+
 /// The answer to a cancellation or a retry.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Changed {
@@ -100,6 +116,9 @@ pub struct Exit {
     pub fault: Option<String>,
     /// Its supervisor was told to end too, as it is when the machine shuts down.
     pub interrupted: bool,
+    /// The last of its processes to exit did so this long ago, and no daemon has answered since.
+    #[serde(default)]
+    pub ago_ms: u64,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

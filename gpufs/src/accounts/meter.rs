@@ -52,7 +52,7 @@ pub struct Dates {
 
 impl Dates {
     pub fn now() -> Self {
-        Dates { now: clock::now(), wall: Timestamp::now(), zone: TimeZone::system() }
+        Dates { now: clock::now(), wall: Timestamp::now(), zone: clock::zone() }
     }
 
     pub fn before(&self, span: Duration) -> Timestamp {

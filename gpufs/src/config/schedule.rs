@@ -52,11 +52,14 @@ pub struct Jobs {
     pub grace: Duration,
     #[serde(deserialize_with = "some_time", serialize_with = "show_duration")]
     pub keep: Duration,
+    #[serde(deserialize_with = "duration", serialize_with = "show_duration")]
+    pub keep_environment: Duration,
 }
 
 impl Default for Jobs {
     fn default() -> Self {
         let SchedulePolicy { grace, .. } = SchedulePolicy::default();
-        Jobs { grace, keep: Duration::from_secs(30 * 86_400) }
+        let days = |count: u64| Duration::from_secs(count * 86_400);
+        Jobs { grace, keep: days(30), keep_environment: days(7) }
     }
 }

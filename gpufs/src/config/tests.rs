@@ -60,6 +60,7 @@ max_length = "7s"
 [jobs]
 grace = "8s"
 keep = "9s"
+keep_environment = "3s"
 [fleet]
 prometheus = "http://monitor:9090"
 hosts = ["gpu1"]
@@ -99,7 +100,7 @@ fn every_key_is_read() {
             max_length: seconds(7),
         },
         shares: Shares { on_excess: common::status::OnExcess::Stop },
-        jobs: Jobs { grace: seconds(8), keep: seconds(9) },
+        jobs: Jobs { grace: seconds(8), keep: seconds(9), keep_environment: seconds(3) },
         enforce: Enforce { mode: Mode::Deny, cgroup: Some("/sys/fs/cgroup/user.slice".into()) },
         notify: Notify { command: ["/usr/bin/logger", "-t", "gpus"].map(String::from).into() },
         admin_group: "wheel".into(),

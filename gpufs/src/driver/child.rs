@@ -24,6 +24,9 @@ const BACKLOG: usize = 64;
 /// At most this many Xids are read in each period. A board that storms must not flood the daemon.
 const MAX_XIDS: usize = 64;
 
+/// The library's file is looked at once in this many rounds.
+const LIBRARY_ROUNDS: u64 = 3;
+
 pub struct Outbox(Mutex<UnixStream>);
 
 impl Outbox {
@@ -131,7 +134,7 @@ fn sample_in_rounds(
 ) {
     let mut charted = 0;
     let mut overdue: Vec<Option<mpsc::Receiver<()>>> = workers.iter().map(|_| None).collect();
-    loop {
+    for round in 1_u64.. {
         let next_round = Instant::now() + PERIOD;
         for ((index, worker), overdue) in (0..).zip(workers).zip(&mut overdue) {
             let still_busy =
@@ -151,8 +154,18 @@ fn sample_in_rounds(
             charted = answering.len();
             report_links(answering);
         }
+        if round % LIBRARY_ROUNDS == 0 && is_library_replaced() {
+            leave();
+        }
         thread::sleep(next_round.saturating_duration_since(Instant::now()));
     }
+}
+
+/// After an upgrade of the driver's packages no new program can use a board until a reboot, while the old
+/// library goes on answering. The next driver process finds that out, and jobs then wait and do not fail in turn.
+fn is_library_replaced() -> bool {
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
+    maps.lines().any(|line| line.contains("/libnvidia-ml.so") && line.ends_with(" (deleted)"))
 }
 
 fn links(library: &dyn Library, indexes: Vec<u32>) -> Report {

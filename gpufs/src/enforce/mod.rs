@@ -6,8 +6,7 @@
 mod access;
 #[allow(unsafe_code)]
 mod bpf;
-pub mod cgroup;
-mod jobs;
+mod confine;
 mod program;
 
 use std::fs;
@@ -19,9 +18,11 @@ use std::path::{Path, PathBuf};
 pub use access::{Access, AccessMap};
 use bpf::Program;
 use common::Uid;
-pub use jobs::Jobs;
+pub use confine::confine;
 
 use crate::driver::nodes::Caps;
+use crate::host::cgroup;
+use crate::host::job_cgroups::JobCgroups;
 
 /// The name of the program and the map, as `bpftool` shows them. A later daemon knows the program by it.
 const NAME: &str = "gpulock";
@@ -93,7 +94,7 @@ impl Filter {
 /// Carries out `gpufs --remove-filter`. It also looks where the configuration would put a filter,
 /// in case the runtime directory has been cleared.
 pub fn purge(runtime_dir: &Path, configured: Option<&Path>) -> io::Result<()> {
-    Jobs::new(runtime_dir).sweep();
+    JobCgroups::new(runtime_dir).sweep(|_| false);
     Filter::new(runtime_dir).remove()?;
     let usual = configured.map(PathBuf::from).into_iter().chain(cgroup::root());
     usual.filter(|path| cgroup::open(path).is_ok()).try_for_each(|path| detach_ours(&path, None))

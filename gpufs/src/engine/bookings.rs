@@ -5,8 +5,8 @@ use std::time::Duration;
 use common::Index;
 use common::protocol::{Book, Booked, Drain};
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use ledger::{BookingId, HAND_OVER_TIMEOUT, Ledger, Refusal};
+use nix::unistd::User;
 
 use super::admin::{self, Admin};
 use super::transaction::Transaction;
@@ -19,7 +19,13 @@ pub fn book(engine: &'static Engine, caller: &Caller, book: &Book) -> Result<Boo
     requests::learn_limits(engine, user, clock::now() + HAND_OVER_TIMEOUT);
     engine.names.prepare(user, clock::now() + NAME_TIMEOUT);
     let span = (start, Duration::from_millis(book.length_ms));
+    let account =
+        User::from_uid(user.into()).map_err(|it| Refusal::trouble("look up your account", it))?;
+    let name = account
+        .ok_or_else(|| Refusal::bad_value("Your uid has no account, so it cannot book"))?
+        .name;
     let id = change(engine, caller, |ledger| {
+        ledger.set_account(user, Some(name));
         ledger.book(user, &book.selectors, span, book.note.as_deref())
     })?;
     answer(engine, id)
@@ -53,7 +59,7 @@ pub fn undrain(
 }
 
 fn read_time(text: &str) -> Result<Timestamp, Refusal> {
-    formats::moment::parse(text, Timestamp::now(), &TimeZone::system()).map_err(Refusal::bad_value)
+    formats::moment::parse(text, Timestamp::now(), &clock::zone()).map_err(Refusal::bad_value)
 }
 
 /// A booking of a second can be over by the time that it is stored.
@@ -67,7 +73,7 @@ fn change<T>(
     caller: &Caller,
     command: impl FnOnce(&mut Ledger) -> Result<T, Refusal>,
 ) -> Result<T, Refusal> {
-    let (zone, mut kept) = (TimeZone::system(), engine.data_files.lock());
+    let (zone, mut kept) = (clock::zone(), engine.data_files.lock());
     let mut transaction = Transaction::begin(engine, Some(caller.user));
     transaction
         .wait_while(clock::now() + HAND_OVER_TIMEOUT, |ledger| ledger.is_starting(clock::now()));

@@ -51,13 +51,12 @@ pub fn admit(
     let hold =
         HoldRequest { token: Some(asked.token), size, ..HoldRequest::new(user, term, arrived) };
     let own =
-        client.filter(|it| it.user == user).and_then(|it| Some((it.process?.pid, it.ancestors())));
+        client.filter(|it| it.user == user).and_then(|it| Some((it.process?.pid, it.lineage())));
     let own = asked.replaces.map(|pid| (pid, Vec::new())).or(own);
     let request = ContainerRequest {
         gpus: asked.gpus.clone(),
         needs_size: exists,
         hold: hold.for_program(&container::shown(&name)),
-        mark: own.as_ref().and_then(|(pid, _)| procfs::job_mark(*pid)),
         lineage: own.map(|(pid, above)| [vec![pid], above].concat()).unwrap_or_default(),
     };
     // Root's own containers, such as a monitor's, need every board and hold none.

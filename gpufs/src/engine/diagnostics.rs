@@ -8,7 +8,7 @@ use common::Uid;
 use common::protocol::Fault;
 use common::status::{Counters, WAIT_BOUNDS};
 use ledger::{Event, StopReason, Tick, Uuid};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::events::EventLog;
 
@@ -34,6 +34,7 @@ pub(super) enum Subject {
 #[derive(Default)]
 pub struct Diagnostics {
     events: Mutex<EventLog>,
+    announced: Condvar,
     warnings: Mutex<BTreeMap<Subject, String>>,
     counters: Mutex<Counters>,
     /// These boards have stood unused since then, while someone has waited.
@@ -44,6 +45,16 @@ pub struct Diagnostics {
 impl Diagnostics {
     pub fn events(&self) -> MutexGuard<'_, EventLog> {
         self.events.lock()
+    }
+
+    pub(super) fn announce(&self, line: String) {
+        log::info!("{line}");
+        self.events().push(line);
+        self.announced.notify_one();
+    }
+
+    pub(super) fn await_events(&self, is_ready: impl Fn(&EventLog) -> bool) {
+        self.announced.wait_while(&mut self.events(), |log| !is_ready(log));
     }
 
     /// Raises or clears a standing warning. It is logged once.

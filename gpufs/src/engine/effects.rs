@@ -5,7 +5,7 @@ use ledger::{Change, Departure, Effect, Notice};
 use super::diagnostics::Subject;
 use super::enforcement::not_in_force;
 use super::transaction::{Core, Transaction};
-use super::{presence, stopper};
+use super::{presence, remains, stopper, survey};
 use crate::accounts::Entry;
 use crate::driver::wire::Order;
 use crate::host::{self, clock};
@@ -49,7 +49,7 @@ impl Transaction {
             Effect::Store(changes) => self.store(&changes),
             Effect::Announce(announcement) => {
                 let line = engine.view(&self.ledger).event_line(&announcement);
-                engine.diagnostics.events().push(line);
+                engine.diagnostics.announce(line);
                 engine.diagnostics.count_event(&announcement.event);
                 engine.jobs.note(&announcement);
             }
@@ -58,17 +58,26 @@ impl Transaction {
             Effect::SetPaused(paused) => engine.driver.set_paused(paused),
             Effect::Survey(user) => {
                 if !self.ledger.leftovers(user).is_empty() {
-                    self.pending.surveyors.poke(engine, user);
+                    self.pending.surveyors.poke(engine, user, survey::follow);
+                }
+            }
+            Effect::SurveyJobs(user) => {
+                if !self.ledger.exited_jobs(user).is_empty() {
+                    self.pending.job_surveyors.poke(engine, user, remains::follow);
                 }
             }
             Effect::CheckPresence(user) => presence::check_soon(engine, user),
+            Effect::RemoveScriptLock(board) => {
+                let Core { ledger, script_locks, .. } = &mut **self;
+                script_locks.remove(board, ledger);
+            }
             Effect::Unwatch(process) => self.watcher.remove(process),
             Effect::Meter(uuid, used) => {
                 engine.diagnostics.count_idleness(&uuid, used.is_idle_while_wanted, clock::now());
                 engine.accounts.note(Entry::Board(uuid, used));
             }
             Effect::Stop(user) => {
-                engine.jobs.note_stops(self.ledger.stopping(user));
+                engine.jobs.note_stops(&self.ledger, user);
                 self.pending.stoppers.start(engine, user);
             }
             Effect::FindExcess { board, user, pids, seen_at } => {

@@ -1,21 +1,19 @@
 //! Keeping the device filter as the configuration and the ledger say.
 
-use std::path::Path;
 use std::time::Duration;
 use std::{io, thread};
 
 use common::Uid;
 use common::status::Mode;
-use ledger::Refusal;
-use parking_lot::Mutex;
+use ledger::{Refusal, RequestId};
 
 use super::Engine;
 use super::diagnostics::Subject;
 use super::transaction::Core;
-use crate::enforce::{Access, AccessMap, Filter, Jobs, cgroup};
+use crate::enforce::{self, Access, AccessMap};
 use crate::host::caller::Caller;
-use crate::host::subuids;
 use crate::host::watch::Pinned;
+use crate::host::{cgroup, subuids};
 
 /// The filter is checked this often. Root can take it off, and systemd may make its cgroup anew.
 const PATROL_PERIOD: Duration = Duration::from_secs(2);
@@ -23,23 +21,12 @@ const PATROL_PERIOD: Duration = Duration::from_secs(2);
 const BLIND_TO_CONTAINERS: &str = "this kernel's device filter cannot tell whose a container is, and \
     goes by the uid inside it: run containers as root or as their own user, or upgrade the kernel";
 
-pub(super) struct Enforcer {
-    filter: Mutex<Filter>,
-    jobs: Jobs,
-}
-
-impl Enforcer {
-    pub fn new(runtime_dir: &Path) -> Self {
-        Enforcer { filter: Mutex::new(Filter::new(runtime_dir)), jobs: Jobs::new(runtime_dir) }
-    }
-}
-
 pub fn patrol(engine: &'static Engine) -> ! {
     loop {
         thread::sleep(PATROL_PERIOD);
         subuids::reload();
         enforce(engine);
-        engine.enforcer.jobs.sweep();
+        super::remains::sweep(engine);
         super::slurm::follow(engine);
     }
 }
@@ -47,7 +34,7 @@ pub fn patrol(engine: &'static Engine) -> ! {
 /// Attaches, mends or removes the filter. One that cannot be kept right is taken off, since it would
 /// keep owners from their boards.
 pub(super) fn enforce(engine: &'static Engine) {
-    let mut filter = engine.enforcer.filter.lock();
+    let mut filter = engine.filter.lock();
     let (wanted, min_uid) = engine.config(|config| (config.enforce.clone(), config.login.min_uid));
     let (mut fault, mut has_containers) = (None, false);
     if wanted.mode == Mode::Deny {
@@ -83,7 +70,7 @@ fn access_map(
 
 /// Has the filter know a user's containers before the first of them starts.
 pub(super) fn expect_containers(engine: &'static Engine, maker: Uid) {
-    if engine.enforcer.filter.lock().scope().is_some() {
+    if engine.filter.lock().scope().is_some() {
         if let Err(error) = cgroup::make_slice(maker) {
             log::warn!("cannot make the slice for the containers of uid {maker}: {error}");
         }
@@ -96,13 +83,12 @@ pub(super) fn expect_containers(engine: &'static Engine, maker: Uid) {
 pub fn confine(engine: &Engine, caller: &Caller, token: u64) -> Result<Option<String>, Refusal> {
     let job = caller.process.ok_or(Refusal::OtherNamespace)?;
     let (nodes, devices) = engine.read(|view| view.ledger.confinement(job, token))?;
-    let Enforcer { filter, jobs } = &engine.enforcer;
-    let (job, scope) = (Pinned::open(job)?, filter.lock().scope());
-    match scope {
-        Some(scope) => jobs.confine(&job, token, &nodes, &scope).map(|()| Some(devices)),
-        None => jobs.unconfine(&job).map(|()| None),
-    }
-    .map_err(|error| Refusal::trouble("confine the job", error))
+    let Some(scope) = engine.filter.lock().scope() else { return Ok(None) };
+    let (pinned, id) = (Pinned::open(job)?, RequestId { user: caller.uid, token });
+    let own = engine.job_cgroups.path(job).ok_or_else(|| io::Error::other("it has no cgroup"));
+    own.and_then(|own| enforce::confine(&pinned, &own, id, &nodes, &scope))
+        .map(|()| Some(devices))
+        .map_err(|error| Refusal::trouble("confine the job", error))
 }
 
 pub(super) fn not_in_force(error: io::Error) -> String {

@@ -1,27 +1,41 @@
-//! The latest events, as a stream of JSON lines that only grows at its end.
+//! The latest events, as a stream of JSON lines that only grows at its end, and their copy on the disk.
 
 use std::collections::{HashMap, VecDeque};
 
+use common::Uid;
 use common::protocol::{self, Cursor};
+
+use super::Engine;
 
 /// A new reader sees this many events.
 const SHOWN: usize = 256;
-/// This many are kept, for readers that have fallen behind.
-const KEPT: usize = 1024;
+/// This many are kept, for readers that have fallen behind or that ask for one user's.
+const KEPT: usize = 2048;
 
-/// Positions count the bytes since the daemon started.
+/// Events come in bursts, and those of this span are written together.
+const PAUSE: std::time::Duration = std::time::Duration::from_millis(20);
+
+/// Positions count the bytes from the oldest event that the daemon found at its start.
 #[derive(Default)]
 pub struct EventLog {
     /// Each line comes with its position.
     lines: VecDeque<(u64, String)>,
     end: u64,
+    /// The events before this position are earlier daemons'.
+    own: u64,
+    /// Those before this one are on the disk.
+    saved: u64,
     /// These wake the readers that wait for the next event, by their open file.
     waiting: HashMap<u64, Box<dyn FnOnce() + Send>>,
 }
 
 impl EventLog {
+    pub(super) fn restore(&mut self, lines: Vec<String>) {
+        lines.into_iter().for_each(|line| self.push(line));
+        (self.own, self.saved) = (self.end, self.end);
+    }
+
     pub(super) fn push(&mut self, line: String) {
-        log::info!("{line}");
         if self.lines.len() == KEPT {
             self.lines.pop_front();
         }
@@ -55,16 +69,27 @@ impl EventLog {
         bytes.skip(from.saturating_sub(self.position(first)) as usize).take(size).collect()
     }
 
-    /// Returns what came after a cursor or, without one, the recent events.
-    pub fn since(&self, after: Option<Cursor>) -> protocol::Events {
+    /// Returns what came after a cursor or, without one, the recent events: everyone's, or those in which
+    /// a user has a part.
+    pub fn since(&self, after: Option<Cursor>, user: Option<Uid>) -> protocol::Events {
         let daemon = std::process::id();
-        let from = match after {
-            None => self.recent(),
-            Some(cursor) if cursor.daemon == daemon => cursor.position,
-            Some(_) => 0,
+        let (from, most) = match after {
+            None => (0, SHOWN),
+            Some(cursor) if cursor.daemon == daemon => (cursor.position, KEPT),
+            Some(_) => (self.own, KEPT),
         };
-        let new = self.lines.iter().filter(|(position, _)| *position >= from);
-        let lines = new.map(|(_, line)| line.trim_end().to_owned()).collect();
+        // A quote in a value is escaped, so these can only be the ends of keys.
+        let keys = user.map(|uid| [',', '}'].map(|end| format!("uid\":{uid}{end}")));
+        let is_theirs =
+            |line: &&String| keys.as_ref().is_none_or(|it| it.iter().any(|key| line.contains(key)));
+        let new = self.lines.iter().rev().take_while(|(position, _)| *position >= from);
+        let mut lines = Vec::from_iter(
+            new.map(|(_, line)| line)
+                .filter(is_theirs)
+                .take(most)
+                .map(|it| it.trim_end().to_owned()),
+        );
+        lines.reverse();
         protocol::Events { lines, cursor: Cursor { daemon, position: self.end } }
     }
 
@@ -76,6 +101,26 @@ impl EventLog {
     pub fn stop_waiting(&mut self, reader: u64) {
         self.waiting.remove(&reader);
     }
+}
+
+/// Writes each event to the disk, outside every lock that a login takes.
+pub fn keep(engine: &Engine) -> ! {
+    loop {
+        engine.diagnostics.await_events(|log| log.saved < log.end);
+        save(engine);
+        std::thread::sleep(PAUSE);
+    }
+}
+
+/// What a full disk does not take is lost at the next restart, and is in the daemon's log all the same.
+pub(super) fn save(engine: &Engine) {
+    let mut file = engine.event_file.lock();
+    let mut log = engine.diagnostics.events();
+    let from = if file.is_long() { log.start() } else { log.saved.max(log.start()) };
+    let text = log.read(from, usize::MAX);
+    log.saved = log.end;
+    drop(log);
+    let _ = file.write(&text);
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ use ledger::Calendar;
 
 use super::Engine;
 use super::diagnostics::Subject;
+use crate::host::clock;
 use crate::store::{DataFiles, RecentUse};
 
 const PERIOD: Duration = Duration::from_secs(2);
@@ -53,6 +54,8 @@ impl Kept {
 pub fn keep(engine: &Engine) -> ! {
     loop {
         thread::sleep(PERIOD);
+        let zone = clock::zone();
+        engine.core.lock().ledger.set_zone(zone);
         save(engine, |saved| saved * GROWTH + 1.0);
     }
 }

@@ -17,7 +17,7 @@ use super::Engine;
 use super::diagnostics::Subject;
 use super::transaction::Transaction;
 use crate::driver::wire::{Limit, LimitOutcome, Order};
-use crate::enforce::cgroup;
+use crate::host::cgroup;
 use crate::host::clock;
 
 /// Shares also shrink without an event, and processes come and go.

@@ -11,21 +11,24 @@ pub mod containers;
 mod diagnostics;
 mod effects;
 pub mod enforcement;
-mod events;
+pub mod events;
 pub mod jobs;
 pub mod keeper;
 pub mod logins;
 pub mod memory_limits;
 mod presence;
+mod remains;
 mod reports;
 pub mod requests;
 pub mod slurm;
+mod stale_locks;
 mod start;
 mod stopper;
 mod survey;
 #[cfg(test)]
 mod tests;
 mod transaction;
+pub mod upkeep;
 pub mod users;
 pub mod waiters;
 
@@ -42,9 +45,12 @@ use transaction::{Core, Transaction};
 use crate::accounts::Accounts;
 use crate::config::Config;
 use crate::driver::Link;
+use crate::enforce::Filter;
+use crate::host::job_cgroups::JobCgroups;
 use crate::host::names::Names;
 use crate::host::{self, clock};
 use crate::notify::Notifier;
+use crate::store::EventFile;
 use crate::throttle::Throttle;
 
 /// A caller waits this long to learn a user's name, so that what follows can show it.
@@ -65,9 +71,11 @@ pub struct Engine {
     pub driver: Link,
     notifier: Notifier,
     jobs: jobs::Jobs,
-    /// These two wait for the disk and the kernel. Their locks are taken before the core's, never under it.
+    job_cgroups: JobCgroups,
+    /// These three wait for the disk and the kernel. Their locks are taken before the core's, never under it.
     data_files: Mutex<keeper::Kept>,
-    enforcer: enforcement::Enforcer,
+    event_file: Mutex<EventFile>,
+    filter: Mutex<Filter>,
 }
 
 impl Engine {
@@ -137,6 +145,8 @@ impl Engine {
         Transaction::run(self, |core| core.state_file.compact_next());
         self.accounts.flush();
         keeper::save_all(self);
+        events::save(self);
+        remains::sweep(self);
     }
 
     fn view<'a>(&'a self, ledger: &'a Ledger) -> View<'a> {

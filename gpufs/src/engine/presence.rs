@@ -10,7 +10,7 @@ use ledger::{BoardSessions, PresenceReport};
 use super::Engine;
 use crate::host::caller::Caller;
 use crate::host::survivors::{Candidate, Census};
-use crate::host::{clock, terminals};
+use crate::host::{clock, job_cgroups, terminals};
 use crate::throttle::{Lane, Work};
 
 /// A program that is younger than this may still be loading its libraries and its data.
@@ -39,8 +39,10 @@ pub(super) fn check_before_job(engine: &'static Engine, caller: &Caller) {
 /// `job` is the process that asks for a board, with those above it.
 fn check(engine: &'static Engine, user: Uid, job: Option<&BTreeSet<u32>>) {
     let (started, boards) = (clock::now(), engine.read(|view| view.ledger.sessions_of(user)));
-    let is_other =
-        |it: &Candidate| job.is_none_or(|job| !job.contains(&it.stat.id.pid)) && it.mark.is_none();
+    let is_other = |it: &Candidate| {
+        job.is_none_or(|job| !job.contains(&it.stat.id.pid))
+            && job_cgroups::jobs_around(it.stat.id.pid).is_empty()
+    };
     let census = match settled_census(user, is_other) {
         Ok(census) => census,
         Err(error) => return log::error!("cannot list the processes of uid {user}: {error}"),
@@ -48,10 +50,10 @@ fn check(engine: &'static Engine, user: Uid, job: Option<&BTreeSet<u32>>) {
     // A script that waits for one of our commands starts nothing meanwhile.
     let waiting = if job.is_none() { census.above(|it| it.is_gpulock()) } else { BTreeSet::new() };
     let is_starting = |it: &&Candidate| {
-        is_other(it)
-            && !waiting.contains(&it.stat.id.pid)
+        !waiting.contains(&it.stat.id.pid)
             && it.is_program()
             && (it.stat.running || it.stat.age() < STARTING_TIME)
+            && is_other(it)
     };
     let report = |processes: Vec<&Candidate>| {
         let terminals: BTreeSet<_> = processes.iter().map(|it| it.stat.terminal).collect();
@@ -74,22 +76,29 @@ fn check(engine: &'static Engine, user: Uid, job: Option<&BTreeSet<u32>>) {
 
 /// In `python a.py & gpulock run …`, the first may still have the shell's name when the second asks.
 fn settled_census(user: Uid, is_other: impl Fn(&Candidate) -> bool) -> io::Result<Census> {
-    let census = Census::of_user(user)?;
-    if !census.all().any(|it| is_other(it) && it.may_be_launching() && it.stat.age() < FORK_TIME) {
+    let census = Census::take(user, &[])?;
+    if !census.all().any(|it| it.may_be_launching() && it.stat.age() < FORK_TIME && is_other(it)) {
         return Ok(census);
     }
     thread::sleep(EXEC_WAIT);
-    Census::of_user(user)
+    Census::take(user, &[])
 }
 
 /// Returns each board's processes. A job's processes speak only for the job's own boards.
 fn attribute<'a>(census: &'a Census, boards: &[BoardSessions]) -> Vec<Vec<&'a Candidate>> {
-    let members = |board: &BoardSessions, of_jobs: bool| -> BTreeSet<u32> {
-        let sessions = board.sessions.iter().filter(|session| session.is_job() == of_jobs);
-        sessions.flat_map(|session| census.members(*session)).map(|it| it.stat.id.pid).collect()
+    let has_jobs = boards.iter().any(|board| !board.jobs.is_empty());
+    let job_of =
+        |it: &Candidate| Some((it.stat.id.pid, *job_cgroups::jobs_around(it.stat.id.pid).first()?));
+    let jobs = Vec::from_iter(census.all().filter(|_| has_jobs).filter_map(job_of));
+    let of_jobs = |board: &BoardSessions| -> BTreeSet<u32> {
+        jobs.iter().filter(|(_, job)| board.jobs.contains(job)).map(|(pid, _)| *pid).collect()
     };
-    let pids = |of_jobs| boards.iter().map(|board| members(board, of_jobs)).collect::<Vec<_>>();
-    let (in_jobs, in_shells) = (pids(true), pids(false));
+    let of_shells = |board: &BoardSessions| -> BTreeSet<u32> {
+        let members = board.sessions.iter().flat_map(|session| census.members(*session));
+        members.map(|it| it.stat.id.pid).collect()
+    };
+    let in_jobs = Vec::from_iter(boards.iter().map(of_jobs));
+    let in_shells = Vec::from_iter(boards.iter().map(of_shells));
     let in_any = |sets: &[BTreeSet<u32>], pid| sets.iter().any(|set| set.contains(&pid));
     let speaks_for = |at: usize, pid: u32| match in_any(&in_jobs, pid) {
         true => in_jobs[at].contains(&pid),

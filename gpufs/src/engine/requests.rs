@@ -11,7 +11,7 @@ use ledger::{
 };
 
 use super::transaction::{Core, Transaction};
-use super::{Engine, NAME_TIMEOUT, admin, presence};
+use super::{Engine, NAME_TIMEOUT, admin, jobs, presence, remains};
 use crate::host::caller::Caller;
 use crate::host::clock;
 use crate::host::watch::Pinned;
@@ -95,11 +95,13 @@ pub fn lock(
             );
         }
     };
-    if lock.until == Until::Job {
+    if let (Until::Job, Some(process)) = (lock.until, hold.term.process()) {
+        remains::enclose(engine, &Pinned::open(process)?, caller.uid);
+        jobs::sessions::open_for_run(engine, caller);
         presence::check_before_job(engine, caller);
     }
     let may_be_inside_job = lock.wait && engine.read(|view| view.ledger.has_jobs());
-    let ancestors = if may_be_inside_job { caller.ancestors() } else { Vec::new() };
+    let ancestors = if may_be_inside_job { caller.lineage() } else { Vec::new() };
     engine.names.prepare(hold.user, arrived + NAME_TIMEOUT);
     learn_limits(engine, hold.user, arrived + HAND_OVER_TIMEOUT);
 

@@ -7,24 +7,24 @@ use std::time::Duration;
 use std::{io, thread};
 
 use common::{Uid, slurm};
-use jiff::tz::TimeZone;
 use ledger::{Ledger, ProcessId, Tick};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use parking_lot::Mutex;
 
 use super::diagnostics::Subject;
-use super::enforcement::{self, Enforcer};
 use super::jobs::Jobs;
 use super::keeper::Kept;
 use super::transaction::{Core, Transaction};
-use super::{Engine, NAME_TIMEOUT};
+use super::{Engine, NAME_TIMEOUT, enforcement, remains};
 use crate::accounts::Accounts;
 use crate::config::Config;
+use crate::enforce::Filter;
 use crate::host::clock;
+use crate::host::job_cgroups::JobCgroups;
 use crate::host::script_locks::ScriptLocks;
 use crate::host::stamps::StampFiles;
 use crate::host::watch::{self, Pinned, Watcher};
-use crate::store::{self, DataFiles, StateFile};
+use crate::store::{self, DataFiles, EventFile, StateFile};
 
 /// The start waits this long for the holders to be checked.
 const CHECK_TIMEOUT: Duration = Duration::from_millis(200);
@@ -62,7 +62,7 @@ pub fn start(config: Config, launch: Launch) -> Result<&'static Engine, StartErr
     let mut ledger = Ledger::restore(config.policy(), stored.snapshot, clock::read());
     ledger.set_blocks(stored.blocks);
     ledger.set_prefs(stored.prefs);
-    ledger.set_zone(TimeZone::system());
+    ledger.set_zone(clock::zone());
     ledger.set_calendar(stored.calendar.clone());
     ledger.set_recent_use(stored.recent_use.users, stored.recent_use.time);
     let (calendar, recent_use) = (stored.calendar, ledger.recent_use());
@@ -77,6 +77,7 @@ pub fn start(config: Config, launch: Launch) -> Result<&'static Engine, StartErr
     let (watcher, gone) = watch_all(holders.values().flatten()).map_err(StartError::Watch)?;
     ledger.exited(&gone);
 
+    let (event_file, events) = EventFile::open(data_dir);
     let core = Core {
         ledger,
         state_file: StateFile::new(runtime_dir, boot_id),
@@ -99,9 +100,12 @@ pub fn start(config: Config, launch: Launch) -> Result<&'static Engine, StartErr
         notifier: Default::default(),
         jobs,
         data_files: Mutex::new(Kept { files: DataFiles::new(data_dir), calendar, recent_use }),
-        enforcer: Enforcer::new(runtime_dir),
+        event_file: Mutex::new(event_file),
+        filter: Mutex::new(Filter::new(runtime_dir)),
+        job_cgroups: JobCgroups::new(runtime_dir),
         launch,
     }));
+    engine.diagnostics.events().restore(events);
     let damage = Some(stored.warnings.join("; ")).filter(|text| !text.is_empty());
     engine.diagnostics.warn(Subject::DamagedFiles, damage);
     engine.config(|config| engine.names.prepare_groups(config.groups()));
@@ -140,7 +144,7 @@ fn check_holders(
     holders: BTreeMap<Uid, BTreeSet<ProcessId>>,
 ) -> io::Result<()> {
     let (running, all_done) = mpsc::channel::<()>();
-    for own in holders.into_values() {
+    for (user, own) in holders {
         let running = running.clone();
         thread::Builder::new().name("check".into()).spawn(move || {
             for impostor in own.into_iter().filter(|holder| watch::has_exited(*holder)) {
@@ -150,6 +154,7 @@ fn check_holders(
                 });
             }
             drop(running);
+            remains::enclose_running(engine, user);
         })?;
     }
     drop(running);

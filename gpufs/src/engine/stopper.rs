@@ -71,13 +71,12 @@ fn stop_all(engine: &'static Engine, user: Uid) {
         drop(core);
         for (id, job) in jobs {
             pause = if found.contains_key(&id) { pause } else { FIRST_PAUSE };
-            match step(user, &job, found.get(&id)) {
-                Ok(processes) if processes.is_empty() => {
-                    found.remove(&id);
-                    engine.update(|ledger| ledger.job_stopped(id));
-                }
-                Ok(processes) => drop(found.insert(id, processes)),
-                Err(error) => log::error!("cannot list the processes of uid {user}: {error}"),
+            let left = step(engine, user, &job, found.get(&id));
+            if left.is_empty() {
+                found.remove(&id);
+                engine.update(|ledger| ledger.job_stopped(id));
+            } else {
+                found.insert(id, left);
             }
         }
         thread::sleep(pause);
@@ -88,19 +87,19 @@ fn stop_all(engine: &'static Engine, user: Uid) {
 /// Sends the signals that are due, and returns the processes that are left. Those that start during the
 /// grace get no SIGTERM, since they may be saving the job's work.
 fn step(
+    engine: &Engine,
     user: Uid,
     job: &Job,
     known: Option<&BTreeSet<ProcessId>>,
-) -> io::Result<BTreeSet<ProcessId>> {
+) -> BTreeSet<ProcessId> {
     let is_overdue = job.stopping.is_some_and(|it| it.kill_at <= clock::now());
     if let Some(known) =
         known.filter(|it| !is_overdue && !it.iter().all(|it| watch::has_exited(*it)))
     {
-        return Ok(known.clone());
+        return known.clone();
     }
-    // A process that forks and exits while `/proc` is being listed can slip through one look.
-    let look = || job_processes::find(user, job, known.unwrap_or(&BTreeSet::new()));
-    let processes = look().and_then(|first| if first.is_empty() { look() } else { Ok(first) })?;
+    let census = job_processes::find(&engine.job_cgroups, job, known.unwrap_or(&BTreeSet::new()));
+    let processes = BTreeSet::from_iter(census.all().map(|it| it.stat.id));
     let signals: &[Signal] = match known {
         // A job that was suspended could not act on SIGTERM.
         None => &[Signal::SIGTERM, Signal::SIGCONT],
@@ -118,5 +117,5 @@ fn step(
             log::warn!("cannot stop pid {}, of a job of uid {user}: {error}", id.pid);
         }
     }
-    Ok(processes)
+    processes
 }

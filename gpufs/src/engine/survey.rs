@@ -15,10 +15,10 @@ use ledger::{Findings, Leftovers, ProcessId, RequestId, Session, Tick};
 use super::Engine;
 use super::transaction::Transaction;
 use crate::host::caller::LoginProcess;
-use crate::host::clock;
 use crate::host::procfs::{self, Stat};
 use crate::host::survivors::{Candidate, Census};
 use crate::host::watch::{self, Pinned};
+use crate::host::{clock, job_cgroups};
 use crate::throttle::Work;
 
 /// The process that has just reported a logout needs this long to be gone.
@@ -37,8 +37,13 @@ const PAUSE_PER_COST: u32 = 1000;
 pub(super) struct Surveyors(HashMap<Uid, SyncSender<()>>);
 
 impl Surveyors {
-    /// Has the user's leftovers looked at now.
-    pub fn poke(&mut self, engine: &'static Engine, user: Uid) {
+    /// Has the user's thread look now. One that is missing is started, on `follow`.
+    pub fn poke(
+        &mut self,
+        engine: &'static Engine,
+        user: Uid,
+        follow: fn(&'static Engine, Uid, &Receiver<()>),
+    ) {
         if let Some(poke) = self.0.get(&user) {
             let _ = poke.try_send(());
             return;
@@ -52,22 +57,23 @@ impl Surveyors {
             Err(error) => log::error!("cannot start a thread to follow uid {user}: {error}"),
         }
     }
+
+    /// The user's thread has nothing left to look at, and ends.
+    pub fn retire(&mut self, user: Uid) {
+        self.0.remove(&user);
+    }
 }
 
-fn follow(engine: &'static Engine, user: Uid, pokes: &Receiver<()>) {
+pub(super) fn follow(engine: &'static Engine, user: Uid, pokes: &Receiver<()>) {
     let mut ramp = FIRST_PAUSE;
     loop {
         let mut core = engine.core.lock();
         let leftovers = core.ledger.leftovers(user);
         if leftovers.is_empty() {
-            core.pending.surveyors.0.remove(&user);
-            return;
+            return core.pending.surveyors.retire(user);
         }
         drop(core);
-        // A job's process has gone by the time that its hold ends, and the next job is waiting.
-        if ramp == FIRST_PAUSE
-            && leftovers.iter().flat_map(|it| &it.sessions).any(|it| !it.is_job())
-        {
+        if ramp == FIRST_PAUSE && leftovers.iter().any(|it| !it.sessions.is_empty()) {
             thread::sleep(EXIT_TIME);
         }
 
@@ -125,15 +131,14 @@ fn look(engine: &'static Engine, user: Uid, leftovers: &[Leftovers]) -> io::Resu
     let preemptible = leftovers.first().map_or(&[][..], |it| &it.preemptible);
     let is_preemptible = |process: ProcessId| {
         !preemptible.is_empty()
-            && procfs::job_mark(process.pid).is_some_and(|mark| preemptible.contains(&mark))
+            && job_cgroups::jobs_around(process.pid).iter().any(|job| preemptible.contains(job))
     };
-    let counts = |session: Session, it: &Candidate| session.is_job() || !is_preemptible(it.stat.id);
-    let is_empty =
-        |census: &Census, session| !census.survivors(session).any(|it| counts(session, it));
+    let counts = |it: &&Candidate| !is_preemptible(it.stat.id);
+    let is_empty = |census: &Census, session| !census.survivors(session).any(|it| counts(&it));
     // A process that forks and exits while `/proc` is being listed can slip through one census, so a
     // session is gone only when two in a row find it empty.
     let first = census(user, leftovers)?;
-    let survivors = |session| first.survivors(session).filter(move |it| counts(session, it));
+    let survivors = |session| first.survivors(session).filter(counts);
     let any_empty = leftovers.iter().flat_map(|it| &it.sessions).any(|it| is_empty(&first, *it));
     let second = if any_empty { census(user, leftovers)? } else { Census::default() };
 

@@ -11,7 +11,7 @@ use parking_lot::MutexGuard;
 
 use super::diagnostics::Subject;
 use super::requests::Client;
-use super::{Engine, admin, memory_limits, stopper, survey, waiters};
+use super::{Engine, admin, memory_limits, remains, stopper, survey, waiters};
 use crate::config::Config;
 use crate::enforce::Access;
 use crate::host::clock;
@@ -43,6 +43,7 @@ pub(super) struct Pending {
     pub clients: HashMap<RequestId, Client>,
     pub settings: admin::PendingSettings,
     pub surveyors: survey::Surveyors,
+    pub job_surveyors: survey::Surveyors,
     pub stoppers: stopper::Stoppers,
     pub limiter: memory_limits::Limiter,
     /// The timer's thread sleeps until then.
@@ -102,6 +103,7 @@ impl Transaction {
         ledger.advance(clock::read());
         if !exited.is_empty() {
             ledger.exited(&exited);
+            remains::end_if_empty(self.engine, ledger, &exited);
         }
     }
 

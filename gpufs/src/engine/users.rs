@@ -8,7 +8,12 @@ use super::{Engine, NAME_TIMEOUT};
 use crate::host::{clock, subuids};
 
 /// Changes the preferences that are given, and returns them all.
-pub fn prefs(engine: &'static Engine, user: Uid, change: PrefsChange) -> Result<Prefs, Refusal> {
+pub fn prefs(
+    engine: &'static Engine,
+    user: Uid,
+    change: PrefsChange,
+    by: Uid,
+) -> Result<Prefs, Refusal> {
     // A user has 65,536 subordinate uids, and could store preferences under each. A directory's real
     // accounts often lie in those ranges too.
     let lacks_account = || !engine.names.exists(user, clock::now() + 10 * NAME_TIMEOUT);
@@ -21,7 +26,8 @@ pub fn prefs(engine: &'static Engine, user: Uid, change: PrefsChange) -> Result<
     let kept = engine.data_files.lock();
     if let Some(all) = engine.read(|view| view.ledger.propose_prefs(user, change))? {
         kept.files.save_prefs(&all).map_err(|error| Refusal::trouble("store them", error))?;
-        engine.update(|ledger| ledger.set_prefs(all));
+        engine.names.prepare(user, clock::now() + NAME_TIMEOUT);
+        engine.update(|ledger| ledger.change_prefs(all, user, by));
     }
     Ok(engine.read(|view| view.ledger.prefs_of(user)))
 }

@@ -3,8 +3,8 @@
 use common::Uid;
 use ledger::{HoldRequest, ProcessId, Refusal, Releaser, RequestId, Shell, Term, Tick};
 
-use super::clock;
 use super::procfs::{self, Status};
+use super::{clock, job_cgroups};
 
 /// No real chain of parents is longer; a pid used again in mid-walk could make a loop.
 const MAX_DEPTH: usize = 64;
@@ -130,6 +130,14 @@ impl Caller {
             _ => return Err(Refusal::NotYourProcess { pid }),
         };
         Ok((uid, procfs::stat(status.tgid).map_err(missing)?.id))
+    }
+
+    /// Returns the pids above the caller, and then those of the first processes of the jobs that it has
+    /// detached from.
+    pub fn lineage(&self) -> Vec<u32> {
+        let jobs = self.process.map(|own| job_cgroups::jobs_around(own.pid)).unwrap_or_default();
+        let others = jobs.into_iter().filter(|job| Some(*job) != self.process);
+        self.ancestors().into_iter().chain(others.map(|job| job.pid)).collect()
     }
 
     /// Returns the pids above the caller, the nearest first.

@@ -5,6 +5,7 @@ use super::procfs;
 /// Helpers are known by the start of their names, as the kernel keeps them.
 const HELPERS: &[&str] = &[
     "(sd-pam)",
+    "aardvark-dns",
     "at-spi",
     "catatonit",
     "dbus-",
@@ -14,10 +15,12 @@ const HELPERS: &[&str] = &[
     "gpg-agent",
     "gvfs",
     "keyboxd",
+    "pasta",
     "pipewire",
     "podman pause",
     "pulseaudio",
     "scdaemon",
+    "slirp4netns",
     "ssh-agent",
     "wireplumber",
     "xdg-",

@@ -1,66 +1,102 @@
-//! Finding all the processes of a job that is to be stopped, and no others.
+//! Finding all the processes of a job, and no others.
+//!
+//! They are those in its cgroup, and their descendants that have been moved out of it, as the panes of
+//! tmux and the containers of Podman are. A job that has no cgroup is its first process with its descendants.
 
-use std::collections::{BTreeSet, HashMap};
-use std::os::unix::fs::MetadataExt;
-use std::{fs, io};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::path::{Path, PathBuf};
 
-use common::Uid;
 use ledger::{Job, ProcessId};
 
-use super::procfs::{self, Stat};
-use super::{containers, subuids, watch};
+use super::job_cgroups::{JobCgroups, outside_jobs};
+use super::survivors::{Candidate, Census};
+use super::{cgroup, watch};
 
-fn user_of(pid: u32) -> Option<Uid> {
-    fs::metadata(format!("/proc/{pid}")).ok().map(|it| it.uid())
+struct Search<'a> {
+    job: &'a Job,
+    cgroup: Option<PathBuf>,
+    found: BTreeMap<u32, Candidate>,
+    unvisited: VecDeque<ProcessId>,
+    /// The cgroups to which a descendant has been followed.
+    followed: BTreeSet<PathBuf>,
 }
 
-/// Returns the job's living processes: its first, those of its user that have its mark, those that were
-/// `known` to be its own before, and those of its user's and root's that descend from any of these.
-///
-/// A shell that has become a job of `gpulock run`, by `exec`, keeps its earlier children. They are left out.
-///
-/// A mark counts only in the job's own user's processes. A service that the job has restarted through
-/// sudo has inherited it too, and a request can name any mark. This reads `/proc/PID/stat`: see [`Stat`].
-pub fn find(user: Uid, job: &Job, known: &BTreeSet<ProcessId>) -> io::Result<BTreeSet<ProcessId>> {
-    let mut children = HashMap::<u32, Vec<Stat>>::new();
-    let mut unvisited = Vec::new();
-    // In a container of the user's, a process can have any uid.
-    let is_container = known
-        .iter()
-        .chain([&job.process])
-        .any(|it| containers::maker_of_process(it.pid) == Some(user));
-    for pid in procfs::pids()?.filter(|pid| *pid != std::process::id()) {
-        let whose = match user_of(pid) {
-            _ if is_container => containers::maker_of_process(pid).filter(|maker| *maker == user),
-            Some(uid) if subuids::is_users(pid, uid, user) => Some(user),
-            uid => uid.filter(|uid| *uid == 0),
-        };
-        let Some(stat) = whose.and_then(|_| procfs::stat(pid).ok()).filter(|it| !it.dead) else {
-            continue;
-        };
-        // The mark is that of the same process only if the pid has not been used again meanwhile.
-        let is_marked = || {
-            whose == Some(user)
-                && job.mark.is_some_and(|mark| procfs::job_mark(pid) == Some(mark))
-                && !watch::has_exited(stat.id)
-        };
-        match stat.id == job.process || known.contains(&stat.id) || is_marked() {
-            true => unvisited.push(stat.id),
-            false
-                if job.mark.is_some()
-                    && stat.started_before(job.since)
-                    && stat.parent == job.process.pid => {}
-            false => children.entry(stat.parent).or_default().push(stat),
+/// Returns the job's living processes, with those that were `known` to be its own before. This reads
+/// `/proc/PID/stat`: see [`Stat`](super::procfs::Stat).
+pub fn find(cgroups: &JobCgroups, job: &Job, known: &BTreeSet<ProcessId>) -> Census {
+    // A process that forks and exits during one search can slip through it.
+    let first = search(cgroups, job, known);
+    if first.all().all(Candidate::is_helper) { search(cgroups, job, known) } else { first }
+}
+
+fn search(cgroups: &JobCgroups, job: &Job, known: &BTreeSet<ProcessId>) -> Census {
+    let cgroup = cgroups.path(job.process).filter(|_| job.cgroup);
+    let (found, unvisited, followed) = Default::default();
+    let mut search = Search { job, cgroup: cgroup.clone(), found, unvisited, followed };
+    for id in known.iter().chain([&job.process]) {
+        search.add(Candidate::read(id.pid).filter(|it| it.stat.id == *id));
+    }
+    if let Some(cgroup) = &cgroup {
+        search.add(members(cgroup));
+    }
+    search.unvisited.extend(job.supervisor);
+    while let Some(parent) = search.unvisited.pop_front() {
+        search.visit(parent);
+    }
+    search.found.into_values().collect()
+}
+
+/// A pid is looked for in the cgroup again after it has been read, since it could have passed to another.
+fn members(cgroup: &Path) -> Vec<Candidate> {
+    let is_in = |it: &Candidate| {
+        cgroup::of_process(it.stat.id.pid).is_ok_and(|its| its.starts_with(cgroup))
+    };
+    cgroup::pids(cgroup).into_iter().filter_map(Candidate::read).filter(is_in).collect()
+}
+
+impl Search<'_> {
+    fn add(&mut self, processes: impl IntoIterator<Item = Candidate>) {
+        for process in processes {
+            let id = process.stat.id;
+            if self.found.insert(id.pid, process).is_none() {
+                self.unvisited.push_back(id);
+            }
         }
     }
-    let mut found = BTreeSet::new();
-    while let Some(parent) = unvisited.pop() {
+
+    fn visit(&mut self, parent: ProcessId) {
+        let new = super::procfs::children(parent.pid).into_iter();
+        let new = new.filter(|pid| !self.found.contains_key(pid)).filter_map(Candidate::read);
+        let children = Vec::from_iter(new.filter(|child| child.stat.parent == parent.pid));
         // A pid names the parent only if that is still there now, after its children were read.
-        let children = children.remove(&parent.pid).filter(|_| !watch::has_exited(parent));
-        unvisited.extend(
-            children.into_iter().flatten().map(|it| it.id).filter(|it| it.start >= parent.start),
-        );
-        found.insert(parent);
+        if !children.is_empty() && !watch::has_exited(parent) {
+            children.into_iter().for_each(|child| self.follow(child));
+        }
     }
-    Ok(found)
+
+    fn follow(&mut self, child: Candidate) {
+        let Job { process, cgroup: is_cgroup, since, .. } = self.job;
+        // A shell that has become a job by `exec` keeps its earlier children, and so does a supervisor.
+        let is_from_before = *is_cgroup && child.stat.parent == process.pid;
+        if is_from_before && child.stat.started_before(*since) {
+            return;
+        }
+        let its = cgroup::of_process(child.stat.id.pid).ok();
+        let Some((own, its)) =
+            self.cgroup.as_ref().zip(its).filter(|(own, its)| !its.starts_with(own))
+        else {
+            return self.add([child]);
+        };
+        let scope = outside_jobs(&its);
+        // A helper that has moved out serves all its user's work, as Podman's pause process does.
+        if own.starts_with(scope) || child.is_helper() {
+            return;
+        }
+        // A scope that was made for the child has its orphans too. One that it has joined is not the job's.
+        let others = if self.followed.insert(scope.into()) { members(scope) } else { Vec::new() };
+        if !others.iter().any(|other| other.is_older_than(&child)) {
+            self.add(others);
+        }
+        self.add([child]);
+    }
 }

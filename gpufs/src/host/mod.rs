@@ -2,10 +2,12 @@
 //! files by which shells and the old scripts see the boards.
 
 pub mod caller;
+pub mod cgroup;
 pub mod children;
 pub mod clock;
 pub mod containers;
-mod helpers;
+pub mod helpers;
+pub mod job_cgroups;
 pub mod job_processes;
 pub mod names;
 pub mod peer;

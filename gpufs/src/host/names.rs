@@ -6,6 +6,7 @@ use std::ffi::CString;
 use std::hash::Hash;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
@@ -27,6 +28,8 @@ const MAX_KEPT: usize = 8192;
 type InGroups = (Uid, Vec<String>);
 
 pub struct Names {
+    /// So many times a uid has stood in for a name that was being looked up.
+    misses: AtomicU64,
     users: Arc<Lookups<Uid, Option<String>>>,
     gids: Arc<Lookups<String, Option<u32>>>,
     members: Arc<Lookups<InGroups, Answers>>,
@@ -37,6 +40,7 @@ pub struct Names {
 impl Default for Names {
     fn default() -> Self {
         Names {
+            misses: AtomicU64::new(0),
             // A failed lookup looks like an unknown user, so a name once known is kept.
             users: Lookups::new(|uid, known| {
                 if *uid == common::container::UNKNOWN_MAKER {
@@ -66,7 +70,23 @@ impl Default for Names {
 impl Names {
     /// Returns the user's name, and never waits: the uid stands in while the name is unknown.
     pub fn user(&self, uid: Uid) -> String {
-        self.users.known(&uid).flatten().unwrap_or_else(|| uid.to_string())
+        let known = self.users.known(&uid);
+        self.misses.fetch_add(known.is_none().into(), Relaxed);
+        known.flatten().unwrap_or_else(|| uid.to_string())
+    }
+
+    /// Makes something that has users' names in it. If one was not known yet, it waits for that until the
+    /// deadline, and makes it again.
+    pub fn with_all<T>(&self, deadline: Tick, mut make: impl FnMut() -> T) -> T {
+        let (misses, first) = (self.misses.load(Relaxed), make());
+        if self.misses.load(Relaxed) == misses {
+            return first;
+        }
+        let is_sought =
+            |all: &mut Entries<_, _>| all.values().any(|it| it.running && it.answer.is_none());
+        let left = deadline.since(clock::now());
+        self.users.answered.wait_while_for(&mut self.users.entries.lock(), is_sought, left);
+        make()
     }
 
     /// Returns whether the user database has said that there is no such account. This never waits.

@@ -51,7 +51,7 @@ impl Stat {
 
     /// Returns whether the process is known to have started before then, whatever the rounding.
     pub fn started_before(&self, moment: Tick) -> bool {
-        self.started() + common::START_TIME_STEP <= moment
+        self.started() + Duration::from_millis(10) <= moment
     }
 
     pub fn age(&self) -> Duration {
@@ -93,11 +93,14 @@ pub fn named_stat(pid: u32) -> io::Result<(Stat, String)> {
     parse_stat(pid, &bytes).zip(name()).ok_or(ErrorKind::InvalidData.into())
 }
 
-/// Returns the [mark](common::protocol::Lock::mark) of the job that the process descends from.
-pub fn job_mark(pid: u32) -> Option<u64> {
-    let text = String::from_utf8(read(pid, "limits").ok()?).ok()?;
-    let soft = text.lines().find_map(|line| line.strip_prefix("Max file locks"))?;
-    soft.split_whitespace().next()?.parse().ok().filter(|limit| *limit >= common::JOB_MARK_BIT)
+/// Returns the pids of the children of all the process's threads.
+pub fn children(pid: u32) -> Vec<u32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    lists
+        .flat_map(|list| Vec::from_iter(list.split_whitespace().flat_map(str::parse::<u32>)))
+        .collect()
 }
 
 /// Returns the process's path in the cgroup v2 hierarchy.

@@ -1,6 +1,7 @@
 //! The old scripts' locks: `/dev/shm/gpu_lock_N`, a symlink whose owner is the holder.
 //! Anyone can make one and point it anywhere, so none is ever followed.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::{MetadataExt, lchown, symlink};
 use std::path::{Path, PathBuf};
@@ -74,6 +75,26 @@ impl ScriptLocks {
             self.sync(ledger);
         }
         !was_behind
+    }
+
+    /// Returns each old script's lock, with its owner and its age.
+    pub fn theirs(&self, ledger: &Ledger) -> BTreeMap<u32, (Uid, Duration)> {
+        let lock = |board: u32| {
+            let made = fs::symlink_metadata(self.path(board)).and_then(|it| it.modified()).ok()?;
+            Some((board, (theirs(self.look(board))?, made.elapsed().unwrap_or_default())))
+        };
+        let boards = ledger.lock_holders().into_iter().filter(|_| self.any_theirs);
+        boards.filter_map(|(_, index, _)| lock(index.board)).collect()
+    }
+
+    /// Removes an old script's lock. Anyone can put a directory with files in its place, which is moved aside.
+    pub fn remove(&mut self, board: u32, ledger: &mut Ledger) {
+        let path = self.path(board);
+        let aside = path.with_extension(format!("{:x}", common::client::new_token()));
+        if theirs(self.look(board)).is_some() {
+            let _ = fs::remove_file(&path).or_else(|_| fs::rename(&path, aside));
+        }
+        self.sync(ledger);
     }
 
     fn path(&self, board: u32) -> PathBuf {

@@ -1,4 +1,4 @@
-//! Which processes belong to a login, a terminal or a job, even after it has ended.
+//! Which processes belong to a login or a terminal, even after it has ended.
 
 use std::collections::{BTreeSet, HashMap};
 use std::os::unix::fs::MetadataExt;
@@ -27,14 +27,22 @@ fn is_older(one: ProcessId, other: ProcessId) -> bool {
 
 pub struct Candidate {
     pub stat: Stat,
-    /// This is read only where it can matter.
-    pub mark: Option<u64>,
     name: String,
     owners: bool,
     audit: Option<u32>,
 }
 
 impl Candidate {
+    /// Reads a living process that is known to be the owner's work.
+    pub(super) fn read(pid: u32) -> Option<Candidate> {
+        let (stat, name) = procfs::named_stat(pid).ok().filter(|(stat, _)| !stat.dead)?;
+        Some(Candidate { stat, name, owners: true, audit: None })
+    }
+
+    pub(super) fn is_older_than(&self, other: &Candidate) -> bool {
+        is_older(self.stat.id, other.stat.id)
+    }
+
     pub fn is_helper(&self) -> bool {
         helpers::is_session_helper(self.stat.id.pid, &self.name)
     }
@@ -57,57 +65,36 @@ impl Candidate {
     }
 }
 
-/// The living processes that could belong to one user's ended sessions.
+/// Some of one user's living processes.
 #[derive(Default)]
 pub struct Census(HashMap<u32, Candidate>);
 
+impl FromIterator<Candidate> for Census {
+    fn from_iter<T: IntoIterator<Item = Candidate>>(all: T) -> Self {
+        Census(all.into_iter().map(|it| (it.stat.id.pid, it)).collect())
+    }
+}
+
 impl Census {
-    /// Lists what could belong to these sessions. This reads no other user's `stat`, unless their process
-    /// is in one of them. It follows the end of every job, so for jobs alone it reads as little as it can.
+    /// Lists the user's processes, and others' that are in these sessions. It reads no other `stat`.
     pub fn take(owner: Uid, sessions: &[Session]) -> io::Result<Self> {
-        let any_job = sessions.iter().any(|session| session.is_job());
-        let any_shell = !sessions.iter().all(|session| session.is_job());
-        Census::list(owner, |pid, user| {
-            // A third user's process is in a login only through sudo or the like, which is root's.
-            let audit = (any_shell && (user == owner || user == 0))
-                .then(|| procfs::audit_session(pid))
-                .flatten();
-            let mark = (any_job && user == owner).then(|| procfs::job_mark(pid)).flatten();
-            let is_in = |session: &Session| match *session {
-                Session::Login { audit: login, .. } => {
-                    user == owner || (login.is_some() && login == audit)
-                }
-                Session::Terminal { leader, .. } => {
-                    user == owner
-                        || getsid(Some(Pid::from_raw(pid as i32)))
-                            == Ok(Pid::from_raw(leader.pid as i32))
-                }
-                Session::Job { mark: jobs, .. } => mark == Some(jobs),
-            };
-            sessions.iter().any(is_in).then_some((audit, mark))
-        })
-    }
-
-    /// Lists all of one user's processes.
-    pub fn of_user(owner: Uid) -> io::Result<Self> {
-        Census::list(owner, |pid, user| {
-            (user == owner).then(|| (procfs::audit_session(pid), procfs::job_mark(pid)))
-        })
-    }
-
-    /// `pick` is given each pid with its user, and returns the audit session and the mark of those to list.
-    fn list(
-        owner: Uid,
-        pick: impl Fn(u32, Uid) -> Option<(Option<u32>, Option<u64>)>,
-    ) -> io::Result<Self> {
         let candidate = |pid| {
             let uid = fs::metadata(format!("/proc/{pid}")).ok()?.uid();
-            let user = if subuids::is_users(pid, uid, owner) { owner } else { uid };
-            let (audit, mark) = pick(pid, user)?;
-            let (stat, name) = procfs::named_stat(pid).ok().filter(|(stat, _)| !stat.dead)?;
-            Some((pid, Candidate { stat, mark, name, owners: user == owner, audit }))
+            let owners = subuids::is_users(pid, uid, owner);
+            // A third user's process is in a login only through sudo or the like, which is root's.
+            let is_read = owners || (uid == 0 && !sessions.is_empty());
+            let audit = is_read.then(|| procfs::audit_session(pid)).flatten();
+            let is_in = |session: &Session| match *session {
+                Session::Login { audit: login, .. } => login.is_some() && login == audit,
+                Session::Terminal { leader, .. } => {
+                    getsid(Some(Pid::from_raw(pid as i32))) == Ok(Pid::from_raw(leader.pid as i32))
+                }
+            };
+            let process =
+                (owners || sessions.iter().any(is_in)).then(|| Candidate::read(pid))??;
+            Some(Candidate { owners, audit, ..process })
         };
-        Ok(Census(procfs::pids()?.filter_map(candidate).collect()))
+        Ok(procfs::pids()?.filter_map(candidate).collect())
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Candidate> {
@@ -177,7 +164,6 @@ impl Census {
                 };
                 (candidate.stat.session == leader.pid && !reused) || started_here
             }
-            Session::Job { mark, .. } => candidate.mark == Some(mark),
         };
         self.0.values().filter(belongs)
     }
@@ -225,10 +211,7 @@ mod tests {
         ];
         let living = all.into_iter().filter(|(stat, ..)| !without.contains(&stat.id.pid));
         let entry = |(stat, owners, audit): (Stat, _, _)| {
-            (
-                stat.id.pid,
-                Candidate { stat, mark: None, name: "tmux".into(), owners, audit: Some(audit) },
-            )
+            (stat.id.pid, Candidate { stat, name: "tmux".into(), owners, audit: Some(audit) })
         };
         let census = Census(living.map(entry).collect());
         let mut pids: Vec<_> = census.left_by(ended).map(|it| it.stat.id.pid).collect();

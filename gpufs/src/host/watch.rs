@@ -56,6 +56,10 @@ impl Pinned {
         }
     }
 
+    pub fn id(&self) -> ProcessId {
+        self.id
+    }
+
     pub fn pid(&self) -> u32 {
         self.id.pid
     }

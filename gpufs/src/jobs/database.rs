@@ -15,12 +15,24 @@ use crate::store::sqlite::{self, Error};
 
 pub const FILE: &str = "jobs.sqlite";
 const VERSION: u32 = 1;
+/// An environment often has secrets, so what is deleted is overwritten.
 const PRAGMAS: &str =
-    "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 4194304";
+    "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;
+    PRAGMA journal_size_limit = 4194304";
+/// Rows are deleted so many at a time, since each goes through the log first.
+const DELETED_AT_ONCE: usize = 200;
 /// An Xid that is reported this many seconds after a task's end may still be what ended it.
 const XID_DELAY: i64 = 1;
 
 pub struct Database(Connection);
+
+/// What had ended by these times is dropped.
+#[derive(Clone, Copy)]
+pub struct Retention {
+    pub record: Timestamp,
+    pub payload: Timestamp,
+    pub payload_if_done: Timestamp,
+}
 
 /// What has changed in a backlog, copied out so that its lock is not held while the disk writes.
 #[derive(Default)]
@@ -112,10 +124,10 @@ impl Database {
         Ok(all.commit()?)
     }
 
+    /// This is empty once it is no longer kept.
     pub fn payload(&self, id: JobId) -> Result<Vec<u8>, Error> {
-        Ok(self.0.query_row("SELECT bytes FROM payloads WHERE job = ?", [signed(id)], |row| {
-            row.get(0)
-        })?)
+        let query = "SELECT bytes FROM payloads WHERE job = ?";
+        Ok(self.0.query_row(query, [signed(id)], |row| row.get(0)).optional()?.unwrap_or_default())
     }
 
     /// Runs a query whose rows are a number and some JSON.
@@ -198,16 +210,27 @@ impl Database {
         Ok(codes.collect::<Result<_, _>>()?)
     }
 
-    /// Drops the jobs that had ended by `time`, and each user's oldest finished ones past [`MAX_STORED`].
-    pub fn prune(&mut self, time: Timestamp) -> Result<(), Error> {
-        self.0.execute("DELETE FROM jobs WHERE ended <= ?", [time.as_second()])?;
-        self.0.execute(
-            "DELETE FROM jobs WHERE id IN (SELECT id FROM (
-                 SELECT id, sum(size) OVER (PARTITION BY uid ORDER BY id DESC) AS total
-                 FROM jobs WHERE ended NOT NULL
-             ) WHERE total > ?)",
-            [signed(MAX_STORED)],
-        )?;
+    /// Drops what is old, and each user's oldest finished jobs past [`MAX_STORED`]. The file shrinks with that.
+    pub fn prune(&mut self, kept: Retention) -> Result<(), Error> {
+        let old = "SELECT id FROM jobs WHERE ended <= ?";
+        let too_much = "SELECT id FROM (
+                SELECT id, sum(size) OVER (PARTITION BY uid ORDER BY id DESC) AS total
+                FROM jobs WHERE ended NOT NULL
+            ) WHERE total > ?";
+        let spent = "SELECT id FROM payloads CROSS JOIN jobs ON id = job
+            WHERE ended <= ? OR (ended <= ? AND overview ->> '$.task.state' = 'done')";
+        let times = [kept.payload, kept.payload_if_done].map(Timestamp::as_second);
+        let dropped = self.delete("jobs", old, [kept.record.as_second()])?
+            + self.delete("jobs", too_much, [signed(MAX_STORED)])?
+            + self.delete("payloads", spent, times)?;
+        // A file takes up this setting only by being written anew.
+        let shrinks: bool = self.0.pragma_query_value(None, "auto_vacuum", |row| row.get(0))?;
+        if !shrinks {
+            self.0.execute_batch("PRAGMA auto_vacuum = FULL; VACUUM")?;
+        }
+        if dropped > 0 || !shrinks {
+            self.0.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
+        }
         // An Xid stays for as long as any job that was there before it.
         self.0.execute(
             "DELETE FROM xids WHERE time < ifnull(
@@ -215,5 +238,20 @@ impl Database {
             [],
         )?;
         Ok(())
+    }
+
+    /// Deletes the rows of the jobs that a query picks, and returns their number.
+    fn delete(&mut self, table: &str, query: &str, values: impl Params) -> Result<usize, Error> {
+        let ids: Vec<i64> = self
+            .0
+            .prepare(query)?
+            .query_map(values, |row| row.get(0))?
+            .collect::<Result<_, _>>()?;
+        for some in ids.chunks(DELETED_AT_ONCE) {
+            let delete =
+                format!("DELETE FROM {table} WHERE rowid IN (SELECT value FROM json_each(?))");
+            self.0.execute(&delete, [json(&some)])?;
+        }
+        Ok(ids.len())
     }
 }

@@ -1,31 +1,41 @@
-//! Starting a task's supervisor, `gpulock supervise`, as the task's user.
+//! Starting a task's supervisor, `gpulock supervise`, as the task's user, and the process that keeps that
+//! user's session open.
 //!
 //! Only the account and a token pass through here. The supervisor fetches the command, the directory and
 //! the environment itself, once it has no rights but the user's.
 
-use std::ffi::CString;
+use std::ffi::{CString, OsStr};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf, absolute};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use common::Uid;
 use common::client::new_token;
-use common::jobs::{PAM_SERVICE, TaskId, has_pam_service};
+use common::jobs::{PAM_SERVICE, SESSION_SERVICE, TASK_UNIT, TaskId, has_pam_service};
 use common::text::{escape, shorten};
 use ledger::batch::Submitter;
 use nix::unistd::{Gid, User, geteuid, getgrouplist};
 
-use super::starter::BARRED;
+use super::starter::{BARRED, DENIED};
 use crate::host::children;
 
 /// At boot a job's unit waits for the network's file systems, which can take a while.
 pub const LAUNCH_TIMEOUT: Duration = Duration::from_secs(120);
 
-const PROPERTIES: [&str; 3] = [
-    // So a job finds its home at boot, and at shutdown is stopped while its end can still be recorded.
-    "After=gpufs.service remote-fs.target nss-user-lookup.target",
+const PROPERTIES: [&str; 6] = [
+    // The start then fails if PAM does. Before systemd 256, a unit of `Type=exec` that has a `PAMName` never
+    // counts as started, and is killed at its timeout.
+    "Type=notify",
+    "TimeoutStartSec=infinity",
+    // So a job finds its home and its boards at boot, and at shutdown is stopped while they and its
+    // containers are still there, and its end can still be recorded.
+    "After=gpufs.service network.target remote-fs.target autofs.service nss-user-lookup.target \
+     systemd-logind.service docker.service nvidia-persistenced.service nvidia-fabricmanager.service",
     // As in a login, the kernel's killing one process for lack of memory ends no other.
     "OOMPolicy=continue",
+    // Nor does `systemctl isolate` end a login.
+    "IgnoreOnIsolate=yes",
     // The user's slice has the limit that a login has.
     "TasksMax=infinity",
 ];
@@ -35,6 +45,9 @@ pub enum LaunchError {
     /// Trying again would not help.
     #[error("{0}")]
     Barred(String),
+    /// PAM says no to the account until someone mends that.
+    #[error("{0}")]
+    Denied(String),
     /// A directory service that is down says this too.
     #[error("its user's account is not found")]
     NoAccount,
@@ -46,69 +59,106 @@ pub struct Launcher {
     /// This is the `gpulock` beside the daemon.
     program: PathBuf,
     socket: PathBuf,
+    data_dir: PathBuf,
+}
+
+fn has_systemd() -> bool {
+    geteuid().is_root() && Path::new("/run/systemd/system").exists()
 }
 
 impl Launcher {
-    pub fn new(runtime_dir: &Path) -> Launcher {
+    pub fn new(runtime_dir: &Path, data_dir: &Path) -> Launcher {
         let program = std::env::current_exe().unwrap_or_default().with_file_name("gpulock");
-        Launcher { program, socket: absolute(runtime_dir).unwrap_or_default().join("socket") }
+        let [runtime_dir, data_dir] =
+            [runtime_dir, data_dir].map(|it| absolute(it).unwrap_or_default());
+        Launcher { program, socket: runtime_dir.join("socket"), data_dir }
     }
 
     /// Returns once the supervisor runs. This waits for the user database, and for PAM.
     pub fn launch(&self, task: TaskId, token: u64, by: &Submitter) -> Result<(), LaunchError> {
-        if !geteuid().is_root() {
-            return self.by_starter(token, by.uid, by.gid);
-        }
-        let (user, gid) = account(by)?;
-        match Path::new("/run/systemd/system").exists() {
-            true => self.by_systemd(task, token, &user, gid),
-            false => self.by_starter(token, by.uid, gid.as_raw()),
-        }
+        let token = token.to_string();
+        let arguments = ["supervise".as_ref(), token.as_ref(), self.data_dir.as_os_str()];
+        self.start(&task.to_string(), by, &arguments).map(drop)
     }
 
-    fn by_systemd(
+    /// Starts a job that only waits for a moment, and returns its unit.
+    pub fn try_out(&self, by: &Submitter) -> Result<Option<String>, LaunchError> {
+        self.start("trial", by, &["trial".as_ref()])
+    }
+
+    fn start(
         &self,
-        task: TaskId,
-        token: u64,
-        user: &User,
-        gid: Gid,
-    ) -> Result<(), LaunchError> {
-        let mut command = children::command("systemd-run");
-        command.args(["--quiet", "--collect", "--service-type=exec"]);
-        command.arg(format!("--unit=gpulock-task-{task}-{:x}", new_token()));
-        command.arg(format!("--description=gpulock's job {task}"));
-        command.arg(format!("--slice=user-{}.slice", user.uid));
-        command.arg(format!("--setenv=GPULOCK_SOCKET={}", self.socket.display()));
-        let own = [
-            format!("User={}", user.uid),
+        name: &str,
+        by: &Submitter,
+        arguments: &[&OsStr],
+    ) -> Result<Option<String>, LaunchError> {
+        let account = account(by)?;
+        let Some((user, gid)) = account.as_ref().filter(|_| has_systemd()) else {
+            let gid = account.map_or(by.gid, |(_, gid)| gid.as_raw());
+            let mut command = own_program();
+            command.env("GPULOCK_SOCKET", &self.socket);
+            command.args(["--start-job", &by.uid.to_string(), &gid.to_string(), "--"]);
+            return run(command.arg(&self.program).args(arguments)).map(|()| None);
+        };
+        let unit = format!("{TASK_UNIT}{name}-{:x}.service", new_token());
+        let mut own = vec![
+            format!("Description=gpulock's job {name}"),
             format!("Group={gid}"),
             format!("SupplementaryGroups={}", user.gid),
+            format!("After=user@{}.service", user.uid),
         ];
-        let pam = has_pam_service().then(|| format!("PAMName={PAM_SERVICE}"));
-        for property in PROPERTIES.map(String::from).into_iter().chain(own).chain(pam) {
-            command.arg(format!("--property={property}"));
+        own.extend(has_pam_service(PAM_SERVICE).then(|| format!("PAMName={PAM_SERVICE}")));
+        // systemd does not say why a unit has failed.
+        let explain = |failure| match ask_pam(by.uid) {
+            Err(why @ (LaunchError::Barred(_) | LaunchError::Denied(_))) => why,
+            _ => failure,
+        };
+        self.start_unit(&unit, by.uid, &own, arguments).map(|()| Some(unit)).map_err(explain)
+    }
+
+    /// Returns whether this machine has a logind that would clear up after a user who has no session.
+    pub fn needs_sessions(&self) -> bool {
+        has_systemd() && has_pam_service(SESSION_SERVICE)
+    }
+
+    /// Returns once the user has a session with logind, which lasts as long as `gpulock keep-session`.
+    pub fn open_session(&self, user: Uid) -> Result<(), LaunchError> {
+        let unit = format!("{SESSION_SERVICE}-{user}-{:x}.service", new_token());
+        let own = [
+            format!("Description=gpulock's session for the jobs of uid {user}"),
+            format!("PAMName={SESSION_SERVICE}"),
+        ];
+        self.start_unit(&unit, user, &own, &["keep-session".as_ref()])
+    }
+
+    fn start_unit(
+        &self,
+        unit: &str,
+        user: Uid,
+        properties: &[String],
+        arguments: &[&OsStr],
+    ) -> Result<(), LaunchError> {
+        let mut command = children::command("systemd-run");
+        command.args(["--quiet", "--collect", "--unit", unit]);
+        command.args([format!("--slice=user-{user}.slice"), format!("--property=User={user}")]);
+        command.arg(format!("--setenv=GPULOCK_SOCKET={}", self.socket.display()));
+        for property in PROPERTIES.into_iter().chain(properties.iter().map(String::as_str)) {
+            command.args(["--property", property]);
         }
-        run(self.add_supervisor(&mut command, token)).map_err(|failure| {
-            // systemd does not say why a unit has failed.
-            let mut check = own_program();
-            let checked = run(check.args(["--check-account", &user.uid.to_string()]));
-            checked.err().filter(|it| matches!(it, LaunchError::Barred(_))).unwrap_or(failure)
-        })
+        run(command.arg("--").arg(&self.program).args(arguments))
     }
+}
 
-    fn by_starter(&self, token: u64, uid: u32, gid: u32) -> Result<(), LaunchError> {
-        let mut command = own_program();
-        command.env("GPULOCK_SOCKET", &self.socket).args([
-            "--start-job",
-            &uid.to_string(),
-            &gid.to_string(),
-        ]);
-        run(self.add_supervisor(&mut command, token))
-    }
+pub fn ask_pam(user: Uid) -> Result<(), LaunchError> {
+    run(own_program().args(["--check-account", &user.to_string()]))
+}
 
-    fn add_supervisor<'a>(&self, command: &'a mut Command, token: u64) -> &'a mut Command {
-        command.arg("--").arg(&self.program).args(["supervise", &token.to_string()])
-    }
+pub fn look_up(user: Uid) -> Result<User, LaunchError> {
+    User::from_uid(user.into()).map_err(database_failure)?.ok_or(LaunchError::NoAccount)
+}
+
+fn database_failure(errno: nix::Error) -> LaunchError {
+    LaunchError::Failed(format!("the user database has failed: {errno}"))
 }
 
 /// This is the daemon's own program, even after an upgrade has replaced the file.
@@ -120,19 +170,24 @@ fn own_program() -> Command {
 
 /// Returns the account as it is now, and the job's group. That is the one which the job was submitted
 /// with, as after `newgrp`, unless the account has left it since.
-fn account(by: &Submitter) -> Result<(User, Gid), LaunchError> {
-    let failed = |errno| LaunchError::Failed(format!("the user database has failed: {errno}"));
-    let user = User::from_uid(by.uid.into()).map_err(failed)?.ok_or(LaunchError::NoAccount)?;
-    if user.name != by.name {
+fn account(by: &Submitter) -> Result<Option<(User, Gid)>, LaunchError> {
+    // An ordinary user's daemon runs its jobs as it runs itself.
+    if !geteuid().is_root() {
+        return Ok(None);
+    }
+    let user = look_up(by.uid)?;
+    if by.name.is_empty() {
+        return Err(LaunchError::Barred("its command is no longer on record".into()));
+    } else if user.name != by.name {
         let (then, now) = (escape(&by.name), escape(&user.name));
         return Err(LaunchError::Barred(format!(
             "{then} has submitted it, and that uid is now {now}'s"
         )));
     }
     let groups = getgrouplist(&CString::new(by.name.as_str()).unwrap_or_default(), user.gid)
-        .map_err(failed)?;
+        .map_err(database_failure)?;
     let gid = groups.into_iter().find(|gid| gid.as_raw() == by.gid).unwrap_or(user.gid);
-    Ok((user, gid))
+    Ok(Some((user, gid)))
 }
 
 fn run(command: &mut Command) -> Result<(), LaunchError> {
@@ -147,10 +202,11 @@ fn run(command: &mut Command) -> Result<(), LaunchError> {
         .lines()
         .next()
         .map(|line| line.trim_start_matches("gpufs: error: ").trim_end_matches('.'));
-    let why = why.map_or(output.status.to_string(), |why| shorten(&escape(why), 200));
+    let why = why.map_or(output.status.to_string(), |why| shorten(&escape(why), 260));
     match output.status.code() {
         Some(0) => Ok(()),
         Some(code) if code == i32::from(BARRED) => Err(LaunchError::Barred(why)),
+        Some(code) if code == i32::from(DENIED) => Err(LaunchError::Denied(why)),
         _ => Err(LaunchError::Failed(why)),
     }
 }

@@ -15,9 +15,10 @@ type Describe = unsafe extern "C" fn(Handle, c_int) -> *const c_char;
 
 const SILENT: c_int = 0x8000;
 const CONV_ERR: c_int = 19;
-/// These say no to the account, and not that it could not be checked: `PERM_DENIED`, `AUTH_ERR`,
-/// `NEW_AUTHTOK_REQD`, `ACCT_EXPIRED` and `AUTHTOK_EXPIRED`.
-const REFUSALS: [c_int; 5] = [6, 7, 12, 13, 27];
+/// These say that the account has expired: `ACCT_EXPIRED`, and `AUTH_ERR`, into which Debian's stack turns that.
+pub const EXPIRED: [c_int; 2] = [13, 7];
+/// These say no until a rule or a password is changed: `PERM_DENIED`, `NEW_AUTHTOK_REQD` and `AUTHTOK_EXPIRED`.
+pub const DENIALS: [c_int; 3] = [6, 12, 27];
 
 #[repr(C)]
 struct Conversation(Converse, usize);
@@ -36,8 +37,8 @@ pub enum PamError {
 }
 
 impl PamError {
-    pub fn is_refusal(&self) -> bool {
-        matches!(self, PamError::Failed { code, .. } if REFUSALS.contains(code))
+    pub fn is_among(&self, codes: &[c_int]) -> bool {
+        matches!(self, PamError::Failed { code, .. } if codes.contains(code))
     }
 }
 

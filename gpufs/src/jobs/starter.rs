@@ -11,10 +11,11 @@ use common::jobs::{PAM_SERVICE, has_pam_service};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{Gid, Uid, User, geteuid, initgroups, setgid, setuid};
 
-use super::pam::{Pam, PamError};
+use super::pam::{DENIALS, EXPIRED, Pam, PamError};
 
-/// The exit code which says that PAM refuses the account. It is `EX_NOPERM`.
+/// The exit codes which say that PAM refuses the account for good, or for now: `EX_NOPERM` and `EX_TEMPFAIL`.
 pub(super) const BARRED: u8 = 77;
+pub(super) const DENIED: u8 = 75;
 /// A login has this soft limit on open files. The daemon has raised its own.
 const OPEN_FILES: u64 = 1024;
 
@@ -22,6 +23,8 @@ const OPEN_FILES: u64 = 1024;
 pub enum StartError {
     #[error("the account has expired, or PAM refuses it for another reason ({0})")]
     Barred(PamError),
+    #[error("the service {PAM_SERVICE} refuses the account ({error}){cure}")]
+    Denied { error: PamError, cure: String },
     #[error(transparent)]
     Pam(#[from] PamError),
     #[error("there is no account with uid {0}")]
@@ -34,7 +37,11 @@ pub enum StartError {
 
 impl StartError {
     pub fn exit_code(&self) -> u8 {
-        if matches!(self, StartError::Barred(_)) { BARRED } else { 1 }
+        match self {
+            StartError::Barred(_) => BARRED,
+            StartError::Denied { .. } => DENIED,
+            _ => 1,
+        }
     }
 }
 
@@ -46,12 +53,16 @@ fn account(uid: u32) -> Result<(User, CString), StartError> {
 
 /// Returns the handle with which the account has passed, unless there is no PAM service for jobs.
 pub fn check_account(uid: u32) -> Result<Option<Pam>, StartError> {
-    if !has_pam_service() {
+    if !has_pam_service(PAM_SERVICE) {
         return Ok(None);
     }
     let pam = Pam::start(PAM_SERVICE, &account(uid)?.1)?;
     match pam.check_account() {
-        Err(error) if error.is_refusal() => Err(StartError::Barred(error)),
+        Err(error) if error.is_among(&EXPIRED) => Err(StartError::Barred(error)),
+        Err(error) if error.is_among(&DENIALS) => {
+            let cure = formats::sssd::cure().map(|cure| format!(". An administrator must {cure}"));
+            Err(StartError::Denied { error, cure: cure.unwrap_or_default() })
+        }
         outcome => Ok(outcome.map(|()| Some(pam))?),
     }
 }

@@ -4,10 +4,14 @@ use common::jobs::{JobState, Selection, Submission};
 use jiff::Timestamp;
 use ledger::batch::{Backlog, Batch, MAX_STORED, Record, Submitter};
 
-use super::{Changes, Database};
+use super::{Changes, Database, Retention};
 
 fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
+}
+
+fn all_by(second: i64) -> Retention {
+    Retention { record: at(second), payload: at(second), payload_if_done: at(second) }
 }
 
 fn ids(database: &Database) -> Vec<u64> {
@@ -18,8 +22,9 @@ fn ids(database: &Database) -> Vec<u64> {
 fn add_finished(database: &mut Database, id: u64, uid: u32, bytes: u64, ended: i64) {
     let asked = Submission { bytes: bytes as usize, ..Submission::default() };
     let by = Submitter { uid, ..Submitter::default() };
-    let batch = Batch::new(Record { id, by, asked, since: at(ended) }, BTreeMap::new());
-    database.add(&batch, b"").unwrap();
+    let batch =
+        Batch::new(Record { id, by, asked, since: at(ended), uptime: None }, BTreeMap::new());
+    database.add(&batch, b"x").unwrap();
     let mut backlog = Backlog::default();
     backlog.bring_in(batch, at(ended));
     backlog.cancel(Selection::whole(id), uid, at(ended)).unwrap();
@@ -40,9 +45,11 @@ fn pruning_drops_what_is_old_and_a_users_oldest_past_the_limit_and_keeps_the_las
     ] {
         add_finished(&mut database, id, uid, bytes, ended);
     }
-    database.prune(at(150)).unwrap();
+    database.prune(all_by(150)).unwrap();
     assert_eq!((ids(&database), database.last_id().unwrap()), (vec![2, 3, 4], 5));
-    assert!(database.payload(1).is_err() && database.tasks(1, 0..=0, 1).unwrap().is_empty());
+    assert!(
+        database.payload(1).unwrap().is_empty() && database.tasks(1, 0..=0, 1).unwrap().is_empty()
+    );
 }
 
 #[test]
@@ -61,7 +68,7 @@ fn an_xid_is_a_tasks_only_on_its_boards_and_in_its_time() {
         ..Default::default()
     };
     assert_eq!(database.xids(&task(100)).unwrap(), [31, 79]);
-    database.prune(at(0)).unwrap();
+    database.prune(all_by(0)).unwrap();
     assert_eq!(database.xids(&task(0)).unwrap(), [13, 31, 79]);
 }
 
@@ -87,6 +94,6 @@ fn format_1_opens_whole() {
         array.overview(0..=9).counts,
         [(JobState::Waiting, 1), (JobState::Running, 1), (JobState::Cancelled, 1)].into()
     );
-    assert!(array.task(1).unwrap().run.as_ref().unwrap().mark.is_some());
+    assert!(array.task(1).unwrap().run.as_ref().unwrap().supervisor.pid > 0);
     assert_eq!(database.payload(2).unwrap().len(), asked.bytes);
 }

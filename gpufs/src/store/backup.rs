@@ -6,7 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use super::data::{BLOCKED, BOOKINGS, PREFS, RECENT_USE};
-use super::{sqlite, write_private};
+use super::{events, sqlite, write_private};
 use crate::{accounts, jobs};
 
 #[derive(Debug, thiserror::Error)]
@@ -27,7 +27,7 @@ pub fn back_up(from: &Path, to: &Path) -> Result<(), BackupError> {
     if to.canonicalize().is_ok_and(|target| target == source) {
         return Err(BackupError::SameDirectory(to.into()));
     }
-    for name in [accounts::FILE, jobs::FILE, BLOCKED, PREFS, BOOKINGS, RECENT_USE] {
+    for name in [accounts::FILE, jobs::FILE, BLOCKED, PREFS, BOOKINGS, RECENT_USE, events::FILE] {
         let file = from.join(name);
         copy(&file, &to.join(name)).map_err(|error| BackupError::Copy {
             file,

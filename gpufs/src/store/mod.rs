@@ -1,10 +1,11 @@
 //! What outlasts the daemon: the state in the runtime directory, until a reboot, and the blocks,
-//! preferences, bookings and recent use in the data directory, beyond it.
+//! preferences, bookings, recent use and events in the data directory, beyond it.
 //!
 //! All are promised to every later release. `gpufs/tests/formats` keeps a sample of each version.
 
 mod backup;
 mod data;
+mod events;
 mod journal;
 mod load;
 pub mod sqlite;
@@ -12,6 +13,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 mod version2;
+mod version3;
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -20,6 +22,7 @@ use std::path::Path;
 
 pub use backup::{BackupError, back_up};
 pub use data::{DataFiles, RecentUse};
+pub use events::EventFile;
 pub use load::{LoadError, load};
 pub use state::StateFile;
 

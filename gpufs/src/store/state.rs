@@ -10,9 +10,9 @@ use ledger::{Change, Snapshot};
 use serde::{Deserialize, Serialize};
 
 use super::journal::{self, Journal};
-use super::{Damage, version2};
+use super::{Damage, version2, version3};
 
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 /// The second is a copy, which is read only if the first is damaged or missing.
 pub const NAMES: [&str; 2] = ["state.json", "spare.json"];
 /// The state is written afresh once its changes outweigh it by this many bytes.
@@ -95,14 +95,19 @@ fn line(value: &impl Serialize) -> io::Result<Vec<u8>> {
 
 /// Returns the id of the boot in which the state was written, and the state.
 pub(super) fn parse(version: u32, bytes: &[u8]) -> Result<(String, Snapshot), Damage> {
-    if version < VERSION {
+    if version < 3 {
         return version2::parse(version, bytes);
     }
     let mut lines = journal::lines(bytes)?;
     let Boot { boot_id } = serde_json::from_slice(lines.next().unwrap_or_default())?;
     let mut snapshot = Snapshot::default();
     for line in lines {
-        serde_json::from_slice::<Vec<Change>>(line)?.iter().for_each(|it| _ = snapshot.apply(it));
+        let changes: Vec<Change> =
+            if version == 3 { version3::changes(line)? } else { serde_json::from_slice(line)? };
+        changes.iter().for_each(|it| _ = snapshot.apply(it));
+    }
+    if version == 3 {
+        version3::add_jobs(&mut snapshot);
     }
     Ok((boot_id, snapshot))
 }

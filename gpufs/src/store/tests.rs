@@ -12,6 +12,7 @@ use super::*;
 const STATE_1: &str = include_str!("../../tests/formats/state-1.json");
 const STATE_2: &str = include_str!("../../tests/formats/state-2.json");
 const STATE_3: &str = include_str!("../../tests/formats/state-3.json");
+const STATE_4: &str = include_str!("../../tests/formats/state-4.json");
 const BLOCKED_1: &str = include_str!("../../tests/formats/blocked-1.json");
 const PREFS_1: &str = include_str!("../../tests/formats/prefs-1.json");
 
@@ -114,7 +115,7 @@ fn nothing_in_version_2s_first_line_is_lost_but_the_rotation_of_users() {
 }
 
 #[test]
-fn version_3_opens_whole_with_its_changes_and_is_written_the_same() {
+fn version_3_opens_whole_with_its_changes_and_an_ended_job_keeps_its_board() {
     let disk = Disk::with(STATE_3);
     let Stored { snapshot, warnings, .. } = disk.load();
     assert_eq!(warnings, [""; 0]);
@@ -124,14 +125,37 @@ fn version_3_opens_whole_with_its_changes_and_is_written_the_same() {
         (snapshot.waiters.len(), snapshot.boards.len(), snapshot.boardless.len()),
         (0, 2, 1)
     );
+    let process = ledger::ProcessId { pid: 62, start: 4200 };
+    let ended = &snapshot.boards["GPU-a"].ownerships[0].ended_sessions;
+    assert_eq!((ended.len(), ended[2]), (3, ledger::Session::Login { process, audit: None }));
+}
+
+#[test]
+fn a_running_job_of_version_3_becomes_one_of_version_4() {
+    let hold = r#"[{"hold":[4,{"id":4,"user":1000,"board":"GPU-a","since":7,"token":9,"mark":4611686018427387913,
+        "term":{"process":{"pid":62,"start":4200}},"label":{"id":"12"}}]}]"#;
+    let mut snapshot = Snapshot::default();
+    version3::changes(hold.as_bytes()).unwrap().iter().for_each(|it| _ = snapshot.apply(it));
+    version3::add_jobs(&mut snapshot);
+    let job = &snapshot.jobs[&ledger::RequestId { user: 1000, token: 9 }];
+    assert_eq!((job.process.pid, job.cgroup, job.task.unwrap().job), (62, true, 12));
+    assert!(snapshot.holds.values().all(|hold| hold.cgroup));
+}
+
+#[test]
+fn version_4_opens_whole_and_is_written_the_same() {
+    let disk = Disk::with(STATE_4);
+    let Stored { snapshot, warnings, .. } = disk.load();
+    let supervised = snapshot.jobs.values().filter(|job| job.supervisor.is_some() && job.exited);
+    assert_eq!((warnings.len(), supervised.count()), (0, 1));
 
     let (mut file, mut replayed) = (disk.state_file(), Snapshot::default());
-    for line in STATE_3.lines().skip(2) {
+    for line in STATE_4.lines().skip(2) {
         let changes: Vec<Change> = serde_json::from_str(line).unwrap();
         changes.iter().for_each(|change| _ = replayed.apply(change));
         file.save(&changes, &replayed).unwrap();
     }
-    assert_eq!(state::NAMES.map(|name| disk.read(name)), [STATE_3; 2]);
+    assert_eq!(state::NAMES.map(|name| disk.read(name)), [STATE_4; 2]);
 }
 
 #[test]
@@ -230,7 +254,7 @@ fn every_cut_and_every_change_to_the_lines_is_noticed_and_half_a_line_at_the_end
 #[test]
 fn a_newer_format_is_refused_and_nothing_is_touched() {
     for (file, newer) in
-        [("state.json", "{\"version\":4}\nanything"), ("prefs.json", "{\"version\":2}")]
+        [("state.json", "{\"version\":5}\nanything"), ("prefs.json", "{\"version\":2}")]
     {
         let disk = Disk::with(STATE_3);
         disk.write(file, newer);

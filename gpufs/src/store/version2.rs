@@ -161,7 +161,7 @@ impl State {
         let ids = std::iter::successors(Some(HoldId::default()), |id| Some(id.next()));
         for (id, (user, board, old)) in ids.zip(holds) {
             let Hold { term, since, terminal, token, warned_at, program } = old;
-            let (size, borrowed, mark, script) = (Size::Whole, false, None, false);
+            let (size, borrowed, cgroup, script) = (Size::Whole, false, false, false);
             let hold = ledger::Hold {
                 within: None,
                 id,
@@ -175,7 +175,7 @@ impl State {
                 token,
                 warned_at,
                 program,
-                mark,
+                cgroup,
                 script,
                 container: false,
                 deadline: None,

@@ -5,6 +5,7 @@ mod bug_report;
 mod daemon;
 mod docker;
 mod hook;
+mod jobs;
 mod overrides;
 mod pam;
 mod pam_stack;
@@ -35,7 +36,7 @@ pub fn run(socket: &Path, bug_report: Option<&Path>) -> Result<(), Failure> {
     let sshd = sshd::check(&mut report);
     let stacks = pam::check(&mut report, socket, &sshd.services);
     sessions::check(&mut report);
-    sessions::check_jobs(&mut report);
+    jobs::check(&mut report, socket, answers.is_some());
     answers.iter().for_each(|(_, status)| slurm::check(&mut report, status));
     docker::check(&mut report);
     let mut overriding = overrides::find(&stacks);

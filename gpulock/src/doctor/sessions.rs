@@ -12,7 +12,7 @@ pub fn check(report: &mut Report) {
     if kills_user_processes() {
         report.warn(
             "logind",
-            "KillUserProcesses=yes ends nohup and tmux at logout, so no job outlives its login",
+            "KillUserProcesses=yes ends nohup and tmux at logout, so only submitted jobs outlive a login",
             "set KillUserProcesses=no in /etc/systemd/logind.conf or its drop-ins, then sudo \
              systemctl restart systemd-logind",
         );
@@ -42,14 +42,4 @@ fn kills_user_processes() -> bool {
                       org.freedesktop.login1.Manager KillUserProcesses";
     last.and_then(|(_, value)| switch(value.trim())) == Some(true)
         || printed("busctl", ask_logind).trim() == "b true"
-}
-
-pub fn check_jobs(report: &mut Report) {
-    if !common::jobs::has_pam_service() {
-        report.warn(
-            "jobs",
-            "there is no PAM service gpulock-job, so submitted jobs get no limits, and run for expired accounts too",
-            "copy lib/pam.d/gpulock-job from where gpulock is installed to /etc/pam.d",
-        );
-    }
 }

@@ -54,6 +54,9 @@ pub struct Jobs {
     /// Everyone's jobs
     #[arg(short, long)]
     pub all: bool,
+    /// This user's jobs
+    #[arg(short, long, value_name = "NAME", conflicts_with = "id")]
+    pub user: Option<String>,
     #[command(flatten)]
     pub format: Format,
 }
@@ -61,11 +64,14 @@ pub struct Jobs {
 #[derive(clap::Args)]
 pub struct Cancel {
     /// Jobs or tasks, such as 12, 12.7 or 12.30-60
-    #[arg(value_name = "ID", required_unless_present = "all")]
+    #[arg(value_name = "ID", required_unless_present_any = ["all", "user"])]
     pub ids: Vec<Selections>,
     /// All of your own jobs
     #[arg(long, conflicts_with = "ids")]
     pub all: bool,
+    /// All of this user's jobs (for administrators)
+    #[arg(short, long, value_name = "NAME", conflicts_with = "ids")]
+    pub user: Option<String>,
 }
 
 #[derive(clap::Args)]

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use common::jobs::{Changed, Job, Selection, Selections};
 use common::protocol::Request;
-use common::status::{State, Status};
+use common::text::escape;
 
 use super::args::Cancel;
-use crate::ask;
 use crate::failure::{Failure, say};
+use crate::{ask, users};
 
 /// `cancel` waits this long for what runs to have gone, so that `jobs` shows that straight after.
 const LINGER: Duration = Duration::from_secs(2);
@@ -41,11 +41,14 @@ fn tasks(Changed { tasks, unsaved }: Changed) -> usize {
     tasks
 }
 
-pub fn cancel(socket: &Path, Cancel { ids, all }: Cancel) -> Result<(), Failure> {
-    if all {
-        match tasks(super::ask(socket, &Request::Cancel(None))?) {
-            0 => say("you have no job that waits or runs."),
-            _ => linger(|| Ok(super::list::all_jobs(socket, false)?)),
+pub fn cancel(socket: &Path, Cancel { ids, user, .. }: Cancel) -> Result<(), Failure> {
+    if ids.is_empty() {
+        let uid = user.as_ref().map(|user| users::uid_of(socket, user)).transpose()?;
+        let request = uid.map_or(Request::Cancel(None), |uid| Request::CancelOf { uid });
+        let whose = user.map_or("you have".into(), |user| format!("{} has", escape(user.trim())));
+        match tasks(super::ask(socket, &request)?) {
+            0 => say(&format!("{whose} no job that waits or runs.")),
+            _ => linger(|| Ok(super::list::all_jobs(socket, false, uid)?)),
         }
         return Ok(());
     }
@@ -55,10 +58,7 @@ pub fn cancel(socket: &Path, Cancel { ids, all }: Cancel) -> Result<(), Failure>
     let mut cancelled = Vec::new();
     let outcome = for_each(socket, &ids, |id| {
         match tasks(super::ask(socket, &Request::Cancel(Some(id)))?) {
-            0 => say(&format!(
-                "job {id} has already ended.{}",
-                leftovers(socket, id).unwrap_or_default()
-            )),
+            0 => say(&format!("job {id} has already ended.")),
             _ => cancelled.push(id),
         }
         Ok(())
@@ -68,18 +68,6 @@ pub fn cancel(socket: &Path, Cancel { ids, all }: Cancel) -> Result<(), Failure>
         Ok(cancelled.iter().filter_map(|id| super::ask(socket, &Request::Job(*id)).ok()).collect())
     });
     outcome
-}
-
-/// Tells of an ended job's boards that still linger for its user.
-fn leftovers(socket: &Path, id: Selection) -> Option<String> {
-    let job: Job = super::ask(socket, &Request::Job(id)).ok()?;
-    let status: Status = super::ask(socket, &Request::Status {}).ok()?;
-    let mut boards = status.boards.iter().filter(|it| job.boards.contains(&it.index));
-    let board = boards.find(|it| it.state == State::Lingering && it.is_owned_by(job.uid))?;
-    Some(format!(
-        " GPU {} is kept by what {} has left running, until that exits or is ended with `kill`.",
-        board.index, job.user
-    ))
 }
 
 fn linger(look: impl Fn() -> Result<Vec<Job>, Failure>) {

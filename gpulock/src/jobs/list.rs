@@ -3,19 +3,19 @@
 use std::io::{self, IsTerminal};
 use std::path::Path;
 
-use common::Index;
 use common::client::Error;
 use common::duration::brief;
 use common::jobs::{FORMAT_VERSION, Job, JobState, PAGE, Selection, show_counts};
 use common::protocol::Request;
 use common::text::{escape, program_of};
+use common::{Index, Uid};
 use formats::table::Column::{Left, Right};
 use formats::table::{self, width};
 use serde_json::json;
 
 use super::args::Jobs;
-use crate::ask;
 use crate::failure::Failure;
+use crate::{ask, users};
 
 /// A terminal is shown only so many finished jobs.
 const RECENT: usize = 20;
@@ -37,8 +37,10 @@ fn pages(
     Ok(all)
 }
 
-pub fn all_jobs(socket: &Path, all: bool) -> Result<Vec<Job>, Error> {
-    pages(socket, |last| Some(Request::Jobs { all, from: last.map_or(0, |job| job.id.job + 1) }))
+pub fn all_jobs(socket: &Path, all: bool, user: Option<Uid>) -> Result<Vec<Job>, Error> {
+    pages(socket, |last| {
+        Some(Request::Jobs { all, from: last.map_or(0, |job| job.id.job + 1), user })
+    })
 }
 
 pub fn all_tasks(socket: &Path, id: Selection) -> Result<Vec<Job>, Error> {
@@ -49,12 +51,13 @@ pub fn all_tasks(socket: &Path, id: Selection) -> Result<Vec<Job>, Error> {
     })
 }
 
-pub fn run(socket: &Path, Jobs { id, all, format }: Jobs) -> Result<(), Failure> {
+pub fn run(socket: &Path, Jobs { id, all, user, format }: Jobs) -> Result<(), Failure> {
     let Some(id) = id else {
-        let jobs = all_jobs(socket, all)?;
+        let uid = user.as_ref().map(|user| users::uid_of(socket, user)).transpose()?;
+        let jobs = all_jobs(socket, all, uid)?;
         return match format.json {
             true => ask::print_json(&json!({ "version": FORMAT_VERSION, "jobs": jobs })),
-            false => ask::print(&list(jobs, all)),
+            false => ask::print(&list(jobs, all || user.is_some())),
         };
     };
     let job: Job = super::ask(socket, &Request::Job(id))?;

@@ -51,7 +51,10 @@ pub fn run(socket: &Path, id: Selection, follow: bool) -> Result<(), Failure> {
     if job.log.is_none() {
         return Err(Failure::Message(
             Fault::NotAllowed.exit_code(),
-            format!("Job {id} is not yours."),
+            match [0, job.uid].contains(&nix::unistd::getuid().as_raw()) {
+                true => format!("Where job {id} has its log is no longer on record."),
+                false => format!("Job {id} is not yours."),
+            },
         ));
     }
     if job.tasks.is_none() {

@@ -1,4 +1,4 @@
-//! Submitted jobs: `gpulock submit`, `jobs`, `logs`, `wait`, `cancel` and `retry`, and the two processes
+//! Submitted jobs: `gpulock submit`, `jobs`, `logs`, `wait`, `cancel` and `retry`, and the processes
 //! by which the daemon runs one.
 
 pub mod args;
@@ -6,9 +6,11 @@ pub mod control;
 pub mod list;
 pub mod logs;
 mod payload;
+pub mod session;
 pub mod submit;
 pub mod supervisor;
 pub mod task;
+pub mod unit;
 pub mod wait;
 
 use std::io::ErrorKind;

@@ -1,48 +1,43 @@
-//! `gpulock supervise`: the parent of a task's first process. It keeps the exit status until the daemon
-//! has stored it, and so makes a job independent of the daemon's life.
+//! `gpulock supervise`: the parent of a task's first process, and of its orphans. It keeps the exit status
+//! until the daemon has stored it, and so makes a job independent of the daemon's life.
 
-use std::collections::BTreeSet;
 use std::io::{self, Read};
-use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{self, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use common::client;
 use common::jobs::Exit;
 use common::protocol::Request;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{SigSet, Signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::process::{WaitOptions, WaitStatus, wait};
 
+use super::unit::Unit;
 use crate::ask::LONG_TIMEOUT;
 use crate::failure::Failure;
 
 /// A job that ends within this time of our being told to has been told too. systemd waits 90 s at shutdown.
 const STOP_TIME: Duration = Duration::from_secs(120);
-/// The daemon may be away for this long. Once we have been told to end, it is the second time.
-const PATIENCE: [Duration; 2] = [Duration::from_secs(30 * 86_400), Duration::from_secs(3)];
-const RECONNECT_MS: u16 = 250;
+/// Once we have been told to end, a daemon that is away is waited for only this long.
+const LAST_PATIENCE: Duration = Duration::from_secs(3);
+/// The daemon is asked again soon at first, and then at this period.
+const PAUSES: (Duration, Duration) = (Duration::from_millis(10), Duration::from_secs(1));
+/// Idle leftovers are looked for this often, besides whenever a child exits.
+const LEFTOVERS_PERIOD: Duration = Duration::from_secs(60);
 
 struct Supervisor {
-    signals: SignalFd,
+    unit: Unit,
     first: u32,
     status: Option<WaitStatus>,
-    told_to_end: Option<Instant>,
+    /// When a child last exited, or the daemon last said that the job runs on.
+    alive_at: Instant,
 }
 
-pub fn run(socket: &Path, token: u64) -> Result<(), Failure> {
+/// `records` is the daemon's data directory.
+pub fn run(socket: &Path, token: u64, records: Option<&Path>) -> Result<(), Failure> {
     let _ = nix::unistd::setsid();
-    let signals =
-        SigSet::from_iter([Signal::SIGCHLD, Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM]);
-    signals.thread_block().map_err(io::Error::from)?;
-    let signals = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK);
-    let signals = signals.map_err(io::Error::from)?;
     nix::sys::prctl::set_child_subreaper(true).map_err(io::Error::from)?;
-    // systemd leaves a child of its own, which closes the PAM session when we have gone.
-    let inherited = children();
+    let unit = Unit::start()?;
 
     let mut command = Command::new("/proc/self/exe");
     command
@@ -51,11 +46,11 @@ pub fn run(socket: &Path, token: u64) -> Result<(), Failure> {
         .stdin(Stdio::null())
         .stderr(Stdio::piped());
     let (first, said) = command.spawn().map(|child| (child.id(), child.stderr))?;
-    let mut supervisor = Supervisor { signals, first, status: None, told_to_end: None };
+    let mut supervisor = Supervisor { unit, first, status: None, alive_at: Instant::now() };
     let status = loop {
         match supervisor.status {
             Some(status) => break status,
-            None => supervisor.sleep(PollTimeout::NONE),
+            None => supervisor.sleep(Duration::MAX),
         }
     };
     let mut fault = String::new();
@@ -65,51 +60,64 @@ pub fn run(socket: &Path, token: u64) -> Result<(), Failure> {
     });
     let signal = status.terminating_signal();
     let code = status.exit_status().or(signal.map(|signal| 128 + signal)).unwrap_or(1) as u8;
-    let interrupted = supervisor.told_to_end.is_some_and(|at| at.elapsed() < STOP_TIME);
-    supervisor.report(
-        socket,
-        &Request::EndTask { token, exit: Exit { code, signal, fault, interrupted } },
-    );
+    supervisor.report(socket, token, Exit { code, signal, fault, ..Exit::default() }, records);
 
-    // With us our unit would end, and with that whatever the job has left running.
-    while !children().is_subset(&inherited) {
-        supervisor.sleep(PollTimeout::NONE);
+    // With us our unit would end, and with that whatever the job has left idle.
+    while has_child_in_unit() {
+        supervisor.sleep(LEFTOVERS_PERIOD);
     }
     Ok(())
 }
 
-fn children() -> BTreeSet<String> {
-    let list = std::fs::read_to_string(format!("/proc/self/task/{}/children", process::id()));
-    list.unwrap_or_default().split_whitespace().map(String::from).collect()
+/// One child is systemd's own, which closes the PAM session when we have gone.
+fn has_child_in_unit() -> bool {
+    let read = |path: String| std::fs::read_to_string(path).unwrap_or_default();
+    let children = read(format!("/proc/self/task/{}/children", process::id()));
+    let cgroup = |pid| {
+        let all = read(format!("/proc/{pid}/cgroup"));
+        PathBuf::from(all.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or_default())
+    };
+    let is_in_unit = |pid| {
+        cgroup(pid).starts_with(cgroup("self")) && read(format!("/proc/{pid}/comm")) != "(sd-pam)\n"
+    };
+    children.split_whitespace().any(is_in_unit)
 }
 
 impl Supervisor {
     /// Sleeps until a signal comes, and reaps whichever children have exited.
-    fn sleep(&mut self, timeout: PollTimeout) {
-        let _ = poll(&mut [PollFd::new(self.signals.as_fd(), PollFlags::POLLIN)], timeout);
-        while let Ok(Some(signal)) = self.signals.read_signal() {
-            // Only root's signal is a shutdown or `systemctl stop`. A user's may be `pkill gpulock`.
-            if signal.ssi_signo != Signal::SIGCHLD as u32 && signal.ssi_uid == 0 {
-                self.told_to_end = Some(Instant::now());
-            }
-        }
+    fn sleep(&mut self, timeout: Duration) {
+        self.unit.sleep(timeout);
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
+            self.alive_at = Instant::now();
             if pid.as_raw_pid().cast_unsigned() == self.first {
                 self.status = self.status.or(Some(status));
             }
         }
     }
 
-    fn report(&mut self, socket: &Path, request: &Request) {
-        let begun = Instant::now();
-        while client::call::<()>(socket, request, LONG_TIMEOUT).is_err() {
-            let told = self.told_to_end.filter(|at| at.elapsed() < STOP_TIME);
-            if told
-                .map_or(begun.elapsed() > PATIENCE[0], |at| at.max(begun).elapsed() > PATIENCE[1])
-            {
-                return;
+    /// Returns once the task's end is stored, or there is nobody left to tell.
+    fn report(&mut self, socket: &Path, token: u64, mut exit: Exit, records: Option<&Path>) {
+        let mut pause = PAUSES.0;
+        loop {
+            let told = self.unit.told_to_end.filter(|at| at.elapsed() < STOP_TIME);
+            // A job that had finished by then, and only waits for the daemon, has not been cut off.
+            exit.interrupted |= told.is_some_and(|at| at <= self.alive_at);
+            exit.ago_ms = self.alive_at.elapsed().as_millis() as u64;
+            let request = Request::EndTask { token, exit: exit.clone() };
+            match client::call::<Option<bool>>(socket, &request, LONG_TIMEOUT) {
+                Ok(None) => return,
+                Ok(Some(_)) => self.alive_at = Instant::now(),
+                // The package has been purged.
+                Err(_) if records.is_some_and(|it| matches!(it.try_exists(), Ok(false))) => return,
+                Err(_)
+                    if told.is_some_and(|at| at.max(self.alive_at).elapsed() > LAST_PATIENCE) =>
+                {
+                    return;
+                }
+                Err(_) => {}
             }
-            self.sleep(RECONNECT_MS.into());
+            self.sleep(pause);
+            pause = (pause * 2).min(PAUSES.1);
         }
     }
 }

@@ -10,7 +10,7 @@ use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use common::client::{self, Conversation, Error};
+use common::client::{Conversation, Error};
 use common::jobs::{ARRAY_INDEX, JOB_ID, Start};
 use common::protocol::{Fault, Request};
 use common::text::escape;
@@ -22,7 +22,7 @@ use nix::unistd::{dup2_stderr, setsid};
 use super::payload;
 use crate::ask::LONG_TIMEOUT;
 use crate::failure::Failure;
-use crate::{run, wait};
+use crate::run;
 
 /// The daemon may be away for this long. If it had not yet recorded the start, it starts the task anew.
 const PATIENCE: Duration = Duration::from_secs(3600);
@@ -35,7 +35,7 @@ pub fn run(socket: &Path, token: u64) -> Result<(), Failure> {
         Failure::Message(1, format!("{what} {}: {error}", escape(path)))
     };
     let mut command = payload::unpack(&payload)
-        .ok_or_else(|| Failure::Message(1, "its command cannot be read".into()))?;
+        .ok_or_else(|| Failure::Message(1, "its command is no longer on record".into()))?;
     umask(Mode::from_bits_truncate(start.umask));
     std::env::set_current_dir(&start.directory)
         .map_err(|error| fail("cannot enter its directory", &start.directory, error))?;
@@ -52,6 +52,7 @@ pub fn run(socket: &Path, token: u64) -> Result<(), Failure> {
     };
     let submitted: HashMap<String, String> = command.get_envs().filter_map(given).collect();
     run::set_for_share(&mut command, start.granted.share, |name| submitted.get(name).cloned());
+    run::unbuffer(&mut command, |name| submitted.get(name).cloned());
     let supervisor = io::stderr().as_fd().try_clone_to_owned()?;
     let failure = run::become_job(socket, command, token, start.granted);
     let _ = dup2_stderr(supervisor);
@@ -59,7 +60,7 @@ pub fn run(socket: &Path, token: u64) -> Result<(), Failure> {
 }
 
 fn fetch(socket: &Path, token: u64) -> Result<(Start, Vec<u8>), Error> {
-    let request = Request::StartTask { token, mark: wait::mark_as_job(client::new_token()) };
+    let request = Request::StartTask { token };
     let converse = || {
         let deadline = Instant::now() + LONG_TIMEOUT;
         let mut conversation = Conversation::open(socket, &request, deadline)?;

@@ -7,7 +7,7 @@ use common::jobs::{JobId, JobState, TaskId, Totals, Wish};
 use jiff::Timestamp;
 
 use super::{Batch, Ending, Task};
-use crate::model::RequestId;
+use crate::model::{RequestId, Tick};
 
 /// One user's stored jobs can have this many bytes.
 pub const MAX_STORED: u64 = 256 << 20;
@@ -46,7 +46,7 @@ pub struct Backlog {
     /// What each user's unfinished jobs add up to.
     pub(super) loads: BTreeMap<Uid, Load>,
     /// The jobs whose `--timeout` has yet to be acted on, by when it passes.
-    pub(super) timeouts: BTreeSet<(Timestamp, JobId)>,
+    pub(super) timeouts: BTreeSet<(Tick, JobId)>,
     unsaved: BTreeMap<JobId, BTreeSet<u32>>,
     /// The jobs that have finished since the last save, or were brought in finished.
     finished: BTreeSet<JobId>,
@@ -64,9 +64,23 @@ impl Backlog {
         let runs =
             batch.running.iter().filter_map(|it| Some((batch.tasks[it].run.as_ref()?.token, *it)));
         self.running.extend(runs.map(|(token, index)| (RequestId { user, token }, (id, index))));
-        self.timeouts.extend(batch.record.gives_up_at().map(|at| (at, id)));
         self.put_back(batch);
         self.await_dependencies(id, now);
+    }
+
+    /// Has a job that is here [time out](Self::time_out) then.
+    pub fn set_timeout(&mut self, id: JobId, at: Tick) {
+        self.timeouts.insert((at, id));
+    }
+
+    /// Returns the users who have an unfinished job.
+    pub fn users(&self) -> BTreeSet<Uid> {
+        let loaded = self.loads.iter().filter(|(_, load)| load.waiting + load.running > 0);
+        loaded.map(|(user, _)| *user).collect()
+    }
+
+    pub fn ids_of(&self, user: Uid) -> Vec<JobId> {
+        self.jobs.values().filter(|it| it.record.user() == user).map(|it| it.record.id).collect()
     }
 
     pub fn get(&self, id: JobId) -> Option<&Batch> {
@@ -118,8 +132,9 @@ impl Backlog {
     pub fn saved(&mut self) -> Vec<Ending> {
         self.unsaved.clear();
         for id in std::mem::take(&mut self.finished) {
-            let timeout = self.jobs.remove(&id).and_then(|batch| batch.record.gives_up_at());
-            timeout.into_iter().for_each(|at| _ = self.timeouts.remove(&(at, id)));
+            if self.jobs.remove(&id).is_some_and(|it| it.record.asked.timeout_ms.is_some()) {
+                self.timeouts.retain(|(_, job)| *job != id);
+            }
         }
         std::mem::take(&mut self.endings)
     }

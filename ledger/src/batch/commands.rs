@@ -8,12 +8,13 @@ use common::jobs::{
     TaskId,
 };
 use common::protocol::Fault;
+use common::status::Readings;
 use common::text::{escape, shorten};
 use common::{Index, Uid};
 use jiff::Timestamp;
 
 use super::{Backlog, Batch, MAX_STORED, Run, Task};
-use crate::model::{RequestId, StopReason};
+use crate::model::{Clock, RequestId, StopReason};
 use crate::refusal::Refusal;
 
 const MAX_NAME: usize = 60;
@@ -100,11 +101,13 @@ impl Backlog {
         }
     }
 
-    /// Adds a reading of one of a running task's boards. That is stored with the task's next change.
-    pub fn note_use(&mut self, request: RequestId, memory: Option<u64>, load: Option<u32>) {
+    /// Notes that a task still runs, with the readings of its boards. That is stored with its next change.
+    pub fn note_running(&mut self, request: RequestId, readings: &[Readings], now: Timestamp) {
         let Some((job, index)) = self.running.get(&request) else { return };
-        let task = self.jobs.get_mut(job).and_then(|batch| batch.tasks.get_mut(index));
-        task.into_iter().for_each(|task| task.note_use(memory, load));
+        if let Some(task) = self.jobs.get_mut(job).and_then(|batch| batch.tasks.get_mut(index)) {
+            readings.iter().for_each(|it| task.note_use(it.memory_used, it.utilization));
+            task.run.iter_mut().for_each(|run| run.seen = Some(now));
+        }
     }
 
     /// Has the running tasks stored again, with their readings so far.
@@ -135,8 +138,10 @@ impl Backlog {
 
     /// Fails the tasks that have never had boards, of each job whose `--timeout` has passed.
     /// `starting` have boards now.
-    pub fn time_out(&mut self, starting: &BTreeSet<TaskId>, now: Timestamp) {
-        while let Some((_, job)) = self.timeouts.first().copied().filter(|(at, _)| *at <= now) {
+    pub fn time_out(&mut self, starting: &BTreeSet<TaskId>, clock: Clock) {
+        let now = clock.wall;
+        while let Some((_, job)) = self.timeouts.first().copied().filter(|(at, _)| *at <= clock.now)
+        {
             self.timeouts.pop_first();
             let Some(batch @ Batch { record, .. }) = self.get(job) else { continue };
             let is_late =

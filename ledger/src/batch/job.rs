@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Task;
+use crate::model::{Clock, Tick};
 use crate::refusal::Refusal;
 
 /// Each task counts as this many bytes of its user's storage.
@@ -30,6 +31,9 @@ pub struct Record {
     pub id: JobId,
     pub by: Submitter,
     pub since: Timestamp,
+    /// The same moment by the clock that cannot be set, with the id of the boot in which that counts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uptime: Option<(String, Tick)>,
     pub asked: Submission,
 }
 
@@ -59,9 +63,13 @@ impl Record {
         self.by.uid
     }
 
-    /// Returns when its `--timeout` passes.
-    pub(super) fn gives_up_at(&self) -> Option<Timestamp> {
-        self.since.checked_add(Duration::from_millis(self.asked.timeout_ms?)).ok()
+    /// Returns when its `--timeout` passes. Only across a reboot does that go by the date.
+    pub fn gives_up_at(&self, clock: Clock, boot_id: &str) -> Option<Tick> {
+        let timeout = Duration::from_millis(self.asked.timeout_ms?);
+        match &self.uptime {
+            Some((boot, since)) if boot == boot_id => Some(*since + timeout),
+            _ => Some(clock.tick(self.since.checked_add(timeout).ok()?)),
+        }
     }
 
     pub fn task_id(&self, index: u32) -> TaskId {

@@ -1,5 +1,7 @@
 //! One task: a job that is no array, or one index of an array.
 
+use std::time::Duration;
+
 use common::jobs::{Exit, JobState};
 use common::{Index, Uid};
 use jiff::Timestamp;
@@ -39,9 +41,11 @@ pub struct Run {
     pub boot_id: String,
     pub token: u64,
     pub process: ProcessId,
-    pub mark: Option<u64>,
     /// This is the parent of `process`, and reports its exit.
     pub supervisor: ProcessId,
+    /// When it was last seen to run. It counts as having ended then if nobody reports its end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seen: Option<Timestamp>,
 }
 
 impl Task {
@@ -72,7 +76,11 @@ impl Task {
             (None, Some(_)) => JobState::Failed,
         };
         self.preemptions += u32::from(state == JobState::Waiting);
-        (self.state, self.run, self.ended) = (state, None, Some(now));
+        let ended = match &exit {
+            Some(exit) => now.checked_sub(Duration::from_millis(exit.ago_ms)).ok(),
+            None => self.run.as_ref().and_then(|run| run.seen),
+        };
+        (self.state, self.run, self.ended) = (state, None, ended.max(self.started));
         if let Some(Exit { code, signal, fault, .. }) = exit {
             (self.exit_code, self.signal, self.fault) = (Some(code), signal, fault);
         }

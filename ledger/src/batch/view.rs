@@ -3,6 +3,7 @@
 use common::Uid;
 use common::duration::in_sentence;
 use common::jobs::{self, Counts, JobId, JobState, Selection, log_path, show_counts};
+use common::text::escape;
 use jiff::Timestamp;
 
 use super::{Batch, Overview, Record, Task};
@@ -131,16 +132,18 @@ impl Record {
         let show = |time: Timestamp| format!("{time:.0}");
         jobs::Job {
             id,
-            user: names.user(self.user()),
+            user: Some(escape(&self.by.name))
+                .filter(|it| !it.is_empty())
+                .unwrap_or_else(|| names.user(self.user())),
             uid: self.user(),
             name: asked.name.clone(),
             state,
             exit_code: task.exit_code.filter(|_| state.is_finished()),
             boards: if state == JobState::Waiting { Vec::new() } else { task.boards },
-            log: Some(log_path(&asked.log, self.task_id(index))),
+            log: Some(log_path(&asked.log, self.task_id(index))).filter(|it| !it.is_empty()),
             submitted: true,
             command: Some(asked.command.clone()),
-            directory: Some(asked.directory.clone()),
+            directory: Some(asked.directory.clone()).filter(|it| !it.is_empty()),
             pid: task.run.filter(|_| !is_many).map(|run| run.process.pid),
             tasks: is_many.then_some(counts),
             since: show(self.since),

@@ -42,8 +42,8 @@ impl Ledger {
         };
         self.check_booking(user, &wanted, start, length)?;
         let end = start.checked_add(length).map_err(Refusal::bad_value)?;
-        let booking =
-            Booking { user, wanted, boards: BTreeSet::new(), start, end, note: as_note(note)? };
+        let (name, note) = (self.accounts.get(&user).cloned().flatten(), as_note(note)?);
+        let booking = Booking { user, name, wanted, boards: BTreeSet::new(), start, end, note };
         self.check_overlaps(&booking)?;
         let (id, count) = (self.calendar.last_id + 1, booking.wanted.count);
         let bookings = self.fit(id, &booking).ok_or_else(|| Refusal::FullyBooked {
@@ -124,7 +124,8 @@ impl Ledger {
         self.edit_all(|board, log| {
             board.end_holds(|it| it.booking == Some(id), EndReason::Released, log)
         });
-        let step = if user.is_some() { BookingStep::Unbooked } else { BookingStep::Undrained };
+        let step =
+            if user.is_some() { BookingStep::Unbooked { by } } else { BookingStep::Undrained };
         self.announce_booking(id, user.unwrap_or(by), step);
         if let Some(user) = user.filter(|user| *user != by) {
             self.outbox.notify(user, Vec::new(), News::Unbooked { id, by });

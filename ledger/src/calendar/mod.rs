@@ -9,6 +9,7 @@ mod start;
 
 use std::collections::BTreeSet;
 
+use common::Uid;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -38,8 +39,23 @@ impl Ledger {
     /// since the clock may only have been wrong.
     pub(crate) fn open_bookings(&self) -> impl Iterator<Item = (BookingId, &Booking)> {
         let bookings = self.calendar.bookings.iter().map(|(id, booking)| (*id, booking));
-        bookings
-            .filter(|(id, it)| self.clock.wall < it.end || self.schedule.started.contains_key(id))
+        bookings.filter(|(id, it)| {
+            (self.clock.wall < it.end || self.schedule.started.contains_key(id))
+                && self.has_its_account(it)
+        })
+    }
+
+    /// Takes up what the user database says of a booker. A booking counts only while its account exists,
+    /// and is kept until its end, since a directory service may only be down.
+    pub fn set_account(&mut self, user: Uid, name: Option<String>) {
+        let own = self.calendar.bookings.values_mut().filter(|it| it.user == user);
+        own.for_each(|booking| booking.name = booking.name.take().or(name.clone()));
+        self.outbox.replan |= self.accounts.insert(user, name.clone()) != Some(name);
+    }
+
+    fn has_its_account(&self, booking: &Booking) -> bool {
+        let account = self.accounts.get(&booking.user);
+        account.is_none_or(|name| name.is_some() && *name == booking.name)
     }
 
     /// Returns the boards that a drain takes. A board's MIG instances go with it.

@@ -17,11 +17,9 @@ const LATE_AFTER: Duration = Duration::from_secs(2);
 impl Ledger {
     pub(crate) fn review_calendar(&mut self) {
         self.apply_drains();
-        let Ledger { calendar, schedule, .. } = self;
-        schedule.started.retain(|id, _| calendar.bookings.contains_key(id));
-        Vec::from_iter(self.open_bookings().map(|(id, _)| id))
-            .into_iter()
-            .for_each(|id| self.follow_booking(id));
+        let open = Vec::from_iter(self.open_bookings().map(|(id, _)| id));
+        self.schedule.started.retain(|id, _| open.contains(id));
+        open.into_iter().for_each(|id| self.follow_booking(id));
         if self.knows_its_boards() {
             self.exchange_boards();
         }

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use common::Uid;
-use common::jobs::{JobId, TaskId};
+use common::jobs::{JobId, Selection, TaskId};
 
-use crate::batch::Ending;
-use crate::effect::{Effect, Event, News};
+use crate::batch::{Ending, Run};
+use crate::effect::{Effect, Event, JobStep, News};
 use crate::ledger::Ledger;
 use crate::model::*;
 use crate::refusal::Refusal;
@@ -25,6 +25,7 @@ impl Ledger {
     /// Sends these jobs of `gpulock run` away if they wait, and stops them if they run.
     pub fn cancel_attached(&mut self, jobs: &BTreeMap<JobId, RequestId>, by: Uid) {
         for (job, id) in jobs {
+            self.announce_job(id.user, Selection::whole(*job), JobStep::Cancelled, by);
             if self.queue.find(*id).is_some() {
                 self.outbox.effects.push(Effect::Refuse(*id, Refusal::Cancelled { by }));
             }
@@ -37,18 +38,22 @@ impl Ledger {
         self.queue.leave(is_cancelled, Departure::Withdrawn, &mut self.outbox);
     }
 
-    /// Stops a submitted task that runs. Its holds may have ended, as by `limits.max_hold`.
-    pub fn cancel_task(
-        &mut self,
-        id: RequestId,
-        task: TaskId,
-        process: ProcessId,
-        mark: Option<u64>,
-    ) {
-        if !self.stop_holder(id, StopReason::Cancelled) {
-            let job = Job { process, mark, since: self.now(), task: Some(task), ..Job::default() };
-            self.add_and_stop(id, job, StopReason::Cancelled);
-        }
+    /// Stops a submitted task that runs. Its holds may have ended, as by `limits.max_hold`, and the state
+    /// may have been lost.
+    pub fn cancel_task(&mut self, id: RequestId, task: TaskId, run: &Run) {
+        let (process, supervisor, task) = (run.process, Some(run.supervisor), Some(task));
+        let job =
+            Job { process, cgroup: true, supervisor, task, since: self.now(), ..Job::default() };
+        self.add_and_stop(id, job, StopReason::Cancelled);
+    }
+
+    /// Stops what these tasks have left idle on their boards, and returns the number of those that have.
+    pub fn cancel_remains(&mut self, selection: Selection) -> usize {
+        let ids = self.jobs.ids(|_, job| {
+            job.ended && job.stopping.is_none() && job.task.is_some_and(|it| selection.includes(it))
+        });
+        ids.iter().for_each(|id| self.stop_job(*id, StopReason::Cancelled));
+        ids.len()
     }
 
     /// Stops the job that has this request's holds, and returns whether there is one.
@@ -64,6 +69,11 @@ impl Ledger {
         if self.jobs.0[&id].stopping.is_none() {
             self.stop_job(id, why);
         }
+    }
+
+    /// Announces what someone has done to a job of this user's.
+    pub fn announce_job(&mut self, user: Uid, job: Selection, step: JobStep, by: Uid) {
+        self.outbox.announce(Some(user), Event::Job { job, step, by });
     }
 
     /// Announces that a submitted job has ended, and tells its user unless that was their own doing.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use common::Uid;
+use common::jobs::TaskId;
 use common::status::HoldKind;
 
 use crate::effect::{BoardLog, Event, Expiry, News};
@@ -70,7 +71,7 @@ impl Lease {
 /// Gives the warning if it is due, and returns when it was given. A warning that is no longer true,
 /// because the end has moved, is forgotten.
 fn warn(
-    user: Uid,
+    (user, job): (Uid, Option<TaskId>),
     warned_at: Option<Tick>,
     lease: impl Fn(Option<Tick>) -> Option<Lease>,
     log: &mut BoardLog<'_>,
@@ -80,7 +81,7 @@ fn warn(
     let ahead = lease(Some(log.now)).filter(|lease| warned_at.is_none() && log.now < lease.end());
     if let Some(lease) = ahead {
         let expiry = Expiry { kind: lease.kind, at: lease.end(), why: lease.why };
-        log.announce(Some(user), Event::HoldEnding(expiry));
+        log.announce(Some(user), Event::HoldEnding(expiry, job));
     }
     warned_at.or(Some(log.now))
 }
@@ -107,9 +108,10 @@ impl Board {
         let Some(ownership) = self.ownership_mut(user) else { return };
         let lingering = Lease::of_lingering(ownership, max_hold);
         let lease = |warned_at| Some(Lease { warned_at, ..lingering? });
-        ownership.warned_at = warn(user, ownership.warned_at, lease, log);
+        ownership.warned_at = warn((user, None), ownership.warned_at, lease, log);
         ownership.holds.set_warnings(log, |hold, log| {
-            warn(user, hold.warned_at, |at| Lease::as_if_warned(hold, max_hold, at), log)
+            let job = hold.label.as_ref().map(|label| label.id);
+            warn((user, job), hold.warned_at, |at| Lease::as_if_warned(hold, max_hold, at), log)
         });
 
         let now = log.now;

@@ -35,17 +35,25 @@ impl Ledger {
     }
 
     pub fn job_stopped(&mut self, id: RequestId) {
-        self.jobs.remove(id, &mut self.outbox);
+        if self.jobs.0.get(&id).is_some_and(|job| job.cgroup) {
+            self.end_request(id, EndReason::Exited);
+        }
+        self.remove_job(id);
         self.outbox.replan = true;
     }
 
     pub(crate) fn next_job_deadline(&self) -> Option<Tick> {
-        self.jobs.0.values().filter_map(Job::next_step).min()
+        self.jobs.0.iter().filter_map(|(id, job)| self.next_step(*id, job)).min()
+    }
+
+    /// A job that may have finished while the daemon was down is looked at before it is stopped.
+    fn next_step(&self, id: RequestId, job: &Job) -> Option<Tick> {
+        job.next_step().filter(|_| self.is_known_to_run(id) || job.ended)
     }
 
     pub(crate) fn stop_overdue_jobs(&mut self) {
         let now = self.now();
-        for id in self.jobs.ids(|_, job| job.next_step().is_some_and(|due| due <= now)) {
+        for id in self.jobs.ids(|id, job| self.next_step(id, job).is_some_and(|due| due <= now)) {
             match self.jobs.0[&id].deadline.filter(|deadline| now < *deadline) {
                 Some(deadline) => self.warn_of_deadline(id, deadline),
                 None => self.stop_job(id, StopReason::TimeLimit),
@@ -57,7 +65,7 @@ impl Ledger {
         self.jobs.edit(id, &mut self.outbox, |job| job.warned = true);
         let job = self.jobs.0[&id].clone();
         let kind = Some(common::status::HoldKind::Process);
-        let event = Event::HoldEnding(Expiry { kind, at, why: EndReason::TimeLimit });
+        let event = Event::HoldEnding(Expiry { kind, at, why: EndReason::TimeLimit }, job.task);
         job.boards
             .iter()
             .for_each(|it| self.edit(it, |_, log| log.announce(Some(id.user), event.clone())));
@@ -104,7 +112,12 @@ impl Ledger {
         let kill_at = self.now() + self.policy.schedule.grace;
         self.jobs.edit(id, &mut self.outbox, |job| job.stopping = Some(Stopping { why, kill_at }));
         let job = &self.jobs.0[&id];
-        let event = Event::JobStopping { pid: job.process.pid, why, program: job.program.clone() };
+        let event = Event::JobStopping {
+            pid: job.process.pid,
+            job: job.task,
+            why,
+            program: job.program.clone(),
+        };
         let (boards, news) =
             (self.indexes(&job.boards), News::JobStopping { job: job.as_program(), why });
         self.outbox.announce(Some(id.user), event);
@@ -115,51 +128,31 @@ impl Ledger {
         self.stop_containers_of(id, why);
     }
 
-    /// Returns whether the job has a hold, or may have left something running for a board.
-    fn has_board(&self, id: RequestId, job: &Job) -> bool {
-        let mut own =
-            job.boards.iter().filter_map(|uuid| self.boards.get(uuid)?.ownership(id.user));
-        own.any(|own| {
-            job.session().is_some_and(|session| own.ended_sessions.contains(&session))
-                || own.holds.iter().any(|hold| hold.answers(id.token))
-        })
-    }
-
-    /// A job of `gpulock run` keeps its time limit whatever becomes of its holds, since it may still be
+    /// A job of `run` or `submit` keeps its time limit whatever becomes of its holds, since it may still be
     /// on their boards. A process that has only locked them is free once it has let go.
     pub(crate) fn forget_jobs_without_boards(&mut self, user: Uid) {
-        let is_free = |(id, job): &(&RequestId, &Job)| {
-            job.stopping.is_none()
-                && job.deadline.zip(job.mark).is_none()
-                && !self.has_board(**id, job)
-        };
-        for id in Vec::from_iter(self.jobs.of(user).filter(is_free).map(|(id, _)| *id)) {
-            self.jobs.remove(id, &mut self.outbox);
-        }
-    }
-
-    /// Call this after the processes' holds have ended.
-    pub(super) fn note_exits_of_jobs(&mut self, has_exited: impl Fn(ProcessId) -> bool) {
-        for id in self.jobs.ids(|_, job| !job.exited && has_exited(job.process)) {
-            self.jobs.edit(id, &mut self.outbox, |job| job.exited = true);
-            if !self.has_board(id, &self.jobs.0[&id]) {
-                self.forget_job(id);
+        let stoppable = self.jobs.of(user).filter(|(_, job)| job.may_be_stopped());
+        let free = stoppable.map(|(id, _)| *id).filter(|id| !self.has_boards(*id));
+        for id in Vec::from_iter(free) {
+            match &self.jobs.0[&id] {
+                Job { cgroup: false, .. } => self.forget_job(id),
+                Job { preemptible: true, stopping: None, .. } => {
+                    self.jobs.edit(id, &mut self.outbox, |job| job.preemptible = false)
+                }
+                _ => {}
             }
         }
-    }
-
-    /// These sessions of the user's have no process left.
-    pub(super) fn forget_jobs_of(&mut self, user: Uid, gone: &[Session]) {
-        let is_gone = |(_, job): &(_, &Job)| job.session().is_some_and(|it| gone.contains(&it));
-        Vec::from_iter(self.jobs.of(user).filter(is_gone).map(|(id, _)| *id))
-            .into_iter()
-            .for_each(|id| self.forget_job(id));
     }
 
     /// A job that is being stopped is seen through to the end.
     pub(super) fn forget_job(&mut self, id: RequestId) {
         if self.jobs.0.get(&id).is_some_and(|job| job.stopping.is_none()) {
-            self.jobs.remove(id, &mut self.outbox);
+            self.remove_job(id);
         }
+    }
+
+    fn remove_job(&mut self, id: RequestId) {
+        self.jobs.remove(id, &mut self.outbox);
+        self.remains.remove(&id);
     }
 }

@@ -20,8 +20,8 @@ pub struct Leftovers {
     pub sessions: Vec<Session>,
     /// These are the pids of the user's work on the board.
     pub on_board: Vec<u32>,
-    /// These are the marks of the user's preemptible jobs, whose processes are no login's or terminal's work.
-    pub preemptible: Vec<u64>,
+    /// These are the user's preemptible jobs, whose processes are no login's or terminal's work.
+    pub preemptible: Vec<ProcessId>,
     /// If the board lingers, this is when that ends unless some work is seen.
     pub lingers_until: Option<Tick>,
 }
@@ -55,7 +55,7 @@ impl Ledger {
                 } else {
                     own.activity.on_board.clone()
                 },
-                preemptible: self.preemptible_jobs(user).filter_map(|job| job.mark).collect(),
+                preemptible: self.preemptible_jobs(user).map(|job| job.process).collect(),
                 lingers_until: match own.is_lingering() {
                     true => Some(own.activity.active_at),
                     false => own.surplus().map(|ended| own.last_use_of(ended)).min(),
@@ -97,8 +97,6 @@ impl Ledger {
         Findings { mut gone, exited, is_on_board, cpu_times, program }: Findings,
     ) {
         let linger = self.policy.linger;
-        self.forget_jobs_of(user, &gone);
-        let preemptible = Vec::from_iter(self.preemptible_jobs(user).filter_map(Job::session));
         self.edit(uuid, |board, log| {
             log.outbox.replan |= board.is_changing_hands(log.now);
             // Under preemptible jobs a board lingers just as it would without them. Then it is only borrowed.
@@ -106,9 +104,9 @@ impl Ledger {
             {
                 if is_on_board {
                     own.activity.active_at = log.now;
-                    gone.retain(|session| session.is_job());
+                    gone.clear();
                 } else if log.now >= own.activity.active_at + linger {
-                    own.forget_ended(|session| session.is_none_or(|it| !preemptible.contains(&it)));
+                    own.forget_ended(|_| true);
                     own.claim = Claim::Preemptible;
                 }
                 log.outbox.replan = true;
@@ -239,9 +237,7 @@ impl Board {
                 let looked_for = activity.surveyed
                     || ended_sessions.is_empty()
                     || !self.had_hold_within(RELEASE_GRACE, now);
-                // What a preemptible job has left can be stopped whenever the board is wanted.
-                let may_stay = ownership.is_borrower() && !ended_sessions.is_empty();
-                !lives_on || (looked_for && !may_stay && now >= activity.active_at + linger)
+                !lives_on || (looked_for && now >= activity.active_at + linger)
             }
             SampleState::Seen { .. } | SampleState::Awaited { .. } => false,
         }

@@ -13,6 +13,7 @@ mod lingering;
 mod presence;
 mod reclaim;
 mod release;
+mod remains;
 mod samples;
 mod service;
 mod users;

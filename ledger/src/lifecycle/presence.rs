@@ -26,6 +26,8 @@ const LENT_CHECK_PERIOD: Duration = Duration::from_millis(1500);
 pub struct BoardSessions {
     pub board: Uuid,
     pub sessions: Vec<Session>,
+    /// These are the first processes of the jobs that hold the board.
+    pub jobs: Vec<ProcessId>,
     /// The user's processes that are in no board's sessions count here, as an old tmux's panes do. This
     /// is the board of their newest login, which is the one that such a pane is given.
     pub takes_strays: bool,
@@ -57,6 +59,7 @@ impl Ledger {
             Some(BoardSessions {
                 board: board.uuid.clone(),
                 sessions: open.chain(own.ended_sessions.iter().copied()).collect(),
+                jobs: own.holds.iter().filter(|it| it.cgroup).filter_map(Hold::job).collect(),
                 takes_strays: newest == Some(&board.uuid),
             })
         };
@@ -101,7 +104,7 @@ impl Ownership {
     /// Returns whether a login or a terminal, open or ended, has the board.
     pub(crate) fn has_shell(&self) -> bool {
         self.holds.kinds().any(|kind| KindRules::of(kind).is_shell)
-            || self.ended_sessions.iter().any(|session| !session.is_job())
+            || !self.ended_sessions.is_empty()
     }
 
     pub(super) fn ask_for_presence(&mut self, log: &mut BoardLog<'_>) {

@@ -218,7 +218,7 @@ impl Ledger {
         let mut waiters = self.queue.fronts(own.user).filter(counts).peekable();
         let is_starting_work =
             own.presence.starting_work_at.is_some_and(|at| self.now() < at + STARTING_WORK_FOR);
-        if waiters.peek().is_none() || is_starting_work || own.has_job_leftovers() {
+        if waiters.peek().is_none() || is_starting_work {
             return false;
         }
         // A waiter that could make do with its user's own boards is about to use this one.
@@ -300,7 +300,7 @@ impl Board {
         self.vacate(|own| own.user == user && own.is_lingering(), log);
         // An owner whose preemptible job is still stopping there is only a borrower from now on.
         if let Some(own) = self.ownership_mut(user) {
-            own.forget_ended(|session| !session.is_some_and(Session::is_job));
+            own.forget_ended(|_| true);
             own.claim = Claim::Preemptible;
         }
     }

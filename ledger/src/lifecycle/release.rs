@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use common::status::{HoldKind, State};
 use common::{Index, Uid};
 
-use crate::effect::{BoardLog, Event};
+use crate::effect::{BoardLog, Effect, Event};
 use crate::ledger::Ledger;
 use crate::model::*;
 use crate::refusal::Refusal;
@@ -62,14 +62,17 @@ impl Releaser {
 }
 
 impl Ledger {
-    /// Ends the holds and waits of processes that have exited.
+    /// Ends the holds and waits of processes that have exited. A job's holds wait for
+    /// [`job_surveyed`](Self::job_surveyed).
     pub fn exited(&mut self, processes: &[ProcessId]) {
         let gone = BTreeSet::from_iter(processes);
         let leaves = |waiter: &Waiter| waiter.processes().any(|own| gone.contains(&own));
         self.queue.leave(leaves, Departure::Exited, &mut self.outbox);
-        let ends = |hold: &Hold| hold.term.process().is_some_and(|own| gone.contains(&own));
+        let ends = |hold: &Hold| {
+            !hold.cgroup && hold.term.process().is_some_and(|own| gone.contains(&own))
+        };
         self.edit_all(|board, log| board.end_holds(ends, EndReason::Exited, log));
-        self.note_exits_of_jobs(|process| gone.contains(&process));
+        self.note_exits_of_jobs(|job| gone.contains(&job.process));
         let logins = self
             .boardless
             .0
@@ -141,7 +144,7 @@ impl Ledger {
         self.forget_job(id);
     }
 
-    fn end_request(&mut self, RequestId { user, token }: RequestId, why: EndReason) {
+    pub(super) fn end_request(&mut self, RequestId { user, token }: RequestId, why: EndReason) {
         self.boardless.remove(RequestId { user, token }, &mut self.outbox);
         self.edit_all(|board, log| {
             if board.is_owned_by(user) {
@@ -180,7 +183,8 @@ impl Ledger {
                     return Err(Refusal::ContainerRunning { board: board.index, program });
                 }
                 Some(job) => {
-                    return Err(Refusal::JobRunning { board: board.index, pid: job.pid() });
+                    let (pid, job) = (job.pid(), job.label.as_ref().map(|it| it.id));
+                    return Err(Refusal::JobRunning { board: board.index, pid, job });
                 }
                 None => {}
             }
@@ -237,9 +241,15 @@ impl Ledger {
     pub fn force(&mut self, uuid: &str, by: Uid) -> bool {
         let Some(board) = self.boards.get(uuid) else { return false };
         let mut owners: Vec<Option<Uid>> = board.owners().map(Some).collect();
+        let (index, locker) = (board.index, board.script_lock.filter(|it| !board.is_owned_by(*it)));
+        let has_script_lock = board.script_lock.is_some();
         if board.state() == State::Busy && !board.unanswered && self.waive_use(uuid) {
             owners.push(None);
         }
+        owners.extend(locker.map(Some));
+        self.outbox
+            .effects
+            .extend(has_script_lock.then_some(Effect::RemoveScriptLock(index.board)));
         self.preempt(uuid);
         self.edit(uuid, |board, log| {
             board.end_holds(|_| true, EndReason::Forced, log);
@@ -247,6 +257,16 @@ impl Ledger {
             owners.iter().for_each(|owner| log.announce(*owner, Event::Forced { by }));
         });
         !owners.is_empty()
+    }
+
+    /// Has an old script's lock removed, whose owner has long had no program that could have made it.
+    pub fn drop_stale_lock(&mut self, board: u32) {
+        self.edit_at(board.into(), |board, log| {
+            if board.script_lock.is_some() {
+                log.announce(board.script_lock, Event::StaleLock);
+                log.outbox.effects.push(Effect::RemoveScriptLock(board.index.board));
+            }
+        });
     }
 
     fn listed_or_own(&self, names: &[String], user: Uid) -> Result<Vec<Uuid>, Refusal> {

@@ -94,6 +94,7 @@ impl Ledger {
             (self.policy.linger, self.policy.enforcement != Mode::Off);
         let was_split = self.boards.get(uuid).and_then(Board::usage).map(|last| last.mig);
         self.plan.boards_changed |= was_split != Some(usage.mig);
+        self.note_load_of_jobs(uuid, &usage);
         self.edit(uuid, |board, log| {
             // Whoever wanted to reclaim it has had one sample's time in which to do so.
             if board.is_confirmed_idle(log.now) {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use common::Uid;
 use common::protocol::{Prefs, PrefsChange};
 
+use crate::effect::Event;
 use crate::ledger::Ledger;
 use crate::model::Identity;
 use crate::refusal::Refusal;
@@ -67,7 +68,7 @@ impl Ledger {
 
     /// Returns everyone's preferences as they would be with these of the user's changed, unless that
     /// changes nothing. An empty address is none. Preferences outlast a reboot: store them, and then
-    /// call [`set_prefs`](Self::set_prefs).
+    /// call [`change_prefs`](Self::change_prefs).
     pub fn propose_prefs(
         &self,
         user: Uid,
@@ -85,6 +86,16 @@ impl Ledger {
         Ok((new != old).then(|| {
             without_defaults(self.prefs.clone().into_iter().chain([(user, new)]).collect())
         }))
+    }
+
+    /// Takes up the preferences that were proposed for this user.
+    pub fn change_prefs(&mut self, prefs: BTreeMap<Uid, Prefs>, user: Uid, by: Uid) {
+        let before = self.prefs_of(user);
+        self.set_prefs(prefs);
+        let after = self.prefs_of(user);
+        let login = Some(after.login_word()).filter(|word| *word != before.login_word());
+        self.outbox
+            .announce(Some(user), Event::Prefs { login, email: before.email != after.email, by });
     }
 
     pub fn set_prefs(&mut self, prefs: BTreeMap<Uid, Prefs>) {

@@ -281,7 +281,6 @@ impl Board {
             self.had_hold_within(RELEASE_GRACE, now) && usage.users.iter().all(Option::is_none);
         let lingers_on = lingers && self.ownerships.iter().any(|it| it.activity.lives_on);
         !self.is_sampled_afresh()
-            || self.awaits_survey_of_job(now)
             || ((usage.occupied || lingers) && about_to_go && !lingers_on)
             || (self.is_shared() && self.ownerships.iter().any(|own| self.is_leaving(own, now)))
     }
@@ -298,12 +297,6 @@ impl Board {
     /// Returns whether the board has been reclaimed, and whoever asked for it has yet to take it.
     pub fn is_just_reclaimed(&self, now: Tick) -> bool {
         self.reclaimed.is_some_and(|(until, _)| now < until)
-    }
-
-    /// Returns whether a job has just ended, and it is about to be known whether it has left anything running.
-    pub fn awaits_survey_of_job(&self, now: Tick) -> bool {
-        self.had_hold_within(RELEASE_GRACE, now)
-            && self.ownerships.iter().any(|it| !it.activity.surveyed && it.has_job_leftovers())
     }
 
     /// This is the one test of whether a user may have a new hold with this part on the board, unless one

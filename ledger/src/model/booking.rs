@@ -22,6 +22,9 @@ pub struct Calendar {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Booking {
     pub user: Uid,
+    /// The account's name, by which one that is given the same uid later is told from it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     pub wanted: BoardRequest,
     /// These boards are set aside for it. No other booking has them at the same time.
     pub boards: BTreeSet<Uuid>,

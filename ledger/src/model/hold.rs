@@ -38,9 +38,9 @@ pub struct Hold {
     /// The name of the program that it is for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub program: Option<String>,
-    /// Every process of a job has this mark, by which those that outlive it are found.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub mark: Option<u64>,
+    /// It is that of a job of `run` or `submit`, and lasts as long as the work in that job's cgroup.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cgroup: bool,
     /// One of the old scripts' calls has made it, for a program that is told the board's number.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub script: bool,
@@ -69,7 +69,7 @@ pub enum Term {
     Login { process: ProcessId, token: u64, audit: Option<u32> },
     /// The exit of the terminal's leader. `audit` is the audit session that the leader is in.
     Terminal { leader: ProcessId, audit: Option<u32> },
-    /// The exit of this process.
+    /// The exit of this process or, if it is a job's first, the end of that job.
     Process(ProcessId),
     /// The exit of a submitted job's process, which has yet to be started. It then becomes `Process`.
     Submitted,
@@ -117,25 +117,18 @@ pub struct ProcessId {
     pub start: u64,
 }
 
-/// A login, a terminal or a job, with what is needed to find its processes even after it has ended.
+/// A login or a terminal, with what is needed to find its processes even after it has ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Session {
     Login { process: ProcessId, audit: Option<u32> },
     Terminal { leader: ProcessId, audit: Option<u32> },
-    Job { process: ProcessId, mark: u64 },
 }
 
 impl Session {
-    pub fn is_job(self) -> bool {
-        matches!(self, Session::Job { .. })
-    }
-
     /// Returns the process with which it began.
     pub fn origin(self) -> ProcessId {
-        let (Session::Login { process, .. }
-        | Session::Terminal { leader: process, .. }
-        | Session::Job { process, .. }) = self;
+        let (Session::Login { process, .. } | Session::Terminal { leader: process, .. }) = self;
         process
     }
 }
@@ -221,8 +214,7 @@ impl Hold {
         match self.term {
             Term::Login { process, audit, .. } => Some(Session::Login { process, audit }),
             Term::Terminal { leader, audit } => Some(Session::Terminal { leader, audit }),
-            Term::Process(process) => self.mark.map(|mark| Session::Job { process, mark }),
-            Term::Submitted | Term::Starting { .. } => None,
+            Term::Process(_) | Term::Submitted | Term::Starting { .. } => None,
             Term::Slurm { .. } | Term::Timed { .. } | Term::Hog => None,
         }
     }

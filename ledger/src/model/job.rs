@@ -1,4 +1,4 @@
-//! Jobs: how they are known, and those that gpulock may stop because their users have agreed to that.
+//! Jobs: how they are known, and what is kept of them while they run.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use common::Uid;
 use common::jobs::TaskId;
 use serde::{Deserialize, Serialize};
 
-use super::{Hold, ProcessId, RequestId, Session, Tick, Uuid};
+use super::{CpuMeter, Hold, ProcessId, RequestId, Tick, Uuid};
 use crate::effect::Outbox;
 use crate::stored::Change;
 
@@ -32,12 +32,17 @@ impl JobLabel {
     }
 }
 
-/// A job with a time limit, or one that is preemptible or cancelled. It is kept apart from its holds, because its
-/// processes can outlive those.
+/// A job of `run` or `submit`, or another process that may be stopped. It is kept apart from its holds,
+/// because its processes can outlive those.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Job {
     pub process: ProcessId,
-    pub mark: Option<u64>,
+    /// It is the cgroup that is named after `process`. Otherwise it is `process` and its descendants.
+    #[serde(default)]
+    pub cgroup: bool,
+    /// A submitted job has this parent, to which its orphans go.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub supervisor: Option<ProcessId>,
     pub program: Option<String>,
     pub boards: Vec<Uuid>,
     pub since: Tick,
@@ -47,9 +52,23 @@ pub struct Job {
     pub warned: bool,
     /// `process` has exited. Others of the job's processes may live on.
     pub exited: bool,
+    /// It is over. What it has left is idle and on its boards, or is being stopped.
+    #[serde(default)]
+    pub ended: bool,
     pub stopping: Option<Stopping>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<TaskId>,
+}
+
+/// What has been seen of a job since its command exited. It is not stored: nobody watches while the daemon
+/// is down, so after a restart the time for which it may be idle starts again.
+#[derive(Debug, Default)]
+pub(crate) struct Remains {
+    pub exited_at: Tick,
+    pub active_at: Tick,
+    pub cpu: CpuMeter,
+    /// This is empty until they have been looked for.
+    pub pids: Vec<u32>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,34 +89,32 @@ pub enum StopReason {
 }
 
 impl Job {
-    /// Returns the job of a grant's holds, if it is one that may be stopped.
-    pub(crate) fn of_holds(holds: &[Hold]) -> Option<Job> {
-        Job::of_any_holds(holds).filter(|job| job.preemptible || job.deadline.is_some())
+    /// Returns the job of a grant's holds, unless they are a plain lock for a process.
+    pub fn of_holds(holds: &[Hold]) -> Option<Job> {
+        Job::of_any_holds(holds).filter(|job| job.cgroup || job.may_be_stopped())
     }
 
     pub(crate) fn of_any_holds(holds: &[Hold]) -> Option<Job> {
         let first = holds.first()?;
         Some(Job {
             process: first.job()?,
-            mark: first.mark,
+            cgroup: first.cgroup,
             program: first.program.clone(),
             boards: holds.iter().map(|hold| hold.board.clone()).collect(),
             since: first.since,
             deadline: first.deadline,
             preemptible: first.borrowed,
-            warned: false,
-            exited: false,
-            stopping: None,
             task: first.label.as_ref().map(|label| label.id),
+            ..Job::default()
         })
+    }
+
+    pub(crate) fn may_be_stopped(&self) -> bool {
+        self.preemptible || self.deadline.is_some() || self.stopping.is_some()
     }
 
     pub(crate) fn is_stuck(&self, now: Tick) -> bool {
         self.stopping.is_some_and(|it| it.kill_at + STUCK_AFTER <= now)
-    }
-
-    pub(crate) fn session(&self) -> Option<Session> {
-        self.mark.map(|mark| Session::Job { process: self.process, mark })
     }
 }
 

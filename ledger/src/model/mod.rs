@@ -33,7 +33,7 @@ pub(crate) use holds::Holds;
 pub use inventory::HistoryPoint;
 pub(crate) use inventory::{HISTORY, Inventory, Slot};
 pub use job::{Job, JobLabel, StopReason, Stopping};
-pub(crate) use job::{Jobs, STUCK_AFTER};
+pub(crate) use job::{Jobs, Remains, STUCK_AFTER};
 pub(crate) use limits::LimitTable;
 pub use limits::{Bound, Identity, LimitRule, LimitRules, UserLimits};
 pub use ownership::{Claim, OwnershipRecord};

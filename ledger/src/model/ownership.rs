@@ -212,15 +212,10 @@ impl Ownership {
         self.holds.is_empty()
     }
 
-    /// Returns whether a job that has ended is not known to have left nothing running.
-    pub fn has_job_leftovers(&self) -> bool {
-        self.ended_sessions.iter().any(|session| session.is_job())
-    }
-
     /// Returns whether something that was left running may be about to use the board.
     pub fn has_work_off_board(&self, now: Tick) -> bool {
         let has_computed = self.activity.computed_at.is_some_and(|at| now < at + AT_WORK_FOR);
-        self.has_job_leftovers() || (has_computed && !self.ended_sessions.is_empty())
+        has_computed && !self.ended_sessions.is_empty()
     }
 
     /// Returns what each of the holds keeps of the board, and each ended one whose work may go on.
@@ -287,8 +282,7 @@ impl Ownership {
         let is_listed = !self.ended_parts.is_empty();
         let is_plain = !self.holds.has_share()
             && self.ended_parts.iter().chain([&ended]).all(|it| it.part.size.is_whole());
-        let matters = ended.session.is_some() && (is_listed || ended.part.preemptible.is_some());
-        if matters || !is_plain {
+        if (ended.session.is_some() && is_listed) || !is_plain {
             let part = Part::of_size(Size::Whole);
             let earlier = self.ended_sessions.iter().filter(|_| !is_listed);
             self.ended_parts.extend(earlier.map(|it| EndedPart {

@@ -85,8 +85,8 @@ pub struct HoldRequest {
     pub terminal: Option<ProcessId>,
     pub token: Option<u64>,
     pub program: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub mark: Option<u64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cgroup: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub script: bool,
     #[serde(skip)]
@@ -104,7 +104,7 @@ impl HoldRequest {
     /// Asks for a firm hold on the whole of each board.
     pub fn new(user: Uid, term: Term, arrived: Tick) -> Self {
         let (size, within, apart, borrowed, terminal, token, program) = Default::default();
-        let (mark, script, container, time, booking, label) = Default::default();
+        let (cgroup, script, container, time, booking, label) = Default::default();
         HoldRequest {
             user,
             size,
@@ -116,7 +116,7 @@ impl HoldRequest {
             terminal,
             token,
             program,
-            mark,
+            cgroup,
             script,
             container,
             time,

@@ -107,7 +107,6 @@ impl Board {
     fn is_share_unused(&self, own: &Ownership) -> bool {
         own.idle_since.is_some()
             && own.holds.oldest(HoldKind::Process).is_none()
-            && !own.has_job_leftovers()
             && own.presence.starting_work_at.is_none()
     }
 

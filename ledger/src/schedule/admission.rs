@@ -33,7 +33,8 @@ impl Ledger {
         let context = self.context(&boards, hold, Standing::Behind);
         let decision = context.decide(want);
         let awaits_driver = !matches!(want, Want::Board(_)) && self.is_starting(now);
-        if now < deadline && (decision.provisional || awaits_driver) {
+        let awaits_job = decision.boards.is_err() && self.is_job_ending();
+        if now < deadline && (decision.provisional || awaits_driver || awaits_job) {
             return Ok(Admission::AskAgain);
         }
         let to_take = context.boards_to_take(want, &decision);
@@ -91,7 +92,7 @@ impl Ledger {
         &self,
         Waiter { boards: wanted, hold, .. }: &Waiter,
     ) -> Option<Duration> {
-        self.jobs.0.first_key_value()?;
+        self.jobs.0.values().find(|job| job.preemptible)?;
         let boards = self.boards_by_index();
         let context = self.context(&boards, hold, Standing::Behind);
         let to_take = context.boards_to_take_for(wanted, &context.decide_any(wanted));
@@ -110,12 +111,14 @@ impl Ledger {
         let context = self.context(&boards, &waiter.hold, Standing::Behind);
         let decision = context.decide_any(&waiter.boards);
         match decision.boards {
-            Ok(boards) if !decision.provisional => Ok(context.propose_for(waiter, boards)),
+            Ok(boards) if !decision.provisional && self.is_ready_to_serve() => {
+                Ok(context.propose_for(waiter, boards))
+            }
             Err(refusal @ Refusal::TooMany { .. }) => Err(refusal),
             _ if self.queue.count(waiter.id.user) >= MAX_HOLDS => Err(Refusal::too_many("waits")),
             _ => {
                 self.check_limits(&waiter.boards, &waiter.hold)?;
-                Ok(Proposal::join(waiter.clone(), decision.provisional))
+                Ok(Proposal::join(waiter.clone(), decision.provisional || self.is_job_ending()))
             }
         }
     }

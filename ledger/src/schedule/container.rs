@@ -22,10 +22,9 @@ pub struct ContainerRequest {
     pub hold: HoldRequest,
     /// The container exists, and was made for that size. It cannot do with a smaller share.
     pub needs_size: bool,
-    /// These are the pid of the process that has asked Docker and those above it, the nearest first.
+    /// These are the pid of the process that has asked Docker and those above it, the nearest first, and then
+    /// those of the first processes of the jobs that it is in.
     pub lineage: Vec<u32>,
-    /// That process has this job's mark.
-    pub mark: Option<u64>,
 }
 
 /// Where a container is to go. Ask for `lacking` first, since a request that has holds counts as answered.
@@ -107,11 +106,7 @@ impl Ledger {
 
     /// Returns the holds of the processes that the client is inside of, the innermost first.
     fn enclosing_holds(&self, request: &ContainerRequest) -> Vec<&Hold> {
-        let depth = |hold: &Hold| {
-            let above = request.lineage.iter().position(|pid| Some(*pid) == hold.pid());
-            // A process that has detached from its job has only the mark.
-            above.or(request.mark.filter(|it| hold.mark == Some(*it)).map(|_| usize::MAX))
-        };
+        let depth = |hold: &Hold| request.lineage.iter().position(|pid| Some(*pid) == hold.pid());
         let own = self.boards_by_index().into_iter().flat_map(|it| it.holds_of(request.hold.user));
         let mut holds = Vec::from_iter(own.filter(|it| it.job().is_some() && depth(it).is_some()));
         holds.sort_by_key(|hold| depth(hold));

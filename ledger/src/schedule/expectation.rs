@@ -55,7 +55,6 @@ impl AllocationContext<'_> {
                 let end = self.end_of_holds(own, *kind)?;
                 last = Some(last.map_or(end, |last| last.and(end)));
             }
-            last = last.or_else(|| self.end_of_leftovers(own));
         }
         let last = last.filter(|last| self.now < last.at + STUCK_AFTER);
         Some(last.map_or(self.open_end(), |last| last.and(Expected::at(self.now))))
@@ -74,8 +73,7 @@ impl AllocationContext<'_> {
             let holds = own.holds.iter().filter(|hold| hold.part() == *part);
             let ends = holds.map(|hold| self.end_of_hold(hold)).collect::<Option<Vec<_>>>()?;
             let has_ended = own.ended_parts.iter().any(|ended| ended.part == *part);
-            let left = (has_ended || ends.is_empty())
-                .then(|| self.end_of_leftovers(own).unwrap_or(self.open_end()));
+            let left = (has_ended || ends.is_empty()).then(|| self.open_end());
             ends.into_iter().chain(left).reduce(Expected::and)
         };
         let mut ends: Vec<(Uid, Part, Option<Expected>)> = Vec::new();
@@ -126,17 +124,6 @@ impl AllocationContext<'_> {
             Some(end) => end.and(self.open_end()),
             None => self.open_end(),
         })
-    }
-
-    /// What jobs with a time limit have left running is stopped at their deadlines too.
-    fn end_of_leftovers(&self, own: &Ownership) -> Option<Expected> {
-        let deadline = |session: &Session| {
-            let mut jobs = self.ledger.jobs.of(own.user);
-            jobs.find(|(_, job)| job.session() == Some(*session))?.1.deadline
-        };
-        let deadlines: Vec<Tick> =
-            own.ended_sessions.iter().map(deadline).collect::<Option<_>>()?;
-        Some(Expected::at(deadlines.into_iter().max()? + self.policy.schedule.grace))
     }
 
     /// Moves a time past the bookings that the request would run into if it started then.

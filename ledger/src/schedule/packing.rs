@@ -50,8 +50,7 @@ impl<'a> AllocationContext<'a> {
         };
         let is_idle = !usage.occupied
             || (own.holds.has_share() && usage.memory_of(own.user) <= own.shares().footprint());
-        let has_left_whole = !own.has_shares() && board.awaits_survey_of_job(self.now);
-        !own.holds.iter().any(clashes) && (!own.is_whole() || (is_idle && !has_left_whole))
+        !own.holds.iter().any(clashes) && (!own.is_whole() || is_idle)
     }
 
     /// Returns whether the share would fit once the holds that have just ended are known to have left nothing.

@@ -121,7 +121,6 @@ impl BoardRequest {
         board.usage().is_some_and(is_idle)
             && board.script_lock.is_none()
             && !self.clashes(context, board)
-            && !board.awaits_survey_of_job(context.now)
     }
 
     pub(crate) fn is_ready<'a>(&self, context: &AllocationContext<'a>, board: &'a Board) -> bool {
@@ -140,7 +139,7 @@ impl BoardRequest {
 /// Returns whether the asker has other work that is not on this board of theirs yet, and may be soon.
 pub(super) fn expects_work(context: &AllocationContext<'_>, board: &Board) -> bool {
     let own = board.ownership(context.user()).filter(|_| context.kind() == HoldKind::Process);
-    own.is_some_and(|own| own.has_job_leftovers() || own.presence.is_starting_work(context.now))
+    own.is_some_and(|own| own.presence.is_starting_work(context.now))
 }
 
 /// Returns those of the boards that the asker already has, and the first `room` of the rest.

@@ -76,7 +76,7 @@ impl Ledger {
         let Calendar { bookings, drains, .. } = &self.calendar;
         let is_quiet = self.queue.is_empty()
             && self.boardless.0.is_empty()
-            && self.jobs.0.is_empty()
+            && !self.jobs.0.values().any(Job::may_be_stopped)
             && self.slurm_jobs.is_empty()
             && bookings.is_empty()
             && drains.is_empty();
@@ -92,7 +92,8 @@ impl Ledger {
         self.review_loans();
         self.review_reservation();
         let next = self.next_for_slurm().or_else(|| self.next_for_bookings());
-        let next = next.or_else(|| self.play_round());
+        // Boards come back one by one, and the first must not go to whoever asks for fewest.
+        let next = next.or_else(|| self.is_ready_to_serve().then(|| self.play_round())?);
         self.confirm_logins();
         self.tell_of_idle_locks();
         next.or_else(|| self.next_boardless_login())
@@ -102,6 +103,10 @@ impl Ledger {
     pub(crate) fn replan_at(&mut self, time: Tick) {
         let later = Some(time).filter(|time| self.now() < *time);
         self.plan.due = self.plan.due.into_iter().chain(later).min();
+    }
+
+    pub(super) fn is_ready_to_serve(&self) -> bool {
+        self.queue.is_empty() || !self.is_starting(self.now())
     }
 
     /// Returns whether the driver has told of all its boards. Until then a board that seems to be lost or

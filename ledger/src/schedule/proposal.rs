@@ -205,7 +205,7 @@ impl Ledger {
 
     /// Returns the hold that a request adds to a board, unless it only repeats one.
     fn new_hold(&self, request: &HoldRequest, board: &Board, id: HoldId) -> Option<Hold> {
-        let HoldRequest { user, borrowed, term, terminal, token, mark, script, booking, .. } =
+        let HoldRequest { user, borrowed, term, terminal, token, cgroup, script, booking, .. } =
             *request;
         let part @ Part { size, .. } = board.part_for(request);
         let (id, since, warned_at, within) = match board.repeated_by(request) {
@@ -232,7 +232,7 @@ impl Ledger {
             token,
             warned_at,
             program,
-            mark,
+            cgroup,
             script,
             container: request.container,
             deadline: request.time.map(|time| self.now() + time),
@@ -284,8 +284,8 @@ impl Ledger {
                 && !board.ownership(id.user).is_some_and(|own| own.is_settled() && own.is_whole())
         };
         if holds.iter().any(|hold| is_reserved(&self.boards[&hold.board])) {
-            let pid = job.pid().unwrap_or(0);
-            self.outbox.announce(Some(id.user), Event::Backfilled { pid });
+            let (pid, job) = (job.pid().unwrap_or(0), job.label.as_ref().map(|label| label.id));
+            self.outbox.announce(Some(id.user), Event::Backfilled { pid, job });
         }
     }
 

@@ -95,7 +95,8 @@ impl Ledger {
         if let Some(waiter @ Waiter { id, boards, .. }) =
             new.and_then(|it| self.queue.find(it.waiter))
         {
-            let event = Event::Reserved { pid: waiter.pid(), count: boards.count };
+            let event =
+                Event::Reserved { pid: waiter.pid(), job: waiter.job(), count: boards.count };
             self.outbox.announce(Some(id.user), event);
         }
         (self.plan.head, self.schedule.reservation) = (head, record);

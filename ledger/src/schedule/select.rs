@@ -47,7 +47,8 @@ impl Ledger {
         self.boards.values().any(has_job)
     }
 
-    /// Makes a request of a command. `ancestors` are the pids above the process that has sent it.
+    /// Makes a request of a command. `ancestors` are the pids above the process that has sent it, and those
+    /// of the first processes of the jobs that it is in.
     pub fn interpret(
         &self,
         lock: &Lock,
@@ -71,7 +72,7 @@ impl Ledger {
             // An `unlock` in the terminal must not take the board from under a job that it started.
             // The job's process is still `gpulock`, which has yet to become the command.
             Until::Job => {
-                HoldRequest { terminal: None, mark: lock.mark, ..hold }.for_program(&command)
+                HoldRequest { terminal: None, cgroup: true, ..hold }.for_program(&command)
             }
             _ => hold,
         };

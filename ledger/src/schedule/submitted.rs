@@ -96,12 +96,14 @@ impl Ledger {
             );
         }
         // A task does not start again while anything of its last try has yet to be stopped.
+        let is_live = |id| self.jobs.0.get(&id).is_none_or(|job| !job.ended);
         let holds = self.boards.values().flat_map(|board| board.holds_of(user));
+        let holds = holds.filter(|hold| hold.request_id().is_some_and(is_live));
         let stopping = self.jobs.of(user).filter_map(|(_, job)| job.stopping.and(job.task));
         holds.filter_map(Hold::task).chain(stopping).for_each(|id| _ = missing.remove(&id));
 
         let (mut refused, mut waiters) = (BTreeMap::new(), BTreeMap::new());
-        let can_decide = self.knows_its_boards() && self.limits.is_known(user, &self.policy.limits);
+        let can_decide = self.limits.is_known(user, &self.policy.limits);
         for Candidate { id, wish, name, since } in
             next.iter().filter(|it| can_decide && missing.contains(&it.id))
         {
@@ -109,7 +111,8 @@ impl Ledger {
             let like = match like {
                 Ok(like) => like.clone(),
                 Err(refusal) => {
-                    refused.insert(id.job, refusal.clone());
+                    // A board that is missing while the driver is away may come back with it.
+                    refused.extend(self.knows_its_boards().then(|| (id.job, refusal.clone())));
                     continue;
                 }
             };
@@ -149,7 +152,7 @@ impl Ledger {
         &mut self,
         id: RequestId,
         process: ProcessId,
-        mark: Option<u64>,
+        supervisor: ProcessId,
     ) -> Result<(TaskId, Vec<Uuid>), Refusal> {
         let is_its = |hold: &Hold| {
             hold.request_id() == Some(id)
@@ -161,14 +164,16 @@ impl Ledger {
         };
         let task = own(self).first().and_then(Hold::task).ok_or(Refusal::NoSuchJob)?;
         self.edit_all(|board, log| {
-            let bind = |hold: &mut Hold| (hold.term, hold.mark) = (Term::Process(process), mark);
+            let bind = |hold: &mut Hold| (hold.term, hold.cgroup) = (Term::Process(process), true);
             board
                 .ownership_mut(id.user)
                 .into_iter()
                 .for_each(|it| it.holds.amend(is_its, bind, log));
         });
         let holds = own(self);
-        Job::of_holds(&holds).into_iter().for_each(|job| self.jobs.add(id, job, &mut self.outbox));
+        if let Some(job) = Job::of_holds(&holds) {
+            self.jobs.add(id, Job { supervisor: Some(supervisor), ..job }, &mut self.outbox);
+        }
         self.outbox.replan = true;
         Ok((task, holds.into_iter().map(|hold| hold.board).collect()))
     }

@@ -93,6 +93,8 @@ impl Lab {
 
     fn sample(&mut self, index: u32, usage: Usage) {
         let now = self.step();
+        let heard = Sample { started: now, readings: Default::default(), processes: None };
+        self.ledger.inventory.get_mut(index.into()).unwrap().sample = Some(heard);
         self.ledger.observe(&uuid(index), now, usage);
     }
 

@@ -156,7 +156,7 @@ fn a_limit_that_is_lowered_still_gives_its_warning_and_one_that_is_raised_takes_
         lab.ledger.limits.strangers.max_hold = Some(Duration::from_secs(hours * HOUR));
         lab.announcements();
         lab.pass(seconds);
-        let warned = |it: &Announcement| matches!(it.event, Event::HoldEnding(_));
+        let warned = |it: &Announcement| matches!(it.event, Event::HoldEnding(..));
         (lab.announcements().iter().any(warned), lab.board(0).state())
     };
     lab.login(ALICE, 1);

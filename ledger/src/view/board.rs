@@ -92,6 +92,7 @@ impl<'a> BoardView<'a> {
                 share: hold.size.share(),
                 program: hold.program.clone(),
                 job: hold.label.as_ref().map(|label| label.id),
+                exited: hold.request_id().is_some_and(|id| ledger.remains.contains_key(&id)),
             })
         };
         self.ownerships().iter().flat_map(of_user).collect()

@@ -29,7 +29,7 @@ impl View<'_> {
                 (None, boards, drain.start, None, state, &drain.reason)
             }
             None => {
-                let Booking { user, wanted, boards, start, end, note } =
+                let Booking { user, wanted, boards, start, end, note, .. } =
                     ledger.calendar.bookings.get(&id)?;
                 let state = match ledger.schedule.started.get(&id) {
                     None => BookingState::Booked,

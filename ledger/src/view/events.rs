@@ -1,11 +1,12 @@
 //! Events as lines of JSON. `docs/files.md` lists their keys.
 
+use common::Uid;
 use common::jobs::TaskId;
 use serde::Serializer;
 use serde_json::{Value, json};
 
 use super::View;
-use crate::effect::{Announcement, BookingStep, Event, Expiry};
+use crate::effect::{Announcement, BookingStep, Event, Expiry, JobStep};
 use crate::model::Hold;
 
 /// An event's keys with their values, in the order in which they are written.
@@ -55,10 +56,23 @@ impl View<'_> {
                 let fields = fields![event: "hold_ended", kind: kind, pid: hold.pid(), why: why, program: program];
                 with_job(fields, job(hold))
             }
-            Event::HoldEnding(Expiry { kind, at, why }) => {
-                fields![event: "hold_ending", kind: kind, at: clock.show(*at), why: why]
+            Event::HoldEnding(Expiry { kind, at, why }, job) => with_job(
+                fields![event: "hold_ending", kind: kind, at: clock.show(*at), why: why],
+                *job,
+            ),
+            Event::Forced { by } => self.done_by(fields![event: "forced"], *by),
+            Event::StaleLock => fields![event: "stale_lock"],
+            Event::Prefs { login, email, by } => {
+                self.done_by(fields![event: "prefs", login: login, email: email], *by)
             }
-            Event::Forced { by } => fields![event: "forced", by: names.user(*by), by_uid: by],
+            Event::Job { job, step, by } => {
+                let event = match step {
+                    JobStep::Submitted => "job_submitted",
+                    JobStep::Cancelled => "job_cancelled",
+                    JobStep::Retried => "job_retried",
+                };
+                self.done_by(fields![event: event, job: job], *by)
+            }
             Event::Lingering => fields![event: "lingering"],
             Event::Vacated => fields![event: "vacated"],
             Event::WaitBegan { pid, job, count } => {
@@ -70,19 +84,23 @@ impl View<'_> {
             Event::JobEnded { job, state, exit_code } => {
                 fields![event: "job_ended", job: job.to_string(), state: state, exit_code: exit_code]
             }
-            Event::Reserved { pid, count } => fields![event: "reserved", pid: pid, count: count],
+            Event::Reserved { pid, job, count } => {
+                with_job(fields![event: "reserved", pid: pid, count: count], *job)
+            }
             Event::ReservingPaused { until } => {
                 fields![event: "reserving_paused", until: clock.show(*until)]
             }
             Event::ContainerStopped { name, why } => {
                 fields![event: "container_stopped", container: name, why: why]
             }
-            Event::Backfilled { pid } => fields![event: "backfilled", pid: pid],
-            Event::JobStopping { pid, why, program } => {
-                fields![event: "job_stopping", pid: pid, why: why, program: program]
+            Event::Backfilled { pid, job } => {
+                with_job(fields![event: "backfilled", pid: pid], *job)
+            }
+            Event::JobStopping { pid, job, why, program } => {
+                with_job(fields![event: "job_stopping", pid: pid, why: why, program: program], *job)
             }
             Event::IdleWhileWanted => fields![event: "idle_while_wanted"],
-            Event::Booking { id, step } => booking_fields(*id, step),
+            Event::Booking { id, step } => self.booking_fields(*id, step),
             Event::Intrusion { pid, intruder: uid } => {
                 let name =
                     board.as_ref().and_then(|(index, _)| self.board(*index)?.process_name(*pid));
@@ -98,25 +116,30 @@ impl View<'_> {
             Event::Set { file, value } => fields![event: "set", file: file, value: value],
         }
     }
+
+    fn booking_fields(self, id: u64, step: &BookingStep) -> Fields {
+        let show = |time: &jiff::Timestamp| format!("{time:.0}");
+        match step {
+            BookingStep::Booked { count, start, end } => {
+                fields![event: "booked", id: id, count: count, start: show(start), end: show(end)]
+            }
+            BookingStep::Unbooked { by } => self.done_by(fields![event: "unbooked", id: id], *by),
+            BookingStep::Began => fields![event: "booking_began", id: id],
+            BookingStep::Late => fields![event: "booking_late", id: id],
+            BookingStep::Drained { start, reason } => {
+                fields![event: "drained", id: id, start: show(start), reason: reason]
+            }
+            BookingStep::Undrained => fields![event: "undrained", id: id],
+        }
+    }
+
+    fn done_by(self, mut fields: Fields, by: Uid) -> Fields {
+        fields.extend(fields![by: self.names.user(by), by_uid: by]);
+        fields
+    }
 }
 
 fn with_job(mut fields: Fields, job: Option<TaskId>) -> Fields {
     fields.extend(job.map(|id| ("job", json!(id))));
     fields
-}
-
-fn booking_fields(id: u64, step: &BookingStep) -> Fields {
-    let show = |time: &jiff::Timestamp| format!("{time:.0}");
-    match step {
-        BookingStep::Booked { count, start, end } => {
-            fields![event: "booked", id: id, count: count, start: show(start), end: show(end)]
-        }
-        BookingStep::Unbooked => fields![event: "unbooked", id: id],
-        BookingStep::Began => fields![event: "booking_began", id: id],
-        BookingStep::Late => fields![event: "booking_late", id: id],
-        BookingStep::Drained { start, reason } => {
-            fields![event: "drained", id: id, start: show(start), reason: reason]
-        }
-        BookingStep::Undrained => fields![event: "undrained", id: id],
-    }
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use common::duration::in_sentence;
 use common::jobs::{self, JobId, JobState, Selection, TaskId};
-
 use common::status::Readings;
 
 use super::{BoardView, View};
@@ -69,18 +69,33 @@ impl View<'_> {
         self.boards().filter_map(of_board).collect()
     }
 
+    pub(super) fn why_none_is_served(self) -> Option<String> {
+        self.ledger.driver_fault().map(|why| format!("No board can be given out just now: {why}."))
+    }
+
+    /// Says what runs on of the first of these tasks whose command has exited.
+    pub fn why_job_runs_on(self, selection: Selection) -> Option<String> {
+        let mut exited = self.ledger.remains.iter().map(|(id, it)| (&self.ledger.jobs.0[id], it));
+        let (_, remains) = exited.find(|(job, it)| {
+            !job.ended && !it.pids.is_empty() && job.task.is_some_and(|id| selection.includes(id))
+        })?;
+        let (pid, linger) = (remains.pids[0], in_sentence(self.ledger.policy.linger.as_secs()));
+        Some(format!(
+            "Its command has exited. It runs until what that has left, such as pid {pid}, exits too \
+             or has been idle for {linger}."
+        ))
+    }
+
     /// Says why the first of these tasks that has a place waits, and what would start now.
     pub fn why_job_waits(self, selection: Selection) -> Option<String> {
-        let is_selected = |id: Option<TaskId>| {
-            let id = id.filter(|id| id.job == selection.job);
-            id.is_some_and(|id| selection.indexes().contains(&id.index.unwrap_or(0)))
-        };
+        let is_selected = |id: Option<TaskId>| id.is_some_and(|id| selection.includes(id));
         let Some(waiter) = self.ledger.queue.waiters().find(|it| is_selected(it.job())) else {
             let mut jobs =
                 self.ledger.jobs.0.values().filter(|it| it.exited && it.stopping.is_some());
             let is_held_up = jobs.any(|job| is_selected(job.task));
-            return is_held_up
-                .then(|| "What is left of its last try is being stopped first.".into());
+            let why =
+                is_held_up.then(|| "What is left of its last try is being stopped first.".into());
+            return why.or_else(|| self.why_none_is_served());
         };
         let (place, outlook) = self.ledger.place_of(waiter.id)?;
         let (reason, advice) = (self.reason(waiter, outlook, false), self.advice(waiter));

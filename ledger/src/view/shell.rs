@@ -50,7 +50,7 @@ impl Ledger {
         let of_board = |uuid: &Uuid| {
             let own = self.boards.get(uuid)?.ownership(user)?;
             let open = own.holds.iter().filter(|it| KindRules::of(it.kind()).shows_in_shell);
-            let ended = own.ended_sessions.iter().filter(|session| !session.is_job());
+            let ended = own.ended_sessions.iter();
             let parts = open.map(Hold::part).chain(ended.map(|session| own.part_of(*session)));
             let parts = parts.map(|part| part.size.share().map(|_| part));
             Some(parts.collect::<Option<Shares>>()?.mebibytes).filter(|size| *size > 0)
@@ -97,7 +97,7 @@ impl Ledger {
                 |it: &Session| matches!(it, Session::Login { audit, .. } if shell.is_in(*audit));
             let logins = own.holds.iter().filter(|hold| hold.kind() == HoldKind::Login);
             let newest_login = logins.map(|hold| hold.id).max();
-            (newest_login.is_some() || ended_shells(own) > 0)
+            (newest_login.is_some() || !own.ended_sessions.is_empty())
                 .then(|| ((own.ended_sessions.iter().any(is_ours), newest_login), board))
         };
         let best = || self.boards.values().filter_map(rank).max_by_key(|(rank, _)| *rank);
@@ -116,13 +116,13 @@ impl Ledger {
         let by_uuid = self.exports_uuids();
         for board in self.boards.values() {
             for ownership @ Ownership { user, holds, .. } in &board.ownerships {
-                if holds.shell_hash().is_some() || ended_shells(ownership) > 0 {
+                if holds.shell_hash().is_some() || !ownership.ended_sessions.is_empty() {
                     (
                         &board.uuid,
                         board.index,
                         by_uuid,
                         holds.shell_hash(),
-                        ended_shells(ownership),
+                        ownership.ended_sessions.len(),
                         // The shell's next command then asks the daemon, which recalls the board.
                         board.is_lent(),
                     )
@@ -133,11 +133,6 @@ impl Ledger {
         let own = own.into_iter().map(|(user, hasher)| (user, hasher.finish())).collect();
         Stamps { own, default: common.finish() }
     }
-}
-
-/// Counts the logins and terminals that have ended. What a job leaves behind concerns no shell.
-fn ended_shells(ownership: &Ownership) -> usize {
-    ownership.ended_sessions.iter().filter(|session| !session.is_job()).count()
 }
 
 impl Shell {

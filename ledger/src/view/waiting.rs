@@ -116,6 +116,9 @@ impl<'a> View<'a> {
 
     /// `is_reader` says that the sentences are for the waiter's own user.
     pub(super) fn reason(self, waiter: &Waiter, outlook: Outlook, is_reader: bool) -> String {
+        if let Some(why) = self.why_none_is_served() {
+            return why;
+        }
         let (ledger, user) = (self.ledger, self.names.user(waiter.id.user));
         let eligible = || ledger.possible(&waiter.boards);
         let mut sentences = match outlook {

@@ -29,13 +29,8 @@ impl Server {
             size,
             ..HoldRequest::new(user, term, self.clock.now)
         };
-        let request = ContainerRequest {
-            gpus,
-            hold,
-            needs_size: false,
-            lineage: Vec::from_iter(job),
-            mark: None,
-        };
+        let request =
+            ContainerRequest { gpus, hold, needs_size: false, lineage: Vec::from_iter(job) };
         let plan = self.command(|ledger| ledger.plan_container(&request))?;
         if let Some(Request { want, hold }) = plan.lacking.clone() {
             self.request(want, hold).map_err(|refusal| plan.explain(refusal))?;

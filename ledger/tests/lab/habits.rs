@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use common::jobs::Selection;
 use common::protocol::Welcome;
 use common::status::HoldKind;
 use ledger::*;
@@ -55,15 +56,40 @@ fn reserve(server: &mut Server, count: u32, hours: u64) {
 fn what_a_job_leaves_running_keeps_its_boards_until_it_has_been_idle() {
     let mut server = lab(3);
     server.run(ALICE, 2, 1).unwrap();
-    server.exit(1);
-    (0..2).for_each(|board| {
-        server.command(|it| it.surveyed(&uuid(board), ALICE, Findings::default()))
-    });
+    server.leave(1, 10);
     server.pass(10);
     assert_eq!(server.run(ALICE, 1, 2), Ok(vec![2]), "her next job keeps off them too");
     assert!(server.login(BOB, 3).is_err());
     server.pass(60);
     assert_eq!(server.view().holders(), "0 bob, 1 free, 2 alice");
+}
+
+#[test]
+fn a_load_keeps_a_job_running_and_what_is_idle_on_its_board_keeps_only_that() {
+    let (mut server, id) = (lab(1), RequestId { user: ALICE, token: 1 });
+    server.run_with(ALICE, 1, 1, |lock| lock.command_line = Some("train".into())).unwrap();
+    server.work.insert(10, (0, ALICE));
+    server.leave(1, 10);
+    server.pass(600);
+    assert!(server.ledger.is_known_to_run(id));
+
+    server.idle.insert(10);
+    server.pass(70);
+    assert_eq!((server.ledger.is_known_to_run(id), server.holders()), (false, "0 alice".into()));
+    assert_eq!(server.being_stopped(), [0; 0]);
+    assert_eq!(server.command(|it| it.cancel_remains(Selection::whole(1))), 1);
+    assert_eq!(server.being_stopped(), [1]);
+}
+
+#[test]
+fn a_job_that_has_finished_while_the_daemon_was_down_does_not_reach_its_time_limit() {
+    let mut server = lab(1);
+    server.run_with(ALICE, 1, 1, |lock| lock.time_ms = Some(60_000)).unwrap();
+    server.move_clock(Duration::from_secs(600));
+    server.restart();
+    server.ledger.exited(&[process(1)]);
+    server.find_nothing_left(ALICE);
+    assert_eq!(server.notices(), [""; 0]);
 }
 
 #[test]

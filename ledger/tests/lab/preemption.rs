@@ -29,7 +29,7 @@ fn lent() -> Server {
 fn a_job_is_warned_and_then_stopped_even_after_a_crash_or_its_first_processs_exit() {
     let mut server = Server::new(1, defaults());
     server.timed_job(ALICE, 1, 1, 100);
-    server.exit(1);
+    server.leave(1, 10);
     server.pass(85);
     server.crash();
     assert_eq!(server.notices(), [""; 0]);
@@ -223,14 +223,11 @@ fn a_process_cannot_change_its_terms_by_locking_its_board_again() {
 }
 
 #[test]
-fn what_a_borrowers_job_leaves_behind_is_not_given_the_owners_board_as_a_login() {
+fn what_a_borrowers_job_leaves_behind_gives_way_as_the_job_would() {
     let mut server = lent();
-    server.exit(11);
-    let term = Term::Login { process: process(12), token: 12, audit: None };
-    let hold = HoldRequest::new(BOB, term, server.clock.now);
-    let proposal = server.command(|ledger| {
-        let left = ledger.leftovers(BOB).pop().unwrap();
-        ledger.carry_on(&left.board, left.sessions[0], &hold)
-    });
-    assert!(proposal.is_none());
+    server.leave(11, 12);
+    assert_eq!((server.ledger.leftovers(BOB), server.being_stopped()), (vec![], vec![]));
+    server.command(|ledger| ledger.user_stirred(ALICE));
+    server.serve();
+    assert_eq!(server.being_stopped(), [11]);
 }

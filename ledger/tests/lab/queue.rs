@@ -252,10 +252,8 @@ fn a_loop_of_jobs_that_a_login_has_left_gives_way_between_two_jobs() {
     server.job(BOB, 1, 11);
     server.pass(MINUTE);
     server.exit(2);
-    let gone = vec![Session::Job { process: process(2), mark: 2 }];
-    server.command(|ledger| {
-        ledger.surveyed(&uuid(0), ALICE, Findings { gone, ..Findings::default() })
-    });
+    server.command(|it| it.job_surveyed(RequestId { user: ALICE, token: 2 }, Default::default()));
+    server.command(|ledger| ledger.surveyed(&uuid(0), ALICE, Findings::default()));
     assert_eq!((server.started(), server.holders()), (vec![], "0 alice".into()));
     assert_eq!([server.job(ALICE, 1, 3), server.started()], [vec![], vec![11]]);
 }

@@ -33,10 +33,14 @@ pub struct Server {
     pub work: BTreeMap<u32, (u32, Uid)>,
     /// Those of them that are listed here have this many MiB.
     pub memory: BTreeMap<u32, u64>,
+    /// Those that are listed here put no load on their board.
+    pub idle: BTreeSet<u32>,
     /// These users type, these have more than a prompt, and these a program that has just begun.
     pub typing: BTreeSet<Uid>,
     pub with_program: BTreeSet<Uid>,
     pub starting_work: BTreeSet<Uid>,
+    /// The job with each pid has left this process running, which uses no CPU.
+    pub left: BTreeMap<u32, u32>,
     /// This is what a crash would leave.
     pub disk: Snapshot,
     pub watched: BTreeSet<ProcessId>,
@@ -69,6 +73,8 @@ impl Server {
             typing,
             with_program,
             starting_work,
+            idle: BTreeSet::new(),
+            left: BTreeMap::new(),
             disk,
             watched,
             effects,
@@ -160,7 +166,8 @@ impl Server {
             ..Process::default()
         };
         let processes: Vec<Process> = on_board.map(describe).collect();
-        let utilization = Some(if processes.is_empty() { 0 } else { 90 });
+        let utilization =
+            Some(if processes.iter().all(|it| self.idle.contains(&it.pid)) { 0 } else { 90 });
         let readings = Readings { utilization, memory_total: Some(MEMORY), ..Readings::default() };
         self.move_clock(Duration::from_micros(1));
         let sample = Sample { started: self.clock.now, readings, processes: Some(processes) };
@@ -221,11 +228,7 @@ impl Server {
         adjust: impl FnOnce(&mut Lock),
     ) -> Result<Vec<u32>, Refusal> {
         let selectors = Selectors { count: Some(count), ..Selectors::default() };
-        let mut lock = Lock {
-            wait: true,
-            mark: Some(pid.into()),
-            ..Lock::new(selectors, Until::Job, pid.into(), "train")
-        };
+        let mut lock = Lock { wait: true, ..Lock::new(selectors, Until::Job, pid.into(), "train") };
         adjust(&mut lock);
         let hold = HoldRequest::new(user, Term::Process(process(pid)), self.clock.now);
         let proposal = self.command(|it| {
@@ -265,12 +268,30 @@ impl Server {
         for _ in 0..seconds.div_ceil(5) {
             self.move_clock(Duration::from_secs(seconds.min(5)));
             self.sample_all();
+            self.survey_what_is_left();
             self.serve();
         }
     }
 
-    /// Reports that nothing is left of the user's ended sessions.
+    /// A job's command exits, and leaves a process running.
+    pub fn leave(&mut self, pid: u32, left: u32) {
+        self.left.insert(pid, left);
+        self.exit(pid);
+        self.survey_what_is_left();
+    }
+
+    fn survey_what_is_left(&mut self) {
+        let left = |(id, job): (_, &Job)| Some((id, *self.left.get(&job.process.pid)?));
+        for (id, pid) in Vec::from_iter(self.ledger.jobs().filter_map(left)) {
+            self.command(|ledger| ledger.job_surveyed(id, [(process(pid), 0)].into()));
+        }
+    }
+
+    /// Reports that nothing is left of the user's ended sessions, or of their jobs whose commands have exited.
     pub fn find_nothing_left(&mut self, user: Uid) {
+        for (id, _) in self.ledger.exited_jobs(user) {
+            self.command(|it| it.job_surveyed(id, BTreeMap::new()));
+        }
         for Leftovers { board, sessions, .. } in self.ledger.leftovers(user) {
             self.command(|it| {
                 it.surveyed(&board, user, Findings { gone: sessions, ..Findings::default() })

@@ -43,7 +43,7 @@ impl Lab {
         let (id, since) = (self.server.command(Ledger::new_job_id), self.server.clock.wall);
         let needed = Vec::from_iter(asked.after.iter().map(|it| it.on.job));
         let by = Submitter { uid, ..Submitter::default() };
-        self.disk.insert(id, (Record { id, by, since, asked }, BTreeMap::new()));
+        self.disk.insert(id, (Record { id, by, since, uptime: None, asked }, BTreeMap::new()));
         needed.into_iter().chain([id]).for_each(|id| self.backlog.bring_in(self.stored(id), since));
         self.dispatch();
     }
@@ -61,9 +61,9 @@ impl Lab {
                 self.server.command(|ledger| ledger.announce_ending(ending));
             }
             for (id, task, state) in self.backlog.running().filter(|(.., it)| it.stop.is_some()) {
-                let Run { process, mark, .. } = *state.run.clone().unwrap();
-                self.server.command(|ledger| ledger.cancel_task(id, task, process, mark));
-                assert!(self.server.being_stopped().contains(&process.pid));
+                let run = state.run.as_ref().unwrap();
+                self.server.command(|ledger| ledger.cancel_task(id, task, run));
+                assert!(self.server.being_stopped().contains(&run.process.pid));
             }
             self.server.command(|it| it.set_slurm_jobs(Vec::from_iter(self.slurm.clone())));
             let next = self.backlog.candidates(self.server.ledger.places_for_tasks());
@@ -88,8 +88,12 @@ impl Lab {
                 assert!(self.backlog.may_start(id.user, task), "{task} has boards");
                 let run =
                     Run { token: id.token, process: process(id.token as u32), ..Run::default() };
-                self.server.command(|it| it.start_task(id, run.process, Some(id.token))).unwrap();
-                assert!(self.server.command(|it| it.start_task(id, process(1), None)).is_err());
+                self.server.command(|it| it.start_task(id, run.process, run.supervisor)).unwrap();
+                assert!(
+                    self.server
+                        .command(|it| it.start_task(id, process(1), run.supervisor))
+                        .is_err()
+                );
                 self.backlog.start(task, &run, &[], self.server.clock.wall);
                 self.started.push(task);
             }
@@ -167,7 +171,10 @@ fn with_a_task_about_to_start() -> Lab {
     let (mut lab, mut asked) = (Lab::new(2), Submission::default());
     asked.wish.selectors.count = Some(2);
     let (by, since) = (Submitter { uid: ALICE, ..Submitter::default() }, lab.server.clock.wall);
-    lab.backlog.bring_in(Batch::new(Record { id: 1, by, since, asked }, BTreeMap::new()), since);
+    lab.backlog.bring_in(
+        Batch::new(Record { id: 1, by, since, uptime: None, asked }, BTreeMap::new()),
+        since,
+    );
     let next = lab.backlog.candidates(1);
     lab.server.command(|ledger| ledger.line_up(ALICE, &next[&ALICE], || 1));
     lab.server.pass(1);
@@ -193,10 +200,15 @@ fn a_release_takes_no_board_from_a_task_that_is_about_to_start() {
     let by = Releaser { user: ALICE, is_root: false, process: None, terminal: None };
     assert_eq!(
         server.command(|ledger| ledger.release(&uuid(0), by, Scope::Usual)),
-        Err(Refusal::JobRunning { board: 0.into(), pid: None })
+        Err(Refusal::JobRunning {
+            board: 0.into(),
+            pid: None,
+            job: Some(TaskId { job: 1, index: None })
+        })
     );
     let id = RequestId { user: ALICE, token: 1 };
-    let (_, boards) = server.command(|ledger| ledger.start_task(id, process(7), None)).unwrap();
+    let (_, boards) =
+        server.command(|ledger| ledger.start_task(id, process(7), process(6))).unwrap();
     assert_eq!(boards, [uuid(0), uuid(1)]);
 }
 

@@ -125,9 +125,12 @@ impl Policy for Ours {
         let pid = self.pids[&id];
         self.ledger.advance(self.clock);
         self.ledger.exited(&[process(pid)]);
-        let stopped = self.ledger.users().into_iter().flat_map(|user| self.ledger.stopping(user));
-        let stopped = stopped.filter(|(_, job)| job.process == process(pid));
-        Vec::from_iter(stopped).into_iter().for_each(|(id, _)| self.ledger.job_stopped(id));
+        let its = self.ledger.jobs().find(|(_, job)| job.process == process(pid));
+        match its.map(|(id, job)| (id, job.stopping)) {
+            Some((id, Some(_))) => self.ledger.job_stopped(id),
+            Some((id, None)) => self.ledger.job_surveyed(id, Default::default()),
+            None => {}
+        }
     }
 
     fn decide(&mut self, _now: u64) -> Option<Decision> {

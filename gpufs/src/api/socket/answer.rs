@@ -14,9 +14,9 @@ use serde::Serialize;
 use super::CLIENT_TIMEOUT;
 use crate::api::files;
 use crate::engine::containers::{self, Proxy};
-use crate::engine::jobs::{commands, listing, tasks};
+use crate::engine::jobs::{commands, listing, sessions, tasks};
 use crate::engine::{
-    Engine, accounting, admin, bookings, enforcement, logins, requests, slurm, users,
+    Engine, NAME_TIMEOUT, accounting, admin, bookings, enforcement, logins, requests, slurm, users,
 };
 use crate::host::clock;
 use crate::host::peer::Peer;
@@ -61,6 +61,7 @@ impl Connection {
                 | Request::ContainerStarted { .. }
                 | Request::DropContainer { .. }
                 | Request::StartTask { .. }
+                | Request::KeepSession {}
                 | Request::EndTask { .. },
             ) if !self.is_abandoned() => budgets.wait(self.peer.uid, Work::Requests),
             _ => match budgets.admit(self.peer.uid, self.arrived) {
@@ -88,6 +89,11 @@ impl Connection {
                 self.reply(engine, outcome)
             }};
         }
+        macro_rules! named {
+            ($shown:expr) => {
+                engine.names.with_all(clock::now() + NAME_TIMEOUT, || $shown)
+            };
+        }
         match request {
             Request::Login(login) => self.login(engine, &login),
             Request::Logout(session) => match logins::id_of(peer, &session) {
@@ -106,18 +112,23 @@ impl Connection {
                 reply!(Ok(engine.read(|view| view.waiting(id))))
             }
             Request::Submit(asked) => self.submit(engine, *asked),
-            Request::Jobs { all, from } => {
-                reply!(listing::jobs(engine, &peer.identify(), all, from))
+            Request::Jobs { all, from, user } => {
+                reply!(named!(listing::jobs(engine, &peer.identify(), (all, user), from)))
             }
             Request::Unfinished {} => {
-                reply!(Ok(listing::first_unfinished(engine, &peer.identify())))
+                reply!(Ok(named!(listing::first_unfinished(engine, &peer.identify()))))
             }
-            Request::Job(id) => reply!(listing::job(engine, &peer.identify(), id)),
-            Request::Tasks(id) => reply!(listing::tasks(engine, &peer.identify(), id)),
+            Request::Job(id) => reply!(named!(listing::job(engine, &peer.identify(), id))),
+            Request::Tasks(id) => reply!(named!(listing::tasks(engine, &peer.identify(), id))),
             Request::Cancel(Some(id)) => reply!(commands::cancel(engine, &peer.identify(), id)),
-            Request::Cancel(None) => reply!(commands::cancel_all(engine, &peer.identify())),
+            Request::Cancel(None) => reply!(commands::cancel_all(engine, &peer.identify(), None)),
+            Request::CancelOf { uid } => {
+                reply!(commands::cancel_all(engine, &peer.identify(), Some(uid)))
+            }
+            Request::KeepSession {} => reply!(Ok(sessions::is_needed(engine, &peer.identify()))),
+            Request::TryJob { uid } => reply!(commands::try_out(engine, &peer.identify(), uid)),
             Request::Retry(id) => reply!(commands::retry(engine, &peer.identify(), id)),
-            Request::StartTask { token, mark } => self.start_task(engine, token, mark),
+            Request::StartTask { token } => self.start_task(engine, token),
             Request::EndTask { token, exit } => {
                 reply!(tasks::end(engine, &peer.identify(), token, exit))
             }
@@ -142,12 +153,17 @@ impl Connection {
             Request::Confine { token } => {
                 reply!(enforcement::confine(engine, &peer.identify(), token))
             }
-            Request::Prefs(change) => reply!(users::prefs(engine, peer.identify().user, change)),
+            Request::Prefs(change) => {
+                let user = peer.identify().user;
+                reply!(users::prefs(engine, user, change, user))
+            }
             Request::PrefsOf { uid, change } => {
-                reply!(
-                    admin::check(engine, &peer.identify())
-                        .and_then(|_| users::prefs(engine, uid, change))
-                )
+                reply!(admin::check(engine, &peer.identify()).and_then(|by| users::prefs(
+                    engine,
+                    uid,
+                    change,
+                    by.user()
+                )))
             }
             Request::Set { board, changes } => {
                 reply!(files::set(engine, peer.identify(), &board, &changes))
@@ -165,7 +181,9 @@ impl Connection {
             Request::Status {} => reply!(Ok(engine.status())),
             Request::Queue {} => reply!(Ok(engine.read(|view| view.queue()))),
             Request::Traces {} => reply!(Ok(engine.read(|view| view.traces()))),
-            Request::Events { after } => reply!(Ok(engine.diagnostics.events().since(after))),
+            Request::Events { after, user } => {
+                reply!(Ok(engine.diagnostics.events().since(after, user)))
+            }
             Request::Report(query) => reply!(accounting::report(engine, &query)),
             Request::Setup {} => reply!(Ok(admin::setup(engine))),
         }
@@ -236,13 +254,8 @@ impl Connection {
         self.reply(engine, commands::submit(engine, record, &payload))
     }
 
-    fn start_task(
-        mut self,
-        engine: &'static Engine,
-        token: u64,
-        mark: Option<u64>,
-    ) -> io::Result<()> {
-        match tasks::start(engine, &self.peer.identify(), token, mark) {
+    fn start_task(mut self, engine: &'static Engine, token: u64) -> io::Result<()> {
+        match tasks::start(engine, &self.peer.identify(), token) {
             Ok((start, payload)) => {
                 self.reply(engine, Ok(start)).and_then(|()| self.stream.write_all(&payload))
             }

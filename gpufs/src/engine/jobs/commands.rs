@@ -1,19 +1,20 @@
 //! What users do to jobs: submit, cancel and retry. Call these on the user's lane.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use common::Uid;
-use common::jobs::{Changed, JobId, Selection, Submission};
+use common::jobs::{Changed, JobId, Selection, Submission, Trial};
 use jiff::Timestamp;
 use ledger::batch::{Backlog, Batch, Record, Submitter};
-use ledger::{HAND_OVER_TIMEOUT, Refusal, Tick};
+use ledger::{HAND_OVER_TIMEOUT, JobStep, Refusal, Tick};
 use nix::unistd::{User, geteuid};
 
 use super::desk::{self, Desk};
+use super::sessions;
 use crate::engine::transaction::Transaction;
 use crate::engine::{Engine, NAME_TIMEOUT, admin, presence, requests};
 use crate::host::caller::Caller;
-use crate::host::clock;
+use crate::host::{clock, job_cgroups};
 
 /// Returns the record of a job that the daemon could run, as yet without an id.
 pub fn check(
@@ -66,8 +67,13 @@ pub fn submit(engine: &'static Engine, record: Record, payload: &[u8]) -> Result
     desk.backlog().admit(&batch)?;
     let id = engine.core.lock().ledger.new_job_id();
     (batch.record.id, batch.record.since) = (id, Timestamp::now());
+    let uptime = (engine.launch.boot_id.clone(), clock::now());
+    batch.record.uptime = batch.record.asked.timeout_ms.map(|_| uptime);
     desk.write(|database| database.add(&batch, payload))?;
-    desk.backlog().bring_in(batch, Timestamp::now());
+    let user = batch.record.user();
+    desk.take_up(batch);
+    engine.update(|it| it.announce_job(user, Selection::whole(id), JobStep::Submitted, user));
+    sessions::open_soon(engine, user);
     // What is left to store is only what follows from the record, as a failed dependency does.
     let _ = desk.finish();
     Ok(id)
@@ -100,52 +106,89 @@ pub fn cancel(
         Some(id) => id.user,
         None => find(&mut Desk::open(engine)?, selection)?,
     };
-    // The user database can stall, so it is not asked at the desk.
-    if !caller.speaks_for(user) {
-        admin::check(engine, caller).map_err(|refusal| match refusal {
-            Refusal::NotAdmin { .. } => Refusal::NotYourJob(selection.job),
-            other => other,
-        })?;
-    }
+    check_rights(engine, caller, user, selection)?;
     if !attached.is_empty() {
         engine.update(|ledger| ledger.cancel_attached(&attached, caller.user));
         return Ok(Changed { tasks: 1, unsaved: None });
     }
     let mut desk = Desk::open(engine)?;
     find(&mut desk, selection)?;
-    let tasks = desk.backlog().cancel(selection, caller.user, Timestamp::now())?;
+    let tasks = cancel_submitted(&desk, user, selection, caller.user)?;
     Ok(changed(desk, tasks))
 }
 
-pub fn cancel_all(engine: &'static Engine, caller: &Caller) -> Result<Changed, Refusal> {
-    let desk = Desk::open(engine)?;
-    let mut backlog = desk.backlog();
-    let own = backlog.jobs_from(0).filter(|batch| caller.speaks_for(batch.record.user()));
-    // The latest go first, so that none ends for its dependency's sake instead.
-    let own = Vec::from_iter(own.map(|batch| Selection::whole(batch.record.id))).into_iter().rev();
-    let tasks: usize =
-        own.filter_map(|it| backlog.cancel(it, caller.user, Timestamp::now()).ok()).sum();
-    drop(backlog);
+/// The user database can stall, so do not call this at the desk.
+fn check_rights(
+    engine: &Engine,
+    caller: &Caller,
+    user: Uid,
+    job: Selection,
+) -> Result<(), Refusal> {
+    match caller.speaks_for(user) {
+        true => Ok(()),
+        false => admin::check(engine, caller).map(drop).map_err(|refusal| match refusal {
+            Refusal::NotAdmin { .. } => Refusal::NotYourJob(job.job),
+            other => other,
+        }),
+    }
+}
+
+fn cancel_submitted(
+    desk: &Desk,
+    user: Uid,
+    selection: Selection,
+    by: Uid,
+) -> Result<usize, Refusal> {
+    let unfinished = desk.backlog().cancel(selection, by, Timestamp::now())?;
+    Ok(desk.engine.update(|ledger| {
+        let tasks = unfinished + ledger.cancel_remains(selection);
+        if tasks > 0 {
+            ledger.announce_job(user, selection, JobStep::Cancelled, by);
+        }
+        tasks
+    }))
+}
+
+/// Cancels all of one user's jobs, or else of the caller's own.
+pub fn cancel_all(
+    engine: &'static Engine,
+    caller: &Caller,
+    user: Option<Uid>,
+) -> Result<Changed, Refusal> {
+    if user.is_some_and(|user| !caller.speaks_for(user)) {
+        admin::check(engine, caller)?;
+    }
+    let users = user.map_or(BTreeSet::from([caller.uid, caller.user]), |user| [user].into());
+    let (desk, mut tasks) = (Desk::open(engine)?, 0);
+    for user in &users {
+        let ids = desk.backlog().ids_of(*user);
+        // The latest go first, so that none ends for its dependency's sake instead.
+        for job in ids.into_iter().rev().map(Selection::whole) {
+            tasks += cancel_submitted(&desk, *user, job, caller.user).unwrap_or(0);
+        }
+    }
     let changed = changed(desk, tasks);
     engine.update(|ledger| {
         let mut attached = ledger.attached_jobs();
-        attached.retain(|_, id| caller.speaks_for(id.user));
+        attached.retain(|_, id| users.contains(&id.user));
         ledger.cancel_attached(&attached, caller.user);
         Ok(Changed { tasks: tasks + attached.len(), ..changed })
     })
 }
 
-/// Only a job's own user, or root, can have it run again.
 pub fn retry(
     engine: &'static Engine,
     caller: &Caller,
     selection: Selection,
 ) -> Result<Changed, Refusal> {
-    requests::learn_limits(engine, caller.uid, clock::now() + HAND_OVER_TIMEOUT);
+    let user = find(&mut Desk::open(engine)?, selection)?;
+    // A container speaks for its maker, but must not start what runs outside it.
+    check_rights(engine, &Caller { user: caller.uid, ..*caller }, user, selection)?;
+    requests::learn_limits(engine, user, clock::now() + HAND_OVER_TIMEOUT);
     let mut desk = Desk::open(engine)?;
-    let user = find(&mut desk, selection)?;
-    if ![0, user].contains(&caller.uid) {
-        return Err(Refusal::NotYourJob(selection.job));
+    find(&mut desk, selection)?;
+    if desk.read(|database| database.payload(selection.job))?.is_empty() {
+        return Err(Refusal::NoEnvironment(selection.job));
     }
     let asked = desk.backlog().get(selection.job).map(|batch| batch.record.asked.clone());
     let Submission { wish, after, .. } = asked.unwrap_or_default();
@@ -154,5 +197,19 @@ pub fn retry(
         desk.bring_in(dependency.on.job)?;
     }
     let tasks = desk.backlog().retry(selection, Timestamp::now())?;
+    engine.update(|ledger| ledger.announce_job(user, selection, JobStep::Retried, caller.user));
+    sessions::open_soon(engine, user);
     Ok(changed(desk, tasks))
+}
+
+/// Starts a unit as a task's would be, with no board and no record.
+pub fn try_out(engine: &'static Engine, caller: &Caller, uid: Uid) -> Result<Trial, Refusal> {
+    if caller.uid != 0 {
+        return Err(Refusal::SpeaksForAnother);
+    }
+    let failed = |why| Refusal::trouble("start a job", why);
+    let User { name, gid, .. } = crate::jobs::look_up(uid).map_err(failed)?;
+    let unit = engine.jobs.launcher.try_out(&Submitter { uid, gid: gid.as_raw(), name });
+    let no_cgroup = job_cgroups::check().err().map(|error| error.to_string());
+    Ok(Trial { unit: unit.map_err(failed)?, no_cgroup })
 }

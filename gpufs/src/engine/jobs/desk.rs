@@ -9,15 +9,16 @@ use common::Uid;
 use common::client::new_token;
 use common::jobs::JobId;
 use jiff::Timestamp;
-use ledger::batch::{Backlog, Overview, Record};
-use ledger::{Asker, Refusal, Tick};
+use ledger::batch::{Backlog, Batch, Overview, Record};
+use ledger::{Asker, Refusal};
 use parking_lot::MutexGuard;
 
+use super::setbacks::Setback;
 use crate::engine::Engine;
 use crate::engine::diagnostics::Subject;
 use crate::engine::transaction::Transaction;
 use crate::host::clock;
-use crate::jobs::{Changes, Database, FILE, LaunchError};
+use crate::jobs::{Changes, Database, FILE};
 use crate::store::sqlite::{self, Error};
 
 #[derive(Default)]
@@ -32,13 +33,6 @@ pub(super) struct Records {
     /// Jobs of so many bytes have ended since the records were last pruned.
     pub ended_bytes: u64,
     pub setbacks: BTreeMap<Uid, Setback>,
-}
-
-/// A user's tasks cannot be started, and have no place in the queue until the next try.
-pub(super) struct Setback {
-    pub why: LaunchError,
-    pub since: Tick,
-    pub until: Tick,
 }
 
 pub(super) struct Desk {
@@ -78,13 +72,21 @@ impl Desk {
             engine.diagnostics.warn(Subject::Jobs, warning);
             let (last, jobs) = read?;
             engine.update(|ledger| ledger.skip_job_ids(last));
-            let mut backlog = self.backlog();
-            jobs.into_iter().for_each(|batch| backlog.bring_in(batch, Timestamp::now()));
+            jobs.into_iter().for_each(|batch| self.take_up(batch));
+            self.adopt_running()?;
             self.records.is_loaded = true;
         }
         let stops = take(&mut engine.jobs.inbox.lock().stops);
         stops.into_iter().for_each(|(id, why)| self.backlog().note_stop(id, why, Timestamp::now()));
         Ok(())
+    }
+
+    /// Puts a job in the backlog as it is stored.
+    pub fn take_up(&self, batch: Batch) {
+        let (id, clock, mut backlog) = (batch.record.id, clock::read(), self.backlog());
+        let timeout = batch.record.gives_up_at(clock, &self.engine.launch.boot_id);
+        backlog.bring_in(batch, clock.wall);
+        timeout.into_iter().for_each(|at| backlog.set_timeout(id, at));
     }
 
     pub fn backlog(&self) -> MutexGuard<'static, Backlog> {
@@ -106,7 +108,7 @@ impl Desk {
         &mut self,
         work: impl FnOnce(&mut Database) -> Result<T, Error>,
     ) -> Result<T, Refusal> {
-        let Records { path, database, .. } = &mut *self.records;
+        let Records { path, database, is_loaded, .. } = &mut *self.records;
         let opened = database.take().map_or_else(|| Database::open(path), Ok);
         // After a failure it is opened anew, which also finds a file that has been put back from a backup.
         let outcome = opened.and_then(|mut opened| Ok((work(&mut opened)?, opened)));
@@ -120,6 +122,7 @@ impl Desk {
         if let Some(damage) = sqlite::set_aside(path, &error) {
             self.engine.diagnostics.warn(Subject::DamagedJobs, Some(damage));
             *self.engine.jobs.backlog.lock() = Backlog::default();
+            *is_loaded = false;
         }
         Err(Refusal::trouble("use the jobs' records", format!("{}: {error}", path.display())))
     }
@@ -136,7 +139,7 @@ impl Desk {
     pub fn bring_in(&mut self, id: JobId) -> Result<(), Refusal> {
         if let Some((record, _)) = self.finished(id)? {
             let batch = self.write(|database| database.with_tasks(record, 0..=u32::MAX))?;
-            self.backlog().bring_in(batch, Timestamp::now());
+            self.take_up(batch);
         }
         Ok(())
     }
@@ -186,7 +189,9 @@ impl Desk {
             engine.read(|view| (view.ledger.places_for_tasks(), view.ledger.users_with_tasks()));
         let Records { is_behind, setbacks, .. } = &*self.records;
         let mut next = backlog.candidates(places);
-        next.retain(|user, _| !is_behind && setbacks.get(user).is_none_or(|it| it.until <= now));
+        next.retain(|user, _| {
+            !is_behind && setbacks.get(user).is_none_or(|it| !it.holds_back(now))
+        });
         queued.into_iter().for_each(|user| _ = next.entry(user).or_default());
 
         let mut impossible = BTreeMap::new();

@@ -10,23 +10,22 @@ use jiff::Timestamp;
 use ledger::batch::Run;
 use ledger::{ProcessId, RequestId, StopReason, Tick};
 
-use super::desk::{Desk, Setback};
+use super::desk::Desk;
+use super::sessions;
 use crate::engine::{Engine, requests};
 use crate::host::watch::Pinned;
 use crate::host::{clock, procfs};
-use crate::jobs::{LAUNCH_TIMEOUT, LaunchError};
+use crate::jobs::{LAUNCH_TIMEOUT, LaunchError, Retention};
 
 /// While there are jobs, their boards are read and their processes looked for this often.
 const PERIOD: Duration = Duration::from_secs(1);
 /// The readings are stored, and old jobs dropped, this often. That is sooner once jobs of so many bytes have ended.
 const UPKEEP_PERIOD: Duration = Duration::from_secs(60);
 const UPKEEP_BYTES: u64 = 16 << 20;
+/// A job that has succeeded needs no retry, so its environment is kept only for a second thought.
+const KEEP_IF_DONE: Duration = Duration::from_secs(3600);
 /// A supervisor that has been launched has this long to ask for its task.
 const START_TIMEOUT: Duration = Duration::from_secs(30);
-/// After a failed launch a user's tasks wait for as long as launches have been failing, within these bounds.
-const PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
-/// An account that has not been found for this long has been removed, and is not just out of reach.
-const REMOVED_AFTER: Duration = Duration::from_secs(3600);
 
 struct Dispatcher {
     engine: &'static Engine,
@@ -73,7 +72,7 @@ impl Dispatcher {
             self.keep_up(&mut desk);
         }
         let starting = self.engine.read(|view| view.ledger.tasks_to_start());
-        desk.backlog().time_out(&starting.into_values().collect(), Timestamp::now());
+        desk.backlog().time_out(&starting.into_values().collect(), clock::read());
         if is_loaded {
             let _ = desk.save();
         }
@@ -106,25 +105,7 @@ impl Dispatcher {
         if !self.engine.read(|view| view.ledger.tasks_to_start()).contains_key(&id) {
             return;
         }
-        let now = clock::now();
-        let earlier = desk.records.setbacks.remove(&id.user).filter(|earlier| earlier.why == why);
-        if earlier.is_none() {
-            log::warn!("job {task} of uid {} cannot be started: {why}", id.user);
-        }
-        let since = earlier.map_or(now, |earlier| earlier.since);
-        let is_removed = why == LaunchError::NoAccount && now.since(since) >= REMOVED_AFTER;
-        let is_hopeless = is_removed || matches!(why, LaunchError::Barred(_));
-        if is_hopeless {
-            desk.backlog().fail(task.job, &format!("It was not started: {why}."), Timestamp::now());
-        }
-        if !matches!(why, LaunchError::Barred(_)) {
-            let pause = if is_hopeless {
-                Duration::ZERO
-            } else {
-                now.since(since).clamp(PAUSES.0, PAUSES.1)
-            };
-            desk.records.setbacks.insert(id.user, Setback { why, since, until: now + pause });
-        }
+        desk.set_back(id.user, Some(task.job), why);
         requests::withdraw(self.engine, id);
         desk.line_up();
     }
@@ -148,8 +129,9 @@ impl Dispatcher {
                 ),
                 (_, Some(_)) => {}
                 (Some(by), None) => {
-                    self.launched.insert(id, now + LAUNCH_TIMEOUT + START_TIMEOUT);
+                    self.launched.insert(id, now + 2 * LAUNCH_TIMEOUT + START_TIMEOUT);
                     let launch = move || {
+                        sessions::open(engine, id.user);
                         let outcome = engine.jobs.launcher.launch(task, id.token, &by);
                         engine.jobs.post(|inbox| inbox.launches.push((id, task, outcome)));
                     };
@@ -168,7 +150,7 @@ impl Dispatcher {
         {
             self.cancelled.insert(id);
             if let Some(run) = state.run.as_ref().filter(|_| !told.contains(&id)) {
-                self.engine.update(|ledger| ledger.cancel_task(id, task, run.process, run.mark));
+                self.engine.update(|ledger| ledger.cancel_task(id, task, run));
             }
         }
     }
@@ -178,12 +160,11 @@ impl Dispatcher {
         let running = |(id, _, task): (_, _, &ledger::batch::Task)| Some((id, task.run.clone()?));
         let running = Vec::from_iter(desk.backlog().running().filter_map(running));
         for (id, run) in running {
-            let readings = self.engine.read(|view| view.readings_of(id));
-            readings
-                .iter()
-                .for_each(|it| desk.backlog().note_use(id, it.memory_used, it.utilization));
             if self.is_lost(id, &run) {
                 desk.backlog().end(id, None, Timestamp::now());
+            } else {
+                let readings = self.engine.read(|view| view.readings_of(id));
+                desk.backlog().note_running(id, &readings, Timestamp::now());
             }
         }
     }
@@ -200,12 +181,12 @@ impl Dispatcher {
         run.boot_id != self.engine.launch.boot_id
             || !(is_there(run.supervisor)
                 || is_there(run.process)
-                || self.engine.read(|view| view.ledger.has_boards(id)))
+                || self.engine.read(|view| view.ledger.job(id).is_some_and(|job| !job.ended)))
     }
 
     fn next_upkeep(&self) -> Tick {
-        self.last_upkeep
-            + self.engine.config(|config| config.jobs.keep).clamp(PERIOD, UPKEEP_PERIOD)
+        let soonest = self.engine.config(|it| it.jobs.keep.min(it.jobs.keep_environment));
+        self.last_upkeep + soonest.clamp(PERIOD, UPKEEP_PERIOD)
     }
 
     fn keep_up(&self, desk: &mut Desk) {
@@ -215,7 +196,12 @@ impl Dispatcher {
         let (then, wall) = self.began;
         let steady =
             wall.saturating_add(clock::now().since(then)).unwrap_or(wall).min(Timestamp::now());
-        let oldest = steady.saturating_sub(self.engine.config(|config| config.jobs.keep));
-        let _ = desk.read(|database| database.prune(oldest.unwrap_or(Timestamp::MIN)));
+        let ago = |span| steady.saturating_sub(span).unwrap_or(Timestamp::MIN);
+        let retention = self.engine.config(|config| Retention {
+            record: ago(config.jobs.keep),
+            payload: ago(config.jobs.keep_environment),
+            payload_if_done: ago(config.jobs.keep_environment.min(KEEP_IF_DONE)),
+        });
+        let _ = desk.read(|database| database.prune(retention));
     }
 }

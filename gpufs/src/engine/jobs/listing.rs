@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use common::Uid;
 use common::jobs::{Job, JobId, JobState, PAGE, Selection};
 use jiff::Timestamp;
 use ledger::Refusal;
 use ledger::batch::{Batch, Overview, Record};
 
 use super::desk::Desk;
-use crate::engine::{Engine, NAME_TIMEOUT};
+use crate::engine::Engine;
 use crate::host::caller::Caller;
-use crate::host::{clock, procfs};
+use crate::host::procfs;
 
 fn show(engine: &Engine, record: &Record, id: Selection, overview: Overview) -> Job {
     record.show(id, overview, &engine.names, Timestamp::now())
@@ -32,11 +33,9 @@ fn joined(first: Option<String>, second: Option<String>) -> Option<String> {
 }
 
 /// Leaves out of other users' jobs what `/proc` would not show of their processes.
-fn censor(engine: &Engine, reader: &Caller, jobs: impl IntoIterator<Item = Job>) -> Vec<Job> {
-    let (is_hidden, deadline) = (procfs::hides_others(), clock::now() + NAME_TIMEOUT);
+fn censor(reader: &Caller, jobs: impl IntoIterator<Item = Job>) -> Vec<Job> {
+    let is_hidden = procfs::hides_others();
     let censor = |job: Job| {
-        engine.names.prepare_once(job.uid, deadline);
-        let job = Job { user: engine.names.user(job.uid), ..job };
         if reader.uid == 0 || reader.uid == job.uid {
             return job;
         }
@@ -78,23 +77,24 @@ pub fn unfinished(engine: &Engine, most: usize) -> Vec<Job> {
 }
 
 pub fn first_unfinished(engine: &Engine, reader: &Caller) -> Vec<Job> {
-    censor(engine, reader, unfinished(engine, PAGE))
+    censor(reader, unfinished(engine, PAGE))
 }
 
 pub fn jobs(
     engine: &'static Engine,
     reader: &Caller,
-    all: bool,
+    (all, user): (bool, Option<Uid>),
     from: JobId,
 ) -> Result<Vec<Job>, Refusal> {
-    let (mut desk, users) = (Desk::open(engine)?, (!all).then_some([reader.uid, reader.user]));
-    let mut jobs = in_memory(engine, from, PAGE, |user| all || reader.speaks_for(user));
+    let users = user.map(|it| [it; 2]).or((!all).then_some([reader.uid, reader.user]));
+    let mut desk = Desk::open(engine)?;
+    let mut jobs = in_memory(engine, from, PAGE, |user| users.is_none_or(|it| it.contains(&user)));
     for (record, overview) in desk.read(|database| database.finished(from..=JobId::MAX, users))? {
         jobs.entry(record.id)
             .or_insert_with(|| show(engine, &record, Selection::whole(record.id), overview));
     }
     drop(desk);
-    Ok(censor(engine, reader, jobs.into_values().take(PAGE)))
+    Ok(censor(reader, jobs.into_values().take(PAGE)))
 }
 
 /// Returns the selected tasks as one.
@@ -105,7 +105,8 @@ pub fn job(engine: &'static Engine, reader: &Caller, id: Selection) -> Result<Jo
     };
     let place = waits(&job).then(|| engine.read(|view| view.why_job_waits(id)));
     job.reason = joined(job.reason, place.flatten());
-    Ok(censor(engine, reader, [job]).remove(0))
+    job.reason = joined(job.reason, engine.read(|view| view.why_job_runs_on(id)));
+    Ok(censor(reader, [job]).remove(0))
 }
 
 fn attached(engine: &Engine, id: Selection) -> Option<Job> {
@@ -159,5 +160,5 @@ pub fn tasks(engine: &'static Engine, reader: &Caller, id: Selection) -> Result<
     let each = |(index, task)| {
         show(engine, &record, record.task_id(index).into(), Overview::of_one(index, task))
     };
-    Ok(censor(engine, reader, tasks.into_iter().map(each)))
+    Ok(censor(reader, tasks.into_iter().map(each)))
 }

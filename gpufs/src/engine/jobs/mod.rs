@@ -3,16 +3,19 @@
 //! The locks are taken in this order: the records', the backlog's, the core's. Only the first is held
 //! while the disk writes, and no login takes either of the first two.
 
+mod adoption;
 pub mod commands;
 mod desk;
 mod dispatcher;
 pub mod listing;
+pub mod sessions;
+pub mod setbacks;
 pub mod tasks;
 
 use std::path::Path;
 
-use common::Index;
 use common::jobs::{TaskId, Totals};
+use common::{Index, Uid};
 use desk::Records;
 pub use dispatcher::dispatch;
 use jiff::Timestamp;
@@ -33,6 +36,7 @@ pub struct Jobs {
     totals: Mutex<Totals>,
     rung: Condvar,
     launcher: Launcher,
+    sessions: sessions::Sessions,
 }
 
 /// What has happened under the core's lock, or on a launcher's thread, and has yet to reach the backlog.
@@ -57,7 +61,8 @@ impl Jobs {
             inbox,
             totals,
             rung,
-            launcher: Launcher::new(runtime_dir),
+            launcher: Launcher::new(runtime_dir, data_dir),
+            sessions: Default::default(),
         }
     }
 
@@ -78,7 +83,7 @@ impl Jobs {
             (Event::HoldBegan(hold) | Event::HoldEnded(hold, _), _) if hold.task().is_some() => {
                 self.post(|_| ())
             }
-            (Event::Reloaded, _) => self.post(|_| ()),
+            (Event::Reloaded | Event::Driver { .. } | Event::Found, _) => self.post(|_| ()),
             (Event::Xid { code }, Some((board, _))) => self.post(|inbox| {
                 inbox.xids.truncate(MAX_XIDS);
                 inbox.xids.push((Timestamp::now(), *board, *code));
@@ -87,9 +92,10 @@ impl Jobs {
         }
     }
 
-    /// Notes why the ledger stops these jobs. It may have forgotten that by the time that they have ended.
-    pub(super) fn note_stops(&self, jobs: Vec<(RequestId, ledger::Job)>) {
-        let living = jobs.into_iter().filter(|(_, job)| !job.exited);
+    /// Notes why the ledger stops a user's jobs. It may have forgotten that by the time that they have ended.
+    pub(super) fn note_stops(&self, ledger: &Ledger, user: Uid) {
+        let living =
+            ledger.stopping(user).into_iter().filter(|(id, _)| ledger.is_known_to_run(*id));
         self.post(|inbox| {
             inbox.stops.extend(living.filter_map(|(id, job)| Some((id, job.stopping?.why))))
         });

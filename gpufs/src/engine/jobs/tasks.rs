@@ -7,11 +7,11 @@ use common::jobs::{Exit, Start, TaskId, log_path};
 use common::protocol::Granted;
 use jiff::Timestamp;
 use ledger::batch::Run;
-use ledger::{Refusal, RequestId};
+use ledger::{Ledger, Refusal, RequestId};
 
 use super::desk::Desk;
 use crate::engine::transaction::Transaction;
-use crate::engine::{Engine, requests};
+use crate::engine::{Engine, remains, requests};
 use crate::host::caller::Caller;
 use crate::host::procfs;
 use crate::host::watch::Pinned;
@@ -21,13 +21,16 @@ pub fn start(
     engine: &'static Engine,
     caller: &Caller,
     token: u64,
-    mark: Option<u64>,
 ) -> Result<(Start, Vec<u8>), Refusal> {
     let process = caller.process.ok_or(Refusal::OtherNamespace)?;
     let parent = procfs::stat(process.pid).and_then(|own| procfs::stat(own.parent));
     let supervisor = parent.map_err(|_| Refusal::NoSuchProcess { pid: process.pid })?.id;
-    let run = Run { boot_id: engine.launch.boot_id.clone(), token, process, mark, supervisor };
+    let run =
+        Run { boot_id: engine.launch.boot_id.clone(), token, process, supervisor, seen: None };
     let (id, pinned) = (RequestId { user: caller.uid, token }, Pinned::open(process)?);
+    if engine.read(|view| view.ledger.has_boards(id)) {
+        remains::enclose(engine, &pinned, caller.uid);
+    }
 
     let mut desk = Desk::open(engine)?;
     let (task, granted) = bind(engine, id, &run, &pinned)?;
@@ -49,7 +52,7 @@ fn bind(
         .watcher
         .add(pinned)
         .map_err(|error| Refusal::trouble("watch the process", error))?;
-    let (task, boards) = transaction.ledger.start_task(id, run.process, run.mark)?;
+    let (task, boards) = transaction.ledger.start_task(id, run.process, run.supervisor)?;
     let granted = engine.view(&transaction.ledger).granted(id, &boards);
     transaction.finish();
     // The next daemon would take boards that it finds unbound from under the job.
@@ -86,16 +89,25 @@ fn begin(
     ))
 }
 
-/// Returns once the end is on the disk. Only the try's own supervisor is believed.
+/// Returns `None` once the end is on the disk, and `Some` while what the command has left runs on. Only the
+/// try's own supervisor is believed.
 pub fn end(
     engine: &'static Engine,
     caller: &Caller,
     token: u64,
     exit: Exit,
-) -> Result<(), Refusal> {
-    let (id, mut desk) = (RequestId { user: caller.uid, token }, Desk::open(engine)?);
+) -> Result<Option<bool>, Refusal> {
+    let id = RequestId { user: caller.uid, token };
+    let running = |ledger: &Ledger| ledger.job(id).filter(|job| !job.ended).cloned();
+    if let Some(job) = engine.update(|ledger| running(ledger)) {
+        remains::look(engine, id, &job);
+    }
+    if engine.read(|view| running(view.ledger)).is_some() {
+        return Ok(Some(true));
+    }
+    let mut desk = Desk::open(engine)?;
     if desk.backlog().run_of(id).is_some_and(|run| Some(run.supervisor) == caller.process) {
         desk.backlog().end(id, Some(exit), Timestamp::now());
     }
-    desk.finish()
+    desk.finish().map(|()| None)
 }

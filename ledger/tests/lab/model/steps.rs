@@ -349,7 +349,13 @@ impl Step {
                         },
                     )
                     .unwrap();
-                prefs.into_iter().for_each(|prefs| ledger.set_prefs(prefs));
+                prefs.into_iter().for_each(|prefs| ledger.change_prefs(prefs, user, 0));
+                ledger.set_prefs([(user, ledger.prefs_of(user))].into());
+                ledger.set_account(user, Some("name".into()));
+                ledger.drop_stale_lock(board);
+                let job = common::jobs::Selection::whole(pid.into());
+                ledger.cancel_remains(job);
+                ledger.announce_job(user, job, JobStep::Retried, 0);
                 ledger.set_identities([(
                     user,
                     Identity { name: Some("name".into()), groups: vec![] },

@@ -248,7 +248,10 @@ fn beside_another_hold_an_idle_leftover_keeps_its_part_only_as_long_as_it_would_
     for (size, kept) in [(None, "alice"), (Some(7000), "alice 11000")] {
         let mut server = with_login_shares(1);
         server.login(ALICE, 1).unwrap();
-        server.run_with(ALICE, 1, 2, |lock| lock.selectors.share = size).unwrap();
+        let term = Term::Terminal { leader: process(2), audit: None };
+        let lock =
+            HoldRequest { size: Size::of(size), ..HoldRequest::new(ALICE, term, server.clock.now) };
+        server.request(Want::Board(uuid(0)), lock).unwrap();
         server.exit(2);
         let pass = |server: &mut Server, minutes| {
             server.pass(minutes * MINUTE);

@@ -210,21 +210,6 @@ fn a_waiter_for_a_whole_board_has_its_users_own_preemptible_share_stopped_too() 
 }
 
 #[test]
-fn a_board_lingers_whole_after_a_login_although_only_a_preemptible_job_has_left_work() {
-    let mut server = Server::new(1, defaults());
-    server.run_with(ALICE, 1, 1, |lock| lock.preemptible = true).unwrap();
-    server.exit(1);
-    assert_eq!(server.login(ALICE, 2), Ok(vec![0]));
-    server.command(|ledger| ledger.withdraw(RequestId { user: ALICE, token: 2 }));
-    let term = Term::Login { process: process(3), token: 3, audit: None };
-    let login = HoldRequest::new(BOB, term, server.clock.now);
-    assert!(server.login_for(HoldRequest { size: Size::Mebibytes(SHARE), ..login }).is_err());
-    server.finish(ALICE, 1);
-    server.pass(65);
-    assert_eq!(server.shares(), ["bob 4000"]);
-}
-
-#[test]
 fn a_share_that_lingers_beside_its_users_preemptible_leftovers_leaves_room_for_a_login() {
     let mut server = with_login_shares(1);
     server.run_with(ALICE, 1, 1, |lock| lock.preemptible = true).unwrap();

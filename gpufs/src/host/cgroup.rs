@@ -1,13 +1,15 @@
 //! Finding things in the cgroup v2 hierarchy.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::{DirEntryExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use common::Uid;
 use common::container::{self, SLICES};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
+
+use super::watch::Pinned;
 
 fn is_cgroup(path: &Path) -> bool {
     statfs(path).is_ok_and(|system| system.filesystem_type() == CGROUP2_SUPER_MAGIC)
@@ -33,6 +35,38 @@ pub fn of_process(pid: u32) -> io::Result<PathBuf> {
     let plain = |path: &&Path| path.components().all(|part| matches!(part, Component::Normal(_)));
     Ok(root()?
         .join(own.filter(plain).ok_or_else(|| io::Error::other("its cgroup is out of sight"))?))
+}
+
+/// Returns a cgroup and all those beneath it, each after its parent.
+pub fn tree(top: &Path) -> Vec<PathBuf> {
+    let (mut all, mut visited) = (vec![top.to_owned()], 0);
+    while let Some(dir) = all.get(visited) {
+        let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+        let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        all.extend(below.map(|entry| entry.path()));
+        visited += 1;
+    }
+    all
+}
+
+/// Returns the pids in a cgroup and beneath it.
+pub fn pids(top: &Path) -> Vec<u32> {
+    let list = |dir: PathBuf| fs::read_to_string(dir.join("cgroup.procs")).unwrap_or_default();
+    let lists: String = tree(top).into_iter().map(list).collect();
+    lists.lines().flat_map(str::parse).collect()
+}
+
+/// This never waits.
+pub fn is_populated(path: &Path) -> bool {
+    fs::read_to_string(path.join("cgroup.events")).is_ok_and(|it| it.contains("populated 1"))
+}
+
+/// Moves a process. This waits for a lock of the kernel's that users can keep busy.
+pub fn enter(process: &Pinned, cgroup: &Path) -> io::Result<()> {
+    let mut members = File::options().write(true).open(cgroup.join("cgroup.procs"))?;
+    // This check comes last before the pid is used, which might otherwise be another process's by now.
+    process.check_alive()?;
+    members.write_all(process.pid().to_string().as_bytes())
 }
 
 /// Returns the slice in which systemd keeps all of this user's logins and jobs: the one that these
