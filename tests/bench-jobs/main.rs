@@ -10,15 +10,5 @@ fn main() {
     let host = Host::installed(8);
     host.install_slurm("0-7", "");
     host.install("bench-jobs/measure.py", "/usr/bin/measure");
-    let mut root = host.terminal("root");
-    root.begin("measure && echo end || echo failed");
-    loop {
-        // The script sends an empty line now and then, so that it is not taken for hung.
-        match root.line_with("").as_str() {
-            "end" => break,
-            "failed" => panic!("the benchmark has failed"),
-            "" => {}
-            line => println!("{line}"),
-        }
-    }
+    host.play("measure");
 }

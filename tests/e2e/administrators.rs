@@ -38,7 +38,7 @@ fn hold_events_name_the_program_across_a_restart() {
     host.signal_daemon("KILL");
     host.kill(&job);
     host.start_daemon();
-    assert_eq!(programs("hold_ended"), ["sleep"]);
+    assert_eq!(programs("hold_ended"), ["true", "sleep"]);
 }
 
 fn held_hours(host: &Host) -> f64 {

@@ -6,7 +6,7 @@ use crate::harness::{Host, STAND_IN, assert_has, uuid};
 const CHECK: &str = "python3 /tmp/check/check_gpu.py /tmp/build /tmp/report.xml";
 
 fn gpu_machine() -> Host {
-    let host = Host::in_cgroup(&["minor = 1", "model = 'rtx-4000-ada'\nminor = 0"], "");
+    let host = Host::with_nodes(&["minor = 1", "model = 'rtx-4000-ada'\nminor = 0"], "");
     host.install_pynvml();
     host.install("fixtures/nvidia_smi.py", "/usr/bin/nvidia-smi");
     host.install("fixtures/cuda.c", "/tmp/cuda.c");

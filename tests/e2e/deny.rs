@@ -8,7 +8,7 @@ pub const DENY: &str = "enforce.mode = 'deny'";
 const BOARDS: [&str; 4] = ["minor = 2", "minor = 3", "minor = 0", "minor = 1"];
 
 fn denying() -> Host {
-    let host = Host::in_cgroup(&BOARDS, DENY);
+    let host = Host::with_nodes(&BOARDS, DENY);
     host.start_daemon();
     host
 }
@@ -143,7 +143,9 @@ fn it_follows_minors_that_change_with_the_driver() {
 #[test]
 fn where_it_cannot_attach_everything_says_so_and_it_keeps_trying() {
     let complaint = "enforce.mode is deny, but the device filter is not in force";
-    let host = Host::start(&[""], DENY);
+    let host = Host::without_daemon(&[""], DENY);
+    host.root("umount /sys/fs/cgroup");
+    host.start_daemon();
     assert_has(host.root("gpulock status | tr -s ' \\n' ' '"), complaint);
     assert!(!host.read("status").contains("deny mode"));
     assert_eq!(host.json("status.json")["enforcement"], "warn");
@@ -154,7 +156,7 @@ fn where_it_cannot_attach_everything_says_so_and_it_keeps_trying() {
     until(|| host.log("gpufs.log"), |log| log.contains(&format!("warning: {complaint}")));
     assert_eq!(host.login("alice").ok("gpulock run -- printenv CUDA_VISIBLE_DEVICES"), uuid(0));
 
-    let host = Host::in_cgroup(&[""], &format!("{DENY}\nenforce.cgroup = '/sys/fs/cgroup/later'"));
+    let host = Host::with_nodes(&[""], &format!("{DENY}\nenforce.cgroup = '/sys/fs/cgroup/later'"));
     host.start_daemon();
     let error = || host.json("status.json")["enforcement_error"].take();
     assert_has(error().as_str().unwrap(), "/sys/fs/cgroup/later: No such file");

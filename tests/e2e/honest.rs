@@ -25,7 +25,7 @@ fn a_jobs_boards_stay_its_users_while_any_of_its_processes_lives_however_it_deta
         alice.ok(&format!("gpulock run -n 2 -- sh -c '{launcher}'"));
         let worker = until(|| host.root("pgrep -u alice -x sleep || true"), |pid| !pid.is_empty());
         assert_eq!(host.terminal("bob").run("gpulock run --no-wait -- true").0, 75, "{launcher}");
-        assert_eq!([host.each("state"), host.each("owner")], [["lingering"; 2], ["alice"; 2]]);
+        assert_eq!([host.each("state"), host.each("owner")], [["held"; 2], ["alice"; 2]]);
         host.kill(&worker);
         host.until("free", "0,1");
     }
@@ -39,7 +39,7 @@ fn what_a_job_has_left_outlasts_a_restart_keeps_only_that_jobs_board_and_goes_wh
     assert_eq!(alice.ok("gpulock run -- printenv CUDA_VISIBLE_DEVICES"), "1");
     host.signal_daemon("KILL");
     host.start_daemon();
-    until(|| host.each("state"), |states| *states == ["lingering", "free", "free"]);
+    until(|| host.each("state"), |states| *states == ["held", "free", "free"]);
     assert_eq!(host.login("bob").devices(), "1");
     host.reconfigure("login.linger = '1s'");
     host.until("0/state", "free");

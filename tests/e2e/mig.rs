@@ -109,7 +109,7 @@ fn a_new_partitioning_between_pause_and_resume_is_picked_up() {
 
 #[test]
 fn the_filter_keeps_instances_of_one_board_apart() {
-    let host = Host::in_cgroup(&[SPLIT, "minor = 0"], DENY);
+    let host = Host::with_nodes(&[SPLIT, "minor = 0"], DENY);
     // What the kernel driver would add to /proc. Its table goes by the board's minor.
     host.root(
         r#"mount -t tmpfs driver /proc/driver && mkdir /proc/driver/nvidia-caps /dev/nvidia-caps &&
@@ -143,7 +143,7 @@ fn the_filter_keeps_instances_of_one_board_apart() {
 
 #[test]
 fn a_filter_that_cannot_tell_instances_apart_says_so() {
-    let host = Host::in_cgroup(&[SPLIT], DENY);
+    let host = Host::with_nodes(&[SPLIT], DENY);
     host.root("mount -t tmpfs driver /proc/driver");
     host.start_daemon();
     assert_has(

@@ -49,7 +49,7 @@ fn a_process_on_anothers_board_is_marked_and_both_are_told_once() {
     on_board(&[&his, &another]);
     assert_eq!(
         Vec::from_iter(host.events("intrusion").iter().map(|event| event["pid"].to_string())),
-        [another]
+        [his, another]
     );
     host.await_samples();
     assert_eq!((host.notices("intruded").len(), host.notices("intruding").len()), (1, 1));

@@ -304,3 +304,20 @@ fn published_locks_keep_old_copies_off_and_go_with_their_holds() {
     host.reconfigure("");
     until(|| host.root("ls /dev/shm"), |locks| locks == "gpu_lock_1");
 }
+
+#[test]
+fn an_old_lock_goes_by_force_or_once_its_owner_has_long_run_no_program() {
+    let host = Host::with_boards(3);
+    let [mut alice, mut bob] = ["alice", "bob"].map(|user| host.terminal(user));
+    let lock = |n| {
+        format!("ln -s /dev/null /dev/shm/gpu_lock_{n}; touch -h -d -2hours /dev/shm/gpu_lock_{n}")
+    };
+    alice.nohup("sleep 600");
+    alice.ok(&lock(0));
+    bob.ok(&format!("ln -s /dev/null /dev/shm/gpu_lock_2; {}", lock(1)));
+    until(|| host.events("stale_lock").len(), |count| *count == 1);
+    host.until("free", "1");
+    assert_eq!(host.terminal("ada").ok("gpulock unlock --force 0"), "0");
+    host.until("free", "0,1");
+    assert_eq!(host.root("ls /dev/shm"), "gpu_lock_2");
+}

@@ -70,7 +70,7 @@ fn a_command_at_the_owners_prompt_recalls_the_board() {
 
 #[test]
 fn in_deny_mode_both_can_open_a_lent_board_until_it_is_recalled() {
-    let host = Host::in_cgroup(&[""], &format!("{DENY}\n{LENDS}"));
+    let host = Host::with_nodes(&[""], &format!("{DENY}\n{LENDS}"));
     host.start_daemon();
     let mut alice = host.login("alice");
     let mut bob = host.login("bob");

@@ -7,7 +7,7 @@ const FAMILY: &str = r#"#!/bin/bash
 trap '' TERM
 nohup sleep 701 >/dev/null 2>&1 &
 (setsid env -i sleep 702 &)
-(ulimit -S -x unlimited; exec sleep 703) &
+(sleep 703 &)
 sleep 704 & until grep -qx sleep /proc/$!/comm; do :; done; kill -STOP $!
 tmux new-session -d 'trap "" TERM HUP; sleep 705'
 gpulock run -q --gpu 2 -- sleep 706 &
@@ -19,11 +19,6 @@ fn host(config: &str) -> Host {
     host.write("/usr/bin/family", FAMILY);
     host.root("chmod 755 /usr/bin/family");
     host
-}
-
-/// Returns the arguments of the living `sleep`s, in order.
-fn sleepers(host: &Host) -> String {
-    host.root("echo $(pgrep -a -x -r R,S,D,T sleep | cut -d' ' -f3 | grep '^[78]..$' | sort)")
 }
 
 /// Starts a preemptible job on board 0.
@@ -49,19 +44,16 @@ fn at_its_limit_a_job_is_warned_and_gets_sigterm_once_with_time_to_save_its_work
 }
 
 #[test]
-fn sigkill_reaches_every_descendant_and_spares_the_users_other_work_and_a_copied_mark() {
+fn sigkill_reaches_every_descendant_and_spares_the_users_other_work() {
     let host = host("jobs.grace = '1s'");
     let [mut alice, mut bob] = ["alice", "bob"].map(|user| host.terminal(user));
     alice.nohup("sleep 801");
-    let job = start(&host, &mut alice, "family");
+    start(&host, &mut alice, "family");
     alice.nohup("gpulock run --preemptible --gpu 1 -- sleep 802");
-    let mark = host.root(&format!("awk '/file locks/ {{ print $4 }}' /proc/{job}/limits"));
-    bob.nohup(&format!("prlimit --locks={mark}: sleep 803"));
-    host.root(&format!("setsid -f prlimit --locks={mark}: sleep 804"));
-    until(|| sleepers(&host), |all| all == "701 702 703 704 705 706 707 801 802 803 804");
+    until(|| host.sleepers(), |all| all == "701 702 703 704 705 706 707 801 802");
 
     bob.ok("gpulock run -q --gpu 0 -- true");
-    until(|| sleepers(&host), |left| left == "801 802 803 804");
+    until(|| host.sleepers(), |left| left == "801 802");
 }
 
 #[test]
@@ -74,9 +66,9 @@ fn the_limit_holds_for_what_a_job_has_left_running_and_across_restarts_of_the_da
     host.start_daemon();
     host.told("alice", "timed_out");
     host.signal_daemon("KILL");
-    assert_eq!(sleepers(&host), "701");
+    assert_eq!(host.sleepers(), "701");
     host.start_daemon();
-    until(|| sleepers(&host), String::is_empty);
+    until(|| host.sleepers(), String::is_empty);
     host.until("free", "0,1,2");
 }
 
@@ -85,7 +77,7 @@ fn a_process_that_has_come_to_have_a_jobs_pid_is_not_stopped() {
     let host = host("jobs.grace = '0'");
     let [mut alice, mut bob] = ["alice", "bob"].map(|user| host.terminal(user));
     let job = start(&host, &mut alice, "sh -c 'setsid sleep 701 & exec sleep 702'");
-    until(|| sleepers(&host), |all| all == "701 702");
+    until(|| host.sleepers(), |all| all == "701 702");
     host.signal_daemon("KILL");
     host.kill(&job);
     alice.run("wait");
@@ -100,7 +92,7 @@ fn a_process_that_has_come_to_have_a_jobs_pid_is_not_stopped() {
     );
     host.start_daemon();
     bob.ok("gpulock run -q --gpu 0 -- true");
-    assert_eq!(sleepers(&host), "801 802");
+    assert_eq!(host.sleepers(), "801 802");
 }
 
 #[test]
@@ -109,9 +101,9 @@ fn a_job_that_keeps_forking_is_stopped_all_the_same() {
     let [mut alice, mut bob] = ["alice", "bob"].map(|user| host.terminal(user));
     let forks = "bash -c 'trap \"\" TERM; while :; do (sleep 701 &); sleep 0.01; done'";
     start(&host, &mut alice, forks);
-    until(|| sleepers(&host).len(), |length| *length > 40);
+    until(|| host.sleepers().len(), |length| *length > 40);
     bob.ok("gpulock run -q --gpu 0 -- true");
-    assert_eq!(sleepers(&host), "");
+    assert_eq!(host.sleepers(), "");
 }
 
 #[test]
@@ -152,15 +144,14 @@ fn what_a_shell_had_started_before_it_became_the_job_is_spared() {
         .run(&format!("bash -c '{earlier} exec gpulock run --time 1s -- sleep 701'"));
     host.told("alice", "timed_out");
     until(|| host.json("status.json")["free"].as_array().map(Vec::len), |free| *free == Some(2));
-    assert_eq!(sleepers(&host), "801 802");
+    assert_eq!(host.sleepers(), "801 802");
 }
 
-/// Start times are rounded, so each round meets the end of a hundredth of a second at another point.
 #[test]
 fn a_child_from_just_after_the_grant_is_stopped_and_one_from_just_before_is_spared() {
     let host = host("");
     let mut alice = host.terminal("alice");
-    let job = "sh -c 'prlimit --locks=unlimited: sleep 701 & wait'";
+    let job = "sh -c 'sleep 701 & wait'";
     for _ in 0..20 {
         alice.run(&format!(
             "(sleep 801 & exec gpulock run -q --time 0.2s -- {job}) >/dev/null 2>&1"
@@ -168,5 +159,18 @@ fn a_child_from_just_after_the_grant_is_stopped_and_one_from_just_before_is_spar
     }
     host.until("free", "0,1,2");
     assert_eq!(host.events("job_stopping").len(), 20);
-    until(|| sleepers(&host), |left| *left == ["801"; 20].join(" "));
+    until(|| host.sleepers(), |left| *left == ["801"; 20].join(" "));
+}
+
+#[test]
+fn without_cgroups_a_job_is_stopped_with_its_descendants() {
+    let host = host("");
+    let mut alice = host.terminal("alice");
+    alice.ok("true");
+    host.root("mount -o remount,bind,ro /sys/fs/cgroup");
+    alice.submit("--time 1s -- sh -c '(sleep 701 &)'");
+    alice.run("gpulock run --time 1s -- sh -c 'sleep 702 & wait'");
+    host.await_job("1", "timed_out");
+    until(|| host.sleepers(), String::is_empty);
+    assert_has(host.log("gpufs.log"), "has no cgroup of its own");
 }

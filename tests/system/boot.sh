@@ -50,24 +50,16 @@ if ((EUID != 0)); then
     echo "Booting the test system needs root, to make its namespaces." >&2
     exit 1
 fi
-hierarchy=$(findmnt -n -t cgroup2 -o TARGET | head -1)
-if [[ ! $hierarchy ]]; then
-    echo "Booting the test system needs cgroup v2 to be mounted." >&2
-    exit 1
-fi
-cgroup=$hierarchy$(sed -n 's/^0:://p' /proc/self/cgroup)/gpulock-test-$$
+# shellcheck source=tests/cgroup.sh
+. "$(dirname "$0")/../cgroup.sh"
 exec 3<"$1"
-mkdir "$cgroup"
+make_cgroup
 
 take_down() {
     # unshare's end takes systemd with it, and systemd's the whole pid namespace.
     kill -KILL "$outer" 2>/dev/null || true
     wait "$outer" 2>/dev/null || true
-    for _ in {1..500}; do
-        find "$cgroup" -depth -type d -exec rmdir {} + 2>/dev/null && return 0
-        sleep 0.02
-    done
-    echo "$cgroup could not be removed." >&2
+    remove_cgroup
 }
 (
     echo "$BASHPID" >"$cgroup/cgroup.procs"

@@ -2,8 +2,9 @@
 # bootstrap.sh NAME [SUITE]
 #
 # Makes NAME.tar, a minimal root file system with systemd, logind, sshd, cron and Exim, and
-# NAME-containers.tar, which also has Docker, Compose and Podman. They come from this machine's own
-# mirror, and are of its own release unless a later SUITE is named, so that what is built here runs there.
+# NAME-containers.tar, which also has Docker, Compose, Podman and needrestart. They come from this
+# machine's own mirror, and are of its own release unless a later SUITE is named, so that what is built
+# here runs there.
 set -euo pipefail
 name=$(realpath "$1")
 
@@ -46,7 +47,7 @@ apt=(apt-get -qq -y --no-install-recommends -o "Dir::Etc::sourcelist=$root/etc/a
     -o "Dir::Etc::sourceparts=$root/etc/apt/sources.list.d" -o "Dir::State=$root/var/lib/apt"
     -o "Dir::State::status=$root/var/lib/dpkg/status" -o "Dir::Cache=$root/var/cache/apt"
     -o APT::Sandbox::User=root)
-engines=(docker.io docker-compose podman crun uidmap catatonit busybox-static fuse-overlayfs)
+engines=(docker.io docker-compose podman crun uidmap catatonit busybox-static fuse-overlayfs needrestart)
 quietly "${apt[@]}" update
 # Debian 13 has Docker's command line in a package of its own.
 if "${apt[@]}" install --simulate docker-cli >/dev/null 2>&1; then engines+=(docker-cli); fi

@@ -5,8 +5,8 @@
 # their own users, PAM stack, /run and /dev, gpulock from BUILD_DIR, and a real sshd on loopback.
 # All of it is in memory, and goes when COMMAND ends. This folder appears as /run/world/scripts.
 #
-# It has no cgroups, unless WORLD_CGROUP names one that was made for it. That is then the root of all
-# that it sees. WORLD_EXTRA may list paths, between colons, to be copied to /run/world/extra.
+# The root of all the cgroups that it sees is one that is made for it, by the caller if WORLD_CGROUP
+# names one. WORLD_EXTRA may list paths, between colons, to be copied to /run/world/extra.
 # With WORLD_LAB set, it also has the programs under target/lab.
 set -euo pipefail
 
@@ -16,9 +16,17 @@ if ((EUID != 0)); then
 fi
 # Nothing below this runs anywhere but as pid 1 of the namespaces that are made here.
 if [[ $$ != 1 || ${1-} != --inside ]]; then
-    [[ ! ${WORLD_CGROUP-} ]] || echo $$ >"$WORLD_CGROUP/cgroup.procs"
+    if [[ ! ${WORLD_CGROUP-} ]]; then
+        # shellcheck source=tests/cgroup.sh
+        . "$(dirname "$0")/../cgroup.sh"
+        make_cgroup
+        trap remove_cgroup EXIT
+        WORLD_CGROUP=$cgroup bash "$0" "$@"
+        exit
+    fi
+    echo $$ >"$WORLD_CGROUP/cgroup.procs"
     exec env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/root LANG=C.UTF-8 TERM="${TERM:-dumb}" \
-        WORLD_CGROUP="${WORLD_CGROUP-}" WORLD_EXTRA="${WORLD_EXTRA-}" WORLD_LAB="${WORLD_LAB-}" \
+        WORLD_EXTRA="${WORLD_EXTRA-}" WORLD_LAB="${WORLD_LAB-}" \
         unshare --mount --propagation private --pid --net --uts --ipc --cgroup --fork --kill-child \
         bash "$0" --inside "$@"
 fi
@@ -99,7 +107,7 @@ cover_the_host() {
         fresh "$dir"
     done
     fresh /sys/fs/cgroup
-    [[ ! $WORLD_CGROUP ]] || mount -t cgroup2 cgroup2 /sys/fs/cgroup
+    mount -t cgroup2 cgroup2 /sys/fs/cgroup
     fresh /tmp 1777
     mkdir -p /run/sshd /usr/local/bin /var/lib /var/log
     ln -s /run /var/run

@@ -10,8 +10,11 @@ use super::Shell;
 use super::host::{Host, enter, source};
 
 /// The command with which `make install` installs, less the package's name.
-pub const INSTALL: &str = "DEBIAN_FRONTEND=noninteractive apt-get -q -y install --reinstall \
-    --no-install-recommends -o Dpkg::Options::=--force-confold";
+pub const INSTALL: &str = "DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 apt-get -q -y install \
+    --reinstall --no-install-recommends -o Dpkg::Options::=--force-confold";
+
+/// A job that lasts this many seconds outlives the [shortened](Host::shorten_timeouts) timeouts.
+pub const PAST_TIMEOUTS: u32 = 8;
 
 const SET_UP: &str = r#"
 for user in alice bob carol ada; do useradd -m -s /bin/bash $user || exit; done
@@ -51,7 +54,7 @@ impl Host {
         Host::boot_variant(boards, "")
     }
 
-    pub(super) fn boot_variant(boards: usize, variant: &str) -> Host {
+    pub fn boot_variant(boards: usize, variant: &str) -> Host {
         let mut script = Command::new(source("system/boot.sh"));
         let suite = env::var("SUITE").ok().filter(|suite| !suite.is_empty());
         let suite = suite.map(|suite| format!("-{suite}")).unwrap_or_default();
@@ -78,6 +81,17 @@ impl Host {
         host.install_driver();
         host.install_package();
         host
+    }
+
+    /// Makes each of systemd's and logind's timeouts shorter than [`PAST_TIMEOUTS`], and has logind end all
+    /// that it can at a logout.
+    pub fn shorten_timeouts(&self) {
+        self.root(
+            "printf '%s\\n' DefaultTimeout{Start,Stop,Abort}Sec=5s >> /etc/systemd/system.conf &&
+             printf '%s\\n' UserStopDelaySec=1s KillUserProcesses=yes >> /etc/systemd/logind.conf &&
+             systemctl daemon-reexec && systemctl restart systemd-logind",
+        );
+        assert_eq!(self.root("systemctl show -P DefaultTimeoutStartUSec"), "5s");
     }
 
     pub fn install_driver(&self) {

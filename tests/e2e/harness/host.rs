@@ -30,9 +30,12 @@ pub fn source(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
+/// Returns a command that runs its arguments in the world, and in a cgroup there that is no login's.
 pub(super) fn enter(init: &str) -> Command {
+    let join = r#"cd /sys/fs/cgroup && mkdir -p terminals && echo $$ >terminals/cgroup.procs && cd / && exec "$@""#;
     let mut command = Command::new("nsenter");
-    command.args(["--mount", "--pid", "--net", "--uts", "--ipc", "--target", init]);
+    command.args(["--mount", "--pid", "--net", "--uts", "--ipc", "--cgroup", "--target", init]);
+    command.args(["sh", "-c", join, "sh"]);
     // Only ssh's and bash's farewells would go to standard error.
     command.stderr(Stdio::null());
     command.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").env("LANG", "C.UTF-8");
@@ -52,35 +55,39 @@ impl Host {
     }
 
     pub fn without_daemon(boards: &[&str], config: &str) -> Host {
-        Host::make(boards, config, None, false)
+        Host::make(boards, config, false)
     }
 
     /// Makes a world with Prometheus, Chromium and curl, and no daemon yet.
     pub fn in_lab(boards: &[&str], config: &str) -> Host {
-        Host::make(boards, config, None, true)
+        Host::make(boards, config, true)
     }
 
-    /// Makes a world with device nodes, and no daemon yet. Its logins are in the cgroup; its
-    /// `terminal`s are not.
-    pub fn in_cgroup(boards: &[&str], config: &str) -> Host {
-        let host = Host::make(boards, config, Some(Cgroup::new()), false);
+    /// Makes a world with device nodes, and no daemon yet.
+    pub fn with_nodes(boards: &[&str], config: &str) -> Host {
+        let host = Host::without_daemon(boards, config);
         host.make_nodes();
         host
     }
 
-    fn make(boards: &[&str], config: &str, _cgroup: Option<Cgroup>, lab: bool) -> Host {
+    fn make(boards: &[&str], config: &str, lab: bool) -> Host {
+        let cgroup = Cgroup::new();
         let test = env::current_exe().unwrap();
         let build = test.ancestors().nth(2).unwrap();
         let mut script = Command::new(source("world/enter.sh"));
-        script.env("WORLD_CGROUP", _cgroup.as_ref().map_or(Path::new(""), |cgroup| &cgroup.0));
+        script.env("WORLD_CGROUP", &cgroup.0);
         script.env("WORLD_LAB", if lab { "yes" } else { "" });
         let mut console = Shell::spawn(script.arg(build).arg("bash"));
         // If the world cannot be made, its script has said why on standard error, and this fails.
         console.ok("mkdir /run/sim");
         let outer = console.id();
         let init = fs::read_to_string(format!("/proc/{outer}/task/{outer}/children")).unwrap();
-        let host =
-            Host { console: Mutex::new(console), init: init.trim().into(), booted: None, _cgroup };
+        let host = Host {
+            console: Mutex::new(console),
+            init: init.trim().into(),
+            booted: None,
+            _cgroup: Some(cgroup),
+        };
         host.install("fixtures/put.py", "/usr/bin/put");
         host.write_scenario("", boards);
         host.write("/etc/gpulock/config.toml", config);
@@ -210,6 +217,11 @@ impl Host {
 
     pub fn await_exit(&self, pid: &str) {
         until(|| self.path(&format!("/proc/{pid}/exe")).read_link().ok(), Option::is_none);
+    }
+
+    /// Returns the arguments of the living `sleep 7NN` and `sleep 8NN`, in order.
+    pub fn sleepers(&self) -> String {
+        self.root("echo $(pgrep -a -x -r R,S,D,T sleep | cut -d' ' -f3 | grep '^[78]..$' | sort)")
     }
 
     pub fn reconfigure(&self, config: &str) {

@@ -14,7 +14,7 @@ use std::fmt::Debug;
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use boot::{INSTALL, package, release, released_package};
+pub use boot::{INSTALL, PAST_TIMEOUTS, package, release, released_package};
 pub use host::{Host, STAND_IN, source};
 pub use notices::KEEP_NOTICES;
 pub use screen::Screen;

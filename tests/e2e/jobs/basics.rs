@@ -142,16 +142,15 @@ fn a_preempted_job_goes_back_into_the_queue_and_uses_up_no_retry() {
 }
 
 #[test]
-fn what_a_job_leaves_running_keeps_its_board_and_is_not_stopped() {
-    let host = host(1, "");
+fn python_writes_its_log_as_it_prints() {
+    let host = host(2, "");
     let mut alice = host.terminal("alice");
-    alice.submit("-- sh -c 'gate & kill -0 0'");
-    alice.ok("gpulock wait 1");
-    host.until("0/state", "lingering");
-    assert_has(alice.ok("gpulock cancel 1"), "GPU 0 is kept by what alice has left running");
-    host.root("touch /tmp/go");
-    host.until("free", "0");
-    until(|| host.root("pgrep -x gpulock; true"), String::is_empty);
+    let python = "python3 -c 'import time; print(\"step\"); time.sleep(600)'";
+    alice.submit(&format!("-- {python}"));
+    alice.ok(&format!("gpulock run -- {python} >run.log 2>&1 &"));
+    for log in ["gpulock-1.out", "run.log"] {
+        assert_eq!(host.await_lines(&format!("/home/alice/{log}")), "step");
+    }
 }
 
 #[test]

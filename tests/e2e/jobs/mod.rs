@@ -1,8 +1,11 @@
 //! Submitted jobs, without systemd. `system::jobs` has them with it.
 
+mod administrators;
 mod arrays;
 mod basics;
 mod inside;
+mod leftovers;
+mod mislaid;
 mod outages;
 mod rights;
 

@@ -186,7 +186,7 @@ fn shares_and_their_waiters_come_back_after_a_kill() {
 
 #[test]
 fn in_deny_mode_a_board_opens_for_each_user_who_has_a_share_of_it() {
-    let host = Host::in_cgroup(&[A100; 2], &format!("{DENY}\n{LOGIN_SHARES}"));
+    let host = Host::with_nodes(&[A100; 2], &format!("{DENY}\n{LOGIN_SHARES}"));
     host.start_daemon();
     let [mut alice, mut bob] = ["alice", "bob"].map(|user| host.login(user));
     assert_eq!(

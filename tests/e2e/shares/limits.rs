@@ -8,7 +8,7 @@ const DRIVER: &str = "version = '615.10'";
 
 /// Returns a server on which alice has a slice, as systemd would give her, and bob has none.
 fn host_with(driver: &str, board: &str) -> Host {
-    let host = Host::in_cgroup(&[], LOGIN_SHARES);
+    let host = Host::with_nodes(&[], LOGIN_SHARES);
     host.write_scenario(driver, &[board]);
     host.install_pynvml();
     host.install("fixtures/limits_with_pynvml.py", "/tmp/limits.py");

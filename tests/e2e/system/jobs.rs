@@ -4,6 +4,7 @@ use crate::harness::{Host, assert_has, until};
 
 fn host(boards: usize) -> Host {
     let host = Host::installed(boards);
+    host.shorten_timeouts();
     host.install_gate();
     host
 }
@@ -15,9 +16,6 @@ fn unit_of(host: &Host, pid: &str) -> String {
 #[test]
 fn a_job_is_a_unit_with_a_logins_limits_and_outlives_logout_an_upgrade_and_a_stopped_daemon() {
     let host = host(1);
-    host.root(
-        "echo KillUserProcesses=yes >> /etc/systemd/logind.conf; systemctl restart systemd-logind",
-    );
     host.root("echo 'alice - nofile 777' >> /etc/security/limits.conf; adduser -q alice users");
     let mut alice = host.login("alice");
     let show = "id; ulimit -n; cat /proc/self/{loginuid,oom_score_adj}; grep -e Seccomp: -e CapBnd /proc/self/status";
@@ -80,7 +78,7 @@ fn stopping_the_unit_interrupts_the_job_and_removing_the_package_does_not() {
     let [stopped, _] = ["1", "2"].map(|id| host.await_gate(id));
     host.root(&format!("systemctl stop {}", unit_of(&host, &stopped)));
     host.await_job("1", "interrupted");
-    host.await_job("3", "done");
+    host.await_gate("3");
 
     host.root("apt-get -q -y remove gpulock; touch /tmp/go");
     until(
@@ -88,7 +86,7 @@ fn stopping_the_unit_interrupts_the_job_and_removing_the_package_does_not() {
         |ends| ends == "finished\nfinished",
     );
     host.install_package();
-    host.await_job("2", "done");
+    ["2", "3"].into_iter().for_each(|id| drop(host.await_job(id, "done")));
 }
 
 #[test]

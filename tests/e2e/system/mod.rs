@@ -3,6 +3,7 @@
 mod containers;
 mod doctor;
 mod jobs;
+mod lasting;
 mod logins;
 mod package;
 mod service;
