@@ -14,7 +14,7 @@ E2E := cargo test --workspace --locked --test e2e \
 	$(if $(SUDO),--config 'target."cfg(unix)".runner="sudo --preserve-env=SUITE"')
 
 .PHONY: build deb rpm install uninstall demo demo-shell test test-world test-system test-released \
-	test-python2 replay lint lint-page check-gpu bench bench-schedule soak fuzz
+	test-python2 day replay lint lint-page check-gpu bench bench-schedule soak fuzz
 .NOTPARALLEL:
 
 build:
@@ -61,6 +61,11 @@ test-released: deb
 	@tests/setup.sh released world system
 	cargo build --workspace --locked
 	$(E2E) -- $(or $(ONLY),released:: system::upgrade::)
+
+# Apart from `make test`, because it plays in real time.
+day: deb
+	@tests/setup.sh released system
+	$(patsubst e2e,day,$(E2E)) -- $(or $(MINUTES),30)
 
 replay:
 	@tests/setup.sh build world
@@ -117,6 +122,7 @@ lint:
 	$(PYTHON)/ruff check etc tests
 	$(PYTHON)/ruff format --check etc tests
 	$(PYTHON)/mypy --strict tests/gpu tests/trials/check.py tests/bench-jobs/measure.py etc/python/gpu_lock.py
+	$(PYTHON)/mypy --strict tests/day
 	luacheck --quiet etc/lua
 
 # Apart from `make lint`, because it needs Node.js.
