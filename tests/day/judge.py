@@ -1,5 +1,7 @@
 """Judges a day by what its programs have written. It asks gpulock nothing."""
 
+from __future__ import annotations
+
 import itertools
 import json
 from dataclasses import dataclass

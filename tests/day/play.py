@@ -4,6 +4,8 @@
 The times below are thirtieths of MINUTES.
 """
 
+from __future__ import annotations
+
 import json
 import shlex
 import subprocess
@@ -92,7 +94,12 @@ def cron() -> None:
 
 
 def upgrade_a_library() -> None:
-    root("lib=$(realpath /lib/*/libc.so.6); cp -p $lib $lib.new; mv $lib.new $lib; needrestart -r a")
+    root("lib=$(realpath /lib/*/libc.so.6); cp -p $lib $lib.new; mv $lib.new $lib")
+    root("needrestart -r a")
+
+
+def stop_the_daemon() -> None:
+    outage("systemctl stop gpufs", "systemctl start gpufs", 3)
 
 
 def pause() -> None:
@@ -111,7 +118,7 @@ DAY: list[tuple[float, str, Callable[[], object]]] = [
     (10, "systemd is executed anew", lambda: root("systemctl daemon-reexec")),
     (11, "the C library is upgraded, and needrestart runs", upgrade_a_library),
     (13, "the daemon is killed", lambda: root("systemctl kill -s KILL --kill-who=main gpufs")),
-    (14, "the daemon is stopped", lambda: outage("systemctl stop gpufs", "systemctl start gpufs", 3)),
+    (14, "the daemon is stopped", stop_the_daemon),
     (18, "old files are cleaned up", lambda: root("systemctl start systemd-tmpfiles-clean")),
     (19, "a job is submitted during a pause", pause),
     (21, "sshd and cron are restarted", lambda: root("systemctl restart ssh cron")),
