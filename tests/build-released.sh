@@ -36,7 +36,8 @@ export CARGO_TARGET_DIR=$PWD/target CARGO_BUILD_BUILD_DIR=$PWD/target BUILD=$PWD
 # Only the programs' behaviour is tested, so no time goes into making them fast or small.
 export CARGO_PROFILE_RELEASE_OPT_LEVEL=0 CARGO_PROFILE_RELEASE_LTO=off \
     CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16 DPKG_DEB_COMPRESSOR_TYPE=gzip
-cargo build --quiet --release --locked -p gpufs -p gpulock -p gpulock-man -p pam_gpulock
+cargo build --quiet --release --locked --workspace --exclude gpulock-tests \
+    --exclude gpulock-traces --exclude gpulock-trials
 
 # A tilde sorts first, so apt sees an upgrade even while both trees have the same version.
 sed -i 's/^Version: .*/&~released/' etc/deb/control

@@ -12,11 +12,21 @@ use nix::sys::signal::Signal;
 
 use super::Engine;
 use crate::host::watch::{self, Pinned};
-use crate::host::{self, clock, job_processes, procfs};
+use crate::host::{self, clock, job_cgroups, job_processes, procfs};
 
 /// Looks come quickly at first, since most jobs are gone at once, and then slow down.
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const MAX_PAUSE: Duration = Duration::from_millis(200);
+/// SIGKILL goes first to what has left a job's cgroup, and this much later to the rest. So Podman's monitor
+/// can still remove its container.
+const CLEAN_UP: Duration = Duration::from_secs(2);
+
+/// What is known of a job that has had its SIGTERM.
+#[derive(Default)]
+struct Progress {
+    left: BTreeSet<ProcessId>,
+    clean_up_until: Option<Tick>,
+}
 
 /// These users have a thread.
 #[derive(Default)]
@@ -58,8 +68,7 @@ pub(super) fn find_excess(
 }
 
 fn stop_all(engine: &'static Engine, user: Uid) {
-    // These are the processes that have been found of each job that has had its SIGTERM.
-    let mut found = BTreeMap::<RequestId, BTreeSet<ProcessId>>::new();
+    let mut found = BTreeMap::<RequestId, Progress>::new();
     let mut pause = FIRST_PAUSE;
     loop {
         let mut core = engine.core.lock();
@@ -70,13 +79,12 @@ fn stop_all(engine: &'static Engine, user: Uid) {
         }
         drop(core);
         for (id, job) in jobs {
-            pause = if found.contains_key(&id) { pause } else { FIRST_PAUSE };
-            let left = step(engine, user, &job, found.get(&id));
-            if left.is_empty() {
+            let progress = found.entry(id).or_default();
+            pause = if progress.left.is_empty() { FIRST_PAUSE } else { pause };
+            step(engine, user, &job, progress);
+            if progress.left.is_empty() {
                 found.remove(&id);
                 engine.update(|ledger| ledger.job_stopped(id));
-            } else {
-                found.insert(id, left);
             }
         }
         thread::sleep(pause);
@@ -84,38 +92,38 @@ fn stop_all(engine: &'static Engine, user: Uid) {
     }
 }
 
-/// Sends the signals that are due, and returns the processes that are left. Those that start during the
-/// grace get no SIGTERM, since they may be saving the job's work.
-fn step(
-    engine: &Engine,
-    user: Uid,
-    job: &Job,
-    known: Option<&BTreeSet<ProcessId>>,
-) -> BTreeSet<ProcessId> {
-    let is_overdue = job.stopping.is_some_and(|it| it.kill_at <= clock::now());
-    if let Some(known) =
-        known.filter(|it| !is_overdue && !it.iter().all(|it| watch::has_exited(*it)))
-    {
-        return known.clone();
+/// Sends the signals that are due. Processes that start during the grace get no SIGTERM, since they may be
+/// saving the job's work.
+fn step(engine: &Engine, user: Uid, job: &Job, progress: &mut Progress) {
+    let (is_first, now) = (progress.left.is_empty(), clock::now());
+    let is_overdue = job.stopping.is_some_and(|it| it.kill_at <= now);
+    if !is_overdue && !progress.left.iter().all(|it| watch::has_exited(*it)) {
+        return;
     }
-    let census = job_processes::find(&engine.job_cgroups, job, known.unwrap_or(&BTreeSet::new()));
-    let processes = BTreeSet::from_iter(census.all().map(|it| it.stat.id));
-    let signals: &[Signal] = match known {
-        // A job that was suspended could not act on SIGTERM.
-        None => &[Signal::SIGTERM, Signal::SIGCONT],
-        Some(_) if is_overdue => &[Signal::SIGKILL],
-        Some(_) => &[],
+    let census = job_processes::find(&engine.job_cgroups, job, &progress.left);
+    progress.left = census.all().map(|it| it.stat.id).collect();
+    let has_left =
+        |it: &&ProcessId| job.cgroup && !job_cgroups::jobs_around(it.pid).contains(&job.process);
+    let outside = Vec::from_iter(progress.left.iter().filter(has_left));
+    // A job that was suspended could not act on SIGTERM.
+    let signals: &[Signal] = match () {
+        _ if is_first => &[Signal::SIGTERM, Signal::SIGCONT],
+        _ if is_overdue => &[Signal::SIGKILL],
+        _ => return,
     };
-    for id in &processes {
+    if !is_first && !outside.is_empty() {
+        progress.clean_up_until.get_or_insert(now + CLEAN_UP);
+    }
+    let spares_inside = progress.clean_up_until.is_some_and(|until| now < until);
+    for id in progress.left.iter().filter(|id| !spares_inside || outside.contains(id)) {
         let sent = match Pinned::open(*id) {
             Ok(process) => signals.iter().try_for_each(|signal| process.signal(*signal)),
             Err(Refusal::Trouble { why, .. }) => Err(io::Error::other(why)),
             Err(_) => Ok(()),
         };
         // SIGKILL is sent again and again, so a failure is logged only at SIGTERM.
-        if let (Err(error), None) = (sent, known) {
+        if let (Err(error), true) = (sent, is_first) {
             log::warn!("cannot stop pid {}, of a job of uid {user}: {error}", id.pid);
         }
     }
-    processes
 }

@@ -103,6 +103,7 @@ impl Launcher {
         let unit = format!("{TASK_UNIT}{name}-{:x}.service", new_token());
         let mut own = vec![
             format!("Description=gpulock's job {name}"),
+            format!("Slice=user-{}.slice", user.uid),
             format!("Group={gid}"),
             format!("SupplementaryGroups={}", user.gid),
             format!("After=user@{}.service", user.uid),
@@ -122,6 +123,7 @@ impl Launcher {
     }
 
     /// Returns once the user has a session with logind, which lasts as long as `gpulock keep-session`.
+    /// logind opens none for a process that is in a user's slice already.
     pub fn open_session(&self, user: Uid) -> Result<(), LaunchError> {
         let unit = format!("{SESSION_SERVICE}-{user}-{:x}.service", new_token());
         let own = [
@@ -140,7 +142,7 @@ impl Launcher {
     ) -> Result<(), LaunchError> {
         let mut command = children::command("systemd-run");
         command.args(["--quiet", "--collect", "--unit", unit]);
-        command.args([format!("--slice=user-{user}.slice"), format!("--property=User={user}")]);
+        command.arg(format!("--property=User={user}"));
         command.arg(format!("--setenv=GPULOCK_SOCKET={}", self.socket.display()));
         for property in PROPERTIES.into_iter().chain(properties.iter().map(String::as_str)) {
             command.args(["--property", property]);

@@ -72,6 +72,7 @@ fn files_can_be_laid_out_under_another_prefix() {
         output.lines().map(|line| line.split(" - ").next().unwrap().trim()).collect();
     let expected = [
         "./etc/gpulock/config.toml",
+        "./etc/needrestart/conf.d/gpulock.conf",
         "./etc/profile.d/gpulock.sh",
         "# ours",
         "ExecStart=/opt/lab/bin/gpufs",
