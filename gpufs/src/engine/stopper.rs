@@ -12,13 +12,13 @@ use nix::sys::signal::Signal;
 
 use super::Engine;
 use crate::host::watch::{self, Pinned};
-use crate::host::{self, clock, job_cgroups, job_processes, procfs};
+use crate::host::{self, clock, job_processes, procfs};
 
 /// Looks come quickly at first, since most jobs are gone at once, and then slow down.
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const MAX_PAUSE: Duration = Duration::from_millis(200);
-/// SIGKILL goes first to what has left a job's cgroup, and this much later to the rest. So Podman's monitor
-/// can still remove its container.
+/// SIGKILL goes first to what is in a job's containers, and this much later to the rest. So Podman's monitor
+/// can still remove them.
 const CLEAN_UP: Duration = Duration::from_secs(2);
 
 /// What is known of a job that has had its SIGTERM.
@@ -102,20 +102,20 @@ fn step(engine: &Engine, user: Uid, job: &Job, progress: &mut Progress) {
     }
     let census = job_processes::find(&engine.job_cgroups, job, &progress.left);
     progress.left = census.all().map(|it| it.stat.id).collect();
-    let has_left =
-        |it: &&ProcessId| job.cgroup && !job_cgroups::jobs_around(it.pid).contains(&job.process);
-    let outside = Vec::from_iter(progress.left.iter().filter(has_left));
+    let is_contained =
+        |it: &&ProcessId| procfs::status(it.pid).is_ok_and(|it| it.inner_pid.is_some());
+    let contained = Vec::from_iter(progress.left.iter().filter(is_contained));
     // A job that was suspended could not act on SIGTERM.
     let signals: &[Signal] = match () {
         _ if is_first => &[Signal::SIGTERM, Signal::SIGCONT],
         _ if is_overdue => &[Signal::SIGKILL],
         _ => return,
     };
-    if !is_first && !outside.is_empty() {
+    if !is_first && !contained.is_empty() {
         progress.clean_up_until.get_or_insert(now + CLEAN_UP);
     }
-    let spares_inside = progress.clean_up_until.is_some_and(|until| now < until);
-    for id in progress.left.iter().filter(|id| !spares_inside || outside.contains(id)) {
+    let spares_rest = progress.clean_up_until.is_some_and(|until| now < until);
+    for id in progress.left.iter().filter(|id| !spares_rest || contained.contains(id)) {
         let sent = match Pinned::open(*id) {
             Ok(process) => signals.iter().try_for_each(|signal| process.signal(*signal)),
             Err(Refusal::Trouble { why, .. }) => Err(io::Error::other(why)),
