@@ -133,6 +133,7 @@ impl Event {
             }
             "job_ended" => {
                 let code = self.part(", with exit code ", "exit_code", "");
+                let code = if ["done", "failed"].contains(&&*key("state")) { &code } else { "" };
                 format!("{user}'s job {job} has ended as {}{code}", self.words("state"))
             }
             "container_stopped" => {

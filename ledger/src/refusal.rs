@@ -531,7 +531,8 @@ impl Refusal {
             NothingToRetry(id) => format!("Nothing of job {id} has failed or been cancelled."),
             NoEnvironment(id) => format!(
                 "Job {id} cannot be retried, since its environment is no longer kept: that goes an \
-                 hour after a success, and otherwise after jobs.keep_environment. Submit it anew."
+                 hour after a success, and otherwise after jobs.keep_environment or with a restored \
+                 backup. Submit it anew."
             ),
             CannotSubmit(why) => {
                 format!("You cannot submit a job: {why}. `gpulock run` still works.")

@@ -18,6 +18,7 @@ pub fn watch(engine: &'static Engine) -> ! {
     thread::sleep(PERIOD);
     jobs::sessions::open_for_all(engine);
     loop {
+        jobs::sessions::mend(engine);
         locks.review(engine);
         jobs::setbacks::review_accounts(engine);
         let bookers: BTreeSet<_> = engine

@@ -128,7 +128,8 @@ impl Record {
         });
         let ended = task.ended.filter(|_| state.is_finished());
         let from = if state == JobState::Waiting { Some(self.since) } else { task.started };
-        let seconds = from.map_or(0, |from| ended.unwrap_or(now).duration_since(from).as_secs());
+        let span = from.map(|from| ended.unwrap_or(now).duration_since(from));
+        let seconds = span.map_or(0, |span| span.as_secs_f64().round() as i64);
         let show = |time: Timestamp| format!("{time:.0}");
         jobs::Job {
             id,

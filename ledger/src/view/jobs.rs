@@ -77,7 +77,10 @@ impl View<'_> {
     pub fn why_job_runs_on(self, selection: Selection) -> Option<String> {
         let mut exited = self.ledger.remains.iter().map(|(id, it)| (&self.ledger.jobs.0[id], it));
         let (_, remains) = exited.find(|(job, it)| {
-            !job.ended && !it.pids.is_empty() && job.task.is_some_and(|id| selection.includes(id))
+            !job.ended
+                && job.stopping.is_none()
+                && !it.pids.is_empty()
+                && job.task.is_some_and(|id| selection.includes(id))
         })?;
         let (pid, linger) = (remains.pids[0], in_sentence(self.ledger.policy.linger.as_secs()));
         Some(format!(

@@ -59,6 +59,7 @@ fn a_removed_users_job_and_booking_keep_no_board_and_do_not_pass_to_the_uids_nex
     host.root("sed s/^bob:/dora:/ /tmp/passwd > /etc/passwd");
     until(|| host.queue().len(), |waiters| *waiters == 1);
     assert_eq!(bookings(), 0);
+    until(|| bob.ok("gpulock jobs 2"), |shown| !shown.contains("Directory"));
     // The directory service was only down.
     host.root("cp /tmp/passwd /etc");
     until(bookings, |count| *count == 1);

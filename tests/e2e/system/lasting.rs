@@ -146,3 +146,13 @@ fn doctor_tries_a_job_on_a_full_server_and_finds_a_limit_on_its_unit() {
     assert_has(&said, &format!("{dir}/day.conf"));
     assert_eq!(host.root("gpulock jobs --all"), "There are no jobs.");
 }
+
+#[test]
+fn a_jobs_session_comes_back_before_logind_clears_up() {
+    let host = Host::installed(1);
+    host.install_gate();
+    host.login("alice").submit("-- sh -c 'touch /dev/shm/x; gate; ls /dev/shm/x'");
+    host.await_gate("1");
+    host.root("sleep 3; loginctl terminate-user alice; sleep 13; touch /tmp/go");
+    host.await_job("1", "done");
+}

@@ -33,10 +33,13 @@ fn joined(first: Option<String>, second: Option<String>) -> Option<String> {
 }
 
 /// Leaves out of other users' jobs what `/proc` would not show of their processes.
-fn censor(reader: &Caller, jobs: impl IntoIterator<Item = Job>) -> Vec<Job> {
+fn censor(engine: &Engine, reader: &Caller, jobs: impl IntoIterator<Item = Job>) -> Vec<Job> {
     let is_hidden = procfs::hides_others();
     let censor = |job: Job| {
-        if reader.uid == 0 || reader.uid == job.uid {
+        // A deleted user's uid may be another's now.
+        let name = engine.names.user(job.uid);
+        let is_own = reader.uid == job.uid && (name == job.user || name == job.uid.to_string());
+        if reader.uid == 0 || is_own {
             return job;
         }
         // Why a job could not be run names its paths.
@@ -77,7 +80,7 @@ pub fn unfinished(engine: &Engine, most: usize) -> Vec<Job> {
 }
 
 pub fn first_unfinished(engine: &Engine, reader: &Caller) -> Vec<Job> {
-    censor(reader, unfinished(engine, PAGE))
+    censor(engine, reader, unfinished(engine, PAGE))
 }
 
 pub fn jobs(
@@ -94,7 +97,7 @@ pub fn jobs(
             .or_insert_with(|| show(engine, &record, Selection::whole(record.id), overview));
     }
     drop(desk);
-    Ok(censor(reader, jobs.into_values().take(PAGE)))
+    Ok(censor(engine, reader, jobs.into_values().take(PAGE)))
 }
 
 /// Returns the selected tasks as one.
@@ -106,7 +109,7 @@ pub fn job(engine: &'static Engine, reader: &Caller, id: Selection) -> Result<Jo
     let place = waits(&job).then(|| engine.read(|view| view.why_job_waits(id)));
     job.reason = joined(job.reason, place.flatten());
     job.reason = joined(job.reason, engine.read(|view| view.why_job_runs_on(id)));
-    Ok(censor(reader, [job]).remove(0))
+    Ok(censor(engine, reader, [job]).remove(0))
 }
 
 fn attached(engine: &Engine, id: Selection) -> Option<Job> {
@@ -160,5 +163,5 @@ pub fn tasks(engine: &'static Engine, reader: &Caller, id: Selection) -> Result<
     let each = |(index, task)| {
         show(engine, &record, record.task_id(index).into(), Overview::of_one(index, task))
     };
-    Ok(censor(reader, tasks.into_iter().map(each)))
+    Ok(censor(engine, reader, tasks.into_iter().map(each)))
 }

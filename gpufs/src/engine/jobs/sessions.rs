@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use super::desk::Desk;
 use crate::engine::Engine;
 use crate::host::caller::Caller;
+use crate::host::watch::Pinned;
 use crate::host::{clock, procfs};
 
 /// A user's own lock is taken before any other, and is held while their session opens.
@@ -82,6 +83,24 @@ pub fn open_for_run(engine: &'static Engine, caller: &Caller) {
 pub fn open_for_all(engine: &'static Engine) {
     let users = engine.jobs.backlog.lock().users();
     users.into_iter().for_each(|user| open_soon(engine, user));
+}
+
+/// Opens those sessions again whose keepers were ended while they were needed, as by `loginctl terminate-user`.
+/// logind clears up 10 s after that.
+pub fn mend(engine: &'static Engine) {
+    let all = engine.jobs.sessions.0.lock().clone();
+    for (user, session) in all {
+        let Some(mut session) = session.try_lock() else { continue };
+        if session.heard.is_some()
+            && session
+                .keeper
+                .is_some_and(|it| Pinned::open_unchecked(it).is_ok_and(|it| it.is_none()))
+        {
+            *session = Session::default();
+            drop(session);
+            open_soon(engine, user);
+        }
+    }
 }
 
 /// Returns whether the caller is to go on keeping its user's session.
