@@ -1,7 +1,7 @@
 //! A job whose command has exited. It runs on, with its boards, until what that has left running has
 //! exited too or has been idle for `login.linger`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use common::Uid;
 
@@ -22,6 +22,10 @@ impl Ledger {
     pub fn has_jobs_of(&self, user: Uid) -> bool {
         self.jobs.of(user).any(|(_, job)| job.cgroup)
             || self.queue.lines(user).iter().any(|line| line[0].hold.cgroup)
+    }
+
+    pub fn users_with_running_jobs(&self) -> BTreeSet<Uid> {
+        self.jobs.0.iter().filter(|(_, job)| job.cgroup).map(|(id, _)| id.user).collect()
     }
 
     /// Returns the user's jobs that must be looked at, for [`job_surveyed`](Self::job_surveyed).

@@ -86,8 +86,12 @@ pub fn open_for_all(engine: &'static Engine) {
 }
 
 /// Opens those sessions again whose keepers were ended while they were needed, as by `loginctl terminate-user`.
-/// logind clears up 10 s after that.
+/// logind clears up 10 s after that. A job that runs on in a login gets one too, because logind forgets a closed
+/// login once it has been restarted and systemd has been executed anew, as an upgrade does.
 pub fn mend(engine: &'static Engine) {
+    let min_uid = engine.config(|config| config.login.min_uid);
+    let users = engine.read(|view| view.ledger.users_with_running_jobs());
+    users.range(min_uid..).for_each(|user| open_soon(engine, *user));
     let all = engine.jobs.sessions.0.lock().clone();
     for (user, session) in all {
         let Some(mut session) = session.try_lock() else { continue };
