@@ -14,7 +14,7 @@ E2E := cargo test --workspace --locked --test e2e \
 	$(if $(SUDO),--config 'target."cfg(unix)".runner="sudo --preserve-env=SUITE"')
 
 .PHONY: build deb rpm install uninstall demo demo-shell test test-world test-system test-released \
-	test-python2 day replay lint lint-page check-gpu bench bench-schedule soak fuzz
+	test-python2 test-libcuda day replay lint lint-page check-gpu bench bench-schedule soak fuzz
 .NOTPARALLEL:
 
 build:
@@ -77,6 +77,11 @@ test-python2:
 	@tests/setup.sh build python world python2
 	cargo build --workspace --locked
 	$(E2E) -- --ignored python_2
+
+test-libcuda:
+	@tests/setup.sh build world libcuda
+	cargo build --workspace --locked
+	$(E2E) -- --ignored real_libcuda
 
 # `make bench ONLY="pam read"` runs some of its parts. These need the booted system.
 BOOTED := jobs docker

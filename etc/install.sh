@@ -44,6 +44,7 @@ put 755 "$PREFIX/bin/gpufs" <"$BUILD/gpufs"
 put 755 "$PREFIX/bin/gpulock" <"$BUILD/gpulock"
 put 755 "$PREFIX/bin/gpulock-views" <"$BUILD/gpulock-views"
 put 644 "$PAMDIR/pam_gpulock.so" <"$BUILD/libpam_gpulock.so"
+put 644 "$PREFIX/lib/gpulock/libgpulock_cuda.so" <"$BUILD/libgpulock_cuda.so"
 put 755 "$share/gpulock/remove-from-pam" <etc/remove-from-pam
 sed "s|@MODULE@|$module|" etc/pam-config | put 644 "$share/pam-configs/gpulock"
 sed "s|@ACCOUNT@|${PAMACCOUNT:-common-account}|" etc/pam-job | put 644 "$PREFIX/lib/pam.d/gpulock-job"

@@ -12,6 +12,7 @@
 #   slurm   the packages of Slurm and task-spooler that it lacks, under target/slurm; it needs system
 #   released the package of the commit that tests/released-commit names, under target/released
 #   python2 Python 2.7 under target/python2, from conda-forge
+#   libcuda NVIDIA's libcuda.so.1 under target/libcuda, from conda-forge
 #   lint    shellcheck and luacheck
 #   peers   gpustat and nvitop under target/peers, for the benchmarks
 #   fuzz    cargo-fuzz under target/fuzz
@@ -121,13 +122,14 @@ axe_core() {
     echo "$package" >target/axe/stamp
 }
 
-python_2() {
-    [[ ! -x target/python2/bin/python2.7 ]] || return 0
+# from_conda NAME PACKAGE
+from_conda() {
+    [[ ! -d target/$1/conda-meta ]] || return 0
     if ! command -v micromamba >/dev/null; then
-        echo "Debian has no Python 2.7 any more. Install micromamba, which can fetch one." >&2
+        echo "Debian has no $2. Install micromamba, which can fetch it." >&2
         exit 1
     fi
-    micromamba create --quiet --yes --prefix "$PWD/target/python2" --channel conda-forge python=2.7
+    micromamba create --quiet --yes --prefix "$PWD/target/$1" --channel conda-forge "$2"
 }
 
 peers() {
@@ -153,7 +155,8 @@ for need; do
     python) python_tools ;;
     axe) axe_core ;;
     hub) jupyterhub ;;
-    python2) python_2 ;;
+    python2) from_conda python2 python=2.7 ;;
+    libcuda) from_conda libcuda cuda-compat ;;
     peers) peers ;;
     fuzz) cargo_fuzz ;;
     lint) install_missing shellcheck lua-check ;;

@@ -18,6 +18,7 @@ pub mod share;
 pub mod size;
 pub mod slurm;
 pub mod status;
+pub mod steering;
 pub mod text;
 
 pub use index::Index;

@@ -94,6 +94,8 @@ pub enum Request {
     Confine { token: u64 },
     /// The answer is the indexes of the boards on which holds were ended.
     Unlock(Unlock),
+    /// The caller is starting CUDA. The answer is [`Steered`](crate::steering::Steered).
+    Steer(crate::steering::Steer),
     /// The answer is a [`ShellEnv`]. `login` is the pid of a shell that PAM has not served.
     Env { login: Option<u32> },
     /// The answer is `null`. The board is an index or a UUID, and each change a file and a value.

@@ -28,14 +28,21 @@ pub struct Status {
     pub boards: Vec<BoardStatus>,
     #[serde(default)]
     pub queue: Vec<Waiter>,
-    /// The mode that is in force, which is `warn` where `deny` is asked for and cannot be had.
+    /// What is done about an intruder. That is `warn` under `steer`, and where `deny` cannot be had.
     #[serde(default)]
     pub enforcement: Mode,
+    /// Programs are steered when they start CUDA.
+    #[serde(default)]
+    pub steering: bool,
     /// Why `deny` mode cannot be had. `warnings` has this too.
     #[serde(default)]
     pub enforcement_error: Option<String>,
+    /// What follows from going over a share at all, which is `warn` under `protect`.
     #[serde(default)]
     pub on_excess: OnExcess,
+    /// A program that grows into memory which is promised to someone else is stopped.
+    #[serde(default)]
+    pub protects_shares: bool,
     #[serde(default)]
     pub counters: Counters,
     #[serde(default)]
@@ -83,8 +90,9 @@ pub const WAIT_BOUNDS: [u32; 8] = [1, 10, 60, 300, 900, 3600, 14_400, 86_400];
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
     Off,
-    #[default]
     Warn,
+    #[default]
+    Steer,
     Deny,
 }
 
@@ -92,8 +100,9 @@ pub enum Mode {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OnExcess {
-    #[default]
     Warn,
+    #[default]
+    Protect,
     Stop,
 }
 
@@ -334,7 +343,7 @@ pub struct Hold {
     /// that took it.
     #[serde(default)]
     pub program: Option<String>,
-    /// It is a preemptible job's, or that of a login on a reserved or booked board.
+    /// It is a preemptible job's.
     #[serde(default)]
     pub borrowed: bool,
     /// It has this many MiB, and not the whole board.

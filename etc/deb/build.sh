@@ -25,7 +25,7 @@ strip --strip-unneeded --remove-section=.comment "${programs[@]}"
     cat LICENSE
     printf '\nThe programs are linked with these Rust crates, each under its own licence:\n\n'
     cargo tree --locked -e normal,no-proc-macro --prefix none --format '{p} {l}' \
-        -p gpufs -p gpulock -p gpulock-docker -p pam_gpulock | grep -v -e '(/' -e '(\*)' -e '^$' | sort -u
+        -p gpufs -p gpulock -p gpulock-cuda -p gpulock-docker -p pam_gpulock | grep -v -e '(/' -e '(\*)' -e '^$' | sort -u
     printf '\nThe Apache licence is in /usr/share/common-licenses/Apache-2.0.\n'
 } >"$doc/copyright"
 printf 'gpulock (%s) unstable; urgency=medium\n\n  * Release %s.\n\n -- %s  %s\n' \

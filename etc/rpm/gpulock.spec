@@ -48,6 +48,7 @@ fi
 /usr/bin/*
 /usr/share/lua/*/*
 /usr/share/fish/vendor_conf.d/*
+/usr/lib/gpulock
 /usr/lib/pam.d/*
 /usr/lib/systemd/system/*
 /usr/lib/sysusers.d/*

@@ -1,7 +1,6 @@
-# gpulock's hook for fish: keeps CUDA_VISIBLE_DEVICES current at each prompt and command.
+# gpulock's hook for fish: keeps CUDA_VISIBLE_DEVICES current at each prompt.
 if status is-interactive
-    # This runs before a command too, since a board can be reclaimed while the prompt waits.
-    function _gpulock_refresh --on-event fish_prompt --on-event fish_preexec
+    function _gpulock_refresh --on-event fish_prompt
         test -x '@GPULOCK@'; or return
         # No stamp follows a job's boards, so a job's shell asks each time.
         if not set -q GPULOCK_DEVICES; and test -n "$GPULOCK_UUIDS"; and set -q CUDA_VISIBLE_DEVICES
@@ -29,8 +28,16 @@ if status is-interactive
         eval $exports
     end
 
-    # Neither PAM nor an outer shell has been here.
-    if not set -q CUDA_VISIBLE_DEVICES; and not set -q GPULOCK_DEVICES
+    # No login and no outer shell has been here.
+    if not set -q GPULOCK_UUIDS; and test (count $CUDA_VISIBLE_DEVICES)"$CUDA_VISIBLE_DEVICES" = (count $GPULOCK_DEVICES)"$GPULOCK_DEVICES"
         '@GPULOCK@' env --hook --shell fish --login $fish_pid | source
+    end
+
+    # NVIDIA's profiler refuses to start beside the library that steers programs.
+    if not functions -q ncu
+        function ncu
+            set -l ours (string match -q '*/libgpulock_cuda.so' -- "$CUDA_INJECTION64_PATH"; and echo -uCUDA_INJECTION64_PATH)
+            env $ours ncu $argv
+        end
     end
 end

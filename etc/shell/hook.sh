@@ -1,4 +1,4 @@
-# gpulock's hook for bash and zsh: keeps CUDA_VISIBLE_DEVICES current at each prompt and command.
+# gpulock's hook for bash and zsh: keeps CUDA_VISIBLE_DEVICES current at each prompt.
 # shellcheck shell=bash
 if [[ $- == *i* ]]; then
     # Fails if the daemon has not answered in time.
@@ -21,21 +21,31 @@ if [[ $- == *i* ]]; then
         eval "$exports"
     }
 
-    # Neither PAM nor an outer shell has been here.
-    if [[ -z ${CUDA_VISIBLE_DEVICES+set}${GPULOCK_DEVICES+set} ]]; then
+    _gpulock_refresh() {
+        local last=$?
+        _gpulock_update || true
+        _gpulock_ran=1
+        return "$last"
+    }
+
+    # No login and no outer shell has been here.
+    if [[ -z ${GPULOCK_UUIDS+set} && ${CUDA_VISIBLE_DEVICES-unset} == "${GPULOCK_DEVICES-unset}" ]]; then
         eval "$('@GPULOCK@' env --hook --shell bash --login $$)"
     fi
 
-    if [[ -n ${ZSH_VERSION-} ]]; then
-        _gpulock_refresh() {
-            local last=$?
-            _gpulock_update || true
-            return "$last"
+    # NVIDIA's profiler refuses to start beside the library that steers programs.
+    if ! typeset -f ncu >/dev/null; then
+        function ncu {
+            (
+                [[ ${CUDA_INJECTION64_PATH-} != */libgpulock_cuda.so ]] || unset CUDA_INJECTION64_PATH
+                command ncu "$@"
+            )
         }
+    fi
+
+    if [[ -n ${ZSH_VERSION-} ]]; then
         autoload -Uz add-zsh-hook
         add-zsh-hook precmd _gpulock_refresh
-        # A board can be reclaimed while the prompt waits.
-        add-zsh-hook preexec _gpulock_refresh
     else
         # This part comes as a string, because zsh cannot parse it.
         eval '@BASH@'

@@ -54,6 +54,9 @@ pub struct Args {
     /// How the daemon starts its child.
     #[arg(long, hide = true)]
     pub driver_process: bool,
+    /// How `gpulock doctor` asks CUDA which boards it sees.
+    #[arg(long, hide = true)]
+    pub cuda_devices: bool,
     /// How the daemon asks PAM about the account with this uid.
     #[arg(long, hide = true)]
     pub check_account: Option<u32>,

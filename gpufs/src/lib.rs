@@ -54,6 +54,11 @@ fn dispatch(args: &Args) -> Result<(), Failure> {
     if let ([uid, gid], [program, arguments @ ..]) = (&args.start_job[..], &args.command[..]) {
         return Ok(jobs::start(*uid, *gid, program.as_ref(), arguments)?);
     }
+    if args.cuda_devices {
+        let seen = driver::cuda::visible_boards().map(|all| format!("sees {}", all.join(",")));
+        println!("{}", seen.unwrap_or_else(|why| why));
+        return Ok(());
+    }
     if args.probe {
         return Ok(driver::probe(&args.backend())?);
     }

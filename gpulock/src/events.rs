@@ -4,6 +4,7 @@ use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
+use common::Index;
 use common::protocol::{Events, Request};
 use serde_json::Value;
 
@@ -101,12 +102,24 @@ impl Event {
             "hold_ending" => {
                 format!("{user}'s {kind} hold{purpose} will end at {} ({why})", key("at"))
             }
+            "steered" => {
+                let list = |name: &str| {
+                    let indexes = serde_json::from_value::<Vec<Index>>(self.0[name].clone());
+                    let indexes = indexes.ok().filter(|indexes| !indexes.is_empty());
+                    indexes.map_or("no GPU".into(), |it| format!("GPU {}", Index::list(&it)))
+                };
+                format!(
+                    "{user} gets {}{purpose}, which has named {}",
+                    list("boards"),
+                    list("named")
+                )
+            }
             "lingering" => format!("lingers for {user}"),
             "vacated" => format!("is no longer {user}'s"),
             "forced" if user.is_empty() => format!("{by} declares its use to be nobody's"),
             "forced" => format!("{by} takes it from {user}"),
             "stale_lock" => format!("{user}'s lock of an old script is stale, and is removed"),
-            "idle_while_wanted" => format!("stands idle under {user}'s lock while others wait"),
+            "idle_while_wanted" => format!("stands idle in {user}'s hands while others wait"),
             "intrusion" => {
                 let program = self.part(" with ", "name", "");
                 format!("{} is on {user}'s board{program}, pid {}", key("intruder"), key("pid"))

@@ -27,6 +27,7 @@ mod set;
 mod shell;
 mod slurm;
 mod status;
+mod steering;
 mod tips;
 mod top;
 mod unlock;

@@ -11,7 +11,7 @@ use common::{BY_BUS, DEVICES, MARK, ORDER, UUIDS, client};
 
 use crate::ask::TIMEOUT;
 use crate::failure::{Failure, say};
-use crate::run;
+use crate::{run, steering};
 
 /// Runs the command, whatever the daemon says. The hold is this process's, which becomes the command.
 pub fn run(socket: &Path, words: &[OsString]) -> Result<(), Failure> {
@@ -41,5 +41,6 @@ pub fn run(socket: &Path, words: &[OsString]) -> Result<(), Failure> {
     if let Some((devices, uuids)) = devices {
         command.env(DEVICES, &devices).env(MARK, &devices).env(UUIDS, uuids).env(ORDER, BY_BUS);
     }
-    Err(run::cannot_run(program, &command.args(arguments).exec()))
+    steering::pass_on(command.args(arguments), socket);
+    Err(run::cannot_run(program, &command.exec()))
 }

@@ -18,10 +18,15 @@ pub fn hints(program: &OsStr) -> Vec<String> {
     let through_shell =
         format!("No shell reads the command. To have one read it, write `-- bash -c {quoted}`.");
     if let Some((name, _)) = assignment(&word) {
-        let hint = format!(
-            "To set a variable, write `-- env {name}=VALUE COMMAND`, or put `{name}=VALUE` before \
-             `gpulock`."
-        );
+        let hint = match name {
+            common::DEVICES => {
+                format!("Leave out {name}. To choose boards, write `--gpu LIST` before `--`.")
+            }
+            _ => format!(
+                "To set a variable, write `-- env {name}=VALUE COMMAND`, or put `{name}=VALUE` before \
+                 `gpulock`."
+            ),
+        };
         return [hint].into_iter().chain(is_line.then_some(through_shell)).collect();
     }
     let hint = if word.contains(SHELL_SYNTAX) {

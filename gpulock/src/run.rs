@@ -17,7 +17,7 @@ use nix::unistd::{AccessFlags, access};
 
 use crate::args::Run;
 use crate::failure::{Failure, say};
-use crate::{ask, handoff, jobs, not_found, wait};
+use crate::{ask, handoff, jobs, not_found, steering, wait};
 
 const UNBUFFERED: &str = "PYTHONUNBUFFERED";
 
@@ -51,6 +51,7 @@ pub fn run(socket: &Path, options: Run) -> Result<(), Failure> {
     if nix::sys::stat::fstat(io::stdout()).is_ok_and(|it| it.st_mode & S_IFMT == S_IFREG) {
         unbuffer(&mut command, variable);
     }
+    steering::pass_on(&mut command, socket);
     become_job(socket, command, token, granted)
 }
 

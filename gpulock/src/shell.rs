@@ -1,12 +1,13 @@
 //! `gpulock env` and `gpulock shell-init`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs};
 
 use common::client::{self, Error};
 use common::protocol::{Request, ShellEnv};
 use common::status::{BoardStatus, Mode, Status};
+use common::steering::INJECTION;
 use common::{BY_BUS, DEFAULT_STAMP, DEVICES, MARK, ORDER, STAMPS, UUIDS};
 
 use crate::args::{Env, Shell};
@@ -56,12 +57,19 @@ pub fn env(socket: &Path, options: &Env) -> Result<(), Failure> {
             "this shell was started by a job, and can open only that job's boards. `gpulock run` works from here.",
         );
     }
+    let library = crate::steering::library(socket, crate::run::variable(INJECTION).as_deref());
+    // A session such as su's has never had a board, and its programs get one when they start CUDA.
+    let takes_none = env::var_os(UUIDS).is_none() && env::var_os(MARK).is_some();
     let exports = match answer.devices {
+        Some(devices) if devices.is_empty() && options.hook && takes_none && library.is_some() => {
+            String::new()
+        }
         Some(devices) => {
             export(DEVICES, &devices)
                 + &export(MARK, &devices)
                 + &export(ORDER, BY_BUS)
                 + &export(UUIDS, &answer.uuids.join(","))
+                + &library.map_or(String::new(), |path| export(INJECTION, &path))
         }
         None if fish => format!("set -e {DEVICES}; set -e {MARK};\n") + &unset(UUIDS),
         None => format!("unset {DEVICES} {MARK};\n") + &unset(UUIDS),
@@ -131,11 +139,9 @@ pub fn init(socket: &Path, shell: Shell) -> Result<(), Failure> {
         ("'@STAMP@'", stamps.join(nix::unistd::getuid().to_string())),
         ("'@DEFAULT_STAMP@'", stamps.join(DEFAULT_STAMP)),
     ];
-    let fill_in = |script: &str| {
-        paths.iter().fold(script.to_owned(), |script, (mark, path)| {
-            script.replace(mark, &quoted(&path.to_string_lossy()))
-        })
+    let fill_in = |script: String, (mark, path): &(&str, PathBuf)| {
+        script.replace(mark, &quoted(&path.to_string_lossy()))
     };
-    let bash = fill_in(include_str!("../../etc/shell/bash.sh"));
-    ask::print(&fill_in(script).replace("'@BASH@'", &quoted(&bash)))
+    let bash = quoted(include_str!("../../etc/shell/bash.sh"));
+    ask::print(&paths.iter().fold(script.replace("'@BASH@'", &bash), fill_in))
 }

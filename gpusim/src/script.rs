@@ -9,8 +9,8 @@ use std::sync::Arc;
 use formats::input;
 
 use crate::error::{FileError, OpenError};
-use crate::recording;
 use crate::scenario::{Scenario, SimulatedBoard};
+use crate::{programs, recording};
 
 /// The kernel driver's limit on boards.
 pub const MAX_BOARDS: usize = 248;
@@ -41,7 +41,7 @@ impl FromStr for Source {
 /// A scenario that follows its file. While the file is unreadable, the last good one stays.
 pub struct Script {
     source: Source,
-    stamp: Option<[i64; 4]>,
+    stamp: Option<[[i64; 4]; 2]>,
     scenario: Arc<Scenario>,
 }
 
@@ -65,13 +65,17 @@ impl Script {
 
     fn reload(&mut self) -> Result<(), OpenError> {
         let Source::File(path) = &self.source else { return Ok(()) };
-        let stamp = fs::metadata(path)
-            .map(|file| [file.ino() as i64, file.len() as i64, file.ctime(), file.ctime_nsec()])
-            .unwrap_or_default();
+        let stamp = [path, &programs::path(path)].map(|path| {
+            fs::metadata(path)
+                .map(|file| [file.ino() as i64, file.len() as i64, file.ctime(), file.ctime_nsec()])
+                .unwrap_or_default()
+        });
         if self.stamp.replace(stamp) == Some(stamp) {
             return Ok(());
         }
-        let scenario = read(path).map_err(|error| OpenError::File { path: path.clone(), error })?;
+        let mut scenario =
+            read(path).map_err(|error| OpenError::File { path: path.clone(), error })?;
+        programs::add_to(&mut scenario, path);
         self.scenario = Arc::new(scenario);
         Ok(())
     }

@@ -130,6 +130,14 @@ pub enum Event {
         state: JobState,
         exit_code: Option<u8>,
     },
+    /// A program has got other boards than it has named.
+    Steered {
+        pid: u32,
+        program: String,
+        job: Option<TaskId>,
+        named: Vec<Index>,
+        boards: Vec<Index>,
+    },
     IdleWhileWanted,
     Booking {
         id: BookingId,
@@ -198,7 +206,7 @@ pub enum News {
     Ending(Expiry),
     ReachedLimit,
     Reclaimed,
-    /// A login has given way, to a waiter or a booking.
+    /// A waiter's idle board has gone to a waiter or a booking that is ahead.
     Yielded,
     JobEnding {
         job: Program,
@@ -217,6 +225,10 @@ pub enum News {
     JobEnded(Ending),
     IdleWhileWanted {
         idle: Duration,
+    },
+    /// The user's idle programs on the board are stopped at that time.
+    IdleEnding {
+        at: Tick,
     },
     BookingBegan {
         id: BookingId,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use common::status::{HoldKind, OnExcess};
+use common::status::OnExcess;
 use common::{Index, Uid};
 
 use crate::effect::{Announcement, Effect, Event, News, Notice, Outbox};
@@ -80,12 +80,6 @@ impl Ledger {
         let Announcement { event, board: Some((index, uuid)), user } = announcement else { return };
         if matches!(event, Event::HoldBegan(_) | Event::Vacated | Event::Lost) {
             self.outbox.metered.insert(uuid.clone());
-        }
-        if let (Event::HoldEnded(hold, EndReason::Logout | EndReason::Exited), Some(user)) =
-            (event, user)
-            && hold.kind() == HoldKind::Login
-        {
-            self.linger_for_boardless_logins(uuid, *user);
         }
         if let (Event::HoldEnded(..) | Event::Vacated, Some(user)) = (event, user) {
             self.forget_jobs_without_boards(*user);

@@ -37,6 +37,9 @@ pub struct Ledger {
     pub(crate) jobs: Jobs,
     /// Each of those whose command has exited has an entry.
     pub(crate) remains: BTreeMap<RequestId, Remains>,
+    pub(crate) programs: BTreeMap<ProcessId, SteeredProgram>,
+    /// This is the path of the library that steers them, if it is installed.
+    pub(crate) library: Option<String>,
     pub(crate) calendar: Calendar,
     /// Times of day are shown in this zone, or else in UTC.
     pub(crate) zone: Option<TimeZone>,
@@ -95,7 +98,9 @@ impl Ledger {
         let waiters =
             self.queue.waiters().flat_map(|it| it.processes().map(|process| (it.id.user, process)));
         let running = self.jobs.0.iter().filter(|(_, job)| !job.exited);
-        holders.chain(logins).chain(waiters).chain(running.map(|(id, job)| (id.user, job.process)))
+        let running = running.map(|(id, job)| (id.user, job.process));
+        let programs = self.programs.iter().map(|(process, it)| (it.user, *process));
+        holders.chain(logins).chain(waiters).chain(running).chain(programs)
     }
 
     /// Returns the users who own a board, wait for one or have booked one.

@@ -41,6 +41,9 @@ pub use ledger::Ledger;
 pub use lifecycle::*;
 pub use model::*;
 pub use refusal::{Asker, MigRule, Refusal};
-pub use schedule::{Admission, ContainerPlan, ContainerRequest, HAND_OVER_TIMEOUT, Proposal};
+pub use schedule::{
+    Admission, ContainerPlan, ContainerRequest, Course, HAND_OVER_TIMEOUT, Proposal, Starter,
+    Steering,
+};
 pub use stored::{BoardRecord, Change, Snapshot};
 pub use view::*;

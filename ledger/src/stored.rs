@@ -23,6 +23,7 @@ pub enum Change {
     Waiter(RequestId, Option<Waiter>),
     BoardlessLogin(RequestId, Option<BoardlessLogin>),
     Job(RequestId, Option<Job>),
+    Program(ProcessId, Option<SteeredProgram>),
     Schedule(ScheduleRecord),
     Settings(BTreeMap<Uuid, Settings>),
     Paused(bool),
@@ -56,6 +57,7 @@ pub struct Snapshot {
     pub waiters: BTreeMap<RequestId, Waiter>,
     pub boardless: BTreeMap<RequestId, BoardlessLogin>,
     pub jobs: BTreeMap<RequestId, Job>,
+    pub programs: BTreeMap<ProcessId, SteeredProgram>,
     pub schedule: ScheduleRecord,
     pub settings: BTreeMap<Uuid, Settings>,
     pub paused: bool,
@@ -85,6 +87,7 @@ impl Snapshot {
             Change::Waiter(id, waiter) => put(&mut self.waiters, id, waiter),
             Change::BoardlessLogin(id, login) => put(&mut self.boardless, id, login),
             Change::Job(id, job) => put(&mut self.jobs, id, job),
+            Change::Program(id, program) => put(&mut self.programs, id, program),
             Change::Schedule(schedule) => set(&mut self.schedule, schedule),
             Change::Settings(settings) => set(&mut self.settings, settings),
             Change::Paused(paused) => set(&mut self.paused, paused),
@@ -93,13 +96,23 @@ impl Snapshot {
 
     /// Returns the changes that make this snapshot out of an empty one.
     pub fn changes(&self) -> Vec<Change> {
-        let Snapshot { boards, holds, waiters, boardless, jobs, schedule, settings, paused } =
-            self.clone();
+        let Snapshot {
+            boards,
+            holds,
+            waiters,
+            boardless,
+            jobs,
+            programs,
+            schedule,
+            settings,
+            paused,
+        } = self.clone();
         (boards.into_iter().map(|(uuid, record)| Change::Board(uuid, Some(record))))
             .chain(holds.into_iter().map(|(id, hold)| Change::Hold(id, Some(hold))))
             .chain(waiters.into_iter().map(|(id, waiter)| Change::Waiter(id, Some(waiter))))
             .chain(boardless.into_iter().map(|(id, login)| Change::BoardlessLogin(id, Some(login))))
             .chain(jobs.into_iter().map(|(id, job)| Change::Job(id, Some(job))))
+            .chain(programs.into_iter().map(|(id, program)| Change::Program(id, Some(program))))
             .chain([Change::Schedule(schedule), Change::Settings(settings), Change::Paused(paused)])
             .collect()
     }
@@ -111,8 +124,17 @@ impl Ledger {
         let mut ledger = Ledger { clock, stored: snapshot.clone(), ..Ledger::default() };
         ledger.counted_at = clock.now;
         ledger.set_policy(policy);
-        let Snapshot { boards, holds, waiters, boardless, jobs, schedule, settings, paused } =
-            snapshot;
+        let Snapshot {
+            boards,
+            holds,
+            waiters,
+            boardless,
+            jobs,
+            programs,
+            schedule,
+            settings,
+            paused,
+        } = snapshot;
         // A share keeps the id of its first hold after that has ended.
         let ended = boards.values().flat_map(|it| &it.ownerships).flat_map(|it| &it.ended_parts);
         let shares = holds.values().map(Hold::part).chain(ended.map(|it| it.part));
@@ -145,6 +167,7 @@ impl Ledger {
         (ledger.settings, ledger.boardless) = (settings, BoardlessLogins(boardless));
         ledger.queue = Queue::restore(waiters.into_values().collect(), clock.now);
         (ledger.jobs, ledger.schedule, ledger.recent_use.at) = (Jobs(jobs), schedule, clock.now);
+        ledger.programs = programs;
         ledger.note_exits_of_jobs(|job| job.exited);
         let stopping = ledger.jobs.ids(|_, job| job.stopping.is_some());
         ledger.outbox.effects.extend(stopping.into_iter().map(|id| Effect::Stop(id.user)));

@@ -15,7 +15,7 @@
     )
 )]
 
-mod bash;
 mod session;
+mod steering;
 #[allow(unsafe_code)]
 mod sys;

@@ -8,7 +8,7 @@ use common::protocol::{Login, Request, Session, Welcome};
 use common::{BY_BUS, DEVICES, MARK, ORDER, UUIDS, client};
 use nix::unistd::{User, geteuid};
 
-use crate::bash;
+use crate::steering;
 use crate::sys::{Level, Pam};
 
 pub fn open(pam: &mut Pam<'_>, arguments: &[String], silent: bool) {
@@ -18,13 +18,18 @@ pub fn open(pam: &mut Pam<'_>, arguments: &[String], silent: bool) {
         pam.log(Level::Error, &complaint);
     }
     pam.mark_opened();
-    let user = match served_user(pam, &options) {
-        Ok(Some(user)) => user,
-        Ok(None) => return,
-        Err(UnknownUser(name)) => {
-            return fail(pam, &options, &name, None, &"the user cannot be looked up");
+    let takes_board = takes_board(pam, &options);
+    match user(pam, &options) {
+        Ok(Some(user)) if takes_board => log_in(pam, &options, &user),
+        Ok(Some(user)) => steering::offer(pam, &options.socket, &user),
+        Err(UnknownUser(name)) if takes_board => {
+            fail(pam, &options, &name, &"the user cannot be looked up")
         }
-    };
+        Ok(None) | Err(_) => {}
+    }
+}
+
+fn log_in(pam: &mut Pam<'_>, options: &Options, user: &User) {
     let name = &user.name;
 
     // In a stack that has the module twice, the second request is a repeat of the first.
@@ -32,10 +37,10 @@ pub fn open(pam: &mut Pam<'_>, arguments: &[String], silent: bool) {
     let earlier = pam.remembered().filter(|session| session.uid == uid);
     let session = earlier.unwrap_or_else(|| Session { uid, token: client::new_token() });
     let login = |left| Request::Login(Login::within(session.clone(), name.clone(), left));
-    match client::call_with_retry(&socket(&options), options.timeout, login) {
-        Ok(Welcome::Untouched { reason }) => debug(pam, &options, &reason),
+    match client::call_with_retry(&socket(options), options.timeout, login) {
+        Ok(Welcome::Untouched { reason }) => return debug(pam, options, &reason),
         Ok(Welcome::Export { devices, uuids, share, message }) => {
-            debug(pam, &options, &format!("{name} gets {DEVICES}={devices}"));
+            debug(pam, options, &format!("{name} gets {DEVICES}={devices}"));
             pam.export(DEVICES, &devices);
             pam.export(MARK, &devices);
             pam.export(UUIDS, &uuids.join(","));
@@ -45,22 +50,27 @@ pub fn open(pam: &mut Pam<'_>, arguments: &[String], silent: bool) {
             }
             // A login without a board can be given one later, so it too must report its logout.
             pam.remember(session);
-            tell(pam, &options, devices.is_empty().then_some(&user), &message);
+            tell(pam, options, &message);
         }
-        Err(error) => fail(pam, &options, name, Some(&user), &error),
+        Err(error) => fail(pam, options, name, &error),
     }
+    steering::offer(pam, &options.socket, user);
 }
 
 /// The user database has not found this name.
 struct UnknownUser(String);
 
-/// Returns `None` for a session that the module leaves alone.
-fn served_user(pam: &Pam<'_>, options: &Options) -> Result<Option<User>, UnknownUser> {
+fn takes_board(pam: &Pam<'_>, options: &Options) -> bool {
     let service = pam.service().unwrap_or_default();
-    if !options.services.contains(&service) {
+    let is_listed = options.services.contains(&service);
+    if !is_listed {
         debug(pam, options, &format!("service {service} is not in services="));
-        return Ok(None);
     }
+    is_listed
+}
+
+/// Returns `None` for a user whom the module leaves alone.
+fn user(pam: &Pam<'_>, options: &Options) -> Result<Option<User>, UnknownUser> {
     // Root is how a broken machine gets mended: its login waits for neither a lookup nor the daemon.
     let name = pam.user().unwrap_or_default();
     match (name != "root").then(|| User::from_name(&name)) {
@@ -84,25 +94,20 @@ fn socket(options: &Options) -> PathBuf {
     if geteuid().is_root() && ours.exists() { ours } else { options.socket.clone() }
 }
 
-fn fail(pam: &mut Pam<'_>, options: &Options, name: &str, user: Option<&User>, why: &dyn Display) {
+fn fail(pam: &mut Pam<'_>, options: &Options, name: &str, why: &dyn Display) {
     pam.log(Level::Warning, &format!("no board for {name}: {why}"));
     if options.on_error == OnError::Hide {
         pam.export(DEVICES, "");
         pam.export(MARK, "");
         pam.export(UUIDS, "");
-        tell(pam, options, user, &format!("gpulock: the GPUs are hidden from this login: {why}"));
+        tell(pam, options, &format!("gpulock: the GPUs are hidden from this login: {why}"));
     }
 }
 
-/// Shows the line to an interactive login. A user `without_board` is also told when sshd runs a
-/// command. The line is empty for one who has chosen to get no board.
-fn tell(pam: &mut Pam<'_>, options: &Options, without_board: Option<&User>, line: &str) {
-    if options.quiet || line.is_empty() {
-        return;
-    }
-    pam.show(&common::text::escape(line));
-    if let Some(user) = without_board {
-        bash::leave_message(pam, user, line);
+/// Shows the line to an interactive login. It is empty for one who has chosen to get no board.
+fn tell(pam: &Pam<'_>, options: &Options, line: &str) {
+    if !options.quiet && !line.is_empty() {
+        pam.show(&common::text::escape(line));
     }
 }
 
@@ -110,9 +115,9 @@ pub fn close(pam: &mut Pam<'_>, arguments: &[String]) {
     let (options, _) = Options::parse(arguments.iter().map(String::as_str));
     let request = match pam.remembered() {
         Some(session) => Request::Logout(session),
-        None if pam.was_opened() => return,
+        None if pam.was_opened() || !takes_board(pam, &options) => return,
         // JupyterHub closes a session on another handle than it opened it on, and does not exit.
-        None => match served_user(pam, &options) {
+        None => match user(pam, &options) {
             Ok(Some(user)) => Request::LogoutNewest { uid: user.uid.as_raw() },
             _ => return,
         },

@@ -7,7 +7,7 @@ use std::sync::Once;
 use common::protocol::Session;
 use pam::constants::{PAM_SILENT, PAM_TEXT_INFO, PamFlag, PamResultCode};
 use pam::conv::Conv;
-use pam::items::{Service, Tty, User};
+use pam::items::{Service, User};
 use pam::module::{PamHandle, PamHooks};
 
 use crate::session;
@@ -74,11 +74,6 @@ impl Pam<'_> {
     /// Returns the user's name. Unlike `pam_get_user`, this never prompts.
     pub fn user(&self) -> Option<String> {
         Some(self.0.get_item::<User<'_>>().ok()??.to_str().ok()?.to_owned())
-    }
-
-    /// Returns whether the session is sshd's, which names its terminal `ssh` whatever its service is.
-    pub fn is_ssh(&self) -> bool {
-        matches!(self.0.get_item::<Tty<'_>>(), Ok(Some(tty)) if tty.to_bytes() == b"ssh")
     }
 
     pub fn show(&self, line: &str) {

@@ -21,8 +21,8 @@ UNIT = float(sys.argv[1]) * 2
 TASKS = 60
 INSTALL = "DEBIAN_FRONTEND=noninteractive apt-get -q -y install --reinstall"
 SET_UP = """
-for user in dave erin frank grace heidi ivan; do useradd -m -s /bin/bash $user; done
-install -d -m 777 /run/sim /var/tmp/day; touch /run/sim/lock
+for user in dave erin frank grace heidi ivan judy; do useradd -m -s /bin/bash $user; done
+install -d -m 777 /run/sim /var/tmp/day; install -m 666 /dev/null /run/sim/boards.programs
 ln -s /opt/day/work.py /usr/local/bin/work
 """
 LEFT_BEHIND = """
@@ -74,6 +74,12 @@ def under_the_last_release() -> None:
     ssh("dave", f"gpulock submit --gpu 1 -- {work('waited', 3)}")
 
 
+def before_a_long_wait() -> None:
+    """By the time that its program starts, the board of its login has long been another's."""
+    late = f"sleep {20 * UNIT:.0f}; GPULOCK_WAIT=1h {work('stale', 1)}"
+    ssh("judy", f"nohup sh -c '{late}' >stale.log 2>&1 &")
+
+
 def evening() -> None:
     for script, name, units in [("train", "overnight", 24), ("evaluate", "evaluation", 1)]:
         program = f"import sys\nsys.path.append('/opt/day')\nimport work\nwork.work('{name}', {units * UNIT})\n"
@@ -84,13 +90,15 @@ def evening() -> None:
     ssh("frank", f"gpulock submit --time {3 * UNIT:.0f}s -o slow.log -- {work('slow', 30)}")
     # It ends while the daemon is stopped.
     ssh("frank", f"gpulock submit --name unseen -- {work('unseen', 13.5)}")
-    sweep = f"sh -c '{work('task-$GPULOCK_ARRAY_INDEX', 1.2)}'"
+    sweep = f"sh -c 'CUDA_VISIBLE_DEVICES=0 {work('task-$GPULOCK_ARRAY_INDEX', 1.2)}'"
     ssh("grace", f"gpulock submit --array 1-{TASKS} -- {sweep}")
 
 
 def cron() -> None:
     line = f"* * * * * crontab -r; gpulock run -q -- /usr/local/bin/{work('cron', 6)} >cron.log"
     ssh("heidi", f"echo '{line}' | crontab")
+    line = f"* * * * * crontab -r; GPULOCK_WAIT=1h /usr/local/bin/{work('unchanged', 2)} >cron.log"
+    ssh("judy", f"echo '{line}' | crontab")
 
 
 def upgrade_a_library() -> None:
@@ -110,6 +118,7 @@ def pause() -> None:
 DAY: list[tuple[float, str, Callable[[], object]]] = [
     (0, "work begins under the last release", under_the_last_release),
     (1, "the package is upgraded", lambda: root(f"{INSTALL} /tmp/gpulock.deb")),
+    (1.3, "a script is left to start late", before_a_long_wait),
     (1.5, "jobs and a sweep are submitted, and everyone logs out", evening),
     (3, "a job is left to cron", cron),
     (7, "its user logs in and out", lambda: ssh("heidi", "true")),
@@ -138,6 +147,8 @@ def morning() -> int:
     judge.finished_once("each task of the sweep", *(f"task-{n + 1}" for n in range(TASKS)))
     judge.hand_overs("task-", outages, 10)
     judge.finished_once("cron's job, and those of the outages", "cron", "unseen", "paused")
+
+    judge.finished_once("what had a stale number or none", "stale", "unchanged")
 
     slow = judge.named("slow")
     lengths = [(run.finished, round((run.ended - run.began) / UNIT)) for run in slow]

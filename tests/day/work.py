@@ -5,7 +5,7 @@ It appears on its first visible board. Each second it prints a line without flus
 shared memory and its runtime directory are still there.
 """
 
-import fcntl
+import ctypes
 import json
 import os
 import pwd
@@ -14,26 +14,22 @@ import time
 from pathlib import Path
 
 RECORDS = Path("/var/tmp/day")
-SCENARIO = Path("/run/sim/boards.toml")
 
 
-def appear_on(board: int) -> None:
-    with SCENARIO.with_name("lock").open() as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        boards = SCENARIO.read_text().split("[[board]]\n")
-        process = f"pid = {os.getpid()}\nmemory = 2000\nutilization = 80\n"
-        boards[board + 1] += f"[[board.process]]\n{process}"
-        new = SCENARIO.with_name(f"new.{os.getpid()}")
-        new.write_text("[[board]]\n".join(boards))
-        new.replace(SCENARIO)
+def start_cuda() -> int:
+    """Takes memory on the first board that CUDA shows, computes there, and returns its number."""
+    cuda = ctypes.CDLL("libcuda.so.1")
+    if cuda.cuInit(0):
+        sys.exit("work: no CUDA device")
+    uuid, handle = ctypes.create_string_buffer(16), ctypes.c_uint64()
+    cuda.cuDeviceGetUuid(uuid, 0)
+    cuda.cuDevicePrimaryCtxRetain(ctypes.byref(handle), 0)
+    cuda.cuLaunchKernel()
+    return uuid.raw[-1]
 
 
 def work(name: str, seconds: float) -> None:
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
-    if not visible:
-        sys.exit("work: no CUDA device")
-    board = int(visible.split(",")[0])
-    appear_on(board)
+    board = start_cuda()
     places = ["/dev/shm", os.environ.get("XDG_RUNTIME_DIR")]
     files = [Path(place, f"work-{os.getpid()}") for place in places if place]
     for file in files:

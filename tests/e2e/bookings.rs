@@ -30,8 +30,7 @@ fn a_booking_keeps_work_off_outlasts_a_reboot_and_becomes_a_timed_hold() {
         bob.ok("gpulock bookings --json | grep -c alice; gpulock bookings | grep -c alice"),
         "1\n1"
     );
-    let mut borrower = host.login("bob");
-    assert_eq!(borrower.devices(), "0");
+    assert_eq!(host.login("bob").devices(), "");
     set_clock(&host, "+61min");
     until(|| host.each("owner"), |owners| *owners == ["alice", "alice"]);
     assert_eq!(
@@ -103,7 +102,8 @@ fn a_drain_is_for_administrators_outlasts_a_reboot_and_gives_its_reason_to_all()
     assert_has(alice.fails("gpulock run --timeout 1s -- true"), "GPU 0,1 is drained (new fans).");
     assert_has(alice.fails("gpulock book --at +1h --for 1h"), "no later time would");
     assert_eq!(Screen::open(&host, "bob", "bash --norc").devices(), "");
-    assert_has(host.root("ssh bob@gpuhost true 2>&1"), "GPU 0,1 is drained (new fans).");
+    host.install_train();
+    assert_has(host.root("ssh bob@gpuhost train 2>&1"), "drained");
 
     host.enqueue(&mut alice, "gpulock run -- sleep 600");
     ada.ok("gpulock undrain 1");

@@ -220,6 +220,7 @@ fn a_pane_that_leaves_its_jobs_cgroup_gets_the_uuids() {
         let pid = own_pid(&mut screen, shell);
         screen.await_key(&pid);
         move_out_of_its_job(&host, &pid);
+        screen.enter("true");
         let uuids = [uuid(2), uuid(3)].join(",");
         assert_eq!(screen.devices(), uuids, "{shell}");
 

@@ -84,20 +84,6 @@ fn a_shell_inside_a_job_on_the_first_boards_keeps_their_indexes() {
 }
 
 #[test]
-fn the_first_command_at_a_prompt_that_has_waited_is_corrected() {
-    let host = hooked(1, "");
-    for shell in SHELLS {
-        let mut screen = Screen::open(&host, "alice", shell);
-        assert_eq!(screen.devices(), "0", "{shell}");
-        let pid = own_pid(&mut screen, shell);
-        screen.await_key(&pid);
-        host.root("gpulock unlock --force 0");
-        assert_eq!(screen.devices(), "", "{shell}");
-        screen.exit();
-    }
-}
-
-#[test]
 fn a_prompt_starts_no_process_while_nothing_changes_and_survives_a_stopped_daemon() {
     let host = hooked(3, "");
     for shell in SHELLS {
@@ -192,4 +178,13 @@ fn a_new_shell_that_inherits_a_board_is_corrected_although_its_user_has_no_stamp
         assert_eq!(screen.devices(), "", "{shell}");
         screen.exit();
     }
+}
+
+#[test]
+fn a_shell_after_sudo_keeps_the_value_with_which_its_programs_get_a_board() {
+    let host = hooked(2, "");
+    host.install_train();
+    host.root("cp /home/alice/.bashrc /home/bob");
+    let mut screen = Screen::open(&host, "alice", "sudo -H -u bob bash");
+    assert_eq!((screen.devices(), screen.output_of("train")), ("0".into(), "on 1".into()));
 }

@@ -49,7 +49,9 @@ fn a_shell_that_outlives_its_sshd_keeps_the_board_until_it_goes() {
     host.until("0/state", "free");
 }
 
-fn a_nohup_job_lingers_and_its_owner_gets_the_board_back(host: Host) {
+#[test]
+fn a_nohup_job_lingers_and_its_owner_gets_the_board_back() {
+    let host = Host::with_boards(3);
     let mut alice = host.login("alice");
     let job = alice.nohup("sleep 600");
     alice.exit();
@@ -68,26 +70,28 @@ fn a_nohup_job_lingers_and_its_owner_gets_the_board_back(host: Host) {
 }
 
 #[test]
-fn a_nohup_job_lingers() {
-    a_nohup_job_lingers_and_its_owner_gets_the_board_back(Host::with_boards(3));
-}
-
-#[test]
-fn a_nohup_job_lingers_without_audit_sessions() {
-    let host = Host::with_boards(3);
+fn without_audit_sessions_only_a_program_that_has_started_cuda_keeps_the_board() {
+    let host = Host::with_boards(1);
+    host.install_train();
     host.root("sed -i /pam_loginuid/d /etc/pam.d/sshd");
-    a_nohup_job_lingers_and_its_owner_gets_the_board_back(host);
+    let mut alice = host.login("alice");
+    let job = alice.nohup("python3 -c 'import time, train; train.start(); time.sleep(600)'");
+    until(|| host.holds(0).len(), |holds| *holds == 2);
+    alice.exit();
+    until(|| host.holds(0), |holds| *holds == ["process"]);
+    host.kill(&job);
+    host.until("0/state", "free");
 }
 
 #[test]
-fn tmux_keeps_the_boards_of_the_login_and_of_its_terminal_but_not_of_another_login() {
+fn tmux_keeps_the_board_of_its_login_but_not_of_its_terminal_or_of_another_login() {
     let host = Host::with_boards(4);
     let [mut first, second] = ["alice", "alice"].map(|user| host.login(user));
     first.ok("echo 1 > /run/gpus/2/lock; tmux new-session -d 'sleep 600'");
     first.exit();
     second.exit();
-    until(|| host.events("lingering").len(), |count| *count == 2);
-    assert_eq!(host.each("state"), ["lingering", "free", "lingering", "free"]);
+    await_lingering(&host, 1);
+    host.until("free", "1,2,3");
 
     let mut back = host.login("alice");
     assert_eq!(back.devices(), "0");
@@ -97,14 +101,17 @@ fn tmux_keeps_the_boards_of_the_login_and_of_its_terminal_but_not_of_another_log
 }
 
 #[test]
-fn a_pane_opened_in_an_older_tmux_keeps_the_later_logins_board() {
+fn work_in_an_older_tmux_keeps_the_newest_logins_board_but_an_idle_pane_does_not() {
     let host = Host::with_boards(3);
     let mut first = host.login("alice");
     first.ok("tmux new-session -d 'sleep 600'; echo 0 > /run/gpus/0/lock");
     let _bob = host.login("bob");
+    host.login("alice").exit();
+    host.until("1/state", "free");
     let mut second = host.login("alice");
     assert_eq!(second.devices(), "1");
-    second.ok("tmux new-session -d -s later 'sleep 600'");
+    second.ok("tmux new-session -d -s later \"nice python3 -c 'open(\\\"/tmp/on\\\", \\\"w\\\"); sum(iter(int, 1))'\"");
+    until(|| host.path("/tmp/on").exists(), |is_on| *is_on);
     second.exit();
     until(|| host.events("lingering"), |events| events.iter().any(|event| event["board"] == 1));
     first.ok("tmux kill-session -t later");

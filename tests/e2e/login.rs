@@ -85,7 +85,7 @@ fn file_transfer_is_unharmed_with_a_board_without_one_and_with_no_daemon() {
 fn root_su_and_sudo_take_nothing() {
     let host = Host::with_boards(4);
     assert_eq!(host.login("root").devices(), "unset");
-    assert_eq!(host.root("su - bob -c 'echo ${CUDA_VISIBLE_DEVICES-unset}'"), "unset");
+    assert_eq!(host.root("su - bob -c 'echo ${CUDA_VISIBLE_DEVICES-unset}'"), "0");
     let mut alice = host.login("alice");
     assert_eq!(alice.ok("sudo -i -u bob cat /run/gpus/free"), "1,2,3");
     assert_eq!(alice.ok("sudo su - bob -c 'cat /run/gpus/free'"), "1,2,3");
@@ -97,8 +97,8 @@ fn root_su_and_sudo_take_nothing() {
 fn the_module_serves_the_services_it_is_given_and_logs_a_bad_option() {
     let host = Host::with_boards(1);
     host.module_options("services=su timeout=20s debug colour=red");
-    assert_eq!(host.login("alice").devices(), "unset");
-    assert_eq!(host.root("su bob -c 'echo $CUDA_VISIBLE_DEVICES' | tail -1"), "0");
+    assert_eq!(host.login("alice").ok("cat /run/gpus/free"), "0");
+    assert_eq!(host.root("su bob -c 'cat /run/gpus/0/owner' | tail -1"), "bob");
     until(|| host.log("syslog"), |log| log.contains("service sshd is not in services="));
     assert_has(host.log("syslog"), "skipping option \"colour=red\"");
 }

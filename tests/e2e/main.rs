@@ -48,6 +48,7 @@ mod serve;
 mod settings;
 mod shares;
 mod simulator;
+mod steering;
 mod stopping;
 mod system;
 mod tidiness;

@@ -1,6 +1,6 @@
 //! What a command that sshd starts is told when its login gets no board.
 
-use crate::harness::{Host, Shell, assert_has, until};
+use crate::harness::{Host, Shell, until};
 
 const TOLD: &str = "gpulock: no GPU is free (0 alice), so programs will use the CPU. \
     `gpulock run -- COMMAND` waits for one.";
@@ -8,7 +8,6 @@ const TOLD: &str = "gpulock: no GPU is free (0 alice), so programs will use the 
 /// Returns a host whose one board is taken, and the login that has it.
 fn full() -> (Host, Shell) {
     let host = Host::with_boards(1);
-    host.write("/etc/bash.bashrc", "[ -z \"$PS1\" ] && return\necho interactive\n");
     let alice = host.login("alice");
     (host, alice)
 }
@@ -19,35 +18,21 @@ fn as_bob(host: &Host, command: &str) -> [String; 2] {
 }
 
 #[test]
-fn a_command_is_told_once_on_standard_error_and_inherits_nothing() {
+fn a_prompt_and_a_program_are_told_and_other_commands_are_not() {
     let (host, _alice) = full();
-    assert_eq!(as_bob(&host, "echo out"), ["out", TOLD]);
-    assert_eq!(as_bob(&host, "[ a = b ] || bash -c \"[ a ] && type -t [\""), ["builtin", TOLD]);
-    assert_eq!(as_bob(&host, "env | grep -c -e BASH_ -e GPULOCK_MESSAGE; true"), ["0", TOLD]);
-    assert_eq!(host.root("ssh -tt bob@gpuhost true"), TOLD);
-    for terminal in ["-tt", "-T"] {
-        let screen = host.root(&format!("ssh {terminal} bob@gpuhost <<< 'env; exit'"));
-        assert_eq!(screen.matches("no GPU is free").count(), 1, "{screen}");
-    }
-}
-
-#[test]
-fn the_users_bashrc_bash_env_and_sshrc_work_as_ever() {
-    let (host, _alice) = full();
-    host.write("/home/bob/.bashrc", "[ -d ~ ] && export FROM_BASHRC=yes\n");
-    host.write("/home/bob/own", "echo own\n");
-    host.root("mkdir /home/bob/.ssh; echo 'touch ran' > /home/bob/.ssh/rc");
-    host.root("echo BASH_ENV=/home/bob/own > /tmp/environment");
-    host.root("sed -i '1i session optional pam_env.so envfile=/tmp/environment' /etc/pam.d/sshd");
-    assert_eq!(as_bob(&host, "bash -c \"echo $FROM_BASHRC\"; ls ran"), ["own\nyes\nran", TOLD]);
-    assert_eq!(host.root("scp -O /etc/passwd bob@gpuhost:a"), "");
+    host.install_train();
+    assert_eq!(host.root("ssh -tt bob@gpuhost <<< exit").matches(TOLD).count(), 1);
+    assert_eq!(as_bob(&host, "echo out"), ["out", ""]);
+    let told = "gpulock: train has no GPU, since its login has none (0 alice). \
+        `gpulock run -- COMMAND` waits for one.";
+    assert_eq!(as_bob(&host, "train"), ["on none", told]);
 }
 
 #[test]
 fn scp_sftp_rsync_and_git_work_in_silence() {
     let (host, _alice) = full();
     host.root("head -c 300000 /dev/urandom > data");
-    assert_eq!(as_bob(&host, "git init -q --bare -b main repo"), ["", TOLD]);
+    assert_eq!(as_bob(&host, "git init -q --bare -b main repo"), ["", ""]);
     for transfer in [
         "scp data bob@gpuhost:a && scp bob@gpuhost:a back",
         "scp -Opr data bob@gpuhost:b && scp -O bob@gpuhost:b back",
@@ -62,36 +47,10 @@ fn scp_sftp_rsync_and_git_work_in_silence() {
 }
 
 #[test]
-fn nothing_is_said_with_a_board_to_another_shell_or_by_a_quiet_module() {
-    let (host, alice) = full();
+fn a_quiet_module_says_nothing() {
+    let (host, _alice) = full();
     host.module_options("quiet timeout=20s");
-    assert_eq!(as_bob(&host, "echo \"[$CUDA_VISIBLE_DEVICES]\""), ["[]", ""]);
-    host.module_options("timeout=20s");
-    host.root("sed -i '/^carol/s|/bin/bash|/bin/sh|' /etc/passwd");
-    assert_eq!(
-        host.root("ssh carol@gpuhost 'env | grep -c -e BASH_ -e GPULOCK_MESSAGE; true'"),
-        "0"
-    );
-    alice.exit();
-    host.until("free", "0");
-    assert_eq!(as_bob(&host, "echo $CUDA_VISIBLE_DEVICES"), ["0", ""]);
-}
-
-#[test]
-fn a_job_that_gets_its_own_boards_is_not_told_that_it_has_none() {
-    let (host, _alice) = full();
-    for run in ["gpulock run", "'gpulock' 'run'"] {
-        let said = host.root(&format!("ssh bob@gpuhost \"{run} --no-wait -- true\"; echo $?"));
-        assert!(said.ends_with("75") && !said.contains(TOLD), "{said}");
-    }
-}
-
-#[test]
-fn a_command_is_told_when_a_failure_hides_the_boards() {
-    let (host, _alice) = full();
-    host.module_options("on_error=hide timeout=100ms");
-    host.signal_daemon("KILL");
-    assert_has(&as_bob(&host, "true")[1], "gpulock: the GPUs are hidden from this login");
+    assert!(!host.root("ssh -tt bob@gpuhost <<< exit").contains(TOLD));
 }
 
 #[test]

@@ -37,11 +37,11 @@ fn work_in_an_old_pane_keeps_the_board_when_the_connection_drops() {
 }
 
 #[test]
-fn work_in_an_old_pane_counts_for_its_board_although_a_newer_login_has_another() {
+fn work_in_an_old_pane_counts_for_the_newest_logins_board() {
     let host = hooked(3, "login.linger = '1s'\nidle.reclaim_after = '4s'");
     let _logins = [computing_in_an_old_pane(&host), host.login("alice")];
     let mut carol = host.terminal("carol");
-    assert_eq!(carol.ok("gpulock lock 2 --hog; gpulock lock -q --hog --wait"), "2\n1");
+    assert_eq!(carol.ok("gpulock lock 2 --hog; gpulock lock -q --hog --wait"), "2\n0");
     bobs_job_times_out(&host);
 }
 
@@ -55,6 +55,7 @@ fn a_board_that_a_reclaimed_login_was_shown_lingers_for_its_work() {
     host.reconfigure("idle.reclaim_after = '1s'");
     carol.ok("gpulock lock -q 1 --hog --wait");
     host.reconfigure("");
+    second.enter("true");
     second.press(&format!("{COMPUTE}\r"));
     assert_eq!(devices_of(&host, "python3"), "0");
     first.exit();
@@ -74,7 +75,7 @@ fn a_pane_of_a_jobs_tmux_gets_the_logins_board_once_the_jobs_has_gone_to_another
         yesterday.exit();
         host.until("0/state", "free");
         let [_bob, mut today] = ["bob", "alice"].map(|user| host.login(user));
-        today.ok("tmux send-keys 'sleep 600' Enter");
+        today.ok("tmux send-keys Enter 'sleep 600' Enter");
         assert_eq!(devices_of(&host, "sleep"), "1", "{shell}");
     }
 }

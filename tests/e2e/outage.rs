@@ -8,7 +8,9 @@ use crate::harness::{Host, assert_has, until};
 fn logins_succeed(host: &Host, why: &str) {
     // No benchmark: this only tells the module's deadline from a wait without one.
     let far_past_the_timeout = Duration::from_secs(10);
-    for (options, expected) in [("", "unset"), ("on_error=hide timeout=200ms", "")] {
+    // Once a daemon has said whom it steers, a login has the value with which its programs ask for a board.
+    let usual = if host.path("/run/gpulock/steering.json").exists() { "0" } else { "unset" };
+    for (options, expected) in [("", usual), ("on_error=hide timeout=200ms", "")] {
         host.module_options(options);
         let start = Instant::now();
         let mut alice = host.login("alice");
@@ -102,7 +104,7 @@ fn each_driver_error_is_explained_and_costs_no_hold() {
             [host.read("0/state"), host.read("0/owner"), host.read("0/power")],
             ["lost", "bob", "N/A"]
         );
-        assert_eq!(host.login("alice").devices(), "unset");
+        assert_eq!(host.login("alice").ok("echo ${GPULOCK_UUIDS-unset}"), "unset");
         host.write_scenario("", &[""]);
         host.until("0/state", "held");
     }
@@ -217,7 +219,7 @@ fn a_hold_that_cannot_be_stored_is_not_confirmed() {
     until(|| (bob.put("0", "0/lock"), bob.put("hog", "0/lock")), |outcomes| outcomes.1 != "ok");
     assert_eq!(bob.put("hog", "0/lock"), "EIO");
     assert_has(bob.last_error(), "No space left");
-    assert_eq!(host.login("alice").devices(), "unset");
+    assert_eq!(host.login("alice").ok("echo ${GPULOCK_UUIDS-unset}"), "unset");
     assert_eq!(host.each("owner"), ["", "bob"]);
     assert_has(host.read("status"), "holds cannot be stored");
 

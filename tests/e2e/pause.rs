@@ -22,7 +22,7 @@ fn pause_lets_go_of_the_driver_and_resume_brings_back_boards_and_settings() {
         (host.each("owner"), host.read("free")),
         (vec!["alice".into(), String::new()], "".into())
     );
-    assert_eq!([alice.put("1", "1/lock"), host.login("bob").devices()], ["ENODEV", "unset"]);
+    assert_eq!([alice.put("1", "1/lock"), host.login("bob").devices()], ["ENODEV", "0"]);
     assert_has(alice.last_error(), "paused");
     assert_eq!(host.events("driver").last().unwrap()["user"], "ada");
 

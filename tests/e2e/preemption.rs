@@ -1,8 +1,7 @@
 //! Preemptible jobs, and the lending of idle logins' boards.
 
 use crate::deny::DENY;
-use crate::harness::{Host, KEEP_NOTICES, Screen, assert_has, running, until, uuid};
-use crate::hook::{own_pid, with_hooks};
+use crate::harness::{Host, KEEP_NOTICES, assert_has, running, until, uuid};
 
 const LENDS: &str = "idle.lend_after = '2s'";
 
@@ -14,7 +13,7 @@ fn borrow(host: &Host) -> String {
 }
 
 #[test]
-fn a_job_a_lock_that_does_not_wait_and_a_login_each_preempt() {
+fn a_job_a_lock_that_does_not_wait_and_a_logins_program_each_preempt() {
     let host = Host::start(&[""], &format!("{KEEP_NOTICES}\nlimits.user.bob.boards_per_user = 0"));
     let mut alice = host.terminal("alice");
     for command in ["gpulock run -q -- true", "gpulock run -q --no-wait -- true", "put pid 0/lock"]
@@ -25,21 +24,23 @@ fn a_job_a_lock_that_does_not_wait_and_a_login_each_preempt() {
         host.await_exit(&job);
     }
     let job = borrow(&host);
-    assert_eq!(host.login("carol").devices(), "0");
+    host.install_train();
+    assert_eq!(host.login("carol").lands("train"), ["0"]);
     host.await_exit(&job);
     assert_has(host.told("bob", "preempted"), "is preempted, because its board is wanted");
     assert_eq!(host.json("status.json")["counters"]["preemptions"], 4);
 }
 
 #[test]
-fn an_idle_login_lends_its_board_stays_its_owner_and_recalls_it_with_a_process_or_a_login() {
+fn an_idle_login_lends_its_board_stays_its_owner_and_recalls_it_with_a_process_or_by_starting_cuda()
+{
     let host = Host::start(&[""], &format!("{KEEP_NOTICES}\n{LENDS}"));
     let mut alice = host.login("alice");
     let hers = alice.nohup("sleep 600");
     let job = borrow(&host);
     host.set_boards(&[&running(&job)]);
     assert_eq!([host.read("0/owner"), host.read("0/state")], ["alice", "held"]);
-    assert_has(host.read("status"), "GPU 0 is lent to bob's preemptible job until alice is back.");
+    assert_has(host.read("status"), "GPU 0 is lent to bob's preemptible job until alice uses it.");
     assert_eq!(host.events("intrusion").len() + host.events("job_stopping").len(), 0);
 
     host.write_scenario(
@@ -51,20 +52,8 @@ fn an_idle_login_lends_its_board_stays_its_owner_and_recalls_it_with_a_process_o
     host.await_exit(&job);
     host.set_boards(&[""]);
     let job = borrow(&host);
-    assert_eq!(host.login("alice").devices(), "0");
-    host.await_exit(&job);
-}
-
-#[test]
-fn a_command_at_the_owners_prompt_recalls_the_board() {
-    // The kernel notes input only every 8 s, so within that time this can only be the hook's doing.
-    let host = with_hooks(Host::start(&[""], LENDS));
-    let mut screen = Screen::open(&host, "alice", "bash");
-    let shell = own_pid(&mut screen, "bash");
-    screen.await_key(&shell);
-    let job = borrow(&host);
-    assert_eq!(screen.devices(), "0");
-    assert_eq!(host.events("job_stopping").len(), 1);
+    host.install_train();
+    assert_eq!(alice.lands("train"), ["0"]);
     host.await_exit(&job);
 }
 

@@ -107,7 +107,7 @@ fn a_lab_of_12_on_4_boards_gets_every_job_run() {
 }
 
 #[test]
-fn zsh_and_fish_drop_a_reclaimed_board_before_the_next_command() {
+fn zsh_and_fish_drop_a_reclaimed_board_at_the_next_prompt() {
     for (shell, init) in [
         ("zsh -f", "eval \"$(gpulock shell-init zsh)\""),
         ("fish", "gpulock shell-init fish | source"),
@@ -117,6 +117,7 @@ fn zsh_and_fish_drop_a_reclaimed_board_before_the_next_command() {
         alice.enter(init);
         assert_eq!(alice.devices(), "0");
         let mut bob = host.login("bob");
+        alice.enter("true");
         assert_eq!((bob.devices(), alice.devices()), ("0".into(), String::new()));
     }
 }

@@ -10,7 +10,7 @@ fn await_file(host: &Host, name: &str) {
 }
 
 #[test]
-fn behind_a_long_job_the_reserved_boards_take_short_jobs_and_logins() {
+fn behind_a_long_job_the_reserved_boards_take_short_jobs_but_no_login() {
     let host = Host::with_boards(8);
     let [mut alice, mut bob, mut carol] = ["alice", "bob", "carol"].map(|user| host.terminal(user));
     let long = alice.nohup("gpulock run -- sleep 600");
@@ -29,8 +29,7 @@ fn behind_a_long_job_the_reserved_boards_take_short_jobs_and_logins() {
     );
 
     let mut login = host.login("carol");
-    assert_eq!(login.devices(), "1");
-    assert_has(login.ok("gpulock status"), "GPU 1: borrowed login hold");
+    assert_eq!(login.devices(), "");
     host.kill(&long);
     await_file(&host, "big");
     assert_eq!(host.events("backfilled").len(), 1);
@@ -85,16 +84,15 @@ fn neither_a_sweep_nor_its_users_logins_starve_a_big_job() {
 }
 
 #[test]
-fn later_logins_only_borrow_what_a_waiter_has_gathered() {
-    let host = Host::start(&["", "", ""], KEEP_NOTICES);
+fn later_logins_get_nothing_that_a_waiter_has_gathered_until_its_job_has_run() {
+    let host = Host::with_boards(3);
     let first = host.login("alice");
     host.enqueue(&mut host.terminal("bob"), "gpulock run -n 3 -- touch /tmp/big");
     let mut later = ["carol", "ada"].map(|user| host.login(user));
-    assert_eq!(later.each_mut().map(|login| login.devices()), ["1", "2"]);
+    assert_eq!(later.each_mut().map(|login| login.devices()), ["", ""]);
     first.exit();
     await_file(&host, "big");
-    assert_has(host.told("carol", "yielded"), "GPU 1 has gone to someone who was ahead of you");
-    host.until("1/owner", "carol");
+    until(|| host.each("owner"), |owners| *owners == ["carol", "ada", ""]);
 }
 
 #[test]

@@ -133,7 +133,9 @@ def need_cuda() -> None:
 
 
 def environment(variables: dict[str, str]) -> dict[str, str]:
-    inherited = {key: value for key, value in os.environ.items() if key != "CUDA_VISIBLE_DEVICES"}
+    """A gpulock that is installed here has no say."""
+    its = "CUDA_VISIBLE_DEVICES", "CUDA_INJECTION64_PATH"
+    inherited = {key: value for key, value in os.environ.items() if key not in its}
     return {**inherited, **variables}
 
 
@@ -151,7 +153,7 @@ def check_logins(tally: Tally, build: Path, export: str) -> None:
     need_cuda()
     # The module leaves root alone, so root logs in as another user.
     user = pwd.getpwuid(os.getuid()).pw_name if os.getuid() else "nobody"
-    with daemon(build, f'boards.export = "{export}"') as ours:
+    with daemon(build, f'boards.export = "{export}"\nenforce.mode = "warn"') as ours:
         # Blocking a board in MIG mode would block its instances too.
         indexes = [str(board["index"]) for board in ours.status()["boards"] if not board["mig"]]
         for wanted in [*ours.free(), None]:
@@ -166,6 +168,38 @@ def check_logins(tally: Tally, build: Path, export: str) -> None:
                 value = variables.get("CUDA_VISIBLE_DEVICES")
                 good = value is not None and bare(seen) == bare(expected)
                 tally.check(good, f"with CUDA_VISIBLE_DEVICES={value!r} CUDA sees {seen}")
+
+
+def check_steering(tally: Tally, build: Path) -> None:
+    """Leaves each free board in turn as the only one to be had. No context is made."""
+    need_cuda()
+    with daemon(build) as ours:
+        library = {"CUDA_INJECTION64_PATH": str(ours.work / "libgpulock_cuda.so")}
+        indexes = [str(board["index"]) for board in ours.status()["boards"] if not board["mig"]]
+        whole = [index for index in ours.free() if index.isdigit()]
+        for wanted in [*whole, None]:
+            for index in indexes:
+                ours.gpulock("set", index, f"blocked={index != wanted}").check_returncode()
+            # With one board there is no other to name, but a stale value may name none at all.
+            other = next((index for index in indexes if index != wanted), None)
+            named = {"CUDA_VISIBLE_DEVICES": other or "7", "GPULOCK_DEVICES": "7"}
+            run = subprocess.run(
+                cuda(ours),
+                env=environment({**ours.variables, **library, **named}),
+                # Root is not steered.
+                preexec_fn=None if os.getuid() else become_nobody,
+                capture_output=True,
+                text=True,
+                check=False,
+            )
+            seen, expected = run.stdout.split(), [ours.board(wanted)["uuid"]] if wanted else []
+            line = f"a program that names another's board is steered to {wanted or 'none'}"
+            tally.check(bare(seen) == bare(expected), f"{line}: CUDA sees {seen}. {run.stderr}")
+            seconds_until(lambda: not any(board["lock"] for board in ours.status()["boards"]))
+
+
+def become_nobody() -> None:
+    os.setuid(pwd.getpwnam("nobody").pw_uid)
 
 
 @contextlib.contextmanager
@@ -326,6 +360,8 @@ def main() -> int:
     for export in "auto", "uuid":
         with tally.part(f'logins with export = "{export}"'):
             check_logins(tally, build, export)
+    with tally.part("steering"):
+        check_steering(tally, build)
     with tally.part("the hand-over"):
         check_hand_over(tally, build)
     with tally.part("the device filter"):

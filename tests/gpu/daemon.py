@@ -65,7 +65,8 @@ def daemon(build: Path, settings: str = "", *, mounted: bool = False) -> Iterato
     with tempfile.TemporaryDirectory(prefix="gpulock-") as name:
         work = Path(name)
         work.chmod(0o755)
-        for program in build / "gpufs", build / "gpulock", Path(__file__).with_name("cuda.py"):
+        built = [build / name for name in ("gpufs", "gpulock", "libgpulock_cuda.so")]
+        for program in *built, Path(__file__).with_name("cuda.py"):
             Path(shutil.copy(program, work)).chmod(0o755)
         config, mount = work / "config.toml", work / "gpus" if mounted else None
         config.write_text(f"login.min_uid = 1\n{settings}\n")

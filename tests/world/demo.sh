@@ -92,6 +92,11 @@ play() {
     as ada fails "echo 1 > /run/gpus/${spare:-${first:-0}}/lock"
     as ada works "cat /run/gpus/last_error"
 
+    if [[ $spare && $boards != real ]]; then
+        say "ada's script names alice's board, as most scripts name a fixed one. It is steered to her own."
+        as ada works "CUDA_VISIBLE_DEVICES=${first%%/*} train"
+    fi
+
     say "Only administrators set clocks."
     clocks=$(clocks_for "$whole")
     as alice fails "echo ${clocks/N\/A/default} > /run/gpus/$whole/app_clocks"
@@ -123,6 +128,11 @@ play() {
 
 options=() kind=real
 [[ $boards == real ]] || options=(--simulate "$boards") kind=simulated
+if [[ $kind == simulated ]]; then
+    install /run/world/scripts/train.py /usr/bin/train
+    echo "GPUSIM_SCENARIO=$boards" >/run/environment
+    echo 'session optional pam_env.so envfile=/run/environment' >>/etc/pam.d/sshd
+fi
 # A bad recording, or a missing driver, is better told now than after a wait.
 gpufs --probe "${options[@]}" >/dev/null
 setsid -f gpufs "${options[@]}" </dev/null >/var/log/gpufs.log 2>&1

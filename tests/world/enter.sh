@@ -65,6 +65,10 @@ copy_programs() {
     "$scripts/../../etc/python/as-command.sh" /usr/bin >"$world/usr/bin/gpu_lock.py"
     chmod 755 "$world/usr/bin/gpu_lock.py"
     install -D "$build/libpam_gpulock.so" "$lib/pam_gpulock.so"
+    install -t "$lib" "$build/libgpulock_cuda.so"
+    install -D "$build/libgpusim_cuda.so" "$lib/stand-in/libcuda.so.1"
+    # Beside a real driver, that is found first.
+    ln -s gpulock/stand-in/libcuda.so.1 "$world/usr/lib"
     install -D "$build/libgpusim_nvml.so" "$lib/stand-in/libnvidia-ml.so.1"
     mkdir -p "$world/usr/lib/pam.d"
     sed s/@ACCOUNT@/common-account/ "$scripts/../../etc/pam-job" >"$world/usr/lib/pam.d/gpulock-job"

@@ -3,7 +3,7 @@
 use common::Index;
 use common::duration::{brief, in_sentence};
 use common::schedule::{Booking, BookingState, Reservation};
-use common::status::{Status, or_na};
+use common::status::{Hold, HoldKind, Status, or_na};
 
 /// Beyond this many bookings, the status only counts the rest.
 const MAX_BOOKINGS: usize = 3;
@@ -18,7 +18,7 @@ pub fn notes(status: &Status) -> Vec<String> {
             .filter(|_| board.borrower_uid != board.owner_uid && !board.is_shared())
         {
             notes.push(format!(
-                "GPU {index} is lent to {borrower}'s preemptible job until {owner} is back."
+                "GPU {index} is lent to {borrower}'s preemptible job until {owner} uses it."
             ));
         }
         if board.idle_while_wanted && board.shares.len() > 1 {
@@ -27,8 +27,12 @@ pub fn notes(status: &Status) -> Vec<String> {
             ));
         } else if let Some(idle) = board.idle_seconds.filter(|_| board.idle_while_wanted) {
             let idle = brief(idle);
+            let is_program = |hold: &Hold| hold.kind == HoldKind::Process;
+            let has_program = board.holds.iter().any(is_program)
+                || board.processes.iter().flatten().any(|it| !it.ignored);
+            let what = if has_program { "program" } else { "lock" };
             notes.push(format!(
-                "GPU {index} has stood idle for {idle} under {owner}'s lock, while others wait."
+                "GPU {index} has stood idle for {idle} under {owner}'s {what}, while others wait."
             ));
         }
     }

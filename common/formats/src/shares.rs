@@ -48,8 +48,9 @@ fn in_force(status: &Status) -> Option<String> {
     let shares = status.boards.iter().filter(|it| it.is_shared()).flat_map(|it| &it.shares);
     let (all, limited) = (shares.clone().count(), shares.filter(|share| share.limited).count());
     let watched = match status.on_excess {
-        OnExcess::Warn => "a user who goes over is warned, and nothing is stopped",
         OnExcess::Stop => "a user who goes over is warned, and then the excess is stopped",
+        _ if status.protects_shares => "a job that takes what is promised to another is stopped",
+        _ => "a user who goes over is warned, and nothing is stopped",
     };
     Some(match limited {
         _ if all == 0 => return None,

@@ -192,6 +192,8 @@ pub struct Job {
     pub peak_memory: Option<u64>,
     pub mean_load: Option<u32>,
     pub xids: Vec<u64>,
+    #[serde(default)]
+    pub notes: Vec<String>,
 }
 
 /// The submitted tasks of all users that have yet to end.

@@ -94,6 +94,13 @@ const PAGES: &[Page] = &[
         synopsis: "gpulock book --at TIME --for TIME",
     },
     Page {
+        source: "steering.md",
+        name: "gpulock-steering",
+        section: "7",
+        summary: "how a CUDA program comes to its user's own GPU",
+        synopsis: "[GPULOCK_WAIT=TIME] COMMAND",
+    },
+    Page {
         source: "shares.md",
         name: "gpulock-shares",
         section: "7",

@@ -63,6 +63,7 @@ pub struct Idle {
     #[serde(deserialize_with = "duration", serialize_with = "show_duration")]
     pub reclaim_after: Duration,
     pub lend_after: Word<OrNever>,
+    pub stop_after: Word<OrNever>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -146,6 +147,7 @@ impl Default for Idle {
             reclaim: vec![HoldKind::Login],
             reclaim_after: Duration::from_secs(3600),
             lend_after: Word(OrNever(SchedulePolicy::default().lend_after)),
+            stop_after: Word(OrNever(None)),
         }
     }
 }
@@ -189,6 +191,7 @@ impl Config {
             limits: limits.into(),
             reclaim: idle.reclaim,
             reclaim_after: idle.reclaim_after,
+            stop_after: idle.stop_after.0.0,
             enforcement: enforce.mode,
             schedule: SchedulePolicy {
                 half_life: queue.half_life,

@@ -35,6 +35,7 @@ total_boards = 5
 max_hold = "2d"
 [idle]
 lend_after = "Never"
+stop_after = "2h"
 reclaim = ["login", "hog"]
 reclaim_after = "2h"
 [enforce]
@@ -91,6 +92,7 @@ fn every_key_is_read() {
             reclaim: vec![HoldKind::Login, HoldKind::Hog],
             reclaim_after: Duration::from_secs(7200),
             lend_after: Word(OrNever(None)),
+            stop_after: Word(OrNever(Some(Duration::from_secs(7200)))),
         },
         queue: Queue { half_life: seconds(1), backfill: seconds(0), reserve_for: seconds(3) },
         bookings: Bookings {

@@ -3,6 +3,8 @@
 //! `supervisor` and `link` are the daemon's side, and `wire` what the two say. The rest runs in the child.
 
 mod child;
+#[allow(unsafe_code)]
+pub mod cuda;
 mod details;
 mod gpu;
 mod limits;

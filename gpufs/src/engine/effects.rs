@@ -34,12 +34,13 @@ impl Transaction {
             self.review_memory_limits();
         }
 
-        let epoch = self.engine.launch.time;
-        let Core { ledger, script_locks, stamp_files, .. } = &mut **self;
+        let (engine, epoch) = (self.engine, self.engine.launch.time);
+        let Core { ledger, script_locks, stamp_files, published, .. } = &mut **self;
         if script_locks.is_due() || (is_eventful && script_locks.publishing) {
             script_locks.sync(ledger);
         }
         stamp_files.sync(&ledger.stamps(epoch));
+        published.sync(engine.view(ledger).published());
         self.wake_timer_if_late();
     }
 

@@ -113,7 +113,7 @@ fn remember(engine: &'static Engine, hold: &HoldRequest, holder: &[Pinned]) {
 }
 
 /// Returns the rule for this user's logins, with the question of their groups settled.
-fn rule_for(engine: &Engine, user: Uid, deadline: Tick) -> Result<LoginRule, Refusal> {
+pub(super) fn rule_for(engine: &Engine, user: Uid, deadline: Tick) -> Result<LoginRule, Refusal> {
     match engine.read(|view| view.ledger.login_rule(user)) {
         LoginRule::ServedInGroups(groups) => {
             match engine.names.is_member(user, &groups, deadline) {
@@ -137,9 +137,6 @@ pub fn shell_env(
     arrived: Tick,
 ) -> Result<ShellEnv, Refusal> {
     let (user, shell, deadline) = (caller.user, caller.shell(), arrived + PROMPT_TIMEOUT);
-    if engine.read(|view| view.ledger.has_lent(user)) {
-        engine.update(|ledger| ledger.user_stirred(user));
-    }
     // After su or sudo the login is someone else's, and no board comes with it.
     let unserved = login.filter(|pid| {
         shell.ancestors.contains(pid)
@@ -159,7 +156,7 @@ pub fn shell_env(
     let (devices, share, no_driver, uuids) = engine.read(|View { ledger, .. }| {
         let boards = ledger.shell_boards(&shell);
         (
-            ledger.devices(&boards),
+            ledger.devices_in_shell(user, &boards),
             ledger.share_in_shell(user, &boards),
             ledger.driver_fault(),
             boards,
@@ -167,7 +164,7 @@ pub fn shell_env(
     });
     // With no board, the variable is as the module would leave it.
     match no_driver {
-        _ if !devices.is_empty() => Ok(ShellEnv { devices: Some(devices), uuids, share, message }),
+        _ if !uuids.is_empty() => Ok(ShellEnv { devices: Some(devices), uuids, share, message }),
         Some(why) => Err(Refusal::NoDriver(why)),
         None => {
             let is_served = !matches!(rule_for(engine, user, deadline)?, LoginRule::Untouched(_));

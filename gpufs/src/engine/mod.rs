@@ -23,6 +23,7 @@ pub mod requests;
 pub mod slurm;
 mod stale_locks;
 mod start;
+pub mod steering;
 mod stopper;
 mod survey;
 #[cfg(test)]

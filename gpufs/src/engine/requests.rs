@@ -17,7 +17,7 @@ use crate::host::clock;
 use crate::host::watch::Pinned;
 
 /// A board also comes free by time alone, which nobody announces, so a caller looks again this often.
-const RECHECK_PERIOD: Duration = Duration::from_millis(100);
+pub(super) const RECHECK_PERIOD: Duration = Duration::from_millis(100);
 
 /// This tells a caller its turn, or why it has lost its place, without blocking. It fails if the caller has gone or given up.
 pub type Client = Box<dyn Fn(RequestId, Result<Turn, Refusal>) -> io::Result<()> + Send>;
@@ -185,7 +185,7 @@ fn park(transaction: &mut Transaction, id: RequestId, client: Client) {
 
 /// Waiters come first. And the old scripts' locks are looked at only now and then, so one that would
 /// be in the way may have gone since.
-fn prepare_to_decide(transaction: &mut Transaction) {
+pub(super) fn prepare_to_decide(transaction: &mut Transaction) {
     let Core { ledger, script_locks, .. } = &mut **transaction;
     if script_locks.any_theirs {
         script_locks.sync(ledger);

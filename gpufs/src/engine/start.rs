@@ -21,6 +21,7 @@ use crate::config::Config;
 use crate::enforce::Filter;
 use crate::host::clock;
 use crate::host::job_cgroups::JobCgroups;
+use crate::host::published::{self, PublishedFile};
 use crate::host::script_locks::ScriptLocks;
 use crate::host::stamps::StampFiles;
 use crate::host::watch::{self, Pinned, Watcher};
@@ -62,6 +63,7 @@ pub fn start(config: Config, launch: Launch) -> Result<&'static Engine, StartErr
     let mut ledger = Ledger::restore(config.policy(), stored.snapshot, clock::read());
     ledger.set_blocks(stored.blocks);
     ledger.set_prefs(stored.prefs);
+    ledger.set_library(published::find_library());
     ledger.set_zone(clock::zone());
     ledger.set_calendar(stored.calendar.clone());
     ledger.set_recent_use(stored.recent_use.users, stored.recent_use.time);
@@ -84,6 +86,7 @@ pub fn start(config: Config, launch: Launch) -> Result<&'static Engine, StartErr
         watcher,
         script_locks: ScriptLocks::new(script_lock_dir, mount, config.legacy.publish_locks),
         stamp_files: StampFiles::open(runtime_dir).map_err(StartError::Stamps)?,
+        published: PublishedFile::new(runtime_dir),
         access: None,
         pending: Default::default(),
         config,

@@ -10,7 +10,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use common::Uid;
-use ledger::{Findings, Leftovers, ProcessId, RequestId, Session, Tick};
+use ledger::{BoardSessions, Findings, Leftovers, ProcessId, RequestId, Session, Tick};
 
 use super::Engine;
 use super::transaction::Transaction;
@@ -125,6 +125,21 @@ fn census(user: Uid, leftovers: &[Leftovers]) -> io::Result<Census> {
     if sessions.is_empty() { Ok(Census::default()) } else { Census::take(user, &sessions) }
 }
 
+/// Returns the work that an ended session has left. The user's newest login has also left what computes in
+/// the panes of older ones.
+fn left<'a>(census: &'a Census, boards: &[BoardSessions], ended: Session) -> Vec<&'a Candidate> {
+    let is_newest = boards.iter().filter(|it| it.takes_strays).any(|board| {
+        let logins = board.sessions.iter().filter(|it| matches!(it, Session::Login { .. }));
+        logins.max_by_key(|it| (it.origin().start, it.origin().pid)) == Some(&ended)
+    });
+    let mut strays = Vec::from_iter(census.all().filter(|it| is_newest && it.computes_in_pane()));
+    for session in boards.iter().flat_map(|board| &board.sessions) {
+        strays.retain(|stray| census.members(*session).all(|it| it.stat.id != stray.stat.id));
+    }
+    strays.retain(|it| job_cgroups::jobs_around(it.stat.id.pid).is_empty());
+    strays.into_iter().chain(census.survivors(ended)).collect()
+}
+
 /// Tells the ledger what is left on each board. Returns witnesses: as long as all of those live, no
 /// session has run out of processes and no board has lost the last of the user's.
 fn look(engine: &'static Engine, user: Uid, leftovers: &[Leftovers]) -> io::Result<Vec<ProcessId>> {
@@ -134,11 +149,12 @@ fn look(engine: &'static Engine, user: Uid, leftovers: &[Leftovers]) -> io::Resu
             && job_cgroups::jobs_around(process.pid).iter().any(|job| preemptible.contains(job))
     };
     let counts = |it: &&Candidate| !is_preemptible(it.stat.id);
-    let is_empty = |census: &Census, session| !census.survivors(session).any(|it| counts(&it));
+    let boards = engine.read(|view| view.ledger.sessions_of(user));
+    let is_empty = |census: &Census, session| !left(census, &boards, session).iter().any(counts);
     // A process that forks and exits while `/proc` is being listed can slip through one census, so a
     // session is gone only when two in a row find it empty.
     let first = census(user, leftovers)?;
-    let survivors = |session| first.survivors(session).filter(counts);
+    let survivors = |session| left(&first, &boards, session).into_iter().filter(counts);
     let any_empty = leftovers.iter().flat_map(|it| &it.sessions).any(|it| is_empty(&first, *it));
     let second = if any_empty { census(user, leftovers)? } else { Census::default() };
 

@@ -15,6 +15,7 @@ use super::{Engine, admin, memory_limits, remains, stopper, survey, waiters};
 use crate::config::Config;
 use crate::enforce::Access;
 use crate::host::clock;
+use crate::host::published::PublishedFile;
 use crate::host::script_locks::ScriptLocks;
 use crate::host::stamps::StampFiles;
 use crate::host::watch::{Pinned, Watcher};
@@ -31,6 +32,7 @@ pub(super) struct Core {
     pub watcher: Watcher,
     pub script_locks: ScriptLocks,
     pub stamp_files: StampFiles,
+    pub published: PublishedFile,
     /// The device filter's map exists from the first time that `deny` mode is asked for.
     pub access: Option<Access>,
     pub pending: Pending,

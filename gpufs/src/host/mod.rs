@@ -12,6 +12,7 @@ pub mod job_processes;
 pub mod names;
 pub mod peer;
 pub mod procfs;
+pub mod published;
 pub mod script_locks;
 pub mod stamps;
 pub mod subuids;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
 use std::{fs, io};
 
 use common::Uid;
@@ -49,6 +50,12 @@ impl Candidate {
 
     pub fn is_program(&self) -> bool {
         helpers::is_program(&self.name)
+    }
+
+    /// Returns whether it is a program on a terminal that has used 2% of a core since its start.
+    pub fn computes_in_pane(&self) -> bool {
+        let is_busy = Duration::from_millis(self.stat.cpu * 10) * 50 > self.stat.age();
+        self.owners && self.stat.terminal != 0 && self.is_program() && is_busy
     }
 
     pub fn is_gpulock(&self) -> bool {
@@ -146,47 +153,17 @@ impl Census {
 
     fn left_by(&self, ended: Session) -> impl Iterator<Item = &Candidate> {
         let belongs = move |candidate: &&Candidate| match ended {
+            // At logout sshd itself is still there, and is no work of the user's.
             Session::Login { process, audit } => {
-                let its_own = match audit {
-                    // At logout sshd itself is still there, and is no work of the user's.
-                    Some(_) => candidate.audit == audit && candidate.stat.id != process,
-                    None => self.detached_since(candidate, process),
-                };
-                its_own || self.is_new_in_old_tmux(candidate, process)
+                audit.is_some() && candidate.audit == audit && candidate.stat.id != process
             }
-            Session::Terminal { leader, audit } => {
-                // The leader's pid is used again only once its whole session is gone.
-                let reused = self.0.get(&leader.pid).is_some_and(|now| now.stat.id != leader);
-                // Among one login's panes, a later one is no work of an earlier one's.
-                let started_here = match candidate.audit == audit {
-                    true => self.detached_since(candidate, leader),
-                    false => self.is_new_in_old_tmux(candidate, leader),
-                };
-                (candidate.stat.session == leader.pid && !reused) || started_here
+            // The leader's pid is used again only once its whole session is gone.
+            Session::Terminal { leader, .. } => {
+                candidate.stat.session == leader.pid
+                    && self.0.get(&leader.pid).is_none_or(|now| now.stat.id == leader)
             }
         };
         self.0.values().filter(belongs)
-    }
-
-    /// Returns the candidate's topmost ancestor among the owner's processes, if that one was left to
-    /// init, as nohup's and tmux's are. Going by this may take in too much, which only costs a longer
-    /// linger.
-    fn detached_top(&self, candidate: &Candidate) -> Option<ProcessId> {
-        let top = self.lineage(candidate).last()?;
-        (top.owners && top.stat.parent == 1).then_some(top.stat.id)
-    }
-
-    fn detached_since(&self, candidate: &Candidate, origin: ProcessId) -> bool {
-        self.detached_top(candidate).is_some_and(|top| !is_older(top, origin))
-    }
-
-    /// Returns whether the candidate is under a tmux or screen from before `origin`, in a pane that has
-    /// been opened since or in a command that has been typed since.
-    fn is_new_in_old_tmux(&self, candidate: &Candidate, origin: ProcessId) -> bool {
-        let Stat { session, group, terminal, .. } = candidate.stat;
-        let command = (terminal != 0).then(|| self.0.get(&group).unwrap_or(candidate));
-        self.0.get(&session).into_iter().chain(command).any(|it| !is_older(it.stat.id, origin))
-            && self.detached_top(candidate).is_some_and(|server| is_older(server, origin))
     }
 }
 
@@ -235,29 +212,14 @@ mod tests {
     }
 
     #[test]
-    fn a_login_leaves_its_tmux_with_or_without_an_audit_session() {
+    fn a_login_leaves_its_audit_session_and_a_terminal_its_posix_session() {
         let process = ProcessId { pid: 10, start: 100 };
-        for audit in [Some(7), None] {
-            assert_eq!(survivors(Session::Login { process, audit }, &[]), [20, 21, 22, 23]);
-        }
-    }
-
-    #[test]
-    fn a_shell_leaves_the_tmux_it_started_and_a_pane_only_its_own_jobs() {
+        assert_eq!(survivors(Session::Login { process, audit: Some(7) }, &[]), [20, 21, 22, 23]);
+        assert_eq!(survivors(Session::Login { process, audit: None }, &[]), [0; 0]);
         let terminal =
             |pid, start| Session::Terminal { leader: ProcessId { pid, start }, audit: Some(7) };
-        assert_eq!(survivors(terminal(12, 120), &[]), [20, 21, 22, 23]);
         assert_eq!(survivors(terminal(21, 210), &[21]), [0; 0]);
         assert_eq!(survivors(terminal(22, 220), &[22]), [23]);
         assert_eq!(survivors(terminal(22, 205), &[]), [0; 0], "pid 22 is another process now");
-    }
-
-    #[test]
-    fn a_later_login_leaves_the_panes_that_it_opened_in_the_old_tmux() {
-        let process = ProcessId { pid: 40, start: 215 };
-        assert_eq!(survivors(Session::Login { process, audit: Some(9) }, &[]), [22, 23]);
-        assert_eq!(survivors(Session::Terminal { leader: process, audit: Some(9) }, &[]), [22, 23]);
-        let process = ProcessId { pid: 40, start: 225 };
-        assert_eq!(survivors(Session::Login { process, audit: Some(9) }, &[]), [0; 0]);
     }
 }

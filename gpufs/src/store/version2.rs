@@ -178,6 +178,7 @@ impl State {
                 cgroup,
                 script,
                 container: false,
+                steered: false,
                 deadline: None,
                 booking: None,
                 label: None,

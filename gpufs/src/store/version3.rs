@@ -1,5 +1,5 @@
 //! The migration from version 3 of the state. That knew a job's processes by a `mark` where version 4 has a
-//! cgroup, and had a job's record only if the job could be stopped.
+//! cgroup, had a job's record only if the job could be stopped, and let a login borrow a board.
 
 use std::collections::BTreeMap;
 
@@ -13,8 +13,7 @@ pub fn changes(line: &[u8]) -> serde_json::Result<Vec<Change>> {
 }
 
 fn convert(value: &mut Value) {
-    // What an ended job has left is taken to be all that its user has detached since it began, which is too
-    // much and so keeps its board.
+    // What an ended job has left can no longer be told, and keeps its board by being on it.
     if let Some(job) = value.get("job").filter(|job| job.get("mark").is_some()) {
         *value = json!({ "login": { "process": job["process"], "audit": null } });
     }
@@ -24,6 +23,10 @@ fn convert(value: &mut Value) {
             if let Some(mark) = fields.remove("mark") {
                 fields.insert("cgroup".into(), mark.is_number().into());
             }
+            if fields.get("term").is_some_and(|term| term.get("login").is_some()) {
+                fields.remove("borrowed");
+            }
+            fields.retain(|key, value| key != "claim" || value != "borrowed");
             fields.values_mut().for_each(convert);
         }
         _ => {}

@@ -82,7 +82,10 @@ fn enforcement(report: &mut Report, status: &Status) {
     match (&status.enforcement_error, status.enforcement) {
         (Some(error), _) => report.fault("enforce", error, fix),
         (_, Mode::Deny) => report.fine("enforce", "deny: the device filter is attached"),
-        (_, Mode::Warn) => report.fine("enforce", "warn: intruders are reported, not stopped"),
+        (_, Mode::Warn | Mode::Steer) => {
+            let mode = if status.steering { "steer" } else { "warn" };
+            report.fine("enforce", format!("{mode}: intruders are reported, not stopped"))
+        }
         (_, Mode::Off) => report.fine("enforce", "off"),
     }
 }

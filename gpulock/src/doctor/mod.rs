@@ -14,6 +14,7 @@ mod script;
 mod sessions;
 mod slurm;
 mod sshd;
+mod steering;
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -37,6 +38,7 @@ pub fn run(socket: &Path, bug_report: Option<&Path>) -> Result<(), Failure> {
     let stacks = pam::check(&mut report, socket, &sshd.services);
     sessions::check(&mut report);
     jobs::check(&mut report, socket, answers.is_some());
+    answers.iter().for_each(|(_, status)| steering::check(&mut report, socket, status));
     answers.iter().for_each(|(_, status)| slurm::check(&mut report, status));
     docker::check(&mut report);
     let mut overriding = overrides::find(&stacks);

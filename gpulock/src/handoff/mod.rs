@@ -5,7 +5,7 @@ mod calls;
 mod screen;
 mod tmux;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 #[derive(Clone, Copy)]
 pub enum Server {
@@ -24,6 +24,12 @@ pub fn find(command: &[OsString]) -> Option<Server> {
         "screen" => screen::hands_off(call).then_some(Server::Screen),
         _ => None,
     })
+}
+
+/// Returns the programs that a command line calls.
+pub fn programs<'a>(command: impl Iterator<Item = &'a OsStr>) -> impl Iterator<Item = String> {
+    let words = Vec::from_iter(command.map(|word| word.to_string_lossy().into_owned()));
+    calls::of(&words).into_iter().map(|call| call.program)
 }
 
 impl Server {

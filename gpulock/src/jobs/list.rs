@@ -166,6 +166,7 @@ fn details(job: &Job) -> String {
         ("State", Some(format!("{state}; {}", brief(job.seconds)))),
         ("Why", job.reason.clone()),
         ("GPU fault", (!xids.is_empty()).then(|| format!("{xids} on its board, while it ran"))),
+        ("Notes", Some(job.notes.join(" ")).filter(|notes| !notes.is_empty())),
         ("Exit code", job.exit_code.filter(|_| job.tasks.is_none()).map(|code| code.to_string())),
         ("Command", job.command.clone()),
         ("Directory", job.directory.as_ref().map(escape)),

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use common::client::{Conversation, Error};
 use common::jobs::{ARRAY_INDEX, JOB_ID, Start};
 use common::protocol::{Fault, Request};
+use common::steering::INJECTION;
 use common::text::escape;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::signal::SigSet;
@@ -22,7 +23,7 @@ use nix::unistd::{dup2_stderr, setsid};
 use super::payload;
 use crate::ask::LONG_TIMEOUT;
 use crate::failure::Failure;
-use crate::run;
+use crate::{run, steering};
 
 /// The daemon may be away for this long. If it had not yet recorded the start, it starts the task anew.
 const PATIENCE: Duration = Duration::from_secs(3600);
@@ -53,6 +54,7 @@ pub fn run(socket: &Path, token: u64) -> Result<(), Failure> {
     let submitted: HashMap<String, String> = command.get_envs().filter_map(given).collect();
     run::set_for_share(&mut command, start.granted.share, |name| submitted.get(name).cloned());
     run::unbuffer(&mut command, |name| submitted.get(name).cloned());
+    steering::give_to(&mut command, socket, submitted.get(INJECTION).cloned());
     let supervisor = io::stderr().as_fd().try_clone_to_owned()?;
     let failure = run::become_job(socket, command, token, start.granted);
     let _ = dup2_stderr(supervisor);

@@ -10,7 +10,7 @@ use common::protocol::{Lock, Selectors, Until};
 use common::{DEVICES, MARK, UUIDS};
 
 use crate::failure::Failure;
-use crate::{run, wait};
+use crate::{run, steering, wait};
 
 /// Run `python ARGS` on unused boards. With no `--`, all arguments go to Python.
 #[derive(Parser)]
@@ -46,5 +46,6 @@ pub fn cuthon(socket: &Path, words: Vec<OsString>) -> Result<(), Failure> {
     let selectors = Selectors { count: Some(num_gpus), least_used, ..Selectors::default() };
     let request = Lock { script: true, ..wait::request(selectors, Until::Job, "cuthon") };
     run::set_for_share(&mut command, None, run::variable);
+    steering::pass_on(&mut command, socket);
     run::become_job(socket, command, request.token, wait::at_once(socket, request)?)
 }

@@ -14,13 +14,14 @@ use common::{Index, Uid};
 use jiff::Timestamp;
 
 use super::{Backlog, Batch, MAX_STORED, Run, Task};
-use crate::model::{Clock, RequestId, StopReason};
+use crate::model::{Clock, ProcessId, RequestId, StopReason};
 use crate::refusal::Refusal;
 
 const MAX_NAME: usize = 60;
 const MAX_DEPENDENCIES: usize = 1000;
 /// This many characters are kept of why a task could not be run.
 const MAX_FAULT: usize = 300;
+const MAX_NOTES: usize = 8;
 
 impl Backlog {
     /// Refuses what is past a limit of one job's. Returns the submission with its text made safe to show.
@@ -98,6 +99,20 @@ impl Backlog {
     pub fn note_stop(&mut self, request: RequestId, why: StopReason, now: Timestamp) {
         if let Some(&(job, index)) = self.running.get(&request) {
             self.change(job, &[index], now, |task| task.stop = task.stop.or(Some(why)));
+        }
+    }
+
+    /// Adds a sentence to the record of the running task that has this first process.
+    pub fn add_note(&mut self, process: ProcessId, note: String, now: Timestamp) {
+        let has_room = |(job, index): &&(JobId, u32)| {
+            self.jobs.get(job).and_then(|batch| batch.tasks.get(index)).is_some_and(|task| {
+                task.run.as_ref().is_some_and(|run| run.process == process)
+                    && task.notes.len() < MAX_NOTES
+                    && !task.notes.contains(&note)
+            })
+        };
+        if let Some(&(job, index)) = self.running.values().find(has_room) {
+            self.change(job, &[index], now, |task| task.notes.push(note.clone()));
         }
     }
 

@@ -33,6 +33,9 @@ pub struct Task {
     pub peak_memory: Option<u64>,
     /// The sum of the readings of its boards' loads, and their number.
     pub load: (u64, u64),
+    /// These say where its programs were steered to, or have intruded.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 /// What is needed to know a running task's processes again.
@@ -69,7 +72,7 @@ impl Task {
             (Some(StopReason::Cancelled), _) => JobState::Cancelled,
             (Some(StopReason::Preempted), _) => JobState::Waiting,
             (Some(StopReason::TimeLimit), _) => JobState::TimedOut,
-            (Some(StopReason::OverShare), _) => JobState::Failed,
+            (Some(StopReason::OverShare | StopReason::Idle), _) => JobState::Failed,
             // A job that saves its work at SIGTERM may well exit with 0, and has not finished.
             (None, None | Some(Exit { interrupted: true, .. })) => JobState::Interrupted,
             (None, Some(Exit { code: 0, .. })) => JobState::Done,

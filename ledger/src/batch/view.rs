@@ -160,6 +160,7 @@ impl Record {
             peak_memory: task.peak_memory,
             mean_load: task.load.0.checked_div(task.load.1).map(|mean| mean as u32),
             xids: Vec::new(),
+            notes: task.notes,
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use common::status::OnExcess;
+use common::status::{HoldKind, OnExcess};
 use common::{Index, Uid};
 
 use crate::effect::{BoardLog, Effect, Event, News};
@@ -67,6 +67,14 @@ impl Board {
         let used = self.usage().filter(|_| self.is_shared())?.memory_of(own.user);
         Some((used, own.shares().footprint())).filter(|(used, allowed)| used > allowed)
     }
+
+    /// Returns by how many MiB the shares, with what is in use beyond them, pass the board's memory.
+    fn shortfall(&self, usage: &Usage) -> u64 {
+        let unused =
+            |own: &Ownership| own.shares().footprint().saturating_sub(usage.memory_of(own.user));
+        let promised = usage.memory_in_use + self.ownerships.iter().map(unused).sum::<u64>();
+        promised.saturating_sub(self.memory.map_or(u64::MAX, Memory::capacity))
+    }
 }
 
 impl Excess {
@@ -117,7 +125,8 @@ impl Ledger {
                 let processes = Vec::from_iter(usage.processes_of(own.user));
                 match (excess, own.excess.since) {
                     (None, since) => {
-                        own.excess = Excess { earlier: processes, ..Excess::default() };
+                        let harmless = own.excess.harmless;
+                        own.excess = Excess { earlier: processes, harmless, ..Excess::default() };
                         since.iter().for_each(|_| log.announce(Some(own.user), Event::WithinShare));
                     }
                     (Some((used, allowed)), Some(since)) if own.excess.warned_of == on_excess => {
@@ -142,6 +151,55 @@ impl Ledger {
                 }
             }
         });
+        self.protect_shares(uuid);
+    }
+
+    /// Stops what has gone over a size that its user has chosen, once it grows into another user's share.
+    fn protect_shares(&mut self, uuid: &str) {
+        let board = self.boards.get(uuid).filter(|it| it.is_shared() && it.is_sampled_afresh());
+        let Some(board @ Board { sample: SampleState::Seen { started, usage }, .. }) = board else {
+            return;
+        };
+        let (shortfall, mut harmless) = (board.shortfall(usage), Vec::new());
+        for own @ &Ownership { user, .. } in &board.ownerships {
+            let used = usage.memory_of(user);
+            // What they used before a newcomer came, or another's use grew, is no offence.
+            let before = own.excess.harmless.filter(|_| shortfall > 0).unwrap_or(used).min(used);
+            harmless.push(Some(before));
+            let over = used.saturating_sub(before.max(own.shares().footprint())).min(shortfall);
+            let is_stopping = self
+                .jobs
+                .of(user)
+                .any(|(_, job)| job.stopping.is_some() && job.boards.contains(&board.uuid));
+            let is_chosen = |hold: &Hold| hold.kind() != HoldKind::Login && !hold.steered;
+            let lacks = |it: &Ownership| {
+                it.user != user && usage.memory_of(it.user) < it.shares().footprint()
+            };
+            if over == 0
+                || self.policy.shares.on_excess != OnExcess::Protect
+                || is_stopping
+                || !own.holds.iter().any(is_chosen)
+                || !board.ownerships.iter().any(lacks)
+            {
+                continue;
+            }
+            // Beside a login's share, only a job's programs are known to have a size of their user's.
+            let is_in_job =
+                |pid| self.programs_on(uuid, user).any(|(id, it)| id.pid == pid && it.is_in_job());
+            let has_login = own.parts().any(|part| part.share == ShareId::Logins);
+            let processes = usage.processes_of(user).filter(|it| !has_login || is_in_job(it.0));
+            let chosen = own.holds.iter().filter(|it| is_chosen(it)).map(Hold::part);
+            let (processes, sizes) = (Vec::from_iter(processes), Shares::from_iter(chosen.clone()));
+            if processes.iter().map(|(_, size)| size).sum::<u64>() > sizes.footprint() {
+                let sizes = share_sizes(chosen).into_values().collect();
+                let (pids, seen_at) = (own.excess.culprits(processes, sizes, over), *started);
+                let effect = Effect::FindExcess { board: uuid.into(), user, pids, seen_at };
+                self.outbox.effects.push(effect);
+            }
+        }
+        self.edit(uuid, |board, _| {
+            board.ownerships.iter_mut().zip(harmless).for_each(|(own, it)| own.excess.harmless = it)
+        });
     }
 
     /// Stops a process that has taken its user over their shares, with what descends from it. If it is a
@@ -151,7 +209,7 @@ impl Ledger {
         if board.ownership(user).and_then(|own| board.excess_of(own)).is_none() {
             return;
         }
-        let its = board.holds_of(user).iter().find(|hold| hold.job() == Some(process));
+        let its = board.holds_of(user).iter().find(|it| it.job() == Some(process) && !it.steered);
         if !its
             .and_then(Hold::request_id)
             .is_some_and(|id| self.stop_holder(id, StopReason::OverShare))

@@ -1,4 +1,4 @@
-//! Boards that are locked with no end, and stand idle while others wait for them.
+//! Boards that stand idle under a program or a lock with no end, while others wait for them.
 
 use std::time::Duration;
 
@@ -7,14 +7,15 @@ use crate::ledger::Ledger;
 use crate::model::*;
 
 impl Ledger {
-    /// Returns for how long the board has stood idle under such a lock, if someone else waits for it.
+    /// Returns for how long the board has stood idle in that way, if someone else waits for it.
     pub(crate) fn idle_while_wanted(&self, board: &Board) -> Option<Duration> {
         board.ownerships.iter().find_map(|own| self.idle_in_hands_of(board, own))
     }
 
     fn idle_in_hands_of(&self, board: &Board, own: &Ownership) -> Option<Duration> {
         let has_no_end = own.holds.firm_kinds().iter().any(|it| !KindRules::of(*it).ends_by_itself);
-        let since = own.idle_since.filter(|_| has_no_end && !own.has_firm_job())?;
+        let under_lock = own.idle_since.filter(|_| has_no_end && !own.has_firm_job());
+        let since = own.program_idle_since().or(under_lock).filter(|_| !own.is_borrower())?;
         (board.is_in_service() && self.queue.others_want(own.user, board))
             .then(|| self.now().since(since))
     }

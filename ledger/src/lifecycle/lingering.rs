@@ -70,26 +70,6 @@ impl Ledger {
         self.jobs.of(user).map(|(_, job)| job).filter(|job| job.preemptible)
     }
 
-    /// The shells of a user's boardless logins are shown the board of another of their logins. When the
-    /// last of those has closed, the board lingers for what they may have started too.
-    pub(crate) fn linger_for_boardless_logins(&mut self, uuid: &str, user: Uid) {
-        let own = self.boards.get_mut(uuid).and_then(|board| board.ownership_mut(user));
-        let Some(own) = own.filter(|own| own.holds.logins() == 0) else { return };
-        let logins = own.ended_sessions.iter().rfind(|it| matches!(it, Session::Login { .. }));
-        let Some(part) = logins.map(|last| own.part_of(*last)) else { return };
-        let since = self.clock.now;
-        for (_, login) in self.boardless.of(user) {
-            let Term::Login { process, audit, .. } = login.hold.term else { continue };
-            let session = Session::Login { process, audit };
-            if !own.ended_sessions.contains(&session) {
-                own.add_ended(EndedPart { session: Some(session), part, since });
-            }
-        }
-        if own.ended_sessions.len() > MAX_ENDED_SESSIONS {
-            own.merge_older_sessions();
-        }
-    }
-
     pub fn surveyed(
         &mut self,
         uuid: &str,
@@ -146,7 +126,7 @@ impl Ownership {
             }
             self.activity.surveyed &= why == EndReason::Expired;
         }
-        // Logins that only borrow a board that lingers must not keep it lingering.
+        // Preemptible jobs on a board that lingers must not keep it lingering.
         if self.claim != Claim::Firm || ended.iter().any(|hold| !hold.borrowed) {
             self.activity.active_at = now;
         }
@@ -154,7 +134,7 @@ impl Ownership {
         self.review_claim();
         self.youngest_ended = self.youngest_ended.max(ended.iter().map(|hold| hold.since).max());
         if self.ended_sessions.len() > MAX_ENDED_SESSIONS {
-            self.merge_older_sessions();
+            self.forget_older_sessions();
         }
     }
 
@@ -176,24 +156,11 @@ impl Ownership {
         !idle.is_empty()
     }
 
-    /// The older half become one session, which takes in whatever the user has detached since the first.
-    fn merge_older_sessions(&mut self) {
+    /// What the older half have left keeps the board only by being on it, or by having started CUDA.
+    fn forget_older_sessions(&mut self) {
         let older =
             self.ended_sessions[..self.ended_sessions.len() - MAX_ENDED_SESSIONS / 2].to_vec();
-        let parts = Vec::from_iter(older.iter().map(|session| self.part_of(*session)));
-        let size = match parts.iter().any(|part| part.size.is_whole()) {
-            true => Size::Whole,
-            false => Size::Mebibytes(Shares::from_iter(parts).mebibytes),
-        };
         self.forget_ended(|session| session.is_some_and(|it| older.contains(&it)));
-        let first = older.into_iter().map(Session::origin).min_by_key(|it| (it.start, it.pid));
-        let session = first.map(|process| Session::Login { process, audit: None });
-        self.add_ended(EndedPart {
-            session,
-            part: Part::of_size(size),
-            since: self.activity.active_at,
-        });
-        self.ended_sessions.rotate_right(1);
         self.activity.just_ended.retain(|(session, _)| self.ended_sessions.contains(session));
     }
 }

@@ -11,6 +11,7 @@ mod jobs;
 mod lending;
 mod lingering;
 mod presence;
+mod programs;
 mod reclaim;
 mod release;
 mod remains;

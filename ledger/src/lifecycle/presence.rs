@@ -2,8 +2,8 @@
 //! computing on the CPU.
 //!
 //! That takes a look at the user's processes, so it is asked for only where it decides something: now
-//! and then on a board that could come to be reclaimed, once more before it is, before a job is put on
-//! it, and often while it is lent.
+//! and then on a board that could come to be reclaimed or whose program may be idle, once more before it
+//! is taken, and before a job is put on it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -18,8 +18,6 @@ use crate::model::*;
 /// A board that could come to be reclaimed is checked this many times in `idle.reclaim_after`.
 const CHECKS: u32 = 12;
 const MAX_CHECK_PERIOD: Duration = Duration::from_secs(300);
-/// The owner of a lent board is looked for at about every second sample.
-const LENT_CHECK_PERIOD: Duration = Duration::from_millis(1500);
 
 /// The sessions whose processes speak for a user on one board.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -29,7 +27,7 @@ pub struct BoardSessions {
     /// These are the first processes of the jobs that hold the board.
     pub jobs: Vec<ProcessId>,
     /// The user's processes that are in no board's sessions count here, as an old tmux's panes do. This
-    /// is the board of their newest login, which is the one that such a pane is given.
+    /// is the board of their newest login, which is the one that such a pane is given, even once that has ended.
     pub takes_strays: bool,
 }
 
@@ -52,13 +50,25 @@ impl Ledger {
     pub fn sessions_of(&self, user: Uid) -> Vec<BoardSessions> {
         let logins =
             self.holds().filter(|hold| hold.user == user && hold.kind() == HoldKind::Login);
-        let newest = logins.max_by_key(|hold| hold.id).map(|hold| &hold.board);
+        let last_login = |board: &Board| {
+            let ended = board.ownership(user)?.ended_sessions.iter();
+            let logins = ended.filter(|it| matches!(it, Session::Login { .. }));
+            logins.map(|it| (it.origin().start, it.origin().pid)).max()
+        };
+        let lingering = self.boards.values().filter_map(|it| Some((last_login(it)?, &it.uuid)));
+        let newest = (logins.max_by_key(|hold| hold.id).map(|hold| &hold.board))
+            .or(lingering.max().map(|(_, uuid)| uuid));
         let of_board = |board: &Board| {
             let own = board.ownership(user)?;
             let open = own.holds.iter().filter_map(Hold::session);
+            let of_program = |(process, it): (&ProcessId, &SteeredProgram)| match it.session {
+                SessionId::Audit(audit) => Some(Session::Login { process: *process, audit }),
+                SessionId::Job(_) => None,
+            };
+            let programs = self.programs_on(&board.uuid, user).filter_map(of_program);
             Some(BoardSessions {
                 board: board.uuid.clone(),
-                sessions: open.chain(own.ended_sessions.iter().copied()).collect(),
+                sessions: open.chain(own.ended_sessions.iter().copied()).chain(programs).collect(),
                 jobs: own.holds.iter().filter(|it| it.cgroup).filter_map(Hold::job).collect(),
                 takes_strays: newest == Some(&board.uuid),
             })
@@ -69,7 +79,7 @@ impl Ledger {
     pub fn presence_checked(&mut self, uuid: &str, user: Uid, report: PresenceReport) {
         let reclaim_after = self.policy.reclaim_after;
         self.edit(uuid, |board, log| {
-            log.outbox.replan |= board.reclaim_pending_since.is_some() || board.is_lent();
+            log.outbox.replan |= board.reclaim_pending_since.is_some();
             let Some(Ownership { presence, .. }) = board.ownership_mut(user) else { return };
             // The first reading has none to be compared with, and may be the one that decides.
             let works_now = report.is_computing && !presence.cpu.has_baseline();
@@ -108,28 +118,19 @@ impl Ownership {
     }
 
     pub(super) fn ask_for_presence(&mut self, log: &mut BoardLog<'_>) {
-        if self.has_shell() {
+        if self.has_shell() || self.has_program() {
             self.presence.asked_at = Some(log.now);
             log.outbox.effects.push(Effect::CheckPresence(self.user));
         }
     }
 
-    pub(super) fn ask_for_presence_if_due(
-        &mut self,
-        policy: &Policy,
-        is_lent: bool,
-        log: &mut BoardLog<'_>,
-    ) {
-        let period = if is_lent {
-            LENT_CHECK_PERIOD
-        } else {
-            (policy.reclaim_after / CHECKS).min(MAX_CHECK_PERIOD)
-        };
-        let last = self.presence.asked_at.unwrap_or(self.since);
-        if self.idle_since.is_some()
-            && (is_lent || self.has_only_holds_that_yield(policy))
-            && log.now >= last + period
-        {
+    pub(super) fn ask_for_presence_if_due(&mut self, policy: &Policy, log: &mut BoardLog<'_>) {
+        let span = policy.stop_after.unwrap_or(Duration::MAX).min(policy.reclaim_after);
+        let due =
+            self.presence.asked_at.unwrap_or(self.since) + (span / CHECKS).min(MAX_CHECK_PERIOD);
+        let may_be_idle = (self.idle_since.is_some() && self.has_only_holds_that_yield(policy))
+            || (self.activity.unloaded_since.is_some() && self.has_program());
+        if may_be_idle && log.now >= due {
             self.ask_for_presence(log);
         }
     }

@@ -76,7 +76,7 @@ impl<'a> AllocationContext<'a> {
             true => self.may_be_lent(board),
             false => self.would_be_cleared(board, true),
         };
-        yields && (self.keep_clear(board).is_ok() || self.may_borrow(board))
+        yields && self.keep_clear(board).is_ok()
     }
 
     /// Returns whether nothing but preemptible jobs keeps the asker off the board.
@@ -91,7 +91,9 @@ impl<'a> AllocationContext<'a> {
             Want::Any(wanted) => self.boards_to_take_for(wanted, decision),
             _ if !decision.lacks_boards() => Vec::new(),
             Want::Login if self.policy.max_login_boards > 0 => {
-                self.pick_idle(candidates.collect(), 1)
+                let stops_none =
+                    |it: &&Board| !self.goes_by_shares(it) || self.clearing(it).jobs.is_empty();
+                self.pick_idle(candidates.filter(stops_none).collect(), 1)
             }
             Want::Login => Vec::new(),
             Want::Board(uuid) => {
@@ -205,8 +207,7 @@ impl Ledger {
         } else if self.is_no_show(own) {
             Some(EndReason::NoShow)
         } else {
-            let yields = standing == Standing::First
-                && (own.claim == Claim::Borrowed || self.is_only_waiting(board, own));
+            let yields = standing == Standing::First && self.is_only_waiting(board, own);
             yields.then_some(EndReason::Yielded)
         }
     }
@@ -254,26 +255,51 @@ impl Ledger {
                     && self.boards[board].ownership(*user).is_some_and(Ownership::is_settled)
             })
         };
-        if clearings.iter().any(has_waiters_login) {
-            self.return_favour(asker);
+        let favours = match clearings.iter().any(has_waiters_login) {
+            true => self.return_favour(asker),
+            false => Vec::new(),
+        };
+        for Clearing { board, leavers, .. } in looked_at().chain(&favours) {
+            leavers.iter().for_each(|(user, why)| self.evict(board, *user, *why));
         }
-        for Clearing { board: uuid, leavers, .. } in looked_at() {
-            let (index, Plan { head, booked, .. }) = (self.boards[uuid].index, &self.plan);
-            let reserved_by = head.as_ref().filter(|it| it.boards.contains(&index)).map(|it| it.id);
-            // A head may count on a booked board without reserving it.
-            let until = (!booked.contains_key(&index)).then_some(self.now() + HAND_OVER_TIMEOUT);
-            for (user, why) in leavers {
-                let board = &self.boards[uuid];
-                let logins = board.ownership(*user).map(|own| board.logins_to_remember(own));
-                for (id, login) in logins.into_iter().flatten() {
-                    self.boardless.add(id, login, &mut self.outbox);
-                }
-                self.edit(uuid, |board, log| {
-                    board.reclaimed = until.map(|until| (until, reserved_by));
-                    board.evict(*user, *why, log);
-                });
-            }
+    }
+
+    /// A waiter takes another waiter's idle login board. Its own idle logins then give up theirs too, or
+    /// they would keep the other waiting in turn.
+    fn return_favour(&mut self, user: Uid) -> Vec<Clearing> {
+        let is_idle = |board: &&Board| {
+            board
+                .ownership(user)
+                .is_some_and(|own| own.has_only_logins() && self.is_only_waiting(board, own))
+                && (board.is_unused() || board.is_idle_share_of(user))
+        };
+        let idle = Vec::from_iter(self.boards.values().filter(is_idle).map(|it| it.uuid.clone()));
+        for board in self.boards.values_mut().filter(|board| idle.contains(&board.uuid)) {
+            board
+                .ownership_mut(user)
+                .into_iter()
+                .for_each(|it| it.presence.knows_of_reclaim = true);
         }
+        let leavers = vec![(user, EndReason::Yielded)];
+        let clearing = |board| Clearing { board, jobs: Vec::new(), leavers: leavers.clone() };
+        idle.into_iter().map(clearing).collect()
+    }
+
+    /// Ends a user's firm holds on a board. Their logins go on without one.
+    pub(super) fn evict(&mut self, uuid: &str, user: Uid, why: EndReason) {
+        let (board, Plan { head, booked, .. }) = (&self.boards[uuid], &self.plan);
+        let reserved_by = head.as_ref().filter(|it| it.boards.contains(&board.index));
+        let reserved_by = reserved_by.map(|head| head.id);
+        // A head may count on a booked board without reserving it.
+        let until = (!booked.contains_key(&board.index)).then_some(self.now() + HAND_OVER_TIMEOUT);
+        let logins = board.ownership(user).map(|own| board.logins_to_remember(own));
+        for (id, login) in logins.into_iter().flatten() {
+            self.boardless.add(id, login, &mut self.outbox);
+        }
+        self.edit(uuid, |board, log| {
+            board.reclaimed = until.map(|until| (until, reserved_by));
+            board.evict(user, why, log);
+        });
     }
 }
 

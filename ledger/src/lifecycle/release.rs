@@ -68,6 +68,7 @@ impl Ledger {
         let gone = BTreeSet::from_iter(processes);
         let leaves = |waiter: &Waiter| waiter.processes().any(|own| gone.contains(&own));
         self.queue.leave(leaves, Departure::Exited, &mut self.outbox);
+        self.forget_programs(processes);
         let ends = |hold: &Hold| {
             !hold.cgroup && hold.term.process().is_some_and(|own| gone.contains(&own))
         };

@@ -139,7 +139,10 @@ impl Ledger {
                 };
                 *idle_since = idle_since.or(Some(log.now)).filter(|_| !is_in_use);
                 presence.knows_of_reclaim &= !is_in_use;
-                presence.knows_of_waiters &= !is_in_use;
+                let has_load = usage.working && is_in_use;
+                activity.unloaded_since =
+                    activity.unloaded_since.or(Some(log.now)).filter(|_| !has_load && !was_lost);
+                presence.knows_of_waiters &= !has_load;
                 // While the board was lost, nobody could tell that its owner was idle.
                 if was_lost || (is_own_work && is_on_board) {
                     activity.active_at = log.now;
@@ -155,11 +158,10 @@ impl Ledger {
         self.review_excess(uuid);
         if let Some(board) = self.boards.get_mut(uuid) {
             let log = &mut self.outbox.about(uuid, board.index, self.clock.now);
-            let is_lent = board.is_lent();
             board
                 .ownerships
                 .iter_mut()
-                .for_each(|it| it.ask_for_presence_if_due(&self.policy, is_lent, log));
+                .for_each(|it| it.ask_for_presence_if_due(&self.policy, log));
         }
     }
 

@@ -137,13 +137,21 @@ impl Ledger {
         is_news
     }
 
-    /// Returns the mode that is in force, which is `warn` where `deny` is asked for and cannot be had.
+    /// Returns what is done about an intruder, which is `warn` where `deny` is asked for and cannot be had.
     pub fn enforcement(&self) -> Mode {
         match self.policy.enforcement {
             _ if self.filter.in_force => Mode::Deny,
             Mode::Off => Mode::Off,
-            Mode::Warn | Mode::Deny => Mode::Warn,
+            Mode::Warn | Mode::Steer | Mode::Deny => Mode::Warn,
         }
+    }
+
+    pub fn set_library(&mut self, path: Option<String>) {
+        self.library = path;
+    }
+
+    pub fn steers(&self) -> bool {
+        self.library.is_some() && matches!(self.policy.enforcement, Mode::Steer | Mode::Deny)
     }
 
     /// Returns each board with the user in whose name the old scripts should find it locked.

@@ -233,7 +233,7 @@ impl Board {
 
     /// Returns since when the board has been idle in its owners' hands.
     pub fn idle_since(&self) -> Option<Tick> {
-        self.principals().map(|ownership| ownership.idle_since).max().flatten()
+        self.principals().map(|own| own.idle_since.or(own.program_idle_since())).max().flatten()
     }
 
     /// Returns whether the board counts against this user's limit on boards. It does while their work

@@ -20,8 +20,7 @@ pub struct Hold {
     /// It lies in this share of its user's, and has none of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub within: Option<ShareId>,
-    /// A borrowed hold, unlike a firm one, gives way. It is a preemptible job's, or that of a login on
-    /// a board that is reserved or booked.
+    /// A borrowed hold, unlike a firm one, gives way. It is a preemptible job's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub borrowed: bool,
     pub term: Term,
@@ -47,6 +46,9 @@ pub struct Hold {
     /// Its process is a container's first.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub container: bool,
+    /// It is for all its user's programs that have started CUDA on the board, and passes from one to the next.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub steered: bool,
     /// Its job is stopped then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deadline: Option<Tick>,
@@ -97,7 +99,7 @@ pub enum EndReason {
     Forced,
     /// The board was idle, and someone needed it.
     Reclaimed,
-    /// The board was needed, and the login had only borrowed it, or its user was waiting for more.
+    /// The board was needed, and its user was only waiting for more.
     Yielded,
     /// The booking had not been used, and someone needed its board.
     NoShow,
@@ -195,11 +197,7 @@ impl Hold {
 
     /// Returns how strong a claim on its board the hold gives.
     pub(crate) fn claim(&self) -> Claim {
-        match (self.borrowed, self.kind()) {
-            (false, _) => Claim::Firm,
-            (true, HoldKind::Login) => Claim::Borrowed,
-            (true, _) => Claim::Preemptible,
-        }
+        if self.borrowed { Claim::Preemptible } else { Claim::Firm }
     }
 
     pub(crate) fn part(&self) -> Part {

@@ -28,7 +28,6 @@ struct Summary {
     any_share: bool,
     strongest: Option<Claim>,
     any_preemptible: bool,
-    any_borrowed_login: bool,
     /// The kinds of the firm holds.
     firm: Vec<HoldKind>,
     /// A firm job has no deadline.
@@ -98,10 +97,6 @@ impl Holds {
         self.summary.any_preemptible
     }
 
-    pub fn has_borrowed_login(&self) -> bool {
-        self.summary.any_borrowed_login
-    }
-
     /// Returns each kind of which there is a firm hold, once.
     pub fn firm_kinds(&self) -> &[HoldKind] {
         &self.summary.firm
@@ -110,12 +105,6 @@ impl Holds {
     /// Returns the last of the firm jobs' deadlines, and whether every such job has one.
     pub fn last_deadline(&self) -> (Option<Tick>, bool) {
         (self.summary.last_deadline, !self.summary.any_open_job)
-    }
-
-    /// Makes all the logins borrowed, or all of them firm.
-    pub fn set_logins_borrowed(&mut self, borrowed: bool, log: &mut BoardLog<'_>) {
-        let differs = |hold: &Hold| hold.kind() == HoldKind::Login && hold.borrowed != borrowed;
-        self.amend(differs, |hold| hold.borrowed = borrowed, log);
     }
 
     /// Changes the holds that `picks` picks. They go on, so this is stored and not announced.
@@ -200,7 +189,6 @@ impl Summary {
             summary.any_share |= !hold.size.is_whole();
             summary.strongest = summary.strongest.max(Some(hold.claim()));
             summary.any_preemptible |= hold.claim() == Claim::Preemptible;
-            summary.any_borrowed_login |= hold.claim() == Claim::Borrowed;
             if !hold.borrowed {
                 if !summary.firm.contains(&hold.kind()) {
                     summary.firm.push(hold.kind());

@@ -86,6 +86,8 @@ pub enum StopReason {
     Cancelled,
     /// It is a process that has taken its user over their shares.
     OverShare,
+    /// It is a program that has been idle for `idle.stop_after`.
+    Idle,
 }
 
 impl Job {

@@ -18,6 +18,7 @@ mod request;
 mod reservation;
 mod room;
 mod share;
+mod steered;
 mod time;
 mod usage;
 
@@ -50,9 +51,10 @@ pub use reservation::{Reservation, ScheduleRecord};
 pub use room::Memory;
 pub use share::{CONTEXT, EndedPart, Fraction, Part, ShareId, Size};
 pub(crate) use share::{Shares, share_sizes};
+pub use steered::{SessionId, SteeredProgram};
 pub use time::{Clock, Tick};
-pub use usage::Waiver;
 pub(crate) use usage::{Cause, CpuMeter, Usage, UsageTracker, counts_as_owners};
+pub use usage::{Waiver, is_desktop_program};
 
 #[cfg(test)]
 pub(crate) use queue::ABSENCE_TIMEOUT;

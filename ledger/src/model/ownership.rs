@@ -22,8 +22,6 @@ pub enum Claim {
     /// They have only preemptible jobs there, which are stopped when the board is wanted. The board
     /// may have an owner beside them.
     Preemptible,
-    /// Their login has borrowed the board, and yields it unless it has a process there.
-    Borrowed,
     #[default]
     Firm,
 }
@@ -77,6 +75,8 @@ pub(crate) struct Activity {
     pub lingering_announced: bool,
     /// When the owner last had more memory in use than their holds allow.
     pub overflowed_at: Tick,
+    /// This is `None` while the board has a load.
+    pub unloaded_since: Option<Tick>,
     /// The pids of the owner's work in the last sample, less those that have exited since.
     pub on_board: Vec<u32>,
     /// When each of those was first seen there.
@@ -97,6 +97,9 @@ pub(crate) struct Excess {
     pub warned_of: OnExcess,
     /// Each of their processes had this many MiB when they were last within their shares.
     pub earlier: Vec<(u32, u64)>,
+    /// They had this many MiB when the board last had room for all that was promised. A new daemon
+    /// does not know.
+    pub harmless: Option<u64>,
 }
 
 /// The stored part of an ownership. Its fields mean what they do there.
@@ -197,6 +200,23 @@ impl Ownership {
 
     pub fn has_only_logins(&self) -> bool {
         !self.is_lingering() && self.holds.logins() == self.holds.len()
+    }
+
+    pub fn has_steered_hold(&self) -> bool {
+        self.holds.iter().any(|hold| hold.steered)
+    }
+
+    /// Returns whether a program of the user's is on the board, or has started CUDA there.
+    pub fn has_program(&self) -> bool {
+        !self.activity.on_board.is_empty() || self.has_steered_hold()
+    }
+
+    /// Returns since when such a program has been idle: with no load on the board, and nobody computing or
+    /// typing in its session.
+    pub fn program_idle_since(&self) -> Option<Tick> {
+        let since = self.activity.unloaded_since.filter(|_| self.has_program())?;
+        let is_checked = self.presence.checked_at > Some(since);
+        is_checked.then(|| since.max(self.presence.seen_at.unwrap_or_default()))
     }
 
     /// Returns whether the board has been unused, and its owner away, for this long. A hold that was made

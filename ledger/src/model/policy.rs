@@ -27,6 +27,8 @@ pub struct Policy {
     /// These kinds of hold yield when their board is idle and needed.
     pub reclaim: Vec<HoldKind>,
     pub reclaim_after: Duration,
+    /// A program that has been idle for this long is stopped, if that lets a waiter start.
+    pub stop_after: Option<Duration>,
     pub enforcement: Mode,
     pub schedule: SchedulePolicy,
     pub shares: SharePolicy,

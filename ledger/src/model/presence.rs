@@ -26,9 +26,6 @@ impl fmt::Display for Program {
 pub(crate) struct Presence {
     /// When the owner was last seen to type, or to work on the CPU.
     pub seen_at: Option<Tick>,
-    /// When the owner last logged in, ran a command at a prompt or made a request. This recalls a loan, but
-    /// does not put off a reclaim, or a colleague's cron job would.
-    pub stirred_at: Option<Tick>,
     pub cpu: CpuMeter,
     /// When a check was last asked for, and when the last one to be answered was begun.
     pub asked_at: Option<Tick>,
@@ -40,6 +37,8 @@ pub(crate) struct Presence {
     pub knows_of_reclaim: bool,
     /// The owner has been told that others wait for the board, and has not used it since.
     pub knows_of_waiters: bool,
+    /// When the owner was told that their idle programs are about to be stopped.
+    pub warned_of_stop_at: Option<Tick>,
 }
 
 impl Presence {

@@ -91,6 +91,8 @@ pub struct HoldRequest {
     pub script: bool,
     #[serde(skip)]
     pub container: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub steered: bool,
     /// The job is stopped this long after its grant.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time: Option<Duration>,
@@ -104,7 +106,7 @@ impl HoldRequest {
     /// Asks for a firm hold on the whole of each board.
     pub fn new(user: Uid, term: Term, arrived: Tick) -> Self {
         let (size, within, apart, borrowed, terminal, token, program) = Default::default();
-        let (cgroup, script, container, time, booking, label) = Default::default();
+        let (cgroup, script, container, steered, time, booking, label) = Default::default();
         HoldRequest {
             user,
             size,
@@ -119,6 +121,7 @@ impl HoldRequest {
             cgroup,
             script,
             container,
+            steered,
             time,
             booking,
             label,
@@ -127,7 +130,10 @@ impl HoldRequest {
 
     /// Asks for just what that hold has, and to lie in its share.
     pub(crate) fn beside(&self, held: &Hold) -> Self {
-        let Part { share, size, .. } = held.part();
+        self.within(held.part())
+    }
+
+    pub(crate) fn within(&self, Part { share, size, .. }: Part) -> Self {
         HoldRequest { size, within: size.share().map(|_| share), ..self.clone() }
     }
 

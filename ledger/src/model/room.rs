@@ -65,6 +65,7 @@ impl Board {
         let is_whole = self.share_for(request).is_none();
         self.holds_of(request.user).iter().find(|held| {
             held.term.repeats(request.term)
+                && held.steered == request.steered
                 && (held.kind() != HoldKind::Timed || held.size.is_whole() == is_whole)
         })
     }
@@ -74,7 +75,7 @@ impl Board {
         let is_login = request.term.kind() == HoldKind::Login;
         let share = request.within.unwrap_or(if is_login { ShareId::Logins } else { NEW });
         let asked = self.share_for(request);
-        let preemptible = request.token.filter(|_| request.borrowed && !is_login);
+        let preemptible = request.token.filter(|_| request.borrowed);
         let new = Part { share, size: Size::of(asked), preemptible };
         let own = self.ownership(request.user).filter(|own| asked.is_some() || own.has_shares());
         let Some(own) = own else { return new };

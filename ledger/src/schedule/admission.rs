@@ -22,13 +22,13 @@ pub enum Admission {
 impl Ledger {
     /// Decides on a caller that does not queue, and so comes after all who do. Until the deadline it
     /// may be told to ask again. It cannot wait for a preemptible job to stop, and so gets that job's
-    /// board at once.
+    /// board at once. A login stops no job.
     pub fn request(
         &mut self,
         Request { want, hold }: &Request,
         deadline: Tick,
     ) -> Result<Admission, Refusal> {
-        self.meet(hold);
+        self.meet();
         let (boards, now) = (self.boards_by_index(), self.now());
         let context = self.context(&boards, hold, Standing::Behind);
         let decision = context.decide(want);
@@ -38,7 +38,8 @@ impl Ledger {
             return Ok(Admission::AskAgain);
         }
         let to_take = context.boards_to_take(want, &decision);
-        let clearings = Vec::from_iter(to_take.iter().map(|board| context.clearing(board)));
+        let mut clearings = Vec::from_iter(to_take.iter().map(|board| context.clearing(board)));
+        clearings.iter_mut().filter(|_| *want == Want::Login).for_each(|it| it.jobs.clear());
         let (ready, coming) = match want {
             Want::Any(wanted) => (wanted.ready(&context), wanted.coming(&context)),
             _ => Default::default(),
@@ -46,21 +47,7 @@ impl Ledger {
         let count = if let Want::Any(wanted) = want { wanted.count } else { 1 };
         let slots = self.inventory.slots().count() as u32;
         match (decision.boards, self.driver_fault()) {
-            (Ok(chosen), _) => {
-                let borrowed = *want == Want::Login && context.keep_clear(chosen[0]).is_err();
-                let hold = HoldRequest { borrowed: hold.borrowed || borrowed, ..hold.clone() };
-                // A login may have fallen back on the room that preemptible shares have.
-                let is_crowded = |board: &&&Board| {
-                    *want == Want::Login
-                        && context.goes_by_shares(board)
-                        && context.may_preempt(board)
-                };
-                let crowded = chosen.iter().filter(is_crowded);
-                let jobs = Vec::from_iter(crowded.flat_map(|board| context.clearing(board).jobs));
-                let proposal = context.propose(want, &hold, chosen);
-                self.preempt_jobs(&jobs);
-                Ok(Admission::Accepted(proposal))
-            }
+            (Ok(chosen), _) => Ok(Admission::Accepted(context.propose(want, hold, chosen))),
             _ if ready.len() + to_take.len() == count as usize
                 && to_take.iter().all(|board| context.may_preempt(board))
                 && !to_take.is_empty() =>
@@ -106,7 +93,7 @@ impl Ledger {
         if let Some(proposal) = self.propose_step(waiter) {
             return Ok(proposal);
         }
-        self.meet(&waiter.hold);
+        self.meet();
         let boards = self.boards_by_index();
         let context = self.context(&boards, &waiter.hold, Standing::Behind);
         let decision = context.decide_any(&waiter.boards);
@@ -123,11 +110,8 @@ impl Ledger {
         }
     }
 
-    /// Gets ready to decide on a request, which is also a sign that its user is back.
-    fn meet(&mut self, hold: &HoldRequest) {
-        if !hold.borrowed {
-            self.user_stirred(hold.user);
-        }
+    /// Gets ready to decide on a request.
+    pub(super) fn meet(&mut self) {
         // A grant that the caller has yet to ask for is proposed again when it does.
         let _ = self.next_turn();
     }
@@ -138,10 +122,7 @@ impl Ledger {
         let board = self.boards.get(uuid)?;
         let own = board.ownership(hold.user).filter(|own| !own.is_borrower())?;
         let is_its_own = own.ended_sessions.contains(&ended);
-        let (borrowed, Part { share, size, .. }) =
-            (own.claim == Claim::Borrowed, own.part_of(ended));
-        let hold =
-            &HoldRequest { borrowed, size, within: size.share().map(|_| share), ..hold.clone() };
+        let hold = &hold.within(own.part_of(ended));
         let is_new = self.watched_processes().all(|(_, it)| Some(it) != hold.term.process());
         (is_its_own && is_new).then(|| self.propose_grant(hold, vec![board]))
     }

@@ -42,8 +42,7 @@ impl Allowance {
 impl<'a> AllocationContext<'a> {
     /// Refuses a board that the request would keep from Slurm, a booking, or a waiter that is ahead.
     pub fn keep_clear(&self, board: &Board) -> Result<(), Refusal> {
-        let is_preemptible = self.hold.borrowed && self.kind() == HoldKind::Process;
-        if board.is_slurms && (!is_preemptible || self.ledger.slurm_job_on(board).is_some()) {
+        if board.is_slurms && (!self.hold.borrowed || self.ledger.slurm_job_on(board).is_some()) {
             return Err(Refusal::Slurms { board: board.index });
         }
         let span = self.hold.span();
@@ -103,16 +102,6 @@ impl<'a> AllocationContext<'a> {
         };
         let allowance = Allowance { open_ended: false, longest };
         (!self.hold.borrowed && binds(head.id.user)).then_some((head.id.user, allowance))
-    }
-
-    /// Returns whether a login that [`keep_clear`](Self::keep_clear) refuses may borrow the board.
-    pub fn may_borrow(&self, board: &Board) -> bool {
-        let is_claimed = self.claims.is_some_and(|claims| claims.contains_key(&board.index));
-        let lends = self.head.is_some_and(|head| head.is_held_up) && !is_claimed;
-        self.kind() == HoldKind::Login
-            && !board.is_slurms
-            && self.bookings_on(board).all(|span| self.now < span.start)
-            && (lends || self.reserved_for(board).is_none())
     }
 
     /// Returns for how long past its end the request could keep a board.

@@ -73,10 +73,7 @@ impl Ledger {
         let hold = HoldRequest { container: true, ..request.hold.clone() };
         match self.is_inside_job(request) {
             true => self.plan_in_job(request, hold, &named),
-            false => {
-                self.user_stirred(hold.user);
-                self.plan_outside_job(request, hold, &named)
-            }
+            false => self.plan_outside_job(request, hold, &named),
         }
     }
 
@@ -108,7 +105,8 @@ impl Ledger {
     fn enclosing_holds(&self, request: &ContainerRequest) -> Vec<&Hold> {
         let depth = |hold: &Hold| request.lineage.iter().position(|pid| Some(*pid) == hold.pid());
         let own = self.boards_by_index().into_iter().flat_map(|it| it.holds_of(request.hold.user));
-        let mut holds = Vec::from_iter(own.filter(|it| it.job().is_some() && depth(it).is_some()));
+        let jobs = own.filter(|it| it.job().is_some() && !it.steered);
+        let mut holds = Vec::from_iter(jobs.filter(|it| depth(it).is_some()));
         holds.sort_by_key(|hold| depth(hold));
         holds
     }
@@ -177,7 +175,7 @@ impl Ledger {
             let own = board.holds_of(hold.user).iter().filter(can_host);
             let Some(host) = own.max_by_key(|it| it.size) else { continue };
             let beside = hold.beside(host);
-            // Its maker's return has recalled a board that is lent.
+            // The container's hold recalls a board that is lent.
             let open = if board.is_lent() { Ok(()) } else { board.open_to(hold.user, host.part()) };
             match open.and(self.context(&boards, &beside, Standing::Behind).keep_clear(board)) {
                 Ok(()) => hosts.push(host),

@@ -13,7 +13,7 @@ use crate::refusal::Refusal;
 /// Where an asker stands among those who wait.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Standing {
-    /// It is the head or a booking, for which even borrowed logins give way.
+    /// It is the head or a booking, for which other waiters' idle logins give way.
     First,
     Behind,
 }
@@ -274,6 +274,7 @@ impl<'a> AllocationContext<'a> {
         }
         let is_rival = |other: &&Hold| {
             other.kind() == kind
+                && !other.steered
                 && Some(other.id) != held.map(|held| held.id)
                 && (other.size.is_whole() || part.size.is_whole())
         };

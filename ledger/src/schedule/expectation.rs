@@ -140,7 +140,7 @@ impl AllocationContext<'_> {
 
 impl BoardRequest {
     /// Returns whether the request could have the board in a moment, were it kept for nobody else.
-    pub(super) fn can_have_soon<'a>(
+    pub(crate) fn can_have_soon<'a>(
         &self,
         context: &AllocationContext<'a>,
         board: &'a Board,

@@ -13,7 +13,7 @@ impl<'a> AllocationContext<'a> {
     /// 2. A board with a standing hold of its user's, or that lingers for them, with no work and no login on it.
     /// 3. A free board, as far as [`may_take_free_board`](Self::may_take_free_board) allows.
     /// 4. A board that its user has: of those with logins, the one with the fewest.
-    /// 5. A board to [fall back on](Self::fallback).
+    /// 5. A board [beside a preemptible job](Self::fallback).
     pub(super) fn for_login(&self) -> Decision<'a> {
         let repeated = self.boards().filter(|board| self.is_repeat(board));
         let locked = (self.open_in(State::Held).chain(self.open_in(State::Shared)))
@@ -33,11 +33,8 @@ impl<'a> AllocationContext<'a> {
             return Decision::give(self.open_in(State::Free).take(1).collect());
         }
         let chosen = own.or_else(|| self.fallback());
-        // A board that the login could only borrow is no better than one that it can have now.
-        let is_content = chosen.is_some_and(|board| self.unhindered().open(board).is_ok());
-        let is_worth_waiting_for = |board: &Board| {
-            self.may_open_soon(board) && !(is_content && self.keep_clear(board).is_err())
-        };
+        let is_worth_waiting_for =
+            |board: &Board| self.may_open_soon(board) && self.keep_clear(board).is_ok();
         Decision {
             boards: chosen.map(|board| vec![board]).ok_or(Refusal::NONE_FREE),
             provisional: (self.may_spread() || own.is_none())
@@ -45,19 +42,18 @@ impl<'a> AllocationContext<'a> {
         }
     }
 
-    /// A login that would get nothing borrows a board that is reserved or booked: one of its user's own,
-    /// or else a free one. Failing that, it takes one from a preemptible job.
-    pub(super) fn fallback(&self) -> Option<&'a Board> {
-        let unhindered = self.unhindered();
-        let rank = |board: &'a Board| {
-            let is_had = self.already_has(board);
-            let is_open = unhindered.open(board).is_ok();
-            let may_have = (is_open || self.may_preempt(board))
-                && (self.keep_clear(board).is_ok() || self.may_borrow(board))
-                && (is_had || (self.policy.max_login_boards > 0 && !self.lacks_room(1)));
-            may_have.then_some(((!is_had, !is_open, self.logins_on(board) == 0), board))
+    /// A login that would get nothing becomes the owner of a board that a preemptible job has whole. The
+    /// job stays there as the borrower.
+    fn fallback(&self) -> Option<&'a Board> {
+        let may_have = |board: &&Board| {
+            !board.is_shared()
+                && self.may_preempt(board)
+                && self.keep_clear(board).is_ok()
+                && (self.already_has(board)
+                    || (self.policy.max_login_boards > 0 && !self.lacks_room(1)))
         };
-        self.boards().filter_map(rank).min_by_key(|(rank, _)| *rank).map(|(_, board)| board)
+        let rank = |board: &&Board| (!self.already_has(board), self.logins_on(board) == 0);
+        self.boards().filter(may_have).min_by_key(rank)
     }
 
     /// The last free board is left for someone who has none.

@@ -6,6 +6,7 @@
 //! Those who must wait are served by the `plan`. It takes them in `order`, makes the `reservation`,
 //! and so decides on each board's `allowance` for everyone else. `submitted` jobs wait in the same
 //! queue, and a `step` inside one does not, nor does a `container`. What `slurm` has given out is only followed.
+//! `steering` decides again for each program, when that starts CUDA.
 
 mod admission;
 mod allowance;
@@ -24,6 +25,7 @@ mod reservation;
 mod round;
 mod select;
 mod slurm;
+mod steering;
 mod step;
 mod submitted;
 mod topology;
@@ -37,4 +39,5 @@ pub(crate) use plan::{BookedSpan, Plan};
 pub use proposal::Proposal;
 pub(crate) use prospects::{Outlook, Prospects, ProspectsCache};
 pub(crate) use reservation::Head;
+pub use steering::{Course, Starter, Steering};
 pub(crate) use topology::closest;

@@ -124,11 +124,10 @@ impl<'a> AllocationContext<'a> {
     /// 1. What its user's other logins have, or what they have locked.
     /// 2. A share of the shared board that has the most room.
     /// 3. A share of a free board, or else the whole of one that cannot hold the share.
-    /// 4. A board to [fall back on](Self::fallback).
     pub(super) fn for_share_login(&self) -> Decision<'a> {
         let repeated = self.boards().find(|board| self.is_repeat(board));
         let best = || self.best_for_share_login(self.boards());
-        let chosen = repeated.or_else(best).or_else(|| self.fallback());
+        let chosen = repeated.or_else(best);
         if chosen.is_none() && self.lacks_room(1) {
             return self.over_limit();
         }

@@ -112,7 +112,10 @@ impl BoardRequest {
     /// Returns whether a hold that the board already has keeps this request off it.
     fn clashes(&self, context: &AllocationContext<'_>, board: &Board) -> bool {
         let has = |kind| board.oldest_hold(kind).is_some();
-        has(HoldKind::Process) || has(context.kind()) || (self.script && has(HoldKind::Hog))
+        !context.may_be_lent(board)
+            && (has(HoldKind::Process)
+                || has(context.kind())
+                || (self.script && has(HoldKind::Hog)))
     }
 
     /// Returns whether nothing at all runs, or is about to run, on a board that the asker could have.
@@ -136,10 +139,15 @@ impl BoardRequest {
     }
 }
 
-/// Returns whether the asker has other work that is not on this board of theirs yet, and may be soon.
+/// Returns whether the asker has other work that is not on this board of theirs yet, and may be soon. A
+/// login always may, to a request that comes from outside it.
 pub(super) fn expects_work(context: &AllocationContext<'_>, board: &Board) -> bool {
+    let is_outside = context.hold.steered || context.hold.term == Term::Submitted;
     let own = board.ownership(context.user()).filter(|_| context.kind() == HoldKind::Process);
-    own.is_some_and(|own| own.presence.is_starting_work(context.now))
+    own.is_some_and(|own| {
+        own.presence.is_starting_work(context.now)
+            || (is_outside && own.holds.logins() > 0 && own.holds.first_standing().is_none())
+    })
 }
 
 /// Returns those of the boards that the asker already has, and the first `room` of the rest.

@@ -94,8 +94,8 @@ impl Ledger {
         let next = self.next_for_slurm().or_else(|| self.next_for_bookings());
         // Boards come back one by one, and the first must not go to whoever asks for fewest.
         let next = next.or_else(|| self.is_ready_to_serve().then(|| self.play_round())?);
-        self.confirm_logins();
         self.tell_of_idle_locks();
+        self.stop_idle_programs();
         next.or_else(|| self.next_boardless_login())
     }
 

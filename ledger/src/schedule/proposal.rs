@@ -235,6 +235,7 @@ impl Ledger {
             cgroup,
             script,
             container: request.container,
+            steered: request.steered,
             deadline: request.time.map(|time| self.now() + time),
             booking,
             label: request.label.clone(),
@@ -330,12 +331,15 @@ impl Board {
         let fits = self.ownerships.iter().all(|it| it.user == user || is_shared(it) || is_loan(it));
         assert!(fits, "a proposal has outlived the ledger that made it");
         if !self.is_owned_by(user) {
-            self.ownerships.push(Ownership::restore(Vec::new(), first.clone(), log.now));
+            let excess = Excess { harmless: Some(0), ..Excess::default() };
+            let new = Ownership::restore(Vec::new(), first.clone(), log.now);
+            self.ownerships.push(Ownership { excess, ..new });
         }
         let Some(ownership) = self.ownership_mut(user) else { return };
         let is_its_host = |other: &Hold| !other.is_job() && Some(other.part().share) == hold.within;
         if hold.is_job()
             && !hold.container
+            && !hold.steered
             && !ownership.has_firm_job()
             && ownership.holds.iter().any(is_its_host)
         {

@@ -99,6 +99,10 @@ impl View<'_> {
             Event::JobStopping { pid, job, why, program } => {
                 with_job(fields![event: "job_stopping", pid: pid, why: why, program: program], *job)
             }
+            Event::Steered { pid, program, job, named, boards } => with_job(
+                fields![event: "steered", pid: pid, program: program, named: named, boards: boards],
+                *job,
+            ),
             Event::IdleWhileWanted => fields![event: "idle_while_wanted"],
             Event::Booking { id, step } => self.booking_fields(*id, step),
             Event::Intrusion { pid, intruder: uid } => {

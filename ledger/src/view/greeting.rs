@@ -20,18 +20,23 @@ impl View<'_> {
         let Some((board, hold)) =
             ledger.boards.values().find_map(|board| Some((board, own(board)?)))
         else {
+            let devices = ledger.devices_in_shell(id.user, &[]);
+            let advice = self.advice_for_job(id.user, 1);
             let why = match ledger.is_starting(self.clock.now) {
                 true => "the driver is still starting, so this login has no GPU yet".to_owned(),
+                false if !devices.is_empty() => {
+                    let news =
+                        "no GPU has room now. A program gets one by stopping a preemptible job.";
+                    let message = self.signed(news);
+                    return Welcome::Export { devices, uuids: Vec::new(), share: None, message };
+                }
                 false => {
                     format!("no GPU is free ({}), so programs will use the CPU", self.holders())
                 }
             };
             let closed: String = self.say_closed().iter().map(|it| format!("{it} ")).collect();
-            return self.export(
-                id.user,
-                &[],
-                &format!("{why}. {closed}`gpulock run -- COMMAND` waits for one."),
-            );
+            let news = format!("{why}. {closed}`gpulock run -- COMMAND` waits for one.{advice}");
+            return self.export(id.user, &[], &news);
         };
         let boards = ledger.boards_of_login(id.user, board, Some(hold.id));
         let holds = boards.iter().flat_map(|uuid| ledger.boards[uuid].holds_of(id.user));
@@ -50,21 +55,13 @@ impl View<'_> {
                     Index::list(&ledger.indexes(&boards))
                 )
             }
-            None if hold.borrowed => format!(
-                "this login has borrowed {part}GPU {}, which is {}. It gives way then, unless you have a \
-                 process on it.",
-                board.index,
-                self.say_borrowed(board)
-            ),
             None => format!("{part}{}", self.terms_of_login(board, hold)),
         };
         let grace = in_sentence(ledger.policy.schedule.grace.as_secs());
-        let is_stopping = |(_, job): (_, &Job)| job.stopping.is_some();
-        let is_crowded =
-            board.is_shared() && ledger.preemptible_jobs_on(&board.uuid).any(is_stopping);
-        let news = match board.is_lent() || is_crowded {
+        let news = match board.is_lent() {
             true => format!(
-                "{news} A preemptible job there is being stopped, and is gone within {grace}."
+                "{news} A preemptible job runs there until you start a program on it, and then has \
+                 {grace} to leave."
             ),
             false => news,
         };
@@ -115,13 +112,17 @@ impl View<'_> {
     }
 
     fn export(self, user: Uid, boards: &[Uuid], news: &str) -> Welcome {
-        let prefix = if self.simulated { "gpulock (simulated boards)" } else { "gpulock" };
         Welcome::Export {
             devices: self.ledger.devices(boards),
             uuids: boards.to_vec(),
             share: self.ledger.share_in_shell(user, boards),
-            message: format!("{prefix}: {news}"),
+            message: self.signed(news),
         }
+    }
+
+    pub(super) fn signed(self, news: &str) -> String {
+        let prefix = if self.simulated { "gpulock (simulated boards)" } else { "gpulock" };
+        format!("{prefix}: {news}")
     }
 
     /// Returns the answer to a command that has been given these boards.

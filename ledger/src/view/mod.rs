@@ -12,6 +12,7 @@ mod notices;
 mod reason;
 mod shell;
 mod status;
+mod steering;
 mod waiting;
 
 pub use board::BoardView;

@@ -4,7 +4,7 @@ use common::duration::{brief, in_sentence};
 use common::jobs::JobState;
 use common::status::OnExcess;
 use common::text::escape;
-use common::{Index, size};
+use common::{Index, Uid, size};
 
 use super::{BoardView, View};
 use crate::effect::{Expiry, News, Notice};
@@ -13,6 +13,8 @@ use crate::model::{EndReason, StopReason};
 const AFTER_LOSING_A_BOARD: &str = "A program that is already running, such as a REPL or a \
     notebook, still names it: restart that before it uses a GPU. A shell with the hook is corrected by \
     itself, and any other by `eval \"$(gpulock env)\"`. `gpulock run` waits for a board.";
+const AFTER_LOSING_A_BOARD_STEERED: &str = "A program that starts CUDA from now on gets another \
+    board if one is free. `gpulock run` waits for one.";
 const CHECK_YOUR_WORK: &str = "Check what was running there";
 
 impl News {
@@ -46,6 +48,10 @@ impl News {
             News::JobStopping { why: StopReason::OverShare, .. } => {
                 ("stopped_for_excess", "your process was stopped for its memory")
             }
+            News::JobStopping { why: StopReason::Idle, .. } => {
+                ("stopped_idle", "your idle program was stopped")
+            }
+            News::IdleEnding { .. } => ("idle_ending", "your idle program is about to be stopped"),
             News::Lodged => ("share_in_use", "your job is using your share"),
             News::OverShare { .. } => ("over_share", "you are over your share"),
             News::NeighbourOverShare { .. } => {
@@ -80,6 +86,10 @@ impl View<'_> {
     pub fn message(self, Notice { user, boards, news }: &Notice) -> String {
         let (gpu, board) = (Index::list(boards), boards.first().and_then(|it| self.board(*it)));
         let schedule = self.ledger.policy.schedule;
+        let afterwards =
+            if self.ledger.steers() { AFTER_LOSING_A_BOARD_STEERED } else { AFTER_LOSING_A_BOARD };
+        let has_program =
+            board.and_then(|it| it.board?.ownership(*user)).is_some_and(|it| it.has_program());
         let process = |pid: &u32| {
             let name = board.and_then(|board| board.process_name(*pid));
             format!("{} (pid {pid})", name.as_deref().unwrap_or("process"))
@@ -96,17 +106,17 @@ impl View<'_> {
             }
             News::ReachedLimit => format!(
                 "a hold of yours on GPU {gpu} has reached your limit and ended. What runs there \
-                 goes on. {AFTER_LOSING_A_BOARD}"
+                 goes on. {afterwards}"
             ),
             News::Reclaimed => format!(
                 "GPU {gpu} was reclaimed from you: it was idle for over {}, and someone needed it. \
-                 A login gets a board back when one is free and nobody waits. {AFTER_LOSING_A_BOARD}",
+                 A login gets a board back when one is free and nobody waits. {afterwards}",
                 brief(self.ledger.policy.reclaim_after.as_secs())
             ),
             News::Yielded => format!(
-                "GPU {gpu} has gone to someone who was ahead of you: you had nothing on it, and had \
-                 only borrowed it or were waiting in the queue yourself. A login gets a board back \
-                 when one is free and nobody waits. {AFTER_LOSING_A_BOARD}"
+                "GPU {gpu} has gone to someone who was ahead of you: you had nothing on it, and were \
+                 waiting in the queue yourself. A login gets a board back \
+                 when one is free and nobody waits. {afterwards}"
             ),
             News::JobEnding { job, at } => format!(
                 "your {job} on GPU {gpu} reaches its time limit in {}, and is stopped then.",
@@ -119,6 +129,7 @@ impl View<'_> {
                     StopReason::Preempted => "is preempted, because its board is wanted",
                     StopReason::Cancelled => "is cancelled",
                     StopReason::OverShare => "is stopped, because it keeps you over your share",
+                    StopReason::Idle => "is stopped, because it is idle and others wait",
                 },
                 in_sentence(schedule.grace.as_secs())
             ),
@@ -126,6 +137,15 @@ impl View<'_> {
                 format!("{} has cancelled your job {job}.", self.names.user(*by))
             }
             News::JobEnded(ending) => ending.sentence(self.names),
+            News::IdleEnding { at } => format!(
+                "your program on GPU {gpu} is idle, and others wait. Unless you use it, it is stopped in {}.",
+                brief(at.since(self.clock.now).as_secs_f64().round() as u64)
+            ),
+            News::IdleWhileWanted { idle } if has_program => format!(
+                "your program on GPU {gpu} has been idle for {}, and others wait for that board. If you \
+                 are done, please end it.",
+                brief(idle.as_secs())
+            ),
             News::IdleWhileWanted { idle } => format!(
                 "your GPU {gpu} has stood idle for {}, and others wait for it. `gpulock unlock {gpu}` \
                  gives it back.",
@@ -183,17 +203,22 @@ impl View<'_> {
             ),
             News::OverShare { held, used } => format!(
                 "you are using {} of GPU {gpu}, and your share of it is {}. {} `gpulock run \
-                 --gpu-memory SIZE` or `gpulock lock {gpu} --gpu-memory SIZE` gets you more.",
+                 --gpu-memory SIZE` or `gpulock lock {gpu} --gpu-memory SIZE` gets you more.{}",
                 size::at_least(*used),
                 size::exact(*held),
                 match self.ledger.policy.shares.on_excess {
                     OnExcess::Warn =>
                         "Others there may run out of memory, so please use less.".into(),
+                    OnExcess::Protect =>
+                        "Others there may run out of memory, so please use less. A job \
+                        or a lock that takes what is promised to them is stopped."
+                            .into(),
                     OnExcess::Stop => format!(
                         "Unless you use less within {}, the process that is most to blame is stopped.",
                         in_sentence(schedule.grace.as_secs())
                     ),
-                }
+                },
+                board.and_then(|it| advice_for_vllm(it, *user, *held)).unwrap_or_default()
             ),
             News::Lodged => format!(
                 "there was no other room, so your job is using the share of GPU {gpu} that your login \
@@ -205,7 +230,7 @@ impl View<'_> {
                 self.names.user(*user)
             ),
             News::Forced { by } => format!(
-                "{} has taken GPU {gpu} from you. What runs there goes on. {AFTER_LOSING_A_BOARD}",
+                "{} has taken GPU {gpu} from you. What runs there goes on. {afterwards}",
                 self.names.user(*by)
             ),
             News::Blocked { by } => format!(
@@ -238,4 +263,13 @@ impl View<'_> {
         };
         format!("your {what} on GPU {gpu} ends in {left}. {advice}.")
     }
+}
+
+/// vLLM takes nine tenths of the whole board, and no variable tells it otherwise.
+fn advice_for_vllm(board: BoardView<'_>, user: Uid, share: u64) -> Option<String> {
+    let own = board.processes()?.into_iter().filter(|it| it.uid == Some(user));
+    let mut words = own.flat_map(|it| [it.name, it.command]).flatten();
+    words.find(|it| it.to_lowercase().contains("vllm"))?;
+    let thousandths = share * 1000 / board.board?.memory?.total.max(1);
+    Some(format!(" Give vLLM `--gpu-memory-utilization 0.{thousandths:03}`."))
 }

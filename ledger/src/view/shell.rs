@@ -5,9 +5,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use common::Uid;
 use common::status::HoldKind;
+use common::steering::PLACEHOLDER;
 
 use crate::ledger::Ledger;
 use crate::model::*;
+use crate::schedule::Standing;
 
 /// What the kernel says of a shell.
 #[derive(Debug, Clone, Default)]
@@ -31,8 +33,13 @@ pub struct Stamps {
 impl Ledger {
     /// Returns the boards of the shell's login and those that were locked from its terminal, by index.
     pub fn shell_boards(&self, shell: &Shell) -> Vec<Uuid> {
-        let login =
-            self.login_board(shell).map(|(board, id)| self.boards_of_login(shell.user, board, id));
+        self.boards_in_session(shell, true)
+    }
+
+    /// One that does not come `from_login`, as under cron, gets no login's board in place of its own.
+    pub(crate) fn boards_in_session(&self, shell: &Shell, from_login: bool) -> Vec<Uuid> {
+        let login = self.login_board(shell).filter(|_| from_login || self.has_login(shell));
+        let login = login.map(|(board, id)| self.boards_of_login(shell.user, board, id));
         let is_locked_here = |hold: &Hold| {
             hold.terminal.is_some()
                 && hold.terminal == shell.terminal
@@ -43,6 +50,19 @@ impl Ledger {
                 || board.holds_of(shell.user).iter().any(is_locked_here)
         };
         self.boards_by_index().into_iter().filter(belongs).map(|board| board.uuid.clone()).collect()
+    }
+
+    /// Returns `CUDA_VISIBLE_DEVICES` for a shell that has these boards. One that has none still sees a
+    /// device where its programs could get a board by stopping a preemptible job.
+    pub fn devices_in_shell(&self, user: Uid, boards: &[Uuid]) -> String {
+        let all = self.boards_by_index();
+        let could_preempt = |login: &BoardlessLogin| {
+            let context = self.context(&all, &login.hold, Standing::Behind);
+            all.iter().any(|it| context.may_preempt(it) && context.keep_clear(it).is_ok())
+        };
+        let mut logins = self.boardless.of(user).take(1).filter(|_| boards.is_empty());
+        let may_get_one = self.steers() && logins.any(|(_, login)| could_preempt(login));
+        if may_get_one { PLACEHOLDER.into() } else { self.devices(boards) }
     }
 
     /// Returns the MiB of the smallest share that a shell has among its boards.
@@ -108,7 +128,7 @@ impl Ledger {
     /// `epoch` differs from one daemon to the next, so that a shell which found none asks the next one.
     pub fn stamps(&self, epoch: Tick) -> Stamps {
         let mut common = DefaultHasher::new();
-        (epoch, self.driver_fault().is_some()).hash(&mut common);
+        (epoch, self.driver_fault().is_some(), self.steers()).hash(&mut common);
         let mut own = BTreeMap::<Uid, DefaultHasher>::new();
         for (user, prefs) in self.prefs.iter().filter(|(_, prefs)| !prefs.login) {
             prefs.cpu.hash(own.entry(*user).or_insert_with(|| common.clone()));
@@ -123,8 +143,6 @@ impl Ledger {
                         by_uuid,
                         holds.shell_hash(),
                         ownership.ended_sessions.len(),
-                        // The shell's next command then asks the daemon, which recalls the board.
-                        board.is_lent(),
                     )
                         .hash(own.entry(*user).or_insert_with(|| common.clone()));
                 }

@@ -3,7 +3,7 @@
 use common::Index;
 use common::jobs::Totals;
 use common::report::Trace;
-use common::status::{Counters, DriverState, FORMAT_VERSION, State, Status};
+use common::status::{Counters, DriverState, FORMAT_VERSION, OnExcess, State, Status};
 use common::text::escape;
 
 use super::{BoardView, View};
@@ -28,6 +28,7 @@ impl View<'_> {
         warnings.extend(ledger.filter.error.clone());
         warnings
             .extend(self.idle_exclusions().chain(self.unknown_groups()).chain(self.unfiltered()));
+        let protects_shares = ledger.policy.shares.on_excess == OnExcess::Protect;
         Status {
             version: FORMAT_VERSION,
             host,
@@ -41,7 +42,13 @@ impl View<'_> {
             queue: self.queue(),
             counters,
             enforcement: ledger.enforcement(),
-            on_excess: ledger.policy.shares.on_excess,
+            steering: ledger.steers(),
+            on_excess: if protects_shares {
+                OnExcess::Warn
+            } else {
+                ledger.policy.shares.on_excess
+            },
+            protects_shares,
             enforcement_error: ledger.filter.error.clone(),
             reservation: self.reservation(),
             reserving_paused_until: ledger.schedule.paused_until.map(|until| clock.show(until)),

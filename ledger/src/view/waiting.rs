@@ -3,7 +3,7 @@
 use common::duration::{brief, in_sentence};
 use common::protocol::Turn;
 use common::status::{self, HoldKind, State};
-use common::{Index, schedule, size};
+use common::{Index, Uid, schedule, size};
 
 use super::View;
 use crate::model::*;
@@ -298,15 +298,14 @@ impl<'a> View<'a> {
         })
     }
 
-    /// Says what a login that has borrowed this board must give way to.
-    pub(super) fn say_borrowed(self, board: &Board) -> String {
-        let plan = &self.ledger.plan;
-        let head = plan.reserving().filter(|head| head.boards.contains(&board.index));
-        match (head, plan.booked.get(&board.index).and_then(|spans| spans.first())) {
-            (Some(head), _) => format!("reserved for {}", self.names.user(head.id.user)),
-            (None, Some(span)) => self.booked_for(span.id),
-            (None, None) => "wanted".into(),
-        }
+    /// Says, after a space, with which options a `gpulock run` for this many boards would start now.
+    pub(super) fn advice_for_job(self, user: Uid, count: usize) -> String {
+        let hold = HoldRequest::new(user, Term::Process(ProcessId::default()), self.clock.now);
+        let (client, command, enclosing, gives_up_at) = Default::default();
+        let (id, boards) = (RequestId { user, token: 0 }, BoardRequest::any(count as u32));
+        let advice =
+            self.advice(&Waiter { id, client, boards, hold, command, enclosing, gives_up_at });
+        if advice.starts_with("With ") { format!(" {advice}") } else { String::new() }
     }
 
     /// Says which boards are drained, or are free and yet booked, for a login that has got none.

@@ -129,10 +129,8 @@ fn work_that_would_run_into_a_booking_is_kept_off_and_the_rest_is_let_on() {
 fn at_its_time_it_becomes_a_timed_hold_and_borrowers_give_way() {
     let mut server = Server::new(2, defaults());
     server.book(ALICE, 2, 5 * MINUTE, HOUR).unwrap();
-    assert_eq!(
-        (server.login(BOB, 11), server.preemptible_job(CAROL, 1, 21)),
-        (Ok(vec![0]), vec![1])
-    );
+    assert!(server.login(BOB, 11).is_err());
+    assert_eq!(server.preemptible_job(CAROL, 1, 21), [0]);
     server.pass(5 * MINUTE - 35);
     assert_eq!(server.being_stopped(), WAITS);
     server.pass(10);

@@ -144,11 +144,10 @@ fn a_preempted_job_takes_its_containers_along_and_can_start_no_more() {
 }
 
 #[test]
-fn a_container_does_not_get_round_a_reservation_by_a_borrowed_login() {
+fn a_container_does_not_get_round_a_reservation() {
     let mut server = Server::new(2, defaults());
     server.job(ALICE, 1, 1);
     assert_eq!(server.job(BOB, 2, 2), WAITS);
-    assert_eq!(server.login(CAROL, 3), Ok(vec![1]));
     let reserved = Refusal::Reserved { board: 1.into(), waiter: BOB };
     assert_eq!(server.container(CAROL, named(1), 10, None), Err(reserved));
     assert!(server.container(CAROL, Gpus::All, 10, None).is_err());

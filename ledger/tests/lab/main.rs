@@ -10,6 +10,7 @@ mod queue;
 mod server;
 mod shares;
 mod slurm;
+mod steering;
 mod submitted;
 mod sweeps;
 mod verbs;

@@ -98,30 +98,33 @@ fn on_reserved_boards_they_run_until_the_waiter_can_start() {
 }
 
 #[test]
-fn a_login_or_a_write_that_finds_nothing_else_takes_a_preemptible_jobs_board_at_once() {
+fn a_write_stops_a_preemptible_job_at_once_and_a_login_only_becomes_its_boards_owner() {
     let mut server = Server::new(3, defaults());
     [1, 2].into_iter().for_each(|pid| _ = server.preemptible_job(ALICE, 1, pid));
     assert_eq!((server.login(BOB, 11), server.being_stopped()), (Ok(vec![2]), vec![]));
     assert_eq!([server.login(CAROL, 21), server.lock(BOB, 1, None)], [Ok(vec![0]), Ok(vec![1])]);
-    server.serve();
+    server.pass(MINUTE);
     assert_eq!(
         (server.being_stopped(), server.holders()),
-        (vec![1, 2], "0 carol, 1 bob, 2 bob".into())
+        (vec![2], "0 carol, 1 bob, 2 bob".into())
     );
 }
 
 #[test]
-fn any_sign_of_the_owner_recalls_a_lent_board() {
-    let signs: [fn(&mut Server); 5] = [
-        |server| assert_eq!(server.login(ALICE, 2), Ok(vec![0])),
-        |server| server.command(|ledger| ledger.user_stirred(ALICE)),
+fn only_its_owners_use_recalls_a_lent_board() {
+    let uses: [fn(&mut Server); 4] = [
+        |server| assert_eq!(server.cuda(ALICE, 2, 1, None), [0]),
         |server| assert_eq!(server.job(ALICE, 1, 2), WAITS),
+        |server| assert_eq!(server.lock(ALICE, 0, None), Ok(vec![0])),
         |server| _ = server.work.insert(2, (0, ALICE)),
-        |server| _ = server.typing.insert(ALICE),
     ];
-    for sign in signs {
+    for owners_use in uses {
         let mut server = lent();
-        sign(&mut server);
+        server.typing.insert(ALICE);
+        assert_eq!(server.login(ALICE, 3), Ok(vec![0]));
+        server.pass(MINUTE);
+        assert_eq!(server.being_stopped(), [0; 0]);
+        owners_use(&mut server);
         server.pass(3);
         assert_eq!(
             (server.being_stopped(), server.notices()),
@@ -227,7 +230,6 @@ fn what_a_borrowers_job_leaves_behind_gives_way_as_the_job_would() {
     let mut server = lent();
     server.leave(11, 12);
     assert_eq!((server.ledger.leftovers(BOB), server.being_stopped()), (vec![], vec![]));
-    server.command(|ledger| ledger.user_stirred(ALICE));
-    server.serve();
+    server.cuda(ALICE, 2, 1, None);
     assert_eq!(server.being_stopped(), [11]);
 }

@@ -124,32 +124,12 @@ fn behind_a_timed_lock_the_start_is_known_even_while_its_owner_is_logged_in() {
 }
 
 #[test]
-fn a_login_borrows_a_reserved_board_and_yields_it_unless_it_has_a_process_there() {
+fn a_login_gets_no_reserved_board_and_is_told_what_would_start() {
     let mut server = behind_a_big_job(None);
-    assert_eq!([server.login(CAROL, 21), server.login(CAROL, 22)], [Ok(vec![1]), Ok(vec![1])]);
+    assert!(server.login(CAROL, 21).is_err());
     let welcome = format!("{:?}", server.view().welcome(RequestId { user: CAROL, token: 21 }));
-    assert!(welcome.contains("has borrowed GPU 1, which is reserved for bob"), "{welcome}");
-    assert_eq!(server.job(CAROL, 1, 23), WAITS);
-    server.work.insert(24, (1, CAROL));
-    assert_eq!(server.end(ALICE, 1), WAITS);
-    // Nothing is left that was in the way at first, so no more logins are let in.
-    assert!(server.login(ALICE, 2).is_err());
-    server.notices();
-    server.exit(24);
-    assert_eq!((server.started(), server.notices()), (vec![11], vec!["carol yielded".into()]));
-}
-
-#[test]
-fn a_borrowed_login_has_its_board_for_good_once_the_waiter_has_left() {
-    let mut server = behind_a_big_job(None);
-    server.login(CAROL, 21).unwrap();
-    server.exit(11);
-    server.serve();
-    server.job(BOB, 4, 12);
-    assert_eq!(
-        (server.end(ALICE, 1), server.holders()),
-        (vec![], "0 kept for bob, 1 carol, 2 kept for bob, 3 kept for bob".into())
-    );
+    assert!(welcome.contains("With --time 2h or less, or --preemptible, you start"), "{welcome}");
+    assert_eq!(server.end(ALICE, 1), [11]);
 }
 
 #[test]
@@ -161,9 +141,9 @@ fn neither_logins_nor_a_change_of_order_nor_a_crash_undo_what_a_waiter_has_gathe
     assert_eq!(server.end(ALICE, 1), WAITS);
     server.job(CAROL, 1, 21);
     for pid in 2..=3 {
-        server.login(ALICE, 100 + pid).unwrap();
+        assert!(server.login(CAROL, 100 + pid).is_err());
         server.crash();
-        server.log_out(ALICE, 100 + pid);
+        server.log_out(CAROL, 100 + pid);
         assert_eq!(server.end(ALICE, pid), if pid == 3 { vec![11] } else { vec![] });
     }
 }
@@ -337,10 +317,7 @@ fn a_groups_members_share_its_total_and_its_big_job_is_not_starved_by_its_small_
 #[test]
 fn a_login_or_a_lock_that_the_reservation_turns_away_brings_a_pause_as_a_waiter_does() {
     let mut server = behind_a_big_job(None);
-    server.login(CAROL, 21).unwrap();
-    server.work.insert(22, (1, CAROL));
-    server.end(ALICE, 1);
-    assert!(server.login(ALICE, 2).is_err());
+    assert!(server.login(CAROL, 21).is_err());
     server.pass(HOUR + MINUTE);
     assert_eq!(server.holders(), "0 alice, 1 carol, 2 free, 3 free");
 
@@ -362,7 +339,7 @@ fn preemptible_jobs_on_reserved_boards_do_not_keep_other_waiters_off_for_ever() 
 }
 
 #[test]
-fn work_that_outlives_a_timed_hold_is_still_in_the_way_so_logins_borrow() {
+fn work_that_outlives_a_timed_hold_is_still_in_the_way_so_jobs_are_backfilled() {
     let mut server = Server::new(2, defaults());
     server.lock(ALICE, 0, Some(MINUTE)).unwrap();
     server.work.insert(1, (0, ALICE));
@@ -371,7 +348,7 @@ fn work_that_outlives_a_timed_hold_is_still_in_the_way_so_logins_borrow() {
     server.move_clock(seconds(5));
     server.serve();
     server.pass(MINUTE);
-    assert_eq!(server.login(CAROL, 21), Ok(vec![1]));
+    assert_eq!(server.timed_job(CAROL, 1, 21, HOUR), [1]);
 }
 
 #[test]
@@ -387,17 +364,4 @@ fn a_job_that_outlives_sigkill_keeps_its_own_board_and_no_other_idle() {
         assert_eq!(server.holders(), "0 alice, 1 carol");
         assert!(server.login(BOB, 12).is_err());
     }
-}
-
-#[test]
-fn a_login_that_can_borrow_a_reserved_board_does_not_wait_for_another_to_change_hands() {
-    let mut server = Server::new(3, defaults());
-    server.job(ALICE, 1, 1);
-    server.job(BOB, 3, 2);
-    server.pass(1);
-    assert_eq!(server.login(CAROL, 3).unwrap(), [1]);
-    server.exit(3);
-    let asked = server.clock.now;
-    assert_eq!(server.login(CAROL, 4).unwrap().len(), 1);
-    assert!(server.clock.now.since(asked) < std::time::Duration::from_millis(1));
 }

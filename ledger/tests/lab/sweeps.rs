@@ -83,7 +83,7 @@ impl Lab {
                 Event::JobStopping { pid, why, .. } => {
                     let wish = self.wishes[pid as usize];
                     let has_consented = match why {
-                        StopReason::OverShare => false,
+                        StopReason::OverShare | StopReason::Idle => false,
                         StopReason::Preempted => wish.preemptible,
                         StopReason::Cancelled => false,
                         StopReason::TimeLimit => {

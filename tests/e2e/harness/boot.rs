@@ -97,6 +97,10 @@ impl Host {
     pub fn install_driver(&self) {
         self.install(release().join("libgpusim_nvml.so").to_str().unwrap(), "/tmp/driver");
         self.root("mv /tmp/driver /usr/lib/libnvidia-ml.so.1");
+        self.install(
+            release().join("libgpusim_cuda.so").to_str().unwrap(),
+            "/usr/lib/libcuda.so.1",
+        );
     }
 
     pub fn install_package(&self) {

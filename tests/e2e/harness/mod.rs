@@ -3,6 +3,7 @@
 mod boot;
 mod cgroup;
 mod containers;
+mod cuda;
 mod host;
 mod jobs;
 mod notices;

@@ -13,7 +13,7 @@ fn the_user_is_marked_and_all_on_the_board_are_told() {
     assert_has(host.told("bob", "neighbour_over_share"), "alice is using more than their share");
     let status = host.read("status");
     assert_has(&status, "! alice is using 20G of GPU 0, and holds 8G.");
-    assert_has(&status, "a user who goes over is warned, and nothing is stopped.");
+    assert_has(&status, "a job that takes what is promised to another is stopped.");
 
     // That is longer than the grace.
     (0..3).for_each(|_| host.await_samples());

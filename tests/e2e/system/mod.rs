@@ -9,4 +9,5 @@ mod package;
 mod service;
 mod sharing;
 mod slurm;
+mod steering;
 mod upgrade;

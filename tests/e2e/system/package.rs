@@ -93,6 +93,7 @@ fn files_can_be_laid_out_under_another_prefix() {
         "gpulock-scheduling",
         "gpulock-security",
         "gpulock-shares",
+        "gpulock-steering",
         "gpulock-sharing",
         "gpulock-slurm",
         "gpufs",

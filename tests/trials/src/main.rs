@@ -3,6 +3,8 @@
 
 mod bare_fs;
 mod bench;
+#[allow(unsafe_code)]
+mod cuda;
 mod daemon;
 #[allow(unsafe_code)]
 mod pam;

@@ -2,32 +2,17 @@
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr;
-use std::sync::Mutex;
 
 use nix::libc;
 
 type Handle = *mut c_void;
 
-#[repr(C)]
-struct Message {
-    style: c_int,
-    text: *const c_char,
-}
-
-/// What the modules have said to this process's user.
-static SAID: Mutex<String> = Mutex::new(String::new());
-
 extern "C" fn listen(
     count: c_int,
-    messages: *const &Message,
+    _messages: *const c_void,
     responses: &mut *mut c_void,
     _: *mut c_void,
 ) -> c_int {
-    for at in 0..count as usize {
-        // SAFETY: libpam passes `count` messages, each with a C string.
-        let text = unsafe { CStr::from_ptr((*messages.add(at)).text) };
-        SAID.lock().unwrap().push_str(&text.to_string_lossy());
-    }
     // SAFETY: this only allocates the empty responses, of two words each, which the module frees.
     *responses = unsafe { libc::calloc(count as usize, size_of::<[usize; 2]>()) };
     0
@@ -64,10 +49,6 @@ impl Session {
     pub fn open(&self) -> i32 {
         // SAFETY: the handle is from `pam_start`, and is never ended.
         unsafe { pam_open_session(self.0, 0) }
-    }
-
-    pub fn greeting(&self) -> String {
-        SAID.lock().unwrap().clone()
     }
 
     pub fn close(&self) -> i32 {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use common::container::Admit;
 use common::jobs::Submission;
 use common::protocol::{self, Lock, Login, Reply, Request, Turn, Until};
+use common::steering::Steer;
 use common::text::{escape, shorten};
 use ledger::{Asker, Refusal, RequestId, Tick};
 use serde::Serialize;
@@ -16,7 +17,8 @@ use crate::api::files;
 use crate::engine::containers::{self, Proxy};
 use crate::engine::jobs::{commands, listing, sessions, tasks};
 use crate::engine::{
-    Engine, NAME_TIMEOUT, accounting, admin, bookings, enforcement, logins, requests, slurm, users,
+    Engine, NAME_TIMEOUT, accounting, admin, bookings, enforcement, logins, requests, slurm,
+    steering, users,
 };
 use crate::host::clock;
 use crate::host::peer::Peer;
@@ -56,6 +58,7 @@ impl Connection {
                 Request::Lock(Lock { wait: true, .. })
                 | Request::Confine { .. }
                 | Request::Env { .. }
+                | Request::Steer(_)
                 | Request::Submit(_)
                 | Request::AdmitContainer(_)
                 | Request::ContainerStarted { .. }
@@ -105,6 +108,7 @@ impl Connection {
             Request::Env { login } => {
                 reply!(logins::shell_env(engine, &peer.identify(), login, arrived))
             }
+            Request::Steer(asked) => self.steer(engine, asked),
             Request::Lock(lock) => self.lock(engine, &lock),
             Request::Unlock(unlock) => reply!(requests::unlock(engine, &peer.identify(), &unlock)),
             Request::Place { token } => {
@@ -204,6 +208,15 @@ impl Connection {
             let _ =
                 logins::id_of(&self.peer, &login.session).map(|id| requests::withdraw(engine, id));
         })
+    }
+
+    fn steer(mut self, engine: &'static Engine, asked: Steer) -> io::Result<()> {
+        if self.is_abandoned() {
+            return Ok(());
+        }
+        let caller = self.peer.identify();
+        (self.reply(engine, steering::steer(engine, &caller, asked, self.arrived)))
+            .inspect_err(|_| steering::withdraw(engine, &caller))
     }
 
     fn lock(mut self, engine: &'static Engine, lock: &Lock) -> io::Result<()> {

@@ -76,6 +76,8 @@ impl Desk {
             self.adopt_running()?;
             self.records.is_loaded = true;
         }
+        let notes = take(&mut engine.jobs.inbox.lock().notes);
+        notes.into_iter().for_each(|(job, it)| self.backlog().add_note(job, it, Timestamp::now()));
         let stops = take(&mut engine.jobs.inbox.lock().stops);
         stops.into_iter().for_each(|(id, why)| self.backlog().note_stop(id, why, Timestamp::now()));
         Ok(())

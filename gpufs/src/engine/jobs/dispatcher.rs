@@ -85,7 +85,13 @@ impl Dispatcher {
     fn take_in(&mut self, desk: &mut Desk) {
         let mut inbox = self.engine.jobs.inbox.lock();
         let (xids, launches) = (take(&mut inbox.xids), take(&mut inbox.launches));
+        let intrusions = take(&mut inbox.intrusions);
         drop(inbox);
+        for (pid, board) in intrusions {
+            let note = format!("pid {pid} has intruded on GPU {board}, which is someone else's.");
+            let add = |job| self.engine.jobs.add_note(job, &note);
+            crate::host::job_cgroups::jobs_around(pid).into_iter().for_each(add);
+        }
         if !xids.is_empty() {
             let _ = desk.read(|database| database.add_xids(&xids));
         }

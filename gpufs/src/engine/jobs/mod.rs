@@ -20,13 +20,13 @@ use desk::Records;
 pub use dispatcher::dispatch;
 use jiff::Timestamp;
 use ledger::batch::Backlog;
-use ledger::{Announcement, Event, Ledger, RequestId, StopReason};
+use ledger::{Announcement, Event, Ledger, ProcessId, RequestId, StopReason};
 use parking_lot::{Condvar, Mutex};
 
 use crate::jobs::{LaunchError, Launcher};
 
-/// While the disk hangs, Xids beyond this many are dropped.
-const MAX_XIDS: usize = 1000;
+/// While the disk hangs, Xids and notes beyond this many are dropped.
+const MAX_POSTED: usize = 1000;
 
 pub struct Jobs {
     records: Mutex<Records>,
@@ -45,6 +45,9 @@ struct Inbox {
     /// The dispatcher has something to do.
     is_rung: bool,
     stops: Vec<(RequestId, StopReason)>,
+    /// Each is for the record of the job with that first process.
+    notes: Vec<(ProcessId, String)>,
+    intrusions: Vec<(u32, Index)>,
     xids: Vec<(Timestamp, Index, u64)>,
     launches: Vec<(RequestId, TaskId, Result<(), LaunchError>)>,
 }
@@ -85,11 +88,22 @@ impl Jobs {
             }
             (Event::Reloaded | Event::Driver { .. } | Event::Found, _) => self.post(|_| ()),
             (Event::Xid { code }, Some((board, _))) => self.post(|inbox| {
-                inbox.xids.truncate(MAX_XIDS);
+                inbox.xids.truncate(MAX_POSTED);
                 inbox.xids.push((Timestamp::now(), *board, *code));
+            }),
+            (Event::Intrusion { pid, .. }, Some((board, _))) => self.post(|inbox| {
+                inbox.intrusions.truncate(MAX_POSTED);
+                inbox.intrusions.push((*pid, *board));
             }),
             _ => {}
         }
+    }
+
+    pub(super) fn add_note(&self, job: ProcessId, note: &str) {
+        self.post(|inbox| {
+            inbox.notes.truncate(MAX_POSTED);
+            inbox.notes.push((job, note.into()));
+        });
     }
 
     /// Notes why the ledger stops a user's jobs. It may have forgotten that by the time that they have ended.

@@ -12,6 +12,7 @@ use common::Uid;
 use common::container::UNKNOWN_MAKER;
 use common::status::Recovery;
 pub(crate) use cpu::CpuMeter;
+pub use programs::is_desktop_program;
 pub use tracker::Waiver;
 pub(crate) use tracker::{Cause, UsageTracker};
 

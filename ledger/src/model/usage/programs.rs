@@ -56,12 +56,18 @@ pub enum Role {
     Work,
 }
 
+fn is_named(name: &str, wanted: &str) -> bool {
+    name.bytes().take(NAME_BYTES).eq(wanted.bytes().take(NAME_BYTES))
+}
+
+/// Returns whether a process of this name starts CUDA only for video, if at all.
+pub fn is_desktop_program(name: &str) -> bool {
+    DISPLAY_SERVERS.iter().chain(DESKTOP_PROGRAMS).any(|wanted| is_named(name, wanted))
+}
+
 /// `ignored` is `boards.ignore_processes`.
 pub fn role(process: &Process, ignored: &[String]) -> Role {
-    let is = |wanted: &str| {
-        let kept = wanted.bytes().take(NAME_BYTES);
-        process.name.as_ref().is_some_and(|name| name.bytes().take(NAME_BYTES).eq(kept))
-    };
+    let is = |wanted: &str| process.name.as_ref().is_some_and(|name| is_named(name, wanted));
     let draws_as = |names: &[&str]| process.graphics && names.iter().copied().any(is);
     let is_under = |most: u64| process.memory_used.is_none_or(|used| used < most);
     let only_draws = !process.compute || draws_as(DESKTOP_PROGRAMS);

@@ -101,7 +101,7 @@ impl Cause<'_> {
                 }
                 (EndReason::Yielded, _) => {
                     let waits = model.waiters.values().any(|user| *user == hold.user);
-                    hold.kind() == HoldKind::Login && (hold.borrowed || waits)
+                    hold.kind() == HoldKind::Login && waits
                 }
                 (EndReason::Replaced, _)
                     if hold.kind() == HoldKind::Timed && model.has_booked.contains(&hold.user) =>

@@ -369,7 +369,8 @@ impl Step {
                 ledger.announce_setting(&uuid(board), ("power_limit", pid.to_string()), Some(0));
                 ledger.set_filter(false, Some(pid.to_string()));
                 ledger.announce(Event::Reloaded);
-                ledger.user_stirred(user);
+                ledger.set_library(None);
+                ledger.withdraw_program(process(pid));
                 ledger.set_driver_limits([(uuid(board), user)].into());
                 ledger.stop_excess(&uuid(board), user, process(earlier_pid), "python".into());
                 ledger.tell_of_stopped_container(user, "web", "It is a test.".into());

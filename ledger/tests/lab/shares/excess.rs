@@ -109,3 +109,26 @@ fn a_change_from_warning_to_stopping_begins_with_a_new_warning() {
     server.pass(15);
     assert_eq!(found(&server), [(BOB, vec![10])]);
 }
+
+#[test]
+fn protect_stops_a_chosen_size_only_once_it_grows_into_what_is_promised_to_another() {
+    let protecting = |login| {
+        let shares = SharePolicy { on_excess: OnExcess::Protect, login, ..SharePolicy::default() };
+        Server::new(1, Policy { shares, ..defaults() })
+    };
+    let grow = |server: &mut Server, pid: u32, user, size: u64| {
+        _ = (server.work.insert(pid, (0, user)), server.memory.insert(pid, size));
+        server.effects.clear();
+        server.pass(HOUR);
+        server.effects.iter().any(|effect| matches!(effect, Effect::FindExcess { .. }))
+    };
+    let mut server = protecting(Size::Mebibytes(2000));
+    server.run_with(ALICE, 1, 1, |lock| lock.selectors.share = Some(2000)).unwrap();
+    assert!(!grow(&mut server, 1, ALICE, 15_000), "nobody else is there");
+    assert!(!grow(&mut server, 1, ALICE, 10_000));
+    assert_eq!([server.login(BOB, 11), server.login(CAROL, 21)], [Ok(vec![0]), Ok(vec![0])]);
+    assert!(!grow(&mut server, 1, ALICE, 10_200), "the newcomers still have their room");
+    assert!(!grow(&mut server, 12, BOB, 4000), "a login's share is only warned of");
+    assert!(!grow(&mut server, 12, BOB, 100));
+    assert!(grow(&mut server, 1, ALICE, 12_000));
+}

@@ -50,17 +50,12 @@ fn one_shared_board_is_drained_for_a_waiter_and_the_others_go_on() {
 }
 
 #[test]
-fn logins_borrow_reserved_room_only_while_an_earlier_share_is_in_the_waiters_way() {
+fn a_login_gets_no_reserved_room() {
     let mut server = with_login_shares(1);
     server.share(ALICE, SHARE, 1);
     assert_eq!(server.job(BOB, 1, 2), WAITS);
-    assert_eq!(server.login(CAROL, 3), Ok(vec![0]));
-    server.compute(CAROL, 0, 10, 100);
-    assert_eq!(server.end(ALICE, 1), WAITS);
-    assert!(server.login(DAVE, 4).is_err());
-    server.exit(10);
-    assert_eq!(server.started(), [2]);
-    assert_eq!(server.notices(), ["carol yielded"]);
+    assert!(server.login(CAROL, 3).is_err());
+    assert_eq!(server.end(ALICE, 1), [2]);
 }
 
 #[test]
@@ -107,15 +102,18 @@ fn only_as_many_preemptible_shares_are_stopped_as_make_room_the_youngest_first()
 }
 
 #[test]
-fn a_login_gets_a_preemptible_jobs_room_at_once() {
+fn a_preemptible_jobs_room_goes_to_a_logins_program_and_not_to_the_login() {
     for (size, stopped) in [(None, vec![1]), (Some(LARGEST), vec![1]), (Some(SHARE), vec![])] {
         let mut server = with_login_shares(1);
+        server.ledger.set_library(Some("library".into()));
         server
             .run_with(ALICE, 1, 1, |lock| (lock.preemptible, lock.selectors.share) = (true, size))
             .unwrap();
         server.compute(ALICE, 0, 1, size.unwrap_or(15_000));
-        assert_eq!([server.login(BOB, 2), server.login(CAROL, 3)], [Ok(vec![0]), Ok(vec![0])]);
-        assert_eq!(server.being_stopped(), stopped);
+        assert_eq!(server.login(BOB, 2).is_ok(), stopped.is_empty());
+        let welcome = format!("{:?}", server.view().welcome(RequestId { user: BOB, token: 2 }));
+        assert!(welcome.contains(r#"devices: "0""#) && server.being_stopped().is_empty());
+        assert_eq!((server.cuda(BOB, 3, 2, None), server.being_stopped()), (vec![0], stopped));
     }
 }
 
@@ -126,8 +124,7 @@ fn a_shared_board_is_not_lent_whole() {
     server.pass(20 * MINUTE);
     assert_eq!(server.preemptible_job(BOB, 1, 2), WAITS);
     assert_eq!((server.started(), server.preemptible_share(BOB, SHARE, 3)), (vec![], vec![0]));
-    server.command(|ledger| ledger.user_stirred(ALICE));
-    assert_eq!((server.started(), server.being_stopped()), (vec![], vec![]));
+    assert_eq!((server.cuda(ALICE, 4, 1, None), server.being_stopped()), (vec![0], vec![]));
 }
 
 #[test]
@@ -210,13 +207,13 @@ fn a_waiter_for_a_whole_board_has_its_users_own_preemptible_share_stopped_too() 
 }
 
 #[test]
-fn a_share_that_lingers_beside_its_users_preemptible_leftovers_leaves_room_for_a_login() {
+fn a_share_that_lingers_beside_its_users_preemptible_leftovers_leaves_room_for_a_program() {
     let mut server = with_login_shares(1);
     server.run_with(ALICE, 1, 1, |lock| lock.preemptible = true).unwrap();
     server.exit(1);
     assert_eq!(server.login(ALICE, 2), Ok(vec![0]));
     server.command(|ledger| ledger.withdraw(RequestId { user: ALICE, token: 2 }));
-    assert_eq!((server.login(BOB, 3), server.being_stopped()), (Ok(vec![0]), vec![1]));
+    assert_eq!((server.cuda(BOB, 4, 3, None), server.being_stopped()), (vec![0], vec![1]));
 }
 
 #[test]

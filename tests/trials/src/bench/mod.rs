@@ -2,6 +2,7 @@
 
 mod lingering;
 mod load;
+mod steering;
 mod timing;
 
 use std::fs::{self, File};
@@ -23,10 +24,11 @@ const WATCHED: Duration = Duration::from_secs(30);
 const SETTLE: Duration = Duration::from_millis(10);
 
 pub fn run(only: &[&str]) {
-    let parts: [(&str, fn()); 12] = [
+    let parts: [(&str, fn()); 13] = [
         ("pam", pam),
         ("status", status),
         ("run", job),
+        ("steering", steering::cost),
         ("hand-over", hand_over),
         ("read", read),
         ("scale", load::scale),
