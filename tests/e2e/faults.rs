@@ -6,12 +6,16 @@ use std::process::Command;
 use crate::harness::{assert_has, source};
 
 /// Each makes the records show one broken promise.
-const FORGERIES: [(&str, &str); 13] = [
+const FORGERIES: [(&str, &str); 14] = [
     (r#"/"ran"/p"#, "a task ran twice"),
     (r#"/"ran"/s/"id":"/"id":"9/"#, "a task never ran"),
     (r#"s/"told":\[.*\]/"told":[]/"#, "a job was lost"),
     (r#"/"outcome"/s/"code":137/"code":0/"#, "an exit status was lost"),
-    (r#"/"working"/s/"boards":\["."/"boards":["0"/"#, "two users on board 0.*worker"),
+    (r#"/"working"/s/"boards":\["."/"boards":["0"/"#, "two users on board 0.*program"),
+    (
+        r#"/"working"/{s/"boards":\[[^]]*/"boards":["0","1","2"/;s/"guessed":false/"guessed":true/}"#,
+        "without the daemon went",
+    ),
     (r#"/"held"/s/"boards":\["."/"boards":["0"/"#, "two users on board 0"),
     (r#"/"leaving"/s/pid=/pid=9/"#, "a confirmed hold was lost"),
     (r#"/"leaving"/s/"login /"hog /"#, "a confirmed hold was lost.*login"),

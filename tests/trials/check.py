@@ -31,49 +31,52 @@ class Hold:
 
     held: Record
     until: float
-    listed: list[list[str]] | None = None
 
 
-def holds(records: list[Record]) -> list[Hold]:
+def is_listed(held: Record, listed: list[list[str]]) -> bool:
+    def shows(line: str) -> bool:
+        kind, user, *facts = line.split()
+        return (
+            kind == LISTED_AS.get(held["kind"], held["kind"])
+            and user in (held["user"], held["uid"])
+            and (kind in ("hog", "timed") or f"pid={held['pid']}" in facts)
+        )
+
+    return all(any(shows(line) for line in lines) for lines in listed)
+
+
+def holds(records: list[Record]) -> tuple[list[Hold], list[tuple[Record, float]]]:
+    """The holds, and those that their holders found missing, with when."""
     found: list[Hold] = []
+    missing: list[tuple[Record, float]] = []
     latest: dict[int, Hold] = {}
-    for record in records:
+    for record in (it for it in records if it["what"] in ("held", "leaving")):
         if record["what"] == "held":
-            latest[record["pid"]] = Hold(record, record["time"])
-            found.append(latest[record["pid"]])
-        elif record["what"] == "leaving":
-            hold = latest[record["pid"]]
-            hold.until, hold.listed = record["time"], record["listed"]
-    return found
+            latest[record["pid"]] = Hold({**record, "time": record["sure"]}, record["sure"])
+        hold = latest[record["pid"]]
+        if not is_listed(hold.held, record["listed"] or []):
+            missing.append((hold.held, record["time"]))
+        elif record["what"] == "held":
+            found.append(hold)
+        else:
+            hold.until = record["sure"]
+    return found, missing
 
 
-def workers(records: list[Record]) -> list[Hold]:
-    """Those that a job or a login has left behind, from their first word to their last."""
-    holders: dict[int, Record] = {}
+def programs(records: list[Record]) -> list[Hold]:
+    """From their first word to their last, on the boards that they were steered to."""
     begun: dict[int, Record] = {}
     found: list[Hold] = []
     for record in records:
-        if record["what"] == "held":
-            holders[record["pid"]] = record
-        elif record["what"] == "working":
-            holder = holders[record["holder"]]
-            begun[record["pid"]] = {
-                **record,
-                "kind": "worker",
-                "holder": holder,
-                "share": holder["share"],
-            }
+        if record["what"] == "working":
+            begun[record["pid"]] = {**record, "kind": "program"}
         elif record["what"] == "worked":
             found.append(Hold(begun.pop(record["pid"]), record["time"]))
     return found
 
 
-def firm(all_holds: list[Hold], records: list[Record]) -> list[Hold]:
-    """Leaves out the logins that may yield, and their workers.
-
-    Those were told that they had borrowed the board, or their user had a job under way meanwhile.
-    The records do not say how much of that time the job spent in the queue.
-    """
+def lost(missing: list[tuple[Record, float]], records: list[Record]) -> Iterator[str]:
+    """Only a login may lose its board, and only while a job of its user's may have been waiting."""
     last_word = {it["nonce"]: it["time"] for it in records if "nonce" in it}
     queued: dict[str, list[tuple[float, float]]] = defaultdict(list)
     for it in records:
@@ -81,17 +84,25 @@ def firm(all_holds: list[Hold], records: list[Record]) -> list[Hold]:
             queued[str(it["uid"])].append(
                 (it["begun"], last_word[it["nonce"]] if "nonce" in it else it["time"])
             )
+    for held, until in missing:
+        waited = any(held["begun"] < end and start < until for start, end in queued[held["uid"]])
+        if not (held["kind"] == "login" and waited):
+            yield f"a confirmed hold was lost: {held}"
 
-    def may_yield(hold: Hold) -> bool:
-        login = hold.held.get("holder", hold.held)
-        return login["kind"] == "login" and (
-            login["borrowed"]
-            or any(
-                login["begun"] < end and start < hold.until for start, end in queued[login["uid"]]
-            )
-        )
 
-    return [hold for hold in all_holds if not may_yield(hold)]
+def bad_guesses(guesses: list[Hold], all_holds: list[Hold]) -> Iterator[str]:
+    """Without the daemon a program holds nothing, but keeps off what was another's all along."""
+    for guess in (it.held for it in guesses):
+        for hold in all_holds:
+            other = hold.held
+            if (
+                other["time"] < guess["begun"]
+                and guess["time"] < hold.until
+                and other["uid"] != guess["uid"]
+                and not other["share"]
+                and set(other["boards"]) & set(guess["boards"])
+            ):
+                yield f"a program without the daemon went to another's board: {guess} and {other}"
 
 
 def company(all_holds: list[Hold]) -> Iterator[tuple[str, Record, list[Record]]]:
@@ -127,21 +138,6 @@ def two_owners(all_holds: list[Hold]) -> Iterator[str]:
             yield f"the shares of board {board} were more than it has: {shares}"
 
 
-def lost(all_holds: list[Hold]) -> Iterator[str]:
-    def shows(line: str, held: Record) -> bool:
-        kind, user, *facts = line.split()
-        return (
-            kind == LISTED_AS.get(held["kind"], held["kind"])
-            and user in (held["user"], held["uid"])
-            and (kind in ("hog", "timed") or f"pid={held['pid']}" in facts)
-        )
-
-    for hold in all_holds:
-        for lines in hold.listed or []:
-            if not any(shows(line, hold.held) for line in lines):
-                yield f"a confirmed hold was lost: {hold.held}; the board had {lines}"
-
-
 def jobs(by: dict[str, list[Record]]) -> Iterator[str]:
     """No task has retries, so each runs once, or not at all if it was cancelled first."""
     runs = Counter((it["nonce"], it["id"]) for it in by["ran"])
@@ -171,13 +167,15 @@ def judge(records: list[Record]) -> tuple[list[str], list[str]]:
     by: dict[str, list[Record]] = defaultdict(list)
     for record in records:
         by[record["what"]].append(record)
-    all_holds, sessions = holds(records), by["open"] + by["close"]
+    (all_holds, missing), sessions = holds(records), by["open"] + by["close"]
     (plan,), (after,) = by["plan"], by["after"]
     middle, last = by["memory"][4], by["memory"][-1]
 
-    left = workers(records)
-    judged = firm(all_holds + left, records)
-    wrong = [*two_owners(judged), *lost(judged), *jobs(by)]
+    every_program = programs(records)
+    guesses = [it for it in every_program if it.held["guessed"]]
+    left = [it for it in every_program if it.held["boards"] and not it.held["guessed"]]
+    judged = all_holds + left
+    wrong = [*two_owners(judged), *lost(missing, records), *bad_guesses(guesses, judged), *jobs(by)]
     wrong += [f"a hold outlived its holder: {it}" for it in by["buried"] if it["still_listed"]]
     wrong += [f"a released hold came back: {it}" for it in by["released"] if it["back"]]
     if after["free"] != after["boards"] or after["waiting"]:
@@ -197,16 +195,13 @@ def judge(records: list[Record]) -> tuple[list[str], list[str]]:
         wrong.append(f"the run fell short of {plan}")
     if len(kinds) < 7 or len(all_holds) < plan["operations"] / 5:
         wrong.append(f"too few holds were granted to tell: {dict(kinds)}")
-    judged_kinds = Counter(hold.held["kind"] for hold in judged)
-    if judged_kinds["login"] < kinds["login"] / 3:
-        wrong.append(f"too few logins were firm to tell: {judged_kinds['login']}")
     beside = sum(
         any(old["uid"] != new["uid"] for old in others) for _, new, others in company(judged)
     )
     if beside < plan["operations"] / 500:
         wrong.append(f"too few shares lay beside another user's to tell: {beside}")
     if len(left) < plan["operations"] / 200:
-        wrong.append(f"too few workers were left behind to tell: {len(left)}")
+        wrong.append(f"too few programs were steered to tell: {len(left)}")
     if len(by["ran"]) < plan["operations"] / 50:
         wrong.append(f"too few submitted tasks ran to tell: {len(by['ran'])}")
     ends = Counter(task["state"] for it in by["outcome"] for task in it["told"])
@@ -219,8 +214,8 @@ def judge(records: list[Record]) -> tuple[list[str], list[str]]:
         f"faults: {dict(Counter(fault['kind'] for fault in by['fault']))}",
         f"{len(all_holds)} holds, of which {through} lived through a kill: {dict(kinds)}",
         f"{sum(bool(hold.held['share']) for hold in all_holds)} shares; {beside} began beside another user's",
-        f"{len(left)} workers that outlived their job or login",
-        f"not judged, because they could yield: {dict(kinds + Counter(worker=len(left)) - judged_kinds)}",
+        f"{len(every_program)} programs: {len(left)} got boards, {len(guesses)} went without the daemon",
+        f"{len({(it['pid'], it['time']) for it, _ in missing})} logins yielded while their user waited",
         f"{len(by['submitted'])} submitted jobs, whose tasks ended as {dict(ends)}",
         f"{len(by['buried'])} looks for the holds of processes that had ended",
         f"{len(by['open'])} logins; the longest wait at an open or a close was {longest:.3f} s",

@@ -7,10 +7,12 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, process, thread};
 
+use common::share::MEMORY;
+use common::{DEVICES, MARK, UUIDS};
 use nix::sys::signal::{Signal, raise};
 use serde_json::json;
 
-use super::{MOUNT, SHARES, SHARING_LOGINS, now, record};
+use super::{BOARDS, MOUNT, SHARES, SHARING_LOGINS, SOCKET, now, record};
 use crate::daemon::until;
 use crate::pam::Session;
 
@@ -35,23 +37,43 @@ fn request(count: &str) -> io::Result<String> {
     file.read_to_string(&mut answer).map(|_| answer)
 }
 
-/// Starts a worker that outlives this process, in a session of its own and with no environment.
-fn leave_worker(uid: &str, boards: &str, milliseconds: &str) {
-    let mut worker = Command::new(env::current_exe().unwrap());
-    worker.args(["client", "work", uid, boards, milliseconds]).env_clear().stdin(Stdio::piped());
-    let pipe = worker.uid(uid.parse().unwrap()).spawn().unwrap().stdin;
-    pipe.unwrap().write_all(process::id().to_string().as_bytes()).unwrap();
+/// Starts a program that outlives this process, in a session of its own. Its variable has a fixed number, a
+/// stale one, or none.
+fn leave_program(uid: &str, milliseconds: &str, job_share: Option<u64>) {
+    let mut program = Command::new(env::current_exe().unwrap());
+    program.args(["client", "work", uid, milliseconds]).env_clear().stdin(Stdio::piped());
+    let (draw, stale) = (process::id() % 4, (process::id() / 4 % BOARDS).to_string());
+    program.envs(match draw {
+        0 => vec![(DEVICES, "0")],
+        1 => vec![(DEVICES, "1,0")],
+        2 => vec![(DEVICES, &*stale), (MARK, &stale), (UUIDS, "GPU-of-yesterday")],
+        _ => Vec::new(),
+    });
+    program.envs(job_share.map(|size| (MEMORY, size.to_string())));
+    let pipe =
+        program.env("GPULOCK_SOCKET", SOCKET).uid(uid.parse().unwrap()).spawn().unwrap().stdin;
+    // It is closed at our exit.
+    std::mem::forget(pipe);
 }
 
-/// The worker begins once its holder has gone, unless that was killed before it could give its pid.
-fn work(uid: &str, boards: &str, milliseconds: &str) {
-    if let Ok(holder) = io::read_to_string(io::stdin()).unwrap().parse::<u32>() {
-        let boards = Vec::from_iter(boards.split(','));
-        let facts = json!({"pid": process::id(), "holder": holder, "uid": uid, "boards": boards});
-        record("working", facts.clone());
-        thread::sleep(Duration::from_millis(10 + milliseconds.parse::<u64>().unwrap()));
-        record("worked", facts);
-    }
+/// The simulator's UUIDs end in the index.
+fn indexes(devices: &str) -> Vec<String> {
+    devices.trim().split_terminator(',').map(|name| name[name.len() - 1..].into()).collect()
+}
+
+/// The program starts CUDA once its parent has gone, and goes where the variable then says.
+fn work(uid: &str, milliseconds: &str) {
+    io::read_to_string(io::stdin()).unwrap();
+    let begun = now();
+    let is_guess = crate::cuda::start().contains("by the last that was known");
+    let facts = json!({
+        "pid": process::id(), "uid": uid, "begun": begun, "guessed": is_guess,
+        "boards": indexes(&env::var(DEVICES).unwrap_or("0".into())),
+        "share": env::var(MEMORY).ok().map(|size| size.parse::<u64>().unwrap()),
+    });
+    record("working", facts.clone());
+    thread::sleep(Duration::from_millis(10 + milliseconds.parse::<u64>().unwrap()));
+    record("worked", facts);
 }
 
 pub fn run(task: &[&str]) {
@@ -65,12 +87,15 @@ pub fn run(task: &[&str]) {
         );
         return run(&["job", uid, "1", milliseconds, ending, "0"]);
     }
-    if let ["work", uid, boards, milliseconds] = *task {
-        return work(uid, boards, milliseconds);
+    if let ["work", uid, milliseconds] = *task {
+        return work(uid, milliseconds);
     }
     let [kind, uid, number, milliseconds, ending, share] = *task else {
         return drop(write(task[1], "0"));
     };
+    if kind == "cron" {
+        return leave_program(uid, milliseconds, None);
+    }
     let (pid, user) = (process::id(), format!("user{}", uid.parse::<u32>().unwrap() - 2000));
     let session = (kind == "login").then(|| Session::new(c"soak", &user));
     let timed = |step: &str, call: &dyn Fn() -> i32| {
@@ -91,7 +116,7 @@ pub fn run(task: &[&str]) {
             // A login can lie in a larger share, which may end before it does.
             let is_share = session.variable(c"GPULOCK_MEMORY").is_some()
                 || SHARING_LOGINS.contains(&uid.parse().unwrap());
-            (session.devices(), is_share.then_some(SHARES[0]))
+            (session.variable(c"GPULOCK_UUIDS"), is_share.then_some(SHARES[0]))
         }
         (_, "job") => {
             let share = env::var("GPULOCK_MEMORY").ok().map(|size| size.parse().unwrap());
@@ -102,28 +127,26 @@ pub fn run(task: &[&str]) {
         (_, "timed") => lock("for 1h"),
         _ => lock(kind),
     };
-    // The simulator's UUIDs end in the index.
-    let got = got.unwrap_or_default();
-    let boards: Vec<String> =
-        got.trim().split_terminator(',').map(|name| name[name.len() - 1..].into()).collect();
+    let boards = indexes(&got.unwrap_or_default());
     if boards.is_empty() {
         return;
     }
 
-    let borrowed = session.as_ref().is_some_and(|it| it.greeting().contains("has borrowed "));
+    // A login may have yielded already, so it looks whether it still had the board at this moment.
+    let (sure, look) = (now(), || Vec::from_iter(boards.iter().map(|board| holds_of(board))));
     record(
         "held",
         json!({
-            "pid": pid, "kind": kind, "uid": uid, "user": user, "boards": boards,
-            "begun": begun, "borrowed": borrowed, "share": share,
+            "pid": pid, "kind": kind, "uid": uid, "user": user, "boards": boards, "share": share,
+            "begun": begun, "sure": sure, "listed": session.as_ref().map(|_| look()),
         }),
     );
     if ending == "detach" && matches!(kind, "job" | "login") {
-        return leave_worker(uid, &boards.join(","), milliseconds);
+        return leave_program(uid, milliseconds, share.filter(|_| kind == "job"));
     }
     thread::sleep(Duration::from_millis(milliseconds.parse().unwrap()));
-    let listed: Vec<_> = boards.iter().map(|board| holds_of(board)).collect();
-    record("leaving", json!({"pid": pid, "listed": listed}));
+    let sure = now();
+    record("leaving", json!({"pid": pid, "sure": sure, "listed": look()}));
     match (ending, &session) {
         ("die", _) => raise(Signal::SIGKILL).unwrap(),
         ("release", Some(session)) => timed("close", &|| session.close()),

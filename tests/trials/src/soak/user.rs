@@ -24,8 +24,9 @@ pub fn operate(uid: u32, alone: bool, random: &mut Rng) {
         return submitter::operate(uid, random);
     }
     let ourselves = env::current_exe().unwrap();
-    let kinds =
-        ["login", "login", "job", "job", "job", "request", "pid", "terminal", "hog", "timed"];
+    let kinds = [
+        "login", "login", "cron", "job", "job", "job", "request", "pid", "terminal", "hog", "timed",
+    ];
     let kind = kinds[random.usize(..if alone { kinds.len() } else { kinds.len() - 2 })];
     let (count, board) = (1 + random.u32(..8) / 6, random.u32(..BOARDS));
     // Most holds are brief, and some long enough to live through a restart.
@@ -70,7 +71,7 @@ pub fn operate(uid: u32, alone: bool, random: &mut Rng) {
         thread::sleep(Duration::from_micros(random.u64(..8000)));
         child.kill().unwrap();
     }
-    // This also waits for a worker that was left behind, whose board the user's next release could free.
+    // This also waits for a program that was left behind.
     let (pid, status) = (child.id(), child.wait_with_output().unwrap().status);
     record(
         "operation",
