@@ -56,10 +56,6 @@ impl Session {
         unsafe { pam_close_session(self.0, 0) }
     }
 
-    pub fn devices(&self) -> Option<String> {
-        self.variable(c"CUDA_VISIBLE_DEVICES")
-    }
-
     pub fn variable(&self, name: &CStr) -> Option<String> {
         // SAFETY: as above. The answer is null or a C string, which is copied at once.
         unsafe {
