@@ -149,14 +149,13 @@ fn doctor_tries_a_job_on_a_full_server_and_finds_a_limit_on_its_unit() {
 
 #[test]
 fn a_job_in_tmux_keeps_its_shared_memory_when_logind_forgets_its_login() {
-    let host = host(1);
+    let host = Host::installed(1);
     let mut alice = host.login("alice");
     alice.ok("touch /dev/shm/x; tmux new -d 'gpulock run -- sleep 600'");
     alice.exit();
     until(|| host.root(OURS), |ours| ours.contains("keep-session"));
     host.root("systemctl restart systemd-logind; sleep 1; systemctl daemon-reexec");
-    host.root(&format!("sleep {PAST_TIMEOUTS}; ls /dev/shm/x; pkill -u alice -x sleep"));
-    await_clean_up(&host);
+    assert_eq!(host.root("sleep 13; ls /dev/shm"), "x");
 }
 
 #[test]

@@ -93,9 +93,9 @@ fn files_can_be_laid_out_under_another_prefix() {
         "gpulock-scheduling",
         "gpulock-security",
         "gpulock-shares",
-        "gpulock-steering",
         "gpulock-sharing",
         "gpulock-slurm",
+        "gpulock-steering",
         "gpufs",
         "pam_gpulock",
         "doctor",
@@ -112,7 +112,8 @@ fn after_a_purge_the_pam_files_are_as_before_and_logins_work() {
     let session = host.root("grep -o 'pam_systemd\\|pam_gpulock' /etc/pam.d/common-session*");
     assert_eq!(
         session,
-        "/etc/pam.d/common-session:pam_systemd\n/etc/pam.d/common-session:pam_gpulock"
+        "/etc/pam.d/common-session:pam_systemd\n/etc/pam.d/common-session:pam_gpulock\n\
+         /etc/pam.d/common-session-noninteractive:pam_gpulock"
     );
     let mut alice = host.login("alice");
     alice.ok("cd /run/gpus/0; exec 3< owner");

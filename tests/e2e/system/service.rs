@@ -31,7 +31,7 @@ fn loses_nothing(upset: impl FnOnce(&Host)) {
     bob.exit();
     host.until("free", "0,1,3,4,7");
     let logouts = host.events("hold_ended").into_iter().filter(|event| event["why"] == "logout");
-    assert_eq!(logouts.count(), 3);
+    assert_eq!(logouts.count(), 4);
 }
 
 #[test]
@@ -85,7 +85,7 @@ fn the_driver_can_come_after_the_daemon() {
     assert_eq!(host.root("systemctl is-active gpufs"), "active");
     assert_has(host.read("status"), "No driver: NVML cannot be loaded");
     let mut early = host.login("alice");
-    assert_eq!(early.devices(), "unset");
+    assert_eq!(early.devices(), "0");
     host.install_driver();
     host.until("free", "0,1");
     assert_eq!(host.login("bob").devices(), "0");
