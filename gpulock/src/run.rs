@@ -20,6 +20,7 @@ use crate::failure::{Failure, say};
 use crate::{ask, handoff, jobs, not_found, steering, wait};
 
 const UNBUFFERED: &str = "PYTHONUNBUFFERED";
+const INVOCATION: &str = "INVOCATION_ID";
 
 pub fn run(socket: &Path, options: Run) -> Result<(), Failure> {
     let (program, arguments) = options.command.split_first().expect("clap requires a command");
@@ -51,6 +52,8 @@ pub fn run(socket: &Path, options: Run) -> Result<(), Failure> {
     if nix::sys::stat::fstat(io::stdout()).is_ok_and(|it| it.st_mode & S_IFMT == S_IFREG) {
         unbuffer(&mut command, variable);
     }
+    // Podman takes this for a sign that its cgroup is looked after, and leaves a container's monitor there.
+    command.env(INVOCATION, variable(INVOCATION).unwrap_or_else(|| format!("{token:032x}")));
     steering::pass_on(&mut command, socket);
     become_job(socket, command, token, granted)
 }

@@ -48,10 +48,11 @@ pub(super) fn enclose_running(engine: &Engine, user: Uid) {
 /// Ends at once those of these jobs that are plainly over, so that a command which follows `gpulock run`
 /// finds the boards let go. This never waits.
 pub(super) fn end_if_empty(engine: &Engine, ledger: &mut Ledger, exited: &[ProcessId]) {
+    let places = |job| [engine.job_cgroups.path(job), engine.job_cgroups.podman_scope(job)];
     let is_empty = |job: &Job| {
         exited.contains(&job.process)
             && job.supervisor.is_none()
-            && !engine.job_cgroups.path(job.process).is_some_and(|it| cgroup::is_populated(&it))
+            && !places(job.process).iter().flatten().any(|it| cgroup::is_populated(it))
     };
     for id in Vec::from_iter(ledger.jobs().filter(|(_, job)| is_empty(job)).map(|(id, _)| id)) {
         ledger.job_surveyed(id, Default::default());

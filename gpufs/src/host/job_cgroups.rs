@@ -75,6 +75,14 @@ impl JobCgroups {
         fs::read_link(self.links.join(name(job))).ok()
     }
 
+    /// Returns where the job is if its command is Podman, which moves itself wherever cgroup v1 is mounted too.
+    pub fn podman_scope(&self, job: ProcessId) -> Option<PathBuf> {
+        let own = self.path(job)?;
+        let slice = own.ancestors().find(|it| is_named(it, "user-"))?;
+        let uid = slice.file_stem()?.to_str()?.strip_prefix("user-")?;
+        Some(slice.join(format!("user@{uid}.service/user.slice/podman-{}.scope", job.pid)))
+    }
+
     /// Makes a process the first of a job, and returns that job's cgroup. Call this on its user's lane.
     pub fn enclose(&self, process: &Pinned, user: Uid) -> io::Result<PathBuf> {
         let link = self.links.join(name(process.id()));

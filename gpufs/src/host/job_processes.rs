@@ -38,6 +38,9 @@ fn search(cgroups: &JobCgroups, job: &Job, known: &BTreeSet<ProcessId>) -> Censu
     }
     if let Some(cgroup) = &cgroup {
         search.add(members(cgroup));
+        let moved = cgroups.podman_scope(job.process).map_or(Vec::new(), |scope| members(&scope));
+        // The scope of an earlier Podman with that pid may still be there.
+        search.add(moved.into_iter().filter(|it| it.stat.id.start >= job.process.start));
     }
     search.unvisited.extend(job.supervisor);
     while let Some(parent) = search.unvisited.pop_front() {
