@@ -141,6 +141,8 @@ fn run_lands_on_the_free_host_with_its_arguments_input_and_status_intact() {
         alice.ok(&format!("cd /; {run} --model titan -- hostname")),
         "gpulock: running on gpu3, GPU 1.\ngpu3"
     );
+    // A full host is not asked, and gpu3 is full until it has seen that login end.
+    until(|| alice.ok(&format!("gpulock fleet {HOSTS}")), |shown| shown.contains("gpu3: 1 of 2"));
     let (status, said) = alice.run(&format!("{run} -n 2 --model titan -- true"));
     assert_eq!((status, said.matches("bob").count() > 0), (75, true), "{said}");
     assert_has(said, "gpu2: it has too few such boards");
