@@ -1,0 +1,138 @@
+//! The judge. It reads the events, the notices and the status, and knows what the users' processes do and
+//! what the configuration says. It calls none of the ledger's code.
+
+mod cause;
+mod events;
+mod evictions;
+mod progress;
+mod safety;
+mod tally;
+mod truth;
+
+use std::time::Duration;
+
+use common::Uid;
+use common::status::Status;
+use events::{Books, Event};
+pub use tally::{Tally, summary};
+
+use crate::lab::MAX_TICK;
+use crate::machine::{Machine, Pid, Time};
+use crate::scenario::{Scenario, Upset};
+
+/// What is to happen at once may take this long, since it can need a few samples in a row.
+const SLACK: Duration = MAX_TICK.saturating_mul(3);
+
+/// What someone has just asked for, which may end holds.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Act {
+    #[default]
+    None,
+    Lock { user: Uid },
+    Unlock { user: Uid },
+    Withdraw { user: Uid },
+    Cancel { pid: Pid },
+    Force { board: u32 },
+    Slurm,
+}
+
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub machine: &'a Machine,
+    pub scenario: &'a Scenario,
+    pub act: Act,
+    pub now: Time,
+}
+
+#[derive(Default)]
+pub struct Judge {
+    pub tally: Tally,
+    books: Books,
+    safety: safety::Safety,
+    causes: cause::Causes,
+    evictions: evictions::Evictions,
+    progress: progress::Progress,
+    truth: truth::Truth,
+    /// A caller of this user's that does not queue is being answered.
+    asker: Option<Uid>,
+    /// The status is looked at after each event, and otherwise then.
+    next_look: Time,
+}
+
+impl Judge {
+    pub fn hear(&mut self, line: &str, scene: Scene<'_>) {
+        let event: Event = serde_json::from_str(line).unwrap_or_else(|why| panic!("{why}: {line}"));
+        self.tally.count(&event.heading());
+        self.causes.hear(&event, &self.books, scene);
+        self.evictions.hear(&event, &self.books, self.asker, scene);
+        self.safety.hear(&event, scene);
+        self.progress.hear(&event, &self.books, scene);
+        self.truth.hear(&event, &self.books, scene);
+        self.books.enter(event, scene);
+        self.next_look = scene.now;
+    }
+
+    pub fn read_notice(&mut self, notice: &str, user: Uid, boards: &[u32], scene: Scene<'_>) {
+        self.causes.read_notice(notice, user, boards, scene);
+        self.safety.read_notice(notice, user, boards, scene);
+    }
+
+    /// Follows the processes. While a fault lasts, nothing is due.
+    pub fn watch(&mut self, scene: Scene<'_>, is_faulty: bool) {
+        if is_faulty {
+            self.books.faulty_at = Some(scene.now);
+            self.excuse();
+        }
+        self.causes.watch(&self.books, scene);
+        self.safety.watch(&self.books, scene);
+    }
+
+    pub fn wants_status(&self, now: Time) -> bool {
+        self.next_look <= now
+    }
+
+    pub fn look(&mut self, status: &Status, scene: Scene<'_>) {
+        self.next_look = scene.now + SLACK;
+        self.safety.look(status, &self.books, scene);
+        self.causes.look(status, &self.books, scene);
+        self.evictions.look(status, scene);
+        self.progress.look(status, &self.books, scene);
+        self.truth.look(status, &self.books, scene, &mut self.tally);
+    }
+
+    /// The lab has come to rest.
+    pub fn conclude(&mut self, status: &Status, scenario: &Scenario) {
+        progress::conclude(status, scenario);
+    }
+
+    pub fn note_upset(&mut self, _: Upset, _: Scene<'_>) {
+        self.excuse();
+    }
+
+    pub fn note_suspended(&mut self, _: Pid, _: Scene<'_>) {
+        self.excuse();
+    }
+
+    fn excuse(&mut self) {
+        (self.evictions, self.truth) = Default::default();
+        self.progress.excuse();
+    }
+
+    pub fn note_asker(&mut self, user: Option<Uid>) {
+        self.asker = user;
+    }
+
+    pub fn note_advice_followed(&mut self, pid: Pid, scene: Scene<'_>) {
+        self.tally.count("advice followed");
+        self.truth.expect_start(pid, scene);
+    }
+
+    pub fn was_preempted(&self, pid: Pid) -> bool {
+        self.books.stopping.get(&pid).is_some_and(|(why, _)| why == "preempted")
+    }
+
+    /// Returns the users who have been told that they have lost a board, each with that board.
+    pub fn take_warnings(&mut self) -> Vec<(Uid, u32)> {
+        std::mem::take(&mut self.safety.warnings)
+    }
+}
