@@ -14,7 +14,7 @@ E2E := cargo test --workspace --locked --test e2e \
 	$(if $(SUDO),--config 'target."cfg(unix)".runner="sudo --preserve-env=SUITE"')
 
 .PHONY: build deb rpm install uninstall demo demo-shell test test-world test-system test-released \
-	test-python2 test-libcuda day replay lint lint-page check-gpu bench bench-schedule soak fuzz
+	test-python2 test-libcuda day replay lint lint-page check-gpu bench bench-schedule simulate mutants soak fuzz
 .NOTPARALLEL:
 
 build:
@@ -44,7 +44,7 @@ demo demo-shell:
 	@$(SUDO) tests/world/enter-demo.sh $(DEBUG) $(if $(filter demo,$@),play,shell) '$(BOARDS)'
 
 # `make test-world ONLY=login` runs the tests whose names have that word.
-test: test-world test-system test-released
+test: simulate test-world test-system test-released
 
 test-world:
 	@tests/setup.sh build python hub axe world lab
@@ -100,11 +100,18 @@ bench-schedule:
 	@tests/setup.sh build
 	cargo run --release --locked --quiet --package gpulock-traces -- '$(TRACES)' $(SEED)
 
-# The ledger's property tests come first, with a fresh seed unless MODEL_SEED repeats one.
+# `make simulate SEED=7 TRACE=1` prints one seed's day.
+simulate:
+	@tests/setup.sh build
+	cargo run --profile soak --locked --quiet --package gpulock-simulation -- --seed $(or $(SEED),1) \
+		--seeds $(or $(SEEDS),$(if $(SEED),1,60)) --days $(or $(DAYS),1) $(if $(TRACE),--trace)
+
+mutants:
+	@tests/setup.sh build
+	python3 tests/simulation/mutants.py
+
 soak: build
 	@tests/setup.sh world
-	PROPTEST_RNG_SEED=$(or $(MODEL_SEED),$(shell date +%s)) PROPTEST_CASES=$(or $(CASES),10000) \
-		cargo test --locked --profile soak --package gpulock-ledger
 	@$(SUDO) tests/trials/run.sh $(BUILD) soak $(or $(SEED),1) $(or $(OPERATIONS),100000) $(or $(KILLS),1000)
 
 # Each target runs for TIME seconds. The code under test has no `unsafe`, so no sanitizer is needed,
@@ -123,11 +130,15 @@ lint:
 	cargo fmt --all --check
 	rustfmt --check --edition 2024 fuzz/targets/*.rs
 	cargo clippy --workspace --all-targets --locked -- -D warnings
+	@# The ledger's folders depend one way: the model, the rules, the forecast, the views.
+	! grep -rnE 'crate::(ledger|batch|schedule|calendar|lifecycle|forecast|view)' ledger/src/model
+	! grep -rnE 'crate::(forecast|view)' ledger/src --exclude-dir=forecast --exclude-dir=view
+	! grep -rn 'crate::view' ledger/src/forecast
 	shellcheck -x $(SCRIPTS)
 	$(PYTHON)/ruff check etc tests
 	$(PYTHON)/ruff format --check etc tests
 	$(PYTHON)/mypy --strict tests/gpu tests/trials/check.py tests/bench-jobs/measure.py etc/python/gpu_lock.py
-	$(PYTHON)/mypy --strict tests/day
+	$(PYTHON)/mypy --strict tests/day tests/simulation/mutants.py
 	luacheck --quiet etc/lua
 
 # Apart from `make lint`, because it needs Node.js.

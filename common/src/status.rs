@@ -162,7 +162,10 @@ pub struct Waiter {
     /// This is known for the waiter that reserves boards, if all that it waits for has a known end.
     #[serde(default)]
     pub latest_start: Option<String>,
-    /// Why it waits. Only each user's first few different requests have this.
+    /// When it starts if nothing new happens.
+    #[serde(default)]
+    pub expected_start: Option<String>,
+    /// Why it waits.
     #[serde(default)]
     pub reason: Option<String>,
 }

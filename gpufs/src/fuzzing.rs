@@ -10,8 +10,8 @@ use common::text::escape;
 use formats::config::parse;
 use ledger::batch::{Backlog, Batch, Record};
 use ledger::{
-    Admission, Change, ContainerRequest, DaemonStatus, Directory, Facts, HoldRequest, Instance,
-    Ledger, ProcessId, Refusal, Sample, Snapshot, Term, View, Want,
+    Admission, Change, ContainerRequest, DaemonStatus, Directory, Facts, Forecast, HoldRequest,
+    Instance, Ledger, ProcessId, Refusal, Sample, Snapshot, Term, View, Want,
 };
 
 use crate::accounts::Accounts;
@@ -63,7 +63,13 @@ fn ledger(config: &Config) -> Ledger {
 /// The ledger can be shown, and what is stored of it can be read again.
 fn assert_sound(ledger: &mut Ledger) {
     ledger.take_effects();
-    let view = View { ledger, names: &Numbers, clock: clock::read(), simulated: true };
+    let view = View {
+        ledger,
+        names: &Numbers,
+        clock: clock::read(),
+        simulated: true,
+        forecast: Forecast::NONE,
+    };
     let status = view.status(DaemonStatus::default());
     formats::status::render(&status, false).lines().for_each(assert_plain);
     formats::offers::of(&status).iter().for_each(|offer| assert_plain(&offer.what));

@@ -8,8 +8,9 @@ use hyper::http::request::Parts;
 use hyper::{Request, Response, StatusCode};
 use serde_json::Value;
 
+use crate::body::Body;
 use crate::daemon::{self, Pending};
-use crate::docker::{self, Body, Container, State};
+use crate::docker::{self, Container, State};
 use crate::failure::Failure;
 use crate::spec::{MAX_SPEC, Spec};
 use crate::{Proxy, watch};

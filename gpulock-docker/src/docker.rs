@@ -5,11 +5,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use common::Uid;
 use common::container::{self, DIRECT_SOCKET, SLICES};
-use http_body_util::{BodyExt, Either, Full};
-use hyper::body::{Bytes, Incoming};
+use http_body_util::{BodyExt, Either};
 use hyper::client::conn::http1;
 use hyper::header::{CONTENT_TYPE, HOST};
-use hyper::{Method, Request, Response, StatusCode};
+use hyper::{Method, Request, Response};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
@@ -17,10 +16,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::net::UnixStream;
 
+use crate::body::Body;
 use crate::failure::Failure;
 use crate::spec::{BOARDS_LABEL, SHARE_LABEL};
-
-pub type Body = Either<Incoming, Full<Bytes>>;
 
 const NOT_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b':').remove(b'.');
 
@@ -63,11 +61,6 @@ pub async fn read<T: DeserializeOwned>(body: Body) -> Result<T, Failure> {
 
 pub async fn get<T: DeserializeOwned>(path: &str) -> Result<T, Failure> {
     read(call(Method::GET, path).await?).await
-}
-
-pub fn json_response(status: StatusCode, body: &Value) -> Response<Body> {
-    let response = Response::builder().status(status).header(CONTENT_TYPE, "application/json");
-    response.body(Either::Right(format!("{body}\n").into())).expect("its head is constant")
 }
 
 /// Returns an image's variables, and the boards of the container that it was committed from.

@@ -3,7 +3,7 @@
 use common::client;
 use hyper::{Response, StatusCode};
 
-use crate::docker::{Body, json_response};
+use crate::body::{Body, json_response};
 use crate::spec::MAX_SPEC;
 
 #[derive(Debug, thiserror::Error)]

@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod admission;
+mod body;
 mod daemon;
 mod docker;
 mod failure;

@@ -14,7 +14,8 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncBufReadExt, BufReader, copy_bidirectional, copy_bidirectional_with_sizes};
 use tokio::net::{UnixListener, UnixStream};
 
-use crate::docker::{self, Body};
+use crate::body::Body;
+use crate::docker;
 use crate::failure::Failure;
 use crate::route::Route;
 use crate::{Proxy, admission};

@@ -88,6 +88,11 @@ impl Event {
             if self.0["by_uid"] == self.0["uid"] { "their".into() } else { format!("{user}'s") };
         let boards =
             format!("{} board{}", key("count"), if self.0["count"] == 1 { "" } else { "s" });
+        let list = |name: &str| {
+            let indexes = serde_json::from_value::<Vec<Index>>(self.0[name].clone());
+            let indexes = indexes.ok().filter(|indexes| !indexes.is_empty());
+            indexes.map_or("no GPU".into(), |it| format!("GPU {}", Index::list(&it)))
+        };
         match name.as_str() {
             "hold_began" => {
                 let borrowed = if self.0["borrowed"] == true { "borrowed " } else { "" };
@@ -103,11 +108,6 @@ impl Event {
                 format!("{user}'s {kind} hold{purpose} will end at {} ({why})", key("at"))
             }
             "steered" => {
-                let list = |name: &str| {
-                    let indexes = serde_json::from_value::<Vec<Index>>(self.0[name].clone());
-                    let indexes = indexes.ok().filter(|indexes| !indexes.is_empty());
-                    indexes.map_or("no GPU".into(), |it| format!("GPU {}", Index::list(&it)))
-                };
                 format!(
                     "{user} gets {}{purpose}, which has named {}",
                     list("boards"),
@@ -131,6 +131,7 @@ impl Event {
             "wait_began" => format!("{user} waits for {boards}{purpose}"),
             "wait_ended" => format!("{user}'s wait{purpose} ends ({why})"),
             "reserved" => format!("{user} has boards reserved, to gather {boards}{purpose}"),
+            "evicting" => format!("others give way on {}, to {user}{purpose}", list("boards")),
             "reserving_paused" => {
                 format!(
                     "{user}'s reserved boards stood idle; nobody reserves until {}",

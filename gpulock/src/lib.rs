@@ -9,6 +9,7 @@ mod bookings;
 mod config;
 mod doctor;
 mod driver;
+mod environment;
 mod events;
 mod failure;
 mod fleet;

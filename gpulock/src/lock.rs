@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::args::Lock;
 use crate::failure::{Failure, say};
-use crate::{ask, run, wait};
+use crate::{ask, wait};
 
 #[derive(Serialize)]
 struct Locked {
@@ -57,7 +57,7 @@ pub fn lock(socket: &Path, options: Lock) -> Result<(), Failure> {
     }
     match options.format.json {
         true => {
-            let variables = common::share::changes(granted.share, run::variable);
+            let variables = common::share::changes(granted.share, crate::environment::variable);
             ask::print_json(&Locked { granted, variables: variables.into_iter().collect() })
         }
         false => ask::print(&(Index::list(&granted.indexes) + "\n")),

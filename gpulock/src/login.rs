@@ -27,7 +27,7 @@ pub fn run(socket: &Path, words: &[OsString]) -> Result<(), Failure> {
     let devices = match client::call_with_retry(socket, TIMEOUT, request) {
         Ok(Welcome::Untouched { .. }) => None,
         Ok(Welcome::Export { devices, uuids, share, message }) => {
-            run::set_for_share(&mut command, share, run::variable);
+            run::set_for_share(&mut command, share, crate::environment::variable);
             if !message.is_empty() {
                 eprintln!("{}", escape(message));
             }

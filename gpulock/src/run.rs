@@ -16,6 +16,7 @@ use nix::libc::{S_IFMT, S_IFREG};
 use nix::unistd::{AccessFlags, access};
 
 use crate::args::Run;
+use crate::environment::variable;
 use crate::failure::{Failure, say};
 use crate::{ask, handoff, jobs, not_found, steering, wait};
 
@@ -62,11 +63,6 @@ pub fn run(socket: &Path, options: Run) -> Result<(), Failure> {
 /// lose what is buffered.
 pub fn unbuffer(command: &mut Command, get: impl Fn(&str) -> Option<String>) {
     command.env(UNBUFFERED, get(UNBUFFERED).unwrap_or_else(|| "1".into()));
-}
-
-/// Reads one of our own variables.
-pub fn variable(name: &str) -> Option<String> {
-    env::var_os(name).map(|value| value.to_string_lossy().into())
 }
 
 /// Gives a command the variables of its share, or takes away those of one that it does not have. `get`

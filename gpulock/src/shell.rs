@@ -57,7 +57,8 @@ pub fn env(socket: &Path, options: &Env) -> Result<(), Failure> {
             "this shell was started by a job, and can open only that job's boards. `gpulock run` works from here.",
         );
     }
-    let library = crate::steering::library(socket, crate::run::variable(INJECTION).as_deref());
+    let library =
+        crate::steering::library(socket, crate::environment::variable(INJECTION).as_deref());
     // A session such as su's has never had a board, and its programs get one when they start CUDA.
     let takes_none = env::var_os(UUIDS).is_none() && env::var_os(MARK).is_some();
     let exports = match answer.devices {
@@ -74,7 +75,7 @@ pub fn env(socket: &Path, options: &Env) -> Result<(), Failure> {
         None if fish => format!("set -e {DEVICES}; set -e {MARK};\n") + &unset(UUIDS),
         None => format!("unset {DEVICES} {MARK};\n") + &unset(UUIDS),
     };
-    let changes = common::share::changes(answer.share, crate::run::variable).into_iter();
+    let changes = common::share::changes(answer.share, crate::environment::variable).into_iter();
     let for_share =
         changes.map(|(name, value)| value.map_or_else(|| unset(name), |it| export(name, &it)));
     ask::print(&(exports + &for_share.collect::<String>()))

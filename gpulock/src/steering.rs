@@ -5,7 +5,7 @@ use std::process::Command;
 
 use common::steering::{INJECTION, Published, is_ours};
 
-use crate::{handoff, run};
+use crate::handoff;
 
 /// NVIDIA's profiler refuses to start while the variable is set.
 const PROFILERS: [&str; 3] = ["ncu", "ncu-ui", "nv-nsight-cu-cli"];
@@ -30,5 +30,5 @@ pub fn give_to(command: &mut Command, socket: &Path, value: Option<String>) {
 
 /// This is for a command that has our own environment.
 pub fn pass_on(command: &mut Command, socket: &Path) {
-    give_to(command, socket, run::variable(INJECTION));
+    give_to(command, socket, crate::environment::variable(INJECTION));
 }

@@ -2,18 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use common::Uid;
 use common::jobs::JobId;
 use common::protocol::Prefs;
 use common::slurm::SlurmJob;
 use common::status::Driver;
+use common::{Index, Uid};
 use jiff::tz::TimeZone;
 
-use crate::effect::{BoardLog, Outbox};
-use crate::follow_up::QuietPeriods;
 use crate::model::*;
-use crate::schedule::Plan;
-use crate::stored::Snapshot;
 
 #[derive(Default)]
 pub struct Ledger {
@@ -109,6 +105,14 @@ impl Ledger {
         let logins = self.boardless.0.keys().map(|id| id.user);
         let bookers = self.calendar.bookings.values().map(|booking| booking.user);
         owners.chain(logins).chain(self.queue.users()).chain(bookers).collect()
+    }
+
+    /// Returns the indexes of these boards, in order.
+    pub fn indexes<'u>(&self, uuids: impl IntoIterator<Item = &'u Uuid>) -> Vec<Index> {
+        let boards = uuids.into_iter().filter_map(|uuid| self.boards.get(uuid));
+        let mut indexes: Vec<_> = boards.map(|board| board.index).collect();
+        indexes.sort();
+        indexes
     }
 
     pub(crate) fn now(&self) -> Tick {

@@ -11,12 +11,15 @@
 //!
 //! | Module | What it has |
 //! |---|---|
-//! | `model` | Boards, holds, requests and the policy |
+//! | `model` | Boards, holds, requests, the policy, effects and stored records |
 //! | `schedule` | Who gets which boards, and whose turn it is |
 //! | `batch` | Submitted jobs: arrays, dependencies and retries |
 //! | `calendar` | Bookings and drains |
 //! | `lifecycle` | How holds and jobs end, and how boards come and go |
+//! | `forecast` | The same rules run forward, for when each waiter will start |
 //! | `view` | What is shown, and in which words |
+//!
+//! Each uses only those above it, and the four in the middle are the rules.
 //!
 //! `tests/lab/day.rs` plays a lab's day, and is the shortest way in. `docs/architecture.md` has a glossary.
 
@@ -24,26 +27,23 @@
 
 pub mod batch;
 mod calendar;
-mod effect;
 mod follow_up;
+mod forecast;
 mod ledger;
 mod lifecycle;
 mod model;
-mod refusal;
 mod schedule;
 mod stored;
 #[cfg(test)]
 mod tests;
 mod view;
 
-pub use effect::{Announcement, BookingStep, Effect, Event, Expiry, JobStep, News, Notice};
+pub use forecast::{Forecast, Rehearsal};
 pub use ledger::Ledger;
 pub use lifecycle::*;
 pub use model::*;
-pub use refusal::{Asker, MigRule, Refusal};
 pub use schedule::{
-    Admission, ContainerPlan, ContainerRequest, Course, HAND_OVER_TIMEOUT, Proposal, Starter,
-    Steering,
+    Admission, ContainerPlan, ContainerRequest, Course, HAND_OVER_TIMEOUT, Proposal, Stamps,
+    Starter, Steering, Verdict,
 };
-pub use stored::{BoardRecord, Change, Snapshot};
 pub use view::*;

@@ -43,8 +43,12 @@ pub fn queue(status: &Status) -> Vec<Waiting> {
             line.requests += 1;
             continue;
         }
-        let start =
-            waiter.latest_start.as_ref().and_then(|start| timeline::seconds_until(status, start));
+        let until =
+            |start: &Option<String>| Some(brief(timeline::seconds_until(status, start.as_ref()?)?));
+        let start = (until(&waiter.latest_start).map(|left| format!("starts within {left}")))
+            .or_else(|| {
+                until(&waiter.expected_start).map(|left| format!("starts in about {left}"))
+            });
         lines.push(Waiting {
             place: waiter.place,
             user: waiter.user.clone(),
@@ -52,12 +56,8 @@ pub fn queue(status: &Status) -> Vec<Waiting> {
             requests: 1,
             wants,
             waited: brief(waiter.waited_seconds),
-            why: waiter
-                .reason
-                .clone()
-                .unwrap_or_else(|| "Its user's earlier requests are ahead.".into()),
-            until: start
-                .map_or("no known start".into(), |left| format!("starts within {}", brief(left))),
+            why: waiter.reason.clone().unwrap_or_default(),
+            until: start.unwrap_or_else(|| "no known start".into()),
         });
     }
     lines

@@ -106,6 +106,14 @@ pub struct Start {
     pub bytes: usize,
 }
 
+/// This follows the id of a job that has just been submitted.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Receipt {
+    pub job: Job,
+    /// None of its tasks has started, or is about to.
+    pub must_wait: bool,
+}
+
 /// How a task's first process has ended.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Exit {
@@ -186,6 +194,9 @@ pub struct Job {
     pub time_seconds: Option<u64>,
     pub preemptible: bool,
     pub signal: Option<i32>,
+    /// When it, or the next of its tasks, starts if nothing new happens.
+    #[serde(default)]
+    pub expected_start: Option<String>,
     pub reason: Option<String>,
     pub tries: u32,
     pub preemptions: u32,

@@ -1,6 +1,6 @@
 //! The driver process. Its standard input is a socket to the daemon, which it never outlives.
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender, TryRecvError};
@@ -8,11 +8,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ledger::DriverError;
-use nix::sys::signal::{self, Signal};
+use nix::sys::signal::Signal;
 use parking_lot::Mutex;
 
 use super::gpu::{Code, Library, Xids};
-use super::wire::{self, Order, Report, Start};
+use super::outbox::{Outbox, leave};
+use super::wire::{Order, Report, Start};
 use super::worker::{Job, Worker};
 use super::{Backend, sample};
 
@@ -26,28 +27,6 @@ const MAX_XIDS: usize = 64;
 
 /// The library's file is looked at once in this many rounds.
 const LIBRARY_ROUNDS: u64 = 3;
-
-pub struct Outbox(Mutex<UnixStream>);
-
-impl Outbox {
-    pub fn send(&self, report: &Report) {
-        if self.0.lock().write_all(&wire::line(report)).is_err() {
-            leave();
-        }
-    }
-
-    pub fn fail(&self, why: DriverError) -> ! {
-        self.send(&Report::Failed { why });
-        leave()
-    }
-}
-
-/// Kills this process. An orderly exit would run the library's own handlers, which can hang like
-/// its calls.
-fn leave() -> ! {
-    let _ = signal::raise(Signal::SIGKILL);
-    std::process::abort()
-}
 
 pub fn run(backend: Backend) -> io::Result<()> {
     nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;

@@ -10,7 +10,8 @@ use ledger::{Facts, Instance, Sample};
 use super::gpu::{Code, Gpu, Result};
 use super::nodes;
 use super::processes::{Activity, Processes};
-use super::sample::{self, lasting};
+use super::readings::lasting;
+use super::sample;
 use crate::host::clock;
 
 #[derive(Default)]

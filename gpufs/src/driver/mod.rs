@@ -14,8 +14,10 @@ pub mod nodes;
 mod nvml;
 #[allow(unsafe_code)]
 mod nvml_raw;
+mod outbox;
 mod probe;
 mod processes;
+mod readings;
 mod retry;
 mod sample;
 mod settings;

@@ -13,7 +13,7 @@ use ledger::Facts;
 
 use super::details::{Details, MAX_COMMAND};
 use super::gpu::{Code, Gpu, Load, Memory, ProcessList, Result};
-use super::sample::{decisive_unless, optional};
+use super::readings::{decisive_unless, optional};
 use crate::host::{containers, procfs};
 
 /// The readings by which a change among a board's processes shows.

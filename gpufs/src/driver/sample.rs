@@ -4,37 +4,12 @@ use common::status::{Clocks, Readings};
 use common::text::escape;
 use ledger::{Facts, Sample};
 
-use super::gpu::{self, ClockKind, Code, Gpu, Result};
+use super::gpu::{self, ClockKind, Gpu, Result};
 use super::nodes;
 use super::processes::{Activity, Processes};
+use super::readings::{decisive_unless, lasting, optional, required};
 use super::wire::watts;
 use crate::host::clock;
-
-/// Handles a reading that only informs: any error short of losing the board makes it unknown.
-pub fn optional<T>(answer: Result<T>) -> Result<Option<T>> {
-    match answer {
-        Err(code) if code.loses_board() || code.loses_driver() => Err(code),
-        answer => Ok(answer.ok()),
-    }
-}
-
-/// Handles a reading that is made only once. A timeout is an error, or the value would stay unknown
-/// for good.
-pub fn lasting<T>(answer: Result<T>) -> Result<Option<T>> {
-    match answer {
-        Err(Code::TIMEOUT) => Err(Code::TIMEOUT),
-        answer => optional(answer),
-    }
-}
-
-/// Handles a reading that decides whether a board is free: only a board that never has it may go
-/// without. A list of processes that failed must not pass for an empty one.
-fn required<T>(answer: Result<T>) -> Result<Option<T>> {
-    match answer {
-        Err(code) if code.is_unsupported() => Ok(None),
-        answer => answer.map(Some),
-    }
-}
 
 /// Returns the board's UUID as one plain word, which it must be as a directory entry and in
 /// `CUDA_VISIBLE_DEVICES`.
@@ -64,12 +39,6 @@ pub fn facts(gpu: &dyn Gpu) -> Result<Facts> {
         nodes: minor.map(nodes::of_board).unwrap_or_default(),
         instance_ids: None,
     })
-}
-
-/// Treats a reading as `required`, or as `optional` if it is `excused`. MIG mode is one excuse:
-/// such a board goes to nobody, and only root may read all of it.
-pub fn decisive_unless<T>(excused: bool, answer: Result<T>) -> Result<Option<T>> {
-    if excused { optional(answer) } else { required(answer) }
 }
 
 /// Reads one board, sample after sample.

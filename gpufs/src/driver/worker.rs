@@ -9,10 +9,10 @@ use ledger::Tick;
 use ledger::{Facts, Settings};
 use ledger::{LOST_AFTER, Uuid};
 
-use super::child::Outbox;
 use super::gpu::{Code, Gpu, Library, Result, Xids};
 use super::limits;
 use super::mig::Instances;
+use super::outbox::Outbox;
 use super::sample::{self, Sampler};
 use super::settings::Setter;
 use super::wire::{Limit, Rejection, Report, SetRequest};
@@ -115,7 +115,7 @@ impl<'a> Worker<'a> {
             return Ok((gpu, facts));
         }
         let facts = sample::facts(&*gpu)?;
-        self.xids.map(|xids| sample::lasting(xids.watch(self.index))).transpose()?;
+        self.xids.map(|xids| super::readings::lasting(xids.watch(self.index))).transpose()?;
         self.outbox.send(&Report::Identified { index: self.index, facts: facts.clone() });
         let settings = self.settings.entry(uuid.clone()).or_default();
         for Rejection { why, .. } in (Setter { gpu: &mut *gpu, facts: &facts, settings }).restore()

@@ -1,7 +1,6 @@
 //! What administrators do: force a release, change a setting, block a board, pause and reload.
 
-use std::collections::HashMap;
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use common::protocol::{DRIVER_CHANGE, Setup};
@@ -28,13 +27,6 @@ impl Admin {
     pub fn user(&self) -> Uid {
         self.0
     }
-}
-
-/// The settings that the driver has been asked for: who has asked, and where their write waits.
-#[derive(Default)]
-pub(super) struct PendingSettings {
-    pub by_id: HashMap<u64, (Uid, Sender<Result<(), Rejection>>)>,
-    last_id: u64,
 }
 
 /// Administrators are root, the user whose daemon this is, and whoever is in `admin_group` now.

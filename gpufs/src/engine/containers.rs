@@ -1,12 +1,10 @@
 //! What the proxy before Docker asks for its clients' containers.
 
-use std::time::Duration;
-
 use common::container::{self, Admit, Admitted, Client, PROXY_CGROUP};
 use common::text::{escape, shorten};
 use ledger::{
     Asker, ContainerRequest, HAND_OVER_TIMEOUT, HoldRequest, ProcessId, Refusal, RequestId, Size,
-    Term, Tick,
+    Term, Tick, Verdict,
 };
 
 use super::transaction::Transaction;
@@ -17,8 +15,6 @@ use crate::host::procfs::{self, Stat};
 use crate::host::watch::Pinned;
 use crate::host::{clock, containers};
 
-/// A container that is older than this may have work to lose, and is not stopped for want of boards.
-const JUST_STARTED: Duration = Duration::from_secs(60);
 const MAX_NAME: usize = 128;
 
 /// This is proof that the peer is the proxy. Whoever can use Docker is root in all but name.
@@ -59,8 +55,7 @@ pub fn admit(
         hold: hold.for_program(&container::shown(&name)),
         lineage: own.map(|(pid, above)| [vec![pid], above].concat()).unwrap_or_default(),
     };
-    // Root's own containers, such as a monitor's, need every board and hold none.
-    if !exists && user == 0 && !engine.read(|view| view.ledger.is_inside_job(&request)) {
+    if engine.read(|view| view.ledger.leaves_container_alone(&request)) {
         return Ok(None);
     }
     enforcement::expect_containers(engine, user);
@@ -68,19 +63,19 @@ pub fn admit(
     let advise = |refusal: Refusal| match refusal {
         Refusal::NoSuchProcess { .. } => refusal,
         _ if !exists || refusal.fault().may_pass() => refusal,
-        _ => engine.read(|view| view.ledger.advise_container(refusal, &asked.gpus, &name)),
+        _ => engine.read(|view| view.advise_container(refusal, &asked.gpus, &name)),
     };
-    match take(engine, id, &request, deadline).map_err(advise) {
-        Ok(admitted) => Ok(Some(admitted)),
-        Err(refusal) if client.is_some() || refusal.fault().may_pass() => Err(refusal),
-        Err(Refusal::NoSuchProcess { .. }) => Ok(None),
-        Err(_) if running.is_some_and(|it| it.age() > JUST_STARTED) => Ok(None),
-        Err(refusal) => {
-            let why = refusal.sentence(&|uid| engine.names.user(uid), Asker::Other);
-            engine.update(|ledger| ledger.tell_of_stopped_container(user, &name, why));
-            Err(refusal)
+    take(engine, id, &request, deadline).map(Some).map_err(advise).or_else(|refusal| {
+        match refusal.verdict(client.is_some(), running.map(|it| it.age())) {
+            Verdict::LeftAlone => return Ok(None),
+            Verdict::Refused => {}
+            Verdict::Stopped => {
+                let why = refusal.sentence(&|uid| engine.names.user(uid), Asker::Other);
+                engine.update(|ledger| ledger.tell_of_stopped_container(user, &name, why));
+            }
         }
-    }
+        Err(refusal)
+    })
 }
 
 /// After `su` or `sudo`, and in a tmux that was started there, the user is still the one who logged in.

@@ -79,7 +79,7 @@ impl Transaction {
             }
             Effect::Stop(user) => {
                 engine.jobs.note_stops(&self.ledger, user);
-                self.pending.stoppers.start(engine, user);
+                stopper::start(engine, &mut self.pending.stoppers, user);
             }
             Effect::FindExcess { board, user, pids, seen_at } => {
                 stopper::find_excess(engine, board, user, pids, seen_at)

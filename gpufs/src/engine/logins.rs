@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use common::Uid;
 use common::protocol::{Login, Session, ShellEnv, Welcome};
-use ledger::{Asker, HoldRequest, LoginRule, Refusal, Request, RequestId, Size, Tick, View, Want};
+use ledger::{
+    Asker, Exemption, HoldRequest, LoginRule, Refusal, Request, RequestId, Size, Tick, View, Want,
+};
 
 use super::transaction::Transaction;
 use super::{Engine, requests};
@@ -57,7 +59,9 @@ fn serve(
         Ok(engine.read(|view| view.welcome_without_board(id.user, &why)))
     };
     match rule_for(engine, id.user, deadline) {
-        Ok(LoginRule::Untouched(reason)) => return Ok(Welcome::Untouched { reason }),
+        Ok(LoginRule::Untouched(why)) => {
+            return Ok(Welcome::Untouched { reason: why.sentence(id.user) });
+        }
         // The user has chosen this, and needs no telling.
         Ok(LoginRule::Cpu) => {
             return Ok(Welcome::Export {
@@ -118,9 +122,7 @@ pub(super) fn rule_for(engine: &Engine, user: Uid, deadline: Tick) -> Result<Log
         LoginRule::ServedInGroups(groups) => {
             match engine.names.is_member(user, &groups, deadline) {
                 Some(true) => Ok(LoginRule::Served),
-                Some(false) => {
-                    Ok(LoginRule::Untouched(format!("uid {user} is in none of login.groups")))
-                }
+                Some(false) => Ok(LoginRule::Untouched(Exemption::NoGroup)),
                 None => Err(Refusal::LookupStalled),
             }
         }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 use std::{fs, io, thread};
 
@@ -15,6 +15,7 @@ use ledger::{SharesInUse, Tick, Uuid};
 
 use super::Engine;
 use super::diagnostics::Subject;
+use super::pending::Limiter;
 use super::transaction::Transaction;
 use crate::driver::wire::{Limit, LimitOutcome, Order};
 use crate::host::cgroup;
@@ -29,21 +30,7 @@ const UNSUPPORTED_CHECK_PERIOD: Duration = Duration::from_secs(300);
 /// and the user. By that the next daemon lifts what this one could not.
 const RECORDS: &str = "limits";
 
-/// The way to the thread, which runs only while there are shares or limits.
-#[derive(Default)]
-pub(super) struct Limiter {
-    poke: Option<SyncSender<()>>,
-    answers: Vec<(Limit, LimitOutcome)>,
-}
-
 impl Limiter {
-    pub fn answer(&mut self, limit: Limit, outcome: LimitOutcome) {
-        if let Some(poke) = &self.poke {
-            self.answers.push((limit, outcome));
-            let _ = poke.try_send(());
-        }
-    }
-
     fn start(&mut self, engine: &'static Engine) {
         let (poke, pokes) = mpsc::sync_channel(1);
         match thread::Builder::new().name("limits".into()).spawn(move || keep(engine, &pokes)) {

@@ -12,10 +12,12 @@ mod diagnostics;
 mod effects;
 pub mod enforcement;
 pub mod events;
+mod forecast;
 pub mod jobs;
 pub mod keeper;
 pub mod logins;
 pub mod memory_limits;
+mod pending;
 mod presence;
 mod remains;
 mod reports;
@@ -37,7 +39,7 @@ use std::time::Duration;
 
 use common::status::{DriverState, Status};
 pub use diagnostics::Diagnostics;
-use ledger::{Asker, DaemonStatus, Ledger, Refusal, Tick, View};
+use ledger::{Asker, DaemonStatus, Forecast, Ledger, Refusal, Tick, View};
 use nix::sys::eventfd::EventFd;
 use parking_lot::{Condvar, Mutex};
 pub use start::{Launch, StartError, start};
@@ -73,6 +75,7 @@ pub struct Engine {
     notifier: Notifier,
     jobs: jobs::Jobs,
     job_cgroups: JobCgroups,
+    latest_forecast: Mutex<forecast::Latest>,
     /// These three wait for the disk and the kernel. Their locks are taken before the core's, never under it.
     data_files: Mutex<keeper::Kept>,
     event_file: Mutex<EventFile>,
@@ -97,7 +100,7 @@ impl Engine {
         let (warnings, counters) = (self.diagnostics.warnings(), self.diagnostics.counters());
         let own =
             DaemonStatus { host: host::name(), warnings, counters, submitted: self.jobs.totals() };
-        self.read(|view| view.status(own))
+        self.read_ahead(|view| view.status(own))
     }
 
     /// Returns the refusal's sentence, and counts the refusal in the metrics. This takes the lock, and
@@ -151,6 +154,7 @@ impl Engine {
     }
 
     fn view<'a>(&'a self, ledger: &'a Ledger) -> View<'a> {
-        View { ledger, names: &self.names, clock: clock::read(), simulated: self.launch.simulated }
+        let (names, simulated) = (&self.names, self.launch.simulated);
+        View { ledger, names, clock: clock::read(), simulated, forecast: Forecast::NONE }
     }
 }

@@ -1,15 +1,15 @@
 //! Taking and releasing holds, for the files and the command line.
 
-use std::io;
 use std::time::Duration;
 
-use common::protocol::{Lock, Turn, Unlock, Until, Which};
+use common::protocol::{Lock, Unlock, Until, Which};
 use common::{Index, Uid};
 use ledger::{
     Admission, HAND_OVER_TIMEOUT, Refusal, Request, RequestId, Scope, Term, Tick, Uuid, Waiter,
     Want,
 };
 
+use super::pending::Client;
 use super::transaction::{Core, Transaction};
 use super::{Engine, NAME_TIMEOUT, admin, jobs, presence, remains};
 use crate::host::caller::Caller;
@@ -18,9 +18,6 @@ use crate::host::watch::Pinned;
 
 /// A board also comes free by time alone, which nobody announces, so a caller looks again this often.
 pub(super) const RECHECK_PERIOD: Duration = Duration::from_millis(100);
-
-/// This tells a caller its turn, or why it has lost its place, without blocking. It fails if the caller has gone or given up.
-pub type Client = Box<dyn Fn(RequestId, Result<Turn, Refusal>) -> io::Result<()> + Send>;
 
 /// Gets the boards, stored, or none. Waits until the deadline for any that are changing hands.
 pub fn acquire(
@@ -109,19 +106,18 @@ pub fn lock(
     let mut transaction = Transaction::begin(engine, Some(hold.user));
     // After a restart a waiter has its place, even if the driver cannot yet say which boards there are.
     if transaction.ledger.rejoin(id) {
-        park(&mut transaction, id, client);
+        park(transaction, id, client);
         return Ok(());
     }
     transaction.wait_while(arrived + HAND_OVER_TIMEOUT, |ledger| ledger.is_starting(clock::now()));
     let process = caller.process.ok_or(Refusal::OtherNamespace)?;
     let mut waiter = transaction.ledger.interpret(lock, hold, Some(process), &ancestors)?;
     waiter.hold.label = transaction.ledger.label(lock);
-    let patience = (!lock.wait).then(|| transaction.ledger.time_to_preempt(&waiter)).flatten();
+    let queued = transaction.ledger.to_queue(lock, &waiter);
     drop(transaction);
 
-    if lock.wait || patience.is_some() {
-        let gives_up_at = patience.map(|span| arrived + span).or(waiter.gives_up_at);
-        return wait_in_line(engine, &Waiter { gives_up_at, ..waiter }, client);
+    if let Some(waiter) = queued {
+        return wait_in_line(engine, &waiter, client);
     }
     let request = Request { want: Want::Any(waiter.boards.clone()), hold: waiter.hold.clone() };
     let holder = request.hold.term.process().map(Pinned::open).transpose()?;
@@ -159,7 +155,7 @@ fn wait_in_line(engine: &'static Engine, waiter: &Waiter, client: Client) -> Res
         let proposal = transaction.ledger.enqueue(waiter)?;
         match transaction.commit(proposal, &processes)? {
             None => continue,
-            Some(boards) if boards.is_empty() => park(&mut transaction, waiter.id, client),
+            Some(boards) if boards.is_empty() => park(transaction, waiter.id, client),
             Some(boards) => {
                 transaction.deliver(waiter.id, &boards, &client);
                 transaction.serve_queue();
@@ -170,16 +166,14 @@ fn wait_in_line(engine: &'static Engine, waiter: &Waiter, client: Client) -> Res
 }
 
 /// Tells a waiter its place, and keeps its connection for when its turn comes.
-fn park(transaction: &mut Transaction, id: RequestId, client: Client) {
+fn park(mut transaction: Transaction, id: RequestId, client: Client) {
     transaction.pending.clients.insert(id, client);
     transaction.finish();
-    // It may have been served just now. One that has gone is dropped when its exit is noticed.
-    if let Some(client) = transaction.pending.clients.get(&id) {
-        let _ = transaction
-            .engine
-            .view(&transaction.ledger)
-            .waiting(id)
-            .map(|turn| client(id, Ok(turn)));
+    // It may be served at any moment. One that has gone is dropped when its exit is noticed.
+    let (engine, waits) = (transaction.engine, transaction.pending.clients.contains_key(&id));
+    drop(transaction);
+    if let Some(turn) = waits.then(|| engine.read_ahead(|view| view.waiting(id))).flatten() {
+        let _ = engine.core.lock().pending.clients.get(&id).map(|client| client(id, Ok(turn)));
     }
 }
 

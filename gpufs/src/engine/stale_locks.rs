@@ -7,7 +7,8 @@ use common::Uid;
 use ledger::Tick;
 
 use super::Engine;
-use crate::host::{clock, helpers, procfs};
+use crate::host::{clock, procfs};
+use ledger::processes;
 
 /// This has when each lock's owner was last seen to run a program.
 #[derive(Default)]
@@ -37,8 +38,8 @@ fn has_program(user: Uid) -> bool {
     let is_program = |pid| {
         procfs::status(pid).is_ok_and(|it| {
             it.uid == user
-                && helpers::is_program(&it.name)
-                && !helpers::is_session_helper(pid, &it.name)
+                && processes::is_program(&it.name)
+                && !processes::is_helper(&it.name, || procfs::cgroup(pid))
         })
     };
     procfs::pids().map_or(true, |mut pids| pids.any(is_program))

@@ -102,6 +102,7 @@ pub fn start(config: Config, launch: Launch) -> Result<&'static Engine, StartErr
         driver: Default::default(),
         notifier: Default::default(),
         jobs,
+        latest_forecast: Default::default(),
         data_files: Mutex::new(Kept { files: DataFiles::new(data_dir), calendar, recent_use }),
         event_file: Mutex::new(event_file),
         filter: Mutex::new(Filter::new(runtime_dir)),

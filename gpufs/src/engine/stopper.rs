@@ -28,18 +28,13 @@ struct Progress {
     clean_up_until: Option<Tick>,
 }
 
-/// These users have a thread.
-#[derive(Default)]
-pub(super) struct Stoppers(BTreeSet<Uid>);
-
-impl Stoppers {
-    pub fn start(&mut self, engine: &'static Engine, user: Uid) {
-        if !self.0.contains(&user) {
-            match thread::Builder::new().name("stop".into()).spawn(move || stop_all(engine, user)) {
-                Ok(_) => drop(self.0.insert(user)),
-                Err(error) => {
-                    log::error!("cannot start a thread to stop the jobs of uid {user}: {error}")
-                }
+/// Starts the user's thread, unless they are among those who have one.
+pub(super) fn start(engine: &'static Engine, running: &mut BTreeSet<Uid>, user: Uid) {
+    if !running.contains(&user) {
+        match thread::Builder::new().name("stop".into()).spawn(move || stop_all(engine, user)) {
+            Ok(_) => drop(running.insert(user)),
+            Err(error) => {
+                log::error!("cannot start a thread to stop the jobs of uid {user}: {error}")
             }
         }
     }
@@ -74,7 +69,7 @@ fn stop_all(engine: &'static Engine, user: Uid) {
         let mut core = engine.core.lock();
         let jobs = core.ledger.stopping(user);
         if jobs.is_empty() {
-            core.pending.stoppers.0.remove(&user);
+            core.pending.stoppers.remove(&user);
             return;
         }
         drop(core);

@@ -4,8 +4,7 @@
 //! lists every process on the machine, so it is taken as seldom as its cost requires. In between, one
 //! survivor of each session is checked every second, and its exit brings the next full look forward.
 
-use std::collections::HashMap;
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::mpsc::Receiver;
 use std::time::Duration;
 use std::{io, thread};
 
@@ -31,38 +30,6 @@ const CHECK_PERIOD: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 /// The pause after a look is this many times its cost, so each user costs 0.1% of a core.
 const PAUSE_PER_COST: u32 = 1000;
-
-/// Each of these pokes one user's thread.
-#[derive(Default)]
-pub(super) struct Surveyors(HashMap<Uid, SyncSender<()>>);
-
-impl Surveyors {
-    /// Has the user's thread look now. One that is missing is started, on `follow`.
-    pub fn poke(
-        &mut self,
-        engine: &'static Engine,
-        user: Uid,
-        follow: fn(&'static Engine, Uid, &Receiver<()>),
-    ) {
-        if let Some(poke) = self.0.get(&user) {
-            let _ = poke.try_send(());
-            return;
-        }
-        let (poke, pokes) = mpsc::sync_channel(1);
-        match thread::Builder::new()
-            .name("survey".into())
-            .spawn(move || follow(engine, user, &pokes))
-        {
-            Ok(_) => drop(self.0.insert(user, poke)),
-            Err(error) => log::error!("cannot start a thread to follow uid {user}: {error}"),
-        }
-    }
-
-    /// The user's thread has nothing left to look at, and ends.
-    pub fn retire(&mut self, user: Uid) {
-        self.0.remove(&user);
-    }
-}
 
 pub(super) fn follow(engine: &'static Engine, user: Uid, pokes: &Receiver<()>) {
     let mut ramp = FIRST_PAUSE;

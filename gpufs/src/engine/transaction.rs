@@ -1,6 +1,5 @@
 //! One spell under the lock: bring the ledger up to the present, give it commands, and settle up.
 
-use std::collections::HashMap;
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
@@ -10,8 +9,8 @@ use ledger::{Ledger, Proposal, Refusal, RequestId, Tick, Uuid};
 use parking_lot::MutexGuard;
 
 use super::diagnostics::Subject;
-use super::requests::Client;
-use super::{Engine, admin, memory_limits, remains, stopper, survey, waiters};
+use super::pending::{Client, Pending};
+use super::{Engine, remains, waiters};
 use crate::config::Config;
 use crate::enforce::Access;
 use crate::host::clock;
@@ -36,20 +35,6 @@ pub(super) struct Core {
     /// The device filter's map exists from the first time that `deny` mode is asked for.
     pub access: Option<Access>,
     pub pending: Pending,
-}
-
-/// Those who are waiting to hear from the engine.
-#[derive(Default)]
-pub(super) struct Pending {
-    /// These are the connections of the requests in the queue.
-    pub clients: HashMap<RequestId, Client>,
-    pub settings: admin::PendingSettings,
-    pub surveyors: survey::Surveyors,
-    pub job_surveyors: survey::Surveyors,
-    pub stoppers: stopper::Stoppers,
-    pub limiter: memory_limits::Limiter,
-    /// The timer's thread sleeps until then.
-    timer: Option<Tick>,
 }
 
 pub(super) struct Transaction {
@@ -129,7 +114,9 @@ impl Transaction {
             }
             // If it cannot be stored, or an old script was quicker, the next change tries again.
             let Ok(Some(boards)) = self.commit(proposal, &[]) else { break };
-            if let Some((id, client)) = id.and_then(|id| self.pending.clients.remove_entry(&id)) {
+            let served = id.filter(|_| !boards.is_empty());
+            if let Some((id, client)) = served.and_then(|id| self.pending.clients.remove_entry(&id))
+            {
                 self.deliver(id, &boards, &client);
             }
         }
@@ -147,7 +134,6 @@ impl Transaction {
         proposal: Proposal,
         processes: &[Pinned],
     ) -> Result<Option<Vec<Uuid>>, Refusal> {
-        // What has led to the proposal, such as a board's being taken back, is stored ahead of it.
         if self.ledger.has_effects() {
             self.settle();
         }
@@ -159,7 +145,7 @@ impl Transaction {
         // below is watched for nothing until it exits.
         (processes.iter().try_for_each(|process| watcher.add(process)))
             .map_err(|error| Refusal::trouble("watch the process", error))?;
-        let saved = state_file.save_ahead(proposal.changes(), ledger.snapshot());
+        let saved = state_file.save_ahead(ledger.changes_of(&proposal)?, ledger.snapshot());
         let boards = proposal.boards().to_vec();
         if saved.is_ok() {
             ledger.commit(proposal);

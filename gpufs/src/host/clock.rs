@@ -1,5 +1,7 @@
 //! Reading the clocks.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use ledger::{Clock, Tick};
@@ -9,6 +11,11 @@ use nix::time::{ClockId, clock_gettime};
 pub fn now() -> Tick {
     let since_boot = clock_gettime(ClockId::CLOCK_BOOTTIME).expect("Linux has CLOCK_BOOTTIME");
     Tick::default() + since_boot.into()
+}
+
+/// Returns the time that this thread has spent on a CPU.
+pub fn thread_time() -> Duration {
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(Duration::from).unwrap_or_default()
 }
 
 pub fn read() -> Clock {

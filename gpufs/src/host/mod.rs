@@ -6,7 +6,6 @@ pub mod cgroup;
 pub mod children;
 pub mod clock;
 pub mod containers;
-pub mod helpers;
 pub mod job_cgroups;
 pub mod job_processes;
 pub mod names;

@@ -6,12 +6,12 @@ use std::time::Duration;
 use std::{fs, io};
 
 use common::Uid;
-use ledger::{ProcessId, Program, Session};
+use ledger::{ProcessId, Program, Session, processes};
 use nix::unistd::{Pid, getsid};
 
 use super::caller::LoginProcess;
 use super::procfs::{self, Stat};
-use super::{helpers, subuids};
+use super::subuids;
 
 /// mosh uses an SSH login only to start this, and closes that login while its user goes on.
 const MOSH_SERVER: &str = "mosh-server";
@@ -45,11 +45,11 @@ impl Candidate {
     }
 
     pub fn is_helper(&self) -> bool {
-        helpers::is_session_helper(self.stat.id.pid, &self.name)
+        processes::is_helper(&self.name, || procfs::cgroup(self.stat.id.pid))
     }
 
     pub fn is_program(&self) -> bool {
-        helpers::is_program(&self.name)
+        processes::is_program(&self.name)
     }
 
     /// Returns whether it is a program on a terminal that has used 2% of a core since its start.
@@ -64,7 +64,7 @@ impl Candidate {
 
     /// Returns whether it may be about to become a program.
     pub fn may_be_launching(&self) -> bool {
-        !self.is_program() && (self.stat.forked || helpers::is_launcher(&self.name))
+        !self.is_program() && (self.stat.forked || processes::is_launcher(&self.name))
     }
 
     pub fn as_program(&self) -> Program {
@@ -124,7 +124,7 @@ impl Census {
 
     /// Returns the process's time on the CPU. Watching a monitor, or what it runs, is no work.
     pub fn cpu_time(&self, candidate: &Candidate) -> (ProcessId, u64) {
-        let is_monitor = self.lineage(candidate).any(|it| helpers::is_monitor(&it.name));
+        let is_monitor = self.lineage(candidate).any(|it| processes::is_monitor(&it.name));
         (candidate.stat.id, if is_monitor { 0 } else { candidate.stat.cpu })
     }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use common::jobs::{JobId, PAGE};
 use common::{Index, Uid};
 use jiff::Timestamp;
-use ledger::batch::{Backlog, Batch, MAX_STORED, Overview, Record, Task};
+use ledger::batch::{Backlog, Batch, MAX_STORED, Overview, Record, Retention, Task};
 use rusqlite::{Connection, OptionalExtension, Params, params};
 use serde::de::DeserializeOwned;
 
@@ -25,14 +25,6 @@ const DELETED_AT_ONCE: usize = 200;
 const XID_DELAY: i64 = 1;
 
 pub struct Database(Connection);
-
-/// What had ended by these times is dropped.
-#[derive(Clone, Copy)]
-pub struct Retention {
-    pub record: Timestamp,
-    pub payload: Timestamp,
-    pub payload_if_done: Timestamp,
-}
 
 /// What has changed in a backlog, copied out so that its lock is not held while the disk writes.
 #[derive(Default)]

@@ -9,6 +9,6 @@ mod starter;
 #[cfg(test)]
 mod tests;
 
-pub use database::{Changes, Database, FILE, Retention};
+pub use database::{Changes, Database, FILE};
 pub use launcher::{LAUNCH_TIMEOUT, LaunchError, Launcher, ask_pam, look_up};
 pub use starter::{StartError, check_account, start};

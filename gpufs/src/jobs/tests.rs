@@ -4,7 +4,9 @@ use common::jobs::{JobState, Selection, Submission};
 use jiff::Timestamp;
 use ledger::batch::{Backlog, Batch, MAX_STORED, Record, Submitter};
 
-use super::{Changes, Database, Retention};
+use ledger::batch::Retention;
+
+use super::{Changes, Database};
 
 fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()

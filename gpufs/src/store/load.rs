@@ -65,18 +65,16 @@ pub fn load(runtime_dir: &Path, data_dir: &Path, boot_id: &str) -> Result<Stored
             copy
         }
     };
-    let snapshot = state.filter(|(boot, _)| boot == boot_id).map(|(_, snapshot)| snapshot);
+    let mut snapshot = state.filter(|(boot, _)| boot == boot_id).unwrap_or_default().1;
+    warnings.extend(snapshot.mend().into_iter().map(|(board, user)| {
+        format!(
+            "the stored state gave {board} to too many users; uid {user}, the last, has lost it"
+        )
+    }));
     let (blocks, prefs) = (blocks.or_default(&mut warnings), prefs.or_default(&mut warnings));
     let (calendar, recent_use) =
         (calendar.or_default(&mut warnings), recent_use.or_default(&mut warnings));
-    Ok(Stored {
-        snapshot: snapshot.unwrap_or_default(),
-        blocks,
-        prefs,
-        calendar,
-        recent_use,
-        warnings,
-    })
+    Ok(Stored { snapshot, blocks, prefs, calendar, recent_use, warnings })
 }
 
 impl<T: Default> Content<T> {

@@ -8,10 +8,9 @@ use std::time::Duration;
 use common::Uid;
 use ledger::Refusal;
 use ledger::Tick;
-use nix::time::{ClockId, clock_gettime};
 use parking_lot::Mutex;
 
-use crate::host::clock;
+use crate::host::clock::{self, thread_time};
 use crate::host::subuids;
 
 /// A user's share is one part in this many of a core.
@@ -43,10 +42,6 @@ pub struct Charge<'a> {
     budgets: &'a Budgets,
     account: Account,
     from: Duration,
-}
-
-fn thread_time() -> Duration {
-    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(Duration::from).unwrap_or_default()
 }
 
 impl Budgets {

@@ -8,7 +8,7 @@ use std::{env, fs};
 
 use common::client::{self, Conversation, Error};
 use common::jobs::{
-    Dependency, JobId, JobState, Selection, Selections, Submission, TaskId, Wish, log_path,
+    Dependency, JobId, JobState, Receipt, Selection, Selections, Submission, TaskId, Wish, log_path,
 };
 use common::protocol::{Fault, Request};
 use common::text::escape;
@@ -72,22 +72,24 @@ pub fn run(socket: &Path, options: Submit) -> Result<(), Failure> {
         timeout_ms: waiting.timeout.or(waiting.no_wait.then_some(NO_WAIT)).map(milliseconds),
         bytes: payload.len(),
     };
-    let depends = !submission.after.is_empty();
     let request = Request::Submit(submission.into());
-    let job = send(socket, &request, &payload)?;
+    let (job, mut conversation) = send(socket, &request, &payload)?;
     if waiting.no_wait {
         await_start(socket, job)?;
     }
     ask::print(&format!("{job}\n"))?;
     let is_watched = !waiting.quiet && io::stderr().is_terminal();
-    let stored =
-        (is_watched || depends).then(|| super::submitted(socket, Selection::whole(job)).ok());
-    match stored.flatten() {
-        Some(it) if it.state == JobState::Cancelled => {
-            say(&format!("job {job} is cancelled. {}", it.reason.unwrap_or_default()))
+    if let Ok(Receipt { job: stored, must_wait }) = conversation.last(Instant::now() + LONG_TIMEOUT)
+    {
+        let reason = stored.reason.as_deref().unwrap_or_default();
+        if stored.state == JobState::Cancelled {
+            say(&format!("job {job} is cancelled. {reason}"));
+        } else if !waiting.quiet && !waiting.no_wait && must_wait {
+            say(&format!("job {job} waits. {reason}"));
         }
-        Some(it) if is_watched && consent.time.is_none() => run::tell_of_limit(it.time_seconds),
-        _ => {}
+        if is_watched && consent.time.is_none() && stored.state != JobState::Cancelled {
+            run::tell_of_limit(stored.time_seconds);
+        }
     }
     if is_watched && io::stdout().is_terminal() {
         let (task, log) = (TaskId { job, index }, escape(log_path(&log, TaskId { job, index })));
@@ -97,7 +99,7 @@ pub fn run(socket: &Path, options: Submit) -> Result<(), Failure> {
 }
 
 /// Asking again with the same token finds the same job, so a restart of the daemon makes no second one.
-fn send(socket: &Path, request: &Request, payload: &[u8]) -> Result<JobId, Error> {
+fn send(socket: &Path, request: &Request, payload: &[u8]) -> Result<(JobId, Conversation), Error> {
     let mut is_sent = false;
     let outcome = super::insist(|| {
         let deadline = Instant::now() + 2 * LONG_TIMEOUT;
@@ -105,7 +107,7 @@ fn send(socket: &Path, request: &Request, payload: &[u8]) -> Result<JobId, Error
         conversation.last::<()>(deadline)?;
         conversation.send_payload(payload, deadline)?;
         is_sent = true;
-        conversation.last(deadline)
+        Ok((conversation.last(deadline)?, conversation))
     });
     if is_sent && matches!(outcome, Err(Error::Unreachable(_) | Error::TimedOut)) {
         say(

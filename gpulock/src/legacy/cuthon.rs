@@ -45,7 +45,7 @@ pub fn cuthon(socket: &Path, words: Vec<OsString>) -> Result<(), Failure> {
     }
     let selectors = Selectors { count: Some(num_gpus), least_used, ..Selectors::default() };
     let request = Lock { script: true, ..wait::request(selectors, Until::Job, "cuthon") };
-    run::set_for_share(&mut command, None, run::variable);
+    run::set_for_share(&mut command, None, crate::environment::variable);
     steering::pass_on(&mut command, socket);
     run::become_job(socket, command, request.token, wait::at_once(socket, request)?)
 }

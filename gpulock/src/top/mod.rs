@@ -2,6 +2,7 @@
 
 mod boards;
 mod screen;
+mod text;
 mod timeline;
 mod work;
 

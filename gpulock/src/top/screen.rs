@@ -3,7 +3,7 @@
 use common::jobs::Job;
 use common::report::Trace;
 use common::status::Status;
-use formats::{offers, table};
+use formats::offers;
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -12,6 +12,7 @@ use ratatui::text::Line;
 use ratatui::widgets::{Paragraph, TableState};
 
 use super::boards::Boards;
+use super::text::wrapped;
 use super::{timeline, work};
 
 /// What can be had takes at most this many lines.
@@ -39,18 +40,6 @@ pub struct Screen {
     /// The other views are text, of which this many lines have scrolled past.
     scrolled: usize,
     colour: bool,
-}
-
-pub fn wrapped(
-    text: &str,
-    indent: usize,
-    width: usize,
-) -> impl Iterator<Item = Line<'static>> + use<> {
-    let text = table::wrap(text, width.saturating_sub(indent).max(10));
-    Vec::from_iter(
-        text.lines().filter(|it| !it.is_empty()).map(|line| Line::from(" ".repeat(indent) + line)),
-    )
-    .into_iter()
 }
 
 impl Screen {

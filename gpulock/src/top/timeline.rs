@@ -5,7 +5,7 @@ use formats::timeline::{self, Kind, Row};
 use ratatui::style::{Color, Stylize};
 use ratatui::text::{Line, Span};
 
-use super::screen::wrapped;
+use super::text::wrapped;
 
 /// Each kind has a sign of its own, so that they stay apart without colours.
 fn sign(kind: Kind, has_end: bool) -> Span<'static> {

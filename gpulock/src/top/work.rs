@@ -6,7 +6,7 @@ use formats::work::{self, Progress, Waiting};
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 
-use super::screen::wrapped;
+use super::text::wrapped;
 
 const BAR: usize = 10;
 

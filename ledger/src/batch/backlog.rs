@@ -6,8 +6,8 @@ use common::Uid;
 use common::jobs::{JobId, JobState, TaskId, Totals, Wish};
 use jiff::Timestamp;
 
-use super::{Batch, Ending, Task};
-use crate::model::{RequestId, Tick};
+use super::{Batch, Ending, Run, Task};
+use crate::model::{RequestId, StopReason, Tick};
 
 /// One user's stored jobs can have this many bytes.
 pub const MAX_STORED: u64 = 256 << 20;
@@ -27,7 +27,7 @@ pub struct Candidate {
 /// A job, and those of its tasks that have changed since it was last stored.
 pub type Unsaved<'a> = (&'a Batch, &'a BTreeSet<u32>);
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Load {
     pub waiting: usize,
     pub running: usize,
@@ -35,7 +35,7 @@ pub(super) struct Load {
 }
 
 /// It has every unfinished job. A finished one stays until it has been stored.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Backlog {
     pub(super) jobs: BTreeMap<JobId, Batch>,
     /// Each user's jobs that have a task which may start, by what they ask for.
@@ -105,6 +105,13 @@ impl Backlog {
             let batch = &self.jobs[job];
             (*request, batch.record.task_id(*index), &batch.tasks[index])
         })
+    }
+
+    /// Returns the tasks that are cancelled and still run, which the ledger must stop.
+    pub fn cancelled_runs(&self) -> impl Iterator<Item = (RequestId, TaskId, &Run)> {
+        let cancelled =
+            self.running().filter(|(.., task)| task.stop == Some(StopReason::Cancelled));
+        cancelled.filter_map(|(request, id, task)| Some((request, id, task.run.as_deref()?)))
     }
 
     /// Returns each user's next tasks in their order, up to `places` of those that ask for the same.

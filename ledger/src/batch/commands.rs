@@ -14,8 +14,7 @@ use common::{Index, Uid};
 use jiff::Timestamp;
 
 use super::{Backlog, Batch, MAX_STORED, Run, Task};
-use crate::model::{Clock, ProcessId, RequestId, StopReason};
-use crate::refusal::Refusal;
+use crate::model::{Clock, Invalid, ProcessId, Refusal, RequestId, StopReason};
 
 const MAX_NAME: usize = 60;
 const MAX_DEPENDENCIES: usize = 1000;
@@ -26,14 +25,12 @@ const MAX_NOTES: usize = 8;
 impl Backlog {
     /// Refuses what is past a limit of one job's. Returns the submission with its text made safe to show.
     pub fn tidy(mut asked: Submission) -> Result<Submission, Refusal> {
-        let too_much =
-            |what: &str| Err(Refusal::bad_value(format!("A job may have {what} at most")));
         if asked.bytes > MAX_PAYLOAD {
-            return too_much(&format!("{} MiB of arguments and environment", MAX_PAYLOAD >> 20));
+            return Err(Refusal::Invalid(Invalid::LargeJob { most: MAX_PAYLOAD }));
         } else if asked.retries > MAX_RETRIES {
-            return too_much(&format!("{MAX_RETRIES} retries"));
+            return Err(Refusal::Invalid(Invalid::ManyRetries { most: MAX_RETRIES }));
         } else if asked.after.len() > MAX_DEPENDENCIES {
-            return too_much(&format!("{MAX_DEPENDENCIES} dependencies"));
+            return Err(Refusal::Invalid(Invalid::ManyDependencies { most: MAX_DEPENDENCIES }));
         }
         asked.name = shorten(&escape(asked.name.trim()), MAX_NAME);
         asked.command = shorten(&escape(&asked.command), MAX_COMMAND);

@@ -9,9 +9,8 @@ use common::jobs::{Counts, Dependency, JobId, JobState, Selection, Submission, T
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Task;
-use crate::model::{Clock, Tick};
-use crate::refusal::Refusal;
+use super::{Ending, Task};
+use crate::model::{Clock, Refusal, Tick};
 
 /// Each task counts as this many bytes of its user's storage.
 const TASK_SIZE: u64 = 512;
@@ -52,10 +51,10 @@ pub struct Batch {
     pub record: Record,
     /// A task that is not here has yet to start. A job that is no array has the one index 0.
     pub(super) tasks: BTreeMap<u32, Task>,
-    pub(super) waiting: BTreeSet<u32>,
-    pub(super) running: BTreeSet<u32>,
+    pub(crate) waiting: BTreeSet<u32>,
+    pub(crate) running: BTreeSet<u32>,
     /// These dependencies have yet to be met.
-    pub(super) blockers: Vec<Dependency>,
+    pub(crate) blockers: Vec<Dependency>,
 }
 
 impl Record {
@@ -132,7 +131,7 @@ impl Batch {
     }
 
     /// Returns how many more of its tasks may start now.
-    pub(super) fn room(&self) -> usize {
+    pub(crate) fn room(&self) -> usize {
         let at_once = self.record.asked.array.as_ref().and_then(|array| array.at_once);
         let room =
             at_once.map_or(usize::MAX, |most| (most as usize).saturating_sub(self.running.len()));
@@ -146,6 +145,22 @@ impl Batch {
             [(&mut self.waiting, JobState::Waiting), (&mut self.running, JobState::Running)]
         {
             _ = if task.state == state { set.insert(index) } else { set.remove(&index) };
+        }
+    }
+
+    pub(super) fn ending(&self) -> Ending {
+        let Overview { counts, task, .. } = self.overview(0..=u32::MAX);
+        let is_all_cancelled =
+            counts.keys().all(|it| matches!(it, JobState::Done | JobState::Cancelled));
+        Ending {
+            job: self.record.id,
+            user: self.record.user(),
+            state: task.state,
+            exit_code: task.exit_code,
+            cancelled_by: task.cancelled_by.filter(|_| is_all_cancelled),
+            name: self.record.asked.name.clone(),
+            counts: self.record.asked.array.as_ref().map(|_| counts),
+            task: task.into(),
         }
     }
 

@@ -9,10 +9,10 @@
 mod backlog;
 mod commands;
 mod job;
-mod task;
-mod view;
+mod retention;
 
 pub use backlog::{Backlog, Candidate, MAX_STORED, Unsaved};
 pub use job::{Batch, Overview, Record, Submitter};
-pub use task::{Run, Task};
-pub use view::Ending;
+pub use retention::Retention;
+
+pub use crate::model::{Ending, Run, Task};

@@ -8,10 +8,8 @@ use common::text::escape;
 use common::{Index, Uid};
 use jiff::Timestamp;
 
-use crate::effect::{BookingStep, Event, News};
 use crate::ledger::Ledger;
 use crate::model::*;
-use crate::refusal::Refusal;
 
 /// One user can have this many bookings, and there can be as many drains.
 const MAX_BOOKINGS: usize = 100;
@@ -20,9 +18,9 @@ const MAX_NOTE: usize = 200;
 
 fn as_note(text: Option<&str>) -> Result<Option<String>, Refusal> {
     match text.map(str::trim).filter(|text| !text.is_empty()) {
-        Some(text) if text.chars().count() > MAX_NOTE => Err(Refusal::bad_value(format!(
-            "A note or a reason may have {MAX_NOTE} characters at most"
-        ))),
+        Some(text) if text.chars().count() > MAX_NOTE => {
+            Err(Refusal::Invalid(Invalid::LongNote { most: MAX_NOTE }))
+        }
         text => Ok(text.map(escape)),
     }
 }
@@ -73,7 +71,7 @@ impl Ledger {
                 .map_or(Ok(()), |most| Err(Refusal::BookingLimit { key, most }))?;
         }
         if length.is_zero() {
-            return Err(Refusal::bad_value("A booking cannot be for no time"));
+            return Err(Refusal::Invalid(Invalid::EmptyBooking));
         } else if limits.guessed && limits.boards.is_some() {
             return Err(Refusal::LookupStalled);
         } else if self.open_bookings().filter(|(_, it)| it.user == user).count() >= MAX_BOOKINGS {

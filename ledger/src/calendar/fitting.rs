@@ -138,19 +138,13 @@ impl Ledger {
     /// Returns those of the boards that the booking is sure to be able to have at its start.
     pub(crate) fn clear_for(&self, booking: &Booking, candidates: &[&Board]) -> BTreeSet<Uuid> {
         let (boards, hold) = (self.boards_by_index(), self.hold_of(booking));
-        let context = self.context(&boards, &hold, Standing::First).unhindered();
+        let ask = self.ask(&boards, &hold, Standing::First).unhindered();
         let start = self.clock.tick(booking.start).max(self.now());
-        let is_clear = |board: &&&Board| match context.already_has(board) && !board.is_shared() {
-            true => board.is_in_service(),
-            false
-                if start == self.now() && !context.already_has(board) && context.lacks_room(1) =>
-            {
-                false
-            }
-            false => booking
-                .wanted
-                .expected(&context, board)
-                .is_some_and(|it| it.is_known && it.at <= start),
+        let is_clear = |board: &&&Board| {
+            let offer = ask.offer(board);
+            (start > self.now() || ask.within_limits(&[&offer]))
+                && (offer.is_at_hand()
+                    || ask.expected(&offer, start).is_some_and(|it| it.is_known && it.at <= start))
         };
         candidates.iter().filter(is_clear).map(|board| board.uuid.clone()).collect()
     }

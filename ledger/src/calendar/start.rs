@@ -5,11 +5,9 @@ use std::time::Duration;
 
 use common::{Index, Uid};
 
-use crate::effect::{BookingStep, News};
 use crate::ledger::Ledger;
-use crate::lifecycle::Taking;
 use crate::model::*;
-use crate::schedule::{BookedSpan, Proposal, Standing, within_limit};
+use crate::schedule::{Proposal, Standing};
 
 /// A booking is late if it lacks a board for this long, and none is about to be let go.
 const LATE_AFTER: Duration = Duration::from_secs(2);
@@ -24,7 +22,12 @@ impl Ledger {
             self.exchange_boards();
         }
         self.plan.booked = self.booked_spans();
-        let starts = self.plan.booked.values().flatten().map(|span| span.start);
+        let starts = self
+            .plan
+            .booked
+            .values()
+            .flatten()
+            .flat_map(|span| span.end.into_iter().chain([span.start]));
         starts
             .filter(|start| self.now() < *start)
             .min()
@@ -120,8 +123,8 @@ impl Ledger {
         HoldRequest::new(booking.user, Term::Timed { until }, self.now())
     }
 
-    /// Proposes to give a booking whose time has come those of its boards that are open. If there is none,
-    /// boards are taken back for them, and those who are still in the way are told.
+    /// Proposes to give a booking whose time has come those of its boards that it can have. If there is
+    /// none, those who are in the way are told.
     pub(crate) fn next_for_bookings(&mut self) -> Option<Proposal> {
         for id in Vec::from_iter(self.schedule.started.keys().copied()) {
             let booking = &self.calendar.bookings[&id];
@@ -129,25 +132,28 @@ impl Ledger {
                 self.boards_by_index(),
                 HoldRequest { booking: Some(id), ..self.hold_of(booking) },
             );
-            let context = self.context(&boards, &hold, Standing::First).unhindered();
+            let ask = self.ask(&boards, &hold, Standing::First).unhindered();
             let pending: Vec<&Board> = self.pending_boards(id, booking).collect();
-            let open =
-                pending.iter().copied().filter(|board| context.open(board).is_ok()).collect();
-            let open: Vec<&Board> = within_limit(&context, open, context.room).collect();
+            let offers = Vec::from_iter(pending.iter().map(|board| ask.offer(board)));
+            let (mut open, mut doubtful) = (Vec::new(), Vec::new());
+            for offer in ask.cheapest(offers.iter().filter(|it| it.is_at_hand()).collect()) {
+                let decision = ask.take(&[offer], Refusal::NONE_FREE);
+                doubtful.extend(decision.doubtful());
+                open.extend(decision.boards.is_ok().then_some(offer));
+            }
             if !open.is_empty() {
-                return Some(self.propose_grant(&hold, open));
+                return Some(ask.propose(
+                    &Want::Any(booking.wanted.clone()),
+                    &hold,
+                    ask.take(&open, Refusal::NONE_FREE),
+                ));
             }
             let clear = self.clear_for(booking, &pending);
-            let (coming, late): (Vec<&Board>, Vec<_>) =
-                pending.into_iter().partition(|it| clear.contains(&it.uuid));
-            let any = BoardRequest::any(1);
-            let to_take = coming.into_iter().filter(|board| any.may_reclaim(&context, board));
-            let to_take = Vec::from_iter(to_take.map(|board| context.clearing(board)));
-            let late: Vec<Uuid> = late.into_iter().map(|board| board.uuid.clone()).collect();
+            let late = Vec::from_iter(
+                pending.iter().map(|it| it.uuid.clone()).filter(|it| !clear.contains(it)),
+            );
             let late_at = self.clock.tick(booking.start) + LATE_AFTER;
-            to_take
-                .into_iter()
-                .for_each(|clearing| self.take_back(&[clearing], hold.user, Taking::Outright));
+            self.look_again(&doubtful);
             if !late.is_empty() && late_at <= self.now() && self.knows_its_boards() {
                 self.tell_of_lateness(id, hold.user, &late);
             }

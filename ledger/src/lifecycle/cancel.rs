@@ -6,10 +6,8 @@ use common::Uid;
 use common::jobs::{JobId, Selection, TaskId};
 
 use crate::batch::{Ending, Run};
-use crate::effect::{Effect, Event, JobStep, News};
 use crate::ledger::Ledger;
 use crate::model::*;
-use crate::refusal::Refusal;
 
 impl Ledger {
     /// Returns the request of each job of `gpulock run` that waits or has boards.
@@ -64,11 +62,9 @@ impl Ledger {
         Job::of_any_holds(&holds).map(|job| self.add_and_stop(id, job, why)).is_some()
     }
 
-    pub(super) fn add_and_stop(&mut self, id: RequestId, job: Job, why: StopReason) {
+    pub(crate) fn add_and_stop(&mut self, id: RequestId, job: Job, why: StopReason) {
         self.jobs.add(id, job, &mut self.outbox);
-        if self.jobs.0[&id].stopping.is_none() {
-            self.stop_job(id, why);
-        }
+        self.stop_job(id, why);
     }
 
     /// Announces what someone has done to a job of this user's.

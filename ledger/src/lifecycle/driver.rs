@@ -3,7 +3,6 @@
 use common::status::{DriverState, Link};
 use common::{Index, Uid};
 
-use crate::effect::{Effect, Event, News};
 use crate::ledger::Ledger;
 use crate::model::*;
 

@@ -6,7 +6,6 @@ use std::collections::BTreeSet;
 use common::status::{HoldKind, OnExcess};
 use common::{Index, Uid};
 
-use crate::effect::{BoardLog, Effect, Event, News};
 use crate::ledger::Ledger;
 use crate::model::*;
 
@@ -54,7 +53,10 @@ impl Board {
                 true if usage.occupied => usage.memory_in_use,
                 _ => usage.memory_of(own.user),
             };
-            if used <= Shares::from_iter(rest).footprint() {
+            // The room of a preempted job may have been given away.
+            let was_lent =
+                ended(false).all(|it| it.part.preemptible.is_some() && !it.part.size.is_whole());
+            if was_lent || used <= Shares::from_iter(rest).footprint() {
                 own.forget_ended(|session| session.is_none());
                 own.review_claim();
                 log.outbox.replan = true;

@@ -6,16 +6,8 @@ use common::Uid;
 use common::jobs::TaskId;
 use common::status::HoldKind;
 
-use crate::effect::{BoardLog, Event, Expiry, News};
 use crate::ledger::Ledger;
 use crate::model::*;
-
-const MAX_NOTICE: Duration = Duration::from_secs(3600);
-
-/// Returns how long before the end of something of this length its user is warned.
-pub(super) fn notice_of(length: Duration) -> Duration {
-    (length / 10).min(MAX_NOTICE)
-}
 
 /// How long a hold, or a board's lingering, may go on.
 #[derive(Clone, Copy)]

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use crate::effect::{Event, News};
 use crate::ledger::Ledger;
 use crate::model::*;
 

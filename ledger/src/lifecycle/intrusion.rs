@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use crate::effect::{BoardLog, Event, News};
-use crate::model::{Board, Intruder, Usage};
+use crate::model::{Board, BoardLog, Event, Intruder, News, Usage};
 
 /// A user who has kept off a board for this long is news when they come back.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(600);

@@ -2,8 +2,6 @@
 
 use common::Uid;
 
-use super::expiry::notice_of;
-use crate::effect::{Effect, Event, Expiry, News};
 use crate::ledger::Ledger;
 use crate::model::*;
 
@@ -84,11 +82,7 @@ impl Ledger {
     }
 
     pub(crate) fn preempt_jobs(&mut self, ids: &[RequestId]) {
-        for id in ids {
-            if self.jobs.0.get(id).is_some_and(|job| job.stopping.is_none()) {
-                self.stop_job(*id, StopReason::Preempted);
-            }
-        }
+        ids.iter().for_each(|id| self.stop_job(*id, StopReason::Preempted));
     }
 
     pub(crate) fn preemptible_jobs_on(
@@ -99,16 +93,11 @@ impl Ledger {
         jobs.filter(move |(_, job)| job.preemptible && job.boards.iter().any(|it| it == uuid))
     }
 
-    /// Returns the user's preemptible job on this board. A borrower can lack one, if it has left a
-    /// process there that cannot be told to be the job's, or that does not die.
-    pub(crate) fn preemptible_job(&self, user: Uid, board: &Board) -> Option<&Job> {
-        let mut jobs = self.jobs.of(user).map(|(_, job)| job);
-        jobs.find(|it| {
-            it.preemptible && it.boards.contains(&board.uuid) && !it.is_stuck(self.now())
-        })
-    }
-
+    /// A job is stopped once, for the first reason that comes.
     pub(super) fn stop_job(&mut self, id: RequestId, why: StopReason) {
+        if self.jobs.0.get(&id).is_none_or(|job| job.stopping.is_some()) {
+            return;
+        }
         let kill_at = self.now() + self.policy.schedule.grace;
         self.jobs.edit(id, &mut self.outbox, |job| job.stopping = Some(Stopping { why, kill_at }));
         let job = &self.jobs.0[&id];

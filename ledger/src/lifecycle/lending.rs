@@ -4,31 +4,8 @@ use common::status::HoldKind;
 
 use crate::ledger::Ledger;
 use crate::model::*;
-use crate::schedule::AllocationContext;
-
-impl AllocationContext<'_> {
-    /// Returns whether the asker is a preemptible job that may borrow this board from its owner, once a
-    /// new look has found the owner still away.
-    pub(crate) fn may_be_lent(&self, board: &Board) -> bool {
-        self.hold.borrowed
-            && board.is_owned()
-            && !self.owns(board)
-            && !board.has_borrower()
-            && !board.ownerships.iter().any(Ownership::has_shares)
-            && board.ownerships.iter().all(|own| !own.is_lingering() && self.ledger.is_away(own))
-            && board.is_in_service()
-            && board.is_unused()
-    }
-}
 
 impl Ledger {
-    fn is_away(&self, own: &Ownership) -> bool {
-        let is_loose = |hold: &Hold| hold.kind() == HoldKind::Login || hold.steered;
-        self.policy.schedule.lend_after.is_some_and(|span| own.has_been_idle_for(span, self.now()))
-            && (own.holds.iter().all(is_loose) || self.is_no_show(own))
-            && self.queue.firm_fronts(own.user).next().is_none()
-    }
-
     /// Stops the jobs that have borrowed the board from its owner.
     pub(crate) fn recall(&mut self, uuid: &str) {
         let lent = self.boards.get(uuid).filter(|board| board.is_lent());

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use common::Uid;
 
-use crate::effect::{BoardLog, Event};
 use crate::ledger::Ledger;
 use crate::model::*;
 

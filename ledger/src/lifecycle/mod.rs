@@ -1,8 +1,9 @@
 //! How holds and jobs end, and how boards come and go.
 
+mod accounts;
 mod cancel;
-mod clearing;
 mod driver;
+mod eviction;
 mod excess;
 mod expiry;
 mod idle_locks;
@@ -12,17 +13,14 @@ mod lending;
 mod lingering;
 mod presence;
 mod programs;
-mod reclaim;
 mod release;
 mod remains;
 mod samples;
 mod service;
 mod users;
 
-pub(crate) use clearing::Clearing;
 pub use excess::SharesInUse;
 pub use lingering::{Findings, Leftovers};
-pub use presence::{BoardSessions, PresenceReport};
-pub(crate) use reclaim::Taking;
+pub use presence::{BoardSessions, PresenceReport, SeenProcess};
 pub use release::{Releaser, Scope};
 pub use users::LoginRule;

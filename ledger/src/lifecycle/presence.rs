@@ -11,7 +11,6 @@ use std::time::Duration;
 use common::Uid;
 use common::status::{HoldKind, State};
 
-use crate::effect::{BoardLog, Effect};
 use crate::ledger::Ledger;
 use crate::model::*;
 
@@ -31,7 +30,28 @@ pub struct BoardSessions {
     pub takes_strays: bool,
 }
 
-/// What a look at those processes has found.
+/// A program that is younger than this may still be loading its libraries and its data.
+const STARTING_TIME: Duration = Duration::from_secs(300);
+
+/// One of a user's processes, other than a helper.
+#[derive(Debug, Clone, Default)]
+pub struct SeenProcess {
+    pub id: ProcessId,
+    pub is_program: bool,
+    pub age: Duration,
+    /// It has used this many hundredths of a second on the CPU, and is on one at this moment.
+    pub cpu_time: u64,
+    pub is_running: bool,
+    /// Its terminal last had input this long ago.
+    pub input_ago: Option<Duration>,
+    /// It is in these of the boards' sessions, and in the job with this first process.
+    pub sessions: Vec<Session>,
+    pub job: Option<ProcessId>,
+    /// It asks for a board, or waits for a command of gpulock's, and so starts nothing meanwhile.
+    pub is_waiting: bool,
+}
+
+/// What the processes that speak for a user on one board add up to.
 #[derive(Debug, Clone, Default)]
 pub struct PresenceReport {
     pub started: Tick,
@@ -76,6 +96,45 @@ impl Ledger {
         self.boards.values().filter_map(of_board).collect()
     }
 
+    /// Takes in a look at a user's processes, which began then with these of [their boards](Self::sessions_of).
+    /// A job's processes speak only for the job's own boards.
+    pub fn processes_seen(
+        &mut self,
+        user: Uid,
+        started: Tick,
+        boards: &[BoardSessions],
+        processes: &[SeenProcess],
+    ) {
+        let is_in_job = |board: &BoardSessions, it: &SeenProcess| {
+            it.job.is_some_and(|job| board.jobs.contains(&job))
+        };
+        let is_in_shell = |board: &BoardSessions, it: &SeenProcess| {
+            it.sessions.iter().any(|it| board.sessions.contains(it))
+        };
+        for board in boards {
+            let speaks = |it: &&SeenProcess| match boards.iter().any(|any| is_in_job(any, it)) {
+                true => is_in_job(board, it),
+                false => {
+                    is_in_shell(board, it)
+                        || (board.takes_strays && !boards.iter().any(|any| is_in_shell(any, it)))
+                }
+            };
+            let own = Vec::from_iter(processes.iter().filter(speaks));
+            let programs = || own.iter().filter(|it| it.is_program);
+            let report = PresenceReport {
+                started,
+                cpu_times: own.iter().map(|it| (it.id, it.cpu_time)).collect(),
+                is_computing: programs().any(|it| it.is_running),
+                input_ago: own.iter().filter_map(|it| it.input_ago).min(),
+                has_program: programs().next().is_some(),
+                is_starting_work: programs().any(|it| {
+                    !it.is_waiting && it.job.is_none() && (it.is_running || it.age < STARTING_TIME)
+                }),
+            };
+            self.presence_checked(&board.board, user, report);
+        }
+    }
+
     pub fn presence_checked(&mut self, uuid: &str, user: Uid, report: PresenceReport) {
         let reclaim_after = self.policy.reclaim_after;
         self.edit(uuid, |board, log| {
@@ -117,7 +176,7 @@ impl Ownership {
             || !self.ended_sessions.is_empty()
     }
 
-    pub(super) fn ask_for_presence(&mut self, log: &mut BoardLog<'_>) {
+    pub(crate) fn ask_for_presence(&mut self, log: &mut BoardLog<'_>) {
         if self.has_shell() || self.has_program() {
             self.presence.asked_at = Some(log.now);
             log.outbox.effects.push(Effect::CheckPresence(self.user));

@@ -5,11 +5,8 @@ use std::collections::BTreeSet;
 use common::status::{HoldKind, State};
 use common::{Index, Uid};
 
-use crate::effect::{BoardLog, Effect, Event};
 use crate::ledger::Ledger;
 use crate::model::*;
-use crate::refusal::Refusal;
-use crate::view::Shell;
 
 /// Who is letting go.
 #[derive(Debug, Clone, Copy)]
@@ -301,6 +298,9 @@ impl Board {
                 ownership.replaced.retain(|earlier| ended.iter().all(|hold| hold.id != earlier.id));
                 ownership.remember(&ended, why, log.now);
                 self.hold_ended_at = Some(log.now);
+                if ended.iter().any(|hold| hold.is_job() && !hold.borrowed) {
+                    self.job_ended_at = Some(log.now);
+                }
             }
         }
     }

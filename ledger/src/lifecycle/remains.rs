@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use common::Uid;
 
-use crate::effect::Effect;
 use crate::ledger::Ledger;
 use crate::model::*;
 

@@ -3,7 +3,6 @@
 use common::status::{DriverState, Mode};
 use common::{Index, Uid};
 
-use crate::effect::{BoardLog, Event};
 use crate::ledger::Ledger;
 use crate::model::*;
 

@@ -2,14 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use common::protocol::Fault;
 use common::status::{Mode, State};
 use common::{Index, Uid};
 
-use crate::effect::{Effect, Event, News};
 use crate::ledger::Ledger;
 use crate::model::*;
-use crate::refusal::Refusal;
 
 impl Ledger {
     /// Goes by a new policy from now on.
@@ -98,11 +95,7 @@ impl Ledger {
     /// Returns the number under which the driver takes a setting for this board.
     pub fn number_for_setting(&self, (index, uuid): (Index, &str)) -> Result<u32, Refusal> {
         if index.is_instance() {
-            let why = format!(
-                "an instance has no settings of its own; set them on GPU {}",
-                index.whole()
-            );
-            return Err(Refusal::Setting { board: index, fault: Fault::Unsupported, why });
+            return Err(Refusal::InstanceSetting { board: index });
         }
         let board = self.boards.get(uuid).filter(|board| board.state() != State::Lost);
         Ok(board.ok_or(Refusal::Lost { board: index })?.index.board)

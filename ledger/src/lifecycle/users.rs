@@ -5,10 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use common::Uid;
 use common::protocol::{Prefs, PrefsChange};
 
-use crate::effect::Event;
 use crate::ledger::Ledger;
-use crate::model::Identity;
-use crate::refusal::Refusal;
+use crate::model::*;
 
 /// Whether a user's logins get a board.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -19,7 +17,7 @@ pub enum LoginRule {
     /// They get no board, and see none.
     Cpu,
     /// They are left alone, for this reason.
-    Untouched(String),
+    Untouched(Exemption),
 }
 
 impl Ledger {
@@ -28,9 +26,9 @@ impl Ledger {
         if prefs.cpu {
             LoginRule::Cpu
         } else if !prefs.login {
-            LoginRule::Untouched(format!("uid {user} has set login=off"))
+            LoginRule::Untouched(Exemption::Off)
         } else if user < self.policy.min_login_uid {
-            LoginRule::Untouched(format!("uid {user} is below login.min_uid"))
+            LoginRule::Untouched(Exemption::System)
         } else if self.policy.login_groups.is_empty() {
             LoginRule::Served
         } else {

@@ -8,9 +8,8 @@ use common::{Index, Uid};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BookingId, Fraction, Hold, Memory, Ownership, Part, RequestId, Tick, Usage, counts_as_owners,
+    BookingId, Fraction, Hold, Memory, Ownership, Part, Refusal, Tick, Usage, counts_as_owners,
 };
-use crate::refusal::Refusal;
 
 /// A board that has not answered for this long is lost.
 pub const LOST_AFTER: Duration = Duration::from_secs(10);
@@ -19,16 +18,19 @@ pub const LOST_AFTER: Duration = Duration::from_secs(10);
 /// that has yet to die of its hang-up, or a load that is averaged over the past second.
 pub(crate) const RELEASE_GRACE: Duration = Duration::from_millis(1500);
 
+/// A login without a board, and a preemptible waiter, get one only when it has been free for this long. They
+/// would otherwise take it between two jobs of a script, and lose it again.
+pub(crate) const FREE_FOR: Duration = Duration::from_secs(3);
+
 /// The driver's name for a board or a MIG instance, which outlasts any change of its index.
 pub type Uuid = String;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Board {
     pub uuid: Uuid,
     pub index: Index,
     pub memory: Option<Memory>,
-    /// There is one for each owner. A board that is held whole has one owner (see [`Board::open_to`]),
-    /// and may have a borrower beside them.
+    /// There is one for each owner. A board that is held whole has one owner, and may have a borrower beside them.
     pub ownerships: Vec<Ownership>,
     pub intruders: Vec<Intruder>,
     pub sample: SampleState,
@@ -46,12 +48,11 @@ pub(crate) struct Board {
     pub script_lock: Option<Uid>,
     /// How the board is joined to those that are known to be closer than `Link::System`.
     pub links: BTreeMap<Uuid, Link>,
-    /// When a hold last ended.
+    /// When a hold last ended, and a firm job's.
     pub hold_ended_at: Option<Tick>,
+    pub job_ended_at: Option<Tick>,
     /// When the board was picked to be reclaimed, which it is if the next sample finds it idle too.
     pub reclaim_pending_since: Option<Tick>,
-    /// It counts as just reclaimed until that time, or its next hold. That waiter had reserved it before.
-    pub reclaimed: Option<(Tick, Option<RequestId>)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -123,8 +124,8 @@ impl Board {
             script_lock: None,
             links: BTreeMap::new(),
             hold_ended_at: None,
+            job_ended_at: None,
             reclaim_pending_since: None,
-            reclaimed: None,
         }
     }
 
@@ -217,12 +218,6 @@ impl Board {
         !self.ownerships.iter().all(Ownership::is_lingering)
     }
 
-    /// Returns whether someone else holds a share of the board.
-    pub fn has_others_holds(&self, user: Uid) -> bool {
-        self.is_shared()
-            && self.ownerships.iter().any(|own| own.user != user && !own.is_lingering())
-    }
-
     pub fn hold_count(&self) -> usize {
         self.ownerships.iter().map(|ownership| ownership.holds.len()).sum()
     }
@@ -294,52 +289,19 @@ impl Board {
             && !(is_on_board && self.is_sampled_afresh())
     }
 
-    /// Returns whether the board has been reclaimed, and whoever asked for it has yet to take it.
-    pub fn is_just_reclaimed(&self, now: Tick) -> bool {
-        self.reclaimed.is_some_and(|(until, _)| now < until)
-    }
-
-    /// This is the one test of whether a user may have a new hold with this part on the board, unless one
-    /// of the two users there is to be a borrower.
-    pub fn open_to(&self, user: Uid, part: Part) -> Result<(), Refusal> {
+    /// Says why the board takes no new hold from anyone, if it does not.
+    pub fn check_service(&self) -> Result<(), Refusal> {
         let board = self.index;
         let usage = self.usage().ok_or(Refusal::Lost { board })?;
-        if !self.has_room_for(user, part, &|_, _| true) {
-            return Err(self.lack_of_room(user, part));
-        }
-        // Nothing but its being on the board tells of this work, and a share would make the board less its.
-        if !part.size.is_whole() && self.lingers_whole_for(user) && usage.occupied {
-            return Err(Refusal::InUse { board, users: vec![user] });
-        }
-        let belongs = |who: &Option<Uid>| who.is_some_and(|it| it == user || self.is_owned_by(it));
-        // What strangers use of a shared board only leaves less room there.
-        let is_strangers_use =
-            (usage.users.is_empty() || !usage.users.iter().all(belongs)) && !self.is_shared();
-        match (usage.recovery, self.script_lock) {
-            (Some(action), _) => Err(Refusal::NeedsRecovery { board, action }),
-            _ if usage.mig => Err(Refusal::Mig { board }),
-            _ if self.blocked => Err(Refusal::Blocked { board }),
-            _ if self.drained.is_some() => Err(Refusal::Blocked { board }),
-            _ if self.is_owned_by(user) => Ok(()),
-            (_, Some(holder)) if holder != user => {
-                Err(Refusal::InUse { board, users: vec![holder] })
-            }
-            _ if !self.is_sampled_afresh() => Err(Refusal::Unanswered { board }),
-            _ if usage.occupied && is_strangers_use => Err(Refusal::InUse {
-                board,
-                users: usage.users.iter().flatten().copied().collect(),
-            }),
-            _ => Ok(()),
+        match usage.recovery {
+            Some(action) => Err(Refusal::NeedsRecovery { board, action }),
+            None if usage.mig => Err(Refusal::Mig { board }),
+            None if self.blocked || self.drained.is_some() => Err(Refusal::Blocked { board }),
+            None => Ok(()),
         }
     }
 
-    fn lingers_whole_for(&self, user: Uid) -> bool {
-        self.ownership(user).is_some_and(|own| {
-            own.is_lingering() && own.is_whole() && own.ended_sessions.is_empty()
-        })
-    }
-
-    fn lack_of_room(&self, user: Uid, part: Part) -> Refusal {
+    pub fn lack_of_room(&self, user: Uid, part: Part) -> Refusal {
         let board = self.index;
         let mut others = self.principals().chain(&self.ownerships).map(|it| it.user);
         match (part.size.share(), others.find(|it| *it != user)) {

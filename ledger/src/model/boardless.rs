@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use common::Uid;
 use serde::{Deserialize, Serialize};
 
-use super::{HoldRequest, RequestId, Tick, Uuid};
-use crate::effect::Outbox;
-use crate::stored::Change;
+use super::{Change, HoldRequest, Outbox, RequestId, Tick, Uuid};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BoardlessLogin {
@@ -25,7 +23,7 @@ pub struct LostBoard {
 }
 
 /// Every change passes through here, and so is stored.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct BoardlessLogins(pub BTreeMap<RequestId, BoardlessLogin>);
 
 impl BoardlessLogins {

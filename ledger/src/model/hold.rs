@@ -85,7 +85,7 @@ pub enum Term {
     Hog,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum EndReason {
     Logout,
@@ -193,6 +193,11 @@ impl Hold {
     /// Returns the process, if this is the hold of a job that has started.
     pub(crate) fn job(&self) -> Option<ProcessId> {
         self.term.holder().filter(|_| self.is_job())
+    }
+
+    /// Returns when its job is stopped, or its term runs out.
+    pub(crate) fn end(&self) -> Option<Tick> {
+        self.deadline.or(self.term.until())
     }
 
     /// Returns how strong a claim on its board the hold gives.

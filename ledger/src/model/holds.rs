@@ -6,19 +6,17 @@ use std::ops::Deref;
 
 use common::status::HoldKind;
 
-use super::{Claim, EndReason, Hold, HoldId, KindRules, Tick};
-use crate::effect::{BoardLog, Event};
-use crate::stored::Change;
+use super::{BoardLog, Change, Claim, EndReason, Event, Hold, HoldId, KindRules, Size, Tick};
 
 /// The holds, the oldest first.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Holds {
     all: Vec<Hold>,
     summary: Summary,
 }
 
 /// What each decision asks of the holds, of which there can be thousands.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 struct Summary {
     /// The position of the oldest hold of each kind that there is.
     oldest: Vec<(HoldKind, usize)>,
@@ -30,9 +28,8 @@ struct Summary {
     any_preemptible: bool,
     /// The kinds of the firm holds.
     firm: Vec<HoldKind>,
-    /// A firm job has no deadline.
-    any_open_job: bool,
-    last_deadline: Option<Tick>,
+    any_firm_whole: bool,
+    distinct: Vec<usize>,
     logins: usize,
     first_standing: Option<HoldId>,
 }
@@ -102,9 +99,14 @@ impl Holds {
         &self.summary.firm
     }
 
-    /// Returns the last of the firm jobs' deadlines, and whether every such job has one.
-    pub fn last_deadline(&self) -> (Option<Tick>, bool) {
-        (self.summary.last_deadline, !self.summary.any_open_job)
+    pub fn has_firm_whole(&self) -> bool {
+        self.summary.any_firm_whole
+    }
+
+    /// Returns the holds that differ in what they keep of the board. Of the firm ones that have it whole, one
+    /// stands for each kind: the last to end.
+    pub fn distinct(&self) -> impl Iterator<Item = &Hold> {
+        self.summary.distinct.iter().map(|at| &self.all[*at])
     }
 
     /// Changes the holds that `picks` picks. They go on, so this is stored and not announced.
@@ -174,6 +176,24 @@ impl Holds {
 }
 
 impl Summary {
+    fn note_distinct(&mut self, holds: &[Hold], at: usize) {
+        let hold = &holds[at];
+        let is_alike = |other: &Hold| {
+            (other.kind(), other.steered, other.borrowed)
+                == (hold.kind(), hold.steered, hold.borrowed)
+                && match hold.size {
+                    Size::Whole if !hold.borrowed => other.size.is_whole(),
+                    _ => hold.kind() == HoldKind::Login && other.part() == hold.part(),
+                }
+        };
+        let end = |hold: &Hold| (hold.deadline.is_none(), hold.deadline);
+        match self.distinct.iter_mut().find(|other| is_alike(&holds[**other])) {
+            Some(other) if end(&holds[*other]) < end(hold) => *other = at,
+            Some(_) => {}
+            None => self.distinct.push(at),
+        }
+    }
+
     fn of(holds: &[Hold]) -> Summary {
         let mut summary = Summary::default();
         let mut shell_hash: Option<DefaultHasher> = None;
@@ -193,9 +213,9 @@ impl Summary {
                 if !summary.firm.contains(&hold.kind()) {
                     summary.firm.push(hold.kind());
                 }
-                summary.any_open_job |= hold.is_job() && hold.deadline.is_none();
-                summary.last_deadline = summary.last_deadline.max(hold.deadline);
+                summary.any_firm_whole |= hold.size.is_whole();
             }
+            summary.note_distinct(holds, at);
             summary.logins += usize::from(hold.kind() == HoldKind::Login);
             summary.first_standing =
                 summary.first_standing.or(hold.is_standing().then_some(hold.id));

@@ -101,6 +101,16 @@ impl Slot {
 }
 
 impl Inventory {
+    pub fn without_history(&self) -> Inventory {
+        let copy = |(index, slot): (Index, &Slot)| {
+            (
+                index,
+                Slot { facts: slot.facts.clone(), destroyed: slot.destroyed, ..Slot::default() },
+            )
+        };
+        Inventory { slots: self.slots().map(copy).collect(), listed: self.listed }
+    }
+
     pub fn slots(&self) -> impl Iterator<Item = (Index, &Slot)> {
         self.slots.iter().map(|(index, slot)| (*index, slot))
     }

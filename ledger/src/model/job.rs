@@ -4,12 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use common::Uid;
-use common::jobs::TaskId;
+use common::jobs::{JobId, TaskId};
 use serde::{Deserialize, Serialize};
 
-use super::{CpuMeter, Hold, ProcessId, RequestId, Tick, Uuid};
-use crate::effect::Outbox;
-use crate::stored::Change;
+use super::{Change, CpuMeter, Hold, Outbox, ProcessId, RequestId, Tick, Uuid};
 
 /// A job that has outlived SIGKILL by this long, as in a hung driver call, has no known end any more.
 pub(crate) const STUCK_AFTER: Duration = Duration::from_secs(60);
@@ -62,7 +60,7 @@ pub struct Job {
 
 /// What has been seen of a job since its command exited. It is not stored: nobody watches while the daemon
 /// is down, so after a restart the time for which it may be idle starts again.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Remains {
     pub exited_at: Tick,
     pub active_at: Tick,
@@ -111,6 +109,11 @@ impl Job {
         })
     }
 
+    /// Ids are given in the order of arrival. A process that has none counts as the last.
+    pub(crate) fn number(&self) -> JobId {
+        self.task.map_or(JobId::MAX, |id| id.job)
+    }
+
     pub(crate) fn may_be_stopped(&self) -> bool {
         self.preemptible || self.deadline.is_some() || self.stopping.is_some()
     }
@@ -121,7 +124,7 @@ impl Job {
 }
 
 /// Every change passes through here, and so is stored.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Jobs(pub BTreeMap<RequestId, Job>);
 
 impl Jobs {

@@ -50,7 +50,7 @@ pub struct UserLimits {
 }
 
 /// The limits of the users whom the ledger is dealing with.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct LimitTable {
     pub known: BTreeMap<Uid, UserLimits>,
     pub strangers: UserLimits,

@@ -33,7 +33,7 @@ impl Claim {
 }
 
 /// An ownership with no hold left is lingering.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Ownership {
     pub user: Uid,
     pub since: Tick,
@@ -62,7 +62,7 @@ pub(crate) struct Ownership {
 
 /// What has been seen of the owner's work. It is not stored: nobody watches while the daemon is
 /// down, so after a restart the time to linger starts again.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Activity {
     /// When the owner last had a hold or did any work.
     pub active_at: Tick,
@@ -89,7 +89,7 @@ pub(crate) struct Activity {
 
 /// What has been seen of a user's going over their shares. It is not stored, so after a restart they are
 /// warned again.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Excess {
     /// When they were warned, or last had processes picked to be stopped, if they have been over since.
     pub since: Option<Tick>,
@@ -240,9 +240,17 @@ impl Ownership {
 
     /// Returns what each of the holds keeps of the board, and each ended one whose work may go on.
     pub fn parts(&self) -> impl Iterator<Item = Part> {
+        self.holds.iter().map(Hold::part).chain(self.left_parts())
+    }
+
+    pub fn left_parts(&self) -> impl Iterator<Item = Part> {
         let unlisted = self.unlisted_size().map(Part::of_size);
-        let ended = self.ended_parts.iter().map(|ended| ended.part);
-        self.holds.iter().map(Hold::part).chain(ended).chain(unlisted)
+        self.ended_parts.iter().map(|ended| ended.part).chain(unlisted)
+    }
+
+    /// Returns whether only work that is on the board keeps it, and keeps it whole.
+    pub fn lingers_whole(&self) -> bool {
+        self.is_lingering() && self.is_whole() && self.ended_sessions.is_empty()
     }
 
     /// Returns what is kept for ended holds while `ended_parts` lists none, or none that is an owner's.

@@ -164,3 +164,11 @@ impl BusyMemory {
         }
     }
 }
+
+/// Why a user's logins are left alone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Exemption {
+    Off,
+    System,
+    NoGroup,
+}

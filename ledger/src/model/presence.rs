@@ -22,7 +22,7 @@ impl fmt::Display for Program {
 }
 
 /// This is not stored. After a restart, the first check counts all the CPU time that it finds.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Presence {
     /// When the owner was last seen to type, or to work on the CPU.
     pub seen_at: Option<Tick>,

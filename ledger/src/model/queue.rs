@@ -7,9 +7,10 @@ use common::Uid;
 use common::jobs::TaskId;
 use serde::{Deserialize, Serialize};
 
-use super::{Board, BoardKind, BoardRequest, HoldRequest, ProcessId, RequestId, Term, Tick, Uuid};
-use crate::effect::{Effect, Event, Outbox};
-use crate::stored::Change;
+use super::{
+    Board, BoardKind, BoardRequest, Change, Effect, Event, HoldRequest, Outbox, ProcessId,
+    RequestId, Term, Tick, Uuid,
+};
 
 /// A waiter that has not come back after a restart keeps its place for this long.
 pub(crate) const ABSENCE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -51,7 +52,7 @@ pub enum Departure {
 /// any length is one line, and costs a decision no more than one job does.
 pub(crate) type Line = VecDeque<Waiter>;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Queue {
     /// When each waiting user's oldest request was last served. It is not stored.
     pub advanced_at: BTreeMap<Uid, Tick>,
@@ -185,6 +186,10 @@ impl Queue {
         }
     }
 
+    pub fn encloses_waiter(&self, process: &ProcessId) -> bool {
+        self.enclosing.contains(process)
+    }
+
     /// Returns whether a job on the board is itself waiting, through a command inside it.
     pub fn has_waiter_inside(&self, board: &Board) -> bool {
         let mut jobs = board.holds().filter_map(|hold| hold.job());
@@ -226,6 +231,20 @@ impl Queue {
             own.retain(|line| !line.is_empty());
             own.sort_by_key(|line| line[0].seniority());
         }
+        self.see_off(gone, why, outbox);
+    }
+
+    /// This is the same for one waiter, and costs little if that is near the front of its line.
+    pub fn remove(&mut self, id: RequestId, why: Departure, outbox: &mut Outbox) {
+        let Some(own) = self.lines.get_mut(&id.user) else { return };
+        let gone =
+            own.iter_mut().find_map(|line| line.remove(line.iter().position(|it| it.id == id)?));
+        own.retain(|line| !line.is_empty());
+        own.sort_by_key(|line| line[0].seniority());
+        self.see_off(Vec::from_iter(gone), why, outbox);
+    }
+
+    fn see_off(&mut self, gone: Vec<Waiter>, why: Departure, outbox: &mut Outbox) {
         self.lines.retain(|_, own| !own.is_empty());
         let still_waits = |user: &Uid| self.lines.contains_key(user);
         self.advanced_at.retain(|user, _| still_waits(user));

@@ -45,8 +45,9 @@ pub struct BoardRequest {
     pub named: bool,
     /// The request may share its user's boards with what already runs there.
     pub least_used: bool,
-    /// The request is one of the old scripts' calls, which keep off the boards that their user has hogged.
-    pub script: bool,
+    /// The request keeps off the boards that its user has hogged or has a job on, even if it names them.
+    #[serde(rename = "script")]
+    pub exclusive: bool,
     /// `among` is the boards of this kind, and is worked out again when boards come or go.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kind: Option<BoardKind>,
@@ -165,7 +166,7 @@ impl BoardRequest {
             among: None,
             named: false,
             least_used: false,
-            script: false,
+            exclusive: false,
             kind: None,
             borrows: false,
             share: None,

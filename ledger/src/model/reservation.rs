@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{BookingId, Progress, RequestId, Tick, Uuid};
+use super::{BookingId, Progress, Promise, RequestId, Tick, Uuid};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ScheduleRecord {
@@ -13,6 +13,8 @@ pub struct ScheduleRecord {
     pub reservation: Option<Reservation>,
     /// Nobody reserves until then.
     pub paused_until: Option<Tick>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub promises: Vec<Promise>,
     /// These bookings' times have come.
     pub started: BTreeMap<BookingId, Progress>,
 }
@@ -25,6 +27,9 @@ pub struct Reservation {
     /// When it reserved, or a pause last ended. Only shares from before then are in its way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub since: Option<Tick>,
+    /// The waiter has been told that it starts by then, and no backfilled job may end later.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub promised: Option<Tick>,
     /// So many pauses have interrupted it. Each doubles the time for which its boards may stand idle.
     pub pauses: u32,
     /// Its boards have stood idle for this long while others waited, and are doing so since then.

@@ -155,13 +155,10 @@ impl Board {
         with_it.footprint() - Shares::from_iter(kept).footprint()
     }
 
-    /// A whole board has one owner, and a share goes only where its memory is neither held nor in use.
+    /// A share goes only where its memory is neither held nor in use.
     pub fn has_room_for(&self, user: Uid, part: Part, stays: Stays<'_>) -> bool {
         let is_there = |own: &&Ownership| own.parts().any(|it| stays(own, &it));
         let is_alone = || self.ownerships.iter().filter(is_there).all(|own| own.user == user);
-        if part.size.is_whole() {
-            return is_alone();
-        }
         let has_it_whole = self.ownership(user).is_some_and(|own| {
             own.parts().any(|it| it.size.is_whole() && it.preemptible.is_none() && stays(own, &it))
         });

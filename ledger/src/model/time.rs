@@ -32,6 +32,11 @@ impl Add<Duration> for Tick {
     }
 }
 
+/// Returns how long before the end of something of this length its user is warned.
+pub(crate) fn notice_of(length: Duration) -> Duration {
+    (length / 10).min(Duration::from_secs(3600))
+}
+
 /// The present, both as a tick and as a date and time of day.
 #[derive(Debug, Default, Clone, Copy)]
 pub struct Clock {

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use common::protocol::Lock;
+
 use super::{Proposal, Standing};
 use crate::ledger::Ledger;
 use crate::model::*;
-use crate::refusal::Refusal;
 
 /// A caller that does not queue still waits this long for a board that is changing hands.
 pub const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -30,36 +31,20 @@ impl Ledger {
     ) -> Result<Admission, Refusal> {
         self.meet();
         let (boards, now) = (self.boards_by_index(), self.now());
-        let context = self.context(&boards, hold, Standing::Behind);
-        let decision = context.decide(want);
+        let ask = self.ask(&boards, hold, Standing::Behind);
+        let decision = ask.decide(want);
         let awaits_driver = !matches!(want, Want::Board(_)) && self.is_starting(now);
-        let awaits_job = decision.boards.is_err() && self.is_job_ending();
-        if now < deadline && (decision.provisional || awaits_driver || awaits_job) {
+        let is_short = decision.boards.is_err() || !decision.victims.is_empty();
+        if now < deadline
+            && (decision.is_provisional() || awaits_driver || (is_short && self.is_job_ending()))
+        {
+            self.look_again(&decision.doubtful());
             return Ok(Admission::AskAgain);
         }
-        let to_take = context.boards_to_take(want, &decision);
-        let mut clearings = Vec::from_iter(to_take.iter().map(|board| context.clearing(board)));
-        clearings.iter_mut().filter(|_| *want == Want::Login).for_each(|it| it.jobs.clear());
-        let (ready, coming) = match want {
-            Want::Any(wanted) => (wanted.ready(&context), wanted.coming(&context)),
-            _ => Default::default(),
-        };
         let count = if let Want::Any(wanted) = want { wanted.count } else { 1 };
         let slots = self.inventory.slots().count() as u32;
-        match (decision.boards, self.driver_fault()) {
-            (Ok(chosen), _) => Ok(Admission::Accepted(context.propose(want, hold, chosen))),
-            _ if ready.len() + to_take.len() == count as usize
-                && to_take.iter().all(|board| context.may_preempt(board))
-                && !to_take.is_empty() =>
-            {
-                let proposal = self.propose_grant(hold, [ready, to_take].concat());
-                clearings.iter().for_each(|clearing| self.preempt_jobs(&clearing.jobs));
-                Ok(Admission::Accepted(proposal))
-            }
-            _ if now < deadline && !clearings.is_empty() => {
-                self.take_back(&clearings, hold.user, context.taking(&coming));
-                Ok(Admission::AskAgain)
-            }
+        match (decision.boards.clone(), self.driver_fault()) {
+            (Ok(_), _) => Ok(Admission::Accepted(ask.propose(want, hold, decision))),
             (Err(_), Some(why)) => Err(Refusal::NoDriver(why)),
             (Err(_), _) if count > slots && matches!(want, Want::Any(_)) => {
                 Err(Refusal::MoreThanExist { wanted: count, boards: slots })
@@ -73,18 +58,19 @@ impl Ledger {
         }
     }
 
-    /// Returns for how long a command that would not wait should do so all the same, if it needs the
-    /// board of a preemptible job. That spares it a start beside a job that has yet to stop.
-    pub fn time_to_preempt(
-        &self,
-        Waiter { boards: wanted, hold, .. }: &Waiter,
-    ) -> Option<Duration> {
+    /// Returns the command's request as it queues, unless it is to be answered at once. One that would not wait
+    /// does so all the same for a preemptible job, which spares it a start beside one that has yet to stop.
+    pub fn to_queue(&self, lock: &Lock, waiter: &Waiter) -> Option<Waiter> {
+        if lock.wait {
+            return Some(waiter.clone());
+        }
         self.jobs.0.values().find(|job| job.preemptible)?;
         let boards = self.boards_by_index();
-        let context = self.context(&boards, hold, Standing::Behind);
-        let to_take = context.boards_to_take_for(wanted, &context.decide_any(wanted));
-        let preempts = to_take.iter().any(|board| board.preemptible_users().next().is_some());
-        preempts.then(|| self.policy.schedule.grace + 3 * HAND_OVER_TIMEOUT)
+        let ask = self.ask(&boards, &waiter.hold, Standing::Behind);
+        let gives_up_at =
+            Some(waiter.hold.arrived + self.policy.schedule.grace + 3 * HAND_OVER_TIMEOUT);
+        let preempts = ask.decide(&Want::Any(waiter.boards.clone())).stops_jobs();
+        preempts.then(|| Waiter { gives_up_at, ..waiter.clone() })
     }
 
     /// Proposes to give a caller that would queue its boards at once, or else a place. Serve the
@@ -95,17 +81,22 @@ impl Ledger {
         }
         self.meet();
         let boards = self.boards_by_index();
-        let context = self.context(&boards, &waiter.hold, Standing::Behind);
-        let decision = context.decide_any(&waiter.boards);
-        match decision.boards {
-            Ok(boards) if !decision.provisional && self.is_ready_to_serve() => {
-                Ok(context.propose_for(waiter, boards))
+        let ask = self.ask_for(&boards, waiter, Standing::Behind);
+        let decision = ask.place(&ask.offers(), &waiter.boards);
+        let is_brief = decision.is_provisional() && decision.victims.is_empty();
+        match decision.boards.clone() {
+            Ok(_)
+                if !decision.is_provisional()
+                    && decision.victims.is_empty()
+                    && self.is_ready_to_serve() =>
+            {
+                Ok(ask.propose_turn(waiter, decision))
             }
             Err(refusal @ Refusal::TooMany { .. }) => Err(refusal),
             _ if self.queue.count(waiter.id.user) >= MAX_HOLDS => Err(Refusal::too_many("waits")),
             _ => {
                 self.check_limits(&waiter.boards, &waiter.hold)?;
-                Ok(Proposal::join(waiter.clone(), decision.provisional || self.is_job_ending()))
+                Ok(Proposal::join(waiter.clone(), is_brief || self.is_job_ending()))
             }
         }
     }

@@ -1,17 +1,12 @@
 //! A login that has lost its board, or got none, gets one when one is free and no waiter has a use for it.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use common::status::{HoldKind, State};
 
-use super::{AllocationContext, Proposal, Standing};
+use super::{Access, Ask, Offer, Proposal, Standing};
 use crate::ledger::Ledger;
 use crate::model::*;
-
-/// A board must have been free for this long. A script that runs one job after another is then not
-/// interrupted by a login that takes the board in between.
-const FREE_FOR: Duration = Duration::from_secs(3);
 
 impl Ledger {
     /// Proposes to remember a login that has just been refused a board.
@@ -48,11 +43,10 @@ impl Ledger {
         let mut seen = BTreeSet::new();
         logins.retain(|it| seen.insert((it.hold.user, it.lost.as_ref().map(|lost| &lost.board))));
         logins.into_iter().find_map(|login| {
-            let context = self.context(&boards, &login.hold, Standing::Behind);
-            let board = match login.hold.size {
-                Size::Whole => login.choose(&context, open_to(login)),
-                Size::Mebibytes(_) => login.choose_share(&context, open_to(login)),
-            }?;
+            let ask = self.ask(&boards, &login.hold, Standing::Behind);
+            let offers = ask.offers();
+            let ready = ask.open_to_login(&offers, |access| *access == Access::Now);
+            let board = login.choose(&ask, &ready, open_to(login))?;
             Some(self.propose_return(login, board))
         })
     }
@@ -71,35 +65,32 @@ impl BoardlessLogin {
             && (self.lost.is_none() || self.had(board))
     }
 
-    /// One that has lost a share gets another only where no waiter has a use for the room.
-    fn choose_share<'a>(
-        &self,
-        context: &AllocationContext<'a>,
-        spare: &[&'a Board],
-    ) -> Option<&'a Board> {
-        let is_spare = |board: &Board| {
-            board.is_shared() && (self.lost.is_none() || !context.queue.wants(board))
-        };
-        let owned = context.boards().filter(|board| self.may_join(board) || is_spare(board));
-        let open = Vec::from_iter(owned.chain(spare.iter().copied()));
-        // Its programs still name the board that it had.
-        let old = open.iter().copied().filter(|board| self.had(board));
-        context.best_for_share_login(old).or_else(|| context.best_for_share_login(open.into_iter()))
-    }
-
+    /// It gets one of the `spare` free boards, or joins what is shared. Its programs still name the board that it
+    /// had, so that comes first.
     fn choose<'a>(
         &self,
-        context: &AllocationContext<'a>,
-        spare: &[&'a Board],
+        ask: &Ask<'a>,
+        ready: &[&Offer<'a>],
+        spare: &[&Board],
     ) -> Option<&'a Board> {
-        let is_open = |board: &&Board| context.decide_named(board).boards.is_ok();
-        let shared = context.boards().filter(|board| self.may_join(board)).filter(is_open);
-        // Its old board comes back even as the last free one, since it yields again if it is needed.
-        let may_take = |board: &&Board| match self.had(board) {
-            true => context.may_spread(),
-            false => context.may_take_free_board(),
+        let is_spare = |board: &Board| spare.iter().any(|it| it.index == board.index);
+        let may_take = |board: &Board| match self.hold.size {
+            // Its old board comes back even as the last free one, since it yields again if it is needed.
+            Size::Whole if self.had(board) => is_spare(board) && ask.may_spread(ready),
+            Size::Whole => is_spare(board) && ask.may_take_free_board(ready),
+            // One that has lost a share gets another only where no waiter has a use for the room.
+            Size::Mebibytes(_) => {
+                is_spare(board)
+                    || (board.is_shared()
+                        && (self.lost.is_none() || !ask.ledger.queue.wants(board)))
+            }
         };
-        let free = spare.iter().copied().filter(may_take).filter(is_open);
-        shared.chain(free).min_by_key(|board| !self.had(board))
+        let open = ready.iter().copied().filter(|it| self.may_join(it.board) || may_take(it.board));
+        let open = Vec::from_iter(open);
+        let boards = || open.iter().map(|offer| offer.board);
+        boards().find(|board| self.had(board)).or_else(|| match self.hold.size {
+            Size::Whole => boards().min_by_key(|board| !self.may_join(board)),
+            Size::Mebibytes(_) => ask.best_for_share_login(&open),
+        })
     }
 }

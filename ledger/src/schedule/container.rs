@@ -3,6 +3,7 @@
 //! it needs beyond those is taken, as by any caller that does not queue.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use common::container::{self, Gpus};
 use common::jobs::TaskId;
@@ -10,10 +11,11 @@ use common::protocol::Selectors;
 use common::status::HoldKind;
 
 use super::{Proposal, Standing};
-use crate::effect::{Event, News};
 use crate::ledger::Ledger;
 use crate::model::*;
-use crate::refusal::Refusal;
+
+/// A container that is older than this may have work to lose, and is not stopped for want of boards.
+const JUST_STARTED: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone)]
 pub struct ContainerRequest {
@@ -42,7 +44,27 @@ impl ContainerPlan {
     }
 }
 
+/// What becomes of a container that cannot have its boards.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    /// Its client is told, or the proxy asks again.
+    Refused,
+    LeftAlone,
+    /// Docker has started it by itself, and its user is told.
+    Stopped,
+}
+
 impl Refusal {
+    /// `age` is that of a container which runs already.
+    pub fn verdict(&self, has_client: bool, age: Option<Duration>) -> Verdict {
+        match self {
+            _ if has_client || self.fault().may_pass() => Verdict::Refused,
+            Refusal::NoSuchProcess { .. } => Verdict::LeftAlone,
+            _ if age > Some(JUST_STARTED) => Verdict::LeftAlone,
+            _ => Verdict::Stopped,
+        }
+    }
+
     fn with_more(self, had: u32) -> Refusal {
         match self {
             Refusal::TooFew { wanted, available } => {
@@ -60,8 +82,13 @@ impl Refusal {
 }
 
 impl Ledger {
+    /// Root's own containers, such as a monitor's, need every board and hold none.
+    pub fn leaves_container_alone(&self, request: &ContainerRequest) -> bool {
+        !request.needs_size && request.hold.user == 0 && !self.is_inside_job(request)
+    }
+
     /// Returns whether the process is in a job, or in a program that has locked boards for itself.
-    pub fn is_inside_job(&self, request: &ContainerRequest) -> bool {
+    fn is_inside_job(&self, request: &ContainerRequest) -> bool {
         !self.enclosing_holds(request).is_empty()
     }
 
@@ -75,21 +102,6 @@ impl Ledger {
             true => self.plan_in_job(request, hold, &named),
             false => self.plan_outside_job(request, hold, &named),
         }
-    }
-
-    /// Adds to the refusal of a container that exists which boards it needs, and how to get those or others.
-    pub fn advise_container(&self, refusal: Refusal, gpus: &Gpus, name: &str) -> Refusal {
-        let Gpus::Named(names) = gpus else { return refusal };
-        let Ok(boards) =
-            self.find_boards(names).map(|all| common::Index::list(&self.indexes(&all)))
-        else {
-            return refusal;
-        };
-        let advice = format!(
-            "This container was made with GPU {boards}, which `gpulock run --gpu {boards} -- docker start {name}` \
-             waits for. For others, make it anew, as Compose's --force-recreate does."
-        );
-        Refusal::Advised { refusal: refusal.into(), advice }
     }
 
     fn without_device_files(&self, names: &[String]) -> Vec<String> {
@@ -175,9 +187,8 @@ impl Ledger {
             let own = board.holds_of(hold.user).iter().filter(can_host);
             let Some(host) = own.max_by_key(|it| it.size) else { continue };
             let beside = hold.beside(host);
-            // The container's hold recalls a board that is lent.
-            let open = if board.is_lent() { Ok(()) } else { board.open_to(hold.user, host.part()) };
-            match open.and(self.context(&boards, &beside, Standing::Behind).keep_clear(board)) {
+            let ask = self.ask(&boards, &beside, Standing::Behind);
+            match board.check_service().and(ask.keep_clear(board)) {
                 Ok(()) => hosts.push(host),
                 Err(refusal) if is_named => return Err(refusal),
                 Err(_) => {}

@@ -1,43 +1,55 @@
-//! Who gets which boards, and whose turn it is. `docs/scheduling.md` has the rules in words.
+//! Who gets which boards, and whose turn it is. `docs/architecture.md` has the rules on one screen.
 //!
-//! One allocator serves logins, files and commands. `admission` is the way in. It asks `login` or
-//! `placement` for boards, or `packing` for shares, as `context` shows them to the asker, and `proposal` gives them.
+//! | File | Says |
+//! |---|---|
+//! | `fits` | Whether a request fits on a board, as if some `tenants` had gone, and so when it could have it. |
+//! | `yields` | Which tenants give way to it. |
+//! | `window` | For how long it may have a board that is reserved or booked. |
+//! | `limits` | Whether its user may have those boards. |
+//! | `place` | Which boards it gets, by `preference` or by the rules for a `login`. |
 //!
-//! Those who must wait are served by the `plan`. It takes them in `order`, makes the `reservation`,
-//! and so decides on each board's `allowance` for everyone else. `submitted` jobs wait in the same
-//! queue, and a `step` inside one does not, nor does a `container`. What `slurm` has given out is only followed.
-//! `steering` decides again for each program, when that starts CUDA.
+//! `admission` is the way in, and makes an `ask` of a request. A decision becomes a `proposal`, or a `promise`.
+//! Those who must wait are served by the `plan`. It takes them in `order`, makes the `reservation`, and
+//! plays a `round`. `submitted` jobs wait in the same queue, and a `step` inside one does not, nor does a
+//! `container`. What `slurm` has given out is only followed. `steering` decides again for each program.
 
+mod access;
 mod admission;
-mod allowance;
+mod ask;
 mod boardless;
 mod container;
-mod context;
-mod expectation;
+mod fits;
+mod idle_programs;
+mod limits;
 mod login;
+mod offers;
 mod order;
-mod packing;
-mod placement;
+mod place;
 mod plan;
+mod preference;
+mod promise;
 mod proposal;
-mod prospects;
 mod reservation;
 mod round;
 mod select;
+mod shell;
 mod slurm;
 mod steering;
 mod step;
 mod submitted;
+mod tenants;
 mod topology;
 mod waiting;
+mod window;
+mod yields;
 
 pub use admission::{Admission, HAND_OVER_TIMEOUT};
-pub use container::{ContainerPlan, ContainerRequest};
-pub(crate) use context::{AllocationContext, Decision, Standing};
-pub(crate) use placement::within_limit;
-pub(crate) use plan::{BookedSpan, Plan};
+pub(crate) use ask::{Ask, Manner, Standing};
+pub use container::{ContainerPlan, ContainerRequest, Verdict};
+pub(crate) use fits::Access;
+pub(crate) use offers::{Offer, Offers, OffersCache, Outlook};
+pub(crate) use place::Decision;
 pub use proposal::Proposal;
-pub(crate) use prospects::{Outlook, Prospects, ProspectsCache};
-pub(crate) use reservation::Head;
+pub use shell::Stamps;
 pub use steering::{Course, Starter, Steering};
 pub(crate) use topology::closest;

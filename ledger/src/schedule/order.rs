@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use common::Uid;
 
-use super::{Outlook, ProspectsCache};
+use super::{OffersCache, Outlook, Standing};
 use crate::ledger::Ledger;
 use crate::model::*;
 
@@ -13,13 +13,8 @@ impl Ledger {
         self.recent_use.move_to(self.clock.now, self.policy.schedule.half_life);
         self.recent_use.boards = self.boards_of_users();
         let rank = |user: Uid| {
-            let first =
-                self.queue.firm_fronts(user).next().unwrap_or(&self.queue.lines(user)[0][0]);
-            let arrived = first.hold.arrived;
-            let since = self.queue.advanced_at.get(&user).map_or(arrived, |at| arrived.max(*at));
-            // Someone who always has a board would otherwise never be first on a busy server.
-            let overdue =
-                Some(since).filter(|it| self.now() >= *it + self.policy.schedule.half_life);
+            let first = self.first_waiter_of(user);
+            let (arrived, overdue) = (first.hold.arrived, self.overdue(first));
             let boards = self.recent_use.boards.get(&user).copied().unwrap_or_default();
             // The bits of a float that is not negative are in the order of its value.
             let used = self.recent_use.seconds.get(&user).map_or(0, |seconds| seconds.to_bits());
@@ -27,7 +22,33 @@ impl Ledger {
         };
         let mut order: Vec<Uid> = self.queue.users().collect();
         order.sort_by_cached_key(|user| rank(*user));
+        let old_at =
+            |user| self.queue.lines(user)[0][0].hold.arrived + self.policy.schedule.half_life;
+        let overdue_at = order
+            .iter()
+            .flat_map(|&user| [self.overdue_at(self.first_waiter_of(user)), old_at(user)]);
+        overdue_at
+            .filter(|at| self.now() < *at)
+            .min()
+            .into_iter()
+            .for_each(|at| self.replan_at(at));
         self.plan.order = order;
+    }
+
+    fn first_waiter_of(&self, user: Uid) -> &Waiter {
+        self.queue.firm_fronts(user).next().unwrap_or(&self.queue.lines(user)[0][0])
+    }
+
+    /// Returns since when a user's first waiter is overdue. Someone who always has a board would otherwise
+    /// never be served on a busy server.
+    fn overdue(&self, waiter: &Waiter) -> Option<Tick> {
+        Some(self.overdue_at(waiter)).filter(|at| *at <= self.now())
+    }
+
+    fn overdue_at(&self, Waiter { id, hold, .. }: &Waiter) -> Tick {
+        let since =
+            self.queue.advanced_at.get(&id.user).map_or(hold.arrived, |at| hold.arrived.max(*at));
+        since + self.policy.schedule.half_life
     }
 
     /// Counts each user's boards, less one idle login board and those that they are letting go of.
@@ -67,11 +88,15 @@ impl Ledger {
 
     /// Takes a waiter that is being served out of the queue.
     pub(super) fn end_turn(&mut self, id: RequestId) {
-        let is_head = self.plan.head.as_ref().is_some_and(|head| head.id == id);
-        if is_head || self.queue.lines(id.user)[0][0].id == id {
+        self.note_turn(id);
+        self.schedule.promises.retain(|promise| promise.waiter != id);
+        self.queue.remove(id, Departure::Served, &mut self.outbox);
+    }
+
+    pub(super) fn note_turn(&mut self, id: RequestId) {
+        if self.standing(id) == Standing::First || self.queue.lines(id.user)[0][0].id == id {
             self.queue.advanced_at.insert(id.user, self.now());
         }
-        self.queue.leave(|waiter| waiter.id == id, Departure::Served, &mut self.outbox);
     }
 
     /// Returns the queue as it is shown: each user's first waiter, then each user's second, and so on,
@@ -123,16 +148,18 @@ impl Ledger {
 
     /// Of one user's waiters the head is first, then the satisfiable ones in order of arrival, then the rest.
     fn rank_among_own(&self, (waiter, outlook): (&Waiter, Outlook)) -> (bool, bool, Tick) {
-        let is_head = self.plan.head.as_ref().is_some_and(|head| head.id == waiter.id);
-        (!is_head, outlook != Outlook::Satisfiable, waiter.hold.arrived)
+        let is_next =
+            self.standing(waiter.id) == Standing::First || self.promise_to(waiter.id).is_some();
+        (!is_next, outlook != Outlook::Satisfiable, waiter.hold.arrived)
     }
 
     /// Returns one user's waiters, line by line.
     fn waiters_of(&self, boards: &[&Board], user: Uid) -> Vec<(&Waiter, Outlook)> {
-        let mut cache = ProspectsCache::default();
+        let mut cache = OffersCache::default();
         let mut own = Vec::new();
         for line in self.queue.lines(user) {
-            let outlook = cache.of(self, boards, &line[0]).outlook(&line[0]);
+            let ask = self.ask_for(boards, &line[0], Standing::First);
+            let outlook = ask.outlook(cache.of(&ask), &line[0].boards);
             own.extend(line.iter().map(|waiter| (waiter, outlook)));
         }
         own

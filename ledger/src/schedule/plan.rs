@@ -1,14 +1,11 @@
-//! The plan: what is kept for whom, and who starts next.
+//! Making the plan, and finding who starts next.
 //!
 //! It is made afresh whenever something has changed, and twice a second while time alone could change
 //! it. The samples in between, which are most of the ledger's commands, cost it nothing.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use common::{Index, Uid};
-
-use super::{Head, Proposal};
+use super::{Proposal, Standing};
 use crate::ledger::Ledger;
 use crate::model::*;
 
@@ -16,44 +13,9 @@ const REVIEW_PERIOD: Duration = Duration::from_millis(500);
 /// A plan that takes something back is made again. Should that ever not settle, logins must still get in.
 const MAX_ROUNDS: u32 = 1000;
 
-/// None of this is stored.
-#[derive(Debug, Default)]
-pub(crate) struct Plan {
-    /// The users who wait, in their order.
-    pub order: Vec<Uid>,
-    pub head: Option<Head>,
-    /// These boards are for waiters of these users, who start as soon as the rest have changed hands.
-    pub claims: BTreeMap<Index, Uid>,
-    /// What is booked on each board and has yet to be given it, the earliest first.
-    pub booked: BTreeMap<Index, Vec<BookedSpan>>,
-    /// The plan is known to change at this time.
-    pub due: Option<Tick>,
-    made_at: Tick,
-    /// A caller that the reservation has turned away counts as waiting until then.
-    pub turned_away_until: Tick,
-    /// Boards have come or gone, or been put out of use, since the waiters' selectors were last matched.
-    pub boards_changed: bool,
-}
-
-/// A booking's time on one board. A drain has neither a user nor an end.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct BookedSpan {
-    pub id: BookingId,
-    pub user: Option<Uid>,
-    pub start: Tick,
-    pub end: Option<Tick>,
-}
-
-impl Plan {
-    /// Returns the head, unless reserving is paused.
-    pub fn reserving(&self) -> Option<&Head> {
-        self.head.as_ref().filter(|head| head.reserves)
-    }
-}
-
 impl Ledger {
-    /// Brings the plan up to date, which may take boards back or stop jobs, and proposes the next grant:
-    /// to a booking, a waiter, or a login that has no board. Commit that, and ask again.
+    /// Brings the plan up to date, and proposes the next step: a grant to a booking, a waiter or a login
+    /// that has no board, or a promise to a waiter. Commit that, and ask again.
     pub fn next_turn(&mut self) -> Option<Proposal> {
         for round in 1.. {
             if !self.is_plan_stale() {
@@ -63,6 +25,7 @@ impl Ledger {
             if round == MAX_ROUNDS {
                 break;
             }
+            self.plan.changes += u64::from(self.outbox.replan);
             (self.outbox.replan, self.plan.made_at, self.plan.due) = (false, self.now(), None);
             if let Some(proposal) = self.make_plan() {
                 self.outbox.replan = true;
@@ -70,6 +33,11 @@ impl Ledger {
             }
         }
         None
+    }
+
+    /// Returns a number that stays the same until a forecast could come out differently.
+    pub fn revision(&self) -> u64 {
+        self.plan.changes + u64::from(self.outbox.replan)
     }
 
     fn is_plan_stale(&self) -> bool {
@@ -90,13 +58,18 @@ impl Ledger {
         self.review_order();
         self.review_calendar();
         self.review_loans();
+        let promised = self.review_promises();
         self.review_reservation();
-        let next = self.next_for_slurm().or_else(|| self.next_for_bookings());
+        let next = self.next_for_slurm().or_else(|| self.next_for_bookings()).or(promised);
         // Boards come back one by one, and the first must not go to whoever asks for fewest.
         let next = next.or_else(|| self.is_ready_to_serve().then(|| self.play_round())?);
         self.tell_of_idle_locks();
-        self.stop_idle_programs();
-        next.or_else(|| self.next_boardless_login())
+        next.or_else(|| self.stop_idle_programs()).or_else(|| self.next_boardless_login())
+    }
+
+    pub(crate) fn standing(&self, waiter: RequestId) -> Standing {
+        let is_head = self.plan.head.as_ref().is_some_and(|head| head.id == waiter);
+        if is_head { Standing::First } else { Standing::Behind }
     }
 
     /// Has the plan made again at this time, if that is still to come.

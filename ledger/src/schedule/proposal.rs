@@ -1,15 +1,13 @@
 //! Giving boards or a place in the queue, in two steps, so that it can be stored in between.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use common::{Index, Uid};
 
 use super::{HAND_OVER_TIMEOUT, Standing};
-use crate::effect::{BoardLog, Event, News};
 use crate::ledger::Ledger;
 use crate::model::*;
-use crate::refusal::Refusal;
-use crate::stored::Change;
 
 /// A decision that has yet to take effect. It is good until the ledger's next command.
 #[derive(Debug)]
@@ -20,6 +18,8 @@ pub struct Proposal {
     boards: Vec<Uuid>,
     unowned: Vec<(Uuid, Index)>,
     changes: Vec<Change>,
+    /// These give way first.
+    evictions: Vec<(Uuid, Victim)>,
     step: Step,
 }
 
@@ -36,6 +36,7 @@ enum Step {
         is_brief: bool,
     },
     Remember(RequestId, Box<BoardlessLogin>),
+    Promise(Promise),
 }
 
 impl Proposal {
@@ -50,8 +51,16 @@ impl Proposal {
     }
 
     fn without_boards(id: RequestId, change: Change, step: Step) -> Proposal {
-        let (boards, unowned) = Default::default();
-        Proposal { user: id.user, id: Some(id), boards, unowned, changes: vec![change], step }
+        let (boards, unowned, evictions) = Default::default();
+        Proposal {
+            user: id.user,
+            id: Some(id),
+            boards,
+            unowned,
+            changes: vec![change],
+            evictions,
+            step,
+        }
     }
 
     pub fn user(&self) -> Uid {
@@ -62,7 +71,7 @@ impl Proposal {
         self.id
     }
 
-    /// Returns the boards in the order of their indexes, or none if the proposal is of a place.
+    /// Returns the boards in the order of their indexes, or none if the proposal is of a place or a promise.
     pub fn boards(&self) -> &[Uuid] {
         &self.boards
     }
@@ -70,11 +79,6 @@ impl Proposal {
     /// Returns those of the boards that nobody owns yet, and that an old script could still take.
     pub fn unowned_boards(&self) -> &[(Uuid, Index)] {
         &self.unowned
-    }
-
-    /// Returns what must be stored before the proposal is committed.
-    pub fn changes(&self) -> &[Change] {
-        &self.changes
     }
 }
 
@@ -150,14 +154,14 @@ impl Ledger {
         }
         for (board, held) in boards.iter().flat_map(|board| timed(board).map(move |it| (board, it)))
         {
-            board.open_to(id.user, held.part())?;
+            board.check_service()?;
             // The same request again, whose first answer was lost, moves nothing further.
             let until =
                 held.term.until().filter(|_| !held.answers(id.token)).map(|until| until + span);
             let term = Term::Timed { until: until.unwrap_or_default() };
             let longer =
                 HoldRequest { size: held.size, ..HoldRequest::new(id.user, term, self.now()) };
-            self.context(&boards, &longer, Standing::First).keep_clear(board)?;
+            self.ask(&boards, &longer, Standing::First).keep_clear(board)?;
             holds.extend(until.map(|until| Hold {
                 term: Term::Timed { until },
                 token: Some(id.token),
@@ -199,6 +203,7 @@ impl Ledger {
             boards: boards.iter().map(|board| board.uuid.clone()).collect(),
             unowned: unowned.map(|board| (board.uuid.clone(), board.index)).collect(),
             changes,
+            evictions: Vec::new(),
             step: Step::Grant { holds, first: first.into() },
         }
     }
@@ -242,10 +247,119 @@ impl Ledger {
         })
     }
 
+    pub(super) fn propose_promise(&self, promise: Promise) -> Proposal {
+        let mut schedule = self.schedule.clone();
+        schedule.promises.push(promise.clone());
+        Proposal::without_boards(promise.waiter, Change::Schedule(schedule), Step::Promise(promise))
+    }
+
+    /// Makes these evictions part of the proposal's one stored step.
+    pub(crate) fn with_evictions(
+        &self,
+        mut proposal: Proposal,
+        evictions: Vec<(Uuid, Victim)>,
+    ) -> Proposal {
+        let mut records = BTreeMap::new();
+        for (uuid, victim) in &evictions {
+            let board = &self.boards[uuid];
+            match *victim {
+                Victim::Job(id) | Victim::Program(id, _) => {
+                    let (job, why) = self.job_to_stop(uuid, *victim, id);
+                    let kill_at = self.now() + self.policy.schedule.grace;
+                    let stopping = job.stopping.or(Some(Stopping { why, kill_at }));
+                    proposal.changes.push(Change::Job(id, Some(Job { stopping, ..job })));
+                }
+                Victim::Owner(user, _) => {
+                    let ended = board.holds_of(user).iter().map(|hold| Change::Hold(hold.id, None));
+                    let logins = board.logins_to_remember(user).into_iter();
+                    proposal.changes.extend(
+                        ended.chain(logins.map(|(id, it)| Change::BoardlessLogin(id, Some(it)))),
+                    );
+                    let record = records.entry(uuid).or_insert_with(|| self.record_of(board));
+                    record.ownerships.retain(|own| own.user != user);
+                }
+                Victim::Lender(_) => {}
+            }
+        }
+        for (uuid, mut record) in records {
+            if let Step::Grant { first, .. } = &proposal.step
+                && record.ownerships.iter().all(|own| own.user != first.user)
+            {
+                record.ownerships.push(*first.clone());
+            }
+            proposal.changes.push(Change::Board(uuid.clone(), Some(record)));
+        }
+        Proposal { evictions, ..proposal }
+    }
+
+    fn job_to_stop(&self, uuid: &Uuid, victim: Victim, id: RequestId) -> (Job, StopReason) {
+        let Victim::Program(_, process) = victim else {
+            return (self.jobs.0[&id].clone(), StopReason::Preempted);
+        };
+        let (program, boards) = (Some(self.programs[&process].name.clone()), vec![uuid.clone()]);
+        let new = Job { process, program, boards, since: self.now(), ..Job::default() };
+        (self.job(id).cloned().unwrap_or(new), StopReason::Idle)
+    }
+
+    /// Returns what must be stored before the proposal is committed, unless a board would fail the check.
+    pub fn changes_of<'a>(&self, proposal: &'a Proposal) -> Result<&'a [Change], Refusal> {
+        let mut changed = Snapshot::default();
+        proposal.changes.iter().for_each(|change| _ = changed.apply(change));
+        let is_untouched = |hold: &&Hold| {
+            !proposal.changes.iter().any(|it| matches!(it, Change::Hold(id, _) if *id == hold.id))
+        };
+        for board in proposal.boards.iter().filter_map(|uuid| self.boards.get(uuid)) {
+            let record =
+                changed.boards.remove(&board.uuid).unwrap_or_else(|| self.record_of(board));
+            let old =
+                board.ownerships.iter().flat_map(|own| own.holds.distinct()).filter(is_untouched);
+            let new = changed.holds.values().filter(|hold| hold.board == board.uuid);
+            if !check(&record.ownerships, old.chain(new), board.memory) {
+                return Err(Refusal::Conflict { board: board.index });
+            }
+        }
+        Ok(&proposal.changes)
+    }
+
+    /// Says for whom the victims give way, and has them do so.
+    fn evict_for(&mut self, user: Uid, step: &Step, evictions: &[(Uuid, Victim)]) {
+        let (boards, pid, job) = match step {
+            Step::Grant { holds, .. } if !holds.is_empty() && !evictions.is_empty() => {
+                let job = holds[0].label.as_ref().map(|label| label.id);
+                (self.indexes(holds.iter().map(|hold| &hold.board)), holds[0].pid(), job)
+            }
+            Step::Promise(Promise { waiter, boards, .. }) => {
+                let waiter = self.queue.find(*waiter);
+                (self.indexes(boards), waiter.map(Waiter::pid), waiter.and_then(Waiter::job))
+            }
+            _ => return,
+        };
+        self.outbox.announce(Some(user), Event::Evicting { pid, job, boards });
+        for (uuid, victim) in evictions {
+            match *victim {
+                Victim::Job(id) | Victim::Program(id, _) => {
+                    let (job, why) = self.job_to_stop(uuid, *victim, id);
+                    self.add_and_stop(id, job, why);
+                }
+                Victim::Owner(owner, why) => self.evict(uuid, owner, why, Some(user)),
+                Victim::Lender(_) => {}
+            }
+        }
+    }
+
     /// Makes a proposal take effect. Its changes have been stored.
-    pub fn commit(&mut self, Proposal { id, boards, changes, step, .. }: Proposal) {
-        changes.iter().for_each(|change| _ = self.stored.apply(change));
+    pub fn commit(&mut self, proposal: Proposal) {
+        proposal.changes.iter().for_each(|change| _ = self.stored.apply(change));
+        self.apply(proposal);
+    }
+
+    pub(crate) fn apply(&mut self, Proposal { user, id, boards, evictions, step, .. }: Proposal) {
+        self.evict_for(user, &step, &evictions);
         match step {
+            Step::Promise(promise) => {
+                self.note_turn(promise.waiter);
+                self.schedule.promises.push(promise);
+            }
             Step::Join { waiter, is_brief } => {
                 self.queue.brief.extend(is_brief.then_some(waiter.id));
                 self.queue.join(*waiter, &mut self.outbox);
@@ -321,18 +435,13 @@ impl Board {
     }
 
     fn add_hold(&mut self, hold: Hold, first: &OwnershipRecord, log: &mut BoardLog<'_>) {
-        self.reclaimed = None;
         let user = hold.user;
-        let is_shared =
-            |other: &Ownership| !hold.size.is_whole() && !other.firm_size(None).is_whole();
-        // Of two users on a whole board, one and only one is a borrower.
-        let is_loan =
-            |other: &Ownership| other.is_borrower() != (hold.claim() == Claim::Preemptible);
-        let fits = self.ownerships.iter().all(|it| it.user == user || is_shared(it) || is_loan(it));
-        assert!(fits, "a proposal has outlived the ledger that made it");
         if !self.is_owned_by(user) {
             let excess = Excess { harmless: Some(0), ..Excess::default() };
-            let new = Ownership::restore(Vec::new(), first.clone(), log.now);
+            let mut new = Ownership::restore(Vec::new(), first.clone(), log.now);
+            // Work that the user had there without a hold is older than any hold's.
+            let earlier = self.usage().into_iter().flat_map(|usage| usage.processes_of(user));
+            new.activity.first_seen = earlier.map(|(pid, _)| (pid, Tick::default())).collect();
             self.ownerships.push(Ownership { excess, ..new });
         }
         let Some(ownership) = self.ownership_mut(user) else { return };

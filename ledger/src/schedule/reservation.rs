@@ -6,45 +6,32 @@ use std::time::Duration;
 
 use common::Index;
 
-use super::context::least_cost;
-use super::expectation::Expected;
-use super::{Outlook, ProspectsCache, Standing};
-use crate::effect::Event;
+use super::limits::least_cost;
+use super::window::Expected;
+use super::{Ask, Offers, OffersCache, Outlook, Standing};
 use crate::ledger::Ledger;
 use crate::model::*;
 
 /// A pause is this many times as long as the waste that has brought it about.
 const PAUSE_PER_WASTE: u32 = 3;
 
-/// The first waiter that can be served although nobody unlocks a board.
-#[derive(Debug)]
-pub(crate) struct Head {
-    pub id: RequestId,
-    /// It counts on these boards. Where ends are unknown they are more than it needs, since any of them
-    /// may be the first to come free.
-    pub boards: BTreeSet<Index>,
-    /// Those of them that it could not have in a moment.
-    pub awaited: BTreeSet<Index>,
-    /// This is false during a pause.
-    pub reserves: bool,
-    /// It has gathered a board, and so no change of order displaces it.
-    pub has_gathered: bool,
-    /// It still waits for something that was in its way when it reserved.
-    pub is_held_up: bool,
-    /// It cannot be expected to start before this. It is `None` while that depends on an open end.
-    expected_start: Option<Tick>,
-    pub latest_start: Option<Tick>,
-    /// It needs this many boards beyond those that its user has.
-    pub needs: Fraction,
-}
-
-impl Head {
-    /// Returns the longest time limit with which a job may start on a reserved board.
-    pub fn backfill(&self, policy: &Policy, now: Tick) -> Duration {
-        let until = |start: Tick| start.since(now + policy.schedule.grace);
-        let open = if self.is_held_up { policy.schedule.backfill } else { Duration::ZERO };
-        let longest = self.expected_start.map_or(open, until);
-        self.latest_start.map_or(longest, |latest| longest.min(until(latest)))
+impl<'a> Ask<'a> {
+    /// Returns the boards that the request can expect and its limits allow, the soonest first.
+    fn reach(
+        &self,
+        offers: &Offers<'a>,
+        wanted: &BoardRequest,
+        from: Tick,
+    ) -> Vec<(Expected, &'a Board)> {
+        let mut coming = Vec::from_iter(
+            offers.eligible(wanted).filter_map(|it| Some((self.expected(it, from)?, it))),
+        );
+        coming.sort_by_key(|(expected, it)| (expected.at, !expected.is_known, it.board.is_owned()));
+        let allowed = self.affordable(Vec::new(), coming.iter().map(|(_, offer)| *offer));
+        let mut allowed = allowed.into_iter().peekable();
+        coming
+            .retain(|(_, it)| allowed.next_if(|next| next.board.index == it.board.index).is_some());
+        coming.into_iter().map(|(expected, offer)| (expected, offer.board)).collect()
     }
 }
 
@@ -67,7 +54,7 @@ impl Ledger {
         let boards = self.boards_by_index();
         let earlier = self.schedule.reservation.as_ref();
         let waiter = earlier.and_then(|it| self.queue.find(it.waiter));
-        let waiter = waiter.filter(|it| !self.queue.stopped.contains(&it.id));
+        let waiter = waiter.filter(|it| self.is_contending(it));
         let kept =
             waiter.and_then(|it| self.as_head(&boards, it, earlier, &mut Default::default()));
         if kept.is_none() && waiter.is_some() && !self.knows_its_boards() {
@@ -75,19 +62,7 @@ impl Ledger {
             self.plan.head = waiter.map(|waiter| self.as_head_of_all(waiter));
             return;
         }
-        // A reclaim must not be in vain, so no new reservation comes between it and its grant. The loss may
-        // bring an owner under a limit, for one, and their waiter would then reserve what the asker needs.
-        let is_reclaiming = self.is_reclaiming();
-        let present = self.plan.head.as_ref().map(|head| head.id);
-        let first = kept.or_else(|| {
-            self.plan.order.iter().find_map(|user| {
-                let mut cache = ProspectsCache::default();
-                self.queue
-                    .firm_fronts(*user)
-                    .filter(|it| !is_reclaiming || Some(it.id) == present)
-                    .find_map(|it| self.as_head(&boards, it, None, &mut cache))
-            })
-        });
+        let first = kept.or_else(|| self.first_to_reserve(&boards, None));
         let (head, record) = first.unzip();
         let record = record.filter(|_| head.as_ref().is_some_and(|head| head.has_gathered));
         let new =
@@ -102,31 +77,44 @@ impl Ledger {
         (self.plan.head, self.schedule.reservation) = (head, record);
     }
 
+    /// Returns what the first waiter that can reserve would, other than this one.
+    pub(crate) fn first_to_reserve(
+        &self,
+        boards: &[&Board],
+        without: Option<RequestId>,
+    ) -> Option<(Head, Reservation)> {
+        let can_reserve =
+            |it: &&Waiter| !it.hold.borrowed && Some(it.id) != without && self.is_contending(it);
+        self.plan.order.iter().find_map(|user| {
+            let mut cache = OffersCache::default();
+            let mut fronts =
+                self.queue.considered(*user).filter_map(|line| line.iter().find(can_reserve));
+            fronts.find_map(|waiter| self.as_head(boards, waiter, None, &mut cache))
+        })
+    }
+
     /// Returns what the waiter would reserve, unless it cannot count on enough boards.
     fn as_head<'a>(
         &'a self,
-        boards: &[&'a Board],
-        waiter: &Waiter,
+        boards: &'a [&'a Board],
+        waiter: &'a Waiter,
         earlier: Option<&Reservation>,
-        cache: &mut ProspectsCache<'a>,
+        cache: &mut OffersCache<'a>,
     ) -> Option<(Head, Reservation)> {
-        (cache.of(self, boards, waiter).outlook(waiter) == Outlook::Satisfiable).then_some(())?;
-        let (context, wanted) =
-            (self.context(boards, &waiter.hold, Standing::First), &waiter.boards);
-        let (count, now) = (wanted.count as usize, self.now());
-        let expect = |board| Some((wanted.expected(&context, board)?, board));
-        let is_reservable = |it: &&Board| {
-            !it.is_just_reclaimed(now) || it.reclaimed.is_some_and(|(_, by)| by == Some(waiter.id))
-        };
-        let mut reach: Vec<(Expected, &Board)> =
-            wanted.eligible(&context).filter(is_reservable).filter_map(expect).collect();
-        reach.sort_by_key(|(expected, board)| (expected.at, !expected.is_known, board.is_owned()));
-        let mut room = 0..context.room;
-        reach.retain(|(_, it)| {
-            context.already_has(it) || context.frees_room(it) || room.next().is_some()
-        });
+        let (ask, wanted) = (self.ask_for(boards, waiter, Standing::First), &waiter.boards);
+        let (offers, count, now) = (cache.of(&ask), wanted.count as usize, self.now());
+        (ask.outlook(offers, wanted) == Outlook::Satisfiable).then_some(())?;
+        // A board that would do now may run into a booking by the time that the others have come.
+        let (mut from, mut reach) = (now, ask.reach(offers, wanted, now));
+        while !self.plan.booked.is_empty() && from < reach.get(count - 1)?.0.at {
+            from = reach[count - 1].0.at;
+            reach = ask.reach(offers, wanted, from);
+        }
         let last = reach.get(count - 1)?.0;
-        let mut known = reach.iter().filter(|(expected, _)| expected.is_known);
+        // The room on a shared board that it expects too late to reserve may yet be given away.
+        let mut known = reach
+            .iter()
+            .filter(|(it, board)| it.is_known && (it.at <= last.at || !board.is_shared()));
         let latest_start = known.nth(count - 1).map(|(expected, _)| expected.at);
 
         // If the last work to end frees more boards than are lacking, as many free ones are left to others.
@@ -178,15 +166,19 @@ impl Ledger {
         // Room is gathered bit by bit where smaller shares would take it.
         let has_smaller =
             |board: &Board| board.is_shared() && board.holds().any(|it| it.size < waiter.hold.size);
-        let had = needed.iter().filter(|(_, board)| context.already_has(board)).count();
+        let had = needed
+            .iter()
+            .filter(|(_, board)| board.cost_of(&waiter.hold) == Fraction::NONE)
+            .count();
         // A booking that comes first keeps its board clear enough.
         let is_booked_first = |(expected, board): &(Expected, &Board)| {
-            context
-                .bookings_on(board)
-                .any(|booked| booked.end.is_some_and(|end| end <= expected.at))
+            ask.bookings_on(board).any(|booked| booked.end.is_some_and(|end| end <= expected.at))
         };
+        let promised = earlier.and_then(|it| it.promised).filter(|at| reserves && now < *at);
+        let promised = promised.into_iter().chain(latest_start.filter(|at| now < *at)).min();
         let head = Head {
             id: waiter.id,
+            promised,
             boards: needed
                 .iter()
                 .filter(|it| !is_booked_first(it))
@@ -198,7 +190,7 @@ impl Ledger {
                 || (last.at > now && ready.iter().any(|(_, it)| !is_own(it)))
                 || (last.at > now && awaited.iter().any(|(_, it)| has_smaller(it))),
             is_held_up: reach.len() - held < count,
-            expected_start: (last != context.open_end()).then_some(last.at),
+            expected_start: (last != ask.open_end()).then_some(last.at),
             latest_start,
             needs: least_cost(boards, &waiter.hold).times(count.saturating_sub(had)),
         };
@@ -210,6 +202,7 @@ impl Ledger {
                 waiter: waiter.id,
                 blockers,
                 since: Some(since),
+                promised,
                 pauses,
                 wasted,
                 wasting_since,
@@ -229,6 +222,7 @@ impl Ledger {
             is_held_up: true,
             expected_start: Some(self.now()),
             latest_start: None,
+            promised: None,
             needs: Fraction::NONE,
         }
     }

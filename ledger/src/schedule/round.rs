@@ -3,21 +3,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use common::status::HoldKind;
 use common::{Index, Uid};
 
-use super::{AllocationContext, Proposal, ProspectsCache, Standing};
+use super::{Ask, OffersCache, Proposal, Standing};
 use crate::ledger::Ledger;
-use crate::lifecycle::{Clearing, Taking};
 use crate::model::*;
 
 struct Round<'a> {
     ledger: &'a Ledger,
     boards: &'a [&'a Board],
     claims: BTreeMap<Index, Uid>,
+    /// These boards are closed to the waiters that have yet to be tried.
+    needed: Vec<Index>,
     /// The claims will add this to their users' counts of boards.
     costs: Vec<(Uid, Fraction)>,
-    /// Each of these sets of boards is to be taken back for a user's waiter.
-    wanted_back: Vec<(Vec<Clearing>, Uid, Taking)>,
+    /// The owners of these boards must be looked at again.
+    doubtful: Vec<Uuid>,
     /// A waiter would start, were it not for the reservation.
     is_anyone_kept_off: bool,
 }
@@ -28,36 +30,68 @@ enum Attempt {
     Waits,
 }
 
+impl Attempt {
+    fn start(self) -> Option<Proposal> {
+        if let Attempt::Starts(proposal) = self { Some(*proposal) } else { None }
+    }
+}
+
 impl Ledger {
-    /// Proposes to serve the first waiter that can have its boards now. If there is none, boards are
-    /// taken back for those that could then start.
+    /// Proposes to serve the first waiter that can have its boards now, or to stop jobs for it.
     pub(super) fn play_round(&mut self) -> Option<Proposal> {
         let boards = self.boards_by_index();
-        let (claims, costs, wanted_back, is_anyone_kept_off) = Default::default();
-        let mut round =
-            Round { ledger: self, boards: &boards, claims, costs, wanted_back, is_anyone_kept_off };
+        let (claims, needed, costs, doubtful, is_anyone_kept_off) = Default::default();
+        let mut round = Round {
+            ledger: self,
+            boards: &boards,
+            claims,
+            needed,
+            costs,
+            doubtful,
+            is_anyone_kept_off,
+        };
         let start = round.try_head().or_else(|| round.try_all(false));
         // What a preemptible waiter claims is kept only from others like it.
         let claims = round.claims.clone();
-        let start = start.or_else(|| round.try_all(true));
-        let Round { wanted_back, is_anyone_kept_off, .. } = round;
+        let needed =
+            Vec::from_iter(boards.iter().filter_map(|it| Some((it.index, self.needed_until(it)?))));
+        // What a board that is changing hands could hold for a firm waiter is yet to be seen.
+        let changing =
+            boards.iter().filter(|it| it.has_holds() && it.is_changing_hands(self.now()));
+        round.needed =
+            needed.iter().map(|(board, _)| *board).chain(changing.map(|it| it.index)).collect();
+        let start = start.or_else(|| round.try_old_preemptible()).or_else(|| round.try_all(true));
+        let Round { doubtful, is_anyone_kept_off, .. } = round;
         let is_wasting = boards.iter().any(|board| self.is_idle_and_reserved(board))
             && (is_anyone_kept_off || self.is_anyone_turned_away(&boards));
-        self.plan.claims = claims;
+        (self.plan.claims, self.plan.is_anyone_kept_off) = (claims, is_anyone_kept_off);
         if start.is_none() {
+            let waits = self
+                .queue
+                .users()
+                .flat_map(|user| self.queue.fronts(user))
+                .any(|it| it.hold.borrowed);
+            needed.into_iter().filter(|_| waits).for_each(|(_, until)| self.replan_at(until));
             self.review_waste(is_wasting);
-            wanted_back
-                .iter()
-                .for_each(|(clearings, user, taking)| self.take_back(clearings, *user, *taking));
+            self.look_again(&doubtful);
         }
         start
+    }
+
+    /// Returns until when no preemptible waiter starts on the board, because it would be stopped before it had
+    /// done anything: a job has just ended there and the next may follow, or the head is about to start.
+    fn needed_until(&self, board: &Board) -> Option<Tick> {
+        let head = self.plan.reserving().filter(|head| head.boards.contains(&board.index));
+        let start = head.and_then(|head| head.latest_start);
+        let start = start.filter(|start| *start <= self.now() + 2 * self.policy.schedule.grace);
+        start.max(board.job_ended_at.map(|end| end + FREE_FOR)).filter(|until| self.now() < *until)
     }
 
     /// A board that only preemptible jobs use counts as idle, or they would keep all others off for ever.
     /// So does the room on a shared board.
     fn is_idle_and_reserved(&self, board: &Board) -> bool {
         let is_unused = board.usage().is_some_and(|usage| !usage.occupied)
-            && board.oldest_hold(common::status::HoldKind::Process).is_none();
+            && board.oldest_hold(HoldKind::Process).is_none();
         self.plan.reserving().is_some_and(|head| head.boards.contains(&board.index))
             && (board.is_shared()
                 || ((is_unused || board.has_borrower())
@@ -77,38 +111,60 @@ impl Ledger {
     /// Returns whether a request that has got nothing would have been granted, were nothing reserved.
     pub(super) fn is_kept_off(&self, boards: &[&Board], want: &Want, hold: &HoldRequest) -> bool {
         self.plan.reserving().is_some()
-            && self.context(boards, hold, Standing::First).decide(want).boards.is_ok()
+            && self.ask(boards, hold, Standing::First).decide(want).boards.is_ok()
+    }
+
+    /// Returns whether the waiter is there to be told, and has not been promised its boards already.
+    pub(super) fn is_contending(&self, &Waiter { id, .. }: &Waiter) -> bool {
+        !self.queue.stopped.contains(&id) && self.promise_to(id).is_none()
     }
 }
 
-impl Round<'_> {
+impl<'a> Round<'a> {
     fn try_head(&mut self) -> Option<Proposal> {
         let Ledger { plan, queue, .. } = self.ledger;
         let head = plan.head.as_ref().filter(|head| !queue.absent.contains(&head.id))?;
-        match self.attempt(queue.find(head.id)?, Standing::First) {
-            Attempt::Starts(proposal) => Some(*proposal),
-            Attempt::Claims | Attempt::Waits => None,
-        }
+        self.attempt(queue.find(head.id)?, Standing::First, &mut OffersCache::default()).start()
+    }
+
+    /// These come before the other preemptible waiters, which they would stop.
+    fn try_old_preemptible(&mut self) -> Option<Proposal> {
+        let ledger @ Ledger { queue, policy, .. } = self.ledger;
+        let mut old = Vec::from_iter(queue.users().map(|user| &queue.lines(user)[0][0]));
+        old.retain(|it| {
+            it.hold.borrowed
+                && it.hold.arrived + policy.schedule.half_life <= ledger.now()
+                && ledger.is_contending(it)
+                && !queue.absent.contains(&it.id)
+        });
+        old.sort_by_key(|waiter| waiter.job());
+        old.into_iter().find_map(|waiter| {
+            self.attempt(waiter, Standing::Behind, &mut OffersCache::default()).start()
+        })
     }
 
     fn try_all(&mut self, preemptible: bool) -> Option<Proposal> {
         let ledger @ Ledger { plan, queue, .. } = self.ledger;
         let head = plan.head.as_ref().map(|head| head.id);
-        let is_contending = |Waiter { id, .. }: &&Waiter| {
-            Some(*id) != head && !queue.absent.contains(id) && !queue.stopped.contains(id)
+        let is_contending = |it: &&Waiter| {
+            Some(it.id) != head && !queue.absent.contains(&it.id) && ledger.is_contending(it)
         };
         for user in &plan.order {
-            let (mut cache, mut fitting) = (ProspectsCache::default(), Vec::new());
-            for line in queue.considered(*user).filter(|line| line[0].hold.borrowed == preemptible)
-            {
-                let (prospects, Waiter { boards: wanted, hold, .. }) =
-                    (cache.of(ledger, self.boards, &line[0]), &line[0]);
-                if prospects.fits(&line[0], Standing::Behind) {
-                    let is_backfill =
-                        prospects.available(wanted, None, Standing::Behind) < wanted.count as usize;
-                    fitting.push((hold.time.filter(|_| is_backfill), line));
-                } else if !self.is_anyone_kept_off && prospects.fits(&line[0], Standing::First) {
-                    self.is_anyone_kept_off = line.iter().any(|it| is_contending(&it));
+            let (mut cache, mut fitting) = (OffersCache::default(), Vec::new());
+            for line in queue.considered(*user).filter(|it| it[0].hold.borrowed == preemptible) {
+                let Some(waiter @ Waiter { boards: wanted, .. }) = line.iter().find(is_contending)
+                else {
+                    continue;
+                };
+                let ask =
+                    Ask { claims: None, ..ledger.ask_for(self.boards, waiter, Standing::Behind) };
+                let offers = cache.of(&ask);
+                if ask.may_start(offers, wanted) {
+                    let is_backfill = ask.available(offers, wanted, None) < wanted.count as usize;
+                    fitting.push((waiter.hold.time.filter(|_| is_backfill), line));
+                } else if !self.is_anyone_kept_off {
+                    let first = ledger.ask_for(self.boards, waiter, Standing::First);
+                    self.is_anyone_kept_off = first.may_start(offers, wanted);
                 }
             }
             // Of the jobs that can only be backfilled, the shortest goes first. That cuts the mean wait on
@@ -116,7 +172,7 @@ impl Round<'_> {
             fitting.sort_by_key(|(time, _)| *time);
             for (_, line) in fitting {
                 for waiter in line.iter().filter(is_contending) {
-                    match self.attempt(waiter, Standing::Behind) {
+                    match self.attempt(waiter, Standing::Behind, &mut cache) {
                         Attempt::Starts(proposal) => return Some(*proposal),
                         Attempt::Claims => {}
                         Attempt::Waits => break,
@@ -127,34 +183,35 @@ impl Round<'_> {
         None
     }
 
-    fn attempt(&mut self, waiter: &Waiter, standing: Standing) -> Attempt {
-        let (ledger, wanted) = (self.ledger, &waiter.boards);
-        let context = ledger.context_after(&self.costs, self.boards, &waiter.hold, standing);
-        let context = AllocationContext { claims: Some(&self.claims), ..context };
-        let decision = context.decide_any(wanted);
-        let to_take = context.boards_to_take_for(wanted, &decision);
-        let soon = match decision.boards {
-            Ok(boards) if !decision.provisional => {
-                return Attempt::Starts(context.propose_for(waiter, boards).into());
+    fn attempt(
+        &mut self,
+        waiter: &'a Waiter,
+        standing: Standing,
+        cache: &mut OffersCache<'a>,
+    ) -> Attempt {
+        let ledger = self.ledger;
+        let mut ask = ledger.ask_for(self.boards, waiter, standing);
+        let offers = cache.of(&ask);
+        self.costs.iter().for_each(|(user, cost)| ask.count_in(*user, *cost));
+        let ask = Ask { claims: Some(&self.claims), closed: &self.needed, ..ask };
+        let decision = ask.place(offers, &waiter.boards);
+        match &decision.boards {
+            Ok(_) if !decision.is_provisional() => {
+                return Attempt::Starts(ask.propose_turn(waiter, decision).into());
             }
-            Ok(_) => [wanted.coming(&context), wanted.ready(&context)].concat(),
-            Err(refusal) if refusal.is_about_user() => return Attempt::Waits,
-            Err(_) if !decision.provisional && to_take.is_empty() => return Attempt::Waits,
-            Err(_) => [wanted.ready(&context), wanted.coming(&context)].concat(),
-        };
-        let claimed = to_take.iter().chain(&soon).take(wanted.count as usize);
-        // The context already allows for a head that reserves.
-        if ledger.plan.reserving().is_none_or(|head| head.id != waiter.id) {
-            let cost = claimed.clone().map(|board| board.cost_of(&waiter.hold)).sum();
+            Err(refusal) if refusal.is_about_user() || !decision.is_provisional() => {
+                return Attempt::Waits;
+            }
+            _ => self.doubtful.extend(decision.doubtful()),
+        }
+        // The limits already allow for a head that reserves.
+        if ledger.plan.reserving().is_none_or(|head| head.id != waiter.id) && !waiter.hold.borrowed
+        {
+            let cost = decision.awaited.iter().map(|board| board.cost_of(&waiter.hold)).sum();
             self.costs.push((waiter.id.user, cost));
         }
-        let claimed: Vec<Index> = claimed.map(|board| board.index).collect();
-        let to_take = Vec::from_iter(to_take.iter().map(|board| context.clearing(board)));
-        if !to_take.is_empty() {
-            let taking = context.taking(&wanted.coming(&context));
-            self.wanted_back.push((to_take, waiter.id.user, taking));
-        }
-        self.claims.extend(claimed.into_iter().map(|index| (index, waiter.id.user)));
+        let claimed = Vec::from_iter(decision.awaited.iter().map(|it| (it.index, waiter.id.user)));
+        self.claims.extend(claimed);
         Attempt::Claims
     }
 }

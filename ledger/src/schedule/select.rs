@@ -10,10 +10,9 @@ use common::size::MAX_SHARE;
 use common::status::HoldKind;
 use common::text::{escape, shorten};
 
-use super::context::least_cost;
+use super::limits::least_cost;
 use crate::ledger::Ledger;
 use crate::model::*;
-use crate::refusal::{MigRule, Refusal};
 
 /// The queue shows this many characters of a command.
 const MAX_COMMAND: usize = 40;
@@ -84,7 +83,8 @@ impl Ledger {
         };
         let is_script = lock.script && lock.until != Until::Job;
         let boards = BoardRequest {
-            script: lock.script,
+            // Two of the old scripts' calls must not both get a board.
+            exclusive: lock.script,
             ..self.select(&lock.selectors, is_script, lock.preemptible)?
         };
         let possible: Vec<&Board> = self.possible(&boards).collect();
@@ -115,10 +115,7 @@ impl Ledger {
         let mut named =
             possible.iter().filter(|_| boards.named && hold.term.kind() == HoldKind::Process);
         if let Some(board) = named.find(|board| board.holds_of(hold.user).iter().any(is_at_odds)) {
-            return Err(Refusal::bad_value(format!(
-                "That process already has GPU {}, and its --time or --preemptible cannot be changed",
-                board.index
-            )));
+            return Err(Refusal::Invalid(Invalid::OtherTerms(board.index)));
         }
         let gives_up_at = lock.timeout_ms.map(|span| hold.arrived + Duration::from_millis(span));
         Ok(Waiter { id, client, boards, hold, command, enclosing, gives_up_at })
@@ -148,11 +145,9 @@ impl Ledger {
         let can_be_stopped = matches!(lock.until, Until::Job | Until::Process(_));
         match (time, most) {
             _ if !can_be_stopped && (time.is_some() || lock.preemptible) => {
-                Err(Refusal::bad_value(
-                    "Only a job or a process can have a time limit, or be preemptible",
-                ))
+                Err(Refusal::Invalid(Invalid::NotStoppable))
             }
-            (Some(Duration::ZERO), _) => Err(Refusal::bad_value("A time limit cannot be no time")),
+            (Some(Duration::ZERO), _) => Err(Refusal::Invalid(Invalid::NoTime)),
             (Some(time), Some(most)) if time > most => Err(Refusal::OverTime { most }),
             _ => Ok(time.or(most.filter(|_| lock.until == Until::Job))),
         }
@@ -179,12 +174,10 @@ impl Ledger {
         let Selectors { model, min_memory, least_used, share, .. } = selectors.clone();
         match share {
             Some(share) if !(1..=MAX_SHARE).contains(&share) => {
-                return Err(Refusal::bad_value("A share must be from 1M to 1024T"));
+                return Err(Refusal::Invalid(Invalid::ShareSize));
             }
             Some(_) if least_used => {
-                return Err(Refusal::bad_value(
-                    "A share needs room of its own, so it cannot go with --least-used",
-                ));
+                return Err(Refusal::Invalid(Invalid::ShareOfUsedBoard));
             }
             _ => {}
         }
@@ -196,8 +189,16 @@ impl Ledger {
             true => (is_choosy.then(|| kind.boards_in(&self.inventory)), is_choosy.then_some(kind)),
             false => (Some(&kind.boards_in(&self.inventory) & &listed), None),
         };
-        let wanted =
-            BoardRequest { count, among, named, least_used, script: false, kind, borrows, share };
+        let wanted = BoardRequest {
+            count,
+            among,
+            named,
+            least_used,
+            exclusive: false,
+            kind,
+            borrows,
+            share,
+        };
         let slurms = |uuid: &Uuid| self.boards.get(uuid).filter(|board| board.is_slurms);
         if let Some(board) = listed.iter().find_map(slurms).filter(|_| named && !borrows) {
             return Err(Refusal::Slurms { board: board.index });

@@ -13,7 +13,6 @@ use common::protocol::{Lock, Until};
 use crate::batch::Candidate;
 use crate::ledger::Ledger;
 use crate::model::*;
-use crate::refusal::Refusal;
 
 fn lock_for(wish: &Wish) -> Lock {
     let Wish { selectors, time_ms, preemptible } = wish.clone();

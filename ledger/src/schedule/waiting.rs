@@ -2,10 +2,8 @@
 
 use common::Uid;
 
-use crate::effect::Effect;
 use crate::ledger::Ledger;
 use crate::model::*;
-use crate::refusal::Refusal;
 
 fn with_process(waiter: &Waiter) -> Option<(RequestId, ProcessId)> {
     Some((waiter.id, waiter.client?))

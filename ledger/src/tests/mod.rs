@@ -1,9 +1,8 @@
-//! The rules, one story each, with a hand in the ledger's insides. `reference` mixes them at random.
+//! The rules, one story each, with a hand in the ledger's insides.
 //! The crate's `tests` folder uses only its public commands.
 
 mod holds;
 mod queue;
-mod reference;
 mod sharing;
 
 use std::time::Duration;

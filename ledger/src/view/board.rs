@@ -152,7 +152,11 @@ impl<'a> BoardView<'a> {
     pub(super) fn reserved_for(self) -> Option<Uid> {
         let plan = &self.view.ledger.plan;
         let head = plan.reserving().filter(|head| head.boards.contains(&self.index));
-        let user = plan.claims.get(&self.index).copied().or(head.map(|head| head.id.user));
+        let mut promises = self.view.ledger.schedule.promises.iter();
+        let promised = promises.find(|it| self.uuid().is_some_and(|uuid| it.boards.contains(uuid)));
+        let user = (promised.map(|promise| promise.waiter.user))
+            .or(plan.claims.get(&self.index).copied())
+            .or(head.map(|head| head.id.user));
         user.filter(|_| self.state() == State::Free)
     }
 

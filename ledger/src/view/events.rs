@@ -6,8 +6,7 @@ use serde::Serializer;
 use serde_json::{Value, json};
 
 use super::View;
-use crate::effect::{Announcement, BookingStep, Event, Expiry, JobStep};
-use crate::model::Hold;
+use crate::model::{Announcement, BookingStep, Event, Expiry, Hold, JobStep};
 
 /// An event's keys with their values, in the order in which they are written.
 type Fields = Vec<(&'static str, Value)>;
@@ -86,6 +85,9 @@ impl View<'_> {
             }
             Event::Reserved { pid, job, count } => {
                 with_job(fields![event: "reserved", pid: pid, count: count], *job)
+            }
+            Event::Evicting { pid, job, boards } => {
+                with_job(fields![event: "evicting", pid: pid, boards: boards], *job)
             }
             Event::ReservingPaused { until } => {
                 fields![event: "reserving_paused", until: clock.show(*until)]

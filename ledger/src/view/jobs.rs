@@ -6,6 +6,7 @@ use common::duration::in_sentence;
 use common::jobs::{self, JobId, JobState, Selection, TaskId};
 use common::status::Readings;
 
+use super::waiting::BEHIND_OWN;
 use super::{BoardView, View};
 use crate::model::*;
 
@@ -89,8 +90,9 @@ impl View<'_> {
         ))
     }
 
-    /// Says why the first of these tasks that has a place waits, and what would start now.
-    pub fn why_job_waits(self, selection: Selection) -> Option<String> {
+    /// Says why the first of these tasks waits, until when, and what would start now. `is_held_back` says that
+    /// the job's own terms keep them out of the queue.
+    pub fn why_job_waits(self, selection: Selection, is_held_back: bool) -> Option<String> {
         let is_selected = |id: Option<TaskId>| id.is_some_and(|id| selection.includes(id));
         let Some(waiter) = self.ledger.queue.waiters().find(|it| is_selected(it.job())) else {
             let mut jobs =
@@ -98,7 +100,16 @@ impl View<'_> {
             let is_held_up = jobs.any(|job| is_selected(job.task));
             let why =
                 is_held_up.then(|| "What is left of its last try is being stopped first.".into());
-            return why.or_else(|| self.why_none_is_served());
+            return why.or_else(|| self.why_none_is_served()).or_else(|| {
+                let start = self.forecast.next_start(selection);
+                let start = self
+                    .say_start(start, &BoardRequest::any(1))
+                    .filter(|_| start.is_some() || !is_held_back);
+                let sentences = start.into_iter().chain((!is_held_back).then(|| BEHIND_OWN.into()));
+                sentences
+                    .reduce(|start, why| format!("{start} {why}"))
+                    .filter(|_| !self.is_about_to_start(selection))
+            });
         };
         let (place, outlook) = self.ledger.place_of(waiter.id)?;
         let (reason, advice) = (self.reason(waiter, outlook, false), self.advice(waiter));

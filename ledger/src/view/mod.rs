@@ -1,27 +1,29 @@
 //! What is shown, and in which words. This is the one source of the files, the JSON, the events, the
 //! notices and the login's message.
 
-mod access;
-mod accounts;
+mod advice;
+mod batch;
 mod board;
 mod bookings;
 mod events;
+mod future;
 mod greeting;
 mod jobs;
 mod notices;
 mod reason;
-mod shell;
+mod refusals;
 mod status;
 mod steering;
 mod waiting;
 
 pub use board::BoardView;
 use common::{Index, Uid};
-pub use shell::{Shell, Stamps};
+pub use refusals::Asker;
 pub use status::DaemonStatus;
 
+use crate::forecast::Forecast;
 use crate::ledger::Ledger;
-use crate::model::{Clock, Uuid};
+use crate::model::Clock;
 
 /// What is known of users and groups. Neither method may wait.
 pub trait Directory {
@@ -38,6 +40,7 @@ pub struct View<'a> {
     /// A view may be taken later than the ledger's last command, so it has a clock of its own.
     pub clock: Clock,
     pub simulated: bool,
+    pub forecast: &'a Forecast,
 }
 
 impl<'a> View<'a> {
@@ -58,15 +61,5 @@ impl<'a> View<'a> {
 
     pub fn instances(self, board: u32) -> impl Iterator<Item = Index> + use<'a> {
         self.ledger.inventory.instances(board).map(|(index, _)| index)
-    }
-}
-
-impl Ledger {
-    /// Returns the indexes of these boards, in order.
-    pub fn indexes<'u>(&self, uuids: impl IntoIterator<Item = &'u Uuid>) -> Vec<Index> {
-        let boards = uuids.into_iter().filter_map(|uuid| self.boards.get(uuid));
-        let mut indexes: Vec<_> = boards.map(|board| board.index).collect();
-        indexes.sort();
-        indexes
     }
 }

@@ -7,8 +7,7 @@ use common::text::escape;
 use common::{Index, Uid, size};
 
 use super::{BoardView, View};
-use crate::effect::{Expiry, News, Notice};
-use crate::model::{EndReason, StopReason};
+use crate::model::{Board, EndReason, Expiry, Hold, News, Notice, StopReason};
 
 const AFTER_LOSING_A_BOARD: &str = "A program that is already running, such as a REPL or a \
     notebook, still names it: restart that before it uses a GPU. A shell with the hook is corrected by \
@@ -202,8 +201,8 @@ impl View<'_> {
                 owners.iter().map(|it| self.names.user(*it)).collect::<Vec<_>>().join(",")
             ),
             News::OverShare { held, used } => format!(
-                "you are using {} of GPU {gpu}, and your share of it is {}. {} `gpulock run \
-                 --gpu-memory SIZE` or `gpulock lock {gpu} --gpu-memory SIZE` gets you more.{}",
+                "you are using {} of GPU {gpu}, and your share of it is {}. {}{} Next time, `gpulock run \
+                 --gpu-memory SIZE` gets you more.{}",
                 size::at_least(*used),
                 size::exact(*held),
                 match self.ledger.policy.shares.on_excess {
@@ -218,6 +217,9 @@ impl View<'_> {
                         in_sentence(schedule.grace.as_secs())
                     ),
                 },
+                board
+                    .and_then(|it| way_to_grow(it.board?, *user, used.saturating_sub(*held)))
+                    .unwrap_or_default(),
                 board.and_then(|it| advice_for_vllm(it, *user, *held)).unwrap_or_default()
             ),
             News::Lodged => format!(
@@ -272,4 +274,15 @@ fn advice_for_vllm(board: BoardView<'_>, user: Uid, share: u64) -> Option<String
     words.find(|it| it.to_lowercase().contains("vllm"))?;
     let thousandths = share * 1000 / board.board?.memory?.total.max(1);
     Some(format!(" Give vLLM `--gpu-memory-utilization 0.{thousandths:03}`."))
+}
+
+/// Says which lock would cover what the user has beyond their shares, if one can be had.
+fn way_to_grow(board: &Board, user: Uid, excess: u64) -> Option<String> {
+    let (index, more) = (board.index, excess.next_multiple_of(1024));
+    if board.owners().all(|owner| owner == user) {
+        return Some(format!(" `gpulock lock {index}` gives you the whole board."));
+    }
+    let is_covered = more <= board.room() && board.holds_of(user).iter().all(Hold::is_job);
+    is_covered
+        .then(|| format!(" `gpulock lock {index} --gpu-memory {}` covers it.", size::exact(more)))
 }

@@ -4,10 +4,11 @@ use common::Index;
 use common::duration::in_sentence;
 use common::status::State;
 use common::steering::{Boards, Published, PublishedBoard, WAIT};
+use common::text::escape;
 
+use super::Asker;
 use super::{BoardView, View};
 use crate::model::*;
-use crate::refusal::Asker;
 use crate::schedule::{Course, Starter};
 
 impl View<'_> {
@@ -68,6 +69,7 @@ impl View<'_> {
         let instead = match Vec::from_iter(whys).join(", ") {
             _ if course.is_boardless => String::new(),
             whys if whys.is_empty() => String::new(),
+            whys if got.is_empty() => format!(": {whys}"),
             whys => format!(" in place of GPU {}: {whys}", Index::list(&course.named)),
         };
         let run = format!(
@@ -91,25 +93,32 @@ impl View<'_> {
                 let limit = course.refusal.as_ref().filter(|it| it.is_about_user());
                 let why = match limit {
                     Some(limit) => limit.sentence(&|uid| self.names.user(uid), Asker::Other),
-                    None if course.refusal.is_none() => "Your logins get one share.".into(),
+                    None if course.refusal.is_none() && !starter.size.is_whole() => {
+                        "Your logins get one share.".into()
+                    }
                     None => format!(
                         "No {}GPU is free ({}).",
                         if got.is_empty() { "" } else { "other " },
                         self.holders()
                     ),
                 };
-                let or_wait = course
-                    .refusal
-                    .iter()
-                    .map(|_| format!(", and so does a program with {WAIT}=1h"));
+                let or_wait =
+                    course.refusal.iter().map(|_| format!(" So does a program with {WAIT}=1h."));
                 format!(
-                    "has {has}{instead}. {why} `{run}` waits{}.{}",
+                    "has {has}{instead}. {why} `{run}` waits.{}{}",
                     String::from_iter(or_wait),
                     advice()
                 )
             }
             _ if course.is_boardless => format!(
                 "has {has} while it runs. For two, set CUDA_VISIBLE_DEVICES=0,1 or use `gpulock run -n 2 -- COMMAND`."
+            ),
+            _ if course.is_doubled && course.job.is_some() => format!(
+                "has {has}{instead}. Another of its job's programs is there too; a larger `-n` keeps them apart."
+            ),
+            _ if course.is_doubled => format!(
+                "has {has}{instead}. Another of your programs is there too; `gpulock run -n COUNT -- COMMAND` \
+                 waits for a board for each."
             ),
             _ if course.is_as_named || starter.asked.names.is_none() => return None,
             _ => format!("has {has}{instead}."),
@@ -119,20 +128,22 @@ impl View<'_> {
     /// This is for a program whose variable names no board.
     fn say_emptied(self, Starter { shell, asked, .. }: &Starter) -> Option<String> {
         let (ledger, user) = (self.ledger, shell.user);
-        if !asked.is_ours || !ledger.prefs_of(user).login {
+        let name = asked.names.iter().flatten().next();
+        if let Some(name) = name.filter(|_| !asked.is_ours) {
+            return Some(format!("has no GPU, since this machine has no GPU {}.", escape(name)));
+        } else if !asked.is_ours || !ledger.prefs_of(user).login {
             return None;
         }
-        Some(match ledger.indexes(&ledger.shell_boards(shell)) {
-            now if now.is_empty() => format!(
+        Some(match ledger.shell_boards(shell).is_empty() && self.free().is_empty() {
+            true => format!(
                 "has no GPU, since its login has none ({}). `gpulock run -- COMMAND` waits for one.{}",
                 self.holders(),
                 self.advice_for_job(user, 1)
             ),
-            now => format!(
-                "has no GPU, since its login had none. That has GPU {} now: run `eval \"$(gpulock env)\"`, \
-                 and start it again.",
-                Index::list(&now)
-            ),
+            // A tmux or an editor's server passes its own value on, whatever a shell has by now.
+            false => "has no GPU, since it comes from a login that had none. It gets one with \
+                      CUDA_VISIBLE_DEVICES=0 right before its name, or set in the program."
+                .into(),
         })
     }
 

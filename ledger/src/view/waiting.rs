@@ -1,19 +1,19 @@
 //! Why a waiter waits, until when, and what would start now.
 
-use common::duration::{brief, in_sentence};
+use std::cell::LazyCell;
+
 use common::protocol::Turn;
-use common::status::{self, HoldKind, State};
-use common::{Index, Uid, schedule, size};
+use common::status::{self, State};
+use common::{Index, schedule};
 
 use super::View;
 use crate::model::*;
-use crate::refusal::Refusal;
-use crate::schedule::{Head, Outlook, Prospects, Standing};
+use crate::schedule::{Access, Outlook, Standing};
 
-/// The queue gives a reason for this many of each user's different requests.
+/// The queue explains this many of each user's different requests in full.
 const REASONS_GIVEN: usize = 3;
-/// Nobody is advised to ask for a share of fewer MiB.
-const LEAST_ADVISED: u64 = 1024;
+
+pub(super) const BEHIND_OWN: &str = "Its user's earlier requests are ahead.";
 
 fn gpus(count: usize) -> String {
     if count == 1 { "1 GPU is".into() } else { format!("{count} GPUs are") }
@@ -45,10 +45,20 @@ impl<'a> View<'a> {
 
     pub fn queue(self) -> Vec<status::Waiter> {
         let View { ledger, names, clock, .. } = self;
+        let any = BoardRequest::any(1);
+        let unknown = LazyCell::new(|| self.why_no_start_is_known());
         let show = |(place, (waiter, outlook)): (u32, (&Waiter, Outlook))| {
             let head = ledger.plan.reserving().filter(|head| head.id == waiter.id);
             let mut lines = ledger.queue.lines(waiter.id.user).iter().take(REASONS_GIVEN);
-            let is_explained = head.is_some() || lines.any(|line| line[0].id == waiter.id);
+            let start = self.forecast.start_of(waiter.id);
+            let is_special = head.is_some() || ledger.is_stopped(waiter.id);
+            let reason = if is_special || lines.any(|line| line[0].id == waiter.id) {
+                self.reason(waiter, outlook, false)
+            } else {
+                let start =
+                    if start.is_some() { self.say_start(start, &any) } else { unknown.clone() };
+                start.map_or(BEHIND_OWN.into(), |start| format!("{start} {BEHIND_OWN}"))
+            };
             status::Waiter {
                 place,
                 user: names.user(waiter.id.user),
@@ -76,7 +86,8 @@ impl<'a> View<'a> {
                 latest_start: head
                     .and_then(|head| head.latest_start)
                     .map(|start| clock.show(start)),
-                reason: is_explained.then(|| self.reason(waiter, outlook, false)),
+                expected_start: start.map(|start| clock.show(start)),
+                reason: Some(reason),
             }
         };
         (1..).zip(ledger.waiters_in_order()).map(show).collect()
@@ -109,11 +120,6 @@ impl<'a> View<'a> {
         awaited.filter(move |board| record.is_none_or(|it| it.blockers.contains(&board.uuid)))
     }
 
-    fn standing(self, waiter: &Waiter) -> Standing {
-        let is_head = self.ledger.plan.head.as_ref().is_some_and(|head| head.id == waiter.id);
-        if is_head { Standing::First } else { Standing::Behind }
-    }
-
     /// `is_reader` says that the sentences are for the waiter's own user.
     pub(super) fn reason(self, waiter: &Waiter, outlook: Outlook, is_reader: bool) -> String {
         if let Some(why) = self.why_none_is_served() {
@@ -121,17 +127,23 @@ impl<'a> View<'a> {
         }
         let (ledger, user) = (self.ledger, self.names.user(waiter.id.user));
         let eligible = || ledger.possible(&waiter.boards);
+        let start = self.say_start(self.forecast.start_of(waiter.id), &waiter.boards);
         let mut sentences = match outlook {
             _ if ledger.is_stopped(waiter.id) => {
                 return "Its process is stopped, so it is passed over until that goes on.".into();
             }
             _ if ledger.driver_fault().is_some() => return "It waits for the driver.".into(),
-            Outlook::Limited => return self.say_limited(waiter, &user, is_reader),
+            _ if ledger.promise_to(waiter.id).is_some() => {
+                return "What is on its boards is being stopped for it.".into();
+            }
+            Outlook::Limited => {
+                let limited = self.say_limited(waiter, &user, is_reader);
+                return start.map_or(limited.clone(), |start| format!("{limited} {start}"));
+            }
             Outlook::Stalled => {
                 let boards = ledger.boards_by_index();
-                let context = ledger.context(&boards, &waiter.hold, Standing::First).unhindered();
-                let out =
-                    eligible().filter(|board| waiter.boards.expected(&context, board).is_none());
+                let ask = ledger.ask_for(&boards, waiter, Standing::First);
+                let out = eligible().filter(|board| ask.offer(board).access == Access::Never);
                 let (locked, out): (Vec<_>, Vec<_>) = out.partition(|board| board.is_in_service());
                 let locked = self
                     .by_holder(locked.into_iter())
@@ -146,7 +158,11 @@ impl<'a> View<'a> {
         };
         sentences.extend(self.what_is_kept(waiter));
         match ledger.plan.head.as_ref().filter(|head| head.id == waiter.id) {
-            Some(head) => sentences.extend(self.say_prospects(head)),
+            Some(head) => {
+                sentences.extend(self.say_reserved(head, |_| true));
+                sentences.push(self.say_prospects(head, start));
+                return sentences.join(" ");
+            }
             None if sentences.is_empty() => {
                 let last =
                     if waiter.hold.borrowed { "all others come first" } else { "others are ahead" };
@@ -155,6 +171,7 @@ impl<'a> View<'a> {
             }
             None => {}
         }
+        sentences.splice(..0, start.filter(|_| outlook == Outlook::Satisfiable));
         sentences.join(" ")
     }
 
@@ -162,8 +179,8 @@ impl<'a> View<'a> {
         let boards = self.ledger.boards_by_index();
         let mut own = boards.iter().filter_map(|board| board.ownership(waiter.id.user));
         let has_login_share = own.any(|own| own.holds.logins() > 0 && !own.is_whole());
-        match self.ledger.context(&boards, &waiter.hold, Standing::First).over_limit().boards {
-            Err(Refusal::OverGroupLimit { group, total }) => {
+        match self.ledger.ask(&boards, &waiter.hold, Standing::First).over_limit() {
+            Refusal::OverGroupLimit { group, total } => {
                 format!(
                     "The group {} may have {total} boards in all, and has too many for it.",
                     common::text::escape(group)
@@ -179,30 +196,26 @@ impl<'a> View<'a> {
         }
     }
 
-    fn say_prospects(self, head: &Head) -> Vec<String> {
-        let (ledger, now) = (self.ledger, self.clock.now);
-        let from_now = |time: Tick| {
-            format!("{}, in {}", self.clock.show(time), brief(time.since(now).as_secs()))
-        };
-        let held =
-            self.by_holder(head.awaited.iter().filter_map(|index| self.board(*index)?.board));
-        let start = match (ledger.schedule.paused_until, head.latest_start) {
-            _ if held.is_none() => "Its boards are changing hands.".into(),
+    /// `start` is what the forecast says.
+    fn say_prospects(self, head: &Head, start: Option<String>) -> String {
+        match (self.ledger.schedule.paused_until, head.latest_start) {
+            _ if head.awaited.is_empty() => "Its boards are changing hands.".into(),
             (Some(until), _) => format!(
-                "Reserved boards stood idle for too long, so none are reserved until {}.",
-                from_now(until)
+                "Reserved boards stood idle for too long, so none are reserved until {}.{}",
+                self.say_time(until),
+                start.map(|start| format!(" {start}")).unwrap_or_default()
             ),
-            (None, Some(latest)) if ledger.is_start_sure() => {
-                format!("It starts by {}, at the latest.", from_now(latest))
+            (None, Some(latest)) if self.ledger.is_start_sure() => {
+                format!("It starts by {}, at the latest.", self.say_time(latest))
             }
             (None, Some(latest)) => {
-                format!("It starts by {}, unless others have to be let past.", from_now(latest))
+                format!(
+                    "It starts by {}, unless others have to be let past.",
+                    self.say_time(latest)
+                )
             }
-            (None, None) => {
-                format!("It waits for work with no time limit ({}).", held.unwrap_or_default())
-            }
-        };
-        self.say_reserved(head, |_| true).into_iter().chain([start]).collect()
+            (None, None) => start.unwrap_or_else(|| "It is next.".into()),
+        }
     }
 
     /// Says which of the boards that `counts` picks the head has gathered, and which are drained for it.
@@ -224,88 +237,17 @@ impl<'a> View<'a> {
     /// Says which boards that would do are kept from the request, for a waiter, a booking or a drain.
     fn what_is_kept(self, waiter: &Waiter) -> Vec<String> {
         let (ledger, boards) = (self.ledger, self.ledger.boards_by_index());
-        let context = ledger.context(&boards, &waiter.hold, Standing::First);
-        let eligible = || waiter.boards.eligible(&context);
+        let ask = ledger.ask(&boards, &waiter.hold, Standing::First);
+        let eligible = || ask.boards().filter(|board| waiter.boards.would_do(board));
         let head =
             ledger.plan.reserving().filter(|head| head.id != waiter.id && !waiter.hold.borrowed);
         let reserved = head.map(|it| self.say_reserved(it, |board| waiter.boards.would_do(board)));
-        let booked = eligible()
-            .filter(|board| board.drained.is_some() || context.keep_clear(board).is_err());
+        let booked =
+            eligible().filter(|board| board.drained.is_some() || ask.keep_clear(board).is_err());
         let booked = booked.filter_map(|it| {
-            Some((it.index, it.drained.or(context.bookings_on(it).next().map(|span| span.id))?))
+            Some((it.index, it.drained.or(ask.bookings_on(it).next().map(|span| span.id))?))
         });
         reserved.into_iter().flatten().chain(self.say_booked(booked)).collect()
-    }
-
-    pub(super) fn advice(self, waiter @ Waiter { boards: wanted, hold, .. }: &Waiter) -> String {
-        let (ledger, standing, count) = (self.ledger, self.standing(waiter), wanted.count as usize);
-        let boards = ledger.boards_by_index();
-        let prospects = Prospects::new(ledger, &boards, wanted, hold);
-        let available = prospects.available(wanted, hold.span(), standing);
-        let (is_job, is_timed) =
-            (hold.term.kind() == HoldKind::Process, hold.term.kind() == HoldKind::Timed);
-        let longest = prospects.longest(wanted, standing).map(|span| span.as_secs());
-        let shorter =
-            longest.filter(|seconds| *seconds > 0 && available < count && (is_job || is_timed));
-        let shorter = shorter.map(|it| {
-            format!("{} {} or less", if is_job { "--time" } else { "--for" }, in_sentence(it))
-        });
-        let may_borrow = is_job && !hold.borrowed && {
-            let hold = HoldRequest { borrowed: true, ..hold.clone() };
-            Prospects::new(ledger, &boards, wanted, &hold).available(
-                wanted,
-                hold.span(),
-                Standing::Behind,
-            ) >= count
-        };
-        let fewer = (0 < available && available < count && !wanted.named)
-            .then(|| format!("-n {available}"));
-        let ways: Vec<String> = shorter
-            .into_iter()
-            .chain(may_borrow.then(|| "--preemptible".into()))
-            .chain(fewer)
-            .chain(
-                self.smaller_share(waiter)
-                    .map(|it| format!("--gpu-memory {} or less", size::at_most(it))),
-            )
-            .collect();
-        let any_other = || {
-            self.free().iter().any(|it| {
-                self.board(*it).and_then(|it| it.board).is_some_and(|it| !wanted.would_do(it))
-            })
-        };
-        match ways.as_slice() {
-            _ if available >= count => "You start in a moment.".into(),
-            [] if any_other() => {
-                format!("GPU {} is free, if that would do.", Index::list(&self.free()))
-            }
-            [] => "Nothing would start now.".into(),
-            [only] => format!("With {only}, you start now."),
-            ways => format!("With {}, you start now.", ways.join(", or ")),
-        }
-    }
-
-    /// Returns the largest share with which the request would start now, on boards that are shared already.
-    fn smaller_share(self, waiter @ Waiter { boards: wanted, hold, .. }: &Waiter) -> Option<u64> {
-        let boards = self.ledger.boards_by_index();
-        let shared = boards.iter().filter(|board| board.is_shared() && wanted.would_do(board));
-        let mut rooms = Vec::from_iter(shared.map(|board| board.room()));
-        rooms.sort_by(|one, other| other.cmp(one));
-        rooms.into_iter().filter(|it| *it >= LEAST_ADVISED && !wanted.least_used).find(|&room| {
-            let hold = HoldRequest { size: Size::Mebibytes(room), ..hold.clone() };
-            let context = self.ledger.context(&boards, &hold, self.standing(waiter));
-            context.decide_any(&BoardRequest { share: Some(room), ..wanted.clone() }).boards.is_ok()
-        })
-    }
-
-    /// Says, after a space, with which options a `gpulock run` for this many boards would start now.
-    pub(super) fn advice_for_job(self, user: Uid, count: usize) -> String {
-        let hold = HoldRequest::new(user, Term::Process(ProcessId::default()), self.clock.now);
-        let (client, command, enclosing, gives_up_at) = Default::default();
-        let (id, boards) = (RequestId { user, token: 0 }, BoardRequest::any(count as u32));
-        let advice =
-            self.advice(&Waiter { id, client, boards, hold, command, enclosing, gives_up_at });
-        if advice.starts_with("With ") { format!(" {advice}") } else { String::new() }
     }
 
     /// Says which boards are drained, or are free and yet booked, for a login that has got none.

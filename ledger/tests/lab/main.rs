@@ -3,8 +3,8 @@
 mod bookings;
 mod containers;
 mod day;
+mod forecast;
 mod habits;
-mod model;
 mod preemption;
 mod queue;
 mod server;

@@ -102,11 +102,11 @@ fn a_write_stops_a_preemptible_job_at_once_and_a_login_only_becomes_its_boards_o
     let mut server = Server::new(3, defaults());
     [1, 2].into_iter().for_each(|pid| _ = server.preemptible_job(ALICE, 1, pid));
     assert_eq!((server.login(BOB, 11), server.being_stopped()), (Ok(vec![2]), vec![]));
-    assert_eq!([server.login(CAROL, 21), server.lock(BOB, 1, None)], [Ok(vec![0]), Ok(vec![1])]);
+    assert_eq!([server.login(CAROL, 21), server.lock(BOB, 0, None)], [Ok(vec![1]), Ok(vec![0])]);
     server.pass(MINUTE);
     assert_eq!(
         (server.being_stopped(), server.holders()),
-        (vec![2], "0 carol, 1 bob, 2 bob".into())
+        (vec![1], "0 bob, 1 carol, 2 bob".into())
     );
 }
 
@@ -221,7 +221,7 @@ fn a_process_cannot_change_its_terms_by_locking_its_board_again() {
         [Ok(vec![0]), Ok(vec![0])]
     );
     for refused in [lock(3, Some(9000), false), lock(4, None, false), lock(5, Some(5000), true)] {
-        assert!(format!("{refused:?}").contains("cannot be changed"), "{refused:?}");
+        assert_eq!(refused.unwrap_err(), Refusal::Invalid(Invalid::OtherTerms(0.into())));
     }
 }
 
@@ -232,4 +232,62 @@ fn what_a_borrowers_job_leaves_behind_gives_way_as_the_job_would() {
     assert_eq!((server.ledger.leftovers(BOB), server.being_stopped()), (vec![], vec![]));
     server.cuda(ALICE, 2, 1, None);
     assert_eq!(server.being_stopped(), [11]);
+}
+
+#[test]
+fn a_preemptible_waiter_does_not_start_between_two_jobs_of_a_script() {
+    let mut server = Server::new(1, defaults());
+    server.job(ALICE, 1, 1);
+    assert_eq!((server.preemptible_job(BOB, 1, 11), server.end(ALICE, 1)), (vec![], vec![]));
+    assert_eq!((server.job(ALICE, 1, 2), server.end(ALICE, 2)), (vec![0], vec![]));
+    server.move_clock(seconds(3));
+    assert_eq!(server.started(), [11]);
+}
+
+#[test]
+fn later_preemptible_jobs_give_way_to_one_that_has_waited_for_a_half_life() {
+    let schedule = SchedulePolicy { half_life: seconds(HOUR), ..SchedulePolicy::default() };
+    let mut server = Server::new(2, Policy { schedule, ..defaults() });
+    let mut run = |user, count, pid| {
+        let boards = server.run_with(user, count, pid, |lock| {
+            (lock.preemptible, lock.command_line) = (true, Some("train".into()));
+        });
+        boards.unwrap()
+    };
+    assert_eq!([run(ALICE, 1, 1), run(BOB, 2, 11), run(CAROL, 1, 21)], [vec![0], vec![], vec![1]]);
+    server.end(ALICE, 1);
+    server.pass(HOUR - 10);
+    assert_eq!(server.being_stopped(), WAITS);
+    server.pass(15);
+    assert_eq!((server.being_stopped(), server.end(CAROL, 21)), (vec![21], vec![11]));
+}
+
+#[test]
+fn no_job_is_stopped_until_the_promise_of_its_board_is_stored() {
+    let mut server = Server::new(1, defaults());
+    server.preemptible_job(ALICE, 1, 1);
+    assert_eq!(server.run(BOB, 1, 11), Ok(vec![]));
+    for _ in 0..3 {
+        assert!(server.command(Ledger::next_turn).is_some());
+    }
+    assert_eq!(server.being_stopped(), WAITS);
+    server.serve();
+    server.crash();
+    assert_eq!((server.job(CAROL, 1, 21), server.being_stopped()), (vec![], vec![1]));
+    assert_eq!(server.end(ALICE, 1), [11]);
+}
+
+#[test]
+fn a_stored_state_with_two_owners_of_a_board_is_not_taken_up() {
+    let mut server = Server::new(2, defaults());
+    server.lock(ALICE, 0, None).and(server.lock(BOB, 1, None)).unwrap();
+    let mut disk = server.disk.clone();
+    assert_eq!(disk.mend(), []);
+    disk.holds.values_mut().for_each(|hold| hold.board = uuid(0));
+    let bobs = disk.boards.get_mut(&uuid(1)).unwrap().ownerships.remove(0);
+    disk.boards.get_mut(&uuid(0)).unwrap().ownerships.push(bobs);
+    assert_eq!(disk.mend(), [(uuid(0), BOB)]);
+    server.disk = disk;
+    server.crash();
+    assert_eq!(server.holders(), "0 alice, 1 free");
 }

@@ -100,7 +100,8 @@ fn before_an_unknown_start_short_jobs_are_backfilled_until_the_first_obstacles_h
     assert_eq!(server.job(CAROL, 1, 21), WAITS);
     assert_eq!(
         server.why(CAROL, 21),
-        "3 GPUs are reserved for bob. With --time 2h or less, or --preemptible, you start now."
+        "It waits for work with no time limit (GPU 0 alice). 3 GPUs are reserved for bob. With --time 2h or \
+         less, or --preemptible, you start now."
     );
     assert_eq!(
         [server.timed_job(CAROL, 1, 22, 2 * HOUR + 1), server.timed_job(CAROL, 1, 23, 2 * HOUR)],

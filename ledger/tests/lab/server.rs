@@ -33,6 +33,8 @@ pub struct Server {
     pub work: BTreeMap<u32, (u32, Uid)>,
     /// Those of them that are listed here have this many MiB.
     pub memory: BTreeMap<u32, u64>,
+    /// A board that they compute on has this load.
+    pub load: u32,
     /// Those that are listed here put no load on their board.
     pub idle: BTreeSet<u32>,
     /// These users type, these have more than a prompt, and these a program that has just begun.
@@ -73,6 +75,7 @@ impl Server {
             typing,
             with_program,
             starting_work,
+            load: 90,
             idle: BTreeSet::new(),
             left: BTreeMap::new(),
             disk,
@@ -148,7 +151,13 @@ impl Server {
     }
 
     pub fn view(&self) -> View<'_> {
-        View { ledger: &self.ledger, names: self, clock: self.clock, simulated: false }
+        View {
+            ledger: &self.ledger,
+            names: self,
+            clock: self.clock,
+            simulated: false,
+            forecast: Forecast::NONE,
+        }
     }
 
     pub fn status(&self) -> Status {
@@ -166,8 +175,11 @@ impl Server {
             ..Process::default()
         };
         let processes: Vec<Process> = on_board.map(describe).collect();
-        let utilization =
-            Some(if processes.iter().all(|it| self.idle.contains(&it.pid)) { 0 } else { 90 });
+        let utilization = Some(if processes.iter().all(|it| self.idle.contains(&it.pid)) {
+            0
+        } else {
+            self.load
+        });
         let readings = Readings { utilization, memory_total: Some(MEMORY), ..Readings::default() };
         self.move_clock(Duration::from_micros(1));
         let sample = Sample { started: self.clock.now, readings, processes: Some(processes) };
@@ -181,7 +193,11 @@ impl Server {
     /// Stores a proposal and commits it, and returns its boards.
     pub fn commit(&mut self, proposal: Proposal, holder: Option<ProcessId>) -> Vec<u32> {
         self.watched.extend(holder);
-        proposal.changes().iter().for_each(|change| _ = self.disk.apply(change));
+        self.ledger
+            .changes_of(&proposal)
+            .unwrap()
+            .iter()
+            .for_each(|change| _ = self.disk.apply(change));
         let boards = self.ledger.indexes(proposal.boards());
         self.ledger.commit(proposal);
         self.settle();
@@ -246,7 +262,7 @@ impl Server {
             let pid = proposal.request_id().map(|id| id.token as u32);
             let boards = self.commit(proposal, None);
             assert!(self.effects.len() < earlier + 100_000, "the grants do not end");
-            started.extend(pid.map(|pid| (pid, boards)));
+            started.extend(pid.filter(|_| !boards.is_empty()).map(|pid| (pid, boards)));
         }
         started
     }

@@ -12,7 +12,7 @@ impl Shell {
     /// Submits a job from the user's home, and returns its id.
     #[track_caller]
     pub fn submit(&mut self, arguments: &str) -> String {
-        self.ok(&format!("cd; gpulock submit {arguments}"))
+        self.ok(&format!("cd; gpulock submit -q {arguments}"))
     }
 }
 

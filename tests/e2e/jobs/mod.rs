@@ -8,6 +8,7 @@ mod leftovers;
 mod mislaid;
 mod outages;
 mod rights;
+mod waiting;
 
 use crate::harness::{Host, KEEP_NOTICES};
 

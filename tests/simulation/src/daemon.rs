@@ -33,6 +33,10 @@ pub struct Daemon {
 }
 
 impl Daemon {
+    pub fn has_effects(&self) -> bool {
+        !self.effects.is_empty()
+    }
+
     pub fn next_deadline(&self) -> Option<Time> {
         self.ledger.next_scheduled().filter(|_| self.is_up).map(|at| at.since(Tick::default()))
     }
@@ -68,11 +72,24 @@ impl Lab {
     }
 
     pub fn view(&self) -> View<'_> {
-        View { ledger: &self.daemon.ledger, names: &Names, clock: self.clock(), simulated: true }
+        View {
+            ledger: &self.daemon.ledger,
+            names: &Names,
+            clock: self.clock(),
+            simulated: true,
+            forecast: Forecast::NONE,
+        }
     }
 
     pub fn status(&self) -> Status {
         self.view().status(DaemonStatus::default())
+    }
+
+    /// All waiting tasks have places here, so there is no backlog.
+    pub fn queue_with_forecast(&self) -> Vec<status::Waiter> {
+        let forecast = self.daemon.ledger.rehearse(false).map(Rehearsal::run);
+        self.note(|| format!("{forecast:?}"));
+        View { forecast: &forecast.unwrap_or_default(), ..self.view() }.queue()
     }
 
     /// Starts a daemon on what is stored, which goes through JSON as it does on a disk.
@@ -82,6 +99,7 @@ impl Lab {
         for change in serde_json::from_str::<Vec<Change>>(&json).expect("it can be read") {
             snapshot.apply(&change);
         }
+        assert_eq!(snapshot.mend(), [], "the stored state fails the check");
         let (earlier, clock) = (&self.daemon.ledger, self.clock());
         let mut ledger = Ledger::restore(self.scenario.policy.clone(), snapshot, clock);
         ledger.set_blocks(self.daemon.blocks.clone());
@@ -108,8 +126,13 @@ impl Lab {
             ledger.driver_started(None, memory.len() as u32);
             for (board, total) in (0..).zip(memory) {
                 let (uuid, memory_total, minor) = (uuid(board), Some(total), Some(board));
-                let facts =
-                    Facts { uuid, memory_total, memory_reserved: RESERVED, minor, ..Facts::default() };
+                let facts = Facts {
+                    uuid,
+                    memory_total,
+                    memory_reserved: RESERVED,
+                    minor,
+                    ..Facts::default()
+                };
                 ledger.identify(board.into(), facts);
             }
         });
@@ -149,7 +172,9 @@ impl Lab {
         for effect in self.daemon.ledger.take_effects() {
             match effect {
                 // What has ended is stored on a full disk too, over the old state.
-                Effect::Store(changes) => changes.iter().for_each(|it| _ = self.daemon.disk.apply(it)),
+                Effect::Store(changes) => {
+                    changes.iter().for_each(|it| _ = self.daemon.disk.apply(it))
+                }
                 Effect::Unwatch(process) => _ = self.daemon.watched.remove(&process.pid),
                 Effect::Announce(announcement) => {
                     let line = self.view().event_line(&announcement);
@@ -176,7 +201,12 @@ impl Lab {
             return None;
         }
         self.daemon.watched.extend(holder);
-        proposal.changes().iter().for_each(|change| _ = self.daemon.disk.apply(change));
+        self.daemon
+            .ledger
+            .changes_of(&proposal)
+            .expect("it passes the check")
+            .iter()
+            .for_each(|change| _ = self.daemon.disk.apply(change));
         let boards = proposal.boards().iter().map(|it| number(it)).collect();
         self.judge.tally.count("commands other than readings");
         self.judge.tally.commands += 1;
@@ -198,8 +228,16 @@ impl Lab {
     /// Serves the queue and carries out effects, until nothing more follows.
     pub fn settle(&mut self) {
         for _ in 0..MAX_EFFECTS {
-            self.serve_queue();
-            self.deliver_grants();
+            // A forecast supposes that boards which come free together are seen together.
+            if !(self.scenario.is_punctual
+                && matches!(
+                    self.daemon.effects.front(),
+                    Some(Effect::Sample(_) | Effect::Survey(_))
+                ))
+            {
+                self.serve_queue();
+                self.deliver_grants();
+            }
             let Some(effect) = self.daemon.effects.pop_front() else { return };
             match effect {
                 Effect::Sample(board) => self.sample(board),
@@ -236,7 +274,8 @@ impl Lab {
 
     pub fn report_exits(&mut self) {
         let is_alive = |pid: &Pid| self.machine.processes.contains_key(pid);
-        let gone = Vec::from_iter(self.daemon.watched.iter().copied().filter(|it| !is_alive(it)).map(id));
+        let gone =
+            Vec::from_iter(self.daemon.watched.iter().copied().filter(|it| !is_alive(it)).map(id));
         self.daemon.watched.retain(is_alive);
         if !gone.is_empty() {
             self.give(|ledger| ledger.exited(&gone));
@@ -260,7 +299,11 @@ impl Lab {
         };
         let has_load = self.machine.on(board).any(|(_, it)| it.is_busy(self.now()));
         let readings = Readings {
-            utilization: Some(if has_load { 90 } else { 0 }),
+            utilization: Some(if has_load {
+                50 * self.machine.on(board).count().min(2) as u32
+            } else {
+                0
+            }),
             memory_used: Some(self.machine.on(board).map(|(_, it)| it.work.memory).sum()),
             memory_total: Some(self.scenario.memory[board as usize]),
             ..Readings::default()
@@ -271,7 +314,9 @@ impl Lab {
     }
 
     fn cpu_times(&self, pids: &[Pid]) -> BTreeMap<ProcessId, u64> {
-        pids.iter().map(|pid| (id(*pid), self.machine.processes[pid].cpu_time(self.now()))).collect()
+        pids.iter()
+            .map(|pid| (id(*pid), self.machine.processes[pid].cpu_time(self.now())))
+            .collect()
     }
 
     fn survey(&mut self, user: Uid) {
@@ -303,31 +348,33 @@ impl Lab {
         self.machine.now += Duration::from_micros(1);
         let (now, started) = (self.now(), self.clock().now);
         let boards = self.daemon.ledger.sessions_of(user);
-        let is_in = |board: &BoardSessions, process: &Process| {
-            board.sessions.iter().any(|session| {
+        let describe = |pid: Pid| {
+            let process = &self.machine.processes[&pid];
+            let is_in = |session: &&Session| {
                 let (Session::Login { audit, .. } | Session::Terminal { audit, .. }) = session;
-                audit.is_some() && *audit == process.login
-            })
-        };
-        for board in &boards {
-            let mut pids = self.machine.pids(|it| match it.job {
-                _ if it.user != user || it.began.is_none() => false,
-                Some(job) => board.jobs.contains(&id(job)),
-                None => is_in(board, it) || (board.takes_strays && !boards.iter().any(|b| is_in(b, it))),
-            });
-            pids.retain(|pid| Some(*pid) != asker);
-            let found = || pids.iter().map(|pid| &self.machine.processes[pid]);
-            let typed = found().filter(|it| it.role == Role::Login).filter_map(Process::busy_until);
-            let report = PresenceReport {
-                started,
-                cpu_times: self.cpu_times(&pids),
-                is_computing: found().any(|it| it.computes(now)),
-                input_ago: typed.max().map(|at| now.saturating_sub(at)),
-                has_program: found().any(|it| it.role != Role::Login),
-                is_starting_work: found().any(|it| it.computes(now) && it.job.is_none()),
+                session.origin().pid == pid || (audit.is_some() && *audit == process.login)
             };
-            self.report(|ledger| ledger.presence_checked(&board.board, user, report));
-        }
+            let typed = process.busy_until().filter(|_| process.role == Role::Login);
+            SeenProcess {
+                id: id(pid),
+                is_program: process.role != Role::Login,
+                age: now - process.began.unwrap_or(now),
+                cpu_time: process.cpu_time(now),
+                is_running: process.computes(now),
+                input_ago: typed.map(|at| now.saturating_sub(at)),
+                sessions: boards
+                    .iter()
+                    .flat_map(|it| &it.sessions)
+                    .filter(is_in)
+                    .copied()
+                    .collect(),
+                job: process.job.map(id),
+                is_waiting: Some(pid) == asker,
+            }
+        };
+        let pids = self.machine.pids(|it| it.user == user && it.began.is_some());
+        let processes = Vec::from_iter(pids.into_iter().map(describe));
+        self.report(|ledger| ledger.processes_seen(user, started, &boards, &processes));
     }
 
     fn stop(&mut self, user: Uid) {

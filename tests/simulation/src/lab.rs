@@ -42,10 +42,24 @@ impl Lab {
     pub fn new(seed: u64, trace: bool) -> Lab {
         let mut rng = Rng::with_seed(seed);
         let scenario = Scenario::draw(&mut rng);
-        let (machine, judge, act, upsets, starters, leavers, submitted, tokens) = Default::default();
+        let (machine, judge, act, upsets, starters, leavers, submitted, tokens) =
+            Default::default();
         let (daemon, is_calm) = (Daemon::default(), false);
-        let mut lab =
-            Lab { rng, scenario, machine, daemon, judge, act, upsets, starters, leavers, submitted, tokens, is_calm, trace };
+        let mut lab = Lab {
+            rng,
+            scenario,
+            machine,
+            daemon,
+            judge,
+            act,
+            upsets,
+            starters,
+            leavers,
+            submitted,
+            tokens,
+            is_calm,
+            trace,
+        };
         lab.note(|| format!("{:?}", lab.scenario));
         lab.start_daemon();
         lab
@@ -57,6 +71,7 @@ impl Lab {
             self.pass(pause);
             let step = self.scenario.step(&mut self.rng);
             self.note(|| format!("{step:?}"));
+            self.judge.note_news();
             match step {
                 Step::Upset(upset) => self.upset(upset),
                 _ if self.daemon.is_up => self.take(step),
@@ -86,6 +101,7 @@ impl Lab {
             };
             let is_active = self.machine.processes.values().any(is_at_work)
                 || !self.upsets.is_empty()
+                || self.judge.has_hold_begun_since(self.now() - minutes(1))
                 || status.bookings.iter().any(|it| it.end.is_some())
                 || status.boards.iter().flat_map(|it| &it.holds).any(|it| it.until.is_some());
             if is_active {
@@ -136,6 +152,13 @@ impl Lab {
             let status = self.status();
             self.note(|| summary(&status));
             self.with_judge(|judge, scene| judge.look(&status, scene));
+            if self.scenario.is_punctual
+                && !status.queue.is_empty()
+                && self.judge.wants_forecast(self.now())
+            {
+                let queue = self.queue_with_forecast();
+                self.with_judge(|judge, scene| judge.read_forecast(&queue, scene));
+            }
         }
     }
 }

@@ -74,7 +74,19 @@ impl Process {
     pub fn new(user: Uid, role: Role, work: Work) -> Process {
         let (login, job, task, want, began, boards, killed_at, suspended_until) =
             Default::default();
-        Process { user, role, login, job, task, want, work, began, boards, killed_at, suspended_until }
+        Process {
+            user,
+            role,
+            login,
+            job,
+            task,
+            want,
+            work,
+            began,
+            boards,
+            killed_at,
+            suspended_until,
+        }
     }
 
     pub fn busy_until(&self) -> Option<Time> {
@@ -101,7 +113,11 @@ impl Process {
     }
 
     pub fn exits_at(&self) -> Option<Time> {
-        self.busy_until().map(|until| until + self.work.idle).into_iter().chain(self.killed_at).min()
+        self.busy_until()
+            .map(|until| until + self.work.idle)
+            .into_iter()
+            .chain(self.killed_at)
+            .min()
     }
 }
 

@@ -41,7 +41,9 @@ fn main() -> ExitCode {
         match catch_unwind(|| Lab::new(seed, trace).play(days)) {
             Ok(played) => tally.add(played),
             Err(_) => {
-                eprintln!("Seed {seed} fails. See `make simulate SEED={seed} DAYS={days} TRACE=1`.");
+                eprintln!(
+                    "Seed {seed} fails. See `make simulate SEED={seed} DAYS={days} TRACE=1`."
+                );
                 failed.push(seed);
             }
         }

@@ -92,6 +92,8 @@ pub struct Scenario {
     pub timed: f64,
     pub preemptible: f64,
     pub shares: f64,
+    /// A job with a time limit runs into it, and then exits at once, as a forecast supposes.
+    pub is_punctual: bool,
     steps: Vec<Step>,
 }
 
@@ -122,6 +124,7 @@ impl Scenario {
             timed: one_of(rng, &[0.0, 0.5, 1.0]),
             preemptible: one_of(rng, &[0.0, 0.2, 0.5]),
             shares: one_of(rng, &[0.0, 0.0, 0.3, 0.8]),
+            is_punctual: rng.f64() < 0.3,
             steps,
         }
     }

@@ -64,6 +64,7 @@ impl Lab {
         let Some(at) = self.upsets.iter().position(|it| it.2 <= now && can_end(it)) else { return };
         let (upset, board, _) = self.upsets.remove(at);
         self.note(|| format!("{upset:?} ends."));
+        self.judge.note_news();
         match upset {
             Upset::Block => self.block(board, false),
             Upset::Drain => _ = self.command(|ledger| ledger.undrain(0, &[])),

@@ -1,6 +1,7 @@
 //! `make bench-schedule`: plays job traces on the ledger and on other policies, for one server.
 //! `docs/promises.md` has the figures.
 
+mod forecast;
 mod ours;
 mod play;
 mod reference;
@@ -20,6 +21,7 @@ fn main() -> ExitCode {
         eprintln!("usage: make bench-schedule TRACES=DIR [SEED=N]");
         return ExitCode::from(2);
     };
+    forecast::print();
     for (name, trace) in [
         ("Alibaba", trace::alibaba(Path::new(dir), seed)),
         ("Philly", trace::philly(Path::new(dir), seed)),

@@ -1,7 +1,7 @@
 //! The ledger itself, with the default configuration, as a policy.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use common::protocol::{Lock, Selectors, Until};
 use ledger::*;
@@ -53,6 +53,13 @@ impl Ours {
 
     pub fn with_shares(gives: Gives) -> Ours {
         Ours { shares: true, ..Ours::new(gives) }
+    }
+
+    /// Returns the starts in a forecast, and the time that it takes: for the copy, and in all.
+    pub fn time_forecast(&self) -> (usize, Duration, Duration) {
+        let began = Instant::now();
+        let (rehearsal, copied) = (self.ledger.rehearse(false), began.elapsed());
+        (rehearsal.map_or(0, |it| it.run().starts()), copied, began.elapsed())
     }
 
     /// Takes a nanosecond, so that all that happens in one second keeps its order.

@@ -47,7 +47,8 @@ fn the_reference_policies_do_what_their_names_say() {
 fn the_ledger_backfills_and_lends_only_where_jobs_allow_it() {
     assert_eq!(outcome(Ours::new(Gives::Nothing)), (vec![0, 990, 1060, 1180, 1170], 3920));
     assert_eq!(outcome(Ours::new(Gives::Time)), (vec![0, 0, 990, 1060, 1170], 3700));
-    assert_eq!(outcome(Ours::new(Gives::TimeAndConsent)), (vec![0, 0, 990, 1060, 200], 0));
+    // A preemptible waiter leaves a board alone for 3 s after a job, which the player rounds up.
+    assert_eq!(outcome(Ours::new(Gives::TimeAndConsent)), (vec![0, 0, 990, 1060, 204], 32));
 }
 
 #[test]

@@ -113,7 +113,7 @@ impl Connection {
             Request::Unlock(unlock) => reply!(requests::unlock(engine, &peer.identify(), &unlock)),
             Request::Place { token } => {
                 let id = RequestId { user: peer.identify().user, token };
-                reply!(Ok(engine.read(|view| view.waiting(id))))
+                reply!(Ok(engine.read_ahead(|view| view.waiting(id))))
             }
             Request::Submit(asked) => self.submit(engine, *asked),
             Request::Jobs { all, from, user } => {
@@ -183,7 +183,7 @@ impl Connection {
                 )
             }
             Request::Status {} => reply!(Ok(engine.status())),
-            Request::Queue {} => reply!(Ok(engine.read(|view| view.queue()))),
+            Request::Queue {} => reply!(Ok(engine.read_ahead(|view| view.queue()))),
             Request::Traces {} => reply!(Ok(engine.read(|view| view.traces()))),
             Request::Events { after, user } => {
                 reply!(Ok(engine.diagnostics.events().since(after, user)))
@@ -253,7 +253,8 @@ impl Connection {
         }
     }
 
-    /// The payload is read only for a job that could be taken, and only on its user's lane.
+    /// The payload is read only for a job that could be taken, and only on its user's lane. The job's id is
+    /// followed by its receipt.
     fn submit(mut self, engine: &'static Engine, asked: Submission) -> io::Result<()> {
         let caller = self.peer.identify();
         let record = match commands::check(engine, (&caller, self.peer.gid), asked, self.arrived) {
@@ -264,7 +265,9 @@ impl Connection {
         let mut payload = vec![0; record.asked.bytes];
         self.stream.set_read_timeout(Some(CLIENT_TIMEOUT))?;
         self.stream.read_exact(&mut payload)?;
-        self.reply(engine, commands::submit(engine, record, &payload))
+        let submitted = commands::submit(engine, record, &payload);
+        self.reply(engine, submitted.clone())?;
+        submitted.map_or(Ok(()), |id| self.reply(engine, listing::receipt(engine, &caller, id)))
     }
 
     fn start_task(mut self, engine: &'static Engine, token: u64) -> io::Result<()> {

@@ -10,15 +10,14 @@ use common::client::new_token;
 use common::jobs::JobId;
 use jiff::Timestamp;
 use ledger::batch::{Backlog, Batch, Overview, Record};
-use ledger::{Asker, Refusal};
+use ledger::{Asker, Refusal, Tick};
 use parking_lot::MutexGuard;
 
-use super::setbacks::Setback;
 use crate::engine::Engine;
 use crate::engine::diagnostics::Subject;
 use crate::engine::transaction::Transaction;
 use crate::host::clock;
-use crate::jobs::{Changes, Database, FILE};
+use crate::jobs::{Changes, Database, FILE, LaunchError};
 use crate::store::sqlite::{self, Error};
 
 #[derive(Default)]
@@ -33,6 +32,24 @@ pub(super) struct Records {
     /// Jobs of so many bytes have ended since the records were last pruned.
     pub ended_bytes: u64,
     pub setbacks: BTreeMap<Uid, Setback>,
+}
+
+/// Why a user's tasks cannot be started just now.
+pub(super) struct Setback {
+    pub why: LaunchError,
+    pub since: Tick,
+    pub until: Tick,
+}
+
+impl Setback {
+    /// What lies with the account is asked about without a launch, for which boards would be cleared in vain.
+    pub fn is_accounts(&self) -> bool {
+        matches!(self.why, LaunchError::NoAccount | LaunchError::Denied(_))
+    }
+
+    pub fn holds_back(&self, now: Tick) -> bool {
+        self.is_accounts() || now < self.until
+    }
 }
 
 pub(super) struct Desk {

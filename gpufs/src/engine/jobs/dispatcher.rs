@@ -7,23 +7,21 @@ use std::time::Duration;
 
 use common::jobs::TaskId;
 use jiff::Timestamp;
-use ledger::batch::Run;
-use ledger::{ProcessId, RequestId, StopReason, Tick};
+use ledger::batch::{Retention, Run};
+use ledger::{ProcessId, RequestId, Tick};
 
 use super::desk::Desk;
 use super::sessions;
 use crate::engine::{Engine, requests};
 use crate::host::watch::Pinned;
 use crate::host::{clock, procfs};
-use crate::jobs::{LAUNCH_TIMEOUT, LaunchError, Retention};
+use crate::jobs::{LAUNCH_TIMEOUT, LaunchError};
 
 /// While there are jobs, their boards are read and their processes looked for this often.
 const PERIOD: Duration = Duration::from_secs(1);
 /// The readings are stored, and old jobs dropped, this often. That is sooner once jobs of so many bytes have ended.
 const UPKEEP_PERIOD: Duration = Duration::from_secs(60);
 const UPKEEP_BYTES: u64 = 16 << 20;
-/// A job that has succeeded needs no retry, so its environment is kept only for a second thought.
-const KEEP_IF_DONE: Duration = Duration::from_secs(3600);
 /// A supervisor that has been launched has this long to ask for its task.
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -151,11 +149,9 @@ impl Dispatcher {
 
     fn stop_cancelled(&mut self, desk: &Desk) {
         let (backlog, told) = (desk.backlog(), take(&mut self.cancelled));
-        for (id, task, state) in
-            backlog.running().filter(|(.., it)| it.stop == Some(StopReason::Cancelled))
-        {
+        for (id, task, run) in backlog.cancelled_runs() {
             self.cancelled.insert(id);
-            if let Some(run) = state.run.as_ref().filter(|_| !told.contains(&id)) {
+            if !told.contains(&id) {
                 self.engine.update(|ledger| ledger.cancel_task(id, task, run));
             }
         }
@@ -202,12 +198,8 @@ impl Dispatcher {
         let (then, wall) = self.began;
         let steady =
             wall.saturating_add(clock::now().since(then)).unwrap_or(wall).min(Timestamp::now());
-        let ago = |span| steady.saturating_sub(span).unwrap_or(Timestamp::MIN);
-        let retention = self.engine.config(|config| Retention {
-            record: ago(config.jobs.keep),
-            payload: ago(config.jobs.keep_environment),
-            payload_if_done: ago(config.jobs.keep_environment.min(KEEP_IF_DONE)),
-        });
+        let retention =
+            self.engine.config(|it| Retention::at(steady, it.jobs.keep, it.jobs.keep_environment));
         let _ = desk.read(|database| database.prune(retention));
     }
 }

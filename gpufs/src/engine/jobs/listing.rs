@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use common::Uid;
-use common::jobs::{Job, JobId, JobState, PAGE, Selection};
+use common::jobs::{Job, JobId, JobState, PAGE, Receipt, Selection};
 use jiff::Timestamp;
 use ledger::Refusal;
 use ledger::batch::{Batch, Overview, Record};
@@ -30,6 +30,23 @@ fn waits(job: &Job) -> bool {
 
 fn joined(first: Option<String>, second: Option<String>) -> Option<String> {
     first.into_iter().chain(second).reduce(|first, second| format!("{first} {second}"))
+}
+
+/// Gives each waiting job its expected start, or else says what keeps that from being known.
+fn foretell(engine: &Engine, jobs: impl IntoIterator<Item = Job>) -> Vec<Job> {
+    let mut jobs = Vec::from_iter(jobs);
+    if jobs.iter().any(waits) {
+        engine.read_ahead(|view| {
+            let unknown = view.why_no_start_is_known();
+            for job in jobs.iter_mut().filter(|job| waits(job)) {
+                job.expected_start = view.expected_start(job.id);
+                if job.expected_start.is_none() && (job.reason.is_none() || job.tries > 0) {
+                    job.reason = joined(job.reason.take(), unknown.clone());
+                }
+            }
+        });
+    }
+    jobs
 }
 
 /// Leaves out of other users' jobs what `/proc` would not show of their processes.
@@ -80,7 +97,7 @@ pub fn unfinished(engine: &Engine, most: usize) -> Vec<Job> {
 }
 
 pub fn first_unfinished(engine: &Engine, reader: &Caller) -> Vec<Job> {
-    censor(engine, reader, unfinished(engine, PAGE))
+    censor(engine, reader, foretell(engine, unfinished(engine, PAGE)))
 }
 
 pub fn jobs(
@@ -97,7 +114,7 @@ pub fn jobs(
             .or_insert_with(|| show(engine, &record, Selection::whole(record.id), overview));
     }
     drop(desk);
-    Ok(censor(engine, reader, jobs.into_values().take(PAGE)))
+    Ok(censor(engine, reader, foretell(engine, jobs.into_values().take(PAGE))))
 }
 
 /// Returns the selected tasks as one.
@@ -106,10 +123,23 @@ pub fn job(engine: &'static Engine, reader: &Caller, id: Selection) -> Result<Jo
         Some(job) => job,
         None => submitted(&mut Desk::open(engine)?, id)?,
     };
-    let place = waits(&job).then(|| engine.read(|view| view.why_job_waits(id)));
-    job.reason = joined(job.reason, place.flatten());
+    if waits(&job) {
+        let is_held_back =
+            engine.jobs.with_backlog(|it| it.get(id.job).and_then(Batch::why_held_back).is_some());
+        engine.read_ahead(|view| {
+            job.expected_start = view.expected_start(id);
+            job.reason = joined(job.reason.take(), view.why_job_waits(id, is_held_back));
+        });
+    }
     job.reason = joined(job.reason, engine.read(|view| view.why_job_runs_on(id)));
     Ok(censor(engine, reader, [job]).remove(0))
+}
+
+pub fn receipt(engine: &'static Engine, reader: &Caller, id: JobId) -> Result<Receipt, Refusal> {
+    let job = job(engine, reader, Selection::whole(id))?;
+    let is_waiting = job.state == JobState::Waiting && job.reason.is_some();
+    let must_wait = is_waiting && !engine.read_ahead(|view| view.is_about_to_start(job.id));
+    Ok(Receipt { job, must_wait })
 }
 
 fn attached(engine: &Engine, id: Selection) -> Option<Job> {
@@ -163,5 +193,5 @@ pub fn tasks(engine: &'static Engine, reader: &Caller, id: Selection) -> Result<
     let each = |(index, task)| {
         show(engine, &record, record.task_id(index).into(), Overview::of_one(index, task))
     };
-    Ok(censor(engine, reader, tasks.into_iter().map(each)))
+    Ok(censor(engine, reader, foretell(engine, tasks.into_iter().map(each))))
 }

@@ -1,7 +1,7 @@
 //! Running the backlog of submitted jobs beside the ledger.
 //!
-//! The locks are taken in this order: the records', the backlog's, the core's. Only the first is held
-//! while the disk writes, and no login takes either of the first two.
+//! The locks are taken in this order: the records', the forecast's, the backlog's, the core's. Only the first is
+//! held while the disk writes, and a login takes only the last.
 
 mod adoption;
 pub mod commands;
@@ -71,6 +71,10 @@ impl Jobs {
 
     pub(super) fn totals(&self) -> Totals {
         *self.totals.lock()
+    }
+
+    pub(super) fn with_backlog<T>(&self, look: impl FnOnce(&Backlog) -> T) -> T {
+        look(&self.backlog.lock())
     }
 
     fn post(&self, add: impl FnOnce(&mut Inbox)) {

@@ -5,9 +5,8 @@ use std::time::Duration;
 use common::Uid;
 use common::jobs::JobId;
 use jiff::Timestamp;
-use ledger::Tick;
 
-use super::desk::Desk;
+use super::desk::{Desk, Setback};
 use crate::engine::Engine;
 use crate::host::clock;
 use crate::jobs::{self, LaunchError};
@@ -16,23 +15,6 @@ use crate::jobs::{self, LaunchError};
 const PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
 /// An account that has not been found for this long has been removed, and is not just out of reach.
 const REMOVED_AFTER: Duration = Duration::from_secs(3600);
-
-pub(super) struct Setback {
-    pub why: LaunchError,
-    since: Tick,
-    until: Tick,
-}
-
-impl Setback {
-    /// What lies with the account is asked about without a launch, for which boards would be cleared in vain.
-    fn is_accounts(&self) -> bool {
-        matches!(self.why, LaunchError::NoAccount | LaunchError::Denied(_))
-    }
-
-    pub fn holds_back(&self, now: Tick) -> bool {
-        self.is_accounts() || now < self.until
-    }
-}
 
 impl Desk {
     /// Notes why a user's task cannot be started. It waits again unless that is hopeless.

@@ -12,7 +12,7 @@ const IDLE_SHARE: f64 = 0.02;
 const WINDOW: Duration = Duration::from_secs(60);
 
 /// All times on the CPU are in hundredths of a second.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct CpuMeter {
     last: Option<(Tick, BTreeMap<ProcessId, u64>)>,
     /// What was used, with the time of the reading that found it.

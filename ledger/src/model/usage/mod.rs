@@ -27,6 +27,8 @@ pub(crate) struct Usage {
     pub occupied: bool,
     /// Its processes are computing, or the driver cannot say.
     pub working: bool,
+    /// More work would only slow down what is there.
+    pub is_at_full_load: bool,
     pub mig: bool,
     pub recovery: Option<Recovery>,
     /// The memory is in MiB.
@@ -59,6 +61,17 @@ impl Usage {
 
     pub fn memory_of(&self, user: Uid) -> u64 {
         self.processes_of(user).map(|(_, size)| size).sum()
+    }
+
+    /// Makes it what it would be if the owner's work had gone.
+    pub fn remove_work_of(&mut self, owner: Uid) {
+        self.memory_in_use = self.memory_in_use.saturating_sub(self.memory_of(owner));
+        self.processes.retain(|(_, user)| *user != owner);
+        self.users.remove(&Some(owner));
+        if self.users.iter().all(|user| counts_as_owners(*user, owner)) {
+            let Usage { mig, recovery, is_unlisted, .. } = *self;
+            *self = Usage { mig, recovery, is_unlisted, ..Usage::default() };
+        }
     }
 
     pub fn includes_work_of(&self, owner: Uid) -> bool {

@@ -12,6 +12,8 @@ use crate::model::{Policy, Sample, Tick};
 
 /// Where no process is listed, these loads count as use. They are in percent.
 const CORE_LOAD: u32 = 3;
+/// A board is at full load from this many percent on.
+const FULL_LOAD: u32 = 95;
 const MEMORY_LOAD: u32 = 5;
 /// From this load on, in percent, processes that only draw are at work.
 const DRAWING_LOAD: u32 = 10;
@@ -98,6 +100,7 @@ impl UsageTracker {
             occupied: self.cause.is_some(),
             working: readings.utilization != Some(0)
                 || counted.iter().any(|process| process.utilization > Some(0)),
+            is_at_full_load: readings.utilization >= Some(FULL_LOAD),
             mig: readings.mig == Some(true),
             recovery: readings.recovery,
             memory_used: readings.memory_used.unwrap_or(0),

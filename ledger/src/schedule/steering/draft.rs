@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use common::status::State;
+
 use super::Starter;
 use super::scene::{Scene, Wish};
 use crate::model::*;
@@ -31,11 +33,9 @@ impl<'a> Scene<'a> {
     pub fn draft(&self) -> Draft {
         let (wishes, all) = (self.wishes(), self.ledger.boards_by_index());
         let hold = self.starter.hold(self.ledger);
-        let context = self.ledger.context(&all, &hold, Standing::Behind);
-        let has_free = || {
-            self.may_take(0)
-                && all.iter().any(|it| !it.is_owned() && context.decide_named(it).boards.is_ok())
-        };
+        let ask = self.ledger.ask(&all, &hold, Standing::Behind);
+        let has_free =
+            || self.may_take(0) && all.iter().any(|it| !it.is_owned() && ask.could_lock(it));
         let keeps = |wish: &Wish<'a>| {
             let is_open = |it: &&Board| self.may_join(it) && self.names_on(it) == 0;
             wish.board
@@ -57,8 +57,7 @@ impl<'a> Scene<'a> {
         let is_to_be_had = |got: &[Option<&Board>], wish: &Wish<'a>| {
             wish.board.filter(|it| {
                 let is_others = it.owners().any(|owner| owner != self.user());
-                let is_open =
-                    !is_others && !it.has_holds() && context.decide_named(it).boards.is_ok();
+                let is_open = !is_others && !it.has_holds() && ask.could_lock(it);
                 may_take
                     && wish.is_chosen
                     && self.starter.size.is_whole()
@@ -97,7 +96,9 @@ impl<'a> Scene<'a> {
                 let others =
                     || all.iter().copied().filter(stands_in).filter(|it| self.names_on(it) == 0);
                 let alike = self.one_of(others().filter(|board| self.is_alike(&wishes[at], board)));
-                let is_ready = alike.ready(&context).iter().any(|board| !board.is_owned());
+                let is_ready = all.iter().any(|it| {
+                    alike.would_do(it) && it.state() == State::Free && ask.could_lock(it)
+                });
                 Some(Want::Any(if is_ready { alike } else { self.one_of(others()) }))
             }
             (None, None) => None,

@@ -11,12 +11,8 @@ use draft::Draft;
 use scene::Scene;
 
 use super::{Admission, Proposal};
-use crate::effect::Event;
 use crate::ledger::Ledger;
 use crate::model::*;
-use crate::refusal::Refusal;
-use crate::stored::Change;
-use crate::view::Shell;
 
 /// A program that is starting CUDA, as the kernel knows it.
 #[derive(Debug, Clone)]
@@ -50,6 +46,8 @@ pub struct Course {
     pub(crate) wanted: usize,
     /// It has what it has named, or what its parent was given.
     pub(crate) is_as_named: bool,
+    /// It has had to make do with a board that its session knows by another name.
+    pub(crate) is_doubled: bool,
     /// Its session has no board of its own, as cron's has not.
     pub(crate) is_boardless: bool,
     /// It is in the job with this first process.
@@ -182,6 +180,8 @@ impl Ledger {
             is_as_named: lacking == 0
                 && (is_inherited
                     || (named.len() == boards.len() && named.iter().zip(&boards).all(is_got))),
+            is_doubled: !is_inherited
+                && program.boards.iter().any(|(name, uuid)| scene.has_other_name(uuid, name)),
             is_boardless: starter.asked.is_ours && scene.pool.is_empty() && !is_inherited,
             job: if let SessionId::Job(job) = program.session { Some(job) } else { None },
             boards,

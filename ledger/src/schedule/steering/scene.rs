@@ -170,6 +170,10 @@ impl<'a> Scene<'a> {
         std::collections::BTreeSet::from_iter(names.map(|(name, _)| name)).len()
     }
 
+    pub fn has_other_name(&self, uuid: &str, name: &str) -> bool {
+        self.beside.iter().flat_map(|it| &it.boards).any(|it| it.1 == uuid && it.0 != name)
+    }
+
     /// Returns whether a job or another session of the user's is on the board.
     pub fn is_crowded(&self, board: &Board) -> bool {
         let is_other_job = |hold: &Hold| {
@@ -194,7 +198,7 @@ impl<'a> Scene<'a> {
     pub fn may_join(&self, board: &Board) -> bool {
         let is_clear = || {
             let (boards, hold) = (self.ledger.boards_by_index(), self.starter.hold(self.ledger));
-            self.ledger.context(&boards, &hold, Standing::Behind).keep_clear(board).is_ok()
+            self.ledger.ask(&boards, &hold, Standing::Behind).keep_clear(board).is_ok()
         };
         let is_users = |own: &Ownership| {
             own.is_settled()

@@ -1,6 +1,5 @@
 //! Several users on one board. Each board here has room for three shares of 4,000 MiB, and 1,040 more.
 
-mod days;
 mod excess;
 mod placement;
 mod queue;

@@ -286,3 +286,23 @@ fn a_lock_whose_growth_is_withdrawn_stays_whole_if_its_share_no_longer_fits() {
     server.command(|ledger| ledger.withdraw(RequestId { user: ALICE, token: 2 }));
     assert_eq!(server.shares(), ["alice"]);
 }
+
+#[test]
+fn a_jobs_share_leaves_a_board_at_full_load_alone_while_nobody_waits_and_another_board_stays_free()
+{
+    let mut server = Server::new(3, defaults());
+    server.load = 100;
+    let mut start = |user, pid| {
+        let boards = server.share(user, 2000, pid);
+        server.compute(user, boards[0], pid, 2000);
+        boards
+    };
+    assert_eq!([start(ALICE, 1), start(BOB, 2), start(CAROL, 3)], [[0], [1], [0]]);
+
+    let shares = SharePolicy { login: Size::Mebibytes(2000), ..SharePolicy::default() };
+    let mut server = Server::new(3, Policy { shares, ..defaults() });
+    server.load = 100;
+    assert_eq!(server.share(ALICE, 2000, 1), [0]);
+    server.compute(ALICE, 0, 1, 2000);
+    assert_eq!(server.login(BOB, 2), Ok(vec![0]));
+}

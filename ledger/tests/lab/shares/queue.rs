@@ -218,7 +218,9 @@ fn a_share_that_lingers_beside_its_users_preemptible_leftovers_leaves_room_for_a
 
 #[test]
 fn no_job_is_preempted_for_shares_that_together_pass_their_users_limit() {
-    let mut server = Server::new(2, crate::model::policy(Some(1), false));
+    let everyone = LimitRule { boards: Some(Bound::At(1)), ..LimitRule::default() };
+    let limits = LimitRules { everyone, ..LimitRules::default() };
+    let mut server = Server::new(2, Policy { limits, ..defaults() });
     let on_both = |server: &mut Server, pid, size| {
         server.run_with(CAROL, 2, pid, |lock| lock.selectors.share = Some(size)).unwrap()
     };

@@ -1,6 +1,5 @@
 //! Programs that start CUDA.
 
-mod days;
 mod idle;
 mod names;
 

@@ -37,7 +37,9 @@ impl Causes {
     pub fn hear(&mut self, event: &Event, books: &Books, scene: Scene<'_>) {
         let has_cause = match event.event.as_str() {
             "hold_began" => {
-                self.served_at.extend(event.pid.filter(|it| !self.served_at.contains_key(it)).zip(Some(scene.now)));
+                self.served_at.extend(
+                    event.pid.filter(|it| !self.served_at.contains_key(it)).zip(Some(scene.now)),
+                );
                 let is_alive = |pid| scene.machine.processes.contains_key(&pid);
                 event.kind != Some(HoldKind::Login) || event.pid.is_some_and(is_alive)
             }
@@ -66,15 +68,24 @@ impl Causes {
     fn may_end(&mut self, hold: &Hold, why: &str, books: &Books, scene: Scene<'_>) -> bool {
         let Scene { scenario, act, now, .. } = scene;
         let (policy, &Hold { user, board, kind, .. }) = (&scenario.policy, hold);
-        let since = hold.pid().and_then(|it| self.served_at.get(&it)).map_or(hold.since, |it| hold.since.min(*it));
+        let since = hold
+            .pid()
+            .and_then(|it| self.served_at.get(&it))
+            .map_or(hold.since, |it| hold.since.min(*it));
         let is_unused_for = |span| {
-            let used_at = self.used_at.get(&(user, board)).copied().unwrap_or_default();
+            let used_at = self
+                .used_at
+                .get(&(user, board))
+                .copied()
+                .filter(|at| hold.since <= *at)
+                .unwrap_or_default();
             is_for_longer_than(span, used_at.max(since), now + SLACK) && is_away(hold, span, scene)
         };
         match why {
             "exited" if kind == HoldKind::Slurm => act == Act::Slurm,
             "logout" | "exited" => {
-                self.logged_out.extend(hold.pid().filter(|_| kind == HoldKind::Login).map(|it| (board, it)));
+                self.logged_out
+                    .extend(hold.pid().filter(|_| kind == HoldKind::Login).map(|it| (board, it)));
                 !is_kept(hold, scene)
             }
             "expired" => hold.until.is_some_and(|until| until <= now),
@@ -87,15 +98,19 @@ impl Causes {
             "released" => act == Act::Unlock { user } && kind != HoldKind::Process,
             "withdrawn" => act == Act::Withdraw { user },
             "forced" => act == Act::Force { board },
+            // A program that has waited may have been led elsewhere in the end.
+            "reclaimed" if hold.is_for_programs() && !is_kept(hold, scene) => true,
             "reclaimed" if has_stopped_program(user, books, scene) => true,
             "reclaimed" => policy.reclaim.contains(&kind) && is_unused_for(policy.reclaim_after),
             "no_show" => {
                 let has_booking = books.on(board).any(|it| it.user == user && it.is_booked);
-                let is_its_login = kind == HoldKind::Login && books.ended_booking == Some((user, board));
+                let is_its_login =
+                    kind == HoldKind::Login && books.ended_booking == Some((user, board));
                 (has_booking || is_its_login) && is_unused_for(policy.schedule.no_show)
             }
             "yielded" => {
-                let is_there = scene.machine.on(board).any(|(_, it)| it.user == user && !it.want.preemptible);
+                let is_there =
+                    scene.machine.on(board).any(|(_, it)| it.user == user && !it.want.preemptible);
                 kind == HoldKind::Login && books.is_waiting(user) && !is_there
             }
             _ => false,
@@ -121,7 +136,7 @@ impl Causes {
         let holds = books.holds.iter().filter(|hold| has_outlived_holder(hold, scene));
         let lingering = status.boards.iter().filter(|board| {
             board.state == State::Lingering
-                && machine.processes.values().all(|it| Some(it.user) != board.owner_uid)
+                && machine.processes.values().all(|it| !board.is_owned_by(it.user))
         });
         let unkept = (holds.map(|hold| (hold.board, hold.program.clone())))
             .chain(lingering.map(|board| (board.index.board, None)))
@@ -144,7 +159,9 @@ fn is_kept(hold: &Hold, Scene { machine, scenario, now, .. }: Scene<'_>) -> bool
         _ if Some(*pid) == hold.pid() => true,
         _ => {
             let is_lately = |until| now + SLACK < until + scenario.policy.linger;
-            it.job == hold.pid() && it.role != Role::Container && it.busy_until().is_some_and(is_lately)
+            it.job == hold.pid()
+                && it.role != Role::Container
+                && it.busy_until().is_some_and(is_lately)
         }
     })
 }
@@ -162,16 +179,25 @@ fn has_outlived_holder(hold: &Hold, Scene { machine, now, .. }: Scene<'_>) -> bo
 
 /// Returns whether nobody has typed in the hold's login for so long, and nothing computes there.
 fn is_away(hold: &Hold, span: Duration, Scene { machine, now, .. }: Scene<'_>) -> bool {
-    let mut session = machine.processes.values().filter(|it| it.login == hold.pid() && it.job.is_none());
+    let mut session = machine
+        .processes
+        .values()
+        .filter(|it| it.login.is_some() && it.login == hold.pid() && it.job.is_none());
     session.all(|it| match it.role {
         Role::Login => it.busy_until().is_some_and(|typed| is_for_longer_than(span, typed, now)),
-        _ => !it.computes(now) || it.began.is_some_and(|at| now < at + SLACK) || !it.boards.is_empty(),
+        _ => {
+            !it.computes(now)
+                || it.began.is_some_and(|at| now < at + SLACK)
+                || !it.boards.is_empty()
+        }
     })
 }
 
 fn has_stopped_program(user: Uid, books: &Books, Scene { machine, now, .. }: Scene<'_>) -> bool {
     books.stopping.iter().any(|(pid, (why, at))| {
-        why == "idle" && now < *at + SLACK && machine.processes.get(pid).is_some_and(|it| it.user == user)
+        why == "idle"
+            && now < *at + SLACK
+            && machine.processes.get(pid).is_some_and(|it| it.user == user)
     })
 }
 
@@ -180,23 +206,30 @@ fn may_stop(event: &Event, books: &Books, scene: Scene<'_>) -> bool {
     let pid = event.pid.expect("a job has a process");
     let inside = machine.processes.values().find(|it| it.job == Some(pid));
     let Some(job) = machine.processes.get(&pid).or(inside) else { return true };
-    let is_with_its_job = job.job.is_some_and(|outer| outer != pid && books.stopping.contains_key(&outer));
+    let is_with_its_job =
+        job.job.is_some_and(|outer| outer != pid && books.stopping.contains_key(&outer));
     match event.why.as_str() {
         _ if is_with_its_job => true,
         "preempted" => job.want.preemptible,
         "cancelled" => act == Act::Cancel { pid },
         "time_limit" => {
             let mut holds = books.holds.iter().filter(|hold| hold.pid() == Some(pid));
-            let has_limit = job.want.time.is_some() || scenario.policy.limits.everyone.max_time.is_some();
+            let has_limit =
+                job.want.time.is_some() || scenario.policy.limits.everyone.max_time.is_some();
             has_limit && holds.all(|hold| hold.until.is_some_and(|until| until <= now))
         }
         "over_share" => job.boards.iter().any(|&board| {
             let own = books.on(board).filter(|hold| hold.user == job.user);
-            let used: u64 = machine.on(board).filter(|it| it.1.user == job.user).map(|it| it.1.work.memory).sum();
+            let used: u64 = machine
+                .on(board)
+                .filter(|it| it.1.user == job.user)
+                .map(|it| it.1.work.memory)
+                .sum();
             own.filter_map(|hold| hold.share).max().is_none_or(|held| used > held)
         }),
         "idle" => {
-            let is_idle = |span| job.busy_until().is_some_and(|at| is_for_longer_than(span, at, now));
+            let is_idle =
+                |span| job.busy_until().is_some_and(|at| is_for_longer_than(span, at, now));
             job.job.is_none() && scenario.policy.stop_after.is_some_and(is_idle)
         }
         _ => false,
@@ -208,7 +241,9 @@ fn may_leave(event: &Event, Scene { machine, .. }: Scene<'_>) -> bool {
     let Some(process) = pid.and_then(|pid| machine.processes.get(&pid)) else { return true };
     match event.why.as_str() {
         "served" => true,
-        "timed_out" => process.want.timeout.is_some() || process.want.no_wait || process.role == Role::Program,
+        "timed_out" => {
+            process.want.timeout.is_some() || process.want.no_wait || process.role == Role::Program
+        }
         "withdrawn" => process.role == Role::Program || process.task.is_none(),
         _ => false,
     }

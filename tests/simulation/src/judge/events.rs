@@ -1,6 +1,6 @@
 //! The events as users read them, and the holds and places that they add up to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use common::jobs::TaskId;
 use common::status::HoldKind;
@@ -93,6 +93,11 @@ pub struct Books {
     pub stopping: BTreeMap<Pid, (String, Time)>,
     /// This user's booked hold on this board is the last to have ended.
     pub ended_booking: Option<(Uid, u32)>,
+    /// Others have given way for these jobs. The last time, that was for a preemptible one.
+    beneficiaries: BTreeSet<TaskId>,
+    pub is_evicting_for_preemptible: bool,
+    /// The hold that is about to begin takes the place of one that began then.
+    replaced_since: Option<Time>,
     /// When a fault was last seen.
     pub faulty_at: Option<Time>,
 }
@@ -102,8 +107,13 @@ impl Books {
         self.faulty_at.is_none_or(|at| at + SLACK < now)
     }
 
-    pub fn on(&self, board: u32) -> impl Iterator<Item = &Hold> {
+    pub fn on(&self, board: u32) -> impl Iterator<Item = &Hold> + Clone {
         self.holds.iter().filter(move |hold| hold.board == board)
+    }
+
+    /// Returns whether others have given way for the job whose hold begins.
+    pub fn is_promised(&self, event: &Event) -> bool {
+        event.job.is_some_and(|job| self.beneficiaries.contains(&job))
     }
 
     pub fn is_waiting(&self, user: Uid) -> bool {
@@ -123,7 +133,7 @@ impl Books {
         &self.holds[self.position(event)]
     }
 
-    pub fn enter(&mut self, event: Event, Scene { now, .. }: Scene<'_>) {
+    pub fn enter(&mut self, event: Event, Scene { machine, now, .. }: Scene<'_>) {
         match event.event.as_str() {
             "hold_began" => self.holds.push(Hold {
                 board: event.board(),
@@ -132,20 +142,32 @@ impl Books {
                 borrowed: event.borrowed,
                 share: event.share,
                 is_booked: event.booking.is_some(),
-                since: now,
+                since: self.replaced_since.take().unwrap_or(now),
                 until: event.until.as_deref().map(time_of),
                 program: event.program,
             }),
             "hold_ended" => {
                 let hold = self.holds.remove(self.position(&event));
-                self.ended_booking = hold.is_booked.then_some((hold.user, hold.board)).or(self.ended_booking);
+                self.replaced_since = (event.why == "replaced").then_some(hold.since);
+                self.ended_booking =
+                    hold.is_booked.then_some((hold.user, hold.board)).or(self.ended_booking);
+            }
+            "evicting" => {
+                let pid = machine.waiter(event.pid.unwrap_or(0), event.job);
+                let beneficiary = pid.and_then(|pid| machine.processes.get(&pid));
+                self.is_evicting_for_preemptible =
+                    beneficiary.is_some_and(|it| it.want.preemptible);
+                self.beneficiaries.extend(event.job);
             }
             "wait_began" => {
                 let earlier = self.waiters.insert(event.waiter(), event.user());
                 assert!(earlier.is_none(), "it has two places: {event:?}");
             }
             "wait_ended" => {
-                assert!(self.waiters.remove(&event.waiter()).is_some(), "it never waited: {event:?}")
+                assert!(
+                    self.waiters.remove(&event.waiter()).is_some(),
+                    "it never waited: {event:?}"
+                )
             }
             "job_stopping" => {
                 let pid = event.pid.expect("a job has a process");

@@ -13,6 +13,7 @@ struct Eviction {
     victim: Uid,
     boards: Vec<u32>,
     due: Time,
+    is_for_preemptible: bool,
 }
 
 /// These have yet to be of use to anyone.
@@ -23,8 +24,15 @@ impl Evictions {
     pub fn hear(&mut self, event: &Event, books: &Books, asker: Option<Uid>, scene: Scene<'_>) {
         let Scene { scenario, now, .. } = scene;
         let due = now + scenario.policy.schedule.grace + SLACK;
+        let is_for_preemptible = books.is_evicting_for_preemptible;
         let mut add = |boards: Vec<u32>| {
-            self.0.push(Eviction { what: format!("{event:?}"), victim: event.user(), boards, due })
+            self.0.push(Eviction {
+                what: format!("{event:?}"),
+                victim: event.user(),
+                boards,
+                due,
+                is_for_preemptible,
+            })
         };
         match (event.event.as_str(), event.why.as_str()) {
             ("hold_ended", "reclaimed" | "no_show") => add(vec![event.board()]),
@@ -35,14 +43,22 @@ impl Evictions {
                 let outer = job.and_then(|it| it.job).or(event.pid);
                 let its = books.holds.iter().filter(|hold| hold.pid() == outer);
                 let boards = Vec::from_iter(its.map(|hold| hold.board));
-                if outer == event.pid && !boards.iter().any(|it| is_needed(*it, event, books, scene)) {
+                if outer == event.pid
+                    && !boards.iter().any(|it| is_needed(*it, event, books, scene))
+                {
                     add(boards)
                 }
             }
-            ("hold_began", _) if !event.borrowed => self.0.retain(|it| {
-                let is_back = event.kind == Some(HoldKind::Login) && event.user() == it.victim && asker.is_none();
-                !it.boards.contains(&event.board()) || is_back
-            }),
+            ("hold_began", _) if !event.borrowed || books.is_promised(event) => {
+                self.0.retain(|it| {
+                    let is_back = event.kind == Some(HoldKind::Login)
+                        && event.user() == it.victim
+                        && asker.is_none();
+                    !it.boards.contains(&event.board()) || is_back
+                })
+            }
+            // A preemptible beneficiary gives way to whoever comes, before it has started too.
+            ("wait_began", _) => self.0.retain(|it| !it.is_for_preemptible),
             ("wait_ended", why) if why != "served" => self.0.clear(),
             ("booked" | "unbooked", _) => self.0.clear(),
             _ => {}
@@ -52,7 +68,8 @@ impl Evictions {
     pub fn look(&mut self, status: &Status, Scene { scenario, now, .. }: Scene<'_>) {
         let soon = now + scenario.policy.schedule.grace + SLACK;
         for booking in status.bookings.iter().filter(|it| time_of(&it.start) <= soon) {
-            self.0.retain(|it| booking.boards.iter().all(|index| !it.boards.contains(&index.board)));
+            self.0
+                .retain(|it| booking.boards.iter().all(|index| !it.boards.contains(&index.board)));
         }
         let vain = self.0.iter().find(|it| it.due < now).map(|it| &it.what);
         assert!(vain.is_none(), "this was in vain: {vain:?}");
@@ -60,14 +77,22 @@ impl Evictions {
 }
 
 /// Returns whether someone has just been given the board, or its owner has come back to it.
-fn is_needed(board: u32, stop: &Event, books: &Books, Scene { machine, now, .. }: Scene<'_>) -> bool {
+fn is_needed(
+    board: u32,
+    stop: &Event,
+    books: &Books,
+    Scene { machine, now, .. }: Scene<'_>,
+) -> bool {
     let lent_at = books.on(board).filter(|it| it.pid() == stop.pid).map(|it| it.since).min();
     books.on(board).filter(|hold| !hold.borrowed).any(|hold| {
-        let is_there = machine.on(board).any(|(_, it)| it.user == hold.user && !it.want.preemptible);
+        let is_there =
+            machine.on(board).any(|(_, it)| it.user == hold.user && !it.want.preemptible);
         let has_asked = hold.kind != HoldKind::Login && Some(hold.since) > lent_at;
-        let is_starting = hold.is_for_programs() && machine.processes.values().any(|it| {
-            it.user == hold.user && it.began.is_none_or(|at| now < at + SLACK)
-        });
+        let is_starting = hold.is_for_programs()
+            && machine
+                .processes
+                .values()
+                .any(|it| it.user == hold.user && it.began.is_none_or(|at| now < at + SLACK));
         (is_there && hold.share.is_none()) || has_asked || is_starting
     })
 }

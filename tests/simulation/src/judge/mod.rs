@@ -4,6 +4,7 @@
 mod cause;
 mod events;
 mod evictions;
+mod forecast;
 mod progress;
 mod safety;
 mod tally;
@@ -12,7 +13,7 @@ mod truth;
 use std::time::Duration;
 
 use common::Uid;
-use common::status::Status;
+use common::status::{Status, Waiter};
 use events::{Books, Event};
 pub use tally::{Tally, summary};
 
@@ -28,11 +29,21 @@ const SLACK: Duration = MAX_TICK.saturating_mul(3);
 pub enum Act {
     #[default]
     None,
-    Lock { user: Uid },
-    Unlock { user: Uid },
-    Withdraw { user: Uid },
-    Cancel { pid: Pid },
-    Force { board: u32 },
+    Lock {
+        user: Uid,
+    },
+    Unlock {
+        user: Uid,
+    },
+    Withdraw {
+        user: Uid,
+    },
+    Cancel {
+        pid: Pid,
+    },
+    Force {
+        board: u32,
+    },
     Slurm,
 }
 
@@ -53,6 +64,7 @@ pub struct Judge {
     evictions: evictions::Evictions,
     progress: progress::Progress,
     truth: truth::Truth,
+    forecast: forecast::Forecast,
     /// A caller of this user's that does not queue is being answered.
     asker: Option<Uid>,
     /// The status is looked at after each event, and otherwise then.
@@ -63,11 +75,18 @@ impl Judge {
     pub fn hear(&mut self, line: &str, scene: Scene<'_>) {
         let event: Event = serde_json::from_str(line).unwrap_or_else(|why| panic!("{why}: {line}"));
         self.tally.count(&event.heading());
+        let is_new = |it: &events::Hold| {
+            it.pid() == event.pid && scene.now < it.since + Duration::from_millis(500)
+        };
+        if event.why == "preempted" && self.books.holds.iter().any(is_new) {
+            self.tally.count("job_stopping preempted, within half a second");
+        }
         self.causes.hear(&event, &self.books, scene);
         self.evictions.hear(&event, &self.books, self.asker, scene);
         self.safety.hear(&event, scene);
         self.progress.hear(&event, &self.books, scene);
         self.truth.hear(&event, &self.books, scene);
+        self.forecast.hear(&event, &self.books, scene);
         self.books.enter(event, scene);
         self.next_look = scene.now;
     }
@@ -85,6 +104,20 @@ impl Judge {
         }
         self.causes.watch(&self.books, scene);
         self.safety.watch(&self.books, scene);
+        self.forecast.watch(&self.books, scene, &mut self.tally);
+    }
+
+    /// Someone does something, or a process exits by itself.
+    pub fn note_news(&mut self) {
+        self.forecast.forget();
+    }
+
+    pub fn wants_forecast(&self, now: Time) -> bool {
+        self.forecast.is_wanted(now) && self.books.is_sound(now)
+    }
+
+    pub fn read_forecast(&mut self, queue: &[Waiter], scene: Scene<'_>) {
+        self.forecast.read(queue, &self.books, scene);
     }
 
     pub fn wants_status(&self, now: Time) -> bool {
@@ -115,6 +148,7 @@ impl Judge {
 
     fn excuse(&mut self) {
         (self.evictions, self.truth) = Default::default();
+        self.forecast.forget();
         self.progress.excuse();
     }
 
@@ -125,6 +159,10 @@ impl Judge {
     pub fn note_advice_followed(&mut self, pid: Pid, scene: Scene<'_>) {
         self.tally.count("advice followed");
         self.truth.expect_start(pid, scene);
+    }
+
+    pub fn has_hold_begun_since(&self, time: Time) -> bool {
+        self.books.holds.iter().any(|hold| time <= hold.since)
     }
 
     pub fn was_preempted(&self, pid: Pid) -> bool {

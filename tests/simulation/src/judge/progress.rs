@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use common::status::{BoardStatus, HoldKind, State, Status, Waiter};
+use common::status::{BoardStatus, Hold, HoldKind, State, Status, Waiter};
 use common::{Index, Uid};
 
 use super::events::{Books, Event, WaiterKey, time_of, waiter_key};
@@ -18,6 +18,7 @@ pub struct Progress {
     kept_off: BTreeMap<WaiterKey, Time>,
     /// So many pauses have interrupted the present reservation.
     pauses: u32,
+    had_known_start: bool,
     /// When a waiter of each user's was last served, or they began to wait.
     served_at: BTreeMap<Uid, Time>,
     /// Since when each of these users has been overdue, with a waiter that could reserve.
@@ -33,8 +34,12 @@ impl Progress {
 
     pub fn hear(&mut self, event: &Event, books: &Books, Scene { now, .. }: Scene<'_>) {
         match (event.event.as_str(), event.why.as_str()) {
-            ("reserved", _) => (self.pauses, self.kept_off, self.reserver) = (0, BTreeMap::new(), event.uid),
-            ("reserving_paused", _) => (self.pauses, self.kept_off) = (self.pauses + 1, BTreeMap::new()),
+            ("reserved", _) => {
+                (self.pauses, self.kept_off, self.reserver) = (0, BTreeMap::new(), event.uid)
+            }
+            ("reserving_paused", _) => {
+                (self.pauses, self.kept_off) = (self.pauses + 1, BTreeMap::new())
+            }
             ("wait_began", _) if !books.is_waiting(event.user()) => {
                 self.served_at.insert(event.user(), now);
             }
@@ -52,7 +57,8 @@ impl Progress {
         }
         let schedule = &scenario.policy.schedule;
         let is_booked = |index: Index| status.bookings.iter().any(|it| it.boards.contains(&index));
-        let follow = |earlier: &BTreeMap<WaiterKey, Time>, suits: &dyn Fn(&Waiter, &BoardStatus) -> bool| {
+        let follow = |earlier: &BTreeMap<WaiterKey, Time>,
+                      suits: &dyn Fn(&Waiter, &BoardStatus) -> bool| {
             let fits = |waiter: &&Waiter| {
                 let boards = status.boards.iter().filter(|it| would_do(waiter, it, scenario));
                 let boards = boards.filter(|it| !is_booked(it.index) && suits(waiter, it));
@@ -63,7 +69,13 @@ impl Progress {
             BTreeMap::from_iter(keys.map(|key| (key, *earlier.get(&key).unwrap_or(&now))))
         };
         self.fitting = follow(&self.fitting, &|waiter, board| {
-            let has_room = board.state == State::Shared && waiter.share.is_some() && waiter.share <= board.room;
+            // A user has one timed share of a board.
+            let is_alike = |it: &Hold| it.kind == HoldKind::Timed && it.user == waiter.user;
+            let is_repeat = waiter.job.is_none() && board.holds.iter().any(is_alike);
+            let has_room = board.state == State::Shared
+                && waiter.share.is_some()
+                && waiter.share <= board.room
+                && !is_repeat;
             status.free.contains(&board.index) || (has_room && status.queue.len() == 1)
         });
         let late = self.fitting.iter().find(|(_, since)| **since + schedule.grace + SLACK < now);
@@ -74,10 +86,15 @@ impl Progress {
             board.state == State::Free && head.is_some_and(|head| head.user != waiter.user)
         });
         // No pause begins if the start would come before its end.
-        let times = if head.is_some_and(|head| head.latest_start.is_some()) { 4 } else { 1 };
+        self.had_known_start |= head.is_some_and(|head| head.latest_start.is_some());
+        self.had_known_start &= head.is_some();
+        let times = if self.had_known_start { 4 } else { 1 };
         let bound = schedule.reserve_for * 2_u32.pow(self.pauses) * times + schedule.grace + SLACK;
         let late = self.kept_off.iter().find(|(_, since)| **since + bound < now);
-        assert!(late.is_none(), "boards are kept past the bound on waste from this waiter: {late:?}");
+        assert!(
+            late.is_none(),
+            "boards are kept past the bound on waste from this waiter: {late:?}"
+        );
 
         self.judge_order(status, schedule.half_life, now);
     }
@@ -85,13 +102,16 @@ impl Progress {
     /// Whoever has waited for a half-life reserves before all who have not.
     fn judge_order(&mut self, status: &Status, half_life: Time, now: Time) {
         let has_waited = |waiter: &&Waiter| time_of(&waiter.since) + half_life < now;
-        let firm = || status.queue.iter().filter(|it| !it.preemptible && !it.stopped).filter(has_waited);
+        let firm =
+            || status.queue.iter().filter(|it| !it.preemptible && !it.stopped).filter(has_waited);
         let can_reserve = firm().filter(|it| !it.stalled && !it.limited);
         let users = can_reserve.map(|it| it.uid).filter(|it| self.served_at[it] + half_life < now);
         self.overdue = users.map(|user| (user, *self.overdue.get(&user).unwrap_or(&now))).collect();
-        if let Some(reserver) = self.reserver.take().filter(|user| firm().all(|it| it.uid != *user)) {
+        if let Some(reserver) = self.reserver.take().filter(|user| firm().all(|it| it.uid != *user))
+        {
             let passed = self.overdue.iter().find(|(_, since)| **since + SLACK < now);
-            let is_head = status.reservation.as_ref().is_some_and(|it| it.user == reserver.to_string());
+            let is_head =
+                status.reservation.as_ref().is_some_and(|it| it.user == reserver.to_string());
             assert!(passed.is_none() || !is_head, "{reserver} reserves ahead of {passed:?}");
         }
     }
@@ -108,13 +128,21 @@ fn would_do(waiter: &Waiter, board: &BoardStatus, scenario: &Scenario) -> bool {
 fn has_room(waiter: &Waiter, own: u32, status: &Status, scenario: &Scenario) -> bool {
     let is_within = |(most, users): (u32, Vec<Uid>)| {
         let has = |board: &&BoardStatus| {
-            let is_there = board.processes.iter().flatten().any(|it| it.uid.is_some_and(|it| users.contains(&it)));
-            is_there || board.script_lock.is_some() || users.iter().any(|user| board.is_owned_by(*user))
+            let is_there = board
+                .processes
+                .iter()
+                .flatten()
+                .any(|it| it.uid.is_some_and(|it| users.contains(&it)));
+            is_there
+                || board.script_lock.is_some()
+                || users.iter().any(|user| board.is_owned_by(*user))
         };
         // The room that the first of a group's waiters needs is kept too.
-        let ahead = status.queue.iter().filter(|it| it.place < waiter.place && users.contains(&it.uid));
+        let ahead =
+            status.queue.iter().filter(|it| it.place < waiter.place && users.contains(&it.uid));
         let ahead: u32 = ahead.map(|it| it.count).max().filter(|_| own == 0).unwrap_or(0);
-        status.boards.iter().filter(has).count() as u32 + ahead + waiter.count.saturating_sub(own) <= most
+        status.boards.iter().filter(has).count() as u32 + ahead + waiter.count.saturating_sub(own)
+            <= most
     };
     waiter.preemptible || limits_of(waiter.uid, scenario).into_iter().all(is_within)
 }
@@ -138,7 +166,11 @@ pub fn conclude(status: &Status, scenario: &Scenario) {
                 && status.bookings.iter().all(|it| !it.boards.contains(&board.index))
                 && board.holds.iter().all(|hold| match hold.user == waiter.user {
                     true => !has_shares,
-                    false => may_reclaim && gives_way(hold.kind, &hold.user) && !(has_shares && waiter.preemptible),
+                    false => {
+                        may_reclaim
+                            && gives_way(hold.kind, &hold.user)
+                            && !(has_shares && waiter.preemptible)
+                    }
                 })
         };
         let open = Vec::from_iter(status.boards.iter().filter(is_open));

@@ -47,10 +47,15 @@ impl Safety {
         self.stranded.extend(machine.pids(|it| it.user == user && it.boards.contains(&board)));
     }
 
+    fn is_stranded(&self, pid: Pid, process: &Process) -> bool {
+        [Some(pid), process.job].iter().flatten().any(|it| self.stranded.contains(it))
+    }
+
     /// This goes by the processes, and by what each was told.
     pub fn watch(&mut self, books: &Books, Scene { machine, scenario, now, .. }: Scene<'_>) {
         for board in scenario.boards() {
-            let there = Vec::from_iter(machine.on(board).filter(|it| !self.stranded.contains(&it.0)));
+            let there =
+                Vec::from_iter(machine.on(board).filter(|it| !self.is_stranded(it.0, it.1)));
             let has_whole = |it: &Process| {
                 let mut own = books.on(board).filter(|hold| hold.user == it.user);
                 own.any(|hold| hold.share.is_none() && hold.borrowed == it.want.preemptible)
@@ -85,12 +90,13 @@ impl Safety {
             assert_is_as_announced(board, books);
             assert_is_not_oversold(board, books, scene.scenario);
             for (pid, process) in scene.machine.processes.iter() {
-                let is_its = board.is_owned_by(process.user) || board.borrower_uid == Some(process.user);
+                let is_its =
+                    board.is_owned_by(process.user) || board.borrower_uid == Some(process.user);
                 let has_none = board.holds.iter().all(|it| it.user != process.user.to_string());
                 let is_anothers = board.lock && !is_its && has_none;
                 assert!(
                     !(process.boards.contains(&board.index.board) && is_anothers)
-                        || self.stranded.contains(pid),
+                        || self.is_stranded(*pid, process),
                     "process {pid} was sent to GPU {}, which is another's now",
                     board.index
                 );
@@ -123,11 +129,15 @@ fn assert_is_not_oversold(board: &BoardStatus, books: &Books, scenario: &Scenari
     for borrowed in [false, true] {
         let holds = || books.on(number).filter(|it| it.borrowed == borrowed);
         let users = BTreeSet::from_iter(holds().map(|it| it.user));
-        assert!(users.len() < 2 || holds().all(|it| it.share.is_some()), "GPU {number} has two owners");
+        assert!(
+            users.len() < 2 || holds().all(|it| it.share.is_some()),
+            "GPU {number} has two owners"
+        );
     }
     // A preemptible job's room is given away while it stops.
     let leaving = books.on(number).filter(|it| it.borrowed);
-    let leaving = leaving.filter(|it| it.pid().is_some_and(|pid| books.stopping.contains_key(&pid)));
+    let leaving =
+        leaving.filter(|it| it.pid().is_some_and(|pid| books.stopping.contains_key(&pid)));
     let leaving: u64 = leaving.filter_map(|it| it.share).map(|it| it + CONTEXT).sum();
     let held: u64 = board.shares.iter().map(|share| share.held + CONTEXT).sum();
     assert!(held.saturating_sub(leaving) <= capacity(scenario, number), "GPU {number} is oversold");
@@ -136,7 +146,8 @@ fn assert_is_not_oversold(board: &BoardStatus, books: &Books, scenario: &Scenari
 /// Returns the limits that the user is under, each with the users whose boards count against it.
 pub fn limits_of(user: Uid, scenario: &Scenario) -> Vec<(u32, Vec<Uid>)> {
     let limits = &scenario.policy.limits;
-    let own = limits.everyone.boards.map(|it| if let Bound::At(most) = it { most } else { u32::MAX });
+    let own =
+        limits.everyone.boards.map(|it| if let Bound::At(most) = it { most } else { u32::MAX });
     let members = scenario.users.iter().copied().filter(|it| Scenario::is_in_group(*it));
     let total = limits.totals.get(GROUP).filter(|_| Scenario::is_in_group(user));
     (own.map(|most| (most, vec![user])).into_iter())

@@ -18,7 +18,10 @@ impl Tally {
 
     pub fn add(&mut self, other: Tally) {
         self.commands += other.commands;
-        other.counts.into_iter().for_each(|(what, count)| *self.counts.entry(what).or_default() += count);
+        other
+            .counts
+            .into_iter()
+            .for_each(|(what, count)| *self.counts.entry(what).or_default() += count);
     }
 }
 
@@ -32,20 +35,43 @@ impl fmt::Display for Tally {
 /// Returns the boards and the queue in one line, for a trace.
 pub fn summary(status: &Status) -> String {
     let hold = |it: &Hold| {
-        let (program, mark) = (it.program.as_deref().unwrap_or("booking"), if it.borrowed { "~" } else { "" });
-        format!(" {}:{mark}{program}{}", it.user, it.share.map(|it| format!("/{it}")).unwrap_or_default())
+        let (program, mark) =
+            (it.program.as_deref().unwrap_or("booking"), if it.borrowed { "~" } else { "" });
+        format!(
+            " {}:{mark}{program}{}",
+            it.user,
+            it.share.map(|it| format!("/{it}")).unwrap_or_default()
+        )
     };
     let board = |it: &BoardStatus| {
         let who = it.kept_for.as_ref().or(it.owner.as_ref()).map_or("", |it| it);
-        format!("[{} {} {who}{}] ", it.index, it.state, String::from_iter(it.holds.iter().map(hold)))
+        format!(
+            "[{} {} {who}{}] ",
+            it.index,
+            it.state,
+            String::from_iter(it.holds.iter().map(hold))
+        )
     };
     let waiter = |it: &Waiter| {
-        let marks = [(it.stalled, '*'), (it.limited, '+'), (it.stopped, 'z'), (it.preemptible, 'p')];
-        let marks = String::from_iter(marks.into_iter().filter_map(|(is, mark)| is.then_some(mark)));
-        let name = it.job.filter(|_| it.pid == 0).map_or(it.pid.to_string(), |job| format!("task{job}"));
+        let marks =
+            [(it.stalled, '*'), (it.limited, '+'), (it.stopped, 'z'), (it.preemptible, 'p')];
+        let marks =
+            String::from_iter(marks.into_iter().filter_map(|(is, mark)| is.then_some(mark)));
+        let name =
+            it.job.filter(|_| it.pid == 0).map_or(it.pid.to_string(), |job| format!("task{job}"));
         format!(" {}:{name}x{}{marks}", it.user, it.count)
     };
     let queue = String::from_iter(status.queue.iter().map(waiter));
-    let head = status.reservation.as_ref().map(|it| format!(" | {} reserves {:?}", it.user, it.boards.iter().map(|it| it.board).collect::<Vec<_>>()));
-    format!("{}|{queue}{}", String::from_iter(status.boards.iter().map(board)), head.unwrap_or_default())
+    let head = status.reservation.as_ref().map(|it| {
+        format!(
+            " | {} reserves {:?}",
+            it.user,
+            it.boards.iter().map(|it| it.board).collect::<Vec<_>>()
+        )
+    });
+    format!(
+        "{}|{queue}{}",
+        String::from_iter(status.boards.iter().map(board)),
+        head.unwrap_or_default()
+    )
 }

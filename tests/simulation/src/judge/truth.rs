@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use common::schedule::Booking;
 use common::status::{HoldKind, Status};
 
 use super::events::{Books, Event, WaiterKey, time_of, waiter_key};
@@ -14,6 +15,8 @@ pub struct Truth {
     promises: BTreeMap<WaiterKey, Time>,
     /// Each of these has followed advice, and must have its boards by then.
     advised: BTreeMap<Pid, Time>,
+    /// These were the bookings at the last look.
+    booked: Vec<Booking>,
 }
 
 impl Truth {
@@ -26,19 +29,36 @@ impl Truth {
         match (event.event.as_str(), event.why.as_str()) {
             ("hold_began", _) => {
                 let program = event.program.as_deref().unwrap_or("");
+                // Work may outlive a timed hold, and a waiter's own login's board stays its user's to use.
+                let user = event.user();
+                let mut own = books
+                    .on(event.board())
+                    .filter(|it| it.user == user && it.kind != HoldKind::Process);
+                let has_booked = |it: &Booking| {
+                    it.uid == Some(user) && it.boards.contains(&event.board().into())
+                };
+                if own.clone().any(|it| it.kind == HoldKind::Timed)
+                    || self.booked.iter().any(has_booked)
+                {
+                    self.promises.clear();
+                } else if own.next().is_some() {
+                    self.promises.retain(|waiter, _| books.waiters.get(waiter) != Some(&user));
+                }
                 self.advised.retain(|pid, _| !program.ends_with(&format!("-{pid}")));
             }
             ("wait_ended", why) => {
                 self.promises.remove(&event.waiter());
-                self.advised.retain(|pid, _| why != "exited" && why != "withdrawn" || Some(*pid) != event.pid);
+                self.advised.retain(|pid, _| {
+                    why != "exited" && why != "withdrawn" || Some(*pid) != event.pid
+                });
             }
-            ("booked" | "reserving_paused", _) | ("hold_ended", "replaced" | "limit") => {
-                self.promises.clear()
-            }
+            ("booked" | "reserving_paused" | "lingering", _)
+            | ("hold_ended", "replaced" | "limit") => self.promises.clear(),
             ("hold_ended", "expired") => {
                 let (user, board) = (event.user(), event.board());
-                let goes_on = books.on(board).any(|it| it.user == user && it.kind != HoldKind::Timed)
-                    || scene.machine.processes.values().any(|it| it.user == user);
+                let goes_on =
+                    books.on(board).any(|it| it.user == user && it.kind != HoldKind::Timed)
+                        || scene.machine.processes.values().any(|it| it.user == user);
                 self.promises.retain(|_, _| !goes_on);
             }
             _ => {}
@@ -47,6 +67,13 @@ impl Truth {
 
     pub fn look(&mut self, status: &Status, books: &Books, scene: Scene<'_>, tally: &mut Tally) {
         let Scene { scenario, now, .. } = scene;
+        let was_moved = |old: &Booking| {
+            status.bookings.iter().any(|it| it.id == old.id && it.boards != old.boards)
+        };
+        if self.booked.iter().any(was_moved) {
+            (self.promises, self.advised) = Default::default();
+        }
+        self.booked = status.bookings.clone();
         for waiter in status.queue.iter().filter(|_| books.is_sound(now)) {
             let is_sure = waiter.reason.as_ref().is_some_and(|it| it.contains("at the latest"));
             let key = waiter_key(waiter.pid, waiter.job);

@@ -65,7 +65,11 @@ impl Lab {
     fn job(&mut self, user: u32, want: Want) -> Process {
         let is_greedy = self.rng.f64() < 0.05;
         let memory = want.share.map_or(9000, |share| if is_greedy { share + 2500 } else { share });
-        Process { want, ..Process::new(user, Role::Job, self.work(memory)) }
+        let mut work = self.work(memory);
+        if let Some(time) = want.time.filter(|_| self.scenario.is_punctual) {
+            (work.busy, work.saving) = (time * 2, Duration::ZERO);
+        }
+        Process { want, ..Process::new(user, Role::Job, work) }
     }
 
     pub(super) fn run_job(&mut self) {
@@ -80,8 +84,13 @@ impl Lab {
         let runs = |it: &Process| it.task.is_some() && it.began.is_some() && it.killed_at.is_none();
         let Some((task, outer)) = self.any(runs) else { return };
         if self.machine.pids(|it| it.job == Some(task)).len() == 1 {
-            let want = Want { count: 1, among: Vec::new(), timeout: None, no_wait: false, ..outer.want };
-            let step = Process { want, job: Some(task), ..Process::new(outer.user, Role::Step, self.work(10)) };
+            let want =
+                Want { count: 1, among: Vec::new(), timeout: None, no_wait: false, ..outer.want };
+            let step = Process {
+                want,
+                job: Some(task),
+                ..Process::new(outer.user, Role::Step, self.work(10))
+            };
             let pid = self.machine.spawn(step);
             self.ask(pid);
         }
@@ -132,9 +141,9 @@ impl Lab {
         let asked = self.give(|ledger| {
             let mut waiter = ledger.interpret(&lock, hold, Some(id(pid)), &above)?;
             waiter.hold.label = ledger.label(&lock);
-            let patience = (!lock.wait).then(|| ledger.time_to_preempt(&waiter)).flatten();
-            let gives_up_at = patience.map(|span| now + span).or(waiter.gives_up_at);
-            Ok::<_, Refusal>((Waiter { gives_up_at, ..waiter }, lock.wait || patience.is_some()))
+            Ok::<_, Refusal>(
+                ledger.to_queue(&lock, &waiter).map_or((waiter, false), |it| (it, true)),
+            )
         });
         let outcome = asked.and_then(|(waiter, waits)| match waits {
             true => self.enqueue(&waiter, pid),
@@ -148,7 +157,9 @@ impl Lab {
             Ok(boards) => {
                 self.daemon.grants.extend((!boards.is_empty()).then_some((asker, boards)));
                 self.settle();
-                let Some(Turn::Waiting { why, .. }) = self.view().waiting(asker) else { return None };
+                let Some(Turn::Waiting { why, .. }) = self.view().waiting(asker) else {
+                    return None;
+                };
                 why
             }
             Err(refusal) => {
@@ -173,7 +184,9 @@ impl Lab {
             let pid = asker.token as Pid;
             let process = self.machine.processes.get(&pid).filter(|_| asker.token < TASK_TOKENS);
             match process.map(|it| it.role) {
-                Some(Role::Job | Role::Step | Role::Lock) if !self.is_calm && self.rng.f64() < 0.02 => {
+                Some(Role::Job | Role::Step | Role::Lock)
+                    if !self.is_calm && self.rng.f64() < 0.02 =>
+                {
                     let act = std::mem::replace(&mut self.act, Act::Withdraw { user: asker.user });
                     self.give(|ledger| ledger.withdraw(asker));
                     self.act = act;
@@ -212,7 +225,9 @@ impl Lab {
     /// Gives the submitted tasks their places, and starts those that have got boards.
     pub(super) fn dispatch(&mut self) {
         let waiting = self.machine.pids(|it| it.task.is_some() && it.began.is_none());
-        if self.has(Upset::FullDisk) || (waiting.is_empty() && self.daemon.ledger.users_with_tasks().is_empty()) {
+        if self.has(Upset::FullDisk)
+            || (waiting.is_empty() && self.daemon.ledger.users_with_tasks().is_empty())
+        {
             return;
         }
         for user in self.scenario.users.clone() {
@@ -305,13 +320,15 @@ impl Lab {
             let job = self.machine.processes.get_mut(&pid).expect("it has just been found");
             job.suspended_until = None;
             let asker = RequestId { user: job.user, token: pid.into() };
+            self.judge.note_news();
             self.give(|ledger| ledger.rejoin(asker));
         }
     }
 
     /// Has the commands that wait come back to a new daemon.
     pub fn rejoin(&mut self) {
-        let waits = |it: &Process| it.began.is_none() && it.task.is_none() && it.role != Role::Program;
+        let waits =
+            |it: &Process| it.began.is_none() && it.task.is_none() && it.role != Role::Program;
         for pid in self.machine.pids(waits) {
             let Process { user, suspended_until, .. } = self.machine.processes[&pid];
             let asker = RequestId { user, token: pid.into() };

@@ -75,9 +75,11 @@ impl Lab {
 
     /// Lets a moment pass for a caller that has been told to ask again.
     fn wait_a_moment(&mut self) {
+        if !self.daemon.has_effects() {
+            self.machine.now += Duration::from_millis(400);
+            self.tick_daemon();
+        }
         self.settle();
-        self.machine.now += Duration::from_millis(400);
-        self.tick_daemon();
     }
 
     /// Asks as a caller that does not queue.
@@ -101,12 +103,14 @@ impl Lab {
     }
 
     fn log_in(&mut self) {
-        let work = Work { busy: self.span_sometimes(0.7), idle: self.span() * 3, ..Work::default() };
+        let work =
+            Work { busy: self.span_sometimes(0.7), idle: self.span() * 3, ..Work::default() };
         let user = self.someone();
         let pid = self.machine.spawn(Process::new(user, Role::Login, work));
         self.machine.begin(pid, Vec::new());
         let term = Term::Login { process: id(pid), token: pid.into(), audit: Some(pid) };
-        let hold = HoldRequest::new(user, term, self.clock().now).for_program(&format!("login-{pid}"));
+        let hold =
+            HoldRequest::new(user, term, self.clock().now).for_program(&format!("login-{pid}"));
         let hold = HoldRequest { size: self.scenario.policy.shares.login, ..hold };
         if self.request(&Request { want: Want::Login, hold: hold.clone() }).is_err() {
             let proposal = self.daemon.ledger.propose_boardless(&hold);
@@ -145,6 +149,9 @@ impl Lab {
         let Some(process) = self.machine.processes.remove(&pid) else { return };
         self.note(|| format!("{:?} {pid} exits.", process.role));
         self.starters.remove(&pid);
+        if process.killed_at.is_none() {
+            self.judge.note_news();
+        }
         match process.role {
             // Half of all logins are closed, and the rest just die.
             Role::Login if self.daemon.is_up && self.rng.bool() => {
@@ -160,8 +167,9 @@ impl Lab {
         // Whoever has lost a board to an administrator or a limit is told, and does not start work there.
         for (user, board) in self.judge.take_warnings() {
             let now = self.now();
-            let is_headed_there =
-                |it: &Process| it.user == user && it.boards.contains(&board) && !it.is_on(board, now);
+            let is_headed_there = |it: &Process| {
+                it.user == user && it.boards.contains(&board) && !it.is_on(board, now)
+            };
             self.machine.pids(is_headed_there).into_iter().for_each(|pid| self.end(pid));
         }
         self.resume_waiters();

@@ -41,7 +41,8 @@ impl Lab {
         let named = self.rng.choose_multiple(self.scenario.boards(), count);
         let asked = Steer {
             token: pid.into(),
-            names: (!is_ours || self.rng.bool()).then(|| named.iter().map(u32::to_string).collect()),
+            names: (!is_ours || self.rng.bool())
+                .then(|| named.iter().map(u32::to_string).collect()),
             is_ours,
             from_login: login.is_some(),
             wait_ms: if self.rng.f64() < 0.15 { self.span().as_millis() as u64 } else { 0 },

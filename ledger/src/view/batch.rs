@@ -1,29 +1,13 @@
 //! Submitted jobs as they are shown, and why each is in its state.
 
-use common::Uid;
 use common::duration::in_sentence;
-use common::jobs::{self, Counts, JobId, JobState, Selection, log_path, show_counts};
+use common::jobs::{self, JobState, Selection, log_path, show_counts};
 use common::text::escape;
 use jiff::Timestamp;
 
-use super::{Batch, Overview, Record, Task};
-use crate::model::StopReason;
-use crate::view::Directory;
-
-/// How a whole job has ended.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Ending {
-    pub job: JobId,
-    pub user: Uid,
-    pub state: JobState,
-    pub exit_code: Option<u8>,
-    /// Who has cancelled it, if all that has not succeeded was cancelled.
-    pub cancelled_by: Option<Uid>,
-    name: String,
-    /// An array has these.
-    counts: Option<Counts>,
-    task: Box<Task>,
-}
+use super::Directory;
+use crate::batch::{Batch, Overview, Record};
+use crate::model::{Ending, StopReason, Task};
 
 impl Ending {
     pub(crate) fn sentence(&self, names: &dyn Directory) -> String {
@@ -38,22 +22,6 @@ impl Ending {
 }
 
 impl Batch {
-    pub(super) fn ending(&self) -> Ending {
-        let Overview { counts, task, .. } = self.overview(0..=u32::MAX);
-        let is_all_cancelled =
-            counts.keys().all(|it| matches!(it, JobState::Done | JobState::Cancelled));
-        Ending {
-            job: self.record.id,
-            user: self.record.user(),
-            state: task.state,
-            exit_code: task.exit_code,
-            cancelled_by: task.cancelled_by.filter(|_| is_all_cancelled),
-            name: self.record.asked.name.clone(),
-            counts: self.record.asked.array.as_ref().map(|_| counts),
-            task: task.into(),
-        }
-    }
-
     /// Says why its waiting tasks have no place in the queue, if that lies with the job itself.
     pub fn why_held_back(&self) -> Option<String> {
         let blockers: Vec<String> = self.blockers.iter().map(|it| it.on.to_string()).collect();
@@ -154,6 +122,7 @@ impl Record {
             time_seconds,
             preemptible: asked.wish.preemptible,
             signal: task.signal.filter(|_| state.is_finished()),
+            expected_start: None,
             reason,
             tries: task.tries,
             preemptions: task.preemptions,

@@ -1,7 +1,5 @@
 //! The processes that are not their user's work, as far as a name can tell.
 
-use super::procfs;
-
 /// Helpers are known by the start of their names, as the kernel keeps them.
 const HELPERS: &[&str] = &[
     "(sd-pam)",
@@ -26,12 +24,12 @@ const HELPERS: &[&str] = &[
     "xdg-",
 ];
 
-pub fn is_session_helper(pid: u32, name: &str) -> bool {
+/// `cgroup` returns the process's own, and is called only if the name does not tell.
+pub fn is_helper(name: &str, cgroup: impl FnOnce() -> Option<String>) -> bool {
     // A user's systemd keeps the services that every session needs in this slice.
-    let in_session_slice = |path: String| path.contains(".service/session.slice/");
     name == "systemd"
         || HELPERS.iter().any(|helper| name.starts_with(helper))
-        || procfs::cgroup(pid).is_some_and(in_session_slice)
+        || cgroup().is_some_and(|path| path.contains(".service/session.slice/"))
 }
 
 /// These wait for a command, or only pass on what is typed and printed.

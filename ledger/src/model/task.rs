@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use common::jobs::{Exit, JobState};
+use common::jobs::{Counts, Exit, JobId, JobState};
 use common::{Index, Uid};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{ProcessId, StopReason};
+use super::{ProcessId, StopReason};
 
 /// The default is a task that has yet to start. All but its counts are about its last try.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,8 +51,23 @@ pub struct Run {
     pub seen: Option<Timestamp>,
 }
 
+/// How a whole job has ended.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Ending {
+    pub job: JobId,
+    pub user: Uid,
+    pub state: JobState,
+    pub exit_code: Option<u8>,
+    /// Who has cancelled it, if all that has not succeeded was cancelled.
+    pub cancelled_by: Option<Uid>,
+    pub(crate) name: String,
+    /// An array has these.
+    pub(crate) counts: Option<Counts>,
+    pub(crate) task: Box<Task>,
+}
+
 impl Task {
-    pub(super) fn start(&mut self, run: Run, boards: Vec<Index>, now: Timestamp) {
+    pub(crate) fn start(&mut self, run: Run, boards: Vec<Index>, now: Timestamp) {
         let Task { tries, retries, preemptions, .. } = *self;
         *self = Task {
             state: JobState::Running,
@@ -67,7 +82,7 @@ impl Task {
     }
 
     /// Ends a try. Without an exit, its processes have gone unreported, as they do at a power cut.
-    pub(super) fn end(&mut self, exit: Option<Exit>, most_retries: u32, now: Timestamp) {
+    pub(crate) fn end(&mut self, exit: Option<Exit>, most_retries: u32, now: Timestamp) {
         let state = match (self.stop, &exit) {
             (Some(StopReason::Cancelled), _) => JobState::Cancelled,
             (Some(StopReason::Preempted), _) => JobState::Waiting,
@@ -93,18 +108,18 @@ impl Task {
     }
 
     /// Ends a task that waits.
-    pub(super) fn give_up(&mut self, state: JobState, fault: Option<String>, now: Timestamp) {
+    pub(crate) fn give_up(&mut self, state: JobState, fault: Option<String>, now: Timestamp) {
         let Task { tries, retries, preemptions, .. } = *self;
         *self =
             Task { state, fault, ended: Some(now), tries, retries, preemptions, ..Task::default() };
     }
 
-    pub(super) fn has_failed(&self) -> bool {
+    pub(crate) fn has_failed(&self) -> bool {
         matches!(self.state, JobState::Failed | JobState::TimedOut | JobState::Interrupted)
     }
 
     /// Adds one reading of one of its boards.
-    pub(super) fn note_use(&mut self, memory: Option<u64>, load: Option<u32>) {
+    pub(crate) fn note_use(&mut self, memory: Option<u64>, load: Option<u32>) {
         self.peak_memory = self.peak_memory.max(memory);
         if let Some(load) = load {
             self.load = (self.load.0 + u64::from(load), self.load.1 + 1);

@@ -8,10 +8,7 @@ use common::status::{DriverState, HoldKind, Mode, Recovery};
 use common::{Index, Uid};
 use jiff::Timestamp;
 
-use crate::batch::Ending;
-use crate::model::*;
-use crate::refusal::Refusal;
-use crate::stored::Change;
+use super::*;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Effect {
@@ -30,7 +27,7 @@ pub enum Effect {
     Survey(Uid),
     /// The same goes for their jobs, until [`Ledger::exited_jobs`](crate::Ledger::exited_jobs) has none.
     SurveyJobs(Uid),
-    /// This user's processes must be looked at once, for [`Ledger::presence_checked`](crate::Ledger::presence_checked).
+    /// This user's processes must be looked at once, for [`Ledger::processes_seen`](crate::Ledger::processes_seen).
     CheckPresence(Uid),
     /// The old scripts' lock on the board with this number must be removed.
     RemoveScriptLock(u32),
@@ -106,6 +103,12 @@ pub enum Event {
         pid: u32,
         job: Option<TaskId>,
         count: u32,
+    },
+    /// Others give way on these boards, for this request of the user's.
+    Evicting {
+        pid: Option<u32>,
+        job: Option<TaskId>,
+        boards: Vec<Index>,
     },
     ReservingPaused {
         until: Tick,

@@ -7,19 +7,9 @@ use common::Uid;
 use common::status::HoldKind;
 use common::steering::PLACEHOLDER;
 
+use super::Standing;
 use crate::ledger::Ledger;
 use crate::model::*;
-use crate::schedule::Standing;
-
-/// What the kernel says of a shell.
-#[derive(Debug, Clone, Default)]
-pub struct Shell {
-    pub user: Uid,
-    pub terminal: Option<ProcessId>,
-    pub audit: Option<u32>,
-    /// These are the pids above the process that asks.
-    pub ancestors: Vec<u32>,
-}
 
 /// A user's stamp is a number that changes whenever their shells may need another variable. Jobs
 /// change none, so a sweep makes nobody's prompt start a process.
@@ -57,8 +47,8 @@ impl Ledger {
     pub fn devices_in_shell(&self, user: Uid, boards: &[Uuid]) -> String {
         let all = self.boards_by_index();
         let could_preempt = |login: &BoardlessLogin| {
-            let context = self.context(&all, &login.hold, Standing::Behind);
-            all.iter().any(|it| context.may_preempt(it) && context.keep_clear(it).is_ok())
+            let ask = self.ask(&all, &login.hold, Standing::Behind);
+            ask.offers().all.iter().any(|offer| offer.stops_jobs() && ask.is_open(offer))
         };
         let mut logins = self.boardless.of(user).take(1).filter(|_| boards.is_empty());
         let may_get_one = self.steers() && logins.any(|(_, login)| could_preempt(login));
@@ -80,7 +70,7 @@ impl Ledger {
 
     /// Returns the boards that a login on this board sees, by index. If the board had a standing hold
     /// before the login began, those are all of the user's boards that had one by then.
-    pub(super) fn boards_of_login(
+    pub(crate) fn boards_of_login(
         &self,
         user: Uid,
         board: &Board,
@@ -150,16 +140,5 @@ impl Ledger {
         }
         let own = own.into_iter().map(|(user, hasher)| (user, hasher.finish())).collect();
         Stamps { own, default: common.finish() }
-    }
-}
-
-impl Shell {
-    pub(crate) fn is_in_login(&self, term: Term) -> bool {
-        let Term::Login { process, audit, .. } = term else { return false };
-        self.ancestors.contains(&process.pid) || self.is_in(audit)
-    }
-
-    fn is_in(&self, audit: Option<u32>) -> bool {
-        audit.is_some() && audit == self.audit
     }
 }

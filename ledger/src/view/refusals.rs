@@ -1,251 +1,12 @@
-//! Why something was not done. The variants carry the facts. Their kind, from which the errno and the
-//! exit code follow, and their wording are each given once.
+//! The words of the refusals.
 
-use std::time::Duration;
-
+use common::container::Gpus;
 use common::duration::{brief, in_sentence};
-use common::jobs::{JobId, Selection, TaskId};
-use common::protocol::Fault;
-use common::status::{HoldKind, Recovery};
 use common::text::{escape, quote};
 use common::{Index, Uid, size};
 
-use crate::model::{DriverError, MAX_HOLDS};
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Refusal {
-    Owned {
-        board: Index,
-        owner: Uid,
-    },
-    /// The whole board is asked for, and these other users have shares of it.
-    Shared {
-        board: Index,
-        users: Vec<Uid>,
-    },
-    /// These are the MiB of the share that is asked for, and of the largest that would fit.
-    NoRoom {
-        board: Index,
-        wanted: u64,
-        left: u64,
-    },
-    /// No board that would do could hold a share of more than `most` MiB.
-    ShareTooLarge {
-        wanted: u64,
-        most: u64,
-    },
-    InUse {
-        board: Index,
-        users: Vec<Uid>,
-    },
-    Reserved {
-        board: Index,
-        waiter: Uid,
-    },
-    /// The request would run into this user's booking or, without one, into a drain.
-    Booked {
-        board: Index,
-        by: Option<Uid>,
-        starts_in: Duration,
-    },
-    /// The booking does not fit beside the others. It would at `next`, written as `--at` takes it.
-    FullyBooked {
-        next: Option<String>,
-    },
-    /// The booking lies further ahead, or is longer, than this key of the configuration allows.
-    BookingLimit {
-        key: &'static str,
-        most: Duration,
-    },
-    NoSuchBooking {
-        id: u64,
-    },
-    NotYourBooking {
-        id: u64,
-    },
-    /// The request has waited for as long as it said it would.
-    TimedOut,
-    /// The refusal is followed by these sentences on what would start now.
-    Advised {
-        refusal: Box<Refusal>,
-        advice: String,
-    },
-    /// Only `possible` boards could ever be given. If `choosy`, the request's selectors narrowed them.
-    NeverEnough {
-        wanted: u32,
-        possible: usize,
-        choosy: bool,
-        mig_rule: Option<MigRule>,
-    },
-    /// Too many of the possible boards are held by a job that the caller runs inside of.
-    HeldByEnclosingJob {
-        wanted: u32,
-        possible: usize,
-        held: usize,
-    },
-    /// An old script names a board that an earlier call, or a job, of the same user has.
-    AlreadyLocked {
-        board: Index,
-    },
-    /// The caller already has a hold there of a kind of which a board can have only one.
-    Doubled {
-        board: Index,
-        kind: HoldKind,
-        /// A submitted task has none until it starts.
-        pid: Option<u32>,
-    },
-    Blocked {
-        board: Index,
-    },
-    NeedsRecovery {
-        board: Index,
-        action: Recovery,
-    },
-    Excluded {
-        board: Index,
-    },
-    Mig {
-        board: Index,
-    },
-    Lost {
-        board: Index,
-    },
-    Unanswered {
-        board: Index,
-    },
-    TooFew {
-        wanted: u32,
-        available: u32,
-    },
-    MoreThanExist {
-        wanted: u32,
-        boards: u32,
-    },
-    /// The request would pass `limits.boards_per_user`.
-    OverLimit {
-        limit: u32,
-        owned: Vec<Index>,
-    },
-    /// The request would pass a group's `total_boards`.
-    OverGroupLimit {
-        group: String,
-        total: u32,
-    },
-    /// The job's `--time` is over `limits.max_time`.
-    OverTime {
-        most: Duration,
-    },
-    /// The user's requests have had more than their share of the daemon's time.
-    Flood,
-    /// The files that the user has open hold more than this many bytes of text.
-    TooMuchText {
-        most: usize,
-    },
-    /// All users together have too many connections.
-    Crowded,
-    /// The user has the most of these things that anyone may have.
-    TooMany {
-        things: &'static str,
-        most: usize,
-    },
-    NotOwner {
-        board: Index,
-        owner: Uid,
-    },
-    JobRunning {
-        board: Index,
-        pid: Option<u32>,
-        job: Option<TaskId>,
-    },
-    NotAdmin {
-        group: String,
-    },
-    NotOpener,
-    NotYourProcess {
-        pid: u32,
-    },
-    NoSuchProcess {
-        pid: u32,
-    },
-    SpeaksForAnother,
-    /// The caller is in a pid namespace whose numbers are not ours.
-    OtherNamespace,
-    ReadOnly {
-        name: String,
-    },
-    NoSuchFile {
-        name: String,
-    },
-    /// The caller has used `flock` or `fcntl` on one of the files.
-    FileLock,
-    NoSuchBoard {
-        name: String,
-    },
-    NoSuchJob,
-    /// There is no such job or task, or it is no longer kept.
-    UnknownJob(Selection),
-    NotYourJob(JobId),
-    /// The job is one of `gpulock run`, and so has no record.
-    NotSubmitted(JobId),
-    NothingToRetry(Selection),
-    /// What a retry needs is no longer kept.
-    NoEnvironment(JobId),
-    /// The daemon could not start a job for this caller, for the reason given.
-    CannotSubmit(&'static str),
-    Cancelled {
-        by: Uid,
-    },
-    Slurms {
-        board: Index,
-    },
-    /// The user has no timed hold on this board or, without one, on any.
-    NothingToExtend {
-        board: Option<Index>,
-    },
-    /// A container asks for more than the boards of the job that has made it.
-    BeyondJob {
-        boards: Vec<Index>,
-    },
-    JobIsStopping,
-    ContainerRunning {
-        board: Index,
-        program: String,
-    },
-    CountOfZero,
-    ListTooLong {
-        most: usize,
-    },
-    NotAnAddress {
-        text: String,
-    },
-    /// The caller is a subordinate uid that has no account, and no owner.
-    NoAccount {
-        user: Uid,
-    },
-    /// An edge could not read its input. The text says what is wrong, and what would be right.
-    BadValue(String),
-    /// The driver did not take a setting.
-    Setting {
-        board: Index,
-        fault: Fault,
-        why: String,
-    },
-    /// One of several settings was refused, when these had been made.
-    After {
-        done: Vec<&'static str>,
-        refusal: Box<Refusal>,
-    },
-    NoDriver(DriverError),
-    NoAccounts(String),
-    /// The driver process cannot be ended.
-    DriverStuck,
-    LookupStalled,
-    /// The daemon itself failed at something, such as storing the change.
-    Trouble {
-        doing: &'static str,
-        why: String,
-    },
-}
+use super::View;
+use crate::model::{self, MigRule, Refusal};
 
 /// Who is told of a refusal. The advice on how to wait depends on it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -257,72 +18,7 @@ pub enum Asker {
     Other,
 }
 
-/// Why a request is given no MIG instance.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum MigRule {
-    NotForScripts,
-    OneAtATime,
-}
-
 impl Refusal {
-    pub(crate) const NONE_FREE: Refusal = Refusal::TooFew { wanted: 1, available: 0 };
-
-    pub(crate) fn too_many(things: &'static str) -> Self {
-        Refusal::TooMany { things, most: MAX_HOLDS }
-    }
-
-    pub fn bad_value(why: impl ToString) -> Self {
-        Refusal::BadValue(why.to_string())
-    }
-
-    /// Returns whether the reason lies with the user and their limits, so that no free board would help.
-    pub fn is_about_user(&self) -> bool {
-        use Refusal::*;
-        matches!(self, OverLimit { .. } | OverGroupLimit { .. } | LookupStalled | TooMany { .. })
-    }
-
-    pub fn trouble(doing: &'static str, why: impl ToString) -> Self {
-        Refusal::Trouble { doing, why: why.to_string() }
-    }
-
-    pub fn fault(&self) -> Fault {
-        use Refusal::*;
-        match self {
-            Owned { .. }
-            | InUse { .. }
-            | Doubled { .. }
-            | AlreadyLocked { .. }
-            | Blocked { .. } => Fault::Busy,
-            NeedsRecovery { .. } | NeverEnough { .. } | HeldByEnclosingJob { .. } => Fault::Busy,
-            TooFew { .. } | JobRunning { .. } | Reserved { .. } => Fault::Busy,
-            Booked { .. } | FullyBooked { .. } | TimedOut => Fault::Busy,
-            OverGroupLimit { .. } | OverTime { .. } | BookingLimit { .. } => Fault::OverLimit,
-            NoSuchBooking { .. } => Fault::Invalid,
-            NotYourBooking { .. } | NotYourJob(_) | CannotSubmit(_) => Fault::NotAllowed,
-            UnknownJob(_) | NotSubmitted(_) | NothingToRetry(_) | NoEnvironment(_) => {
-                Fault::Invalid
-            }
-            Slurms { .. } | Shared { .. } | NoRoom { .. } => Fault::Busy,
-            ShareTooLarge { .. } | BeyondJob { .. } => Fault::Invalid,
-            JobIsStopping | ContainerRunning { .. } => Fault::Busy,
-            NotOwner { .. } | NotAdmin { .. } | NotOpener | SpeaksForAnother => Fault::NotAllowed,
-            NotYourProcess { .. } | Excluded { .. } | NoAccount { .. } => Fault::NotAllowed,
-            ReadOnly { .. } | NoSuchFile { .. } => Fault::NotAllowed,
-            BadValue(_) | MoreThanExist { .. } | NoSuchProcess { .. } => Fault::Invalid,
-            OtherNamespace | NoSuchBoard { .. } | NoSuchJob | CountOfZero => Fault::Invalid,
-            ListTooLong { .. } | NotAnAddress { .. } | NothingToExtend { .. } => Fault::Invalid,
-            TooMany { .. } | OverLimit { .. } | Flood | TooMuchText { .. } | Crowded => {
-                Fault::OverLimit
-            }
-            Mig { .. } | FileLock => Fault::Unsupported,
-            Lost { .. } | NoDriver(_) => Fault::Lost,
-            Unanswered { .. } | DriverStuck | LookupStalled => Fault::TimedOut,
-            Setting { fault, .. } => *fault,
-            After { refusal, .. } | Advised { refusal, .. } => refusal.fault(),
-            Trouble { .. } | NoAccounts(_) | Cancelled { .. } => Fault::Failed,
-        }
-    }
-
     /// Says what went wrong and what to do, on one line.
     pub fn sentence(&self, name: &dyn Fn(Uid) -> String, asker: Asker) -> String {
         use Refusal::*;
@@ -542,6 +238,14 @@ impl Refusal {
                 "Only Slurm gives out GPU {board}, and takes it back. `gpulock run --preemptible` \
                  can borrow it while it is idle."
             ),
+            FixedShare { board } => {
+                format!(
+                    "That process already has a share of GPU {board}, which cannot be enlarged."
+                )
+            }
+            Conflict { board } => format!(
+                "GPU {board} would have had too many owners, so it was not given out. This is a bug in gpulock."
+            ),
             AlreadyLocked { board } => {
                 format!("GPU {board} is already locked, by a script or a job of yours.")
             }
@@ -567,6 +271,11 @@ impl Refusal {
                 "Uid {user} is a subordinate uid with no account, and has no preferences. Set them \
                  outside the container."
             ),
+            Refusal::Invalid(fault) => fault.sentence(),
+            InstanceSetting { board } => format!(
+                "GPU {board}: an instance has no settings of its own; set them on GPU {}.",
+                board.whole()
+            ),
             BadValue(why) => format!("{why}."),
             Setting { board, why, .. } => format!("GPU {board}: {why}."),
             After { done, refusal } => {
@@ -586,5 +295,58 @@ impl Refusal {
                 format!("Nothing was changed: gpufs cannot {doing} ({why}). Tell an administrator.")
             }
         }
+    }
+}
+
+impl model::Invalid {
+    fn sentence(self) -> String {
+        use model::Invalid::*;
+        match self {
+            OtherTerms(board) => format!(
+                "That process already has GPU {board}, and its --time or --preemptible cannot be changed."
+            ),
+            NotStoppable => {
+                "Only a job or a process can have a time limit, or be preemptible.".into()
+            }
+            NoTime => "A time limit cannot be no time.".into(),
+            ShareSize => "A share must be from 1M to 1024T.".into(),
+            ShareOfUsedBoard => {
+                "A share needs room of its own, so it cannot go with --least-used.".into()
+            }
+            EmptyBooking => "A booking cannot be for no time.".into(),
+            LongNote { most } => format!("A note or a reason may have {most} characters at most."),
+            LargeJob { most } => {
+                format!("A job may have {} MiB of arguments and environment at most.", most >> 20)
+            }
+            ManyRetries { most } => format!("A job may have {most} retries at most."),
+            ManyDependencies { most } => format!("A job may have {most} dependencies at most."),
+        }
+    }
+}
+
+impl model::Exemption {
+    pub fn sentence(self, user: Uid) -> String {
+        match self {
+            Self::Off => format!("uid {user} has set login=off"),
+            Self::System => format!("uid {user} is below login.min_uid"),
+            Self::NoGroup => format!("uid {user} is in none of login.groups"),
+        }
+    }
+}
+
+impl View<'_> {
+    /// Adds to the refusal of a container that exists which boards it needs, and how to get those or others.
+    pub fn advise_container(self, refusal: Refusal, gpus: &Gpus, name: &str) -> Refusal {
+        let Gpus::Named(names) = gpus else { return refusal };
+        let Ok(boards) =
+            self.ledger.find_boards(names).map(|all| Index::list(&self.ledger.indexes(&all)))
+        else {
+            return refusal;
+        };
+        let advice = format!(
+            "This container was made with GPU {boards}, which `gpulock run --gpu {boards} -- docker start {name}` \
+             waits for. For others, make it anew, as Compose's --force-recreate does."
+        );
+        Refusal::Advised { refusal: refusal.into(), advice }
     }
 }

@@ -5,7 +5,6 @@ use common::{Index, Uid};
 
 use crate::ledger::Ledger;
 use crate::model::*;
-use crate::refusal::Refusal;
 
 impl Ledger {
     /// Returns the value of `CUDA_VISIBLE_DEVICES` for these boards.
@@ -18,7 +17,7 @@ impl Ledger {
 
     /// Returns whether `CUDA_VISIBLE_DEVICES` must name boards by UUID. CUDA counts only the boards
     /// that it can use whole, in the order of the PCI bus.
-    pub(super) fn exports_uuids(&self) -> bool {
+    pub(crate) fn exports_uuids(&self) -> bool {
         let whole =
             || self.inventory.slots().filter(|(at, _)| !at.is_instance()).map(|(_, slot)| slot);
         let is_uncounted =

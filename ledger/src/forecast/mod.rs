@@ -1,0 +1,60 @@
+//! When each waiter will start, if nothing new happens.
+//!
+//! A [`Rehearsal`] is a copy of the ledger and the backlog, on which the ordinary rules are run forward from
+//! one known end to the next. So the forecast has no rules of its own but what it supposes:
+//!
+//! - A job runs until its time limit, succeeds, and is gone at once. So is one that is being stopped.
+//! - A timed hold's work ends with it.
+//! - All else goes on for ever, and nobody's idleness grows.
+
+mod rehearsal;
+
+use std::collections::BTreeMap;
+
+use common::jobs::{Selection, TaskId};
+use common::{Index, Uid};
+pub use rehearsal::Rehearsal;
+
+use crate::model::{RequestId, Tick};
+
+#[derive(Debug, Clone)]
+pub(crate) struct Start {
+    pub user: Uid,
+    pub at: Tick,
+    pub boards: Vec<Index>,
+    pub has_end: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Forecast {
+    waiters: BTreeMap<RequestId, Start>,
+    tasks: BTreeMap<TaskId, Tick>,
+    /// It has stopped at [`Rehearsal::MAX_STARTS`].
+    pub(crate) is_cut_short: bool,
+}
+
+impl Forecast {
+    /// This knows of no start.
+    pub const NONE: &Forecast =
+        &Forecast { waiters: BTreeMap::new(), tasks: BTreeMap::new(), is_cut_short: false };
+
+    pub(crate) fn start_of(&self, waiter: RequestId) -> Option<Tick> {
+        self.waiters.get(&waiter).map(|start| start.at)
+    }
+
+    /// Returns when the next of the selected tasks starts.
+    pub fn next_start(&self, selection: Selection) -> Option<Tick> {
+        let id = |index| TaskId { job: selection.job, index };
+        let (first, last) = selection.range.unzip();
+        self.tasks.range(id(first)..=id(last.or(Some(u32::MAX)))).map(|(_, at)| *at).min()
+    }
+
+    /// Returns what is to start and has no known end.
+    pub(crate) fn open_ended(&self) -> impl Iterator<Item = &Start> {
+        self.waiters.values().filter(|start| !start.has_end)
+    }
+
+    pub fn starts(&self) -> usize {
+        self.waiters.len()
+    }
+}

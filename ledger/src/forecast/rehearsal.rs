@@ -1,0 +1,259 @@
+//! Running a copy of the ledger forward.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use common::Uid;
+use common::jobs::Exit;
+
+use super::{Forecast, Start};
+use crate::batch::{Backlog, Run};
+use crate::ledger::Ledger;
+use crate::model::*;
+
+/// A sample or a start comes this long after the last, which keeps their order.
+const MOMENT: Duration = Duration::from_micros(1);
+/// What ends within this long ends together.
+const TOGETHER: Duration = Duration::from_millis(1);
+
+/// An end that is further off than this is as good as none.
+const HORIZON: Duration = Duration::from_secs(10 * 365 * 86_400);
+
+pub struct Rehearsal {
+    ledger: Ledger,
+    backlog: Backlog,
+    forecast: Forecast,
+    last_token: u64,
+}
+
+impl Ledger {
+    /// Returns a copy to make a forecast on, unless nobody waits or no end is known.
+    pub fn rehearse(&self, has_backlog: bool) -> Option<Rehearsal> {
+        (has_backlog || !self.queue.is_empty()).then_some(())?;
+        let is_leaving = |board: &Board| board.is_changing_hands(self.now());
+        let has_news = self.next_end().is_some()
+            || self.boards.values().any(is_leaving)
+            || self.jobs.0.values().any(|job| job.stopping.is_some() || job.exited)
+            || !self.tasks_to_start().is_empty();
+        (has_news && self.knows_its_boards()).then_some(())?;
+        let mut ledger = Ledger {
+            clock: self.clock,
+            policy: Policy { linger: Duration::MAX, stop_after: None, ..self.policy.clone() },
+            boards: self.boards.clone(),
+            inventory: self.inventory.without_history(),
+            driver: self.driver.clone(),
+            queue: self.queue.clone(),
+            boardless: self.boardless.clone(),
+            jobs: self.jobs.clone(),
+            remains: self.remains.clone(),
+            calendar: self.calendar.clone(),
+            recent_use: self.recent_use.clone(),
+            schedule: self.schedule.clone(),
+            plan: self.plan.clone(),
+            next_hold: self.next_hold,
+            slurm_jobs: self.slurm_jobs.clone(),
+            limits: self.limits.clone(),
+            ..Ledger::default()
+        };
+        ledger.queue.absent.clear();
+        let (backlog, forecast, last_token) = Default::default();
+        Some(Rehearsal { ledger, backlog, forecast, last_token })
+    }
+
+    /// Returns when a hold will next end, or the plan change, by time alone.
+    fn next_end(&self) -> Option<Tick> {
+        let ends = self.holds().filter_map(Hold::end).filter(|end| self.now() < *end);
+        ends.chain(self.plan.due).chain(self.queue.next_timeout).min()
+    }
+}
+
+impl Rehearsal {
+    /// A forecast has no more starts than this, and takes no more steps than four for each.
+    pub const MAX_STARTS: usize = 2048;
+
+    /// Without this, only those submitted tasks are played that have a place in the queue.
+    pub fn with_backlog(self, backlog: Backlog) -> Rehearsal {
+        Rehearsal { backlog, ..self }
+    }
+
+    pub fn run(mut self) -> Forecast {
+        let horizon = self.ledger.now() + HORIZON;
+        self.start_tasks();
+        for _ in 0..4 * Self::MAX_STARTS {
+            self.end_what_is_due();
+            self.line_up();
+            self.serve();
+            let Rehearsal { ledger, backlog, forecast, .. } = &self;
+            let is_leaving = |job: &Job| job.stopping.is_some() && !job.is_stuck(ledger.now());
+            let is_unsettled = ledger.jobs.0.values().any(is_leaving)
+                || ledger.boards.values().any(|board| board.awaits_look(ledger.now()));
+            match ledger.next_end() {
+                _ if ledger.queue.is_empty() && backlog.totals().waiting == 0 => {
+                    return self.forecast;
+                }
+                _ if forecast.starts() >= Self::MAX_STARTS => break,
+                _ if is_unsettled => {}
+                Some(end) if end < horizon => self.pass(end.since(ledger.now()) + TOGETHER),
+                _ => return self.forecast,
+            }
+        }
+        Forecast { is_cut_short: true, ..self.forecast }
+    }
+
+    fn pass(&mut self, span: Duration) {
+        let Ledger { clock, policy, outbox, .. } = &mut self.ledger;
+        *clock = Clock { now: clock.now + span, wall: clock.timestamp(clock.now + span) };
+        let SchedulePolicy { lend_after, no_show, .. } = &mut policy.schedule;
+        for idle_time in [&mut policy.reclaim_after, no_show].into_iter().chain(lend_after) {
+            *idle_time = idle_time.saturating_add(span);
+        }
+        *outbox = Outbox { replan: true, ..Outbox::default() };
+    }
+
+    fn end_what_is_due(&mut self) {
+        let (now, ledger) = (self.ledger.now(), &mut self.ledger);
+        ledger.drop_overdue_waiters();
+        let is_over = |id, job: &Job| {
+            let has_exited = !job.ended && !ledger.is_known_to_run(id);
+            let is_due = job.deadline.is_some_and(|end| end <= now);
+            (has_exited || is_due || job.stopping.is_some()) && !job.is_stuck(now)
+        };
+        let over = BTreeSet::from_iter(ledger.jobs.ids(is_over));
+        let ends = |hold: &Hold| match hold.request_id().filter(|id| ledger.job(*id).is_some()) {
+            Some(id) => over.contains(&id),
+            None => hold.end().is_some_and(|end| end <= now),
+        };
+        let ended = Vec::from_iter(ledger.holds().filter(|hold| ends(hold)).map(|hold| hold.id));
+        let mut leavers = BTreeSet::<(Uuid, Uid)>::new();
+        for board in ledger.boards.values() {
+            let is_leaving = |own: &&Ownership| {
+                own.holds.iter().any(|hold| ended.contains(&hold.id))
+                    || (own.is_lingering() && board.is_changing_hands(now))
+            };
+            leavers.extend(
+                board
+                    .ownerships
+                    .iter()
+                    .filter(is_leaving)
+                    .map(|own| (board.uuid.clone(), own.user)),
+            );
+        }
+        for id in &over {
+            leavers.extend(ledger.jobs.0[id].boards.iter().map(|uuid| (uuid.clone(), id.user)));
+        }
+        ledger.edit_all(|board, log| {
+            board.end_holds(|hold| ended.contains(&hold.id), EndReason::Exited, log)
+        });
+        for id in over {
+            let stop = ledger.jobs.0.remove(&id).and_then(|job| job.stopping);
+            ledger.remains.remove(&id);
+            if let Some(Stopping {
+                why: why @ (StopReason::Preempted | StopReason::Cancelled),
+                ..
+            }) = stop
+            {
+                self.backlog.note_stop(id, why, ledger.clock.wall);
+            }
+        }
+        let gone = self.backlog.running().map(|(id, ..)| id).filter(|id| ledger.job(*id).is_none());
+        for id in Vec::from_iter(gone) {
+            self.backlog.end(id, Some(Exit::default()), ledger.clock.wall);
+        }
+        self.pass(MOMENT);
+        // A job on a board that stays its user's needs no sample.
+        if leavers.iter().any(|(uuid, user)| {
+            self.ledger.boards.get(uuid).is_some_and(|it| !it.holds_of(*user).is_empty())
+        }) {
+            self.serve();
+        }
+        self.sample(&leavers);
+    }
+
+    /// Shows each board that is waiting to be looked at as it was, but for the work of those who are leaving it.
+    fn sample(&mut self, leavers: &BTreeSet<(Uuid, Uid)>) {
+        let now = self.ledger.now();
+        let leaving = |board: &Board| {
+            Vec::from_iter(leavers.iter().filter(|it| it.0 == board.uuid).map(|it| it.1))
+        };
+        let unsettled = self.ledger.boards.values();
+        let unsettled = unsettled.filter(|it| {
+            it.is_changing_hands(now) || it.awaits_look(now) || !leaving(it).is_empty()
+        });
+        let unsettled =
+            unsettled.filter_map(|board| Some((board.uuid.clone(), board.usage()?.clone())));
+        for (uuid, mut usage) in Vec::from_iter(unsettled) {
+            self.ledger.edit(&uuid, |board, _| {
+                let leaving = leaving(board);
+                leaving.iter().for_each(|user| usage.remove_work_of(*user));
+                for own in &mut board.ownerships {
+                    own.presence.checked_at = Some(now);
+                    own.presence.starting_work_at = own.presence.starting_work_at.map(|_| now);
+                    if leaving.contains(&own.user) {
+                        let ended = std::mem::take(&mut own.activity.just_ended);
+                        own.forget_ended(|it| {
+                            it.is_none_or(|it| ended.iter().any(|end| end.0 == it))
+                        });
+                        own.review_claim();
+                    }
+                }
+            });
+            self.ledger.observe(&uuid, now, usage);
+        }
+    }
+
+    fn line_up(&mut self) {
+        if self.backlog.is_empty() {
+            return;
+        }
+        let mut next = self.backlog.candidates(self.ledger.places_for_tasks());
+        self.ledger
+            .users_with_tasks()
+            .into_iter()
+            .for_each(|user| _ = next.entry(user).or_default());
+        for (user, tasks) in next {
+            self.ledger.line_up(user, &tasks, || {
+                self.last_token += 1;
+                u64::MAX - self.last_token
+            });
+        }
+    }
+
+    fn serve(&mut self) {
+        while let Some(proposal) = self.ledger.next_turn() {
+            let waiter = proposal.request_id().and_then(|id| self.ledger.queue.find(id));
+            if let Some(waiter) = waiter.filter(|_| !proposal.boards().is_empty()) {
+                let (at, boards) = (self.ledger.now(), self.ledger.indexes(proposal.boards()));
+                let start = Start {
+                    user: waiter.id.user,
+                    at,
+                    boards,
+                    has_end: waiter.hold.span().is_some(),
+                };
+                self.forecast.waiters.insert(waiter.id, start);
+                waiter
+                    .job()
+                    .into_iter()
+                    .for_each(|id| _ = self.forecast.tasks.entry(id).or_insert(at));
+            }
+            self.ledger.apply(proposal);
+            self.pass(MOMENT);
+            if self.start_tasks() && self.forecast.starts() < Self::MAX_STARTS {
+                self.line_up();
+            }
+        }
+    }
+
+    /// Starts the submitted tasks that have boards, and returns whether there were any.
+    fn start_tasks(&mut self) -> bool {
+        let (granted, Clock { now, wall }) = (self.ledger.tasks_to_start(), self.ledger.clock);
+        for (&id, &task) in &granted {
+            let process = ProcessId { pid: 0, start: id.token };
+            let _ = self.ledger.start_task(id, process, process);
+            self.forecast.tasks.entry(task).or_insert(now);
+            if self.backlog.may_start(id.user, task) {
+                self.backlog.start(task, &Run { token: id.token, ..Run::default() }, &[], wall);
+            }
+        }
+        !granted.is_empty()
+    }
+}

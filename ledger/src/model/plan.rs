@@ -1,0 +1,81 @@
+//! The plan: what is kept for whom, as it follows from the present state.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use common::{Index, Uid};
+
+use super::{BookingId, Fraction, Policy, RequestId, Tick};
+
+/// None of this is stored.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Plan {
+    /// The users who wait, in their order.
+    pub order: Vec<Uid>,
+    pub head: Option<Head>,
+    /// These boards are for waiters of these users, who start as soon as the rest have changed hands.
+    pub claims: BTreeMap<Index, Uid>,
+    /// A waiter would start, were it not for the reservation.
+    pub is_anyone_kept_off: bool,
+    /// What is booked on each board and has yet to be given it, the earliest first.
+    pub booked: BTreeMap<Index, Vec<BookedSpan>>,
+    /// The plan is known to change at this time.
+    pub due: Option<Tick>,
+    pub made_at: Tick,
+    /// So many plans have been made because something had changed.
+    pub changes: u64,
+    /// A caller that the reservation has turned away counts as waiting until then.
+    pub turned_away_until: Tick,
+    /// Boards have come or gone, or been put out of use, since the waiters' selectors were last matched.
+    pub boards_changed: bool,
+}
+
+/// A booking's time on one board. A drain has neither a user nor an end.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct BookedSpan {
+    pub id: BookingId,
+    pub user: Option<Uid>,
+    pub start: Tick,
+    pub end: Option<Tick>,
+}
+
+impl Plan {
+    /// Returns the head, unless reserving is paused.
+    pub fn reserving(&self) -> Option<&Head> {
+        self.head.as_ref().filter(|head| head.reserves)
+    }
+}
+
+/// The first waiter that can be served although nobody unlocks a board.
+#[derive(Debug, Clone)]
+pub(crate) struct Head {
+    pub id: RequestId,
+    /// It counts on these boards. Where ends are unknown they are more than it needs, since any of them
+    /// may be the first to come free.
+    pub boards: BTreeSet<Index>,
+    /// Those of them that it could not have in a moment.
+    pub awaited: BTreeSet<Index>,
+    /// This is false during a pause.
+    pub reserves: bool,
+    /// It has gathered a board, and so no change of order displaces it.
+    pub has_gathered: bool,
+    /// It still waits for something that was in its way when it reserved.
+    pub is_held_up: bool,
+    /// It cannot be expected to start before this. It is `None` while that depends on an open end.
+    pub expected_start: Option<Tick>,
+    pub latest_start: Option<Tick>,
+    /// This is the earliest that `latest_start` has been.
+    pub promised: Option<Tick>,
+    /// It needs this many boards beyond those that its user has.
+    pub needs: Fraction,
+}
+
+impl Head {
+    /// Returns the longest time limit with which a job may start on a reserved board.
+    pub fn backfill(&self, policy: &Policy, now: Tick) -> Duration {
+        let until = |start: Tick| start.since(now + policy.schedule.grace);
+        let open = if self.is_held_up { policy.schedule.backfill } else { Duration::ZERO };
+        let longest = self.expected_start.map_or(open, until);
+        self.promised.or(self.latest_start).map_or(longest, |latest| longest.min(until(latest)))
+    }
+}

@@ -1,0 +1,174 @@
+//! What each board holds out to a request.
+//!
+//! Waiters that differ only in how many boards they want, which ones, and for how long, share one look at
+//! the boards. So a long queue costs a plan little more than a short one.
+
+use std::time::Duration;
+
+use common::jobs::JobId;
+use common::status::HoldKind;
+
+use super::{Access, Ask, Manner, Standing};
+use crate::ledger::Ledger;
+use crate::model::*;
+
+pub(crate) struct Offer<'a> {
+    pub board: &'a Board,
+    /// The request would get this much of it, and add this much to its user's count of boards.
+    pub part: Part,
+    pub cost: Fraction,
+    pub access: Access,
+}
+
+impl Offer<'_> {
+    /// Returns whether the request could have the board in a moment, were it kept for nobody else.
+    pub fn is_at_hand(&self) -> bool {
+        matches!(self.access, Access::Now | Access::Soon | Access::Evict(_))
+    }
+
+    /// Returns whether that needs no further look at the board or at an owner.
+    pub fn is_sure(&self) -> bool {
+        self.is_at_hand() && self.access != Access::Soon && !self.takes_from_owner()
+    }
+
+    pub fn victims(&self) -> &[Victim] {
+        if let Access::Evict(victims) = &self.access { victims } else { &[] }
+    }
+
+    pub fn stops_jobs(&self) -> bool {
+        self.victims().iter().any(|victim| victim.job().is_some())
+    }
+
+    /// Returns whether someone's hold would end or be lent, which takes a new look at them.
+    pub fn takes_from_owner(&self) -> bool {
+        self.victims().iter().any(|victim| victim.job().is_none())
+    }
+}
+
+/// What a waiter can expect.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Outlook {
+    /// It can be served although nobody gives up a terminal's lock or a hog.
+    Satisfiable,
+    /// It needs a board that is locked with no end, or is out of service.
+    Stalled,
+    /// A limit on boards holds it back.
+    Limited,
+}
+
+/// There is one offer for each board, in the order of their indexes.
+pub(crate) struct Offers<'a> {
+    pub all: Vec<Offer<'a>>,
+    /// So many of them are at hand.
+    at_hand: usize,
+}
+
+impl<'a> Offers<'a> {
+    pub fn eligible<'o>(&'o self, wanted: &BoardRequest) -> impl Iterator<Item = &'o Offer<'a>> {
+        self.all.iter().filter(|offer| wanted.would_do(offer.board))
+    }
+
+    /// Returns them as they are if every owner who seems idle turns out to be at work.
+    pub fn sparing_owners(mut self) -> Self {
+        let doubtful = self.all.iter_mut().filter(|offer| offer.takes_from_owner());
+        doubtful.for_each(|offer| offer.access = Access::Later(None));
+        self
+    }
+}
+
+impl<'a> Ask<'a> {
+    pub fn offer(&self, board: &'a Board) -> Offer<'a> {
+        let part = board.part_for(self.hold);
+        let cost = if self.hold.borrowed { Fraction::NONE } else { board.cost_of(self.hold) };
+        Offer { board, part, cost, access: self.access(board, part) }
+    }
+
+    pub fn offers(&self) -> Offers<'a> {
+        let all = Vec::from_iter(self.boards().map(|board| self.offer(board)));
+        Offers { at_hand: all.iter().filter(|offer| offer.is_at_hand()).count(), all }
+    }
+
+    /// Ask this as the first, since what the head needs of a limit holds nobody back for long.
+    pub fn outlook(&self, offers: &Offers<'_>, wanted: &BoardRequest) -> Outlook {
+        let (count, room) = (wanted.count as usize, self.room());
+        let coming = || offers.eligible(wanted).filter(|offer| offer.access != Access::Never);
+        if room < count {
+            // Until a user at their limit gives a board up, nothing could be reserved for them.
+            let counted =
+                self.cheapest(coming().filter(|it| room > 0 || it.is_at_hand()).collect());
+            let costly = counted.iter().filter(|it| !it.board.is_owned()).count();
+            if counted.len() + room.saturating_sub(costly) < count {
+                return Outlook::Limited;
+            }
+        }
+        match coming().nth(count - 1) {
+            None => Outlook::Stalled,
+            Some(_)
+                if !self.budgets.is_empty() && self.cheapest(coming().collect()).len() < count =>
+            {
+                Outlook::Limited
+            }
+            Some(_) => Outlook::Satisfiable,
+        }
+    }
+
+    /// Counts the boards that the request could have in a moment, if it wanted them for that long.
+    pub fn available(
+        &self,
+        offers: &Offers<'_>,
+        wanted: &BoardRequest,
+        span: Option<Duration>,
+    ) -> usize {
+        let open =
+            offers.eligible(wanted).filter(|it| it.is_at_hand() && self.window(it).admits(span));
+        self.cheapest(open.collect()).len()
+    }
+
+    /// This is the quick answer for most of a long queue.
+    pub(super) fn may_start(&self, offers: &Offers<'_>, wanted: &BoardRequest) -> bool {
+        let count = wanted.count as usize;
+        count <= offers.at_hand && count <= self.available(offers, wanted, self.hold.span())
+    }
+
+    /// Returns the longest time for which the request could have its boards in a moment.
+    pub fn longest(&self, offers: &Offers<'_>, wanted: &BoardRequest) -> Option<Duration> {
+        let at_hand = offers.eligible(wanted).filter(|offer| offer.is_at_hand());
+        let mut spans = Vec::from_iter(at_hand.map(|offer| self.window(offer).longest));
+        spans.sort_by(|one, other| other.cmp(one));
+        let mut spans = spans.into_iter().skip(wanted.count as usize - 1);
+        spans.find(|span| self.available(offers, wanted, Some(*span)) >= wanted.count as usize)
+    }
+}
+
+/// What decides an offer, besides the asker's user and standing.
+type Likeness = (Size, HoldKind, Manner, Option<JobId>, [bool; 5]);
+
+/// Use one of these for each user.
+#[derive(Default)]
+pub(crate) struct OffersCache<'a>(Vec<(Likeness, Offers<'a>)>);
+
+impl<'a> OffersCache<'a> {
+    pub fn of(&mut self, ask: &Ask<'a>) -> &Offers<'a> {
+        let HoldRequest { size, borrowed, steered, .. } = *ask.hold;
+        let flags =
+            [borrowed, ask.is_exclusive, steered, ask.reclaims, ask.standing == Standing::First];
+        let likeness = (size, ask.kind(), ask.manner, ask.outranks, flags);
+        let at = self.0.iter().position(|(known, _)| *known == likeness).unwrap_or_else(|| {
+            self.0.push((likeness, ask.offers()));
+            self.0.len() - 1
+        });
+        &self.0[at].1
+    }
+}
+
+impl Ledger {
+    pub(crate) fn ask_for<'a>(
+        &'a self,
+        boards: &'a [&'a Board],
+        waiter: &'a Waiter,
+        standing: Standing,
+    ) -> Ask<'a> {
+        let outranks = self.rank_of(waiter);
+        Ask { outranks, ..self.ask(boards, &waiter.hold, standing).wanting(&waiter.boards) }
+    }
+}

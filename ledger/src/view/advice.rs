@@ -1,0 +1,119 @@
+//! What a waiter could ask for that would start now.
+
+use common::duration::in_sentence;
+use common::status::HoldKind;
+use common::{Index, Uid, size};
+
+use super::View;
+use crate::model::*;
+use crate::schedule::{Offers, Standing};
+
+/// Nobody is advised to ask for a share of fewer MiB.
+const LEAST_ADVISED: u64 = 1024;
+
+impl View<'_> {
+    pub(super) fn advice(
+        self,
+        waiter @ Waiter { id, boards: wanted, hold, .. }: &Waiter,
+    ) -> String {
+        let (ledger, boards) = (self.ledger, self.ledger.boards_by_index());
+        let ask = ledger.ask_for(&boards, waiter, ledger.standing(*id));
+        let is_other = |index: &Index| {
+            self.board(*index).and_then(|it| it.board).is_some_and(|it| !wanted.would_do(it))
+        };
+        if ask.available(&ask.offers(), wanted, hold.span()) >= wanted.count as usize
+            || ledger.promise_to(*id).is_some()
+        {
+            return "You start in a moment.".into();
+        }
+        self.ways_to_start(waiter).unwrap_or_else(|| match self.free() {
+            free if free.iter().any(is_other) => {
+                format!("GPU {} is free, if that would do.", Index::list(&free))
+            }
+            _ => "Nothing would start now.".into(),
+        })
+    }
+
+    /// Says, after a space, with which options a `gpulock run` for this many boards would start now.
+    pub(super) fn advice_for_job(self, user: Uid, count: usize) -> String {
+        let hold = HoldRequest::new(user, Term::Process(ProcessId::default()), self.clock.now);
+        let (client, command, enclosing, gives_up_at) = Default::default();
+        let (id, boards) = (RequestId { user, token: 0 }, BoardRequest::any(count as u32));
+        let ways = self.ways_to_start(&Waiter {
+            id,
+            client,
+            boards,
+            hold,
+            command,
+            enclosing,
+            gives_up_at,
+        });
+        ways.map(|ways| format!(" {ways}")).unwrap_or_default()
+    }
+
+    /// An owner who seems idle is looked at only once their board is asked for.
+    fn ways_to_start(self, waiter: &Waiter) -> Option<String> {
+        let sure = self
+            .ways(waiter, |offers| offers.sparing_owners())
+            .map(|it| format!("With {it}, you start now."));
+        let hopeful =
+            |ways| format!("With {ways}, you start now unless an idle board's owner is back.");
+        sure.or_else(|| self.ways(waiter, |offers| offers).map(hopeful))
+    }
+
+    /// Whoever follows advice gives up their place and asks anew, so each way is tried from behind the queue
+    /// as it would then be.
+    fn ways(
+        self,
+        Waiter { id, boards: wanted, hold, .. }: &Waiter,
+        adjust: fn(Offers<'_>) -> Offers<'_>,
+    ) -> Option<String> {
+        let (ledger, boards, count) =
+            (self.ledger, self.ledger.boards_by_index(), wanted.count as usize);
+        let is_head = ledger.standing(*id) == Standing::First;
+        // Those whom its reservation keeps off would be quicker.
+        (!(is_head && ledger.plan.is_anyone_kept_off)).then_some(())?;
+        let next = is_head.then(|| ledger.first_to_reserve(&boards, Some(*id))).flatten();
+        let head =
+            if is_head { next.as_ref().map(|(head, _)| head) } else { ledger.plan.head.as_ref() };
+        let head = head.filter(|head| head.reserves);
+        let available = |wanted: &BoardRequest, hold: &HoldRequest| {
+            let ask = ledger.ask_behind(head, &boards, hold).wanting(wanted);
+            ask.available(&adjust(ask.offers()), wanted, hold.span())
+        };
+        let (kind, now) = (hold.term.kind(), available(wanted, hold));
+        (now < count).then_some(())?;
+
+        let ask = ledger.ask_behind(head, &boards, hold).wanting(wanted);
+        let shorter = ask.longest(&adjust(ask.offers()), wanted).and_then(|longest| {
+            // A window that ends at a fixed time shrinks while the advice is followed.
+            let moment = u64::from(longest != ledger.policy.schedule.backfill);
+            let time = in_sentence(longest.as_secs().checked_sub(moment).filter(|it| *it > 0)?);
+            match kind {
+                HoldKind::Process => Some(format!("--time {time} or less")),
+                HoldKind::Timed => Some(format!("--for {time} or less")),
+                _ => None,
+            }
+        });
+        let may_borrow = kind == HoldKind::Process && !hold.borrowed && {
+            let wanted = BoardRequest { borrows: true, ..wanted.clone() };
+            available(&wanted, &HoldRequest { borrowed: true, ..hold.clone() }) >= count
+        };
+        let fewer = (now > 0 && !wanted.named).then(|| format!("-n {now}"));
+        let shared = boards.iter().filter(|board| board.is_shared() && wanted.would_do(board));
+        let mut rooms = Vec::from_iter(shared.map(|board| board.room()));
+        rooms.sort_by(|one, other| other.cmp(one));
+        let smaller = rooms
+            .into_iter()
+            .filter(|it| *it >= LEAST_ADVISED && !wanted.least_used)
+            .find(|&room| {
+                let hold = HoldRequest { size: Size::Mebibytes(room), ..hold.clone() };
+                available(&BoardRequest { share: Some(room), ..wanted.clone() }, &hold) >= count
+            });
+        let ways = (shorter.into_iter())
+            .chain(may_borrow.then(|| "--preemptible".into()))
+            .chain(fewer)
+            .chain(smaller.map(|it| format!("--gpu-memory {} or less", size::at_most(it))));
+        ways.reduce(|all, way| format!("{all}, or {way}"))
+    }
+}

@@ -1,0 +1,106 @@
+//! When waiters are expected to start.
+
+use common::jobs::{Dependency, Selection, Submission, Wish};
+use common::protocol::Selectors;
+use ledger::batch::{Backlog, Batch, Record, Submitter};
+use ledger::*;
+
+use crate::server::*;
+use crate::verbs::*;
+
+impl Server {
+    fn forecast(&self, backlog: &Backlog) -> Forecast {
+        let rehearsal = self.ledger.rehearse(!backlog.is_empty());
+        rehearsal.map(|it| it.with_backlog(backlog.clone()).run()).unwrap_or_default()
+    }
+
+    fn minutes_until(&self, start: Option<String>) -> Option<i64> {
+        let start: jiff::Timestamp = start?.parse().unwrap();
+        Some((start.duration_since(self.clock.wall).as_secs() + 30) / 60)
+    }
+
+    /// Returns each waiter's pid with the minutes until its start, and its reason.
+    fn outlook(&self) -> Vec<((u32, Option<i64>), String)> {
+        let queue = View { forecast: &self.forecast(&Backlog::default()), ..self.view() }.queue();
+        let show = |it: common::status::Waiter| {
+            ((it.pid, self.minutes_until(it.expected_start)), it.reason.unwrap())
+        };
+        queue.into_iter().map(show).collect()
+    }
+
+    fn starts(&self) -> Vec<(u32, Option<i64>)> {
+        self.outlook().into_iter().map(|(start, _)| start).collect()
+    }
+}
+
+#[test]
+fn each_waiter_has_a_start_where_the_ends_before_it_are_known() {
+    let mut server = Server::new(4, defaults());
+    for (board, minutes) in (0..).zip([20, 60, 120, 180]) {
+        server.lock(ALICE, board, Some(minutes * MINUTE)).unwrap();
+    }
+    (1..=3).for_each(|pid| assert_eq!(server.timed_job(BOB, 1, pid, 30 * MINUTE), WAITS));
+    assert_eq!(server.starts(), [(1, Some(20)), (2, Some(50)), (3, Some(60))]);
+    assert_eq!(
+        server.outlook()[1].1,
+        "It is expected to start at 2026-03-02T08:50:00Z, in 50m. Its user's earlier requests are ahead."
+    );
+}
+
+#[test]
+fn work_with_no_time_limit_is_named_whether_it_runs_or_is_next() {
+    let mut server = Server::new(2, defaults());
+    server.job(ALICE, 1, 1);
+    server.timed_job(ALICE, 1, 2, HOUR);
+    server.job(BOB, 1, 3);
+    server.timed_job(CAROL, 1, 4, HOUR);
+    assert_eq!(server.starts(), [(3, Some(60)), (4, None)]);
+    let reason = &server.outlook()[1].1;
+    assert!(
+        reason
+            .starts_with("It waits for work with no time limit (GPU 0 alice; next on GPU 1 bob)."),
+        "{reason}"
+    );
+}
+
+#[test]
+fn the_forecast_knows_of_bookings_limits_and_backfill() {
+    let everyone = LimitRule { boards: Some(Bound::At(2)), ..LimitRule::default() };
+    let mut server = Server::new(
+        2,
+        Policy { limits: LimitRules { everyone, ..LimitRules::default() }, ..defaults() },
+    );
+    server.timed_job(ALICE, 1, 1, HOUR);
+    let (at, first) = (
+        server.clock.wall + seconds(2 * HOUR),
+        Selectors { boards: vec!["0".into()], ..Selectors::default() },
+    );
+    server.command(|ledger| ledger.book(CAROL, &first, (at, seconds(HOUR)), None)).unwrap();
+    server.timed_job(BOB, 2, 2, 2 * HOUR);
+    assert_eq!(server.timed_job(ALICE, 1, 3, 10 * MINUTE), [1]);
+    server.timed_job(ALICE, 1, 4, 10 * MINUTE);
+    assert_eq!(server.starts(), [(2, Some(180)), (4, Some(10))]);
+}
+
+#[test]
+fn a_job_behind_a_sweep_or_a_dependency_has_a_start_too() {
+    let (mut server, mut backlog) = (Server::new(2, defaults()), Backlog::default());
+    (0..2).for_each(|board| _ = server.lock(BOB, board, Some(HOUR)).unwrap());
+    let wish = Wish { time_ms: Some(10 * MINUTE * 1000), ..Wish::default() };
+    let after = vec![Dependency { on: Selection::whole(2), needs_success: true }];
+    let jobs = [(Some("1-100"), vec![]), (None, vec![]), (None, after)];
+    for (id, (array, after)) in (1..).zip(jobs) {
+        let array = array.map(|it| it.parse().unwrap());
+        let asked = Submission { wish: wish.clone(), array, after, ..Submission::default() };
+        let (by, since) = (Submitter { uid: ALICE, ..Submitter::default() }, server.clock.wall);
+        backlog
+            .bring_in(Batch::new(Record { id, by, since, uptime: None, asked }, [].into()), since);
+    }
+    let forecast = server.forecast(&backlog);
+    let view = View { forecast: &forecast, ..server.view() };
+    let starts =
+        [1, 2, 3].map(|id| server.minutes_until(view.expected_start(Selection::whole(id))));
+    assert_eq!(starts, [Some(60), Some(560), Some(570)]);
+    let why = view.why_job_waits(Selection::whole(2), false).unwrap();
+    assert!(why.ends_with("in 9h20m. Its user's earlier requests are ahead."), "{why}");
+}

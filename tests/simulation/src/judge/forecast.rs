@@ -1,0 +1,115 @@
+//! A forecast is right if nothing new happens.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use common::status::{HoldKind, Waiter};
+
+use super::events::{Books, Event, Hold, WaiterKey, time_of, waiter_key};
+use super::{SLACK, Scene, Tally};
+use crate::machine::{Pid, Process, Time};
+
+/// Times are shown in whole seconds.
+const ROUNDING: Duration = Duration::from_millis(1500);
+
+/// A new forecast is read no more often than this.
+const PERIOD: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct Forecast {
+    /// These are the waiters' expected starts, as they were shown after the last news.
+    starts: Option<BTreeMap<WaiterKey, Option<Time>>>,
+    /// These waiters have just started.
+    served: Vec<(WaiterKey, Time)>,
+    read_at: Time,
+    /// When a hold last ended.
+    ended_at: Time,
+    /// These are on the boards outside any job. A change among them is news.
+    programs: Vec<Pid>,
+}
+
+impl Forecast {
+    pub fn is_wanted(&self, now: Time) -> bool {
+        self.starts.is_none() && self.read_at + PERIOD <= now
+    }
+
+    pub fn forget(&mut self) {
+        (self.starts, self.served) = Default::default();
+    }
+
+    pub fn read(&mut self, queue: &[Waiter], books: &Books, scene: Scene<'_>) {
+        assert!(
+            queue.iter().all(|it| it.reason.as_ref().is_some_and(|it| !it.is_empty())),
+            "{queue:?}"
+        );
+        let start =
+            |it: &Waiter| (waiter_key(it.pid, it.job), it.expected_start.as_deref().map(time_of));
+        self.starts = (!is_overrun(books, scene)).then(|| queue.iter().map(start).collect());
+        (self.served, self.read_at) = (Vec::new(), scene.now);
+    }
+
+    pub fn hear(&mut self, event: &Event, books: &Books, Scene { now, .. }: Scene<'_>) {
+        let is_foreseen = match (event.event.as_str(), event.why.as_str()) {
+            ("wait_ended", "served") => {
+                self.served.push((event.waiter(), now));
+                true
+            }
+            ("hold_ended", "exited" | "expired") => {
+                self.ended_at = now;
+                books.ended_by(event).until.is_some_and(|end| end.abs_diff(now) <= ROUNDING)
+            }
+            ("vacated", _) => now <= self.ended_at + ROUNDING,
+            // That an owner has stayed idle until their board is lent is news.
+            ("hold_began", _) if event.borrowed => books
+                .on(event.board())
+                .all(|it| it.borrowed || it.user == event.user() || it.share.is_some()),
+            ("hold_began", _) => event.kind != Some(HoldKind::Login),
+            ("job_stopping", why) => why == "time_limit",
+            (
+                "hold_ending" | "reserved" | "backfilled" | "reserving_paused" | "booking_began",
+                _,
+            ) => true,
+            _ => false,
+        };
+        if !is_foreseen {
+            self.forget();
+        }
+    }
+
+    pub fn watch(&mut self, books: &Books, scene: Scene<'_>, tally: &mut Tally) {
+        let arrivals = scene.scenario.boards().flat_map(|board| scene.machine.on(board));
+        let arrivals = Vec::from_iter(arrivals.filter(|it| it.1.job.is_none()).map(|it| it.0));
+        if is_overrun(books, scene)
+            || std::mem::replace(&mut self.programs, arrivals.clone()) != arrivals
+        {
+            self.forget();
+        }
+        let Some(starts) = &mut self.starts else { return };
+        for (waiter, at) in self.served.drain(..) {
+            let expected = starts.remove(&waiter).flatten();
+            let is_right = expected.is_some_and(|it| it.abs_diff(at) <= SLACK);
+            assert!(is_right, "{waiter:?} was expected to start at {expected:?}");
+            tally.count("starts as forecast");
+        }
+        let missed =
+            starts.iter().find(|(_, start)| start.is_some_and(|at| at + SLACK < scene.now));
+        assert!(missed.is_none(), "this waiter has not started as expected: {missed:?}");
+    }
+}
+
+/// Returns whether work goes on past its known end, or is being stopped and may. That is news too.
+fn is_overrun(books: &Books, Scene { machine, scenario, now, .. }: Scene<'_>) -> bool {
+    let is_slow = |(pid, it): (&Pid, &Process)| {
+        books.stopping.contains_key(&it.job.unwrap_or(*pid))
+            && it.killed_at.is_none_or(|at| now < at)
+    };
+    let is_left = |board: u32| {
+        let is_its = |hold: &Hold, it: &Process| {
+            hold.user == it.user && (it.job.is_none() || it.job == hold.pid())
+        };
+        machine.on(board).any(|(_, it)| !books.on(board).any(|hold| is_its(hold, it)))
+    };
+    books.holds.iter().any(|hold| hold.until.is_some_and(|end| end + ROUNDING < now))
+        || machine.processes.iter().any(is_slow)
+        || scenario.boards().any(is_left)
+}
