@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
+use common::jobs::{JobId, TaskId};
 use common::protocol::{Lock, Selectors, Until};
 use ledger::*;
 
@@ -29,6 +30,7 @@ pub struct Ours {
     /// A job is a new process each time that it is submitted. The pid is also the request's token.
     ids: Vec<usize>,
     pids: BTreeMap<usize, u32>,
+    arrivals: BTreeMap<usize, Tick>,
     decided: VecDeque<Decision>,
 }
 
@@ -47,8 +49,8 @@ impl Ours {
                 Facts { uuid: board.to_string(), memory_total: Some(MEMORY), ..Facts::default() },
             );
         }
-        let (ids, pids, decided) = Default::default();
-        Ours { ledger, clock, gives, shares: false, ids, pids, decided }
+        let (ids, pids, arrivals, decided) = Default::default();
+        Ours { ledger, clock, gives, shares: false, ids, pids, arrivals, decided }
     }
 
     pub fn with_shares(gives: Gives) -> Ours {
@@ -121,7 +123,12 @@ impl Policy for Ours {
             preemptible: self.gives == Gives::TimeAndConsent && job.preemptible,
             ..Lock::new(selectors, Until::Job, pid.into(), "job")
         };
-        let hold = HoldRequest::new(job.user, Term::Process(process(pid)), self.clock.now);
+        // A preempted task of `gpulock submit` keeps its id and its time of arrival.
+        let arrived = *self.arrivals.entry(id).or_insert(self.clock.now);
+        let task = TaskId { job: id as JobId + 1, index: None };
+        let label = JobLabel { id: task, command: Some("job".into()), inside: Vec::new() };
+        let hold = HoldRequest::new(job.user, Term::Process(process(pid)), arrived);
+        let hold = HoldRequest { label: Some(label.into()), ..hold };
         let waiter =
             self.ledger.interpret(&lock, hold, Some(process(pid)), &[]).expect("it can be met");
         let proposal = self.ledger.enqueue(&waiter).expect("it can wait");
