@@ -6,7 +6,7 @@ use std::process::Command;
 use crate::harness::{assert_has, source};
 
 /// Each makes the records show one broken promise.
-const FORGERIES: [(&str, &str); 14] = [
+const FORGERIES: [(&str, &str); 17] = [
     (r#"/"ran"/p"#, "a task ran twice"),
     (r#"/"ran"/s/"id":"/"id":"9/"#, "a task never ran"),
     (r#"s/"told":\[.*\]/"told":[]/"#, "a job was lost"),
@@ -22,6 +22,12 @@ const FORGERIES: [(&str, &str); 14] = [
     (r#"s/"still_listed":false/"still_listed":true/"#, "a hold outlived its holder"),
     (r#"s/"back":\[\]/"back":["hog"]/"#, "a released hold came back"),
     (r#"s/"free":6/"free":5/"#, "something outlived the run"),
+    (r#"/"buried"/s/}$//"#, "too many records cannot be read"),
+    (r#"/"kind":"job"/s/"signal":null/"signal":15/"#, "a job was stopped without cause"),
+    (
+        r#"s/"overruns":false/"overruns":true/;s/"signal":null/"signal":15/"#,
+        "stopped before its limit",
+    ),
     (r#"s/"status":0/"status":14/"#, "a login was refused"),
     (r#"s/"seconds":0/"seconds":2/"#, "a login was held up"),
 ];

@@ -10,8 +10,8 @@ import json
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
+from signal import SIGKILL, SIGTERM
 from typing import Any
 
 Record = dict[str, Any]
@@ -22,7 +22,11 @@ TIMEOUT, SCHEDULING = 0.5, 1.0
 MOST_GROWTH_KIB = 2048
 # The MiB of a simulated board, and those that each share takes beyond its size.
 MEMORY, CONTEXT = 12207, 640
-LISTED_AS = {"job": "process", "request": "process", "pid": "process"}
+# Each of these has a board, or a share, that no other of them has.
+JOBS = ("job", "preemptible", "request", "pid")
+LISTED_AS = dict.fromkeys((*JOBS, "container"), "process") | {"booking": "timed"}
+# A time limit of one second is enforced by the next daemon, if the present one is stopped or killed.
+TIME_LIMIT, LATEST_STOP = 1.0, 30.0
 
 
 @dataclass
@@ -39,7 +43,10 @@ def is_listed(held: Record, listed: list[list[str]]) -> bool:
         return (
             kind == LISTED_AS.get(held["kind"], held["kind"])
             and user in (held["user"], held["uid"])
-            and (kind in ("hog", "timed") or f"pid={held['pid']}" in facts)
+            and (
+                held["kind"] in ("hog", "timed", "booking", "container")
+                or f"pid={held['pid']}" in facts
+            )
         )
 
     return all(any(shows(line) for line in lines) for lines in listed)
@@ -120,18 +127,38 @@ def least_taken(shares: list[Record]) -> int:
     taken = 0
     for uid in {it["uid"] for it in shares}:
         own = [(it["kind"], it["share"] + CONTEXT) for it in shares if it["uid"] == uid]
-        taken += max(
-            sum(size for kind, size in own if kind in LISTED_AS), *(size for _, size in own)
-        )
+        taken += max(sum(size for kind, size in own if kind in JOBS), *(size for _, size in own))
     return taken
 
 
+def may_overlap(one: Record, other: Record) -> bool:
+    """Whoever cannot wait gets a preemptible job's board at once. Jobs and programs wait."""
+    kinds = {one["kind"], other["kind"]}
+    return "preemptible" in kinds and not kinds <= {"preemptible", "job", "program"}
+
+
+def stops(by: dict[str, list[Record]]) -> Iterator[str]:
+    """Only a preemptible job and one that overruns are stopped, and that one always, at its limit."""
+    held_at = {it["pid"]: it for it in by["held"]}
+    for it in by["operation"]:
+        held = held_at.get(it["pid"])
+        if it["signal"] == SIGTERM and it["kind"] != "preemptible" and not it.get("overruns"):
+            yield f"a job was stopped without cause: {it}"
+        elif (
+            it["signal"] == SIGTERM and it.get("overruns") and it["time"] < it["begun"] + TIME_LIMIT
+        ):
+            yield f"a job was stopped before its limit: {it}"
+        elif it.get("overruns") and held and it["begun"] < held["time"] < it["time"] - LATEST_STOP:
+            yield f"a job outlasted its limit: {it}"
+
+
 def two_owners(all_holds: list[Hold]) -> Iterator[str]:
-    for board, new, others in company(all_holds):
+    for board, new, everyone in company(all_holds):
+        others = [old for old in everyone if not may_overlap(old, new)]
         for old in (old for old in others if not (old["share"] and new["share"])):
             if old["uid"] != new["uid"]:
                 yield f"two users on board {board}: {old} and {new}"
-            elif old["kind"] in LISTED_AS and new["kind"] in LISTED_AS:
+            elif old["kind"] in JOBS and new["kind"] in JOBS:
                 yield f"two jobs on board {board}: {old} and {new}"
         shares = [it for it in (*others, new) if it["share"]]
         if least_taken(shares) > MEMORY:
@@ -178,13 +205,19 @@ def judge(records: list[Record]) -> tuple[list[str], list[str]]:
     wrong = [*two_owners(judged), *lost(missing, records), *bad_guesses(guesses, judged), *jobs(by)]
     wrong += [f"a hold outlived its holder: {it}" for it in by["buried"] if it["still_listed"]]
     wrong += [f"a released hold came back: {it}" for it in by["released"] if it["back"]]
+    wrong += stops(by)
+    stopped = Counter(it["kind"] for it in by["operation"] if it["signal"] == SIGTERM)
+    # Only a process that is killed can leave half a record, and even that is rare.
+    if len(by["torn"]) > 1 + plan["operations"] / 10_000:
+        wrong.append(f"too many records cannot be read: {len(by['torn'])}")
     if after["free"] != after["boards"] or after["waiting"]:
         wrong.append(f"something outlived the run: {after}")
     wrong += [f"a login was refused: {it}" for it in sessions if it["status"] != 0]
     slow = (it for it in sessions if it["seconds"] > TIMEOUT + SCHEDULING)
     wrong += [f"a login was held up: {it}" for it in slow]
     # gpulock exits with these when there is no daemon, no board, or no room to store a hold.
-    odd = (it for it in by["operation"] if it["code"] not in (0, 1, 69, 75) and it["signal"] != 9)
+    exited = (it for it in by["operation"] if it["signal"] not in (SIGKILL, SIGTERM))
+    odd = (it for it in exited if it["code"] not in (0, 1, 69, 75))
     wrong += [f"a client has failed: {it}" for it in odd]
     if last["kib"] - middle["kib"] > MOST_GROWTH_KIB:
         wrong.append(f"the daemon's memory has grown: from {middle} to {last}")
@@ -193,7 +226,7 @@ def judge(records: list[Record]) -> tuple[list[str], list[str]]:
     kinds = Counter(hold.held["kind"] for hold in all_holds)
     if len(by["operation"]) < plan["operations"] or len(by["kill"]) < plan["kills"]:
         wrong.append(f"the run fell short of {plan}")
-    if len(kinds) < 7 or len(all_holds) < plan["operations"] / 5:
+    if len(kinds) < 10 or len(all_holds) < plan["operations"] / 5:
         wrong.append(f"too few holds were granted to tell: {dict(kinds)}")
     beside = sum(
         any(old["uid"] != new["uid"] for old in others) for _, new, others in company(judged)
@@ -202,6 +235,8 @@ def judge(records: list[Record]) -> tuple[list[str], list[str]]:
         wrong.append(f"too few shares lay beside another user's to tell: {beside}")
     if len(left) < plan["operations"] / 200:
         wrong.append(f"too few programs were steered to tell: {len(left)}")
+    if min(stopped["preemptible"], stopped["job"]) < plan["operations"] // 2000:
+        wrong.append(f"too few jobs were stopped to tell: {dict(stopped)}")
     if len(by["ran"]) < plan["operations"] / 50:
         wrong.append(f"too few submitted tasks ran to tell: {len(by['ran'])}")
     ends = Counter(task["state"] for it in by["outcome"] for task in it["told"])
@@ -217,6 +252,8 @@ def judge(records: list[Record]) -> tuple[list[str], list[str]]:
         f"{len(every_program)} programs: {len(left)} got boards, {len(guesses)} went without the daemon",
         f"{len({(it['pid'], it['time']) for it, _ in missing})} logins yielded while their user waited",
         f"{len(by['submitted'])} submitted jobs, whose tasks ended as {dict(ends)}",
+        f"{stopped['preemptible']} jobs were preempted, and {stopped['job']} stopped at their limits",
+        f"{len(by['torn'])} records were cut short",
         f"{len(by['buried'])} looks for the holds of processes that had ended",
         f"{len(by['open'])} logins; the longest wait at an open or a close was {longest:.3f} s",
         f"the last daemon's KiB, over its {last['operations']} operations: {memory}",
@@ -226,9 +263,11 @@ def judge(records: list[Record]) -> tuple[list[str], list[str]]:
 def read(path: str) -> Iterator[Record]:
     """A process that was killed in the middle of a record counts as killed just before it."""
     with open(path) as file:
-        for line in file:
-            with suppress(json.JSONDecodeError):
+        for line in filter(str.strip, file):
+            try:
                 yield json.loads(line)
+            except json.JSONDecodeError:
+                yield {"what": "torn"}
 
 
 def main() -> int:

@@ -7,8 +7,10 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, process, thread};
 
+use common::container::{Admit, Admitted, Gpus};
+use common::protocol::Request;
 use common::share::MEMORY;
-use common::{DEVICES, MARK, UUIDS};
+use common::{DEVICES, MARK, UUIDS, client};
 use nix::sys::signal::{Signal, raise};
 use serde_json::json;
 
@@ -35,6 +37,24 @@ fn request(count: &str) -> io::Result<String> {
     let mut answer = String::new();
     file.write_all(count.as_bytes())?;
     file.read_to_string(&mut answer).map(|_| answer)
+}
+
+/// Asks for a container's board as the proxy before Docker does. The hold ends with this process.
+fn admit(uid: &str, board: &str, share: Option<u64>) -> (Option<String>, Option<u64>) {
+    let asked = Admit {
+        token: client::new_token(),
+        name: format!("c{}", process::id()),
+        gpus: if share.is_some() { Gpus::Count(1) } else { Gpus::Named(vec![board.into()]) },
+        maker: uid.parse().ok(),
+        share,
+        replaces: None,
+        client: None,
+        pid: None,
+    };
+    let request = Request::AdmitContainer(asked);
+    let answer =
+        client::call::<Option<Admitted>>(SOCKET.as_ref(), &request, Duration::from_secs(5));
+    (answer.ok().flatten().map(|it| it.boards.devices), share)
 }
 
 /// Starts a program that outlives this process, in a session of its own. Its variable has a fixed number, a
@@ -65,7 +85,7 @@ fn indexes(devices: &str) -> Vec<String> {
 fn work(uid: &str, milliseconds: &str) {
     io::read_to_string(io::stdin()).unwrap();
     let begun = now();
-    let is_guess = crate::cuda::start().contains("by the last that was known");
+    let is_guess = crate::cuda::start().contains("last known owners");
     let facts = json!({
         "pid": process::id(), "uid": uid, "begun": begun, "guessed": is_guess,
         "boards": indexes(&env::var(DEVICES).unwrap_or("0".into())),
@@ -118,7 +138,8 @@ pub fn run(task: &[&str]) {
                 || SHARING_LOGINS.contains(&uid.parse().unwrap());
             (session.variable(c"GPULOCK_UUIDS"), is_share.then_some(SHARES[0]))
         }
-        (_, "job") => {
+        (_, "container") => admit(uid, number, asked),
+        (_, "job" | "preemptible") => {
             let share = env::var("GPULOCK_MEMORY").ok().map(|size| size.parse().unwrap());
             (env::var("CUDA_VISIBLE_DEVICES").ok(), share)
         }
@@ -150,7 +171,7 @@ pub fn run(task: &[&str]) {
     match (ending, &session) {
         ("die", _) => raise(Signal::SIGKILL).unwrap(),
         ("release", Some(session)) => timed("close", &|| session.close()),
-        ("release", None) if kind != "job" => {
+        ("release", None) if !matches!(kind, "job" | "container") => {
             boards.iter().for_each(|board| drop(write(board, "0")))
         }
         _ => {}

@@ -3,6 +3,7 @@
 //!
 //! The seed fixes what each user does and which faults come. How they interleave is up to the machine.
 
+mod booker;
 pub mod client;
 mod faults;
 mod submitter;

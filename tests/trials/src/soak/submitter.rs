@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::{SOCKET, now, record};
 use crate::daemon::until;
 
-fn gpulock(uid: u32, arguments: &str) -> Command {
+pub fn gpulock(uid: u32, arguments: &str) -> Command {
     let mut command = Command::new("/usr/bin/gpulock");
     command.args(arguments.split(' ')).env_clear().env("GPULOCK_SOCKET", SOCKET).current_dir("/");
     command.uid(uid).gid(uid).stdout(Stdio::piped()).stderr(Stdio::null());

@@ -9,9 +9,9 @@ use fastrand::Rng;
 use serde_json::json;
 
 use super::client::holds_of;
-use super::{BOARDS, SOCKET, now, record, share, submitter};
+use super::{BOARDS, SOCKET, booker, now, record, share, submitter};
 
-fn lists(line: &str, kind: &str, uid: u32) -> bool {
+pub fn lists(line: &str, kind: &str, uid: u32) -> bool {
     let mut words = line.split(' ');
     let names = [format!("user{}", uid - 2000), uid.to_string()];
     words.next() == Some(kind) && words.next().is_some_and(|user| names.iter().any(|it| it == user))
@@ -22,10 +22,24 @@ fn lists(line: &str, kind: &str, uid: u32) -> bool {
 pub fn operate(uid: u32, alone: bool, random: &mut Rng) {
     if random.u32(..12) == 0 {
         return submitter::operate(uid, random);
+    } else if alone && random.u32(..40) == 0 {
+        return booker::operate(uid, random);
     }
     let ourselves = env::current_exe().unwrap();
     let kinds = [
-        "login", "login", "cron", "job", "job", "job", "request", "pid", "terminal", "hog", "timed",
+        "login",
+        "login",
+        "cron",
+        "job",
+        "job",
+        "job",
+        "preemptible",
+        "container",
+        "request",
+        "pid",
+        "terminal",
+        "hog",
+        "timed",
     ];
     let kind = kinds[random.usize(..if alone { kinds.len() } else { kinds.len() - 2 })];
     let (count, board) = (1 + random.u32(..8) / 6, random.u32(..BOARDS));
@@ -33,6 +47,14 @@ pub fn operate(uid: u32, alone: bool, random: &mut Rng) {
     let milliseconds = if random.u32(..50) == 0 { random.u64(100..400) } else { random.u64(..5) };
     let ending = ["release", "exit", "die", "release", "exit", "die", "detach"][random.usize(..7)];
     let share = share(random).filter(|_| kind != "request");
+    // Such a job would go on for a minute, were it not stopped.
+    let overruns = kind == "job" && random.u32(..60) == 0;
+    let (milliseconds, ending) = match kind {
+        _ if overruns => (60_000, "exit"),
+        "preemptible" => (random.u64(..100), "exit"),
+        _ => (milliseconds, ending),
+    };
+    let is_job = matches!(kind, "job" | "preemptible");
     let task = format!(
         "client {kind} {uid} {} {milliseconds} {ending} {}",
         if kind == "request" { count } else { board },
@@ -48,20 +70,21 @@ pub fn operate(uid: u32, alone: bool, random: &mut Rng) {
         record("released", json!({"board": board, "back": back}));
     }
 
-    let mut command =
-        Command::new(if kind == "job" { "gpulock".as_ref() } else { ourselves.as_path() });
-    if kind == "job" {
+    let mut command = Command::new(if is_job { "gpulock".as_ref() } else { ourselves.as_path() });
+    if is_job {
         command
             .args(["run", "--timeout=2s", &format!("-n{count}")])
             // Such a job can be backfilled, and has a record that must be stored and then forgotten.
-            .args(random.bool().then_some("--time=10m"))
+            .args(if overruns { Some("--time=1s") } else { random.bool().then_some("--time=10m") })
+            .args((kind == "preemptible").then_some("--preemptible"))
             .args(share.map(|size| format!("--gpu-memory={size}M")))
             .arg("--")
             .arg(&ourselves)
             .stderr(Stdio::null());
     }
     command.args(task.split(' ')).env("GPULOCK_SOCKET", SOCKET);
-    if kind != "login" {
+    // sshd and the proxy before Docker are root.
+    if !matches!(kind, "login" | "container") {
         command.uid(uid).gid(uid);
     }
     let begun = now();
@@ -76,7 +99,7 @@ pub fn operate(uid: u32, alone: bool, random: &mut Rng) {
     record(
         "operation",
         json!({
-            "kind": kind, "uid": uid, "pid": pid, "begun": begun,
+            "kind": kind, "uid": uid, "pid": pid, "begun": begun, "overruns": overruns,
             "code": status.code(), "signal": status.signal(),
         }),
     );
