@@ -33,7 +33,8 @@ pub fn boards(socket: &Path, asked: &Steer, why: &dyn fmt::Display) -> Option<Bo
         devices: Vec::from_iter(got.iter().map(|it| it.device.as_str())).join(","),
         uuids: got.iter().map(|it| it.uuid.clone()).collect(),
         message: Some(format!(
-            "gpulock: this program has {has}, by the last that was known of the boards ({why})."
+            "gpulock: this program has {has}, going by the boards' last known owners: {}.",
+            why.to_string().trim_end_matches('.')
         )),
         ..Boards::default()
     })

@@ -72,7 +72,12 @@ fn ask(socket: &Path, asked: Steer) -> Option<Boards> {
         let request = Steer { wait_ms: left.as_millis() as u64, ..asked.clone() };
         match client::call_with_retry(socket, TIMEOUT, |_| Request::Steer(request.clone())) {
             Ok(Steered::Untouched) => return None,
-            Ok(Steered::Boards(boards)) if !boards.waits => return Some(boards),
+            Ok(Steered::Boards(boards)) if !boards.waits => {
+                if has_told && left.is_zero() && !patience.is_zero() {
+                    host::say(&format!("gpulock: {WAIT} has run out."));
+                }
+                return Some(boards);
+            }
             Ok(Steered::Boards(boards)) => {
                 boards.message.iter().filter(|_| !has_told).for_each(|line| host::say(line));
                 has_told = true;

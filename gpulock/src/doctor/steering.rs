@@ -6,10 +6,10 @@ use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
-use common::DEVICES;
 use common::protocol::{self, Reply};
 use common::status::{BoardStatus, DriverState, Mode, State, Status};
 use common::steering::{Boards, INJECTION, LIBRARY, Published, Steered, is_ours};
+use common::{DEVICES, MARK};
 
 use super::{Report, programs};
 
@@ -26,9 +26,23 @@ pub fn check(report: &mut Report, socket: &Path, status: &Status) {
             fix,
         );
     };
-    if let Some(other) = crate::run::variable(INJECTION).filter(|it| !is_ours(Some(it))) {
-        let what = format!("{INJECTION} names {other}, so your programs are not steered");
-        report.warn("steering", what, "unset it where that library is not needed");
+    let cure = "run `eval \"$(gpulock env)\"`";
+    match crate::environment::variable(INJECTION) {
+        Some(other) if !is_ours(Some(&other)) => {
+            let what = format!("{INJECTION} names {other}, so your programs are not steered");
+            report.warn(
+                "steering",
+                what,
+                format!("where that library is not needed, unset it and {cure}"),
+            );
+        }
+        None if crate::environment::variable(MARK).is_some()
+            && !nix::unistd::geteuid().is_root() =>
+        {
+            let what = format!("this session has no {INJECTION}, so its programs are not steered");
+            report.warn("steering", what, cure);
+        }
+        _ => {}
     }
     let user = nix::unistd::geteuid().as_raw();
     let whole = |it: &&BoardStatus| {

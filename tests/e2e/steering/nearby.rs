@@ -45,7 +45,7 @@ fn a_program_queues_for_as_long_as_it_is_told_and_ctrl_c_ends_that() {
     let (host, mut alice) = Host::with_alice_training(1, "");
     let mut bob = host.login("bob");
     bob.ok("export CUDA_VISIBLE_DEVICES=0");
-    assert_has(bob.ok("train"), "so does a program with GPULOCK_WAIT=1h");
+    assert_has(bob.ok("train"), "So does a program with GPULOCK_WAIT=1h");
     assert_eq!(bob.lands("GPULOCK_WAIT=1s train"), ["none"]);
     assert_has(bob.ok("GPULOCK_WAIT=5 train"), "GPULOCK_WAIT: \"5\" lacks a unit");
     assert_eq!(host.queue(), [""; 0]);
@@ -103,4 +103,22 @@ fn what_goes_round_the_library_is_an_intruder_in_its_jobs_record_too() {
     host.terminal("bob").submit("-- env -i /usr/bin/train 500");
     until(|| host.root("gpulock jobs 1"), |shown| shown.contains("has intruded on GPU 0"));
     assert_eq!(host.events("intrusion").len(), 1);
+}
+
+#[test]
+fn a_server_from_a_login_without_a_board_is_told_a_way_that_works() {
+    let host = Host::with_boards(1);
+    host.install_train();
+    let mut alice = host.terminal("alice");
+    alice.ok("gpulock lock 0 --for 1h");
+    let mut bob = host.login("bob");
+    alice.ok("gpulock unlock 0");
+    host.until("0/owner", "bob");
+    let stale = "CUDA_VISIBLE_DEVICES= GPULOCK_DEVICES=";
+    assert_has(bob.ok(&format!("{stale} train")), "It gets one with CUDA_VISIBLE_DEVICES=0");
+    assert_eq!(bob.lands(&format!("{stale} sh -c 'CUDA_VISIBLE_DEVICES=0 train'")), ["0"]);
+    assert_has(
+        bob.run("env -u CUDA_INJECTION64_PATH gpulock doctor").1,
+        "its programs are not steered",
+    );
 }

@@ -19,7 +19,7 @@ fn a_daemon_that_is_hung_gone_older_or_newer_keeps_no_program_waiting() {
     let mut bob = host.login("bob");
     bob.ok("export CUDA_VISIBLE_DEVICES=0");
     host.signal_daemon("STOP");
-    assert_has(bob.ok("timeout 8 train"), "did not answer in time).\non 1");
+    assert_has(bob.ok("timeout 8 train"), "did not answer in time.\non 1");
     host.signal_daemon("KILL");
     assert_eq!(bob.lands("timeout 8 train"), ["1"]);
     for answer in [

@@ -14,9 +14,10 @@ fn a_fixed_number_leads_to_the_logins_board_with_a_line_and_an_event() {
     );
     assert_has(host.root("gpulock events"), "bob gets GPU 1 for train, pid ");
     assert_eq!(bob.ok("train; CUDA_VISIBLE_DEVICES=1 train"), "on 1\non 1");
-    for none in ["", "-1", "9", "none"] {
+    for none in ["", "-1", "none"] {
         assert_eq!(bob.ok(&format!("CUDA_VISIBLE_DEVICES={none} train")), "on none");
     }
+    assert_has(bob.ok("CUDA_VISIBLE_DEVICES=9 train"), "this machine has no GPU 9.\non none");
     assert_eq!(bob.lands("env -u CUDA_VISIBLE_DEVICES train"), ["1"]);
     assert_eq!(bob.lands("CUDA_VISIBLE_DEVICES=$(cat /run/gpus/0/uuid) train"), ["1"]);
 }
