@@ -87,13 +87,13 @@ impl Ledger {
 
     /// Returns the processes whose exit would end a hold or a wait, each with its user.
     pub fn watched_processes(&self) -> impl Iterator<Item = (Uid, ProcessId)> {
-        let holders = self.holds().filter(|hold| !hold.cgroup);
+        let holders = self.holds().filter(|hold| !hold.is_for_cgroup());
         let holders = holders.filter_map(|hold| Some((hold.user, hold.term.process()?)));
         let logins =
             self.boardless.0.iter().filter_map(|(id, it)| Some((id.user, it.hold.term.process()?)));
         let waiters =
             self.queue.waiters().flat_map(|it| it.processes().map(|process| (it.id.user, process)));
-        let running = self.jobs.0.iter().filter(|(_, job)| !job.exited);
+        let running = self.jobs.0.iter().filter(|(_, job)| !job.has_exited());
         let running = running.map(|(id, job)| (id.user, job.process));
         let programs = self.programs.iter().map(|(process, it)| (it.user, *process));
         holders.chain(logins).chain(waiters).chain(running).chain(programs)

@@ -53,7 +53,7 @@ impl Ledger {
         ledger.queue = Queue::restore(waiters.into_values().collect(), clock.now);
         (ledger.jobs, ledger.schedule, ledger.recent_use.at) = (Jobs(jobs), schedule, clock.now);
         ledger.programs = programs;
-        ledger.note_exits_of_jobs(|job| job.exited);
+        ledger.note_exits_of_jobs(|job| job.has_exited());
         let stopping = ledger.jobs.ids(|_, job| job.stopping.is_some());
         ledger.outbox.effects.extend(stopping.into_iter().map(|id| Effect::Stop(id.user)));
         if paused {

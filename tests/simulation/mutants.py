@@ -50,8 +50,8 @@ FAULTS = [
     (
         "Waiters' idle logins never yield",
         "schedule/yields.rs",
-        "(self.standing == Standing::First &&",
-        "(!ON && self.standing == Standing::First &&",
+        "(self.rank == Rank::First &&",
+        "(!ON && self.rank == Rank::First &&",
     ),
     (
         "A booking that is in use is a no-show",

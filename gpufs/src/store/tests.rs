@@ -119,7 +119,8 @@ fn version_3_opens_whole_with_its_changes_and_an_ended_job_keeps_its_board() {
     let disk = Disk::with(STATE_3);
     let Stored { snapshot, warnings, .. } = disk.load();
     assert_eq!(warnings, [""; 0]);
-    let holds = Vec::from_iter(snapshot.holds.values().map(|it| (it.user, it.kind(), it.borrowed)));
+    let holds =
+        Vec::from_iter(snapshot.holds.values().map(|it| (it.user, it.kind(), it.preemptible)));
     assert_eq!(holds, [(1000, Timed, false), (1002, Process, true)]);
     assert_eq!(
         (snapshot.waiters.len(), snapshot.boards.len(), snapshot.boardless.len()),
@@ -139,14 +140,15 @@ fn a_running_job_of_version_3_becomes_one_of_version_4() {
     version3::add_jobs(&mut snapshot);
     let job = &snapshot.jobs[&ledger::RequestId { user: 1000, token: 9 }];
     assert_eq!((job.process.pid, job.cgroup, job.task.unwrap().job), (62, true, 12));
-    assert!(snapshot.holds.values().all(|hold| hold.cgroup));
+    assert!(snapshot.holds.values().all(|hold| hold.is_for_cgroup()));
 }
 
 #[test]
 fn version_4_opens_whole_and_is_written_the_same() {
     let disk = Disk::with(STATE_4);
     let Stored { snapshot, warnings, .. } = disk.load();
-    let supervised = snapshot.jobs.values().filter(|job| job.supervisor.is_some() && job.exited);
+    let supervised =
+        snapshot.jobs.values().filter(|job| job.supervisor.is_some() && job.has_exited());
     assert_eq!((warnings.len(), supervised.count()), (0, 1));
 
     let (mut file, mut replayed) = (disk.state_file(), Snapshot::default());

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use common::{Index, Uid};
 use ledger::{
-    BoardRecord, BoardRequest, Claim, HoldId, HoldRequest, Intruder, Node, OwnershipRecord,
+    BoardRecord, BoardRequest, Class, HoldId, HoldRequest, Intruder, Node, OwnershipRecord,
     ProcessId, RequestId, Session, Settings, Size, Snapshot, Term, Tick, Uuid, Waiver,
 };
 use serde::Deserialize;
@@ -143,7 +143,7 @@ impl State {
                 record.ownerships.push(OwnershipRecord {
                     user: tenure.uid,
                     since: tenure.since,
-                    claim: Claim::Firm,
+                    class: Class::Firm,
                     lingering_size: Size::Whole,
                     ended_parts: Vec::new(),
                     ended_sessions: tenure.trails,
@@ -161,28 +161,9 @@ impl State {
         let ids = std::iter::successors(Some(HoldId::default()), |id| Some(id.next()));
         for (id, (user, board, old)) in ids.zip(holds) {
             let Hold { term, since, terminal, token, warned_at, program } = old;
-            let (size, borrowed, cgroup, script) = (Size::Whole, false, false, false);
-            let hold = ledger::Hold {
-                within: None,
-                id,
-                user,
-                board,
-                size,
-                borrowed,
-                term,
-                since,
-                terminal,
-                token,
-                warned_at,
-                program,
-                cgroup,
-                script,
-                container: false,
-                steered: false,
-                deadline: None,
-                booking: None,
-                label: None,
-            };
+            let request =
+                HoldRequest { terminal, token, program, ..HoldRequest::new(user, term, since) };
+            let hold = ledger::Hold { id, board, since, warned_at, request };
             snapshot.holds.insert(id, hold);
         }
 

@@ -120,7 +120,7 @@ impl Ledger {
         self.calendar.drains.remove(&id);
         self.calendar.bookings.remove(&id);
         self.edit_all(|board, log| {
-            board.end_holds(|it| it.booking == Some(id), EndReason::Released, log)
+            board.end_holds(|it| it.booking() == Some(id), EndReason::Released, log)
         });
         let step =
             if user.is_some() { BookingStep::Unbooked { by } } else { BookingStep::Undrained };

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use crate::ledger::Ledger;
 use crate::model::*;
-use crate::schedule::{Standing, closest};
+use crate::schedule::{Rank, closest};
 
 type Bookings = BTreeMap<BookingId, Booking>;
 
@@ -138,7 +138,7 @@ impl Ledger {
     /// Returns those of the boards that the booking is sure to be able to have at its start.
     pub(crate) fn clear_for(&self, booking: &Booking, candidates: &[&Board]) -> BTreeSet<Uuid> {
         let (boards, hold) = (self.boards_by_index(), self.hold_of(booking));
-        let ask = self.ask(&boards, &hold, Standing::First).unhindered();
+        let ask = self.ask(&boards, &hold, Rank::First).unhindered();
         let start = self.clock.tick(booking.start).max(self.now());
         let is_clear = |board: &&&Board| {
             let offer = ask.offer(board);

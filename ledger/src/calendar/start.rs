@@ -7,7 +7,7 @@ use common::{Index, Uid};
 
 use crate::ledger::Ledger;
 use crate::model::*;
-use crate::schedule::{Proposal, Standing};
+use crate::schedule::{Proposal, Rank};
 
 /// A booking is late if it lacks a board for this long, and none is about to be let go.
 const LATE_AFTER: Duration = Duration::from_secs(2);
@@ -62,7 +62,7 @@ impl Ledger {
             let timed = own.holds.whole_timed();
             // A hold of the user's own that outlasts the booking is left as it is.
             let serves = |hold: &Hold| {
-                hold.booking == Some(id) || hold.term.until() >= Some(self.clock.tick(end))
+                hold.booking() == Some(id) || hold.term.until() >= Some(self.clock.tick(end))
             };
             if timed.is_some_and(|hold| serves(hold) || progress.given.contains(&board.uuid)) {
                 progress.given.insert(board.uuid.clone());
@@ -130,9 +130,9 @@ impl Ledger {
             let booking = &self.calendar.bookings[&id];
             let (boards, hold) = (
                 self.boards_by_index(),
-                HoldRequest { booking: Some(id), ..self.hold_of(booking) },
+                HoldRequest { purpose: Purpose::Booking(id), ..self.hold_of(booking) },
             );
-            let ask = self.ask(&boards, &hold, Standing::First).unhindered();
+            let ask = self.ask(&boards, &hold, Rank::First).unhindered();
             let pending: Vec<&Board> = self.pending_boards(id, booking).collect();
             let offers = Vec::from_iter(pending.iter().map(|board| ask.offer(board)));
             let (mut open, mut doubtful) = (Vec::new(), Vec::new());
@@ -191,7 +191,7 @@ impl Ledger {
 
     /// Returns whether the owner has the board only by a booking that they have not come for.
     pub(crate) fn is_no_show(&self, own: &Ownership) -> bool {
-        let booking = own.holds.whole_timed().and_then(|hold| hold.booking);
+        let booking = own.holds.whole_timed().and_then(|hold| hold.booking());
         // A lock that the booking has prolonged is older than the booking.
         let start = booking
             .and_then(|id| self.calendar.bookings.get(&id))

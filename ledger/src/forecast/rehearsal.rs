@@ -33,7 +33,7 @@ impl Ledger {
         let is_leaving = |board: &Board| board.is_changing_hands(self.now());
         let has_news = self.next_end().is_some()
             || self.boards.values().any(is_leaving)
-            || self.jobs.0.values().any(|job| job.stopping.is_some() || job.exited)
+            || self.jobs.0.values().any(|job| job.stopping.is_some() || job.has_exited())
             || !self.tasks_to_start().is_empty();
         (has_news && self.knows_its_boards()).then_some(())?;
         let mut ledger = Ledger {
@@ -114,7 +114,7 @@ impl Rehearsal {
         let (now, ledger) = (self.ledger.now(), &mut self.ledger);
         ledger.drop_overdue_waiters();
         let is_over = |id, job: &Job| {
-            let has_exited = !job.ended && !ledger.is_known_to_run(id);
+            let has_exited = !job.has_ended() && !ledger.is_known_to_run(id);
             let is_due = job.deadline.is_some_and(|end| end <= now);
             (has_exited || is_due || job.stopping.is_some()) && !job.is_stuck(now)
         };
@@ -193,7 +193,7 @@ impl Rehearsal {
                         own.forget_ended(|it| {
                             it.is_none_or(|it| ended.iter().any(|end| end.0 == it))
                         });
-                        own.review_claim();
+                        own.review_class();
                     }
                 }
             });

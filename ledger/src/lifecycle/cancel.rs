@@ -48,7 +48,9 @@ impl Ledger {
     /// Stops what these tasks have left idle on their boards, and returns the number of those that have.
     pub fn cancel_remains(&mut self, selection: Selection) -> usize {
         let ids = self.jobs.ids(|_, job| {
-            job.ended && job.stopping.is_none() && job.task.is_some_and(|it| selection.includes(it))
+            job.has_ended()
+                && job.stopping.is_none()
+                && job.task.is_some_and(|it| selection.includes(it))
         });
         ids.iter().for_each(|id| self.stop_job(*id, StopReason::Cancelled));
         ids.len()

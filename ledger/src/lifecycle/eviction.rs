@@ -36,8 +36,7 @@ impl Board {
     pub(crate) fn logins_to_remember(&self, user: Uid) -> Vec<(RequestId, BoardlessLogin)> {
         let idle_since = self.ownership(user).and_then(|own| own.idle_since);
         let remember = |hold: &Hold| {
-            let request = HoldRequest::new(hold.user, hold.term, hold.since);
-            let asked = HoldRequest { program: hold.program.clone(), size: hold.size, ..request };
+            let asked = HoldRequest { arrived: hold.since, within: None, ..hold.request.clone() };
             let lost = Some(LostBoard { board: self.uuid.clone(), idle_since });
             Some((hold.login_id()?, BoardlessLogin { hold: asked, lost }))
         };
@@ -49,12 +48,12 @@ impl Board {
         if self.ownership(user).is_some_and(|own| !own.presence.knows_of_reclaim) {
             news.into_iter().for_each(|news| log.notify(user, news));
         }
-        self.end_holds(|hold| hold.user == user && !hold.borrowed, why, log);
+        self.end_holds(|hold| hold.user == user && !hold.preemptible, why, log);
         self.vacate(|own| own.user == user && own.is_lingering(), log);
         // An owner whose preemptible job is still stopping there is only a borrower from now on.
         if let Some(own) = self.ownership_mut(user) {
             own.forget_ended(|_| true);
-            own.claim = Claim::Preemptible;
+            own.class = Class::Preemptible;
         }
     }
 }

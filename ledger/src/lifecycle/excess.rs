@@ -58,7 +58,7 @@ impl Board {
                 ended(false).all(|it| it.part.preemptible.is_some() && !it.part.size.is_whole());
             if was_lent || used <= Shares::from_iter(rest).footprint() {
                 own.forget_ended(|session| session.is_none());
-                own.review_claim();
+                own.review_class();
                 log.outbox.replan = true;
             }
         }
@@ -173,7 +173,7 @@ impl Ledger {
                 .jobs
                 .of(user)
                 .any(|(_, job)| job.stopping.is_some() && job.boards.contains(&board.uuid));
-            let is_chosen = |hold: &Hold| hold.kind() != HoldKind::Login && !hold.steered;
+            let is_chosen = |hold: &Hold| hold.kind() != HoldKind::Login && !hold.is_for_programs();
             let lacks = |it: &Ownership| {
                 it.user != user && usage.memory_of(it.user) < it.shares().footprint()
             };
@@ -211,9 +211,12 @@ impl Ledger {
         if board.ownership(user).and_then(|own| board.excess_of(own)).is_none() {
             return;
         }
-        let its = board.holds_of(user).iter().find(|it| it.job() == Some(process) && !it.steered);
+        let its = board
+            .holds_of(user)
+            .iter()
+            .find(|it| it.job() == Some(process) && !it.is_for_programs());
         if !its
-            .and_then(Hold::request_id)
+            .and_then(|hold| hold.request_id())
             .is_some_and(|id| self.stop_holder(id, StopReason::OverShare))
         {
             let id = RequestId { user, token: EXCESS_TOKEN | u64::from(process.pid) };
@@ -228,7 +231,7 @@ impl Ledger {
             board: (board.index, board.uuid.clone()),
             user: own.user,
             allowed: own.shares().footprint(),
-            holder: own.holds.iter().find_map(Hold::pid),
+            holder: own.holds.iter().find_map(|hold| hold.pid()),
             on_board: own.activity.on_board.clone(),
         };
         let shared = self.boards.values().filter(|board| board.is_shared());

@@ -151,7 +151,7 @@ impl Ledger {
 
     /// This is [`end_of`](Self::end_of), or the time at which the hold's job is stopped if that is sooner.
     pub(crate) fn known_end_of(&self, hold: &Hold) -> Option<Tick> {
-        self.end_of(hold).into_iter().chain(hold.deadline).min()
+        self.end_of(hold).into_iter().chain(hold.deadline()).min()
     }
 
     /// Returns when a hold will be ended if it lasts, or `None` if its end is open.

@@ -46,7 +46,7 @@ impl Ledger {
 
     /// A job that may have finished while the daemon was down is looked at before it is stopped.
     fn next_step(&self, id: RequestId, job: &Job) -> Option<Tick> {
-        job.next_step().filter(|_| self.is_known_to_run(id) || job.ended)
+        job.next_step().filter(|_| self.is_known_to_run(id) || job.has_ended())
     }
 
     pub(crate) fn stop_overdue_jobs(&mut self) {

@@ -39,7 +39,7 @@ impl Ledger {
 impl Board {
     /// Returns whether the owner has a process on the board, or has asked for the board since it was lent.
     fn is_needed_back(&self) -> bool {
-        let loan = self.holds().filter(|hold| hold.borrowed).map(|hold| hold.id).min();
+        let loan = self.holds().filter(|hold| hold.preemptible).map(|hold| hold.id).min();
         let asks = |hold: &Hold| hold.kind() != HoldKind::Login && Some(hold.id) > loan;
         self.principals().any(|own| own.idle_since.is_none() || own.holds.iter().any(asks))
     }

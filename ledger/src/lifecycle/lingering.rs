@@ -86,7 +86,7 @@ impl Ledger {
                     gone.clear();
                 } else if log.now >= own.activity.active_at + linger {
                     own.forget_ended(|_| true);
-                    own.claim = Claim::Preemptible;
+                    own.class = Class::Preemptible;
                 }
                 log.outbox.replan = true;
             }
@@ -105,7 +105,7 @@ impl Ledger {
                 activity.program = program;
                 log.outbox.replan |= own.shed_idle_surplus(linger, log.now);
             }
-            board.ownership_mut(user).into_iter().for_each(Ownership::review_claim);
+            board.ownership_mut(user).into_iter().for_each(Ownership::review_class);
             board.review_lingering(linger, log);
         });
     }
@@ -117,20 +117,20 @@ impl Ownership {
         if matches!(why, EndReason::Logout | EndReason::Exited | EndReason::Expired) {
             for hold in ended {
                 self.add_ended(EndedPart {
-                    session: hold.session(),
+                    session: hold.term.session(),
                     part: hold.part(),
                     since: now,
                 });
-                self.activity.just_ended.extend(hold.session().map(|session| (session, now)));
+                self.activity.just_ended.extend(hold.term.session().map(|session| (session, now)));
             }
             self.activity.surveyed &= why == EndReason::Expired;
         }
         // Preemptible jobs on a board that lingers must not keep it lingering.
-        if self.claim != Claim::Firm || ended.iter().any(|hold| !hold.borrowed) {
+        if self.class != Class::Firm || ended.iter().any(|hold| !hold.preemptible) {
             self.activity.active_at = now;
         }
         self.activity.lives_on = false;
-        self.review_claim();
+        self.review_class();
         self.youngest_ended = self.youngest_ended.max(ended.iter().map(|hold| hold.since).max());
         if self.ended_sessions.len() > MAX_ENDED_SESSIONS {
             self.forget_older_sessions();

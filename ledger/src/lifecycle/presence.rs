@@ -80,7 +80,7 @@ impl Ledger {
             .or(lingering.max().map(|(_, uuid)| uuid));
         let of_board = |board: &Board| {
             let own = board.ownership(user)?;
-            let open = own.holds.iter().filter_map(Hold::session);
+            let open = own.holds.iter().filter_map(|hold| hold.term.session());
             let of_program = |(process, it): (&ProcessId, &SteeredProgram)| match it.session {
                 SessionId::Audit(audit) => Some(Session::Login { process: *process, audit }),
                 SessionId::Job(_) => None,
@@ -89,7 +89,12 @@ impl Ledger {
             Some(BoardSessions {
                 board: board.uuid.clone(),
                 sessions: open.chain(own.ended_sessions.iter().copied()).chain(programs).collect(),
-                jobs: own.holds.iter().filter(|it| it.cgroup).filter_map(Hold::job).collect(),
+                jobs: own
+                    .holds
+                    .iter()
+                    .filter(|it| it.is_for_cgroup())
+                    .filter_map(|hold| hold.job())
+                    .collect(),
                 takes_strays: newest == Some(&board.uuid),
             })
         };

@@ -18,7 +18,8 @@ impl Ledger {
     pub(super) fn forget_programs(&mut self, processes: &[ProcessId]) {
         let gone = Vec::from_iter(processes.iter().filter_map(|it| self.programs.remove_entry(it)));
         self.outbox.changes.extend(gone.iter().map(|(id, _)| Change::Program(*id, None)));
-        let is_left = |hold: &Hold| hold.steered && gone.iter().any(|it| hold.job() == Some(it.0));
+        let is_left =
+            |hold: &Hold| hold.is_for_programs() && gone.iter().any(|it| hold.job() == Some(it.0));
         let with_heir = |hold: &Hold| {
             let (id, heir) =
                 self.programs_on(&hold.board, hold.user).find(|it| !it.1.is_in_job())?;
@@ -38,7 +39,7 @@ impl Ledger {
     pub fn withdraw_program(&mut self, process: ProcessId) {
         self.forget_programs(&[process]);
         self.queue.leave(|it| it.client == Some(process), Departure::Withdrawn, &mut self.outbox);
-        let is_its = |hold: &Hold| hold.steered && hold.job() == Some(process);
+        let is_its = |hold: &Hold| hold.is_for_programs() && hold.job() == Some(process);
         self.edit_all(|board, log| board.end_holds(is_its, EndReason::Withdrawn, log));
         self.outbox.let_go.insert(process);
     }

@@ -67,7 +67,7 @@ impl Ledger {
         self.queue.leave(leaves, Departure::Exited, &mut self.outbox);
         self.forget_programs(processes);
         let ends = |hold: &Hold| {
-            !hold.cgroup && hold.term.process().is_some_and(|own| gone.contains(&own))
+            !hold.is_for_cgroup() && hold.term.process().is_some_and(|own| gone.contains(&own))
         };
         self.edit_all(|board, log| board.end_holds(ends, EndReason::Exited, log));
         self.note_exits_of_jobs(|job| gone.contains(&job.process));
@@ -129,12 +129,13 @@ impl Ledger {
             for (hold, size) in Vec::from_iter(changed) {
                 if let Some(at) = ownership.replaced.iter().rposition(|earlier| earlier.id == hold)
                 {
-                    let earlier = ownership.replaced.remove(at).expect("it has just been found");
+                    let mut earlier =
+                        ownership.replaced.remove(at).expect("it has just been found");
                     // While the lock had the whole board, its user may have added shares that need its room.
                     let parts = ownership.parts().chain([earlier.part()]);
                     let fits = Shares::from_iter(parts).footprint() <= capacity;
-                    let size = if fits { earlier.size } else { size.max(earlier.size) };
-                    ownership.holds.put(Hold { size, ..earlier }, EndReason::Withdrawn, log);
+                    earlier.size = if fits { earlier.size } else { size.max(earlier.size) };
+                    ownership.holds.put(earlier, EndReason::Withdrawn, log);
                 }
             }
         });
@@ -176,7 +177,7 @@ impl Ledger {
         if !own.iter().any(ends) {
             match own.iter().find(|hold| hold.is_job()) {
                 _ if !everything => return Ok(false),
-                Some(job) if job.container => {
+                Some(job) if job.is_for_container() => {
                     let program = job.program.clone().unwrap_or_default();
                     return Err(Refusal::ContainerRunning { board: board.index, program });
                 }
@@ -298,7 +299,7 @@ impl Board {
                 ownership.replaced.retain(|earlier| ended.iter().all(|hold| hold.id != earlier.id));
                 ownership.remember(&ended, why, log.now);
                 self.hold_ended_at = Some(log.now);
-                if ended.iter().any(|hold| hold.is_job() && !hold.borrowed) {
+                if ended.iter().any(|hold| hold.is_job() && !hold.preemptible) {
                     self.job_ended_at = Some(log.now);
                 }
             }

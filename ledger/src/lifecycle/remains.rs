@@ -20,7 +20,7 @@ impl Ledger {
     /// Returns whether the user has a job that runs, or one of `gpulock run` that waits.
     pub fn has_jobs_of(&self, user: Uid) -> bool {
         self.jobs.of(user).any(|(_, job)| job.cgroup)
-            || self.queue.lines(user).iter().any(|line| line[0].hold.cgroup)
+            || self.queue.lines(user).iter().any(|line| line[0].hold.is_for_cgroup())
     }
 
     pub fn users_with_running_jobs(&self) -> BTreeSet<Uid> {
@@ -36,7 +36,7 @@ impl Ledger {
     /// Returns whether the job's command runs, or work of the job's has been seen since that exited.
     pub fn is_known_to_run(&self, id: RequestId) -> bool {
         let has_work = || self.remains.get(&id).is_some_and(|it| !it.pids.is_empty());
-        self.job(id).is_some_and(|job| !job.ended && (!job.exited || has_work()))
+        self.job(id).is_some_and(|job| !job.has_ended() && (!job.has_exited() || has_work()))
     }
 
     /// Returns whether a command has just exited, so that the rest of its job may be about to.
@@ -46,7 +46,9 @@ impl Ledger {
 
     pub(crate) fn note_exits_of_jobs(&mut self, has_exited: impl Fn(&Job) -> bool) {
         for id in self.jobs.ids(|id, job| has_exited(job) && !self.remains.contains_key(&id)) {
-            self.jobs.edit(id, &mut self.outbox, |job| job.exited = true);
+            if !self.jobs.0[&id].has_exited() {
+                self.jobs.edit(id, &mut self.outbox, |job| job.phase = Phase::Exited);
+            }
             if self.jobs.0[&id].cgroup {
                 let now = self.now();
                 self.remains
@@ -68,7 +70,7 @@ impl Ledger {
         }
         let is_idle = now >= remains.active_at + linger.max(RELEASE_GRACE);
         let job = &self.jobs.0[&id];
-        if !remains.pids.is_empty() && !is_idle && !job.ended {
+        if !remains.pids.is_empty() && !is_idle && !job.has_ended() {
             return;
         }
         let usages = job.boards.iter().filter_map(|uuid| self.boards.get(uuid)).map(Board::usage);
@@ -77,8 +79,8 @@ impl Ledger {
             return;
         }
         let is_on_board = usages.into_iter().flatten().any(|usage| remains.is_in(usage));
-        if !job.ended {
-            self.jobs.edit(id, &mut self.outbox, |job| job.ended = true);
+        if !job.has_ended() {
+            self.jobs.edit(id, &mut self.outbox, |job| job.phase = Phase::Ended);
         }
         // Nobody else could use the board. With the hold, the job can still be cancelled or preempted.
         if !is_on_board {

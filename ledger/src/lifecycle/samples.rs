@@ -118,8 +118,8 @@ impl Ledger {
             let is_shared = board.is_shared();
             for own in &mut board.ownerships {
                 let is_own_work = usage.working && !own.lingers_under_borrowing();
-                let Ownership { user, claim, idle_since, activity, presence, .. } = own;
-                let is_lender = was_lent && *claim != Claim::Preemptible;
+                let Ownership { user, class, idle_since, activity, presence, .. } = own;
+                let is_lender = was_lent && *class != Class::Preemptible;
                 let is_in_use = usage.occupied
                     && (!is_lender || usage.users.contains(&Some(*user)))
                     && (!is_shared || usage.includes_work_of(*user));

@@ -8,7 +8,8 @@ use common::{Index, Uid};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BookingId, Fraction, Hold, Memory, Ownership, Part, Refusal, Tick, Usage, counts_as_owners,
+    BookingId, Fraction, Hold, Memory, Ownership, Part, Refusal, Tick, Usage, Uuid,
+    counts_as_owners,
 };
 
 /// A board that has not answered for this long is lost.
@@ -21,9 +22,6 @@ pub(crate) const RELEASE_GRACE: Duration = Duration::from_millis(1500);
 /// A login without a board, and a preemptible waiter, get one only when it has been free for this long. They
 /// would otherwise take it between two jobs of a script, and lose it again.
 pub(crate) const FREE_FOR: Duration = Duration::from_secs(3);
-
-/// The driver's name for a board or a MIG instance, which outlasts any change of its index.
-pub type Uuid = String;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Board {

@@ -6,10 +6,7 @@ use common::Uid;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{BoardRequest, Uuid};
-
-/// Bookings and drains are numbered together, from 1, and no number is used twice.
-pub type BookingId = u64;
+use super::{BoardRequest, BookingId, Uuid};
 
 /// The JSON of this is a stored format.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -15,20 +15,21 @@ pub(crate) fn check<'a>(
 ) -> bool {
     let mut parts = BTreeMap::<(bool, Uid), Vec<Part>>::new();
     for hold in holds {
-        parts.entry((hold.borrowed, hold.user)).or_default().push(hold.part());
+        parts.entry((hold.preemptible, hold.user)).or_default().push(hold.part());
     }
     let is_owner = |user: &Uid| ownerships.iter().filter(|own| own.user == *user).count() == 1;
     let are_owners = parts.keys().all(|(_, user)| is_owner(user));
-    for own in ownerships.iter().filter(|own| own.claim == Claim::Firm) {
+    for own in ownerships.iter().filter(|own| own.class == Class::Firm) {
         // One who lingers has what they had.
         let has_holds = [false, true].iter().any(|it| parts.contains_key(&(*it, own.user)));
         let left =
             (!has_holds && own.ended_parts.is_empty()).then_some(Part::of_size(own.lingering_size));
         parts.entry((false, own.user)).or_default().extend(left);
     }
-    let side =
-        |borrowed| parts.iter().filter(move |(it, _)| it.0 == borrowed).map(|(_, parts)| parts);
-    let is_divided = |borrowed| side(borrowed).flatten().all(|part| !part.size.is_whole());
+    let side = |preemptible| {
+        parts.iter().filter(move |(it, _)| it.0 == preemptible).map(|(_, parts)| parts)
+    };
+    let is_divided = |preemptible| side(preemptible).flatten().all(|part| !part.size.is_whole());
     let taken: u64 =
         side(false).map(|parts| Shares::from_iter(parts.iter().copied()).footprint()).sum();
     are_owners

@@ -6,7 +6,7 @@ use std::ops::Deref;
 
 use common::status::HoldKind;
 
-use super::{BoardLog, Change, Claim, EndReason, Event, Hold, HoldId, KindRules, Size, Tick};
+use super::{BoardLog, Change, Class, EndReason, Event, Hold, HoldId, KindRules, Size, Tick};
 
 /// The holds, the oldest first.
 #[derive(Debug, Clone, Default)]
@@ -24,7 +24,7 @@ struct Summary {
     shell_hash: Option<u64>,
     any_whole: bool,
     any_share: bool,
-    strongest: Option<Claim>,
+    strongest: Option<Class>,
     any_preemptible: bool,
     /// The kinds of the firm holds.
     firm: Vec<HoldKind>,
@@ -86,7 +86,7 @@ impl Holds {
         self.summary.any_share
     }
 
-    pub fn strongest_claim(&self) -> Option<Claim> {
+    pub fn strongest_class(&self) -> Option<Class> {
         self.summary.strongest
     }
 
@@ -179,14 +179,14 @@ impl Summary {
     fn note_distinct(&mut self, holds: &[Hold], at: usize) {
         let hold = &holds[at];
         let is_alike = |other: &Hold| {
-            (other.kind(), other.steered, other.borrowed)
-                == (hold.kind(), hold.steered, hold.borrowed)
+            (other.kind(), other.is_for_programs(), other.preemptible)
+                == (hold.kind(), hold.is_for_programs(), hold.preemptible)
                 && match hold.size {
-                    Size::Whole if !hold.borrowed => other.size.is_whole(),
+                    Size::Whole if !hold.preemptible => other.size.is_whole(),
                     _ => hold.kind() == HoldKind::Login && other.part() == hold.part(),
                 }
         };
-        let end = |hold: &Hold| (hold.deadline.is_none(), hold.deadline);
+        let end = |hold: &Hold| (hold.deadline().is_none(), hold.deadline());
         match self.distinct.iter_mut().find(|other| is_alike(&holds[**other])) {
             Some(other) if end(&holds[*other]) < end(hold) => *other = at,
             Some(_) => {}
@@ -207,9 +207,9 @@ impl Summary {
             summary.timed.extend((hold.kind() == HoldKind::Timed).then_some(at));
             summary.any_whole |= hold.size.is_whole();
             summary.any_share |= !hold.size.is_whole();
-            summary.strongest = summary.strongest.max(Some(hold.claim()));
-            summary.any_preemptible |= hold.claim() == Claim::Preemptible;
-            if !hold.borrowed {
+            summary.strongest = summary.strongest.max(Some(hold.class()));
+            summary.any_preemptible |= hold.class() == Class::Preemptible;
+            if !hold.preemptible {
                 if !summary.firm.contains(&hold.kind()) {
                     summary.firm.push(hold.kind());
                 }

@@ -12,24 +12,6 @@ use super::{Change, CpuMeter, Hold, Outbox, ProcessId, RequestId, Tick, Uuid};
 /// A job that has outlived SIGKILL by this long, as in a hung driver call, has no known end any more.
 pub(crate) const STUCK_AFTER: Duration = Duration::from_secs(60);
 
-/// What makes a request, and then its holds, one of `gpulock jobs`.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct JobLabel {
-    pub id: TaskId,
-    /// A job of `gpulock run` has its command line here. A submitted one has it in its record.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub command: Option<String>,
-    /// A container has the tokens of the jobs that it was made inside of, and is stopped with any of them.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub inside: Vec<u64>,
-}
-
-impl JobLabel {
-    pub(crate) fn submitted(&self) -> Option<TaskId> {
-        self.command.is_none().then_some(self.id)
-    }
-}
-
 /// A job of `run` or `submit`, or another process that may be stopped. It is kept apart from its holds,
 /// because its processes can outlive those.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,14 +30,23 @@ pub struct Job {
     pub preemptible: bool,
     /// Its user has been told that the deadline is near.
     pub warned: bool,
-    /// `process` has exited. Others of the job's processes may live on.
-    pub exited: bool,
-    /// It is over. What it has left is idle and on its boards, or is being stopped.
     #[serde(default)]
-    pub ended: bool,
+    pub phase: Phase,
     pub stopping: Option<Stopping>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<TaskId>,
+}
+
+/// A job can be stopped in any of these.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    #[default]
+    Running,
+    /// Its first process has exited. Others may live on.
+    Exited,
+    /// It is over. What it has left is idle and on its boards, or is being stopped.
+    Ended,
 }
 
 /// What has been seen of a job since its command exited. It is not stored: nobody watches while the daemon
@@ -98,15 +89,23 @@ impl Job {
         let first = holds.first()?;
         Some(Job {
             process: first.job()?,
-            cgroup: first.cgroup,
+            cgroup: first.is_for_cgroup(),
             program: first.program.clone(),
             boards: holds.iter().map(|hold| hold.board.clone()).collect(),
             since: first.since,
-            deadline: first.deadline,
-            preemptible: first.borrowed,
+            deadline: first.deadline(),
+            preemptible: first.preemptible,
             task: first.label.as_ref().map(|label| label.id),
             ..Job::default()
         })
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.phase != Phase::Running
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.phase == Phase::Ended
     }
 
     /// Ids are given in the order of arrival. A process that has none counts as the last.
@@ -152,7 +151,7 @@ impl Jobs {
     pub fn remove(&mut self, id: RequestId, outbox: &mut Outbox) {
         if let Some(job) = self.0.remove(&id) {
             outbox.changes.push(Change::Job(id, None));
-            outbox.let_go.extend((!job.exited).then_some(job.process));
+            outbox.let_go.extend((!job.has_exited()).then_some(job.process));
         }
     }
 }

@@ -8,36 +8,19 @@ use common::status::{HoldKind, OnExcess};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CpuMeter, EndedPart, Hold, Holds, Part, Presence, Program, Session, Shares, Size, Tick,
-    share_sizes,
+    Class, CpuMeter, EndedPart, Hold, HoldRequest, Holds, Part, Presence, Program, Session, Shares,
+    Size, Tick, share_sizes,
 };
 
 /// What was left running counts as at work for this long after it was seen to use the CPU.
 const AT_WORK_FOR: Duration = Duration::from_secs(90);
-
-/// How strongly a board is someone's, from the weakest.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Claim {
-    /// They have only preemptible jobs there, which are stopped when the board is wanted. The board
-    /// may have an owner beside them.
-    Preemptible,
-    #[default]
-    Firm,
-}
-
-impl Claim {
-    fn is_firm(&self) -> bool {
-        *self == Claim::Firm
-    }
-}
 
 /// An ownership with no hold left is lingering.
 #[derive(Debug, Clone)]
 pub(crate) struct Ownership {
     pub user: Uid,
     pub since: Tick,
-    pub claim: Claim,
+    pub class: Class,
     pub holds: Holds,
     /// What the user had before the last of their parts went. Lingering keeps that much.
     pub lingering_size: Size,
@@ -107,8 +90,8 @@ pub(crate) struct Excess {
 pub struct OwnershipRecord {
     pub user: Uid,
     pub since: Tick,
-    #[serde(default, skip_serializing_if = "Claim::is_firm")]
-    pub claim: Claim,
+    #[serde(default, skip_serializing_if = "Class::is_firm")]
+    pub class: Class,
     #[serde(default, skip_serializing_if = "Size::is_whole")]
     pub lingering_size: Size,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -131,12 +114,17 @@ impl OwnershipRecord {
 impl Ownership {
     pub fn restore(holds: Vec<Hold>, record: OwnershipRecord, now: Tick) -> Ownership {
         let timed = holds.iter().filter(|hold| hold.term.until().is_some());
-        let replaced = timed.map(|hold| Hold { token: None, ..hold.clone() }).collect();
+        let replaced = timed
+            .map(|hold| Hold {
+                request: HoldRequest { token: None, ..hold.request.clone() },
+                ..hold.clone()
+            })
+            .collect();
         let holds = Holds::restore(holds);
         Ownership {
             user: record.user,
             since: record.since,
-            claim: holds.strongest_claim().map_or(record.claim, |it| it.max(record.claim)),
+            class: holds.strongest_class().map_or(record.class, |it| it.max(record.class)),
             holds,
             lingering_size: record.lingering_size,
             ended_sessions: record.ended_sessions,
@@ -155,7 +143,7 @@ impl Ownership {
         OwnershipRecord {
             user: self.user,
             since: self.since,
-            claim: self.claim,
+            class: self.class,
             lingering_size: self.lingering_size,
             ended_sessions: self.ended_sessions.clone(),
             ended_parts: self.ended_parts.clone(),
@@ -166,19 +154,19 @@ impl Ownership {
     }
 
     /// The claim is that of the strongest hold, and does not weaken while ended ones have work left.
-    pub fn review_claim(&mut self) {
+    pub fn review_class(&mut self) {
         let kept =
-            (!self.ended_sessions.is_empty() || !self.ended_parts.is_empty()).then_some(self.claim);
-        self.claim = self.holds.strongest_claim().max(kept).unwrap_or(self.claim);
+            (!self.ended_sessions.is_empty() || !self.ended_parts.is_empty()).then_some(self.class);
+        self.class = self.holds.strongest_class().max(kept).unwrap_or(self.class);
     }
 
     pub fn is_borrower(&self) -> bool {
-        self.claim == Claim::Preemptible
+        self.class == Class::Preemptible
     }
 
     /// Returns whether the only holds are of preemptible jobs, and what earlier holds left keeps the board.
     pub fn lingers_under_borrowing(&self) -> bool {
-        self.holds.strongest_claim() == Some(Claim::Preemptible) && !self.is_borrower()
+        self.holds.strongest_class() == Some(Class::Preemptible) && !self.is_borrower()
     }
 
     /// Returns whether a firm login or lock keeps the board, whatever its user runs there.
@@ -189,7 +177,7 @@ impl Ownership {
     /// Returns the pids that were on the board before the first of the preemptible jobs, and so would stay
     /// if those were stopped.
     pub fn work_besides_preemptible(&self) -> impl Iterator<Item = u32> {
-        let first = self.holds.iter().find(|hold| hold.claim() == Claim::Preemptible);
+        let first = self.holds.iter().find(|hold| hold.class() == Class::Preemptible);
         let seen = self.activity.first_seen.iter();
         seen.filter(move |(_, at)| first.is_some_and(|job| **at < job.since)).map(|(pid, _)| *pid)
     }
@@ -203,7 +191,7 @@ impl Ownership {
     }
 
     pub fn has_steered_hold(&self) -> bool {
-        self.holds.iter().any(|hold| hold.steered)
+        self.holds.iter().any(|hold| hold.is_for_programs())
     }
 
     /// Returns whether a program of the user's is on the board, or has started CUDA there.
@@ -257,7 +245,7 @@ impl Ownership {
     fn unlisted_size(&self) -> Option<Size> {
         let lists_only_borrowing = || {
             self.ended_parts.iter().all(|ended| ended.part.preemptible.is_some())
-                && self.holds.strongest_claim() <= Some(Claim::Preemptible)
+                && self.holds.strongest_class() <= Some(Class::Preemptible)
         };
         match self.ended_sessions.is_empty() {
             _ if !self.ended_parts.is_empty() => {

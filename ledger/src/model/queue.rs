@@ -107,7 +107,7 @@ impl Waiter {
     /// Returns whether the two can be served by the same boards, as a sweep's jobs can.
     fn is_like(&self, other: &Waiter) -> bool {
         let wish = |Waiter { hold, client, .. }: &Waiter| {
-            (hold.size, hold.borrowed, hold.term.kind(), hold.span(), client.is_some())
+            (hold.size, hold.preemptible, hold.term.kind(), hold.span(), client.is_some())
         };
         self.boards == other.boards && wish(self) == wish(other)
     }
@@ -148,7 +148,7 @@ impl Queue {
 
     /// Returns those of a user's [`fronts`](Self::fronts) that are not preemptible.
     pub fn firm_fronts(&self, user: Uid) -> impl Iterator<Item = &Waiter> {
-        self.fronts(user).filter(|waiter| !waiter.hold.borrowed)
+        self.fronts(user).filter(|waiter| !waiter.hold.preemptible)
     }
 
     pub fn find(&self, id: RequestId) -> Option<&Waiter> {

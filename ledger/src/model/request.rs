@@ -1,139 +1,129 @@
-//! What a login, a write or a command asks for.
+//! The one record of who wants or has a board, and on what terms. It is the same while it waits (in a `Waiter`
+//! or a `BoardlessLogin`) and once it is granted (in a `Hold` on each board).
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use common::Uid;
+use common::jobs::TaskId;
+use common::status::HoldKind;
 use serde::{Deserialize, Serialize};
 
-use super::{Board, BookingId, Hold, JobLabel, Part, ProcessId, ShareId, Size, Term, Tick, Uuid};
+use super::{BookingId, Part, ProcessId, RequestId, ShareId, Size, Term, Tick};
 
 /// This many bytes of a program's name are kept.
 const MAX_PROGRAM: usize = 48;
 
-#[derive(Debug, Clone)]
-pub struct Request {
-    pub want: Want,
-    pub hold: HoldRequest,
-}
-
-/// This names a request whatever becomes of its connection. The client chooses the token, and asks
-/// with the same one again after a restart of the daemon.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct RequestId {
-    pub user: Uid,
-    pub token: u64,
-}
-
-/// Which boards are wanted.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Want {
-    /// One board is wanted, by the rules for logins.
-    Login,
-    Board(Uuid),
-    Any(BoardRequest),
-}
-
-/// A request for boards that any of several choices would meet.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct BoardRequest {
-    /// The request gets this many, or none.
-    pub count: u32,
-    /// The boards that would do. This is `None` if any would.
-    pub among: Option<BTreeSet<Uuid>>,
-    /// The request lists exactly its boards, and each is taken as if its `lock` were written.
-    pub named: bool,
-    /// The request may share its user's boards with what already runs there.
-    pub least_used: bool,
-    /// The request keeps off the boards that its user has hogged or has a job on, even if it names them.
-    #[serde(rename = "script")]
-    pub exclusive: bool,
-    /// `among` is the boards of this kind, and is worked out again when boards come or go.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub kind: Option<BoardKind>,
-    /// The request is a preemptible job's, for which Slurm's boards would do too.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub borrows: bool,
-    /// The request is for a share of this many MiB, for which smaller boards would not do.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub share: Option<u64>,
-}
-
-/// The selectors that boards which appear later could meet too.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct BoardKind {
-    pub model: Option<String>,
-    pub min_memory: Option<u64>,
-    /// No MIG instance will do.
-    pub whole: bool,
-}
-
-/// The hold that a request wants on each of its boards. The fields mean what they do in a `Hold`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HoldRequest {
     pub user: Uid,
     #[serde(default, skip_serializing_if = "Size::is_whole")]
     pub size: Size,
+    /// It lies in this share of its user's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub within: Option<ShareId>,
-    /// A job is to have a share of its own, even if it could lie in one that its user is not using.
-    #[serde(skip)]
-    pub apart: bool,
+    /// It is a preemptible job's, and gives way. Every other is firm.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub borrowed: bool,
+    pub preemptible: bool,
     pub term: Term,
+    #[serde(default, skip_serializing_if = "Purpose::is_plain")]
+    pub purpose: Purpose,
     pub arrived: Tick,
+    /// The leader of the terminal from which it was made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub terminal: Option<ProcessId>,
+    /// By this it is known, should it be made again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<u64>,
+    /// The name of the program that it is for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub program: Option<String>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub cgroup: bool,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub script: bool,
-    #[serde(skip)]
-    pub container: bool,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub steered: bool,
-    /// The job is stopped this long after its grant.
+    /// Its job is stopped this long after its grant.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time: Option<Duration>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub booking: Option<BookingId>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub label: Option<Box<JobLabel>>,
+}
+
+/// What a hold is for, beyond what its term says.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    #[default]
+    Plain,
+    /// A job of `run` or `submit`. The hold lasts as long as the work in that job's cgroup.
+    Job,
+    /// The container whose first process the term names.
+    Container,
+    /// All its user's programs that have started CUDA on the board. The hold passes from one to the next.
+    Programs,
+    /// A program that one of the old scripts' calls tells the board's number.
+    Script,
+    Booking(BookingId),
+}
+
+impl Purpose {
+    fn is_plain(&self) -> bool {
+        *self == Purpose::Plain
+    }
+}
+
+/// How strongly a board is someone's, from the weakest.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Class {
+    /// They have only preemptible jobs there, which are stopped when the board is wanted. The board
+    /// may have an owner beside them.
+    Preemptible,
+    #[default]
+    Firm,
+}
+
+impl Class {
+    pub(crate) fn is_firm(&self) -> bool {
+        *self == Class::Firm
+    }
+}
+
+/// What makes a request, and then its holds, one of `gpulock jobs`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobLabel {
+    pub id: TaskId,
+    /// A job of `gpulock run` has its command line here. A submitted one has it in its record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+    /// A container has the tokens of the jobs that it was made inside of, and is stopped with any of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inside: Vec<u64>,
+}
+
+impl JobLabel {
+    pub(crate) fn submitted(&self) -> Option<TaskId> {
+        self.command.is_none().then_some(self.id)
+    }
 }
 
 impl HoldRequest {
     /// Asks for a firm hold on the whole of each board.
     pub fn new(user: Uid, term: Term, arrived: Tick) -> Self {
-        let (size, within, apart, borrowed, terminal, token, program) = Default::default();
-        let (cgroup, script, container, steered, time, booking, label) = Default::default();
+        let (size, within, preemptible, purpose, terminal, token, program, time, label) =
+            Default::default();
         HoldRequest {
             user,
             size,
             within,
-            apart,
-            borrowed,
+            preemptible,
             term,
+            purpose,
             arrived,
             terminal,
             token,
             program,
-            cgroup,
-            script,
-            container,
-            steered,
             time,
-            booking,
             label,
         }
     }
 
-    /// Asks for just what that hold has, and to lie in its share.
-    pub(crate) fn beside(&self, held: &Hold) -> Self {
-        self.within(held.part())
-    }
-
+    /// Asks for just what that part has, and to lie in its share.
     pub(crate) fn within(&self, Part { share, size, .. }: Part) -> Self {
         HoldRequest { size, within: size.share().map(|_| share), ..self.clone() }
     }
@@ -150,36 +140,59 @@ impl HoldRequest {
         HoldRequest { program: Some(kept).filter(|kept| !kept.is_empty()), ..self }
     }
 
+    pub fn kind(&self) -> HoldKind {
+        self.term.kind()
+    }
+
+    pub(crate) fn class(&self) -> Class {
+        if self.preemptible { Class::Preemptible } else { Class::Firm }
+    }
+
+    pub(crate) fn pid(&self) -> Option<u32> {
+        self.term.holder().map(|process| process.pid)
+    }
+
+    /// Returns whether it is for a process, even one that has yet to be started.
+    pub(crate) fn is_job(&self) -> bool {
+        self.kind() == HoldKind::Process
+    }
+
+    /// Returns that process, once it has started.
+    pub(crate) fn job(&self) -> Option<ProcessId> {
+        self.term.holder().filter(|_| self.is_job())
+    }
+
+    pub fn is_for_cgroup(&self) -> bool {
+        self.purpose == Purpose::Job
+    }
+
+    pub(crate) fn is_for_container(&self) -> bool {
+        self.purpose == Purpose::Container
+    }
+
+    pub(crate) fn is_for_programs(&self) -> bool {
+        self.purpose == Purpose::Programs
+    }
+
+    pub(crate) fn booking(&self) -> Option<BookingId> {
+        if let Purpose::Booking(id) = self.purpose { Some(id) } else { None }
+    }
+
+    /// Returns the submitted task that it is for.
+    pub fn task(&self) -> Option<TaskId> {
+        self.label.as_ref()?.submitted()
+    }
+
+    pub fn request_id(&self) -> Option<RequestId> {
+        Some(RequestId { user: self.user, token: self.token? })
+    }
+
     pub(crate) fn login_id(&self) -> Option<RequestId> {
         Some(RequestId { user: self.user, token: self.term.login_token()? })
     }
 
-    pub fn id(&self) -> Option<RequestId> {
-        Some(RequestId { user: self.user, token: self.token? })
-    }
-}
-
-impl BoardRequest {
-    pub fn any(count: u32) -> Self {
-        BoardRequest {
-            count,
-            among: None,
-            named: false,
-            least_used: false,
-            exclusive: false,
-            kind: None,
-            borrows: false,
-            share: None,
-        }
-    }
-
-    pub(crate) fn would_do(&self, board: &Board) -> bool {
-        match &self.among {
-            _ if board.is_slurms && !self.borrows => false,
-            _ if self.share.is_some_and(|share| !board.could_hold(share)) => false,
-            Some(among) => among.contains(&board.uuid),
-            // Before driver 570, CUDA gives a process one MIG instance only.
-            None => self.count == 1 || !board.index.is_instance(),
-        }
+    /// Returns whether the login or the command with this token has asked for it.
+    pub(crate) fn answers(&self, token: u64) -> bool {
+        self.term.login_token().or(self.token) == Some(token)
     }
 }

@@ -4,9 +4,7 @@ use common::Uid;
 use common::status::HoldKind;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Board, CONTEXT, Fraction, Hold, HoldId, HoldRequest, Ownership, Part, ShareId, Shares, Size,
-};
+use super::{Board, CONTEXT, Fraction, Hold, HoldRequest, Ownership, Part, ShareId, Shares, Size};
 
 /// A board's memory in MiB.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,9 +26,6 @@ impl Memory {
 
 /// This says which of the parts on a board are to be counted, as if the others had gone.
 pub(crate) type Stays<'a> = &'a dyn Fn(&Ownership, &Part) -> bool;
-
-/// This stands for the id that a new hold has yet to be given.
-const NEW: ShareId = ShareId::Hold(HoldId::LAST);
 
 impl Board {
     /// Returns whether the board has owners, and none of them has it whole.
@@ -65,7 +60,7 @@ impl Board {
         let is_whole = self.share_for(request).is_none();
         self.holds_of(request.user).iter().find(|held| {
             held.term.repeats(request.term)
-                && held.steered == request.steered
+                && held.is_for_programs() == request.is_for_programs()
                 && (held.kind() != HoldKind::Timed || held.size.is_whole() == is_whole)
         })
     }
@@ -73,9 +68,9 @@ impl Board {
     /// Returns what the request's hold would keep of this board.
     pub fn part_for(&self, request: &HoldRequest) -> Part {
         let is_login = request.term.kind() == HoldKind::Login;
-        let share = request.within.unwrap_or(if is_login { ShareId::Logins } else { NEW });
+        let share = request.within.unwrap_or(if is_login { ShareId::Logins } else { ShareId::NEW });
         let asked = self.share_for(request);
-        let preemptible = request.token.filter(|_| request.borrowed);
+        let preemptible = request.token.filter(|_| request.preemptible);
         let new = Part { share, size: Size::of(asked), preemptible };
         let own = self.ownership(request.user).filter(|own| asked.is_some() || own.has_shares());
         let Some(own) = own else { return new };
@@ -85,6 +80,7 @@ impl Board {
             return if grows { Part { size: new.size, ..held.part() } } else { held.part() };
         }
         match request.term.kind() {
+            _ if request.within == Some(ShareId::NEW) => new,
             _ if request.within.is_some() => Part { size: request.size, ..new },
             // A login gets what its user has locked, or what their other logins have.
             HoldKind::Login if !own.is_borrower() && (asked.is_some() || !own.is_whole()) => {
@@ -96,7 +92,7 @@ impl Board {
                 had.max_by_key(|it| it.size).map_or(new, |had| Part { preemptible, ..had })
             }
             // A job can lie in a share that its user is not using, as it can on such a board.
-            HoldKind::Process if asked.is_some() && !request.apart && self.is_share_unused(own) => {
+            HoldKind::Process if asked.is_some() && self.is_share_unused(own) => {
                 let settled = own.holds.iter().map(Hold::part);
                 let largest = settled.filter(|it| !it.size.is_whole()).max_by_key(|it| it.size);
                 largest.map_or(new, |had| Part { share: had.share, ..new })
@@ -113,7 +109,7 @@ impl Board {
 
     /// Returns the share that a new hold with this part lies in, unless it has one of its own.
     pub fn share_around(part: Part, kind: HoldKind) -> Option<ShareId> {
-        let own = if kind == HoldKind::Login { ShareId::Logins } else { NEW };
+        let own = if kind == HoldKind::Login { ShareId::Logins } else { ShareId::NEW };
         Some(part.share).filter(|share| *share != own && !part.size.is_whole())
     }
 

@@ -47,6 +47,11 @@ pub enum ShareId {
     Hold(HoldId),
 }
 
+impl ShareId {
+    /// This stands for a share of its own, whose hold has yet to be given an id.
+    pub(crate) const NEW: ShareId = ShareId::Hold(HoldId::LAST);
+}
+
 /// What one hold keeps of its board, or kept before it ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Part {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use common::protocol::Lock;
 
-use super::{Proposal, Standing};
+use super::{Proposal, Rank};
 use crate::ledger::Ledger;
 use crate::model::*;
 
@@ -31,7 +31,7 @@ impl Ledger {
     ) -> Result<Admission, Refusal> {
         self.meet();
         let (boards, now) = (self.boards_by_index(), self.now());
-        let ask = self.ask(&boards, hold, Standing::Behind);
+        let ask = self.ask(&boards, hold, Rank::Behind);
         let decision = ask.decide(want);
         let awaits_driver = !matches!(want, Want::Board(_)) && self.is_starting(now);
         let is_short = decision.boards.is_err() || !decision.victims.is_empty();
@@ -66,7 +66,7 @@ impl Ledger {
         }
         self.jobs.0.values().find(|job| job.preemptible)?;
         let boards = self.boards_by_index();
-        let ask = self.ask(&boards, &waiter.hold, Standing::Behind);
+        let ask = self.ask(&boards, &waiter.hold, Rank::Behind);
         let gives_up_at =
             Some(waiter.hold.arrived + self.policy.schedule.grace + 3 * HAND_OVER_TIMEOUT);
         let preempts = ask.decide(&Want::Any(waiter.boards.clone())).stops_jobs();
@@ -81,7 +81,7 @@ impl Ledger {
         }
         self.meet();
         let boards = self.boards_by_index();
-        let ask = self.ask_for(&boards, waiter, Standing::Behind);
+        let ask = self.ask_for(&boards, waiter, Rank::Behind);
         let decision = ask.place(&ask.offers(), &waiter.boards);
         let is_brief = decision.is_provisional() && decision.victims.is_empty();
         match decision.boards.clone() {

@@ -12,7 +12,7 @@ use crate::model::*;
 
 /// Where an asker stands among those who wait.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum Rank {
     /// It is the head or a booking, for which other waiters' idle logins give way.
     First,
     Behind,
@@ -35,7 +35,7 @@ pub(crate) struct Ask<'a> {
     /// The boards are in the order of their indexes.
     pub boards: &'a [&'a Board],
     pub hold: &'a HoldRequest,
-    pub standing: Standing,
+    pub rank: Rank,
     pub manner: Manner,
     /// It keeps off its user's jobs and hogs, whatever its manner.
     pub is_exclusive: bool,
@@ -58,11 +58,11 @@ impl Ledger {
         &'a self,
         boards: &'a [&'a Board],
         hold: &'a HoldRequest,
-        standing: Standing,
+        rank: Rank,
     ) -> Ask<'a> {
-        let head = self.plan.reserving().filter(|_| standing == Standing::Behind);
+        let head = self.plan.reserving().filter(|_| rank == Rank::Behind);
         let ask = self.ask_behind(head, boards, hold);
-        Ask { standing, claims: ask.claims.filter(|_| standing == Standing::Behind), ..ask }
+        Ask { rank, claims: ask.claims.filter(|_| rank == Rank::Behind), ..ask }
     }
 
     pub(crate) fn ask_behind<'a>(
@@ -75,7 +75,7 @@ impl Ledger {
             ledger: self,
             boards,
             hold,
-            standing: Standing::Behind,
+            rank: Rank::Behind,
             manner: Manner::Beside,
             is_exclusive: false,
             reclaims: true,

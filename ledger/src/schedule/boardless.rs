@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use common::status::{HoldKind, State};
 
-use super::{Access, Ask, Offer, Proposal, Standing};
+use super::{Access, Ask, Offer, Proposal, Rank};
 use crate::ledger::Ledger;
 use crate::model::*;
 
@@ -43,7 +43,7 @@ impl Ledger {
         let mut seen = BTreeSet::new();
         logins.retain(|it| seen.insert((it.hold.user, it.lost.as_ref().map(|lost| &lost.board))));
         logins.into_iter().find_map(|login| {
-            let ask = self.ask(&boards, &login.hold, Standing::Behind);
+            let ask = self.ask(&boards, &login.hold, Rank::Behind);
             let offers = ask.offers();
             let ready = ask.open_to_login(&offers, |access| *access == Access::Now);
             let board = login.choose(&ask, &ready, open_to(login))?;

@@ -10,7 +10,7 @@ use common::jobs::TaskId;
 use common::protocol::Selectors;
 use common::status::HoldKind;
 
-use super::{Proposal, Standing};
+use super::{Proposal, Rank};
 use crate::ledger::Ledger;
 use crate::model::*;
 
@@ -97,7 +97,7 @@ impl Ledger {
             Gpus::Named(names) => self.find_boards(&self.without_device_files(names))?,
             Gpus::All | Gpus::Count(_) => Vec::new(),
         };
-        let hold = HoldRequest { container: true, ..request.hold.clone() };
+        let hold = HoldRequest { purpose: Purpose::Container, ..request.hold.clone() };
         match self.is_inside_job(request) {
             true => self.plan_in_job(request, hold, &named),
             false => self.plan_outside_job(request, hold, &named),
@@ -117,7 +117,7 @@ impl Ledger {
     fn enclosing_holds(&self, request: &ContainerRequest) -> Vec<&Hold> {
         let depth = |hold: &Hold| request.lineage.iter().position(|pid| Some(*pid) == hold.pid());
         let own = self.boards_by_index().into_iter().flat_map(|it| it.holds_of(request.hold.user));
-        let jobs = own.filter(|it| it.job().is_some() && !it.steered);
+        let jobs = own.filter(|it| it.job().is_some() && !it.is_for_programs());
         let mut holds = Vec::from_iter(jobs.filter(|it| depth(it).is_some()));
         holds.sort_by_key(|hold| depth(hold));
         holds
@@ -144,20 +144,20 @@ impl Ledger {
             });
         }
         let left =
-            chosen.iter().filter_map(|it| it.deadline).min().map(|end| end.since(self.now()));
-        let borrowed = chosen.iter().any(|it| it.borrowed);
+            chosen.iter().filter_map(|it| it.deadline()).min().map(|end| end.since(self.now()));
+        let preemptible = chosen.iter().any(|it| it.preemptible);
         let can_be_stopped =
-            borrowed || left.is_some() || enclosing.iter().any(|it| it.label.is_some());
+            preemptible || left.is_some() || enclosing.iter().any(|it| it.label.is_some());
         let beside = chosen.iter().map(|it| it.id).collect();
         let outer = enclosing.iter().flat_map(|it| &it.label).flat_map(|it| &it.inside).copied();
-        let living = enclosing.iter().filter(|it| !it.container).filter_map(|it| it.token);
+        let living = enclosing.iter().filter(|it| !it.is_for_container()).filter_map(|it| it.token);
         let inside = Vec::from_iter(BTreeSet::from_iter(living.chain(outer)));
         let label = can_be_stopped.then(|| JobLabel {
             id: TaskId { job: self.new_job_id(), index: None },
             command: Some(hold.program.clone().unwrap_or_default()),
             inside,
         });
-        let hold = HoldRequest { borrowed, time: left, label: label.map(Box::new), ..hold };
+        let hold = HoldRequest { preemptible, time: left, label: label.map(Box::new), ..hold };
         Ok(ContainerPlan { lacking: None, hold, beside })
     }
 
@@ -177,17 +177,17 @@ impl Ledger {
             // A board that only a job has is that job's, unless it is asked for by name.
             let is_named = named.contains(&board.uuid);
             let can_host = |it: &&Hold| {
-                it.claim() != Claim::Preemptible
+                it.class() != Class::Preemptible
                     && it.kind() != HoldKind::Slurm
                     && (is_named
                         || !it.is_job()
-                        || (joins_containers && it.container && it.label.is_none()))
+                        || (joins_containers && it.is_for_container() && it.label.is_none()))
                     && (!needs_size || it.size >= hold.size)
             };
             let own = board.holds_of(hold.user).iter().filter(can_host);
             let Some(host) = own.max_by_key(|it| it.size) else { continue };
-            let beside = hold.beside(host);
-            let ask = self.ask(&boards, &beside, Standing::Behind);
+            let beside = hold.within(host.part());
+            let ask = self.ask(&boards, &beside, Rank::Behind);
             match board.check_service().and(ask.keep_clear(board)) {
                 Ok(()) => hosts.push(host),
                 Err(refusal) if is_named => return Err(refusal),
@@ -251,8 +251,9 @@ impl Ledger {
 
     /// Returns the boards that a container's request has got, or that its process had before, by index.
     pub fn container_boards(&self, hold: &HoldRequest) -> Vec<Uuid> {
-        let is_its =
-            |it: &&Hold| it.container && (it.token == hold.token || it.term.repeats(hold.term));
+        let is_its = |it: &&Hold| {
+            it.is_for_container() && (it.token == hold.token || it.term.repeats(hold.term))
+        };
         let own = self.boards_by_index().into_iter().flat_map(|board| board.holds_of(hold.user));
         own.filter(is_its).map(|it| it.board.clone()).collect()
     }
@@ -269,7 +270,7 @@ impl Ledger {
         process: ProcessId,
         name: &str,
     ) -> Result<(), Refusal> {
-        let is_its = |it: &Hold| it.container && it.token == Some(token);
+        let is_its = |it: &Hold| it.is_for_container() && it.token == Some(token);
         let user = self.holds().find(|it| is_its(it)).ok_or(Refusal::NoSuchJob)?.user;
         let term = Term::Process(process);
         let program =
@@ -296,7 +297,7 @@ impl Ledger {
     pub fn drop_container(&mut self, token: u64) {
         let is_its =
             |it: &&Hold| it.token == Some(token) && matches!(it.term, Term::Starting { .. });
-        let id = self.holds().find(is_its).and_then(Hold::request_id);
+        let id = self.holds().find(is_its).and_then(|hold| hold.request_id());
         id.into_iter().for_each(|id| self.withdraw(id));
     }
 
@@ -312,7 +313,7 @@ impl Ledger {
         let own = self.boards.values().flat_map(|board| board.holds_of(job.user));
         let inside =
             own.filter(|it| it.label.as_ref().is_some_and(|it| it.inside.contains(&job.token)));
-        for id in BTreeSet::from_iter(inside.filter_map(Hold::request_id)) {
+        for id in BTreeSet::from_iter(inside.filter_map(|hold| hold.request_id())) {
             if !self.stop_holder(id, why) {
                 self.withdraw(id);
             }

@@ -89,7 +89,7 @@ impl Ask<'_> {
         // Every board lingers for a moment after its job. If its owner could take it again in that moment,
         // a sweep would never let go of it. Nor may a preemptible job, which comes last, have it.
         let is_owed = board.state() == State::Lingering
-            && (board.is_changing_hands(self.now) || self.hold.borrowed)
+            && (board.is_changing_hands(self.now) || self.hold.preemptible)
             && self.ledger.queue.others_want(user, board);
         if case.gone.is_empty() && (is_owed || (own.is_none() && !board.is_sampled_afresh())) {
             return Err(Refusal::Unanswered { board: index });
@@ -137,7 +137,7 @@ impl Ask<'_> {
             Manner::Named => {
                 KindRules::of(kind).refuses_second
                     && held.kind() == kind
-                    && !(are_shares || held.steered || held.term.repeats(self.hold.term))
+                    && !(are_shares || held.is_for_programs() || held.term.repeats(self.hold.term))
             }
             Manner::Beside => false,
         };
@@ -151,7 +151,8 @@ impl Ask<'_> {
         };
         let up_to = |last: Leaves| tenants.partition_point(|tenant| tenant.leaves <= last);
         let is_changing_hands = board.is_changing_hands(self.now);
-        if board.is_slurms && (!self.hold.borrowed || self.ledger.slurm_job_on(board).is_some()) {
+        if board.is_slurms && (!self.hold.preemptible || self.ledger.slurm_job_on(board).is_some())
+        {
             return Access::Never;
         } else if fits_without(0, &tenants, false) {
             return Access::Now;

@@ -56,7 +56,7 @@ impl Ledger {
         let mut waiters =
             waiters.filter(|it| self.is_contending(it) && !self.queue.absent.contains(&it.id));
         waiters.find_map(|waiter @ Waiter { id, boards: wanted, .. }| {
-            let ask = self.ask_for(&boards, waiter, self.standing(*id));
+            let ask = self.ask_for(&boards, waiter, self.rank(*id));
             let offers = ask.offers();
             let open = offers.eligible(wanted).filter(|offer| ask.is_open(offer));
             let (soon, mut idle): (Vec<_>, Vec<_>) = open.partition(|it| it.is_at_hand());
@@ -95,7 +95,8 @@ impl Ledger {
         let ([own], Some(usage)) = (&board.ownerships[..], board.usage()) else { return false };
         let programs = Vec::from_iter(self.programs_on(&board.uuid, own.user));
         let is_known = |(pid, _): &(u32, Uid)| programs.iter().any(|(it, _)| it.pid == *pid);
-        let yields = |hold: &Hold| hold.steered || self.policy.reclaim.contains(&hold.kind());
+        let yields =
+            |hold: &Hold| hold.is_for_programs() || self.policy.reclaim.contains(&hold.kind());
         board.is_in_service()
             && own.program_idle_since().is_some_and(|since| since + span <= self.now())
             && own.holds.iter().all(|hold| yields(hold) && hold.since + span <= self.now())

@@ -63,10 +63,11 @@ impl Ledger {
             left: left(most, &|board| board.fraction_of_all(members)),
             group: Some(group),
         });
-        let mut budgets = Vec::from_iter(own.chain(totals).filter(|_| !hold.borrowed));
+        let mut budgets = Vec::from_iter(own.chain(totals).filter(|_| !hold.preemptible));
         let head = head.filter(|_| hold.term.kind() != HoldKind::Login);
         for budget in &mut budgets {
-            let promised = self.schedule.promises.iter().filter(|it| Some(it.waiter) != hold.id());
+            let promised =
+                self.schedule.promises.iter().filter(|it| Some(it.waiter) != hold.request_id());
             let promised = promised.filter_map(|promise| {
                 let hold = &self.queue.find(promise.waiter)?.hold;
                 let boards = promise.boards.iter().filter_map(|uuid| self.boards.get(uuid));

@@ -44,10 +44,10 @@ mod window;
 mod yields;
 
 pub use admission::{Admission, HAND_OVER_TIMEOUT};
-pub(crate) use ask::{Ask, Manner, Standing};
+pub(crate) use ask::{Ask, Manner, Rank};
 pub use container::{ContainerPlan, ContainerRequest, Verdict};
 pub(crate) use fits::Access;
-pub(crate) use offers::{Offer, Offers, OffersCache, Outlook};
+pub(crate) use offers::{Feasibility, Offer, Offers, OffersCache};
 pub(crate) use place::Decision;
 pub use proposal::Proposal;
 pub use shell::Stamps;

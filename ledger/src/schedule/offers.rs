@@ -8,7 +8,7 @@ use std::time::Duration;
 use common::jobs::JobId;
 use common::status::HoldKind;
 
-use super::{Access, Ask, Manner, Standing};
+use super::{Access, Ask, Manner, Rank};
 use crate::ledger::Ledger;
 use crate::model::*;
 
@@ -47,7 +47,7 @@ impl Offer<'_> {
 
 /// What a waiter can expect.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Outlook {
+pub(crate) enum Feasibility {
     /// It can be served although nobody gives up a terminal's lock or a hog.
     Satisfiable,
     /// It needs a board that is locked with no end, or is out of service.
@@ -79,7 +79,7 @@ impl<'a> Offers<'a> {
 impl<'a> Ask<'a> {
     pub fn offer(&self, board: &'a Board) -> Offer<'a> {
         let part = board.part_for(self.hold);
-        let cost = if self.hold.borrowed { Fraction::NONE } else { board.cost_of(self.hold) };
+        let cost = if self.hold.preemptible { Fraction::NONE } else { board.cost_of(self.hold) };
         Offer { board, part, cost, access: self.access(board, part) }
     }
 
@@ -89,7 +89,7 @@ impl<'a> Ask<'a> {
     }
 
     /// Ask this as the first, since what the head needs of a limit holds nobody back for long.
-    pub fn outlook(&self, offers: &Offers<'_>, wanted: &BoardRequest) -> Outlook {
+    pub fn feasibility(&self, offers: &Offers<'_>, wanted: &BoardRequest) -> Feasibility {
         let (count, room) = (wanted.count as usize, self.room());
         let coming = || offers.eligible(wanted).filter(|offer| offer.access != Access::Never);
         if room < count {
@@ -98,17 +98,17 @@ impl<'a> Ask<'a> {
                 self.cheapest(coming().filter(|it| room > 0 || it.is_at_hand()).collect());
             let costly = counted.iter().filter(|it| !it.board.is_owned()).count();
             if counted.len() + room.saturating_sub(costly) < count {
-                return Outlook::Limited;
+                return Feasibility::Limited;
             }
         }
         match coming().nth(count - 1) {
-            None => Outlook::Stalled,
+            None => Feasibility::Stalled,
             Some(_)
                 if !self.budgets.is_empty() && self.cheapest(coming().collect()).len() < count =>
             {
-                Outlook::Limited
+                Feasibility::Limited
             }
-            Some(_) => Outlook::Satisfiable,
+            Some(_) => Feasibility::Satisfiable,
         }
     }
 
@@ -140,7 +140,7 @@ impl<'a> Ask<'a> {
     }
 }
 
-/// What decides an offer, besides the asker's user and standing.
+/// What decides an offer, besides the asker's user and rank.
 type Likeness = (Size, HoldKind, Manner, Option<JobId>, [bool; 5]);
 
 /// Use one of these for each user.
@@ -149,10 +149,11 @@ pub(crate) struct OffersCache<'a>(Vec<(Likeness, Offers<'a>)>);
 
 impl<'a> OffersCache<'a> {
     pub fn of(&mut self, ask: &Ask<'a>) -> &Offers<'a> {
-        let HoldRequest { size, borrowed, steered, .. } = *ask.hold;
+        let (HoldRequest { size, preemptible, .. }, steered) =
+            (ask.hold, ask.hold.is_for_programs());
         let flags =
-            [borrowed, ask.is_exclusive, steered, ask.reclaims, ask.standing == Standing::First];
-        let likeness = (size, ask.kind(), ask.manner, ask.outranks, flags);
+            [*preemptible, ask.is_exclusive, steered, ask.reclaims, ask.rank == Rank::First];
+        let likeness = (*size, ask.kind(), ask.manner, ask.outranks, flags);
         let at = self.0.iter().position(|(known, _)| *known == likeness).unwrap_or_else(|| {
             self.0.push((likeness, ask.offers()));
             self.0.len() - 1
@@ -166,9 +167,9 @@ impl Ledger {
         &'a self,
         boards: &'a [&'a Board],
         waiter: &'a Waiter,
-        standing: Standing,
+        rank: Rank,
     ) -> Ask<'a> {
-        let outranks = self.rank_of(waiter);
-        Ask { outranks, ..self.ask(boards, &waiter.hold, standing).wanting(&waiter.boards) }
+        let outranks = self.seniority_of(waiter);
+        Ask { outranks, ..self.ask(boards, &waiter.hold, rank).wanting(&waiter.boards) }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use common::Uid;
 
-use super::{OffersCache, Outlook, Standing};
+use super::{Feasibility, OffersCache, Rank};
 use crate::ledger::Ledger;
 use crate::model::*;
 
@@ -94,45 +94,45 @@ impl Ledger {
     }
 
     pub(super) fn note_turn(&mut self, id: RequestId) {
-        if self.standing(id) == Standing::First || self.queue.lines(id.user)[0][0].id == id {
+        if self.rank(id) == Rank::First || self.queue.lines(id.user)[0][0].id == id {
             self.queue.advanced_at.insert(id.user, self.now());
         }
     }
 
     /// Returns the queue as it is shown: each user's first waiter, then each user's second, and so on,
     /// and after those the preemptible ones in the same way.
-    pub(crate) fn waiters_in_order(&self) -> Vec<(&Waiter, Outlook)> {
+    pub(crate) fn waiters_in_order(&self) -> Vec<(&Waiter, Feasibility)> {
         let (boards, users) = (self.boards_by_index(), self.shown_order());
         let rounds = |user: &Uid| {
             let mut own = self.waiters_of(&boards, *user);
             own.sort_by_key(|waiter| self.rank_among_own(*waiter));
             let (preemptible, firm): (Vec<_>, Vec<_>) =
-                own.into_iter().partition(|(it, _)| it.hold.borrowed);
+                own.into_iter().partition(|(it, _)| it.hold.preemptible);
             firm.into_iter().enumerate().chain(preemptible.into_iter().enumerate())
         };
         let mut all: Vec<_> = users.iter().flat_map(rounds).collect();
-        all.sort_by_key(|(round, (waiter, _))| (waiter.hold.borrowed, *round));
+        all.sort_by_key(|(round, (waiter, _))| (waiter.hold.preemptible, *round));
         all.into_iter().map(|(_, waiter)| waiter).collect()
     }
 
     /// Returns a waiter's place in [`waiters_in_order`](Self::waiters_in_order), counting from 1.
-    pub(crate) fn place_of(&self, id: RequestId) -> Option<(usize, Outlook)> {
-        let (borrowed, users) = (self.queue.find(id)?.hold.borrowed, self.shown_order());
+    pub(crate) fn place_of(&self, id: RequestId) -> Option<(usize, Feasibility)> {
+        let (preemptible, users) = (self.queue.find(id)?.hold.preemptible, self.shown_order());
         let mut own = self.waiters_of(&self.boards_by_index(), id.user);
-        own.retain(|(waiter, _)| waiter.hold.borrowed == borrowed);
+        own.retain(|(waiter, _)| waiter.hold.preemptible == preemptible);
         // Every new waiter is told its place, so those ahead are counted rather than sorted.
         let at = own.iter().position(|(waiter, _)| waiter.id == id)?;
         let rank = |at: usize| (self.rank_among_own(own[at]), at);
         let own_rank = rank(at);
         let round = (0..own.len()).filter(|other| rank(*other) < own_rank).count();
         let turn = users.iter().position(|user| *user == id.user)?;
-        let count = |user: Uid, borrowed: bool| -> usize {
+        let count = |user: Uid, preemptible: bool| -> usize {
             let lines = self.queue.lines(user).iter();
-            lines.filter(|line| line[0].hold.borrowed == borrowed).map(Line::len).sum()
+            lines.filter(|line| line[0].hold.preemptible == preemptible).map(Line::len).sum()
         };
         let up_to_it = |(at, user): (usize, &Uid)| {
-            let firm = if borrowed { count(*user, false) } else { 0 };
-            firm + count(*user, borrowed).min(round + usize::from(at <= turn))
+            let firm = if preemptible { count(*user, false) } else { 0 };
+            firm + count(*user, preemptible).min(round + usize::from(at <= turn))
         };
         Some((users.iter().enumerate().map(up_to_it).sum(), own[at].1))
     }
@@ -147,20 +147,19 @@ impl Ledger {
     }
 
     /// Of one user's waiters the head is first, then the satisfiable ones in order of arrival, then the rest.
-    fn rank_among_own(&self, (waiter, outlook): (&Waiter, Outlook)) -> (bool, bool, Tick) {
-        let is_next =
-            self.standing(waiter.id) == Standing::First || self.promise_to(waiter.id).is_some();
-        (!is_next, outlook != Outlook::Satisfiable, waiter.hold.arrived)
+    fn rank_among_own(&self, (waiter, feasibility): (&Waiter, Feasibility)) -> (bool, bool, Tick) {
+        let is_next = self.rank(waiter.id) == Rank::First || self.promise_to(waiter.id).is_some();
+        (!is_next, feasibility != Feasibility::Satisfiable, waiter.hold.arrived)
     }
 
     /// Returns one user's waiters, line by line.
-    fn waiters_of(&self, boards: &[&Board], user: Uid) -> Vec<(&Waiter, Outlook)> {
+    fn waiters_of(&self, boards: &[&Board], user: Uid) -> Vec<(&Waiter, Feasibility)> {
         let mut cache = OffersCache::default();
         let mut own = Vec::new();
         for line in self.queue.lines(user) {
-            let ask = self.ask_for(boards, &line[0], Standing::First);
-            let outlook = ask.outlook(cache.of(&ask), &line[0].boards);
-            own.extend(line.iter().map(|waiter| (waiter, outlook)));
+            let ask = self.ask_for(boards, &line[0], Rank::First);
+            let feasibility = ask.feasibility(cache.of(&ask), &line[0].boards);
+            own.extend(line.iter().map(|waiter| (waiter, feasibility)));
         }
         own
     }

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::{Proposal, Standing};
+use super::{Proposal, Rank};
 use crate::ledger::Ledger;
 use crate::model::*;
 
@@ -67,9 +67,9 @@ impl Ledger {
         next.or_else(|| self.stop_idle_programs()).or_else(|| self.next_boardless_login())
     }
 
-    pub(crate) fn standing(&self, waiter: RequestId) -> Standing {
+    pub(crate) fn rank(&self, waiter: RequestId) -> Rank {
         let is_head = self.plan.head.as_ref().is_some_and(|head| head.id == waiter);
-        if is_head { Standing::First } else { Standing::Behind }
+        if is_head { Rank::First } else { Rank::Behind }
     }
 
     /// Has the plan made again at this time, if that is still to come.

@@ -40,7 +40,7 @@ impl<'a> Ask<'a> {
     /// Returns whether the asker has other work that is not on this board of theirs yet, and may be soon. A
     /// login always may, to a request that comes from outside it.
     fn expects_work(&self, board: &Board) -> bool {
-        let is_outside = self.hold.steered || self.hold.term == Term::Submitted;
+        let is_outside = self.hold.is_for_programs() || self.hold.term == Term::Submitted;
         let own = board.ownership(self.user()).filter(|_| self.kind() == HoldKind::Process);
         own.is_some_and(|own| {
             own.presence.is_starting_work(self.now)
@@ -50,10 +50,10 @@ impl<'a> Ask<'a> {
 
     /// Returns whether this is a job's share, nobody else waits, and it would not take the last free board.
     fn may_spread_share(&self, count: usize, ready: &[&Offer<'a>]) -> bool {
-        (self.hold.cgroup || self.hold.term == Term::Submitted)
+        (self.hold.is_for_cgroup() || self.hold.term == Term::Submitted)
             && !self.hold.size.is_whole()
             && ready.iter().filter(|offer| self.spot(offer) == Spot::Free).count() > count
-            && self.ledger.queue.waiters().all(|waiter| Some(waiter.id) == self.hold.id())
+            && self.ledger.queue.waiters().all(|waiter| Some(waiter.id) == self.hold.request_id())
     }
 
     /// Chooses among boards that are ready, of which the limits allow enough. Of shared ones the fullest come

@@ -3,7 +3,7 @@
 
 use common::status::HoldKind;
 
-use super::{Access, Ask, Decision, Manner, Offer, Proposal, Standing};
+use super::{Access, Ask, Decision, Manner, Offer, Proposal, Rank};
 use crate::ledger::Ledger;
 use crate::model::*;
 
@@ -21,7 +21,7 @@ impl Ask<'_> {
                 && Board::share_around(board.part_for(hold), self.kind()).is_some()
         };
         if chosen.iter().any(lodges) && evictions.is_empty() {
-            let apart = HoldRequest { apart: true, ..hold.clone() };
+            let apart = HoldRequest { within: hold.within.or(Some(ShareId::NEW)), ..hold.clone() };
             let other = Ask { hold: &apart, ..self.clone() }.decide(want);
             if let (Ok(boards), true) = (other.boards, other.victims.is_empty()) {
                 return self.ledger.propose_grant(&apart, boards);
@@ -95,14 +95,14 @@ impl Ledger {
                 continue;
             };
             // What its own user has started there since does not keep it off.
-            let ask = self.ask_for(&boards, waiter, Standing::First).unhindered();
+            let ask = self.ask_for(&boards, waiter, Rank::First).unhindered();
             let ask = Ask { manner: Manner::Beside, ..ask };
             let offers = Vec::from_iter(
                 promise.boards.iter().filter_map(|it| Some(ask.offer(self.boards.get(it)?))),
             );
             let is_leaving = |id: &RequestId| {
                 self.job(*id).is_some_and(|job| {
-                    !job.is_stuck(self.now()) && (!job.exited || self.has_boards(*id))
+                    !job.is_stuck(self.now()) && (!job.has_exited() || self.has_boards(*id))
                 })
             };
             let waits = promise.victims.iter().any(is_leaving);

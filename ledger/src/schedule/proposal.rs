@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use common::{Index, Uid};
 
-use super::{HAND_OVER_TIMEOUT, Standing};
+use super::{HAND_OVER_TIMEOUT, Rank};
 use crate::ledger::Ledger;
 use crate::model::*;
 
@@ -92,7 +92,7 @@ impl Ledger {
         let boards = held.iter().map(|hold| &self.boards[&hold.board]).collect();
         self.propose_each(request, boards, |board, id| {
             self.new_hold(
-                &request.beside(held.iter().find(|it| it.board == board.uuid)?),
+                &request.within(held.iter().find(|it| it.board == board.uuid)?.part()),
                 board,
                 id,
             )
@@ -108,10 +108,10 @@ impl Ledger {
         boards.sort_by_key(|board| board.index);
         let ids = std::iter::successors(Some(self.next_hold), |id| Some(id.next()));
         let holds = Vec::from_iter(boards.iter().zip(ids).filter_map(|(it, id)| hold_on(it, id)));
-        let claim = holds.first().map(Hold::claim).unwrap_or_default();
-        let first = OwnershipRecord { claim, ..OwnershipRecord::begin(request.user, self.now()) };
-        let job = request.id().zip(Job::of_holds(&holds));
-        let mut proposal = self.propose_holds(request.id(), &boards, holds, first);
+        let class = holds.first().map(|hold| hold.class()).unwrap_or_default();
+        let first = OwnershipRecord { class, ..OwnershipRecord::begin(request.user, self.now()) };
+        let job = request.request_id().zip(Job::of_holds(&holds));
+        let mut proposal = self.propose_holds(request.request_id(), &boards, holds, first);
         proposal.changes.extend(job.map(|(id, job)| Change::Job(id, Some(job))));
         proposal
     }
@@ -161,12 +161,9 @@ impl Ledger {
             let term = Term::Timed { until: until.unwrap_or_default() };
             let longer =
                 HoldRequest { size: held.size, ..HoldRequest::new(id.user, term, self.now()) };
-            self.ask(&boards, &longer, Standing::First).keep_clear(board)?;
-            holds.extend(until.map(|until| Hold {
-                term: Term::Timed { until },
-                token: Some(id.token),
-                ..held.clone()
-            }));
+            self.ask(&boards, &longer, Rank::First).keep_clear(board)?;
+            let request = HoldRequest { term, token: Some(id.token), ..held.request.clone() };
+            holds.extend(until.map(|_| Hold { request, ..held.clone() }));
         }
         Ok(self.propose_holds(
             Some(id),
@@ -193,8 +190,10 @@ impl Ledger {
         changes.extend(
             id.filter(|id| self.queue.find(*id).is_some()).map(|id| Change::Waiter(id, None)),
         );
-        let logins =
-            holds.iter().filter_map(Hold::login_id).filter(|id| self.boardless.0.contains_key(id));
+        let logins = holds
+            .iter()
+            .filter_map(|hold| hold.login_id())
+            .filter(|id| self.boardless.0.contains_key(id));
         changes.extend(logins.map(|id| Change::BoardlessLogin(id, None)));
         let unowned = boards.iter().filter(|board| !board.is_owned());
         Proposal {
@@ -210,8 +209,7 @@ impl Ledger {
 
     /// Returns the hold that a request adds to a board, unless it only repeats one.
     fn new_hold(&self, request: &HoldRequest, board: &Board, id: HoldId) -> Option<Hold> {
-        let HoldRequest { user, borrowed, term, terminal, token, cgroup, script, booking, .. } =
-            *request;
+        let HoldRequest { term, token, .. } = *request;
         let part @ Part { size, .. } = board.part_for(request);
         let (id, since, warned_at, within) = match board.repeated_by(request) {
             None => (id, self.now(), None, Board::share_around(part, term.kind())),
@@ -223,28 +221,8 @@ impl Ledger {
             // A lock with a new end or size is still the same hold, to `limits.max_hold` above all.
             Some(held) => (held.id, held.since, held.warned_at, held.within),
         };
-        let (board, program) = (board.uuid.clone(), request.program.clone());
-        Some(Hold {
-            id,
-            user,
-            board,
-            size,
-            within,
-            borrowed,
-            term,
-            since,
-            terminal,
-            token,
-            warned_at,
-            program,
-            cgroup,
-            script,
-            container: request.container,
-            steered: request.steered,
-            deadline: request.time.map(|time| self.now() + time),
-            booking,
-            label: request.label.clone(),
-        })
+        let request = HoldRequest { size, within, ..request.clone() };
+        Some(Hold { id, board: board.uuid.clone(), since, warned_at, request })
     }
 
     pub(super) fn propose_promise(&self, promise: Promise) -> Proposal {
@@ -390,7 +368,8 @@ impl Ledger {
     }
 
     fn note_backfill(&mut self, id: RequestId, holds: &[Hold]) {
-        let Some(job) = holds.first().filter(|it| it.deadline.is_some() && !it.borrowed) else {
+        let Some(job) = holds.first().filter(|it| it.deadline().is_some() && !it.preemptible)
+        else {
             return;
         };
         let head = self.plan.reserving().filter(|head| head.id != id && head.has_gathered);
@@ -447,8 +426,8 @@ impl Board {
         let Some(ownership) = self.ownership_mut(user) else { return };
         let is_its_host = |other: &Hold| !other.is_job() && Some(other.part().share) == hold.within;
         if hold.is_job()
-            && !hold.container
-            && !hold.steered
+            && !hold.is_for_container()
+            && !hold.is_for_programs()
             && !ownership.has_firm_job()
             && ownership.holds.iter().any(is_its_host)
         {
@@ -456,7 +435,7 @@ impl Board {
         }
         ownership.activity.lingering_announced = false;
         ownership.replaced.extend(ownership.holds.put(hold, EndReason::Replaced, log));
-        ownership.review_claim();
+        ownership.review_class();
         // A user has no more requests than this under way, so one of these ends has been confirmed.
         if ownership.replaced.len() > MAX_HOLDS + 1 {
             ownership.replaced.pop_front();

@@ -8,7 +8,7 @@ use common::Index;
 
 use super::limits::least_cost;
 use super::window::Expected;
-use super::{Ask, Offers, OffersCache, Outlook, Standing};
+use super::{Ask, Feasibility, Offers, OffersCache, Rank};
 use crate::ledger::Ledger;
 use crate::model::*;
 
@@ -84,7 +84,7 @@ impl Ledger {
         without: Option<RequestId>,
     ) -> Option<(Head, Reservation)> {
         let can_reserve =
-            |it: &&Waiter| !it.hold.borrowed && Some(it.id) != without && self.is_contending(it);
+            |it: &&Waiter| !it.hold.preemptible && Some(it.id) != without && self.is_contending(it);
         self.plan.order.iter().find_map(|user| {
             let mut cache = OffersCache::default();
             let mut fronts =
@@ -101,9 +101,9 @@ impl Ledger {
         earlier: Option<&Reservation>,
         cache: &mut OffersCache<'a>,
     ) -> Option<(Head, Reservation)> {
-        let (ask, wanted) = (self.ask_for(boards, waiter, Standing::First), &waiter.boards);
+        let (ask, wanted) = (self.ask_for(boards, waiter, Rank::First), &waiter.boards);
         let (offers, count, now) = (cache.of(&ask), wanted.count as usize, self.now());
-        (ask.outlook(offers, wanted) == Outlook::Satisfiable).then_some(())?;
+        (ask.feasibility(offers, wanted) == Feasibility::Satisfiable).then_some(())?;
         // A board that would do now may run into a booking by the time that the others have come.
         let (mut from, mut reach) = (now, ask.reach(offers, wanted, now));
         while !self.plan.booked.is_empty() && from < reach.get(count - 1)?.0.at {
@@ -132,7 +132,7 @@ impl Ledger {
         );
         shared.sort_by_cached_key(|board| {
             let open_ended =
-                board.holds().filter(|it| !it.borrowed && self.known_end_of(it).is_none());
+                board.holds().filter(|it| !it.preemptible && self.known_end_of(it).is_none());
             let is_drained =
                 self.plan.head.as_ref().is_some_and(|it| it.boards.contains(&board.index));
             (open_ended.count(), !is_drained, Reverse(board.room()))
@@ -146,7 +146,7 @@ impl Ledger {
         let reserves = self.schedule.paused_until.is_none();
         let since = earlier.filter(|_| reserves).and_then(|it| it.since).unwrap_or(now);
         let has_earlier_share = |board: &Board| {
-            let mut others = board.ownerships.iter().filter(|own| own.claim == Claim::Firm);
+            let mut others = board.ownerships.iter().filter(|own| own.class == Class::Firm);
             others.any(|own| own.holds.first().map_or(own.since, |hold| hold.since) <= since)
         };
         let was_in_the_way = |board: &Board| {
@@ -155,7 +155,7 @@ impl Ledger {
         };
         // A board that only seemed about to come free, and has its owner still, is in the way as before.
         let stays = |board: &Board| {
-            earlier.is_some() && board.ownerships.iter().any(|it| it.claim == Claim::Firm)
+            earlier.is_some() && board.ownerships.iter().any(|it| it.class == Class::Firm)
         };
         let in_the_way = reach.iter().filter(|(_, board)| was_in_the_way(board));
         let held = in_the_way.clone().filter(|(it, _)| it.at > now).count();

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use common::status::HoldKind;
 use common::{Index, Uid};
 
-use super::{Ask, OffersCache, Proposal, Standing};
+use super::{Ask, OffersCache, Proposal, Rank};
 use crate::ledger::Ledger;
 use crate::model::*;
 
@@ -70,7 +70,7 @@ impl Ledger {
                 .queue
                 .users()
                 .flat_map(|user| self.queue.fronts(user))
-                .any(|it| it.hold.borrowed);
+                .any(|it| it.hold.preemptible);
             needed.into_iter().filter(|_| waits).for_each(|(_, until)| self.replan_at(until));
             self.review_waste(is_wasting);
             self.look_again(&doubtful);
@@ -111,7 +111,7 @@ impl Ledger {
     /// Returns whether a request that has got nothing would have been granted, were nothing reserved.
     pub(super) fn is_kept_off(&self, boards: &[&Board], want: &Want, hold: &HoldRequest) -> bool {
         self.plan.reserving().is_some()
-            && self.ask(boards, hold, Standing::First).decide(want).boards.is_ok()
+            && self.ask(boards, hold, Rank::First).decide(want).boards.is_ok()
     }
 
     /// Returns whether the waiter is there to be told, and has not been promised its boards already.
@@ -124,7 +124,7 @@ impl<'a> Round<'a> {
     fn try_head(&mut self) -> Option<Proposal> {
         let Ledger { plan, queue, .. } = self.ledger;
         let head = plan.head.as_ref().filter(|head| !queue.absent.contains(&head.id))?;
-        self.attempt(queue.find(head.id)?, Standing::First, &mut OffersCache::default()).start()
+        self.attempt(queue.find(head.id)?, Rank::First, &mut OffersCache::default()).start()
     }
 
     /// These come before the other preemptible waiters, which they would stop.
@@ -132,14 +132,14 @@ impl<'a> Round<'a> {
         let ledger @ Ledger { queue, policy, .. } = self.ledger;
         let mut old = Vec::from_iter(queue.users().map(|user| &queue.lines(user)[0][0]));
         old.retain(|it| {
-            it.hold.borrowed
+            it.hold.preemptible
                 && it.hold.arrived + policy.schedule.half_life <= ledger.now()
                 && ledger.is_contending(it)
                 && !queue.absent.contains(&it.id)
         });
         old.sort_by_key(|waiter| waiter.job());
         old.into_iter().find_map(|waiter| {
-            self.attempt(waiter, Standing::Behind, &mut OffersCache::default()).start()
+            self.attempt(waiter, Rank::Behind, &mut OffersCache::default()).start()
         })
     }
 
@@ -151,19 +151,18 @@ impl<'a> Round<'a> {
         };
         for user in &plan.order {
             let (mut cache, mut fitting) = (OffersCache::default(), Vec::new());
-            for line in queue.considered(*user).filter(|it| it[0].hold.borrowed == preemptible) {
+            for line in queue.considered(*user).filter(|it| it[0].hold.preemptible == preemptible) {
                 let Some(waiter @ Waiter { boards: wanted, .. }) = line.iter().find(is_contending)
                 else {
                     continue;
                 };
-                let ask =
-                    Ask { claims: None, ..ledger.ask_for(self.boards, waiter, Standing::Behind) };
+                let ask = Ask { claims: None, ..ledger.ask_for(self.boards, waiter, Rank::Behind) };
                 let offers = cache.of(&ask);
                 if ask.may_start(offers, wanted) {
                     let is_backfill = ask.available(offers, wanted, None) < wanted.count as usize;
                     fitting.push((waiter.hold.time.filter(|_| is_backfill), line));
                 } else if !self.is_anyone_kept_off {
-                    let first = ledger.ask_for(self.boards, waiter, Standing::First);
+                    let first = ledger.ask_for(self.boards, waiter, Rank::First);
                     self.is_anyone_kept_off = first.may_start(offers, wanted);
                 }
             }
@@ -172,7 +171,7 @@ impl<'a> Round<'a> {
             fitting.sort_by_key(|(time, _)| *time);
             for (_, line) in fitting {
                 for waiter in line.iter().filter(is_contending) {
-                    match self.attempt(waiter, Standing::Behind, &mut cache) {
+                    match self.attempt(waiter, Rank::Behind, &mut cache) {
                         Attempt::Starts(proposal) => return Some(*proposal),
                         Attempt::Claims => {}
                         Attempt::Waits => break,
@@ -183,14 +182,9 @@ impl<'a> Round<'a> {
         None
     }
 
-    fn attempt(
-        &mut self,
-        waiter: &'a Waiter,
-        standing: Standing,
-        cache: &mut OffersCache<'a>,
-    ) -> Attempt {
+    fn attempt(&mut self, waiter: &'a Waiter, rank: Rank, cache: &mut OffersCache<'a>) -> Attempt {
         let ledger = self.ledger;
-        let mut ask = ledger.ask_for(self.boards, waiter, standing);
+        let mut ask = ledger.ask_for(self.boards, waiter, rank);
         let offers = cache.of(&ask);
         self.costs.iter().for_each(|(user, cost)| ask.count_in(*user, *cost));
         let ask = Ask { claims: Some(&self.claims), closed: &self.needed, ..ask };
@@ -205,7 +199,8 @@ impl<'a> Round<'a> {
             _ => self.doubtful.extend(decision.doubtful()),
         }
         // The limits already allow for a head that reserves.
-        if ledger.plan.reserving().is_none_or(|head| head.id != waiter.id) && !waiter.hold.borrowed
+        if ledger.plan.reserving().is_none_or(|head| head.id != waiter.id)
+            && !waiter.hold.preemptible
         {
             let cost = decision.awaited.iter().map(|board| board.cost_of(&waiter.hold)).sum();
             self.costs.push((waiter.id.user, cost));

@@ -66,18 +66,19 @@ impl Ledger {
             others.filter_map(|held| Some((held, held.job().filter(encloses)?))).unzip();
 
         let command = shorten(&escape(&lock.command), MAX_COMMAND);
-        let hold = HoldRequest { token: Some(lock.token), script: lock.script, ..hold };
+        let purpose = if lock.script { Purpose::Script } else { Purpose::Plain };
+        let hold = HoldRequest { token: Some(lock.token), purpose, ..hold };
         let hold = match lock.until {
             // An `unlock` in the terminal must not take the board from under a job that it started.
             // The job's process is still `gpulock`, which has yet to become the command.
             Until::Job => {
-                HoldRequest { terminal: None, cgroup: true, ..hold }.for_program(&command)
+                HoldRequest { terminal: None, purpose: Purpose::Job, ..hold }.for_program(&command)
             }
             _ => hold,
         };
         let hold = HoldRequest {
             time: self.time_of(lock, hold.user)?,
-            borrowed: lock.preemptible,
+            preemptible: lock.preemptible,
             size: Size::of(lock.selectors.share),
             ..hold
         };
@@ -109,8 +110,8 @@ impl Ledger {
         }
         let is_at_odds = |held: &Hold| {
             held.term.repeats(hold.term)
-                && (held.borrowed, held.deadline.map(|end| end.since(held.since)))
-                    != (hold.borrowed, hold.time)
+                && (held.preemptible, held.deadline().map(|end| end.since(held.since)))
+                    != (hold.preemptible, hold.time)
         };
         let mut named =
             possible.iter().filter(|_| boards.named && hold.term.kind() == HoldKind::Process);
@@ -247,7 +248,7 @@ impl Ledger {
         let own = limits.boards.filter(|limit| is_over(*limit) && !limits.guessed);
         let group = self.totals_of(hold.user).find(|(_, total, _)| is_over(*total));
         match (own, group) {
-            _ if hold.borrowed => Ok(()),
+            _ if hold.preemptible => Ok(()),
             (Some(limit), _) => Err(Refusal::OverLimit { limit, owned: Vec::new() }),
             (_, Some((group, total, _))) => {
                 Err(Refusal::OverGroupLimit { group: group.clone(), total })

@@ -7,7 +7,7 @@ use common::Uid;
 use common::status::HoldKind;
 use common::steering::PLACEHOLDER;
 
-use super::Standing;
+use super::Rank;
 use crate::ledger::Ledger;
 use crate::model::*;
 
@@ -47,7 +47,7 @@ impl Ledger {
     pub fn devices_in_shell(&self, user: Uid, boards: &[Uuid]) -> String {
         let all = self.boards_by_index();
         let could_preempt = |login: &BoardlessLogin| {
-            let ask = self.ask(&all, &login.hold, Standing::Behind);
+            let ask = self.ask(&all, &login.hold, Rank::Behind);
             ask.offers().all.iter().any(|offer| offer.stops_jobs() && ask.is_open(offer))
         };
         let mut logins = self.boardless.of(user).take(1).filter(|_| boards.is_empty());

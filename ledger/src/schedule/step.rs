@@ -38,9 +38,9 @@ impl Ledger {
             return None;
         }
         let holds = self.holds_for_step(waiter.id, &waiter.boards, &waiter.enclosing)?;
-        let left = holds[0].deadline.map(|end| end.since(self.now()));
+        let left = holds[0].deadline().map(|end| end.since(self.now()));
         let time = left.into_iter().chain(waiter.hold.time).min();
-        let step = HoldRequest { borrowed: holds[0].borrowed, time, ..waiter.hold.clone() };
+        let step = HoldRequest { preemptible: holds[0].preemptible, time, ..waiter.hold.clone() };
         Some(self.propose_beside(&step, &holds))
     }
 }

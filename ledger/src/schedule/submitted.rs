@@ -95,11 +95,11 @@ impl Ledger {
             );
         }
         // A task does not start again while anything of its last try has yet to be stopped.
-        let is_live = |id| self.jobs.0.get(&id).is_none_or(|job| !job.ended);
+        let is_live = |id| self.jobs.0.get(&id).is_none_or(|job| !job.has_ended());
         let holds = self.boards.values().flat_map(|board| board.holds_of(user));
         let holds = holds.filter(|hold| hold.request_id().is_some_and(is_live));
         let stopping = self.jobs.of(user).filter_map(|(_, job)| job.stopping.and(job.task));
-        holds.filter_map(Hold::task).chain(stopping).for_each(|id| _ = missing.remove(&id));
+        holds.filter_map(|hold| hold.task()).chain(stopping).for_each(|id| _ = missing.remove(&id));
 
         let (mut refused, mut waiters) = (BTreeMap::new(), BTreeMap::new());
         let can_decide = self.limits.is_known(user, &self.policy.limits);
@@ -161,9 +161,11 @@ impl Ledger {
             let holds = ledger.boards_by_index().into_iter().flat_map(Board::holds);
             holds.filter(|hold| is_its(hold)).cloned().collect()
         };
-        let task = own(self).first().and_then(Hold::task).ok_or(Refusal::NoSuchJob)?;
+        let task = own(self).first().and_then(|hold| hold.task()).ok_or(Refusal::NoSuchJob)?;
         self.edit_all(|board, log| {
-            let bind = |hold: &mut Hold| (hold.term, hold.cgroup) = (Term::Process(process), true);
+            let bind = |hold: &mut Hold| {
+                (hold.term, hold.purpose) = (Term::Process(process), Purpose::Job)
+            };
             board
                 .ownership_mut(id.user)
                 .into_iter()

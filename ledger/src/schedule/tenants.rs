@@ -82,7 +82,7 @@ impl Ask<'_> {
                     .map(|&token| RequestId { user, token });
                 let mut jobs = hold.request_id().into_iter().chain(outer);
                 let yields =
-                    if hold.borrowed { jobs.find_map(|id| self.job_yields(id)) } else { yields };
+                    if hold.preemptible { jobs.find_map(|id| self.job_yields(id)) } else { yields };
                 if user == self.user()
                     && !hold.is_job()
                     && self.clash(board, &tenant, asked).is_none()

@@ -71,7 +71,8 @@ impl<'a> Ask<'a> {
 
     /// Refuses a board that the request would keep from Slurm, a booking, or a waiter that is ahead.
     pub fn keep_clear(&self, board: &Board) -> Result<(), Refusal> {
-        if board.is_slurms && (!self.hold.borrowed || self.ledger.slurm_job_on(board).is_some()) {
+        if board.is_slurms && (!self.hold.preemptible || self.ledger.slurm_job_on(board).is_some())
+        {
             return Err(Refusal::Slurms { board: board.index });
         }
         let span = self.hold.span();
@@ -98,7 +99,7 @@ impl<'a> Ask<'a> {
     fn booked_window(&self, board: &Board) -> Window {
         let Some(next) = self.bookings_on(board).next() else { return Window::ANY };
         let longest = next.start.since(self.now + self.grace());
-        if self.hold.borrowed {
+        if self.hold.preemptible {
             return if longest.is_zero() { Window::NONE } else { Window::ANY };
         }
         // Whoever has the board up to the booking may use it, and is trusted to be done by then.
@@ -113,7 +114,8 @@ impl<'a> Ask<'a> {
 
     /// Returns the waiter, other than the asker, for which jobs are leaving the board.
     fn promised(&self, board: &Board) -> Option<RequestId> {
-        let mut others = self.promises.iter().filter(|it| Some(it.waiter) != self.hold.id());
+        let mut others =
+            self.promises.iter().filter(|it| Some(it.waiter) != self.hold.request_id());
         others.find(|promise| promise.boards.contains(&board.uuid)).map(|promise| promise.waiter)
     }
 
@@ -136,7 +138,7 @@ impl<'a> Ask<'a> {
             _ => Duration::ZERO,
         };
         let window = Window { open_ended: false, longest };
-        (!self.hold.borrowed && binds(head.id.user)).then_some((head.id.user, window))
+        (!self.hold.preemptible && binds(head.id.user)).then_some((head.id.user, window))
     }
 
     /// Returns for how long past its end the request could keep a board.

@@ -14,7 +14,7 @@ use common::jobs::JobId;
 use common::status::HoldKind;
 
 use super::tenants::{Leaves, Loss};
-use super::{Ask, Standing};
+use super::{Ask, Rank};
 use crate::ledger::Ledger;
 use crate::model::*;
 
@@ -25,7 +25,7 @@ impl Ask<'_> {
     pub(super) fn job_yields(&self, id: RequestId) -> Option<Leaves> {
         let job = self.ledger.job(id).filter(|job| job.preemptible && !job.is_stuck(self.now))?;
         let loss = Loss::of(job, self.now);
-        (!self.hold.borrowed || self.outranks.is_some_and(|it| it < job.number()))
+        (!self.hold.preemptible || self.outranks.is_some_and(|it| it < job.number()))
             .then_some(Leaves::Yields(loss, Victim::Job(id)))
     }
 
@@ -33,12 +33,12 @@ impl Ask<'_> {
     pub(super) fn owner_yields(&self, board: &Board, own: &Ownership) -> Option<Leaves> {
         let (ledger, policy, user) = (self.ledger, self.policy(), own.user);
         let is_idle_for = |span| own.has_been_idle_for(span, self.now);
-        let is_loose = |hold: &Hold| hold.kind() == HoldKind::Login || hold.steered;
+        let is_loose = |hold: &Hold| hold.kind() == HoldKind::Login || hold.is_for_programs();
         let victim = match () {
             _ if user == self.user() || own.is_borrower() || own.idle_since.is_none() => None,
             // A loan could not be promised for as long as other jobs take to stop.
             _ if self.outranks.is_some() => None,
-            _ if self.hold.borrowed => (policy.schedule.lend_after.is_some_and(is_idle_for)
+            _ if self.hold.preemptible => (policy.schedule.lend_after.is_some_and(is_idle_for)
                 && !board.has_borrower()
                 && !own.has_shares()
                 && (own.holds.iter().all(is_loose) || ledger.is_no_show(own))
@@ -49,7 +49,7 @@ impl Ask<'_> {
                 Some(Victim::Owner(user, EndReason::Reclaimed))
             }
             _ if ledger.is_no_show(own) => Some(Victim::Owner(user, EndReason::NoShow)),
-            _ => (self.standing == Standing::First && ledger.is_only_waiting(board, own))
+            _ => (self.rank == Rank::First && ledger.is_only_waiting(board, own))
                 .then_some(Victim::Owner(user, EndReason::Yielded)),
         };
         let loss =
@@ -61,8 +61,9 @@ impl Ask<'_> {
 impl Ledger {
     /// Returns a preemptible waiter's job if that is its user's oldest, is a half-life old, and is passed by a later
     /// one that runs.
-    pub(super) fn rank_of(&self, waiter @ Waiter { id, hold, .. }: &Waiter) -> Option<JobId> {
-        let is_old = hold.borrowed && hold.arrived + self.policy.schedule.half_life <= self.now();
+    pub(super) fn seniority_of(&self, waiter @ Waiter { id, hold, .. }: &Waiter) -> Option<JobId> {
+        let is_old =
+            hold.preemptible && hold.arrived + self.policy.schedule.half_life <= self.now();
         let own = waiter.job().filter(|_| is_old)?.job;
         let is_passed = self.jobs.0.values().any(|job| job.preemptible && own < job.number());
         (is_passed && self.queue.lines(id.user).first()?[0].id == *id).then_some(own)
@@ -71,7 +72,7 @@ impl Ledger {
     /// Returns whether the owner does nothing with a login's or a lingering board but wait for their turn.
     /// Two such users would otherwise keep each other waiting.
     pub(super) fn is_only_waiting(&self, board: &Board, own: &Ownership) -> bool {
-        let counts = |waiter: &&Waiter| own.is_lingering() || !waiter.hold.borrowed;
+        let counts = |waiter: &&Waiter| own.is_lingering() || !waiter.hold.preemptible;
         let mut waiters = self.queue.fronts(own.user).filter(counts).peekable();
         let is_starting_work =
             own.presence.starting_work_at.is_some_and(|at| self.now() < at + STARTING_WORK_FOR);

@@ -30,8 +30,8 @@ impl Lab {
 
     /// Returns the pids that start now.
     pub(super) fn serve(&mut self) -> Vec<u32> {
-        for (place, (waiter, outlook)) in (1..).zip(self.ledger.waiters_in_order()) {
-            assert_eq!(self.ledger.place_of(waiter.id), Some((place, outlook)));
+        for (place, (waiter, feasibility)) in (1..).zip(self.ledger.waiters_in_order()) {
+            assert_eq!(self.ledger.place_of(waiter.id), Some((place, feasibility)));
         }
         let turn = || {
             self.step();

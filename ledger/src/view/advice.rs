@@ -6,7 +6,7 @@ use common::{Index, Uid, size};
 
 use super::View;
 use crate::model::*;
-use crate::schedule::{Offers, Standing};
+use crate::schedule::{Offers, Rank};
 
 /// Nobody is advised to ask for a share of fewer MiB.
 const LEAST_ADVISED: u64 = 1024;
@@ -17,7 +17,7 @@ impl View<'_> {
         waiter @ Waiter { id, boards: wanted, hold, .. }: &Waiter,
     ) -> String {
         let (ledger, boards) = (self.ledger, self.ledger.boards_by_index());
-        let ask = ledger.ask_for(&boards, waiter, ledger.standing(*id));
+        let ask = ledger.ask_for(&boards, waiter, ledger.rank(*id));
         let is_other = |index: &Index| {
             self.board(*index).and_then(|it| it.board).is_some_and(|it| !wanted.would_do(it))
         };
@@ -70,7 +70,7 @@ impl View<'_> {
     ) -> Option<String> {
         let (ledger, boards, count) =
             (self.ledger, self.ledger.boards_by_index(), wanted.count as usize);
-        let is_head = ledger.standing(*id) == Standing::First;
+        let is_head = ledger.rank(*id) == Rank::First;
         // Those whom its reservation keeps off would be quicker.
         (!(is_head && ledger.plan.is_anyone_kept_off)).then_some(())?;
         let next = is_head.then(|| ledger.first_to_reserve(&boards, Some(*id))).flatten();
@@ -95,9 +95,9 @@ impl View<'_> {
                 _ => None,
             }
         });
-        let may_borrow = kind == HoldKind::Process && !hold.borrowed && {
+        let may_borrow = kind == HoldKind::Process && !hold.preemptible && {
             let wanted = BoardRequest { borrows: true, ..wanted.clone() };
-            available(&wanted, &HoldRequest { borrowed: true, ..hold.clone() }) >= count
+            available(&wanted, &HoldRequest { preemptible: true, ..hold.clone() }) >= count
         };
         let fewer = (now > 0 && !wanted.named).then(|| format!("-n {now}"));
         let shared = boards.iter().filter(|board| board.is_shared() && wanted.would_do(board));

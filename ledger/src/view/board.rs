@@ -88,7 +88,7 @@ impl<'a> BoardView<'a> {
                 since: clock.show(hold.since),
                 pid: hold.pid(),
                 until: ledger.known_end_of(hold).map(|end| clock.show(end)),
-                borrowed: hold.borrowed,
+                borrowed: hold.preemptible,
                 share: hold.size.share(),
                 program: hold.program.clone(),
                 job: hold.label.as_ref().map(|label| label.id),

@@ -45,9 +45,9 @@ impl View<'_> {
                 let (kind, until) =
                     (hold.kind(), ledger.known_end_of(hold).map(|end| clock.show(end)));
                 let mut fields = fields![event: "hold_began", kind: kind, pid: hold.pid(), until: until, program: hold.program];
-                fields.extend(hold.borrowed.then_some(("borrowed", json!(true))));
+                fields.extend(hold.preemptible.then_some(("borrowed", json!(true))));
                 fields.extend(hold.size.share().map(|size| ("share", json!(size))));
-                fields.extend(hold.booking.map(|id| ("booking", json!(id))));
+                fields.extend(hold.booking().map(|id| ("booking", json!(id))));
                 with_job(fields, job(hold))
             }
             Event::HoldEnded(hold, why) => {

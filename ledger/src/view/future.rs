@@ -54,7 +54,7 @@ impl View<'_> {
             matches!(board.state(), State::Busy | State::Lingering)
                 || board
                     .holds()
-                    .any(|hold| hold.end().is_none() && (!hold.borrowed || wanted.borrows))
+                    .any(|hold| hold.end().is_none() && (!hold.preemptible || wanted.borrows))
         };
         let now = self.by_holder(self.ledger.possible(wanted).filter(is_open_ended));
         let mut ahead = BTreeMap::<_, BTreeSet<Index>>::new();

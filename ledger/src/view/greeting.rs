@@ -156,7 +156,7 @@ impl View<'_> {
             limit_seconds: cut_off.map(seconds_to),
             until: end.map(|end| self.clock.show(end)),
             seconds_left: end.map(seconds_to),
-            time_seconds: holds.iter().find_map(|hold| hold.deadline).map(seconds_to),
+            time_seconds: holds.iter().find_map(|hold| hold.deadline()).map(seconds_to),
         }
     }
 

@@ -19,16 +19,7 @@ impl View<'_> {
         }
         for board in self.ledger.boards_by_index() {
             for hold in board.holds().filter(|hold| hold.label.is_some()) {
-                let Hold { user, term, since, borrowed, program, label, deadline, .. } =
-                    hold.clone();
-                let time = deadline.map(|deadline| deadline.since(since));
-                let as_asked = HoldRequest {
-                    borrowed,
-                    program,
-                    label,
-                    time,
-                    ..HoldRequest::new(user, term, since)
-                };
+                let as_asked = HoldRequest { arrived: hold.since, ..hold.request.clone() };
                 let Some(job) = self.attached(&as_asked) else { continue };
                 let started = Some(job.since.clone());
                 let job = jobs::Job { state: JobState::Running, started, tries: 1, ..job };
@@ -51,7 +42,7 @@ impl View<'_> {
             since: self.clock.show(hold.arrived),
             seconds: self.clock.now.since(hold.arrived).as_secs(),
             time_seconds: hold.time.map(|time| time.as_secs()),
-            preemptible: hold.borrowed,
+            preemptible: hold.preemptible,
             ..jobs::Job::default()
         })
     }
@@ -78,7 +69,7 @@ impl View<'_> {
     pub fn why_job_runs_on(self, selection: Selection) -> Option<String> {
         let mut exited = self.ledger.remains.iter().map(|(id, it)| (&self.ledger.jobs.0[id], it));
         let (_, remains) = exited.find(|(job, it)| {
-            !job.ended
+            !job.has_ended()
                 && job.stopping.is_none()
                 && !it.pids.is_empty()
                 && job.task.is_some_and(|id| selection.includes(id))
@@ -96,7 +87,7 @@ impl View<'_> {
         let is_selected = |id: Option<TaskId>| id.is_some_and(|id| selection.includes(id));
         let Some(waiter) = self.ledger.queue.waiters().find(|it| is_selected(it.job())) else {
             let mut jobs =
-                self.ledger.jobs.0.values().filter(|it| it.exited && it.stopping.is_some());
+                self.ledger.jobs.0.values().filter(|it| it.has_exited() && it.stopping.is_some());
             let is_held_up = jobs.any(|job| is_selected(job.task));
             let why =
                 is_held_up.then(|| "What is left of its last try is being stopped first.".into());
@@ -111,8 +102,8 @@ impl View<'_> {
                     .filter(|_| !self.is_about_to_start(selection))
             });
         };
-        let (place, outlook) = self.ledger.place_of(waiter.id)?;
-        let (reason, advice) = (self.reason(waiter, outlook, false), self.advice(waiter));
+        let (place, feasibility) = self.ledger.place_of(waiter.id)?;
+        let (reason, advice) = (self.reason(waiter, feasibility, false), self.advice(waiter));
         let subject = match waiter.job().filter(|id| Selection::from(*id) != selection) {
             Some(task) => format!("Its task {task}"),
             None => "It".into(),

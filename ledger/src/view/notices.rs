@@ -7,7 +7,7 @@ use common::text::escape;
 use common::{Index, Uid, size};
 
 use super::{BoardView, View};
-use crate::model::{Board, EndReason, Expiry, Hold, News, Notice, StopReason};
+use crate::model::{Board, EndReason, Expiry, News, Notice, StopReason};
 
 const AFTER_LOSING_A_BOARD: &str = "A program that is already running, such as a REPL or a \
     notebook, still names it: restart that before it uses a GPU. A shell with the hook is corrected by \
@@ -282,7 +282,7 @@ fn way_to_grow(board: &Board, user: Uid, excess: u64) -> Option<String> {
     if board.owners().all(|owner| owner == user) {
         return Some(format!(" `gpulock lock {index}` gives you the whole board."));
     }
-    let is_covered = more <= board.room() && board.holds_of(user).iter().all(Hold::is_job);
+    let is_covered = more <= board.room() && board.holds_of(user).iter().all(|hold| hold.is_job());
     is_covered
         .then(|| format!(" `gpulock lock {index} --gpu-memory {}` covers it.", size::exact(more)))
 }

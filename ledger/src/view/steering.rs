@@ -46,7 +46,7 @@ impl View<'_> {
             course.boards.iter().map(each).collect()
         };
         let holds = course.boards.iter().flat_map(|uuid| ledger.boards[uuid].holds_of(user));
-        let own = holds.filter(|hold| hold.steered && course.job.is_none());
+        let own = holds.filter(|hold| hold.is_for_programs() && course.job.is_none());
         Boards {
             devices: devices.join(","),
             uuids: course.boards.clone(),

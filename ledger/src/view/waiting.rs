@@ -8,7 +8,7 @@ use common::{Index, schedule};
 
 use super::View;
 use crate::model::*;
-use crate::schedule::{Access, Outlook, Standing};
+use crate::schedule::{Access, Feasibility, Rank};
 
 /// The queue explains this many of each user's different requests in full.
 const REASONS_GIVEN: usize = 3;
@@ -22,13 +22,14 @@ fn gpus(count: usize) -> String {
 impl<'a> View<'a> {
     /// Returns the answer to a command that is in the queue.
     pub fn waiting(self, id: RequestId) -> Option<Turn> {
-        let (waiter, (place, outlook)) = (self.ledger.queue.find(id)?, self.ledger.place_of(id)?);
+        let (waiter, (place, feasibility)) =
+            (self.ledger.queue.find(id)?, self.ledger.place_of(id)?);
         Some(Turn::Waiting {
             place: place as u32,
-            stalled: outlook == Outlook::Stalled,
-            limited: outlook == Outlook::Limited,
+            stalled: feasibility == Feasibility::Stalled,
+            limited: feasibility == Feasibility::Limited,
             holders: self.holders(),
-            why: format!("{} {}", self.reason(waiter, outlook, true), self.advice(waiter)),
+            why: format!("{} {}", self.reason(waiter, feasibility, true), self.advice(waiter)),
         })
     }
 
@@ -47,13 +48,13 @@ impl<'a> View<'a> {
         let View { ledger, names, clock, .. } = self;
         let any = BoardRequest::any(1);
         let unknown = LazyCell::new(|| self.why_no_start_is_known());
-        let show = |(place, (waiter, outlook)): (u32, (&Waiter, Outlook))| {
+        let show = |(place, (waiter, feasibility)): (u32, (&Waiter, Feasibility))| {
             let head = ledger.plan.reserving().filter(|head| head.id == waiter.id);
             let mut lines = ledger.queue.lines(waiter.id.user).iter().take(REASONS_GIVEN);
             let start = self.forecast.start_of(waiter.id);
             let is_special = head.is_some() || ledger.is_stopped(waiter.id);
             let reason = if is_special || lines.any(|line| line[0].id == waiter.id) {
-                self.reason(waiter, outlook, false)
+                self.reason(waiter, feasibility, false)
             } else {
                 let start =
                     if start.is_some() { self.say_start(start, &any) } else { unknown.clone() };
@@ -77,11 +78,11 @@ impl<'a> View<'a> {
                     .and_then(|it| it.model.as_ref())
                     .map(common::text::escape),
                 min_memory: waiter.boards.kind.as_ref().and_then(|it| it.min_memory),
-                stalled: outlook == Outlook::Stalled,
-                limited: outlook == Outlook::Limited,
+                stalled: feasibility == Feasibility::Stalled,
+                limited: feasibility == Feasibility::Limited,
                 command: waiter.command.clone(),
                 stopped: ledger.is_stopped(waiter.id),
-                preemptible: waiter.hold.borrowed,
+                preemptible: waiter.hold.preemptible,
                 time_seconds: waiter.hold.time.map(|time| time.as_secs()),
                 latest_start: head
                     .and_then(|head| head.latest_start)
@@ -121,14 +122,19 @@ impl<'a> View<'a> {
     }
 
     /// `is_reader` says that the sentences are for the waiter's own user.
-    pub(super) fn reason(self, waiter: &Waiter, outlook: Outlook, is_reader: bool) -> String {
+    pub(super) fn reason(
+        self,
+        waiter: &Waiter,
+        feasibility: Feasibility,
+        is_reader: bool,
+    ) -> String {
         if let Some(why) = self.why_none_is_served() {
             return why;
         }
         let (ledger, user) = (self.ledger, self.names.user(waiter.id.user));
         let eligible = || ledger.possible(&waiter.boards);
         let start = self.say_start(self.forecast.start_of(waiter.id), &waiter.boards);
-        let mut sentences = match outlook {
+        let mut sentences = match feasibility {
             _ if ledger.is_stopped(waiter.id) => {
                 return "Its process is stopped, so it is passed over until that goes on.".into();
             }
@@ -136,13 +142,13 @@ impl<'a> View<'a> {
             _ if ledger.promise_to(waiter.id).is_some() => {
                 return "What is on its boards is being stopped for it.".into();
             }
-            Outlook::Limited => {
+            Feasibility::Limited => {
                 let limited = self.say_limited(waiter, &user, is_reader);
                 return start.map_or(limited.clone(), |start| format!("{limited} {start}"));
             }
-            Outlook::Stalled => {
+            Feasibility::Stalled => {
                 let boards = ledger.boards_by_index();
-                let ask = ledger.ask_for(&boards, waiter, Standing::First);
+                let ask = ledger.ask_for(&boards, waiter, Rank::First);
                 let out = eligible().filter(|board| ask.offer(board).access == Access::Never);
                 let (locked, out): (Vec<_>, Vec<_>) = out.partition(|board| board.is_in_service());
                 let locked = self
@@ -154,7 +160,7 @@ impl<'a> View<'a> {
                     .chain(out.map(|it| format!("It needs a board that is out of service ({it}).")))
                     .collect()
             }
-            Outlook::Satisfiable => Vec::new(),
+            Feasibility::Satisfiable => Vec::new(),
         };
         sentences.extend(self.what_is_kept(waiter));
         match ledger.plan.head.as_ref().filter(|head| head.id == waiter.id) {
@@ -164,14 +170,17 @@ impl<'a> View<'a> {
                 return sentences.join(" ");
             }
             None if sentences.is_empty() => {
-                let last =
-                    if waiter.hold.borrowed { "all others come first" } else { "others are ahead" };
+                let last = if waiter.hold.preemptible {
+                    "all others come first"
+                } else {
+                    "others are ahead"
+                };
                 let lack = if waiter.boards.share.is_some() { "have room" } else { "are free" };
                 sentences.push(format!("Too few boards {lack}, and {last}."));
             }
             None => {}
         }
-        sentences.splice(..0, start.filter(|_| outlook == Outlook::Satisfiable));
+        sentences.splice(..0, start.filter(|_| feasibility == Feasibility::Satisfiable));
         sentences.join(" ")
     }
 
@@ -179,7 +188,7 @@ impl<'a> View<'a> {
         let boards = self.ledger.boards_by_index();
         let mut own = boards.iter().filter_map(|board| board.ownership(waiter.id.user));
         let has_login_share = own.any(|own| own.holds.logins() > 0 && !own.is_whole());
-        match self.ledger.ask(&boards, &waiter.hold, Standing::First).over_limit() {
+        match self.ledger.ask(&boards, &waiter.hold, Rank::First).over_limit() {
             Refusal::OverGroupLimit { group, total } => {
                 format!(
                     "The group {} may have {total} boards in all, and has too many for it.",
@@ -237,10 +246,10 @@ impl<'a> View<'a> {
     /// Says which boards that would do are kept from the request, for a waiter, a booking or a drain.
     fn what_is_kept(self, waiter: &Waiter) -> Vec<String> {
         let (ledger, boards) = (self.ledger, self.ledger.boards_by_index());
-        let ask = ledger.ask(&boards, &waiter.hold, Standing::First);
+        let ask = ledger.ask(&boards, &waiter.hold, Rank::First);
         let eligible = || ask.boards().filter(|board| waiter.boards.would_do(board));
         let head =
-            ledger.plan.reserving().filter(|head| head.id != waiter.id && !waiter.hold.borrowed);
+            ledger.plan.reserving().filter(|head| head.id != waiter.id && !waiter.hold.preemptible);
         let reserved = head.map(|it| self.say_reserved(it, |board| waiter.boards.would_do(board)));
         let booked =
             eligible().filter(|board| board.drained.is_some() || ask.keep_clear(board).is_err());

@@ -20,7 +20,7 @@ impl Server {
     }
 
     /// Returns each waiter's pid with the minutes until its start, and its reason.
-    fn outlook(&self) -> Vec<((u32, Option<i64>), String)> {
+    fn feasibility(&self) -> Vec<((u32, Option<i64>), String)> {
         let queue = View { forecast: &self.forecast(&Backlog::default()), ..self.view() }.queue();
         let show = |it: common::status::Waiter| {
             ((it.pid, self.minutes_until(it.expected_start)), it.reason.unwrap())
@@ -29,7 +29,7 @@ impl Server {
     }
 
     fn starts(&self) -> Vec<(u32, Option<i64>)> {
-        self.outlook().into_iter().map(|(start, _)| start).collect()
+        self.feasibility().into_iter().map(|(start, _)| start).collect()
     }
 }
 
@@ -42,7 +42,7 @@ fn each_waiter_has_a_start_where_the_ends_before_it_are_known() {
     (1..=3).for_each(|pid| assert_eq!(server.timed_job(BOB, 1, pid, 30 * MINUTE), WAITS));
     assert_eq!(server.starts(), [(1, Some(20)), (2, Some(50)), (3, Some(60))]);
     assert_eq!(
-        server.outlook()[1].1,
+        server.feasibility()[1].1,
         "It is expected to start at 2026-03-02T08:50:00Z, in 50m. Its user's earlier requests are ahead."
     );
 }
@@ -55,7 +55,7 @@ fn work_with_no_time_limit_is_named_whether_it_runs_or_is_next() {
     server.job(BOB, 1, 3);
     server.timed_job(CAROL, 1, 4, HOUR);
     assert_eq!(server.starts(), [(3, Some(60)), (4, None)]);
-    let reason = &server.outlook()[1].1;
+    let reason = &server.feasibility()[1].1;
     assert!(
         reason
             .starts_with("It waits for work with no time limit (GPU 0 alice; next on GPU 1 bob)."),

@@ -76,7 +76,10 @@ impl Lab {
         for effect in std::mem::take(&mut self.server.effects) {
             let Effect::Announce(Announcement { event, .. }) = effect else { continue };
             match event {
-                Event::HoldBegan(Hold { term: Term::Process(ProcessId { pid, .. }), .. }) => {
+                Event::HoldBegan(Hold {
+                    request: HoldRequest { term: Term::Process(ProcessId { pid, .. }), .. },
+                    ..
+                }) => {
                     self.starts.insert(pid, self.now);
                     self.ends.insert(pid, self.now + self.wishes[pid as usize].length);
                 }

@@ -14,7 +14,8 @@ use crate::host::{clock, procfs};
 impl Desk {
     pub fn adopt_running(&mut self) -> Result<(), Refusal> {
         let running = self.engine.read(|view| {
-            let jobs = view.ledger.jobs().filter(|(_, job)| job.supervisor.is_some() && !job.ended);
+            let jobs =
+                view.ledger.jobs().filter(|(_, job)| job.supervisor.is_some() && !job.has_ended());
             Vec::from_iter(jobs.filter_map(|(id, job)| Some((id, job.task?, job.clone()))))
         });
         for (id, task, job) in &running {

@@ -183,7 +183,7 @@ impl Dispatcher {
         run.boot_id != self.engine.launch.boot_id
             || !(is_there(run.supervisor)
                 || is_there(run.process)
-                || self.engine.read(|view| view.ledger.job(id).is_some_and(|job| !job.ended)))
+                || self.engine.read(|view| view.ledger.job(id).is_some_and(|job| !job.has_ended())))
     }
 
     fn next_upkeep(&self) -> Tick {

@@ -98,7 +98,7 @@ pub fn end(
     exit: Exit,
 ) -> Result<Option<bool>, Refusal> {
     let id = RequestId { user: caller.uid, token };
-    let running = |ledger: &Ledger| ledger.job(id).filter(|job| !job.ended).cloned();
+    let running = |ledger: &Ledger| ledger.job(id).filter(|job| !job.has_ended()).cloned();
     if let Some(job) = engine.update(|ledger| running(ledger)) {
         remains::look(engine, id, &job);
     }

@@ -8,7 +8,7 @@ use common::status::State;
 use super::Starter;
 use super::scene::{Scene, Wish};
 use crate::model::*;
-use crate::schedule::Standing;
+use crate::schedule::Rank;
 
 /// What can be settled with the boards that the user has.
 pub(super) struct Draft {
@@ -33,7 +33,7 @@ impl<'a> Scene<'a> {
     pub fn draft(&self) -> Draft {
         let (wishes, all) = (self.wishes(), self.ledger.boards_by_index());
         let hold = self.starter.hold(self.ledger);
-        let ask = self.ledger.ask(&all, &hold, Standing::Behind);
+        let ask = self.ledger.ask(&all, &hold, Rank::Behind);
         let has_free =
             || self.may_take(0) && all.iter().any(|it| !it.is_owned() && ask.could_lock(it));
         let keeps = |wish: &Wish<'a>| {
@@ -70,7 +70,7 @@ impl<'a> Scene<'a> {
             Some((at, is_to_be_had(&got, &wishes[at]).filter(|_| got[at].is_none())?))
         });
         let is_sessions = |board: &&Board| {
-            let is_mates = |hold: &Hold| hold.steered && self.is_in_session(hold.job());
+            let is_mates = |hold: &Hold| hold.is_for_programs() && self.is_in_session(hold.job());
             self.pool.iter().any(|it| it.index == board.index)
                 || board.holds_of(self.user()).iter().any(is_mates)
         };

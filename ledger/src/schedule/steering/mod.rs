@@ -71,7 +71,7 @@ impl Starter {
     fn hold(&self, ledger: &Ledger) -> HoldRequest {
         let hold = HoldRequest::new(self.shell.user, Term::Process(self.process), ledger.now());
         let part = Part { share: ShareId::Logins, size: self.size, preemptible: None };
-        HoldRequest { steered: true, ..hold.within(part) }.for_program(&self.name)
+        HoldRequest { purpose: Purpose::Programs, ..hold.within(part) }.for_program(&self.name)
     }
 }
 
@@ -127,7 +127,8 @@ impl Ledger {
             |board: &Board, is_it: fn(&Hold) -> bool| board.holds_of(shell.user).iter().any(is_it);
         match &asked.names {
             None => self.boards.values().any(|board| {
-                board.script_lock == Some(shell.user) || has(board, |it| it.script && !it.cgroup)
+                board.script_lock == Some(shell.user)
+                    || has(board, |it| it.purpose == Purpose::Script)
             }),
             Some(names) => {
                 self.read_names(names).iter().flat_map(|(_, board)| board).any(|board| {
@@ -148,7 +149,7 @@ impl Ledger {
                 |part: &Part| own.holds.iter().all(|it| it.part() != *part || it.is_job());
             let part = firm.max_by_key(|part| (!is_jobs(part), part.size))?;
             let is_stopped_in_time = own.holds.iter().any(|hold| {
-                hold.deadline.is_some() && hold.pid().is_some_and(|it| starter.is_or_is_below(it))
+                hold.deadline().is_some() && hold.pid().is_some_and(|it| starter.is_or_is_below(it))
             });
             let hold = starter.hold(self).within(part);
             (!is_stopped_in_time).then(|| self.propose_grant(&hold, vec![board]))
@@ -167,7 +168,7 @@ impl Ledger {
         let lacking = course.wanted - boards.len();
         let waiter = scene.waiter(lacking, &boards).filter(|_| starter.asked.wait_ms > 0);
         let mut waiters = self.queue.lines(program.user).iter().flatten();
-        let queued = waiters.find(|it| it.hold.steered && scene.is_in_session(it.client));
+        let queued = waiters.find(|it| it.hold.is_for_programs() && scene.is_in_session(it.client));
         let queued = queued.map(|it| it.id).filter(|_| waiter.is_some());
 
         let named = self.read_names(starter.asked.names.as_deref().unwrap_or_default());

@@ -7,7 +7,7 @@ use common::steering::{PLACEHOLDER, is_name_of};
 use super::Starter;
 use crate::ledger::Ledger;
 use crate::model::*;
-use crate::schedule::Standing;
+use crate::schedule::Rank;
 
 pub(super) struct Scene<'a> {
     pub ledger: &'a Ledger,
@@ -56,15 +56,18 @@ impl<'a> Scene<'a> {
     pub fn new(ledger: &'a Ledger, starter: &'a Starter) -> Self {
         let (user, boards) = (starter.shell.user, ledger.boards_by_index());
         let holds = || boards.iter().flat_map(|board| board.holds_of(user));
-        let jobs = || holds().filter(|hold| hold.cgroup).filter_map(Hold::job);
+        let jobs = || holds().filter(|hold| hold.is_for_cgroup()).filter_map(|hold| hold.job());
         let job = (starter.jobs.iter().copied().find(|job| jobs().any(|it| it == *job)))
             .or_else(|| jobs().find(|job| starter.is_or_is_below(job.pid)));
         let session = job.map_or(SessionId::Audit(starter.shell.audit), SessionId::Job);
 
         // A program may have locked boards for itself, or one above it may have.
-        let is_its = |hold: &Hold| match hold.cgroup {
+        let is_its = |hold: &Hold| match hold.is_for_cgroup() {
             true => job.is_some() && hold.job() == job,
-            false => !hold.steered && hold.job().is_some_and(|it| starter.is_or_is_below(it.pid)),
+            false => {
+                !hold.is_for_programs()
+                    && hold.job().is_some_and(|it| starter.is_or_is_below(it.pid))
+            }
         };
         let mut pool = boards.clone();
         pool.retain(|board| board.holds_of(user).iter().any(is_its));
@@ -178,7 +181,7 @@ impl<'a> Scene<'a> {
     pub fn is_crowded(&self, board: &Board) -> bool {
         let is_other_job = |hold: &Hold| {
             hold.is_job()
-                && !hold.steered
+                && !hold.is_for_programs()
                 && !hold.pid().is_some_and(|it| self.starter.is_or_is_below(it))
         };
         let mut programs = self.ledger.programs_on(&board.uuid, self.user());
@@ -198,7 +201,7 @@ impl<'a> Scene<'a> {
     pub fn may_join(&self, board: &Board) -> bool {
         let is_clear = || {
             let (boards, hold) = (self.ledger.boards_by_index(), self.starter.hold(self.ledger));
-            self.ledger.ask(&boards, &hold, Standing::Behind).keep_clear(board).is_ok()
+            self.ledger.ask(&boards, &hold, Rank::Behind).keep_clear(board).is_ok()
         };
         let is_users = |own: &Ownership| {
             own.is_settled()
