@@ -8,7 +8,7 @@ use common::schedule::Booking;
 use common::status::FORMAT_VERSION;
 use formats::table::{self, Column};
 
-use crate::args::{self, Book, Drain};
+use crate::args::{Book, Drain};
 use crate::ask;
 use crate::failure::{Failure, say};
 
@@ -51,7 +51,7 @@ pub fn undrain(socket: &Path, boards: Vec<String>) -> Result<(), Failure> {
 
 /// `gpulock set` takes `all` for a list, so these do too.
 fn listed(boards: Vec<String>) -> Vec<String> {
-    Some(args::trimmed(boards)).filter(|boards| *boards != ["all"]).unwrap_or_default()
+    Some(crate::options::trimmed(boards)).filter(|boards| *boards != ["all"]).unwrap_or_default()
 }
 
 pub fn list(socket: &Path, json: bool) -> Result<(), Failure> {

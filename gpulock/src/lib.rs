@@ -19,6 +19,7 @@ mod legacy;
 mod lock;
 mod login;
 mod not_found;
+mod options;
 mod prefs;
 mod queue;
 mod report;

@@ -8,8 +8,9 @@ use common::protocol::{self, Request, Which};
 use common::status::{BoardStatus, Hold, HoldKind, Status};
 use nix::unistd::{getpgrp, tcgetpgrp};
 
-use crate::args::{Unlock, trimmed};
+use crate::args::Unlock;
 use crate::failure::{Failure, say};
+use crate::options::trimmed;
 use crate::{ask, status};
 
 pub fn run(socket: &Path, options: Unlock) -> Result<(), Failure> {

@@ -10,9 +10,9 @@ use common::duration::brief;
 use common::protocol::{Fault, Granted, Lock, Request, Selectors, Turn, Until};
 use nix::unistd::{getpgrp, tcgetpgrp};
 
-use crate::args::WaitOptions;
 use crate::ask::{LONG_TIMEOUT, TIMEOUT};
 use crate::failure::{Failure, say};
+use crate::options::WaitOptions;
 
 /// A wait shorter than this, as for a hand-over, is not mentioned to the user.
 const QUIET_PERIOD: Duration = Duration::from_millis(300);

@@ -69,6 +69,18 @@ pub(crate) fn bytes_of<'a>(processes: impl Iterator<Item = &'a Process>) -> u64 
 }
 
 /// The calls that read a board.
+impl Driver {
+    pub fn device(&self, index: u32) -> Result<Device<'_>> {
+        self.enter(Some((index, Call::GetHandleByIndex)))?;
+        Ok(self.handle(index))
+    }
+
+    /// Returns the board behind a handle that was given out earlier.
+    pub fn handle(&self, index: u32) -> Device<'_> {
+        Device { driver: self, index, instance: None }
+    }
+}
+
 impl Device<'_> {
     /// Answers a call that takes only a whole board.
     pub(crate) fn get<T>(

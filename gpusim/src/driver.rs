@@ -8,7 +8,6 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::call::{Call, Result, code};
-use crate::device::Device;
 use crate::scenario::Scenario;
 use crate::script::{Script, Source};
 use crate::settings::Store;
@@ -47,16 +46,6 @@ impl Driver {
 
     pub fn count(&self) -> Result<u32> {
         Ok(self.enter(None)?.boards.len() as u32)
-    }
-
-    pub fn device(&self, index: u32) -> Result<Device<'_>> {
-        self.enter(Some((index, Call::GetHandleByIndex)))?;
-        Ok(self.handle(index))
-    }
-
-    /// Returns the board behind a handle that was given out earlier.
-    pub fn handle(&self, index: u32) -> Device<'_> {
-        Device { driver: self, index, instance: None }
     }
 
     /// Returns a process's name, which only recorded processes have. The real driver also reads the

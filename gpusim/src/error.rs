@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use formats::input::InputError;
 
-use crate::script::MAX_BOARDS;
+/// The kernel driver's limit on boards.
+pub const MAX_BOARDS: usize = 248;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {

@@ -5,18 +5,10 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
-
 use crate::call::{Call, Result, code};
 use crate::device::{Device, MIB, bytes_of};
 use crate::scenario::SimulatedBoard;
-
-/// Both are in bytes. With 0 and `u64::MAX` there is no limit.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Limits {
-    pub soft: u64,
-    pub hard: u64,
-}
+use crate::settings::Limits;
 
 fn is_in(cgroup: &Path, pid: u32) -> bool {
     let members = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();

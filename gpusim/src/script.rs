@@ -8,12 +8,10 @@ use std::sync::Arc;
 
 use formats::input;
 
-use crate::error::{FileError, OpenError};
+use crate::error::{FileError, MAX_BOARDS, OpenError};
 use crate::scenario::{Scenario, SimulatedBoard};
 use crate::{programs, recording};
 
-/// The kernel driver's limit on boards.
-pub const MAX_BOARDS: usize = 248;
 /// A board's recording takes up to 100 KiB.
 const MAX_BYTES: usize = 32 << 20;
 

@@ -9,8 +9,14 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::limits::Limits;
 use crate::model::Pair;
+
+/// The limits on a cgroup's memory. Both are in bytes. With 0 and `u64::MAX` there is no limit.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Limits {
+    pub soft: u64,
+    pub hard: u64,
+}
 
 #[derive(Debug, Default, Clone, Copy, Serialize, Deserialize)]
 pub struct Settings {

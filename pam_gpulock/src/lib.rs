@@ -15,6 +15,7 @@
     )
 )]
 
+mod hooks;
 mod session;
 mod steering;
 #[allow(unsafe_code)]

@@ -1,16 +1,12 @@
-//! The boundary with libpam: the entry points, and a safe view of the handle.
+//! A safe view of libpam's handle.
 
 use std::ffi::{CStr, CString, c_char, c_int};
-use std::panic::{self, AssertUnwindSafe};
-use std::sync::Once;
 
 use common::protocol::Session;
-use pam::constants::{PAM_SILENT, PAM_TEXT_INFO, PamFlag, PamResultCode};
+use pam::constants::PAM_TEXT_INFO;
 use pam::conv::Conv;
 use pam::items::{Service, User};
-use pam::module::{PamHandle, PamHooks};
-
-use crate::session;
+use pam::module::PamHandle;
 
 /// The data under this key outlives an upgrade of the module's file, so a change to `Session`'s
 /// layout needs a new key.
@@ -25,38 +21,6 @@ unsafe extern "C" {
     fn pam_syslog(handle: *const PamHandle, priority: c_int, format: *const c_char, ...);
 }
 
-struct Module;
-pam::pam_hooks!(Module);
-
-impl PamHooks for Module {
-    fn sm_open_session(handle: &mut PamHandle, args: Vec<&CStr>, flags: PamFlag) -> PamResultCode {
-        run(handle, &args, |pam, args| session::open(pam, args, flags & PAM_SILENT != 0))
-    }
-
-    fn sm_close_session(handle: &mut PamHandle, args: Vec<&CStr>, _: PamFlag) -> PamResultCode {
-        run(handle, &args, session::close)
-    }
-}
-
-/// Runs a hook, and succeeds whatever happens. pam-bindings would turn a panic into `PAM_ABORT`,
-/// and a stack whose only module says `PAM_IGNORE` fails: either could refuse a login.
-fn run(
-    handle: &mut PamHandle,
-    arguments: &[&CStr],
-    hook: impl FnOnce(&mut Pam<'_>, &[String]),
-) -> PamResultCode {
-    // The module has its own copy of the standard library, so this silences no other code.
-    static SILENCE: Once = Once::new();
-    SILENCE.call_once(|| panic::set_hook(Box::new(|_| {})));
-
-    let arguments: Vec<String> = arguments.iter().map(|a| a.to_string_lossy().into()).collect();
-    let mut pam = Pam(handle);
-    if panic::catch_unwind(AssertUnwindSafe(|| hook(&mut pam, &arguments))).is_err() {
-        pam.log(Level::Error, "internal error; the session goes on");
-    }
-    PamResultCode::PAM_SUCCESS
-}
-
 #[derive(Clone, Copy)]
 pub enum Level {
     Error = libc::LOG_ERR as isize,
@@ -64,7 +28,7 @@ pub enum Level {
     Debug = libc::LOG_DEBUG as isize,
 }
 
-pub struct Pam<'a>(&'a mut PamHandle);
+pub struct Pam<'a>(pub &'a mut PamHandle);
 
 impl Pam<'_> {
     pub fn service(&self) -> Option<String> {

@@ -10,7 +10,7 @@ use std::time::Duration;
 pub use ids::{Array, IdError, JobId, Selection, Selections, TaskId};
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::{Granted, Selectors};
+use crate::commands::{Granted, Selectors};
 use crate::{Index, Uid};
 
 pub const FORMAT_VERSION: u32 = 1;

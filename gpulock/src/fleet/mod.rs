@@ -23,8 +23,10 @@ use crate::failure::Failure;
 use crate::{ask, config};
 
 pub fn run(options: args::Fleet) -> Result<(), Failure> {
-    let source =
-        source(Fleet { prometheus: options.prometheus, hosts: args::trimmed(options.hosts) })?;
+    let source = source(Fleet {
+        prometheus: options.prometheus,
+        hosts: crate::options::trimmed(options.hosts),
+    })?;
     match options.run {
         Some(FleetCommand::Run(job)) => run::run(&source, job),
         None if options.format.json => {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use common::jobs::{Array, MAX_RETRIES, Selection, Selections};
 
-use crate::args::{Choice, Consent, Format, WaitOptions};
+use crate::options::{Choice, Consent, Format, WaitOptions};
 
 pub const SUBMIT_HELP: &str = "\
 Examples:
