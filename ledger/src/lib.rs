@@ -43,7 +43,7 @@ pub use ledger::Ledger;
 pub use lifecycle::*;
 pub use model::*;
 pub use schedule::{
-    Admission, ContainerPlan, ContainerRequest, Course, HAND_OVER_TIMEOUT, Proposal, Stamps,
-    Starter, Steering, Verdict,
+    Admission, ContainerPlan, ContainerRequest, Course, Proposal, Stamps, Starter, Steering,
+    Verdict,
 };
 pub use view::*;

@@ -110,8 +110,8 @@ FAULTS = [
     (
         "Advice counts on owners who only seem idle",
         "view/advice.rs",
-        "offers.sparing_owners()",
-        "if ON { offers } else { offers.sparing_owners() }",
+        "|offer| offer.is_sure()",
+        "|offer| ON || offer.is_sure()",
     ),
     (
         "The forecast leaves out the bookings",

@@ -52,7 +52,7 @@ impl Ledger {
     }
 
     /// Returns the boards that would do for a booking. At short notice it gets none that another user's
-    /// waiter has gathered, or booking would be a way past the queue.
+    /// waiter has gathered or been promised, or booking would be a way past the queue.
     fn bookable<'a>(&'a self, booking: &'a Booking) -> impl Iterator<Item = &'a Board> {
         let is_near = self.clock.tick(booking.start) < self.now() + self.policy.schedule.lead;
         let head = self
@@ -60,9 +60,11 @@ impl Ledger {
             .reserving()
             .filter(|it| is_near && it.has_gathered && it.id.user != booking.user);
         let is_gathered = move |board: &Board| {
-            head.is_some_and(|it| {
-                it.boards.contains(&board.index) && !it.awaited.contains(&board.index)
-            })
+            let mut promises = self.schedule.promises.iter().filter(|_| is_near);
+            promises.any(|it| it.waiter.user != booking.user && it.boards.contains(&board.uuid))
+                || head.is_some_and(|it| {
+                    it.boards.contains(&board.index) && !it.awaited.contains(&board.index)
+                })
         };
         self.possible(&booking.wanted)
             .filter(move |board| booking.boards.contains(&board.uuid) || !is_gathered(board))

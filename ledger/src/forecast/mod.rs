@@ -5,7 +5,7 @@
 //!
 //! - A job runs until its time limit, succeeds, and is gone at once. So is one that is being stopped.
 //! - A timed hold's work ends with it.
-//! - All else goes on for ever, and nobody's idleness grows.
+//! - All else goes on for ever, and nobody's idleness grows. An owner who seems idle is found at work.
 
 mod rehearsal;
 

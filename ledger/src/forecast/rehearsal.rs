@@ -31,7 +31,7 @@ impl Ledger {
     pub fn rehearse(&self, has_backlog: bool) -> Option<Rehearsal> {
         (has_backlog || !self.queue.is_empty()).then_some(())?;
         let is_leaving = |board: &Board| board.is_changing_hands(self.now());
-        let has_news = self.next_end().is_some()
+        let has_news = self.next_end().or(self.next_shift()).is_some()
             || self.boards.values().any(is_leaving)
             || self.jobs.0.values().any(|job| job.stopping.is_some() || job.has_exited())
             || !self.tasks_to_start().is_empty();
@@ -62,8 +62,24 @@ impl Ledger {
 
     /// Returns when a hold will next end, or the plan change, by time alone.
     fn next_end(&self) -> Option<Tick> {
-        let ends = self.holds().filter_map(Hold::end).filter(|end| self.now() < *end);
+        let changing = self.boards.values().filter(|board| board.is_changing_hands(self.now()));
+        let settled = changing.filter_map(|board| Some(board.hold_ended_at? + RELEASE_GRACE));
+        let ends =
+            self.holds().filter_map(Hold::end).chain(settled).filter(|end| self.now() < *end);
         ends.chain(self.plan.due).chain(self.queue.next_timeout).min()
+    }
+
+    /// Returns when the head may next count on other boards by time alone. Work with no known end is always
+    /// expected `queue.backfill` ahead, and so passes the known ends and the bookings one by one.
+    fn next_shift(&self) -> Option<Tick> {
+        let head = self.plan.reserving().filter(|head| head.has_gathered)?;
+        let SchedulePolicy { backfill, grace, .. } = self.policy.schedule;
+        let needed = self.queue.find(head.id)?.hold.needs_clear_for(&self.policy);
+        let booked = self.plan.booked.values().flatten();
+        let booked = booked.flat_map(|it| it.end.into_iter().chain([it.start.before(needed)]));
+        let ends = self.holds().filter_map(|it| it.deadline().map(|end| end + grace).or(it.end()));
+        let times = booked.chain(ends).flat_map(|time| [time, time.before(backfill + grace)]);
+        times.chain(head.promised).filter(|time| self.now() < *time).min()
     }
 }
 
@@ -87,7 +103,7 @@ impl Rehearsal {
             let is_leaving = |job: &Job| job.stopping.is_some() && !job.is_stuck(ledger.now());
             let is_unsettled = ledger.jobs.0.values().any(is_leaving)
                 || ledger.boards.values().any(|board| board.awaits_look(ledger.now()));
-            match ledger.next_end() {
+            match ledger.next_end().into_iter().chain(ledger.next_shift()).min() {
                 _ if ledger.queue.is_empty() && backlog.totals().waiting == 0 => {
                     return self.forecast;
                 }
@@ -127,7 +143,10 @@ impl Rehearsal {
         let mut leavers = BTreeSet::<(Uuid, Uid)>::new();
         for board in ledger.boards.values() {
             let is_leaving = |own: &&Ownership| {
-                own.holds.iter().any(|hold| ended.contains(&hold.id))
+                // What runs beside a lock that ends is taken to belong to the holds that stay.
+                let (gone, kept): (Vec<&Hold>, Vec<_>) =
+                    own.holds.iter().partition(|it| ended.contains(&it.id));
+                gone.iter().any(|hold| hold.is_job() || !kept.iter().any(|it| it.is_job()))
                     || (own.is_lingering() && board.is_changing_hands(now))
             };
             leavers.extend(
@@ -160,10 +179,8 @@ impl Rehearsal {
             self.backlog.end(id, Some(Exit::default()), ledger.clock.wall);
         }
         self.pass(MOMENT);
-        // A job on a board that stays its user's needs no sample.
-        if leavers.iter().any(|(uuid, user)| {
-            self.ledger.boards.get(uuid).is_some_and(|it| !it.holds_of(*user).is_empty())
-        }) {
+        // No waiter starts before the sample, but a booking may exchange its boards.
+        if !self.ledger.calendar.is_empty() {
             self.serve();
         }
         self.sample(&leavers);
@@ -183,12 +200,14 @@ impl Rehearsal {
             unsettled.filter_map(|board| Some((board.uuid.clone(), board.usage()?.clone())));
         for (uuid, mut usage) in Vec::from_iter(unsettled) {
             self.ledger.edit(&uuid, |board, _| {
-                let leaving = leaving(board);
+                let (leaving, is_picked) = (leaving(board), board.awaits_look(now));
+                let has_run = board.job_ended_at.is_some_and(|at| now < at + TOGETHER);
                 leaving.iter().for_each(|user| usage.remove_work_of(*user));
                 for own in &mut board.ownerships {
                     own.presence.checked_at = Some(now);
-                    own.presence.starting_work_at = own.presence.starting_work_at.map(|_| now);
+                    own.presence.seen_at = own.presence.seen_at.max(is_picked.then_some(now));
                     if leaving.contains(&own.user) {
+                        own.idle_since = own.idle_since.filter(|_| !has_run);
                         let ended = std::mem::take(&mut own.activity.just_ended);
                         own.forget_ended(|it| {
                             it.is_none_or(|it| ended.iter().any(|end| end.0 == it))
@@ -219,7 +238,9 @@ impl Rehearsal {
     }
 
     fn serve(&mut self) {
-        while let Some(proposal) = self.ledger.next_turn() {
+        while !self.ledger.skip_plan_if_full()
+            && let Some(proposal) = self.ledger.next_turn()
+        {
             let waiter = proposal.request_id().and_then(|id| self.ledger.queue.find(id));
             if let Some(waiter) = waiter.filter(|_| !proposal.boards().is_empty()) {
                 let (at, boards) = (self.ledger.now(), self.ledger.indexes(proposal.boards()));

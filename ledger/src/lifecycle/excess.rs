@@ -56,7 +56,7 @@ impl Board {
             // The room of a preempted job may have been given away.
             let was_lent =
                 ended(false).all(|it| it.part.preemptible.is_some() && !it.part.size.is_whole());
-            if was_lent || used <= Shares::from_iter(rest).footprint() {
+            if was_lent || own.holds.has_whole() || used <= Shares::from_iter(rest).footprint() {
                 own.forget_ended(|session| session.is_none());
                 own.review_class();
                 log.outbox.replan = true;
@@ -215,10 +215,11 @@ impl Ledger {
             .holds_of(user)
             .iter()
             .find(|it| it.job() == Some(process) && !it.is_for_programs());
-        if !its
-            .and_then(|hold| hold.request_id())
-            .is_some_and(|id| self.stop_holder(id, StopReason::OverShare))
-        {
+        let holder = its.and_then(|hold| hold.request_id());
+        let job = self.jobs.of(user).find(|(_, job)| job.process == process).map(|(id, _)| *id);
+        if let Some(id) = job {
+            self.stop_job(id, StopReason::OverShare);
+        } else if !holder.is_some_and(|id| self.stop_holder(id, StopReason::OverShare)) {
             let id = RequestId { user, token: EXCESS_TOKEN | u64::from(process.pid) };
             let (boards, program, since) = (vec![uuid.into()], Some(program), self.now());
             let job = Job { process, program, boards, since, ..Job::default() };

@@ -28,7 +28,8 @@ impl Ledger {
             {
                 let due = next.start.before(self.policy.schedule.grace);
                 self.replan_at(due);
-                if due <= self.now() {
+                if due <= self.now() && (next.user.is_none() || self.boards[&uuid].is_in_service())
+                {
                     self.preempt_if(&uuid, |user| Some(user) != next.user);
                 }
             }

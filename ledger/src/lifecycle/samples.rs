@@ -222,6 +222,7 @@ impl Board {
     }
 
     pub(crate) fn lose(&mut self, log: &mut BoardLog<'_>) {
+        self.reclaim_pending_since = None;
         if std::mem::replace(&mut self.sample, SampleState::Lost) != SampleState::Lost {
             log.announce_to_owners(self, Event::Lost);
         }

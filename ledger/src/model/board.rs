@@ -19,6 +19,9 @@ pub const LOST_AFTER: Duration = Duration::from_secs(10);
 /// that has yet to die of its hang-up, or a load that is averaged over the past second.
 pub(crate) const RELEASE_GRACE: Duration = Duration::from_millis(1500);
 
+/// A caller that does not queue still waits this long for a board that is changing hands.
+pub const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(2);
+
 /// A login without a board, and a preemptible waiter, get one only when it has been free for this long. They
 /// would otherwise take it between two jobs of a script, and lose it again.
 pub(crate) const FREE_FOR: Duration = Duration::from_secs(3);
@@ -218,6 +221,20 @@ impl Board {
 
     pub fn hold_count(&self) -> usize {
         self.ownerships.iter().map(|ownership| ownership.holds.len()).sum()
+    }
+
+    /// Returns the hold of a firm job that has the whole board, if nothing else is the matter with it.
+    pub fn sole_job(&self) -> Option<&Hold> {
+        let ([own], Some(usage)) = (&self.ownerships[..], self.usage()) else { return None };
+        let [job] = &own.holds[..] else { return None };
+        let is_plain =
+            job.is_job() && job.size.is_whole() && !job.preemptible && !job.is_for_programs();
+        let is_alone = own.ended_sessions.is_empty()
+            && own.ended_parts.is_empty()
+            && self.script_lock.is_none()
+            && usage.occupied != usage.users.is_empty()
+            && usage.users.iter().all(|user| *user == Some(own.user));
+        (is_plain && is_alone && self.is_in_service() && !self.is_slurms).then_some(job)
     }
 
     pub fn oldest_hold(&self, kind: HoldKind) -> Option<&Hold> {

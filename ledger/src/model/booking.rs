@@ -53,6 +53,12 @@ pub struct Progress {
     pub told_late: bool,
 }
 
+impl Calendar {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.bookings.is_empty() && self.drains.is_empty()
+    }
+}
+
 impl Booking {
     pub(crate) fn overlaps(&self, other: &Booking) -> bool {
         self.start < other.end && other.start < self.end

@@ -35,7 +35,7 @@ mod time;
 mod usage;
 mod want;
 
-pub use board::{Block, Blocks, BoardUse, Intruder, LOST_AFTER, Payer};
+pub use board::{Block, Blocks, BoardUse, HAND_OVER_TIMEOUT, Intruder, LOST_AFTER, Payer};
 pub(crate) use board::{Board, FREE_FOR, RELEASE_GRACE, SampleState};
 pub(crate) use boardless::BoardlessLogins;
 pub use boardless::{BoardlessLogin, LostBoard};
@@ -71,8 +71,7 @@ pub use records::{BoardRecord, Change, Snapshot};
 pub use refusal::{Invalid, MigRule, Refusal};
 pub use request::{Class, HoldRequest, JobLabel, Purpose};
 pub use reservation::{Reservation, ScheduleRecord};
-pub use room::Memory;
-pub use share::{CONTEXT, EndedPart, Fraction, Part, ShareId, Size};
+pub use share::{CONTEXT, EndedPart, Fraction, Memory, Part, ShareId, Size};
 pub(crate) use share::{Shares, share_sizes};
 pub use shell::Shell;
 pub use steered::{SessionId, SteeredProgram};

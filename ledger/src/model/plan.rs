@@ -15,6 +15,8 @@ pub(crate) struct Plan {
     pub head: Option<Head>,
     /// These boards are for waiters of these users, who start as soon as the rest have changed hands.
     pub claims: BTreeMap<Index, Uid>,
+    /// Waiters that could start are held back until then at the latest.
+    pub held_back_until: Option<Tick>,
     /// A waiter would start, were it not for the reservation.
     pub is_anyone_kept_off: bool,
     /// What is booked on each board and has yet to be given it, the earliest first.
@@ -57,7 +59,7 @@ pub(crate) struct Head {
     pub awaited: BTreeSet<Index>,
     /// This is false during a pause.
     pub reserves: bool,
-    /// It has gathered a board, and so no change of order displaces it.
+    /// It has gathered a board or keeps someone off one, and so no change of order displaces it.
     pub has_gathered: bool,
     /// It still waits for something that was in its way when it reserved.
     pub is_held_up: bool,

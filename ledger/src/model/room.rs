@@ -2,27 +2,8 @@
 
 use common::Uid;
 use common::status::HoldKind;
-use serde::{Deserialize, Serialize};
 
 use super::{Board, CONTEXT, Fraction, Hold, HoldRequest, Ownership, Part, ShareId, Shares, Size};
-
-/// A board's memory in MiB.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Memory {
-    pub total: u64,
-    /// The driver keeps this much of the total for itself.
-    pub reserved: u64,
-}
-
-impl Memory {
-    pub(crate) fn capacity(self) -> u64 {
-        self.total.saturating_sub(self.reserved)
-    }
-
-    pub(crate) fn largest_share(self) -> u64 {
-        self.capacity().saturating_sub(CONTEXT)
-    }
-}
 
 /// This says which of the parts on a board are to be counted, as if the others had gone.
 pub(crate) type Stays<'a> = &'a dyn Fn(&Ownership, &Part) -> bool;

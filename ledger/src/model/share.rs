@@ -12,6 +12,24 @@ use super::{HoldId, Session, Tick};
 /// before it has allocated anything.
 pub const CONTEXT: u64 = 640;
 
+/// A board's memory in MiB.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Memory {
+    pub total: u64,
+    /// The driver keeps this much of the total for itself.
+    pub reserved: u64,
+}
+
+impl Memory {
+    pub(crate) fn capacity(self) -> u64 {
+        self.total.saturating_sub(self.reserved)
+    }
+
+    pub(crate) fn largest_share(self) -> u64 {
+        self.capacity().saturating_sub(CONTEXT)
+    }
+}
+
 /// How much of a board is held. Sizes are ordered from the smallest.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -8,8 +8,6 @@ use super::{Proposal, Rank};
 use crate::ledger::Ledger;
 use crate::model::*;
 
-/// A caller that does not queue still waits this long for a board that is changing hands.
-pub const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(2);
 /// A caller that is refused because of the reservation counts as waiting for this long.
 const TURNED_AWAY_FOR: Duration = Duration::from_secs(600);
 

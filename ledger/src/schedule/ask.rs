@@ -1,12 +1,11 @@
 //! One request, with all that decides what it can have: its user's limits, and who is ahead of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use common::jobs::JobId;
 use common::status::{HoldKind, State};
 use common::{Index, Uid};
 
-use super::limits::Budget;
 use crate::ledger::Ledger;
 use crate::model::*;
 
@@ -27,6 +26,15 @@ pub(crate) enum Manner {
     Named,
     /// It joins whatever they have there, as a login does.
     Beside,
+}
+
+/// What one limit leaves.
+#[derive(Clone)]
+pub(super) struct Budget<'a> {
+    /// This is `None` for those who are over the limit, as after it has been lowered.
+    pub left: Option<Fraction>,
+    /// A group's total has the group's name, that total, and the members.
+    pub group: Option<(&'a String, u32, &'a BTreeSet<Uid>)>,
 }
 
 #[derive(Clone)]
@@ -145,6 +153,13 @@ impl<'a> Ask<'a> {
     /// Returns whether the asker has a hold on the board that this request only repeats.
     pub fn is_repeat(&self, board: &Board) -> bool {
         board.repeated_by(self.hold).is_some()
+    }
+
+    /// Returns whether it is a job that would lie in a share of its user's login or lock.
+    pub fn lodges(&self, board: &Board, part: Part) -> bool {
+        self.hold.is_job()
+            && Board::share_around(part, self.kind()).is_some()
+            && !self.is_repeat(board)
     }
 
     /// Returns whether its user has a login or a lock on the board, and their holds have all that the request

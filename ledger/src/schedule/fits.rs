@@ -99,15 +99,23 @@ impl Ask<'_> {
                 || case.gone.iter().any(|tenant| counts_as_owners(*who, tenant.user))
         };
         // What was there before a user's preemptible jobs does not go with them.
-        let has_other_work = board.ownerships.iter().any(|own| {
+        let has_other_work = |own: &Ownership| {
             own.work_besides_preemptible().next().is_some()
                 && !(joins && own.user == user)
                 && case.gone.iter().all(|it| it.user != own.user || it.part.preemptible.is_some())
-        });
+        };
+        let would_linger = |own: &Ownership| {
+            own.is_borrower()
+                && case.gone.iter().any(|it| it.user == own.user)
+                && has_other_work(own)
+        };
         let is_share = !part.size.is_whole();
         let is_clear = match own {
+            _ if board.ownerships.iter().any(would_linger) => false,
             // What is in use of a shared board only leaves less room there.
-            _ if !usage.occupied || (is_share && board.is_shared()) => true,
+            _ if !usage.occupied || (is_share && board.is_shared() && !case.staying.is_empty()) => {
+                true
+            }
             // Nothing but its being on the board tells of this work, and a share would make the board less its.
             Some(own) if is_share && case.gone.is_empty() && own.lingers_whole() => false,
             Some(_) if joins && case.gone.iter().all(|tenant| tenant.user == user) => true,
@@ -118,7 +126,11 @@ impl Ask<'_> {
             {
                 true
             }
-            _ => !usage.users.is_empty() && usage.users.iter().all(goes) && !has_other_work,
+            _ => {
+                !usage.users.is_empty()
+                    && usage.users.iter().all(goes)
+                    && !board.ownerships.iter().any(has_other_work)
+            }
         };
         let users = || usage.users.iter().flatten().copied().collect();
         if is_clear { Ok(()) } else { Err(Refusal::InUse { board: index, users: users() }) }
@@ -145,6 +157,20 @@ impl Ask<'_> {
     }
 
     pub(super) fn access(&self, board: &Board, part: Part) -> Access {
+        let Some(job) = board.sole_job().filter(|_| self.manner == Manner::Apart) else {
+            return self.access_past_tenants(board, part);
+        };
+        // This is a short cut for most boards of a busy server.
+        let access = match self.end_of(job) {
+            Leaves::At(end) => Access::At(end),
+            _ if self.ledger.queue.has_waiter_inside(board) => Access::Never,
+            _ => Access::Later(None),
+        };
+        debug_assert_eq!(access, self.access_past_tenants(board, part));
+        access
+    }
+
+    fn access_past_tenants(&self, board: &Board, part: Part) -> Access {
         let mut tenants = self.tenants(board, part);
         let fits_without = |count, tenants: &[Tenant<'_>], is_quiet| {
             self.fits(board, part, Supposing::first(count, tenants, is_quiet)).is_ok()
@@ -170,7 +196,12 @@ impl Ask<'_> {
             Some((count, Leaves::Yields(..))) => {
                 return Access::Evict(self.victims(board, part, &mut tenants, count));
             }
-            Some((_, Leaves::At(end))) => Access::At(end),
+            // An idle owner may be back by then.
+            Some((count, Leaves::At(end)))
+                if !tenants[..count].iter().any(Tenant::is_idle_owner) =>
+            {
+                Access::At(end)
+            }
             Some((_, Leaves::Never)) => Access::Never,
             Some((count, _)) => Access::Later(tenants[..count].iter().rev().find_map(Tenant::end)),
             // Work that has no hold is in the way.

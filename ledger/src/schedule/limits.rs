@@ -1,22 +1,12 @@
 //! Whether a user may have some boards: one sum, for their own limit and for each of their groups' totals.
 
-use std::collections::BTreeSet;
-
 use common::Uid;
 use common::status::HoldKind;
 
+use super::ask::Budget;
 use super::{Ask, Offer};
 use crate::ledger::Ledger;
 use crate::model::*;
-
-/// What one limit leaves.
-#[derive(Clone)]
-pub(super) struct Budget<'a> {
-    /// This is `None` for those who are over the limit, as after it has been lowered.
-    left: Option<Fraction>,
-    /// A group's total has the group's name, that total, and the members.
-    group: Option<(&'a String, u32, &'a BTreeSet<Uid>)>,
-}
 
 impl Budget<'_> {
     fn binds(&self, asker: Uid, user: Uid) -> bool {
@@ -69,7 +59,8 @@ impl Ledger {
             let promised =
                 self.schedule.promises.iter().filter(|it| Some(it.waiter) != hold.request_id());
             let promised = promised.filter_map(|promise| {
-                let hold = &self.queue.find(promise.waiter)?.hold;
+                let hold =
+                    Some(&self.queue.find(promise.waiter)?.hold).filter(|it| !it.preemptible)?;
                 let boards = promise.boards.iter().filter_map(|uuid| self.boards.get(uuid));
                 Some((hold.user, boards.map(|board| board.cost_of(hold)).sum()))
             });

@@ -43,7 +43,7 @@ mod waiting;
 mod window;
 mod yields;
 
-pub use admission::{Admission, HAND_OVER_TIMEOUT};
+pub use admission::Admission;
 pub(crate) use ask::{Ask, Manner, Rank};
 pub use container::{ContainerPlan, ContainerRequest, Verdict};
 pub(crate) use fits::Access;

@@ -68,9 +68,9 @@ impl<'a> Offers<'a> {
         self.all.iter().filter(|offer| wanted.would_do(offer.board))
     }
 
-    /// Returns them as they are if every owner who seems idle turns out to be at work.
-    pub fn sparing_owners(mut self) -> Self {
-        let doubtful = self.all.iter_mut().filter(|offer| offer.takes_from_owner());
+    /// Returns them as they are if only those turn out to be at hand that `is_sure` picks.
+    pub fn counting_on(mut self, is_sure: fn(&Offer<'_>) -> bool) -> Self {
+        let doubtful = self.all.iter_mut().filter(|offer| offer.is_at_hand() && !is_sure(offer));
         doubtful.for_each(|offer| offer.access = Access::Later(None));
         self
     }

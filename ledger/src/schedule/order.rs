@@ -9,9 +9,13 @@ use crate::ledger::Ledger;
 use crate::model::*;
 
 impl Ledger {
-    pub(super) fn review_order(&mut self) {
+    pub(super) fn review_use(&mut self) {
         self.recent_use.move_to(self.clock.now, self.policy.schedule.half_life);
         self.recent_use.boards = self.boards_of_users();
+    }
+
+    pub(super) fn review_order(&mut self) {
+        self.review_use();
         let rank = |user: Uid| {
             let first = self.first_waiter_of(user);
             let (arrived, overdue) = (first.hold.arrived, self.overdue(first));

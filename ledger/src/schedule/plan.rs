@@ -35,19 +35,32 @@ impl Ledger {
         None
     }
 
+    /// While each board runs a job that every waiter must wait for, a plan would only note the order. This does
+    /// that, and returns whether it is so.
+    pub(crate) fn skip_plan_if_full(&mut self) -> bool {
+        let keeps_apart = |line: &Line| !line[0].boards.named && !line[0].boards.least_used;
+        let is_full = self.boards.values().all(|board| board.sole_job().is_some())
+            && self.queue.users().flat_map(|user| self.queue.lines(user)).all(keeps_apart)
+            && self.schedule == ScheduleRecord::default()
+            && self.calendar.is_empty();
+        if is_full {
+            self.plan.due = None;
+            self.review_use();
+        }
+        is_full
+    }
+
     /// Returns a number that stays the same until a forecast could come out differently.
     pub fn revision(&self) -> u64 {
         self.plan.changes + u64::from(self.outbox.replan)
     }
 
     fn is_plan_stale(&self) -> bool {
-        let Calendar { bookings, drains, .. } = &self.calendar;
         let is_quiet = self.queue.is_empty()
             && self.boardless.0.is_empty()
             && !self.jobs.0.values().any(Job::may_be_stopped)
             && self.slurm_jobs.is_empty()
-            && bookings.is_empty()
-            && drains.is_empty();
+            && self.calendar.is_empty();
         self.outbox.replan
             || self.plan.due.is_some_and(|due| due <= self.now())
             || (self.now() >= self.plan.made_at + REVIEW_PERIOD && !is_quiet)
@@ -76,6 +89,14 @@ impl Ledger {
     pub(crate) fn replan_at(&mut self, time: Tick) {
         let later = Some(time).filter(|time| self.now() < *time);
         self.plan.due = self.plan.due.into_iter().chain(later).min();
+    }
+
+    /// Returns whether a hold has just ended, and the sample that follows has yet to come. Nothing that lasts
+    /// should rest on what is known until then.
+    pub(super) fn awaits_sample(&self) -> bool {
+        let is_unseen =
+            |it: &Board| it.had_hold_within(RELEASE_GRACE, self.now()) && !it.is_sampled_afresh();
+        self.boards.values().any(is_unseen)
     }
 
     pub(super) fn is_ready_to_serve(&self) -> bool {

@@ -1,8 +1,6 @@
 //! Turning a decision into a proposal. A waiter for which jobs must stop is promised their boards in the same
 //! stored step, and starts there once they have gone.
 
-use common::status::HoldKind;
-
 use super::{Access, Ask, Decision, Manner, Offer, Proposal, Rank};
 use crate::ledger::Ledger;
 use crate::model::*;
@@ -15,11 +13,7 @@ impl Ask<'_> {
     pub fn propose(&self, want: &Want, hold: &HoldRequest, decision: Decision<'_>) -> Proposal {
         let evictions = self.evictions(&decision);
         let chosen = decision.boards.unwrap_or_default();
-        let lodges = |board: &&Board| {
-            self.kind() == HoldKind::Process
-                && board.repeated_by(hold).is_none()
-                && Board::share_around(board.part_for(hold), self.kind()).is_some()
-        };
+        let lodges = |board: &&Board| self.lodges(board, board.part_for(hold));
         if chosen.iter().any(lodges) && evictions.is_empty() {
             let apart = HoldRequest { within: hold.within.or(Some(ShareId::NEW)), ..hold.clone() };
             let other = Ask { hold: &apart, ..self.clone() }.decide(want);
@@ -63,7 +57,9 @@ impl Ask<'_> {
         let is_own_idle_login = |board: &&&Board| {
             (board.is_unused() || board.is_idle_share_of(self.user()))
                 && board.ownership(self.user()).is_some_and(|own| {
-                    own.has_only_logins() && self.ledger.is_only_waiting(board, own)
+                    own.has_only_logins()
+                        && own.ended_sessions.is_empty()
+                        && self.ledger.is_only_waiting(board, own)
                 })
         };
         let own = decision
@@ -88,6 +84,7 @@ impl Ledger {
     /// Proposes to serve a waiter whose victims have gone. A promise that cannot be kept any more, as when a
     /// board is lost or a victim does not die, is forgotten, and its waiter contends again.
     pub(super) fn review_promises(&mut self) -> Option<Proposal> {
+        self.schedule.promises.first()?;
         let (boards, mut kept, mut due) = (self.boards_by_index(), Vec::new(), None);
         for promise in &self.schedule.promises {
             let Some(waiter) = self.queue.find(promise.waiter).filter(|it| !self.is_stopped(it.id))

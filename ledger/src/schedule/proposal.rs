@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use common::{Index, Uid};
 
-use super::{HAND_OVER_TIMEOUT, Rank};
+use super::Rank;
 use crate::ledger::Ledger;
 use crate::model::*;
 
@@ -65,6 +65,11 @@ impl Proposal {
 
     pub fn user(&self) -> Uid {
         self.user
+    }
+
+    /// Returns whether it only repeats what its user has.
+    pub(super) fn is_repeat(&self) -> bool {
+        self.changes.is_empty()
     }
 
     pub fn request_id(&self) -> Option<RequestId> {

@@ -111,10 +111,8 @@ impl Ledger {
             reach = ask.reach(offers, wanted, from);
         }
         let last = reach.get(count - 1)?.0;
-        // The room on a shared board that it expects too late to reserve may yet be given away.
-        let mut known = reach
-            .iter()
-            .filter(|(it, board)| it.is_known && (it.at <= last.at || !board.is_shared()));
+        // A board that it expects too late to reserve may yet be kept by its owner, or given away.
+        let mut known = reach.iter().filter(|(it, _)| it.is_known && it.at <= last.at);
         let latest_start = known.nth(count - 1).map(|(expected, _)| expected.at);
 
         // If the last work to end frees more boards than are lacking, as many free ones are left to others.
@@ -127,7 +125,7 @@ impl Ledger {
         let mut shared = Vec::from_iter(
             needed
                 .iter()
-                .filter(|(it, board)| board.is_shared() && !it.is_known)
+                .filter(|(it, board)| board.is_shared() && !it.is_known && now < it.at)
                 .map(|(_, board)| *board),
         );
         shared.sort_by_cached_key(|board| {
@@ -176,6 +174,9 @@ impl Ledger {
         };
         let promised = earlier.and_then(|it| it.promised).filter(|at| reserves && now < *at);
         let promised = promised.into_iter().chain(latest_start.filter(|at| now < *at)).min();
+        let gathers = ready.iter().any(|(_, it)| !is_own(it))
+            || awaited.iter().any(|(_, it)| has_smaller(it))
+            || (self.plan.is_anyone_kept_off && self.rank(waiter.id) == Rank::First);
         let head = Head {
             id: waiter.id,
             promised,
@@ -186,9 +187,7 @@ impl Ledger {
                 .collect(),
             awaited: awaited.iter().map(|(_, board)| board.index).collect(),
             reserves,
-            has_gathered: earlier.is_some()
-                || (last.at > now && ready.iter().any(|(_, it)| !is_own(it)))
-                || (last.at > now && awaited.iter().any(|(_, it)| has_smaller(it))),
+            has_gathered: earlier.is_some() || (last.at > now && gathers && !self.awaits_sample()),
             is_held_up: reach.len() - held < count,
             expected_start: (last != ask.open_end()).then_some(last.at),
             latest_start,
@@ -239,13 +238,20 @@ impl Ledger {
         })
     }
 
-    /// Returns whether neither a change of order nor a pause can come before the head's latest start.
+    /// Returns whether neither a change of order nor a pause can come before the head's latest start, and no
+    /// login can use up a limit that it is under.
     pub(crate) fn is_start_sure(&self) -> bool {
         let left = |it: &Reservation| {
             it.allowed_waste(&self.policy).saturating_sub(it.wasted_by(self.now()))
         };
+        let is_limited =
+            |user| self.limits.of(user).boards.is_some() || self.totals_of(user).next().is_some();
         self.schedule.paused_until.is_none()
-            && self.schedule.reservation.as_ref().is_some_and(|it| self.is_start_near(left(it)))
+            && self
+                .schedule
+                .reservation
+                .as_ref()
+                .is_some_and(|it| self.is_start_near(left(it)) && !is_limited(it.waiter.user))
     }
 
     /// Notes whether the reservation keeps someone off an idle board, and begins a pause when it has done

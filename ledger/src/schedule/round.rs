@@ -1,5 +1,8 @@
 //! One round of the queue: the head is tried first, then the other waiters in order, and the
 //! preemptible ones last.
+//!
+//! While a board is changing hands, those who could start only claim their boards, for a moment at most. Otherwise the
+//! order would depend on when a sample comes, and a later job could take its user's board before anyone else may.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,6 +25,10 @@ struct Round<'a> {
     doubtful: Vec<Uuid>,
     /// A waiter would start, were it not for the reservation.
     is_anyone_kept_off: bool,
+    /// A board has yet to be sampled since a hold ended there, or a waiter ahead is about to start.
+    is_unsettled: bool,
+    may_hold_back: bool,
+    has_held_back: bool,
 }
 
 enum Attempt {
@@ -40,7 +47,10 @@ impl Ledger {
     /// Proposes to serve the first waiter that can have its boards now, or to stop jobs for it.
     pub(super) fn play_round(&mut self) -> Option<Proposal> {
         let boards = self.boards_by_index();
-        let (claims, needed, costs, doubtful, is_anyone_kept_off) = Default::default();
+        let (claims, needed, costs, doubtful, is_anyone_kept_off, has_held_back) =
+            Default::default();
+        let now = self.now();
+        let held_back_until = self.plan.held_back_until.unwrap_or(now + RELEASE_GRACE);
         let mut round = Round {
             ledger: self,
             boards: &boards,
@@ -49,8 +59,15 @@ impl Ledger {
             costs,
             doubtful,
             is_anyone_kept_off,
+            is_unsettled: self.awaits_sample(),
+            may_hold_back: now < held_back_until,
+            has_held_back,
         };
         let start = round.try_head().or_else(|| round.try_all(false));
+        if start.is_some() {
+            (self.plan.claims, self.plan.is_anyone_kept_off) = Default::default();
+            return start;
+        }
         // What a preemptible waiter claims is kept only from others like it.
         let claims = round.claims.clone();
         let needed =
@@ -60,18 +77,30 @@ impl Ledger {
             boards.iter().filter(|it| it.has_holds() && it.is_changing_hands(self.now()));
         round.needed =
             needed.iter().map(|(board, _)| *board).chain(changing.map(|it| it.index)).collect();
-        let start = start.or_else(|| round.try_old_preemptible()).or_else(|| round.try_all(true));
-        let Round { doubtful, is_anyone_kept_off, .. } = round;
-        let is_wasting = boards.iter().any(|board| self.is_idle_and_reserved(board))
-            && (is_anyone_kept_off || self.is_anyone_turned_away(&boards));
-        (self.plan.claims, self.plan.is_anyone_kept_off) = (claims, is_anyone_kept_off);
+        let start = round.try_old_preemptible().or_else(|| round.try_all(true));
+        let Round { doubtful, is_anyone_kept_off, has_held_back, .. } = round;
+        let is_anyone_kept_off =
+            if self.awaits_sample() { self.plan.is_anyone_kept_off } else { is_anyone_kept_off };
+        let is_wasting = is_anyone_kept_off
+            || (boards.iter().any(|board| self.is_idle_and_reserved(board))
+                && self.is_anyone_turned_away(&boards));
+        let was_anyone_kept_off =
+            std::mem::replace(&mut self.plan.is_anyone_kept_off, is_anyone_kept_off);
+        self.plan.claims = claims;
         if start.is_none() {
+            self.plan.held_back_until = has_held_back.then_some(held_back_until);
+            self.plan.held_back_until.into_iter().for_each(|until| self.replan_at(until));
             let waits = self
                 .queue
                 .users()
                 .flat_map(|user| self.queue.fronts(user))
                 .any(|it| it.hold.preemptible);
             needed.into_iter().filter(|_| waits).for_each(|(_, until)| self.replan_at(until));
+            // The head must reserve in earnest, so that the bound on waste holds for it.
+            let head = self.plan.reserving().filter(|head| !head.awaited.is_empty());
+            self.outbox.replan |= is_anyone_kept_off
+                && !was_anyone_kept_off
+                && head.is_some_and(|head| !head.has_gathered);
             self.review_waste(is_wasting);
             self.look_again(&doubtful);
         }
@@ -84,7 +113,10 @@ impl Ledger {
         let head = self.plan.reserving().filter(|head| head.boards.contains(&board.index));
         let start = head.and_then(|head| head.latest_start);
         let start = start.filter(|start| *start <= self.now() + 2 * self.policy.schedule.grace);
-        start.max(board.job_ended_at.map(|end| end + FREE_FOR)).filter(|until| self.now() < *until)
+        start
+            .max(board.job_ended_at)
+            .map(|time| time + FREE_FOR)
+            .filter(|until| self.now() < *until)
     }
 
     /// A board that only preemptible jobs use counts as idle, or they would keep all others off for ever.
@@ -188,10 +220,13 @@ impl<'a> Round<'a> {
         let offers = cache.of(&ask);
         self.costs.iter().for_each(|(user, cost)| ask.count_in(*user, *cost));
         let ask = Ask { claims: Some(&self.claims), closed: &self.needed, ..ask };
-        let decision = ask.place(offers, &waiter.boards);
+        let mut decision = ask.place(offers, &waiter.boards);
         match &decision.boards {
-            Ok(_) if !decision.is_provisional() => {
+            Ok(_) if !(decision.is_provisional() || (self.is_unsettled && self.may_hold_back)) => {
                 return Attempt::Starts(ask.propose_turn(waiter, decision).into());
+            }
+            Ok(boards) if !decision.is_provisional() => {
+                (decision.awaited, self.has_held_back) = (boards.clone(), true)
             }
             Err(refusal) if refusal.is_about_user() || !decision.is_provisional() => {
                 return Attempt::Waits;
@@ -207,6 +242,7 @@ impl<'a> Round<'a> {
         }
         let claimed = Vec::from_iter(decision.awaited.iter().map(|it| (it.index, waiter.id.user)));
         self.claims.extend(claimed);
+        self.is_unsettled = true;
         Attempt::Claims
     }
 }

@@ -60,6 +60,10 @@ impl Loss {
 }
 
 impl Tenant<'_> {
+    pub fn is_idle_owner(&self) -> bool {
+        matches!(self.leaves, Leaves::Yields(Loss::Board { .. }, _))
+    }
+
     pub fn end(&self) -> Option<Tick> {
         if let Leaves::At(end) = self.leaves { Some(end) } else { None }
     }
@@ -81,8 +85,14 @@ impl Ask<'_> {
                     .flat_map(|it| &it.inside)
                     .map(|&token| RequestId { user, token });
                 let mut jobs = hold.request_id().into_iter().chain(outer);
-                let yields =
-                    if hold.preemptible { jobs.find_map(|id| self.job_yields(id)) } else { yields };
+                let yields = match hold.preemptible {
+                    // It can be stopped as soon as it has started.
+                    true if hold.term == Term::Submitted && !self.hold.preemptible => {
+                        Some(Leaves::At(self.now + self.policy().schedule.grace))
+                    }
+                    true => jobs.find_map(|id| self.job_yields(id)),
+                    false => yields,
+                };
                 if user == self.user()
                     && !hold.is_job()
                     && self.clash(board, &tenant, asked).is_none()
@@ -91,8 +101,9 @@ impl Ask<'_> {
                 }
                 all.push(Tenant { leaves: yields.unwrap_or(tenant.leaves), ..tenant });
             }
-            // What is left beside a hold of the whole board is taken to go with that.
-            for part in own.left_parts().filter(|_| !own.holds.has_firm_whole()) {
+            // What is left beside a hold of the whole board goes with that, unless a session lives on.
+            let outlasts = !own.holds.has_firm_whole() || !own.ended_sessions.is_empty();
+            for part in own.left_parts().filter(|_| outlasts) {
                 let job =
                     self.ledger.preemptible_jobs_on(&board.uuid).map(|(id, _)| id).find(|id| {
                         id.user == user
@@ -113,8 +124,8 @@ impl Ask<'_> {
     }
 
     /// A job that has outlived SIGKILL has no known end any more.
-    fn end_of(&self, hold: &Hold) -> Leaves {
-        let grace = if hold.is_job() { self.policy().schedule.grace } else { Duration::ZERO };
+    pub(super) fn end_of(&self, hold: &Hold) -> Leaves {
+        let grace = hold.grace(self.policy());
         match hold.end().map(|end| end + grace).filter(|end| self.now < *end + STUCK_AFTER) {
             _ if !KindRules::of(hold.kind()).ends_by_itself => Leaves::Never,
             Some(end) => Leaves::At(end),

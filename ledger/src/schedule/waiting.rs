@@ -75,9 +75,8 @@ impl Ledger {
                 wanted.among = matched.or(wanted.among.take());
             }
         }
-        let is_limited = |user: &Uid| {
-            self.policy.limits != LimitRules::default() && !self.limits.of(*user).guessed
-        };
+        let has_limits = self.policy.limits != LimitRules::default();
+        let is_limited = |user: &Uid| has_limits && !self.limits.of(*user).guessed;
         let lines = self.queue.users().filter(|user| rematch || is_limited(user));
         let mut refused = Vec::new();
         for line in lines.flat_map(|user| self.queue.lines(user)) {

@@ -53,6 +53,20 @@ impl Expected {
     }
 }
 
+impl HoldRequest {
+    /// Returns for how long past its end it could keep a board.
+    pub(super) fn grace(&self, policy: &Policy) -> Duration {
+        if self.is_job() { policy.schedule.grace } else { Duration::ZERO }
+    }
+
+    /// Returns how long before another's booking it must start. A preemptible job may have the board by then,
+    /// and take its grace to leave.
+    pub(crate) fn needs_clear_for(&self, policy: &Policy) -> Duration {
+        self.span().map_or(policy.schedule.lead, |it| it + self.grace(policy))
+            + policy.schedule.grace
+    }
+}
+
 impl<'a> Ask<'a> {
     /// The time for which the request would wait for a preempted job comes out of it.
     pub fn window(&self, offer: &Offer<'_>) -> Window {
@@ -98,13 +112,14 @@ impl<'a> Ask<'a> {
 
     fn booked_window(&self, board: &Board) -> Window {
         let Some(next) = self.bookings_on(board).next() else { return Window::ANY };
-        let longest = next.start.since(self.now + self.grace());
+        let longest = next.start.since(self.now + self.hold.grace(self.policy()));
         if self.hold.preemptible {
             return if longest.is_zero() { Window::NONE } else { Window::ANY };
         }
         // Whoever has the board up to the booking may use it, and is trusted to be done by then.
         let timed = board.ownership(self.user()).and_then(|own| own.holds.whole_timed());
         let has_it_until_then = self.kind() != HoldKind::Hog
+            && !longest.is_zero()
             && timed
                 .and_then(|it| it.term.until())
                 .is_some_and(|it| it <= next.start + CLOCK_SLACK);
@@ -141,14 +156,6 @@ impl<'a> Ask<'a> {
         (!self.hold.preemptible && binds(head.id.user)).then_some((head.id.user, window))
     }
 
-    /// Returns for how long past its end the request could keep a board.
-    fn grace(&self) -> Duration {
-        match self.kind() {
-            HoldKind::Process => self.policy().schedule.grace,
-            _ => Duration::ZERO,
-        }
-    }
-
     pub(super) fn open_end(&self) -> Expected {
         let SchedulePolicy { backfill, grace, .. } = self.policy().schedule;
         Expected { at: self.now + backfill + grace, is_known: false }
@@ -167,15 +174,15 @@ impl<'a> Ask<'a> {
             // An idle owner may come back, and a hold that has just ended may have left work.
             _ => Expected { at: self.now, is_known: offer.is_sure() },
         };
+        // Its user may start other work in that share.
+        expected.is_known &= !self.lodges(board, offer.part);
         if let Some(waiter) = self.promised(board).and_then(|id| self.ledger.queue.find(id)) {
             expected = expected.and(after(waiter.hold.span().map(|it| self.now + it + 2 * grace)));
         }
         if expected.at.max(from) == self.now && self.unreserved().is_open(offer) {
             return Some(expected);
         }
-        // A preemptible job may have the board by then, and take its grace to leave.
-        let needed =
-            self.hold.span().map_or(self.policy().schedule.lead, |it| it + self.grace()) + grace;
+        let needed = self.hold.needs_clear_for(self.policy());
         for booked in self.bookings_on(board) {
             let start = expected.at.max(from);
             if booked.start < start + needed && booked.end.is_none_or(|end| expected.at < end) {

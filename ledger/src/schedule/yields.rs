@@ -72,7 +72,11 @@ impl Ledger {
     /// Returns whether the owner does nothing with a login's or a lingering board but wait for their turn.
     /// Two such users would otherwise keep each other waiting.
     pub(super) fn is_only_waiting(&self, board: &Board, own: &Ownership) -> bool {
-        let counts = |waiter: &&Waiter| own.is_lingering() || !waiter.hold.preemptible;
+        // A login is not given up for a wait that is over in a moment.
+        let is_long = |it: &Waiter| {
+            it.hold.arrived + HAND_OVER_TIMEOUT <= self.now() && self.promise_to(it.id).is_none()
+        };
+        let counts = |it: &&Waiter| own.is_lingering() || (!it.hold.preemptible && is_long(it));
         let mut waiters = self.queue.fronts(own.user).filter(counts).peekable();
         let is_starting_work =
             own.presence.starting_work_at.is_some_and(|at| self.now() < at + STARTING_WORK_FOR);

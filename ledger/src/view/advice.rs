@@ -6,7 +6,7 @@ use common::{Index, Uid, size};
 
 use super::View;
 use crate::model::*;
-use crate::schedule::{Offers, Rank};
+use crate::schedule::{Access, Offer, Rank};
 
 /// Nobody is advised to ask for a share of fewer MiB.
 const LEAST_ADVISED: u64 = 1024;
@@ -54,11 +54,11 @@ impl View<'_> {
     /// An owner who seems idle is looked at only once their board is asked for.
     fn ways_to_start(self, waiter: &Waiter) -> Option<String> {
         let sure = self
-            .ways(waiter, |offers| offers.sparing_owners())
+            .ways(waiter, |offer| offer.is_sure())
             .map(|it| format!("With {it}, you start now."));
         let hopeful =
             |ways| format!("With {ways}, you start now unless an idle board's owner is back.");
-        sure.or_else(|| self.ways(waiter, |offers| offers).map(hopeful))
+        sure.or_else(|| self.ways(waiter, |offer| offer.access != Access::Soon).map(hopeful))
     }
 
     /// Whoever follows advice gives up their place and asks anew, so each way is tried from behind the queue
@@ -66,7 +66,7 @@ impl View<'_> {
     fn ways(
         self,
         Waiter { id, boards: wanted, hold, .. }: &Waiter,
-        adjust: fn(Offers<'_>) -> Offers<'_>,
+        is_sure: fn(&Offer<'_>) -> bool,
     ) -> Option<String> {
         let (ledger, boards, count) =
             (self.ledger, self.ledger.boards_by_index(), wanted.count as usize);
@@ -79,13 +79,13 @@ impl View<'_> {
         let head = head.filter(|head| head.reserves);
         let available = |wanted: &BoardRequest, hold: &HoldRequest| {
             let ask = ledger.ask_behind(head, &boards, hold).wanting(wanted);
-            ask.available(&adjust(ask.offers()), wanted, hold.span())
+            ask.available(&ask.offers().counting_on(is_sure), wanted, hold.span())
         };
         let (kind, now) = (hold.term.kind(), available(wanted, hold));
         (now < count).then_some(())?;
 
         let ask = ledger.ask_behind(head, &boards, hold).wanting(wanted);
-        let shorter = ask.longest(&adjust(ask.offers()), wanted).and_then(|longest| {
+        let shorter = ask.longest(&ask.offers().counting_on(is_sure), wanted).and_then(|longest| {
             // A window that ends at a fixed time shrinks while the advice is followed.
             let moment = u64::from(longest != ledger.policy.schedule.backfill);
             let time = in_sentence(longest.as_secs().checked_sub(moment).filter(|it| *it > 0)?);

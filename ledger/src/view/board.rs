@@ -105,7 +105,12 @@ impl<'a> BoardView<'a> {
         let of_user = |own: &Ownership| status::Share {
             user: names.user(own.user),
             uid: own.user,
-            held: own.shares().mebibytes,
+            // The room of a preemptible job that has ended may be another's already.
+            held: Shares::from_iter(
+                (own.holds.iter().map(Hold::part))
+                    .chain(own.left_parts().filter(|it| it.preemptible.is_none())),
+            )
+            .mebibytes,
             used: board.usage().map(|usage| usage.memory_of(own.user)),
             over: own.excess.since.is_some(),
             limited: ledger.driver_limits.contains(&(board.uuid.clone(), own.user)),

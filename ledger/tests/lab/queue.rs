@@ -197,7 +197,9 @@ fn two_logins_that_each_want_every_board_are_served_in_turn() {
     let mut server = Server::new(3, defaults());
     server.login(ALICE, 1).and(server.login(BOB, 11)).unwrap();
     assert_eq!([server.job(ALICE, 3, 2), server.started()], [WAITS; 2]);
-    assert_eq!([server.job(BOB, 3, 12), server.started()], [vec![], vec![2]]);
+    assert_eq!([server.job(BOB, 3, 12), server.started()], [WAITS; 2]);
+    server.move_clock(HAND_OVER_TIMEOUT);
+    assert_eq!(server.started(), [2]);
     assert_eq!([server.end(ALICE, 2), server.end(BOB, 12)], [vec![12], vec![]]);
     server.pass(5);
     assert_eq!(server.holders(), "0 alice, 1 bob, 2 free");
@@ -365,4 +367,29 @@ fn a_job_that_outlives_sigkill_keeps_its_own_board_and_no_other_idle() {
         assert_eq!(server.holders(), "0 alice, 1 carol");
         assert!(server.login(BOB, 12).is_err());
     }
+}
+
+#[test]
+fn a_waiter_does_not_keep_its_users_smaller_job_off_their_own_board_for_ever() {
+    let mut server = Server::new(2, defaults());
+    server.login(ALICE, 1).and(server.login(BOB, 11)).unwrap();
+    server.work.insert(12, (1, BOB));
+    assert_eq!([server.job(ALICE, 2, 2), server.job(ALICE, 1, 3)], [WAITS; 2]);
+    server.pass(59 * MINUTE);
+    assert_eq!(server.queue(), [2, 3]);
+    server.pass(2 * MINUTE);
+    assert_eq!(server.queue(), [2]);
+}
+
+#[test]
+fn a_users_later_job_does_not_take_their_board_before_its_sample_has_come() {
+    let limits = LimitRules {
+        everyone: LimitRule { boards: Some(Bound::At(1)), ..LimitRule::default() },
+        ..LimitRules::default()
+    };
+    let mut server = Server::new(2, Policy { limits, ..defaults() });
+    assert_eq!(server.job(ALICE, 1, 1), [0]);
+    server.run_with(ALICE, 1, 2, |lock| lock.selectors.boards = vec!["1".into()]).unwrap();
+    assert_eq!(server.job(ALICE, 1, 3), WAITS);
+    assert_eq!(server.end(ALICE, 1), [2]);
 }

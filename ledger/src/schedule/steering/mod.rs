@@ -112,8 +112,15 @@ impl Ledger {
         if wanted > 0 && self.programs.get(&starter.process) != Some(&program) {
             self.outbox.changes.push(Change::Program(starter.process, Some(program.clone())));
             self.programs.insert(starter.process, program.clone());
+            // It must not be taken for one of its user's idle programs.
+            for (_, uuid) in &program.boards {
+                self.edit(uuid, |board, log| {
+                    let own = board.ownership_mut(user);
+                    own.into_iter().for_each(|own| own.presence.seen_at = Some(log.now));
+                });
+            }
         }
-        Ok(match grant {
+        Ok(match grant.filter(|proposal| !proposal.is_repeat()) {
             Some(proposal) => Steering::Grant(proposal),
             None => {
                 self.conclude(starter, &program, Course { wanted, refusal, ..Course::default() })
@@ -197,7 +204,8 @@ impl Ledger {
                 return Steering::Done(course);
             }
             (None, Some(waiter)) => {
-                if let Ok(proposal) = self.enqueue(&waiter) {
+                // It has had its turn, if a hold already answers it.
+                if let Some(proposal) = self.enqueue(&waiter).ok().filter(|it| !it.is_repeat()) {
                     return Steering::Grant(proposal);
                 }
             }

@@ -173,6 +173,7 @@ fn two_users_whose_logins_share_the_only_board_do_not_keep_each_other_waiting() 
                 Ok(vec![])
             );
         }
+        server.move_clock(HAND_OVER_TIMEOUT);
         assert_eq!(server.started(), [2]);
         assert_eq!(server.end(ALICE, 2), [3]);
     }
@@ -238,4 +239,19 @@ fn a_preemptible_job_on_its_users_shared_board_does_not_stall_a_waiter_for_share
     server.run_with(CAROL, 2, 4, |lock| lock.selectors.share = Some(SHARE)).unwrap();
     server.started();
     assert!(!server.status().queue[0].stalled);
+}
+
+#[test]
+fn a_timed_share_that_has_ended_does_not_shield_its_users_preemptible_job() {
+    let mut server = Server::new(1, defaults());
+    let until = server.clock.now + seconds(MINUTE);
+    assert_eq!(
+        server.lock_share(ALICE, 0, Size::Mebibytes(SHARE), Term::Timed { until }),
+        Ok(vec![0])
+    );
+    assert_eq!(server.preemptible_job(ALICE, 1, 1), [0]);
+    server.compute(ALICE, 0, 1, 9000);
+    assert_eq!(server.job(BOB, 1, 11), WAITS);
+    server.pass(2 * MINUTE);
+    assert_eq!(server.being_stopped(), [1]);
 }

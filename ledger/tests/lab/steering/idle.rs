@@ -43,6 +43,17 @@ fn with_stop_after_it_is_warned_and_stopped_only_for_a_waiter_that_then_starts()
 }
 
 #[test]
+fn a_program_that_starts_beside_it_at_the_last_moment_is_not_stopped() {
+    let mut server = with_notebook(Some(HOUR));
+    server.pass(2 * HOUR);
+    server.job(BOB, 1, 11);
+    server.pass(5 * MINUTE);
+    assert_eq!(server.cuda(ALICE, 3, 1, None), [0]);
+    server.pass(10 * MINUTE);
+    assert_eq!(server.being_stopped(), [0; 0]);
+}
+
+#[test]
 fn nothing_is_stopped_that_is_used_is_a_jobs_or_would_free_no_board() {
     let cases: [fn(&mut Server); 5] = [
         |server| _ = server.typing.insert(ALICE),

@@ -123,3 +123,17 @@ fn where_logins_get_a_share_every_name_means_that_share() {
     let held = server.status().boards[0].shares.iter().map(|it| it.held).collect::<Vec<_>>();
     assert_eq!(held, [4000, 4000]);
 }
+
+#[test]
+fn a_program_that_has_lost_one_board_while_it_waited_for_another_is_answered() {
+    let mut server = Server::new(2, defaults());
+    assert_eq!([server.job(ALICE, 1, 1), server.login(BOB, 11).unwrap()], [[0], [1]]);
+    let mut starter = server.starter(BOB, 20, 11, Some("0,1"));
+    starter.asked.wait_ms = 600_000;
+    assert!(server.steer(&starter).unwrap().waits);
+    server.command(|ledger| ledger.force(&uuid(1), 0));
+    server.sample_all();
+    assert_eq!(server.lock(CAROL, 1, None), Ok(vec![1]));
+    assert_eq!(server.end(ALICE, 1), [20]);
+    assert_eq!(server.boards_of(&starter), [0]);
+}
