@@ -18,6 +18,9 @@ pub const BOOT: Timestamp = Timestamp::constant(1_800_000_000, 0);
 /// One moment has no more effects than this.
 const MAX_EFFECTS: usize = 10_000;
 
+/// A process takes at least this long to die of a signal.
+pub const MOMENT: Duration = Duration::from_millis(1);
+
 #[derive(Default)]
 pub struct Daemon {
     pub ledger: Ledger,
@@ -387,7 +390,9 @@ impl Lab {
             };
             let mut left = 0;
             for (_, process) in self.machine.processes.iter_mut().filter(is_its) {
-                process.killed_at.get_or_insert(kill_at.min(now + process.work.saving));
+                process
+                    .killed_at
+                    .get_or_insert(kill_at.min(now + process.work.saving).max(now + MOMENT));
                 left += 1;
             }
             if left == 0 {

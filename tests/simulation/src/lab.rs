@@ -91,7 +91,7 @@ impl Lab {
         let policy = &self.scenario.policy;
         let longest_rule = policy.reclaim_after.max(policy.linger) + minutes(5);
         let (began, mut quiet_since) = (self.now(), self.now());
-        while self.now() < quiet_since + longest_rule {
+        while self.now() < quiet_since + longest_rule + self.judge.allowed_waste(&self.scenario) {
             assert!(self.now() < began + MAX_CALM, "the lab never comes to rest");
             self.pass(minutes(1));
             let status = self.status();
@@ -152,8 +152,11 @@ impl Lab {
             let status = self.status();
             self.note(|| summary(&status));
             self.with_judge(|judge, scene| judge.look(&status, scene));
+            // An exit that the next sample will show is news.
+            let mut listed = status.boards.iter().flat_map(|it| it.processes.iter().flatten());
             if self.scenario.is_punctual
                 && !status.queue.is_empty()
+                && listed.all(|it| self.machine.processes.contains_key(&it.pid))
                 && self.judge.wants_forecast(self.now())
             {
                 let queue = self.queue_with_forecast();

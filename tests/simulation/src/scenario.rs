@@ -146,7 +146,12 @@ impl Scenario {
 fn draw_policy(rng: &mut Rng, boards: u32, length: Duration) -> Policy {
     let is_default = rng.bool();
     let mut time = |default: u64, short: &[u64]| {
-        minutes(if is_default { default } else { one_of(rng, short) })
+        // With round times, a rule's would often end in the very microsecond in which a job's does.
+        if is_default {
+            minutes(default)
+        } else {
+            minutes(one_of(rng, short)) + Duration::from_secs(7)
+        }
     };
     let (linger, reclaim_after) = (time(15, &[1, 5]), time(60, &[3, 10]));
     let schedule = SchedulePolicy {

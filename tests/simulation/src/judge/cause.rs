@@ -1,6 +1,6 @@
 //! Each end of a hold, a wait or a job has a cause, and no hold outlives its holder.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use common::Uid;
@@ -17,8 +17,8 @@ pub struct Causes {
     used_at: BTreeMap<(Uid, u32), Time>,
     /// When each login first had a board.
     served_at: BTreeMap<Pid, Time>,
-    /// These logins have ended while they had these boards.
-    logged_out: BTreeSet<(u32, Pid)>,
+    /// These logins have ended while they had these boards, at these times.
+    logged_out: BTreeMap<(u32, Pid), Time>,
     /// Since when each user has had a board with nothing to keep it, by hold or by lingering.
     unkept: BTreeMap<(u32, Option<String>), Time>,
 }
@@ -52,6 +52,13 @@ impl Causes {
         assert!(has_cause, "this has no cause: {event:?}");
     }
 
+    /// Returns when the hold began, or its user last typed in it or was on its board, unless they still are.
+    pub fn last_seen(&self, hold: &Hold, Scene { machine, now, .. }: Scene<'_>) -> Option<Time> {
+        let typed = hold.pid().and_then(|pid| machine.processes.get(&pid)?.busy_until());
+        let used = self.used_at.get(&(hold.user, hold.board)).copied();
+        Some(hold.since).max(typed).max(used).filter(|at| *at < now)
+    }
+
     pub fn read_notice(&mut self, notice: &str, user: Uid, boards: &[u32], scene: Scene<'_>) {
         // What lingers is given up with the board.
         if ["ended", "reclaimed", "no_show", "stopped_idle"].contains(&notice) {
@@ -62,7 +69,7 @@ impl Causes {
     fn forget_logins(&mut self, user: Uid, board: u32, Scene { machine, .. }: Scene<'_>) {
         let is_anothers =
             |login| machine.processes.values().any(|it| it.login == Some(login) && it.user != user);
-        self.logged_out.retain(|(it, login)| *it != board || is_anothers(*login));
+        self.logged_out.retain(|(it, login), _| *it != board || is_anothers(*login));
     }
 
     fn may_end(&mut self, hold: &Hold, why: &str, books: &Books, scene: Scene<'_>) -> bool {
@@ -84,8 +91,9 @@ impl Causes {
         match why {
             "exited" if kind == HoldKind::Slurm => act == Act::Slurm,
             "logout" | "exited" => {
-                self.logged_out
-                    .extend(hold.pid().filter(|_| kind == HoldKind::Login).map(|it| (board, it)));
+                self.logged_out.extend(
+                    hold.pid().filter(|_| kind == HoldKind::Login).map(|it| ((board, it), now)),
+                );
                 !is_kept(hold, scene)
             }
             "expired" => hold.until.is_some_and(|until| until <= now),
@@ -123,7 +131,10 @@ impl Causes {
             it.user == user
                 && it.job.is_none()
                 && it.computes(scene.now)
-                && it.login.is_some_and(|login| self.logged_out.contains(&(board, login)))
+                && it
+                    .login
+                    .and_then(|login| self.logged_out.get(&(board, login)))
+                    .is_some_and(|at| it.began <= Some(*at))
         };
         let is_let_go = [Act::Unlock { user }, Act::Force { board }].contains(&scene.act);
         let may = is_let_go || !scene.machine.processes.values().any(is_left_at_work);
@@ -230,7 +241,8 @@ fn may_stop(event: &Event, books: &Books, scene: Scene<'_>) -> bool {
         "idle" => {
             let is_idle =
                 |span| job.busy_until().is_some_and(|at| is_for_longer_than(span, at, now));
-            job.job.is_none() && scenario.policy.stop_after.is_some_and(is_idle)
+            books.holds.iter().all(|hold| job.job.is_none() || hold.pid() != job.job)
+                && scenario.policy.stop_after.is_some_and(is_idle)
         }
         _ => false,
     }

@@ -18,6 +18,7 @@ use crate::machine::{Pid, Time};
 pub struct Event {
     pub event: String,
     pub board: Option<Index>,
+    pub boards: Vec<Index>,
     pub uid: Option<Uid>,
     pub kind: Option<HoldKind>,
     pub pid: Option<Pid>,
@@ -96,6 +97,7 @@ pub struct Books {
     /// Others have given way for these jobs. The last time, that was for a preemptible one.
     beneficiaries: BTreeSet<TaskId>,
     pub is_evicting_for_preemptible: bool,
+    pub evicting_for: (Uid, Vec<u32>),
     /// The hold that is about to begin takes the place of one that began then.
     replaced_since: Option<Time>,
     /// When a fault was last seen.
@@ -157,6 +159,8 @@ impl Books {
                 let beneficiary = pid.and_then(|pid| machine.processes.get(&pid));
                 self.is_evicting_for_preemptible =
                     beneficiary.is_some_and(|it| it.want.preemptible);
+                self.evicting_for =
+                    (event.user(), event.boards.iter().map(|it| it.board).collect());
                 self.beneficiaries.extend(event.job);
             }
             "wait_began" => {

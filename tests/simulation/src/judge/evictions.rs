@@ -3,9 +3,9 @@
 use common::Uid;
 use common::status::{HoldKind, Status};
 
-use super::events::{Books, Event, time_of};
+use super::events::{Books, Event, Hold, time_of};
 use super::{Act, SLACK, Scene};
-use crate::machine::Time;
+use crate::machine::{Process, Time};
 
 #[derive(Debug)]
 struct Eviction {
@@ -14,6 +14,8 @@ struct Eviction {
     boards: Vec<u32>,
     due: Time,
     is_for_preemptible: bool,
+    /// This user is to start on these boards.
+    beneficiary: (Uid, Vec<u32>),
 }
 
 /// These have yet to be of use to anyone.
@@ -32,6 +34,7 @@ impl Evictions {
                 boards,
                 due,
                 is_for_preemptible,
+                beneficiary: books.evicting_for.clone(),
             })
         };
         match (event.event.as_str(), event.why.as_str()) {
@@ -54,7 +57,10 @@ impl Evictions {
                     let is_back = event.kind == Some(HoldKind::Login)
                         && event.user() == it.victim
                         && asker.is_none();
-                    !it.boards.contains(&event.board()) || is_back
+                    // The beneficiary's own user may take the room, on a board that they already had.
+                    let (user, boards) = &it.beneficiary;
+                    let is_theirs = *user == event.user() && boards.contains(&event.board());
+                    !(it.boards.contains(&event.board()) || is_theirs) || is_back
                 })
             }
             // A preemptible beneficiary gives way to whoever comes, before it has started too.
@@ -65,7 +71,17 @@ impl Evictions {
         }
     }
 
-    pub fn look(&mut self, status: &Status, Scene { scenario, now, .. }: Scene<'_>) {
+    pub fn look(&mut self, status: &Status, books: &Books, scene: Scene<'_>) {
+        let Scene { machine, scenario, now, .. } = scene;
+        // A job that was to lie in its user's share cannot once they are starting other work.
+        self.0.retain(|Eviction { beneficiary: (user, boards), .. }| {
+            let is_share =
+                |it: &Hold| it.user == *user && it.share.is_some() && it.kind != HoldKind::Process;
+            let starts_work =
+                |it: &Process| it.user == *user && it.job.is_none() && it.computes(now);
+            !(boards.iter().any(|board| books.on(*board).any(is_share))
+                && machine.processes.values().any(starts_work))
+        });
         let soon = now + scenario.policy.schedule.grace + SLACK;
         for booking in status.bookings.iter().filter(|it| time_of(&it.start) <= soon) {
             self.0

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use common::status::{HoldKind, Waiter};
 
+use super::cause::Causes;
 use super::events::{Books, Event, Hold, WaiterKey, time_of, waiter_key};
 use super::{SLACK, Scene, Tally};
+use crate::daemon::MOMENT;
 use crate::machine::{Pid, Process, Time};
 
 /// Times are shown in whole seconds.
@@ -22,8 +24,8 @@ pub struct Forecast {
     /// These waiters have just started.
     served: Vec<(WaiterKey, Time)>,
     read_at: Time,
-    /// When a hold last ended.
-    ended_at: Time,
+    /// When a hold last ended on each board.
+    ended_at: BTreeMap<u32, Time>,
     /// These are on the boards outside any job. A change among them is news.
     programs: Vec<Pid>,
 }
@@ -55,11 +57,20 @@ impl Forecast {
                 true
             }
             ("hold_ended", "exited" | "expired") => {
-                self.ended_at = now;
+                self.ended_at.insert(event.board(), now);
                 books.ended_by(event).until.is_some_and(|end| end.abs_diff(now) <= ROUNDING)
             }
-            ("vacated", _) => now <= self.ended_at + ROUNDING,
-            // That an owner has stayed idle until their board is lent is news.
+            ("vacated", _) => {
+                self.ended_at.get(&event.board()).is_some_and(|at| now <= *at + ROUNDING)
+            }
+            // That an owner has been found idle, so that their share or their board is lent, is news.
+            ("hold_began", _)
+                if books.on(event.board()).any(|it| {
+                    it.user == event.user() && it.share.is_some() && it.kind != HoldKind::Process
+                }) && event.share.is_some() =>
+            {
+                false
+            }
             ("hold_began", _) if event.borrowed => books
                 .on(event.board())
                 .all(|it| it.borrowed || it.user == event.user() || it.share.is_some()),
@@ -76,10 +87,25 @@ impl Forecast {
         }
     }
 
-    pub fn watch(&mut self, books: &Books, scene: Scene<'_>, tally: &mut Tally) {
+    pub fn watch(&mut self, books: &Books, causes: &Causes, scene: Scene<'_>, tally: &mut Tally) {
         let arrivals = scene.scenario.boards().flat_map(|board| scene.machine.on(board));
         let arrivals = Vec::from_iter(arrivals.filter(|it| it.1.job.is_none()).map(|it| it.0));
+        // That an owner has stayed idle until their board could be taken is news.
+        let policy = &scene.scenario.policy;
+        let spans = [
+            policy.reclaim_after,
+            policy.schedule.no_show,
+            policy.schedule.lend_after.unwrap_or_default(),
+        ];
+        let is_due = |since: Time| {
+            spans.iter().any(|span| (self.read_at..scene.now + ROUNDING).contains(&(since + *span)))
+        };
+        let mut idle = books.holds.iter().filter(|it| {
+            it.is_booked || it.kind == HoldKind::Login || it.kind == HoldKind::Terminal
+        });
         if is_overrun(books, scene)
+            || (self.starts.is_some()
+                && idle.any(|hold| causes.last_seen(hold, scene).is_some_and(is_due)))
             || std::mem::replace(&mut self.programs, arrivals.clone()) != arrivals
         {
             self.forget();
@@ -97,11 +123,12 @@ impl Forecast {
     }
 }
 
-/// Returns whether work goes on past its known end, or is being stopped and may. That is news too.
+/// Returns whether work goes on past its known end, or is being stopped and may, or a waiter is at work
+/// besides. That is news too.
 fn is_overrun(books: &Books, Scene { machine, scenario, now, .. }: Scene<'_>) -> bool {
     let is_slow = |(pid, it): (&Pid, &Process)| {
         books.stopping.contains_key(&it.job.unwrap_or(*pid))
-            && it.killed_at.is_none_or(|at| now < at)
+            && it.killed_at.is_none_or(|at| now + MOMENT < at)
     };
     let is_left = |board: u32| {
         let is_its = |hold: &Hold, it: &Process| {
@@ -109,7 +136,15 @@ fn is_overrun(books: &Books, Scene { machine, scenario, now, .. }: Scene<'_>) ->
         };
         machine.on(board).any(|(_, it)| !books.on(board).any(|hold| is_its(hold, it)))
     };
-    books.holds.iter().any(|hold| hold.until.is_some_and(|end| end + ROUNDING < now))
+    // A waiter's login is supposed to be idle, and to yield its board.
+    let is_beside_waiter = |it: &Process| {
+        it.job.is_none()
+            && it.computes(now)
+            && books.is_waiting(it.user)
+            && !scenario.boards().any(|board| it.is_on(board, now))
+    };
+    machine.processes.values().any(is_beside_waiter)
+        || books.holds.iter().any(|hold| hold.until.is_some_and(|end| end + ROUNDING < now))
         || machine.processes.iter().any(is_slow)
         || scenario.boards().any(is_left)
 }

@@ -13,12 +13,12 @@ mod truth;
 use std::time::Duration;
 
 use common::Uid;
-use common::status::{Status, Waiter};
+use common::status::{HoldKind, Status, Waiter};
 use events::{Books, Event};
 pub use tally::{Tally, summary};
 
 use crate::lab::MAX_TICK;
-use crate::machine::{Machine, Pid, Time};
+use crate::machine::{Machine, Pid, Process, Time};
 use crate::scenario::{Scenario, Upset};
 
 /// What is to happen at once may take this long, since it can need a few samples in a row.
@@ -102,9 +102,25 @@ impl Judge {
             self.books.faulty_at = Some(scene.now);
             self.excuse();
         }
+        // Work whose hold was ended by force or by a limit cannot be told from a preemptible job's beside it,
+        // and makes a shared board busy as soon as its last share ends.
+        let has_intruder = |board| {
+            self.books.on(board).any(|hold| hold.share.is_some() || hold.borrowed)
+                && scene.machine.on(board).any(|(pid, it)| self.safety.is_stranded(pid, it))
+        };
+        // Work that is over its share takes room that was counted on.
+        let is_over_share = |it: &Process| {
+            it.began.is_some() && it.want.share.is_some_and(|share| share < it.work.memory)
+        };
+        if scene.scenario.boards().any(has_intruder)
+            || scene.machine.processes.values().any(is_over_share)
+        {
+            (self.evictions, self.truth) = Default::default();
+            self.forecast.forget();
+        }
         self.causes.watch(&self.books, scene);
         self.safety.watch(&self.books, scene);
-        self.forecast.watch(&self.books, scene, &mut self.tally);
+        self.forecast.watch(&self.books, &self.causes, scene, &mut self.tally);
     }
 
     /// Someone does something, or a process exits by itself.
@@ -128,9 +144,14 @@ impl Judge {
         self.next_look = scene.now + SLACK;
         self.safety.look(status, &self.books, scene);
         self.causes.look(status, &self.books, scene);
-        self.evictions.look(status, scene);
+        self.evictions.look(status, &self.books, scene);
         self.progress.look(status, &self.books, scene);
         self.truth.look(status, &self.books, scene, &mut self.tally);
+    }
+
+    /// Returns for how long the present reservation may keep boards idle.
+    pub fn allowed_waste(&self, scenario: &Scenario) -> Duration {
+        self.progress.allowed_waste(scenario)
     }
 
     /// The lab has come to rest.
@@ -157,8 +178,14 @@ impl Judge {
     }
 
     pub fn note_advice_followed(&mut self, pid: Pid, scene: Scene<'_>) {
-        self.tally.count("advice followed");
-        self.truth.expect_start(pid, scene);
+        // A login that had no board may have taken what the waiter has left.
+        let is_new_login = |it: &events::Hold| {
+            it.kind == HoldKind::Login && scene.now < it.since + Duration::from_millis(1)
+        };
+        if !self.books.holds.iter().any(is_new_login) {
+            self.tally.count("advice followed");
+            self.truth.expect_start(pid, scene);
+        }
     }
 
     pub fn has_hold_begun_since(&self, time: Time) -> bool {

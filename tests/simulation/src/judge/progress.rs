@@ -18,6 +18,7 @@ pub struct Progress {
     kept_off: BTreeMap<WaiterKey, Time>,
     /// So many pauses have interrupted the present reservation.
     pauses: u32,
+    is_reserved: bool,
     had_known_start: bool,
     /// When a waiter of each user's was last served, or they began to wait.
     served_at: BTreeMap<Uid, Time>,
@@ -32,6 +33,10 @@ impl Progress {
         (self.fitting, self.kept_off, self.overdue) = Default::default();
     }
 
+    pub fn allowed_waste(&self, scenario: &Scenario) -> Time {
+        scenario.policy.schedule.reserve_for * 2_u32.pow(self.pauses) * u32::from(self.is_reserved)
+    }
+
     pub fn hear(&mut self, event: &Event, books: &Books, Scene { now, .. }: Scene<'_>) {
         match (event.event.as_str(), event.why.as_str()) {
             ("reserved", _) => {
@@ -43,7 +48,7 @@ impl Progress {
             ("wait_began", _) if !books.is_waiting(event.user()) => {
                 self.served_at.insert(event.user(), now);
             }
-            ("wait_ended", _) => {
+            ("wait_ended" | "evicting", _) => {
                 self.served_at.insert(event.user(), now);
                 self.overdue.remove(&event.user());
             }
@@ -87,16 +92,21 @@ impl Progress {
         });
         // No pause begins if the start would come before its end.
         self.had_known_start |= head.is_some_and(|head| head.latest_start.is_some());
-        self.had_known_start &= head.is_some();
+        self.is_reserved = head.is_some();
+        self.had_known_start &= self.is_reserved;
         let times = if self.had_known_start { 4 } else { 1 };
-        let bound = schedule.reserve_for * 2_u32.pow(self.pauses) * times + schedule.grace + SLACK;
+        let bound = self.allowed_waste(scenario) * times + schedule.grace + SLACK;
         let late = self.kept_off.iter().find(|(_, since)| **since + bound < now);
         assert!(
             late.is_none(),
             "boards are kept past the bound on waste from this waiter: {late:?}"
         );
 
-        self.judge_order(status, schedule.half_life, now);
+        // A waiter that a coming drain leaves too few boards cannot reserve.
+        match status.bookings.iter().any(|it| it.end.is_none()) {
+            true => (self.overdue, self.reserver) = Default::default(),
+            false => self.judge_order(status, schedule.half_life, now),
+        }
     }
 
     /// Whoever has waited for a half-life reserves before all who have not.

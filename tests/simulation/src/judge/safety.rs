@@ -47,7 +47,7 @@ impl Safety {
         self.stranded.extend(machine.pids(|it| it.user == user && it.boards.contains(&board)));
     }
 
-    fn is_stranded(&self, pid: Pid, process: &Process) -> bool {
+    pub fn is_stranded(&self, pid: Pid, process: &Process) -> bool {
         [Some(pid), process.job].iter().flatten().any(|it| self.stranded.contains(it))
     }
 

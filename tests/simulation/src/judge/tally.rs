@@ -46,10 +46,11 @@ pub fn summary(status: &Status) -> String {
     let board = |it: &BoardStatus| {
         let who = it.kept_for.as_ref().or(it.owner.as_ref()).map_or("", |it| it);
         format!(
-            "[{} {} {who}{}] ",
+            "[{} {} {who}{}{}] ",
             it.index,
             it.state,
-            String::from_iter(it.holds.iter().map(hold))
+            String::from_iter(it.holds.iter().map(hold)),
+            String::from_iter(it.processes.iter().flatten().map(|it| format!(" @{}", it.pid)))
         )
     };
     let waiter = |it: &Waiter| {
@@ -59,7 +60,9 @@ pub fn summary(status: &Status) -> String {
             String::from_iter(marks.into_iter().filter_map(|(is, mark)| is.then_some(mark)));
         let name =
             it.job.filter(|_| it.pid == 0).map_or(it.pid.to_string(), |job| format!("task{job}"));
-        format!(" {}:{name}x{}{marks}", it.user, it.count)
+        let share = it.share.map(|it| format!("/{it}")).unwrap_or_default();
+        let time = it.time_seconds.map(|it| format!("~{it}")).unwrap_or_default();
+        format!(" {}:{name}x{}{share}{time}{marks}", it.user, it.count)
     };
     let queue = String::from_iter(status.queue.iter().map(waiter));
     let head = status.reservation.as_ref().map(|it| {

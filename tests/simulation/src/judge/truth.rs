@@ -41,7 +41,7 @@ impl Truth {
                     || self.booked.iter().any(has_booked)
                 {
                     self.promises.clear();
-                } else if own.next().is_some() {
+                } else if own.next().is_some() || program == "train" {
                     self.promises.retain(|waiter, _| books.waiters.get(waiter) != Some(&user));
                 }
                 self.advised.retain(|pid, _| !program.ends_with(&format!("-{pid}")));

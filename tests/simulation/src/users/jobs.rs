@@ -225,9 +225,9 @@ impl Lab {
     /// Gives the submitted tasks their places, and starts those that have got boards.
     pub(super) fn dispatch(&mut self) {
         let waiting = self.machine.pids(|it| it.task.is_some() && it.began.is_none());
-        if self.has(Upset::FullDisk)
-            || (waiting.is_empty() && self.daemon.ledger.users_with_tasks().is_empty())
-        {
+        let ledger = &self.daemon.ledger;
+        let is_idle = || ledger.users_with_tasks().is_empty() && ledger.tasks_to_start().is_empty();
+        if self.has(Upset::FullDisk) || (waiting.is_empty() && is_idle()) {
             return;
         }
         for user in self.scenario.users.clone() {

@@ -13,6 +13,7 @@ use crate::machine::{Process, Role};
 
 /// Beside the others of its share, it takes no more than their contexts' allowance leaves.
 const MEMORY: u64 = 20;
+const MAX_STEPS: u32 = 100;
 
 impl Lab {
     /// Returns a new process below a login, a running job or a script, or else one of cron's.
@@ -62,7 +63,9 @@ impl Lab {
         }
         let deadline = self.clock().now + HAND_OVER_TIMEOUT;
         self.with_judge(|judge, _| judge.note_asker(Some(user)));
+        let mut steps = 0..MAX_STEPS;
         let answer = loop {
+            assert!(steps.next().is_some(), "program {pid} is never answered");
             self.daemon.watched.insert(pid);
             self.serve_queue();
             match self.give(|ledger| ledger.steer(&starter, deadline)) {
