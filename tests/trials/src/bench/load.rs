@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use super::timing::{Target, as_user, compare, medians, row};
-use super::{WATCHED, assert_logins, daemon, login_time};
+use super::{ALICE, WATCHED, assert_logins, daemon, login_time};
 use crate::daemon::{Daemon, until};
 
 const LOGINS: usize = 300;
@@ -53,7 +53,7 @@ pub fn scale() {
     );
 }
 
-/// One job has one of 80 boards, and the first waiter has reserved the rest. Each of 25 users waits for
+/// The user who logs in has locked one of 80 boards, and the first waiter has reserved the rest. Each of 25 users waits for
 /// every count from 1 to 80, so that no two waiters of one user ask for the same.
 pub fn queue() {
     const BOARDS: u32 = 80;
@@ -65,12 +65,17 @@ pub fn queue() {
         let mut job = busy.gpulock(&format!("run -q -n {count} -- sleep 3600"));
         processes.push(as_user(FIRST_USER + user, || job.spawn().unwrap()));
     };
-    submit(USERS, 1);
-    until("the job runs", || busy.status().free.len() < BOARDS as usize);
+    for daemon in [&busy, &idle] {
+        assert!(
+            as_user(ALICE, || daemon.gpulock("lock -q --for 8h").output().unwrap())
+                .status
+                .success()
+        );
+    }
     submit(0, BOARDS);
     until("the boards are reserved", || busy.status().reservation.is_some());
     (0..USERS).for_each(|user| (1..=BOARDS).for_each(|count| submit(user, count)));
-    let waiters = processes.len() - 1;
+    let waiters = processes.len();
     until("all wait", || busy.status().queue.len() == waiters);
     std::thread::sleep(Duration::from_secs(2));
 
