@@ -58,7 +58,7 @@ pub(crate) use limits::LimitTable;
 pub use limits::{Bound, Identity, LimitRule, LimitRules, UserLimits};
 pub use ownership::OwnershipRecord;
 pub(crate) use ownership::{Excess, Ownership};
-pub(crate) use plan::{BookedSpan, Head, Plan};
+pub(crate) use plan::{BookedSpan, Head, Plan, Window};
 pub(crate) use policy::FilterState;
 pub use policy::{BoardName, BusyMemory, Exemption, Export, Policy, SchedulePolicy, SharePolicy};
 pub(crate) use presence::Presence;

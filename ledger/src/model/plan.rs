@@ -81,3 +81,30 @@ impl Head {
         self.promised.or(self.latest_start).map_or(longest, |latest| longest.min(until(latest)))
     }
 }
+
+/// The backfill window of one board.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Window {
+    /// A request that does not say how long it needs the board may have it.
+    pub open_ended: bool,
+    /// One that does say may have it for this long.
+    pub longest: Duration,
+}
+
+impl Window {
+    pub const ANY: Window = Window { open_ended: true, longest: Duration::MAX };
+    pub const NONE: Window = Window { open_ended: false, longest: Duration::ZERO };
+
+    pub fn admits(self, span: Option<Duration>) -> bool {
+        span.map_or(self.open_ended, |span| !self.longest.is_zero() && span <= self.longest)
+    }
+
+    pub fn admits_any(self) -> bool {
+        self != Window::NONE
+    }
+
+    pub fn and(self, other: Window) -> Window {
+        let open_ended = self.open_ended && other.open_ended;
+        Window { open_ended, longest: self.longest.min(other.longest) }
+    }
+}

@@ -3,6 +3,7 @@
 //! Waiters that differ only in how many boards they want, which ones, and for how long, share one look at
 //! the boards. So a long queue costs a plan little more than a short one.
 
+use std::cell::OnceCell;
 use std::time::Duration;
 
 use common::jobs::JobId;
@@ -61,6 +62,8 @@ pub(crate) struct Offers<'a> {
     pub all: Vec<Offer<'a>>,
     /// So many of them are at hand.
     at_hand: usize,
+    /// The windows of those, as [`Ask::may_start`] first found them.
+    windows: OnceCell<Vec<Window>>,
 }
 
 impl<'a> Offers<'a> {
@@ -85,7 +88,11 @@ impl<'a> Ask<'a> {
 
     pub fn offers(&self) -> Offers<'a> {
         let all = Vec::from_iter(self.boards().map(|board| self.offer(board)));
-        Offers { at_hand: all.iter().filter(|offer| offer.is_at_hand()).count(), all }
+        Offers {
+            at_hand: all.iter().filter(|offer| offer.is_at_hand()).count(),
+            all,
+            windows: OnceCell::new(),
+        }
     }
 
     /// Ask this as the first, since what the head needs of a limit holds nobody back for long.
@@ -124,8 +131,19 @@ impl<'a> Ask<'a> {
         self.cheapest(open.collect()).len()
     }
 
-    /// This is the quick answer for most of a long queue.
+    /// This is the quick answer for most of a long queue. Ask it of the same offers only with the same plan.
     pub(super) fn may_start(&self, offers: &Offers<'_>, wanted: &BoardRequest) -> bool {
+        let (count, span) = (wanted.count as usize, self.hold.span());
+        let windows = offers.windows.get_or_init(|| {
+            let at_hand = offers.all.iter().filter(|offer| offer.is_at_hand());
+            at_hand.map(|offer| self.window(offer)).filter(|window| window.admits_any()).collect()
+        });
+        count <= windows.len()
+            && count <= windows.iter().filter(|window| window.admits(span)).count()
+            && self.has_enough(offers, wanted)
+    }
+
+    pub(super) fn has_enough(&self, offers: &Offers<'_>, wanted: &BoardRequest) -> bool {
         let count = wanted.count as usize;
         count <= offers.at_hand && count <= self.available(offers, wanted, self.hold.span())
     }

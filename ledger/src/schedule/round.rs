@@ -195,7 +195,7 @@ impl<'a> Round<'a> {
                     fitting.push((waiter.hold.time.filter(|_| is_backfill), line));
                 } else if !self.is_anyone_kept_off {
                     let first = ledger.ask_for(self.boards, waiter, Rank::First);
-                    self.is_anyone_kept_off = first.may_start(offers, wanted);
+                    self.is_anyone_kept_off = first.has_enough(offers, wanted);
                 }
             }
             // Of the jobs that can only be backfilled, the shortest goes first. That cuts the mean wait on

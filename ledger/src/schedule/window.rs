@@ -12,29 +12,6 @@ use crate::model::*;
 /// A booking's times and a timed hold's end are on two clocks, which may differ by this much.
 const CLOCK_SLACK: Duration = Duration::from_secs(1);
 
-/// The backfill window of one board.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Window {
-    /// A request that does not say how long it needs the board may have it.
-    pub open_ended: bool,
-    /// One that does say may have it for this long.
-    pub longest: Duration,
-}
-
-impl Window {
-    const ANY: Window = Window { open_ended: true, longest: Duration::MAX };
-    const NONE: Window = Window { open_ended: false, longest: Duration::ZERO };
-
-    pub fn admits(self, span: Option<Duration>) -> bool {
-        span.map_or(self.open_ended, |span| !self.longest.is_zero() && span <= self.longest)
-    }
-
-    fn and(self, other: Window) -> Window {
-        let open_ended = self.open_ended && other.open_ended;
-        Window { open_ended, longest: self.longest.min(other.longest) }
-    }
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Expected {
     /// Work with no known end counts as a job that starts now, with a limit of `queue.backfill`.
