@@ -66,7 +66,7 @@ def daemon(build: Path, settings: str = "", *, mounted: bool = False) -> Iterato
         work = Path(name)
         work.chmod(0o755)
         built = [build / name for name in ("gpufs", "gpulock", "libgpulock_cuda.so")]
-        for program in *built, Path(__file__).with_name("cuda.py"):
+        for program in [*built, Path(__file__).with_name("cuda.py")]:
             Path(shutil.copy(program, work)).chmod(0o755)
         config, mount = work / "config.toml", work / "gpus" if mounted else None
         config.write_text(f"login.min_uid = 1\n{settings}\n")

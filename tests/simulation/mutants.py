@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """`make mutants`: breaks the ledger's rules one at a time, and shows that the simulation's judge notices.
 
 It builds one copy of the tree with all the faults, each behind a switch.
