@@ -159,6 +159,8 @@ def first_failure(program: Path, number: int) -> str | None:
 
 def main() -> int:
     program, missed = build(), 0
+    if failure := first_failure(program, len(FAULTS)):
+        sys.exit(f"With no rule broken, the simulation fails: {failure}")
     for number, (name, *_) in enumerate(FAULTS):
         failure = first_failure(program, number)
         missed += failure is None
