@@ -12,6 +12,13 @@ fn devices_of(host: &Host, name: &str) -> String {
     host.root(&format!("sed -zn s/^CUDA_VISIBLE_DEVICES=//p /proc/{pid}/environ | tr -d '\\0'"))
 }
 
+/// Waits until alice's Python has computed with board 0 for long enough to show in `/proc`.
+fn await_computing(host: &Host) {
+    assert_eq!(devices_of(host, "python3"), "0");
+    let ticks = || host.root("cut -d' ' -f14 /proc/$(pgrep -n -u alice -x python3)/stat");
+    until(ticks, |ticks| ticks.parse::<u32>().unwrap() >= 10);
+}
+
 /// Returns a new login of alice's, who computes with board 0 in the tmux of an earlier one.
 fn computing_in_an_old_pane(host: &Host) -> Shell {
     let mut yesterday = host.login("alice");
@@ -20,7 +27,7 @@ fn computing_in_an_old_pane(host: &Host) -> Shell {
     host.until("0/state", "free");
     let mut today = host.login("alice");
     today.ok(&format!("tmux send-keys \"{COMPUTE}\" Enter"));
-    assert_eq!(devices_of(host, "python3"), "0");
+    await_computing(host);
     today
 }
 
@@ -57,7 +64,7 @@ fn a_board_that_a_reclaimed_login_was_shown_lingers_for_its_work() {
     host.reconfigure("");
     second.enter("true");
     second.press(&format!("{COMPUTE}\r"));
-    assert_eq!(devices_of(&host, "python3"), "0");
+    await_computing(&host);
     first.exit();
     bobs_job_times_out(&host);
     assert_eq!(host.read("0/state"), "lingering");
