@@ -62,6 +62,10 @@ pub fn run(socket: &Path, json: bool) -> Result<(), Failure> {
     {
         text += &table::wrap(&format!("Number {place}: {reason}"), 80);
     }
+    if queue.len() > MAX_REASONS {
+        text +=
+            "`gpulock jobs ID` has a later job's reason and start, and `--json` has them all.\n";
+    }
     ask::print(&text)
 }
 

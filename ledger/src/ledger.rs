@@ -21,7 +21,7 @@ pub struct Ledger {
     pub(crate) inventory: Inventory,
     pub(crate) driver: Driver,
     /// When the driver last said how many boards there are.
-    pub(crate) counted_at: Tick,
+    pub(crate) counted_at: Option<Tick>,
     pub(crate) settings: BTreeMap<Uuid, Settings>,
     pub(crate) blocks: Blocks,
     pub(crate) filter: FilterState,
@@ -55,6 +55,8 @@ pub struct Ledger {
     pub(crate) quiet_periods: QuietPeriods,
     /// The sum of all the changes that have been handed out to be stored.
     pub(crate) stored: Snapshot,
+    /// This says why the last of them could not be.
+    pub(crate) storage_fault: Option<String>,
 }
 
 impl Ledger {
@@ -79,6 +81,12 @@ impl Ledger {
         let due =
             [self.next_expiry(), self.next_job_deadline(), self.queue.next_timeout, self.plan.due];
         due.into_iter().flatten().min()
+    }
+
+    /// Notes why the state cannot be stored, or that it can. No rule goes by this; waiters are told.
+    pub fn set_storage_fault(&mut self, why: Option<String>) {
+        self.plan.changes += u64::from(self.storage_fault != why);
+        self.storage_fault = why;
     }
 
     pub fn policy(&self) -> &Policy {

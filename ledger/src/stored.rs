@@ -7,7 +7,7 @@ impl Ledger {
     /// Takes up what an earlier ledger stored. No board is given out before its first sample.
     pub fn restore(policy: Policy, snapshot: Snapshot, clock: Clock) -> Ledger {
         let mut ledger = Ledger { clock, stored: snapshot.clone(), ..Ledger::default() };
-        ledger.counted_at = clock.now;
+        ledger.counted_at = Some(clock.now);
         ledger.set_policy(policy);
         let Snapshot {
             boards,

@@ -96,7 +96,7 @@ fn top_leads_with_what_can_be_had_and_shows_the_timeline_the_reasons_and_the_job
     tmux.ok("tmux send Tab");
     for part in [
         "GPU 3,4,5, for 2h; waited",
-        "1 GPU is reserved for bob. It starts by",
+        "1 GPU is reserved for bob. It is expected to start at",
         "3 of 40 ended: 36 waiting, 1 running, 3 done",
     ] {
         tmux.shows(part);

@@ -196,7 +196,9 @@ impl Transaction {
         self.ledger.next_deadline().into_iter().chain(retry).min()
     }
 
-    pub(super) fn note_storage(&self, saved: &std::io::Result<()>) {
+    pub(super) fn note_storage(&mut self, saved: &std::io::Result<()>) {
+        let why = |error| format!("holds cannot be stored: {error}");
+        self.ledger.set_storage_fault(saved.as_ref().err().map(why));
         let warning = |error| format!("holds cannot be stored, so none are given out: {error}");
         self.engine.diagnostics.warn(Subject::Storage, saved.as_ref().err().map(warning));
     }

@@ -73,6 +73,14 @@ impl Backlog {
         self.timeouts.insert((at, id));
     }
 
+    pub(crate) fn next_timeout(&self) -> Option<Tick> {
+        self.timeouts.first().map(|(at, _)| *at)
+    }
+
+    pub(crate) fn is_waiting(&self, TaskId { job, index }: TaskId) -> bool {
+        self.get(job).is_some_and(|batch| batch.waiting.contains(&index.unwrap_or(0)))
+    }
+
     /// Returns the users who have an unfinished job.
     pub fn users(&self) -> BTreeSet<Uid> {
         let loaded = self.loads.iter().filter(|(_, load)| load.waiting + load.running > 0);

@@ -23,23 +23,36 @@ pub(crate) struct Start {
     pub at: Tick,
     pub boards: Vec<Index>,
     pub has_end: bool,
+    pub is_preemptible: bool,
+    /// A pause in reserving that has yet to begin lets it start.
+    pub is_let_past: bool,
 }
 
 #[derive(Debug, Default)]
 pub struct Forecast {
     waiters: BTreeMap<RequestId, Start>,
     tasks: BTreeMap<TaskId, Tick>,
+    /// When each of these waiters gives up, before it has started.
+    timeouts: BTreeMap<RequestId, Tick>,
     /// It has stopped at [`Rehearsal::MAX_STARTS`].
     pub(crate) is_cut_short: bool,
 }
 
 impl Forecast {
     /// This knows of no start.
-    pub const NONE: &Forecast =
-        &Forecast { waiters: BTreeMap::new(), tasks: BTreeMap::new(), is_cut_short: false };
+    pub const NONE: &Forecast = &Forecast {
+        waiters: BTreeMap::new(),
+        tasks: BTreeMap::new(),
+        timeouts: BTreeMap::new(),
+        is_cut_short: false,
+    };
 
-    pub(crate) fn start_of(&self, waiter: RequestId) -> Option<Tick> {
-        self.waiters.get(&waiter).map(|start| start.at)
+    pub(crate) fn start_of(&self, waiter: RequestId) -> Option<&Start> {
+        self.waiters.get(&waiter)
+    }
+
+    pub(crate) fn timeout_of(&self, waiter: RequestId) -> Option<Tick> {
+        self.timeouts.get(&waiter).copied()
     }
 
     /// Returns when the next of the selected tasks starts.

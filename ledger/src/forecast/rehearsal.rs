@@ -10,6 +10,7 @@ use super::{Forecast, Start};
 use crate::batch::{Backlog, Run};
 use crate::ledger::Ledger;
 use crate::model::*;
+use crate::schedule::Rank;
 
 /// A sample or a start comes this long after the last, which keeps their order.
 const MOMENT: Duration = Duration::from_micros(1);
@@ -24,6 +25,8 @@ pub struct Rehearsal {
     backlog: Backlog,
     forecast: Forecast,
     last_token: u64,
+    /// The pause in reserving that had begun already ends then.
+    paused_until: Option<Tick>,
 }
 
 impl Ledger {
@@ -35,7 +38,7 @@ impl Ledger {
             || self.boards.values().any(is_leaving)
             || self.jobs.0.values().any(|job| job.stopping.is_some() || job.has_exited())
             || !self.tasks_to_start().is_empty();
-        (has_news && self.knows_its_boards()).then_some(())?;
+        (has_news && self.knows_its_boards() && self.storage_fault.is_none()).then_some(())?;
         let mut ledger = Ledger {
             clock: self.clock,
             policy: Policy { linger: Duration::MAX, stop_after: None, ..self.policy.clone() },
@@ -57,7 +60,8 @@ impl Ledger {
         };
         ledger.queue.absent.clear();
         let (backlog, forecast, last_token) = Default::default();
-        Some(Rehearsal { ledger, backlog, forecast, last_token })
+        let paused_until = self.schedule.paused_until;
+        Some(Rehearsal { ledger, backlog, forecast, last_token, paused_until })
     }
 
     /// Returns when a hold will next end, or the plan change, by time alone.
@@ -96,6 +100,7 @@ impl Rehearsal {
         let horizon = self.ledger.now() + HORIZON;
         self.start_tasks();
         for _ in 0..4 * Self::MAX_STARTS {
+            self.time_out();
             self.end_what_is_due();
             self.line_up();
             self.serve();
@@ -103,7 +108,8 @@ impl Rehearsal {
             let is_leaving = |job: &Job| job.stopping.is_some() && !job.is_stuck(ledger.now());
             let is_unsettled = ledger.jobs.0.values().any(is_leaving)
                 || ledger.boards.values().any(|board| board.awaits_look(ledger.now()));
-            match ledger.next_end().into_iter().chain(ledger.next_shift()).min() {
+            let next = [ledger.next_end(), ledger.next_shift(), backlog.next_timeout()];
+            match next.into_iter().flatten().min() {
                 _ if ledger.queue.is_empty() && backlog.totals().waiting == 0 => {
                     return self.forecast;
                 }
@@ -126,9 +132,24 @@ impl Rehearsal {
         *outbox = Outbox { replan: true, ..Outbox::default() };
     }
 
+    fn time_out(&mut self) {
+        let Rehearsal { ledger, backlog, forecast, .. } = self;
+        let next = ledger.queue.next_timeout.into_iter().chain(backlog.next_timeout()).min();
+        if let Some(due) = next.filter(|due| *due <= ledger.now()) {
+            let was_waiting = |it: &&Waiter| it.job().is_some_and(|id| backlog.is_waiting(id));
+            let tasks = Vec::from_iter(ledger.queue.waiters().filter(was_waiting));
+            backlog.time_out(&BTreeSet::new(), ledger.clock);
+            let failed =
+                tasks.into_iter().filter(|it| !it.job().is_some_and(|id| backlog.is_waiting(id)));
+            let is_late = |it: &&Waiter| it.gives_up_at.is_some_and(|at| at <= ledger.now());
+            let late = ledger.queue.waiters().filter(is_late).chain(failed);
+            forecast.timeouts.extend(late.map(|waiter| (waiter.id, due)));
+        }
+        ledger.drop_overdue_waiters();
+    }
+
     fn end_what_is_due(&mut self) {
         let (now, ledger) = (self.ledger.now(), &mut self.ledger);
-        ledger.drop_overdue_waiters();
         let is_over = |id, job: &Job| {
             let has_exited = !job.has_ended() && !ledger.is_known_to_run(id);
             let is_due = job.deadline.is_some_and(|end| end <= now);
@@ -249,6 +270,9 @@ impl Rehearsal {
                     at,
                     boards,
                     has_end: waiter.hold.span().is_some(),
+                    is_preemptible: waiter.hold.preemptible,
+                    is_let_past: self.ledger.schedule.paused_until > self.paused_until
+                        && self.ledger.rank(waiter.id) == Rank::Behind,
                 };
                 self.forecast.waiters.insert(waiter.id, start);
                 waiter

@@ -11,7 +11,7 @@ const PAUSED: &str = "an administrator has paused gpulock";
 impl Ledger {
     /// The driver has been loaded, and lists this many boards. Any at a later index are lost.
     pub fn driver_started(&mut self, version: Option<String>, count: u32) {
-        (self.driver.version, self.counted_at) = (version, self.now());
+        (self.driver.version, self.counted_at) = (version, Some(self.now()));
         self.inventory.set_count(count);
         for (index, _) in self.inventory.unlisted() {
             self.edit_at(index, Board::lose);
@@ -134,7 +134,8 @@ impl Ledger {
         match self.driver.state {
             DriverState::Starting => true,
             DriverState::Ready => {
-                now < self.counted_at + LOST_AFTER && self.inventory.slots().any(is_unheard)
+                self.counted_at.is_some_and(|at| now < at + LOST_AFTER)
+                    && self.inventory.slots().any(is_unheard)
             }
             DriverState::Hung | DriverState::Unavailable | DriverState::Paused => false,
         }

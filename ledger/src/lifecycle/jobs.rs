@@ -78,11 +78,18 @@ impl Ledger {
 
     pub(crate) fn preempt_if(&mut self, uuid: &str, is_whose: impl Fn(Uid) -> bool) {
         let jobs = self.preemptible_jobs_on(uuid).map(|(id, _)| id).filter(|id| is_whose(id.user));
-        self.preempt_jobs(&Vec::from_iter(jobs));
+        Vec::from_iter(jobs).into_iter().for_each(|id| self.stop_job(id, StopReason::Preempted));
     }
 
-    pub(crate) fn preempt_jobs(&mut self, ids: &[RequestId]) {
-        ids.iter().for_each(|id| self.stop_job(*id, StopReason::Preempted));
+    /// Notes how long the pause was, if a job that is being preempted had started between two of a script's.
+    fn note_script_pause(&mut self, id: RequestId) {
+        let (now, grace) = (self.now(), self.policy.schedule.grace);
+        for uuid in self.jobs.0[&id].boards.clone() {
+            self.edit(&uuid, |board, _| {
+                let pause = board.job_ended_at.map(|end| now.since(end));
+                board.script_pause = pause.filter(|it| *it + FREE_FOR <= grace).unwrap_or_default();
+            });
+        }
     }
 
     pub(crate) fn preemptible_jobs_on(
@@ -97,6 +104,9 @@ impl Ledger {
     pub(super) fn stop_job(&mut self, id: RequestId, why: StopReason) {
         if self.jobs.0.get(&id).is_none_or(|job| job.stopping.is_some()) {
             return;
+        }
+        if why == StopReason::Preempted {
+            self.note_script_pause(id);
         }
         let kill_at = self.now() + self.policy.schedule.grace;
         self.jobs.edit(id, &mut self.outbox, |job| job.stopping = Some(Stopping { why, kill_at }));

@@ -52,6 +52,8 @@ pub(crate) struct Board {
     /// When a hold last ended, and a firm job's.
     pub hold_ended_at: Option<Tick>,
     pub job_ended_at: Option<Tick>,
+    /// The last job to be preempted here had started in a pause between two firm ones that was this long.
+    pub script_pause: Duration,
     /// When the board was picked to be reclaimed, which it is if the next sample finds it idle too.
     pub reclaim_pending_since: Option<Tick>,
 }
@@ -126,6 +128,7 @@ impl Board {
             links: BTreeMap::new(),
             hold_ended_at: None,
             job_ended_at: None,
+            script_pause: Duration::ZERO,
             reclaim_pending_since: None,
         }
     }

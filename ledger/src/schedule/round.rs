@@ -114,7 +114,7 @@ impl Ledger {
         let start = head.and_then(|head| head.latest_start);
         let start = start.filter(|start| *start <= self.now() + 2 * self.policy.schedule.grace);
         start
-            .max(board.job_ended_at)
+            .max(board.job_ended_at.map(|end| end + board.script_pause))
             .map(|time| time + FREE_FOR)
             .filter(|until| self.now() < *until)
     }

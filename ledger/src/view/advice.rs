@@ -11,6 +11,8 @@ use crate::schedule::{Access, Offer, Rank};
 /// Nobody is advised to ask for a share of fewer MiB.
 const LEAST_ADVISED: u64 = 1024;
 
+const NOTHING: &str = "Nothing would start now.";
+
 impl View<'_> {
     pub(super) fn advice(
         self,
@@ -21,16 +23,19 @@ impl View<'_> {
         let is_other = |index: &Index| {
             self.board(*index).and_then(|it| it.board).is_some_and(|it| !wanted.would_do(it))
         };
-        if ask.available(&ask.offers(), wanted, hold.span()) >= wanted.count as usize
-            || ledger.promise_to(*id).is_some()
-        {
+        if self.why_none_is_served().is_some() {
+            return NOTHING.into();
+        } else if ledger.promise_to(*id).is_some() {
+            let grace = in_sentence(ledger.policy.schedule.grace.as_secs());
+            return format!("You start once that has gone, for which it has {grace}.");
+        } else if ask.available(&ask.offers(), wanted, hold.span()) >= wanted.count as usize {
             return "You start in a moment.".into();
         }
         self.ways_to_start(waiter).unwrap_or_else(|| match self.free() {
             free if free.iter().any(is_other) => {
                 format!("GPU {} is free, if that would do.", Index::list(&free))
             }
-            _ => "Nothing would start now.".into(),
+            _ => NOTHING.into(),
         })
     }
 
@@ -84,12 +89,15 @@ impl View<'_> {
         let (kind, now) = (hold.term.kind(), available(wanted, hold));
         (now < count).then_some(())?;
 
-        let ask = ledger.ask_behind(head, &boards, hold).wanting(wanted);
+        // A lock gets an end by becoming a timed one.
+        let timed = HoldRequest { term: Term::Timed { until: hold.arrived }, ..hold.clone() };
+        let limited = if kind == HoldKind::Terminal { &timed } else { hold };
+        let ask = ledger.ask_behind(head, &boards, limited).wanting(wanted);
         let shorter = ask.longest(&ask.offers().counting_on(is_sure), wanted).and_then(|longest| {
             // A window that ends at a fixed time shrinks while the advice is followed.
             let moment = u64::from(longest != ledger.policy.schedule.backfill);
             let time = in_sentence(longest.as_secs().checked_sub(moment).filter(|it| *it > 0)?);
-            match kind {
+            match limited.term.kind() {
                 HoldKind::Process => Some(format!("--time {time} or less")),
                 HoldKind::Timed => Some(format!("--for {time} or less")),
                 _ => None,

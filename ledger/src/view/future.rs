@@ -30,35 +30,56 @@ impl View<'_> {
         format!("{}, in {}", self.clock.show(time), brief(time.since(self.clock.now).as_secs()))
     }
 
-    /// Says when a request that these boards would do for is expected to start, unless that is now.
-    pub(super) fn say_start(self, start: Option<Tick>, wanted: &BoardRequest) -> Option<String> {
-        let Some(start) = start else { return self.say_open_ended(wanted) };
+    /// Says when a request that any board would do for is expected to start, unless that is now.
+    pub(super) fn say_start(self, start: Option<Tick>) -> Option<String> {
+        let Some(start) = start else { return self.say_open_ended(None) };
         (!self.is_imminent(start))
             .then(|| format!("It is expected to start at {}.", self.say_time(start)))
     }
 
-    /// This is for a job that has no expected start.
-    pub fn why_no_start_is_known(self) -> Option<String> {
-        self.why_none_is_served().or_else(|| self.say_open_ended(&BoardRequest::any(1)))
+    /// Says that of a waiter.
+    pub(super) fn say_start_of(self, waiter: &Waiter) -> Option<String> {
+        match (self.forecast.start_of(waiter.id), self.forecast.timeout_of(waiter.id)) {
+            (Some(start), _) if start.is_let_past => Some(format!(
+                "It is expected to start at {}, when reserving pauses, unless work ends sooner.",
+                self.say_time(start.at)
+            )),
+            (Some(start), _) => self.say_start(Some(start.at)),
+            (None, Some(timeout)) => Some(format!(
+                "Its --timeout passes at {}, before any start that is known.",
+                self.say_time(timeout)
+            )),
+            (None, None) => self.say_open_ended(Some(waiter)),
+        }
     }
 
-    /// Names the work with no known end that is on those boards, or is to start there first.
-    fn say_open_ended(self, wanted: &BoardRequest) -> Option<String> {
+    /// This is for a job that has no expected start.
+    pub fn why_no_start_is_known(self) -> Option<String> {
+        self.why_none_is_served().or_else(|| self.say_open_ended(None))
+    }
+
+    /// Names the work with no known end that is on the waiter's boards, or is to start there first.
+    fn say_open_ended(self, waiter: Option<&Waiter>) -> Option<String> {
+        let any = BoardRequest::any(1);
+        let (wanted, user) = (waiter.map_or(&any, |it| &it.boards), waiter.map(|it| it.id.user));
         if self.forecast.is_cut_short {
             let most = Rehearsal::MAX_STARTS;
             return Some(format!(
                 "The forecast ends after {most} starts, and this is not among them."
             ));
         }
+        let is_in_the_way = |hold: &Hold| {
+            hold.end().is_none()
+                && (!hold.preemptible || wanted.borrows)
+                && (hold.is_job() || Some(hold.user) != user)
+        };
         let is_open_ended = |board: &&Board| {
             matches!(board.state(), State::Busy | State::Lingering)
-                || board
-                    .holds()
-                    .any(|hold| hold.end().is_none() && (!hold.preemptible || wanted.borrows))
+                || board.holds().any(is_in_the_way)
         };
         let now = self.by_holder(self.ledger.possible(wanted).filter(is_open_ended));
         let mut ahead = BTreeMap::<_, BTreeSet<Index>>::new();
-        for start in self.forecast.open_ended() {
+        for start in self.forecast.open_ended().filter(|it| !it.is_preemptible || wanted.borrows) {
             let would_do = |index: &&Index| {
                 self.board(**index).and_then(|it| it.board).is_some_and(|it| wanted.would_do(it))
             };

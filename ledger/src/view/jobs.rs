@@ -62,7 +62,19 @@ impl View<'_> {
     }
 
     pub(super) fn why_none_is_served(self) -> Option<String> {
-        self.ledger.driver_fault().map(|why| format!("No board can be given out just now: {why}."))
+        let why = self.ledger.driver_fault().map(|why| why.to_string());
+        let why = why.or_else(|| self.ledger.storage_fault.clone())?;
+        Some(format!("No board can be given out just now: {why}."))
+    }
+
+    /// Gives each of these waiting jobs its reason in the queue.
+    pub fn explain_all<'j>(self, jobs: impl Iterator<Item = &'j mut jobs::Job>) {
+        let queue = self.queue().into_iter().rev();
+        let reasons = BTreeMap::from_iter(queue.filter_map(|it| Some((it.job?.job, it.reason?))));
+        for job in jobs.filter(|job| !self.is_about_to_start(job.id)) {
+            let reason = reasons.get(&job.id.job).cloned().or_else(|| self.why_none_is_served());
+            job.reason = reason.or(Some(BEHIND_OWN.into()));
+        }
     }
 
     /// Says what runs on of the first of these tasks whose command has exited.
@@ -93,9 +105,7 @@ impl View<'_> {
                 is_held_up.then(|| "What is left of its last try is being stopped first.".into());
             return why.or_else(|| self.why_none_is_served()).or_else(|| {
                 let start = self.forecast.next_start(selection);
-                let start = self
-                    .say_start(start, &BoardRequest::any(1))
-                    .filter(|_| start.is_some() || !is_held_back);
+                let start = self.say_start(start).filter(|_| start.is_some() || !is_held_back);
                 let sentences = start.into_iter().chain((!is_held_back).then(|| BEHIND_OWN.into()));
                 sentences
                     .reduce(|start, why| format!("{start} {why}"))

@@ -46,18 +46,17 @@ impl<'a> View<'a> {
 
     pub fn queue(self) -> Vec<status::Waiter> {
         let View { ledger, names, clock, .. } = self;
-        let any = BoardRequest::any(1);
         let unknown = LazyCell::new(|| self.why_no_start_is_known());
         let show = |(place, (waiter, feasibility)): (u32, (&Waiter, Feasibility))| {
             let head = ledger.plan.reserving().filter(|head| head.id == waiter.id);
             let mut lines = ledger.queue.lines(waiter.id.user).iter().take(REASONS_GIVEN);
-            let start = self.forecast.start_of(waiter.id);
+            let start = self.forecast.start_of(waiter.id).map(|start| start.at);
             let is_special = head.is_some() || ledger.is_stopped(waiter.id);
             let reason = if is_special || lines.any(|line| line[0].id == waiter.id) {
                 self.reason(waiter, feasibility, false)
             } else {
-                let start =
-                    if start.is_some() { self.say_start(start, &any) } else { unknown.clone() };
+                let is_known = start.or(self.forecast.timeout_of(waiter.id)).is_some();
+                let start = if is_known { self.say_start_of(waiter) } else { unknown.clone() };
                 start.map_or(BEHIND_OWN.into(), |start| format!("{start} {BEHIND_OWN}"))
             };
             status::Waiter {
@@ -133,12 +132,11 @@ impl<'a> View<'a> {
         }
         let (ledger, user) = (self.ledger, self.names.user(waiter.id.user));
         let eligible = || ledger.possible(&waiter.boards);
-        let start = self.say_start(self.forecast.start_of(waiter.id), &waiter.boards);
+        let start = self.say_start_of(waiter);
         let mut sentences = match feasibility {
             _ if ledger.is_stopped(waiter.id) => {
                 return "Its process is stopped, so it is passed over until that goes on.".into();
             }
-            _ if ledger.driver_fault().is_some() => return "It waits for the driver.".into(),
             _ if ledger.promise_to(waiter.id).is_some() => {
                 return "What is on its boards is being stopped for it.".into();
             }
@@ -169,6 +167,9 @@ impl<'a> View<'a> {
                 sentences.push(self.say_prospects(head, start));
                 return sentences.join(" ");
             }
+            None if sentences.is_empty() && self.is_behind_own(waiter) => {
+                sentences.push(BEHIND_OWN.into())
+            }
             None if sentences.is_empty() => {
                 let last = if waiter.hold.preemptible {
                     "all others come first"
@@ -182,6 +183,11 @@ impl<'a> View<'a> {
         }
         sentences.splice(..0, start.filter(|_| feasibility == Feasibility::Satisfiable));
         sentences.join(" ")
+    }
+
+    fn is_behind_own(self, waiter: &Waiter) -> bool {
+        let mut own = self.ledger.queue.fronts(waiter.id.user);
+        own.any(|it| it.hold.arrived < waiter.hold.arrived && !it.hold.preemptible)
     }
 
     fn say_limited(self, waiter: &Waiter, user: &str, is_reader: bool) -> String {
@@ -214,14 +220,16 @@ impl<'a> View<'a> {
                 self.say_time(until),
                 start.map(|start| format!(" {start}")).unwrap_or_default()
             ),
-            (None, Some(latest)) if self.ledger.is_start_sure() => {
-                format!("It starts by {}, at the latest.", self.say_time(latest))
-            }
+            _ if self.forecast.timeout_of(head.id).is_some() => start.unwrap_or_default(),
             (None, Some(latest)) => {
-                format!(
-                    "It starts by {}, unless others have to be let past.",
-                    self.say_time(latest)
-                )
+                let expected = self.forecast.start_of(head.id).map(|start| start.at);
+                let differs = expected.is_some_and(|at| at + RELEASE_GRACE < latest);
+                let start = start.filter(|_| differs).map(|it| it + " ").unwrap_or_default();
+                let how = match self.ledger.is_start_sure() {
+                    true => "at the latest",
+                    false => "unless others have to be let past",
+                };
+                format!("{start}It starts by {}, {how}.", self.say_time(latest))
             }
             (None, None) => start.unwrap_or_else(|| "It is next.".into()),
         }

@@ -104,3 +104,38 @@ fn a_job_behind_a_sweep_or_a_dependency_has_a_start_too() {
     let why = view.why_job_waits(Selection::whole(2), false).unwrap();
     assert!(why.ends_with("in 9h20m. Its user's earlier requests are ahead."), "{why}");
 }
+
+#[test]
+fn a_waiter_that_will_time_out_is_told_so_and_delays_nobody() {
+    let mut server = Server::new(1, defaults());
+    server.lock(ALICE, 0, Some(20 * MINUTE)).unwrap();
+    let impatient = server.run_with(BOB, 1, 1, |lock| lock.timeout_ms = Some(5 * MINUTE * 1000));
+    assert_eq!((impatient.unwrap(), server.timed_job(CAROL, 1, 2, HOUR)), (vec![], vec![]));
+    assert_eq!(server.starts(), [(1, None), (2, Some(20))]);
+    let reason = &server.feasibility()[0].1;
+    assert!(reason.starts_with("Its --timeout passes at 2026-03-02T08:05:00Z"), "{reason}");
+    assert!(!reason.contains("starts by"), "{reason}");
+}
+
+#[test]
+fn a_start_that_comes_of_a_pause_in_reserving_says_so() {
+    let mut server = Server::new(2, defaults());
+    server.job(ALICE, 1, 1);
+    assert_eq!([server.job(BOB, 2, 2), server.job(CAROL, 1, 3)], [WAITS, WAITS]);
+    assert_eq!(server.starts(), [(2, None), (3, Some(60))]);
+    let reason = &server.feasibility()[1].1;
+    assert!(
+        reason.contains("in 1h00m, when reserving pauses, unless work ends sooner."),
+        "{reason}"
+    );
+}
+
+#[test]
+fn no_start_is_foretold_while_holds_cannot_be_stored() {
+    let mut server = Server::new(1, defaults());
+    server.lock(ALICE, 0, Some(MINUTE)).unwrap();
+    server.job(BOB, 1, 1);
+    server.ledger.set_storage_fault(Some("the disk is full".into()));
+    let reason = "No board can be given out just now: the disk is full.";
+    assert_eq!(server.feasibility(), [((1, None), reason.into())]);
+}

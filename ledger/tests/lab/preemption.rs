@@ -242,6 +242,15 @@ fn a_preemptible_waiter_does_not_start_between_two_jobs_of_a_script() {
     assert_eq!((server.job(ALICE, 1, 2), server.end(ALICE, 2)), (vec![0], vec![]));
     server.move_clock(seconds(3));
     assert_eq!(server.started(), [11]);
+
+    // This script's pauses turn out to be longer.
+    server.pass(2);
+    assert_eq!((server.job(ALICE, 1, 3), server.end(BOB, 11)), (vec![], vec![3]));
+    assert_eq!((server.preemptible_job(BOB, 1, 12), server.end(ALICE, 3)), (vec![], vec![]));
+    server.move_clock(seconds(6));
+    assert_eq!(server.started(), WAITS);
+    server.move_clock(seconds(3));
+    assert_eq!(server.started(), [12]);
 }
 
 #[test]

@@ -28,6 +28,7 @@ fn each_job_has_its_start_and_submit_says_so_at_once() {
     let start = |it: &Value| minutes(held_since, &it["expected_start"]);
     assert_eq!(Vec::from_iter(status["queue"].as_array().unwrap().iter().map(start)), [20, 50, 60]);
     let listed: Value = serde_json::from_str(&bob.ok("gpulock jobs --json")).unwrap();
+    assert_has(listed["jobs"][1]["reason"].as_str().unwrap(), "It is expected to start at ");
     assert_eq!(Vec::from_iter(listed["jobs"].as_array().unwrap().iter().map(start)), [20, 50, 60]);
 }
 
@@ -41,6 +42,15 @@ fn a_job_behind_its_users_sweep_has_a_reason_and_one_that_starts_is_told_nothing
         "job 2 waits. It waits for work with no time limit (GPU 0 alice). Its user's earlier requests are ahead.",
     );
     assert_eq!(host.job("2")["expected_start"], Value::Null);
+}
+
+#[test]
+fn a_job_that_will_time_out_is_told_so_and_is_not_in_the_way_of_the_next() {
+    let host = host(1, "");
+    host.terminal("alice").ok("gpulock lock 0 --for 20m");
+    let mut bob = host.terminal("bob");
+    assert_has(bob.ok("cd; gpulock submit --timeout 5m -- true"), "Its --timeout passes at ");
+    assert_has(bob.ok("gpulock submit -- true"), "It is expected to start at ");
 }
 
 #[test]

@@ -49,6 +49,16 @@ fn foretell(engine: &Engine, jobs: impl IntoIterator<Item = Job>) -> Vec<Job> {
     jobs
 }
 
+/// Does that, and gives those that still have no reason the one that they have in the queue.
+fn explain(engine: &Engine, jobs: impl IntoIterator<Item = Job>) -> Vec<Job> {
+    let mut jobs = foretell(engine, jobs);
+    let mut lacking = jobs.iter_mut().filter(|job| waits(job) && job.reason.is_none()).peekable();
+    if lacking.peek().is_some() {
+        engine.read_ahead(|view| view.explain_all(lacking));
+    }
+    jobs
+}
+
 /// Leaves out of other users' jobs what `/proc` would not show of their processes.
 fn censor(engine: &Engine, reader: &Caller, jobs: impl IntoIterator<Item = Job>) -> Vec<Job> {
     let is_hidden = procfs::hides_others();
@@ -97,7 +107,7 @@ pub fn unfinished(engine: &Engine, most: usize) -> Vec<Job> {
 }
 
 pub fn first_unfinished(engine: &Engine, reader: &Caller) -> Vec<Job> {
-    censor(engine, reader, foretell(engine, unfinished(engine, PAGE)))
+    censor(engine, reader, explain(engine, unfinished(engine, PAGE)))
 }
 
 pub fn jobs(
@@ -114,7 +124,7 @@ pub fn jobs(
             .or_insert_with(|| show(engine, &record, Selection::whole(record.id), overview));
     }
     drop(desk);
-    Ok(censor(engine, reader, foretell(engine, jobs.into_values().take(PAGE))))
+    Ok(censor(engine, reader, explain(engine, jobs.into_values().take(PAGE))))
 }
 
 /// Returns the selected tasks as one.
