@@ -86,7 +86,9 @@ pub(super) fn look(engine: &'static Engine, id: RequestId, job: &Job) {
 }
 
 pub(super) fn sweep(engine: &Engine) {
-    let jobs: BTreeSet<_> =
-        engine.read(|view| view.ledger.jobs().map(|(_, job)| job.process).collect());
+    let jobs: BTreeSet<_> = engine.read(|view| {
+        let jobs = view.ledger.jobs().map(|(_, job)| job.process);
+        jobs.chain(view.ledger.watched_processes().map(|(_, process)| process)).collect()
+    });
     engine.job_cgroups.sweep(|job| jobs.contains(&job));
 }

@@ -13,11 +13,14 @@ use crate::schedule::{Course, Starter};
 
 impl View<'_> {
     pub fn published(self) -> Published {
-        let (ledger, free) = (self.ledger, self.free());
+        let (ledger, free, by_uuid) = (self.ledger, self.free(), self.ledger.exports_uuids());
         let board = |board: &Board| PublishedBoard {
             index: board.index,
             uuid: board.uuid.clone(),
-            device: ledger.devices(std::slice::from_ref(&board.uuid)),
+            device: match by_uuid || board.index.is_instance() {
+                true => board.uuid.clone(),
+                false => board.index.to_string(),
+            },
             owners: board.owners().collect(),
             free: free.contains(&board.index),
         };
