@@ -36,6 +36,14 @@ pub const DEFAULT_SOCKET: &str = "/run/gpulock/socket";
 pub const STAMPS: &str = "stamps";
 pub const DEFAULT_STAMP: &str = "default";
 
+/// With this variable, as in a service, Podman leaves a container's monitor in its own scope. By the value that
+/// `gpulock run` gives it, the daemon knows whose that scope is.
+pub const INVOCATION: &str = "INVOCATION_ID";
+
+pub fn invocation_of(job: u32) -> String {
+    format!("{job:032x}")
+}
+
 /// How the name of a job's cgroup begins, and that of the one beneath it in which `deny` mode confines it.
 pub const JOB_CGROUP: &str = "gpulock-job-";
 pub const CONFINED_CGROUP: &str = "gpulock-confined-";

@@ -21,7 +21,6 @@ use crate::failure::{Failure, say};
 use crate::{ask, handoff, jobs, not_found, steering, wait};
 
 const UNBUFFERED: &str = "PYTHONUNBUFFERED";
-const INVOCATION: &str = "INVOCATION_ID";
 
 pub fn run(socket: &Path, options: Run) -> Result<(), Failure> {
     let (program, arguments) = options.command.split_first().expect("clap requires a command");
@@ -53,8 +52,6 @@ pub fn run(socket: &Path, options: Run) -> Result<(), Failure> {
     if nix::sys::stat::fstat(io::stdout()).is_ok_and(|it| it.st_mode & S_IFMT == S_IFREG) {
         unbuffer(&mut command, variable);
     }
-    // Podman takes this for a sign that its cgroup is looked after, and leaves a container's monitor there.
-    command.env(INVOCATION, variable(INVOCATION).unwrap_or_else(|| format!("{token:032x}")));
     steering::pass_on(&mut command, socket);
     become_job(socket, command, token, granted)
 }
@@ -116,8 +113,7 @@ pub fn become_job(
     // The UUIDs are right whether or not the job comes to be confined.
     let confine = || ask::change::<Option<String>>(socket, &Request::Confine { token }).ok()?;
     let devices = granted.filtered.then(confine).flatten().unwrap_or(granted.devices);
-    // With this, as in a service, Podman leaves the parent of its container in the job's cgroup.
-    command.env("INVOCATION_ID", format!("{token:032x}"));
+    command.env(common::INVOCATION, common::invocation_of(std::process::id()));
     // Without `GPULOCK_DEVICES`, the hook of a shell in the job takes the variable as set by hand.
     command.env(DEVICES, devices).env(ORDER, BY_BUS).env_remove(MARK);
     let error = command.env(UUIDS, granted.uuids.join(",")).exec();

@@ -27,7 +27,7 @@ pub fn confine(
     }
     let path = own.join(format!("{CONFINED_CGROUP}{:x}", id.token));
     let program = Program::load("gpulock_job", &program::by_list(scope.caps, nodes))?;
-    job_cgroups::make_for(id.user, &path)?;
+    job_cgroups::make(&path)?;
     program.attach(cgroup::open(&path)?.as_fd())?;
     cgroup::enter(job, &path)
 }

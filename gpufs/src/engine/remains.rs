@@ -16,8 +16,8 @@ use crate::throttle::Work;
 const PAUSES: (Duration, Duration) = (Duration::from_millis(5), Duration::from_secs(1));
 
 /// Puts a job's first process in its cgroup. Without one the job still runs, and is known by its descendants.
-pub(super) fn enclose(engine: &Engine, process: &Pinned, user: Uid) {
-    if let Err(error) = engine.job_cgroups.enclose(process, user)
+pub(super) fn enclose(engine: &Engine, process: &Pinned) {
+    if let Err(error) = engine.job_cgroups.enclose(process)
         && process.check_alive().is_ok()
         && nix::unistd::geteuid().is_root()
     {
@@ -34,7 +34,7 @@ pub(super) fn enclose_running(engine: &Engine, user: Uid) {
     for job in jobs.iter().filter(|job| engine.job_cgroups.path(job.process).is_none()) {
         let family = job_processes::find(&engine.job_cgroups, job, &BTreeSet::new());
         let first = Pinned::open(job.process).ok();
-        let Some(path) = first.and_then(|it| engine.job_cgroups.enclose(&it, user).ok()) else {
+        let Some(path) = first.and_then(|it| engine.job_cgroups.enclose(&it).ok()) else {
             continue;
         };
         // One that is elsewhere has been put there for a reason, and is found as a descendant.
@@ -48,11 +48,14 @@ pub(super) fn enclose_running(engine: &Engine, user: Uid) {
 /// Ends at once those of these jobs that are plainly over, so that a command which follows `gpulock run`
 /// finds the boards let go. This never waits.
 pub(super) fn end_if_empty(engine: &Engine, ledger: &mut Ledger, exited: &[ProcessId]) {
-    let places = |job| [engine.job_cgroups.path(job), engine.job_cgroups.podman_scope(job)];
+    let places = |job| {
+        let scopes = engine.job_cgroups.podman_scopes(job).into_iter().map(|(_, scope)| scope);
+        scopes.chain(engine.job_cgroups.path(job))
+    };
     let is_empty = |job: &Job| {
         exited.contains(&job.process)
             && job.supervisor.is_none()
-            && !places(job.process).iter().flatten().any(|it| cgroup::is_populated(it))
+            && !places(job.process).any(|it| cgroup::is_populated(&it))
     };
     for id in Vec::from_iter(ledger.jobs().filter(|(_, job)| is_empty(job)).map(|(id, _)| id)) {
         ledger.job_surveyed(id, Default::default());

@@ -93,7 +93,7 @@ pub fn lock(
         }
     };
     if let (Until::Job, Some(process)) = (lock.until, hold.term.process()) {
-        remains::enclose(engine, &Pinned::open(process)?, caller.uid);
+        remains::enclose(engine, &Pinned::open(process)?);
         jobs::sessions::open_for_run(engine, caller);
         presence::check_before_job(engine, caller);
     }

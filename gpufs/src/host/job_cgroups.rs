@@ -5,18 +5,15 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{chown, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use common::{CONFINED_CGROUP, JOB_CGROUP, Uid};
+use common::{CONFINED_CGROUP, JOB_CGROUP};
 use ledger::ProcessId;
 use parking_lot::Mutex;
 
 use super::watch::Pinned;
 use super::{cgroup, procfs};
-
-/// A job's user can make cgroups beneath it, and each costs every look at the job.
-const MAX_DESCENDANTS: &str = "8192";
 
 pub struct JobCgroups {
     /// This directory has a link to each job's cgroup, by which this daemon or the next finds it.
@@ -49,17 +46,16 @@ pub fn outside_jobs(cgroup: &Path) -> &Path {
     cgroup.ancestors().find(|it| !is_ours(it)).unwrap_or(cgroup)
 }
 
-/// Makes a cgroup whose directory, and nothing in it, is the user's. Rootless Podman moves itself out of
-/// any other.
-pub fn make_for(user: Uid, cgroup: &Path) -> io::Result<()> {
-    or_exists(fs::create_dir(cgroup))?;
-    chown(cgroup, Some(user), None)
+/// The cgroup stays root's. Rootless Podman would not move out of one that is its user's, and could then enter
+/// no container.
+pub fn make(cgroup: &Path) -> io::Result<()> {
+    or_exists(fs::create_dir(cgroup))
 }
 
 /// Checks that cgroups can be made, with one beneath the daemon's own.
 pub fn check() -> io::Result<()> {
     let path = cgroup::of_process(std::process::id())?.join(format!("{JOB_CGROUP}trial"));
-    or_exists(fs::create_dir(&path)).and_then(|()| fs::remove_dir(&path))
+    make(&path).and_then(|()| fs::remove_dir(&path))
 }
 
 fn or_exists(made: io::Result<()>) -> io::Result<()> {
@@ -75,16 +71,24 @@ impl JobCgroups {
         fs::read_link(self.links.join(name(job))).ok()
     }
 
-    /// Returns where the job is if its command is Podman, which moves itself wherever cgroup v1 is mounted too.
-    pub fn podman_scope(&self, job: ProcessId) -> Option<PathBuf> {
-        let own = self.path(job)?;
-        let slice = own.ancestors().find(|it| is_named(it, "user-"))?;
-        let uid = slice.file_stem()?.to_str()?.strip_prefix("user-")?;
-        Some(slice.join(format!("user@{uid}.service/user.slice/podman-{}.scope", job.pid)))
+    /// Returns the scopes to which the Podmans of the job's user have moved themselves, each with that Podman's pid.
+    pub fn podman_scopes(&self, job: ProcessId) -> Vec<(u32, PathBuf)> {
+        let list = || {
+            let own = self.path(job)?;
+            let slice = own.ancestors().find(|it| is_named(it, "user-"))?;
+            let uid = slice.file_stem()?.to_str()?.strip_prefix("user-")?;
+            fs::read_dir(slice.join(format!("user@{uid}.service/user.slice"))).ok()
+        };
+        let scope = |entry: fs::DirEntry| {
+            let name = entry.file_name();
+            let pid = name.to_str()?.strip_prefix("podman-")?.strip_suffix(".scope")?;
+            Some((pid.parse().ok()?, entry.path()))
+        };
+        list().into_iter().flatten().flatten().filter_map(scope).collect()
     }
 
     /// Makes a process the first of a job, and returns that job's cgroup. Call this on its user's lane.
-    pub fn enclose(&self, process: &Pinned, user: Uid) -> io::Result<PathBuf> {
+    pub fn enclose(&self, process: &Pinned) -> io::Result<PathBuf> {
         let link = self.links.join(name(process.id()));
         let path = fs::read_link(&link).or_else(|_| {
             // Beneath a confined job, this one would have only the boards that the two have in common.
@@ -95,8 +99,7 @@ impl JobCgroups {
         fs::create_dir_all(&self.links)?;
         self.starting.lock().insert(link.clone());
         let moved = or_exists(symlink(&path, &link)).and_then(|()| {
-            make_for(user, &path)?;
-            fs::write(path.join("cgroup.max.descendants"), MAX_DESCENDANTS)?;
+            make(&path)?;
             cgroup::enter(process, &path)
         });
         if moved.is_err() && !cgroup::is_populated(&path) {

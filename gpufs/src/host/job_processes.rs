@@ -10,7 +10,7 @@ use ledger::{Job, ProcessId};
 
 use super::job_cgroups::{JobCgroups, outside_jobs};
 use super::survivors::{Candidate, Census};
-use super::{cgroup, watch};
+use super::{cgroup, procfs, watch};
 
 struct Search<'a> {
     job: &'a Job,
@@ -38,15 +38,27 @@ fn search(cgroups: &JobCgroups, job: &Job, known: &BTreeSet<ProcessId>) -> Censu
     }
     if let Some(cgroup) = &cgroup {
         search.add(members(cgroup));
-        let moved = cgroups.podman_scope(job.process).map_or(Vec::new(), |scope| members(&scope));
-        // The scope of an earlier Podman with that pid may still be there.
-        search.add(moved.into_iter().filter(|it| it.stat.id.start >= job.process.start));
+        for (podman, scope) in cgroups.podman_scopes(job.process) {
+            search.add(
+                Some(members(&scope)).filter(|it| is_jobs(job, podman, it)).unwrap_or_default(),
+            );
+        }
     }
     search.unvisited.extend(job.supervisor);
     while let Some(parent) = search.unvisited.pop_front() {
         search.visit(parent);
     }
     search.found.into_values().collect()
+}
+
+/// Returns whether the job has started the Podman whose scope has these members, of which a container's monitor
+/// is an orphan. That of Podman 4.3 inherits no variable.
+fn is_jobs(Job { process, .. }: &Job, podman: u32, members: &[Candidate]) -> bool {
+    let mark = format!("{}={}", common::INVOCATION, common::invocation_of(process.pid));
+    // An earlier job may have had that pid.
+    members.iter().all(|it| it.stat.id.start >= process.start)
+        && (podman == process.pid
+            || members.iter().any(|it| procfs::has_in_environment(it.stat.id.pid, &mark)))
 }
 
 /// A pid is looked for in the cgroup again after it has been read, since it could have passed to another.
@@ -68,7 +80,7 @@ impl Search<'_> {
     }
 
     fn visit(&mut self, parent: ProcessId) {
-        let new = super::procfs::children(parent.pid).into_iter();
+        let new = procfs::children(parent.pid).into_iter();
         let new = new.filter(|pid| !self.found.contains_key(pid)).filter_map(Candidate::read);
         let children = Vec::from_iter(new.filter(|child| child.stat.parent == parent.pid));
         // A pid names the parent only if that is still there now, after its children were read.

@@ -93,6 +93,11 @@ pub fn named_stat(pid: u32) -> io::Result<(Stat, String)> {
     parse_stat(pid, &bytes).zip(name()).ok_or(ErrorKind::InvalidData.into())
 }
 
+/// Returns whether the process was started with this `NAME=VALUE`. It can stall as a [`Stat`] can.
+pub fn has_in_environment(pid: u32, entry: &str) -> bool {
+    read(pid, "environ").is_ok_and(|all| all.split(|it| *it == 0).any(|it| it == entry.as_bytes()))
+}
+
 /// Returns the pids of the children of all the process's threads.
 pub fn children(pid: u32) -> Vec<u32> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();

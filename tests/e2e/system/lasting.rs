@@ -95,7 +95,11 @@ fn what_leaves_a_jobs_cgroup_keeps_the_job_running_and_is_stopped_with_it() {
         "tmux -L job new -d \"trap '' HUP TERM; (setsid sleep 701 &); sleep 600\"",
         "sh -c \"systemd-run -q --user --scope sh -c '(setsid sleep 701 &); sleep 600' & wait\"",
     ];
-    for (verb, leaver) in ["submit", "run"].iter().flat_map(|verb| leavers.map(|it| (verb, it))) {
+    let mut cases = ["submit", "run"].map(|verb| leavers.map(|it| (verb, it))).concat();
+    let script = "sh -c 'podman run -v /proc:/proc -d --rm --name own box sleep 701; true'";
+    cases.push(("submit", script));
+    cases.extend((!alice.ok("podman --version").contains(" 4.3.")).then_some(("run", script)));
+    for (verb, leaver) in cases {
         alice.nohup(&format!("gpulock {verb} --gpu 1 -- {leaver}"));
         until(|| host.sleepers(), |all| all == "701 801");
         host.await_samples();
@@ -113,6 +117,7 @@ fn what_leaves_a_jobs_cgroup_keeps_the_job_running_and_is_stopped_with_it() {
     until(|| host.sleepers(), |all| all == "701 801 802");
     alice.ok("gpulock cancel --all");
     until(|| host.sleepers(), |all| all == "801 802");
+    assert_eq!(alice.ok("gpulock run -q -- podman exec later echo entered"), "entered");
 }
 
 #[test]

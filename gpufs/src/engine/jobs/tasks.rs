@@ -29,7 +29,7 @@ pub fn start(
         Run { boot_id: engine.launch.boot_id.clone(), token, process, supervisor, seen: None };
     let (id, pinned) = (RequestId { user: caller.uid, token }, Pinned::open(process)?);
     if engine.read(|view| view.ledger.has_boards(id)) {
-        remains::enclose(engine, &pinned, caller.uid);
+        remains::enclose(engine, &pinned);
     }
 
     let mut desk = Desk::open(engine)?;
