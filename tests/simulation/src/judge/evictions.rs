@@ -71,6 +71,11 @@ impl Evictions {
         }
     }
 
+    /// Forgets those whose beneficiary was to start on such a board.
+    pub fn excuse_on(&mut self, is_spoilt: impl Fn(u32) -> bool) {
+        self.0.retain(|it| !it.beneficiary.1.iter().any(|board| is_spoilt(*board)));
+    }
+
     pub fn look(&mut self, status: &Status, books: &Books, scene: Scene<'_>) {
         let Scene { machine, scenario, now, .. } = scene;
         // A job that was to lie in its user's share cannot once they are starting other work.

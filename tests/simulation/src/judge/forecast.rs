@@ -50,7 +50,7 @@ impl Forecast {
         (self.served, self.read_at) = (Vec::new(), scene.now);
     }
 
-    pub fn hear(&mut self, event: &Event, books: &Books, Scene { now, .. }: Scene<'_>) {
+    pub fn hear(&mut self, event: &Event, books: &Books, Scene { machine, now, .. }: Scene<'_>) {
         let is_foreseen = match (event.event.as_str(), event.why.as_str()) {
             ("wait_ended", "served") => {
                 self.served.push((event.waiter(), now));
@@ -58,7 +58,11 @@ impl Forecast {
             }
             ("hold_ended", "exited" | "expired") => {
                 self.ended_at.insert(event.board(), now);
+                // A timed hold's work is supposed to end with it, although a login stays.
+                let goes_on =
+                    |(_, it): (Pid, &Process)| it.user == event.user() && it.job.is_none();
                 books.ended_by(event).until.is_some_and(|end| end.abs_diff(now) <= ROUNDING)
+                    && !(event.why == "expired" && machine.on(event.board()).any(goes_on))
             }
             ("vacated", _) => {
                 self.ended_at.get(&event.board()).is_some_and(|at| now <= *at + ROUNDING)

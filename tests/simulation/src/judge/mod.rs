@@ -104,10 +104,13 @@ impl Judge {
         }
         // Work whose hold was ended by force or by a limit cannot be told from a preemptible job's beside it,
         // and makes a shared board busy as soon as its last share ends.
+        let has_stranded =
+            |board| scene.machine.on(board).any(|(pid, it)| self.safety.is_stranded(pid, it));
         let has_intruder = |board| {
             self.books.on(board).any(|hold| hold.share.is_some() || hold.borrowed)
-                && scene.machine.on(board).any(|(pid, it)| self.safety.is_stranded(pid, it))
+                && has_stranded(board)
         };
+        self.evictions.excuse_on(has_stranded);
         // Work that is over its share takes room that was counted on.
         let is_over_share = |it: &Process| {
             it.began.is_some() && it.want.share.is_some_and(|share| share < it.work.memory)
