@@ -22,6 +22,8 @@ use crate::store::StateFile;
 
 /// A state that could not be stored is tried again this often.
 const STORE_RETRY: Duration = Duration::from_secs(1);
+/// No more steps than this are taken without letting go of the lock, so that no fault of the rules keeps logins out.
+const MAX_TURNS: u32 = 4096;
 
 /// The ledger, and all that must change in step with it.
 pub(super) struct Core {
@@ -103,7 +105,7 @@ impl Transaction {
 
     /// Gives boards to each booking, waiter and boardless login that can have them.
     pub fn serve_queue(&mut self) {
-        loop {
+        for _ in 0..MAX_TURNS {
             if self.ledger.has_effects() {
                 self.settle();
             }

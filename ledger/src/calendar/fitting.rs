@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use crate::ledger::Ledger;
 use crate::model::*;
-use crate::schedule::{Rank, closest};
+use crate::schedule::{Offer, Rank, closest};
 
 type Bookings = BTreeMap<BookingId, Booking>;
 
@@ -142,13 +142,18 @@ impl Ledger {
         let (boards, hold) = (self.boards_by_index(), self.hold_of(booking));
         let ask = self.ask(&boards, &hold, Rank::First).unhindered();
         let start = self.clock.tick(booking.start).max(self.now());
-        let is_clear = |board: &&&Board| {
-            let offer = ask.offer(board);
-            (start > self.now() || ask.within_limits(&[&offer]))
-                && (offer.is_at_hand()
-                    || ask.expected(&offer, start).is_some_and(|it| it.is_known && it.at <= start))
+        let is_clear = |offer: &Offer<'_>| {
+            offer.is_at_hand()
+                || ask.expected(offer, start).is_some_and(|it| it.is_known && it.at <= start)
         };
-        candidates.iter().filter(is_clear).map(|board| board.uuid.clone()).collect()
+        let mut offers = Vec::from_iter(candidates.iter().map(|it| ask.offer(it)).filter(is_clear));
+        offers.sort_by_key(|it| {
+            (!it.is_at_hand(), it.stops_jobs(), !booking.boards.contains(&it.board.uuid))
+        });
+        let clear = Vec::from_iter(&offers);
+        // Its user may have given boards back by a later start.
+        let clear = if start > self.now() { clear } else { ask.cheapest(clear) };
+        clear.into_iter().map(|offer| offer.board.uuid.clone()).collect()
     }
 
     /// Gives each booking that is near, and has boards that will not be clear, others that will.

@@ -102,7 +102,11 @@ impl Ledger {
                     !job.is_stuck(self.now()) && (!job.has_exited() || self.has_boards(*id))
                 })
             };
-            let waits = promise.victims.iter().any(is_leaving);
+            // A victim that is still in the way would only be picked again.
+            let mut in_the_way =
+                offers.iter().flat_map(|it| it.victims()).filter_map(|it| it.job());
+            let waits = promise.victims.iter().any(is_leaving)
+                || in_the_way.any(|id| promise.victims.contains(&id));
             let is_coming = |it: &Offer<'_>| {
                 // What a stopped program had on its board takes a sample to be seen gone.
                 let is_clearing = !it.board.is_owned()
