@@ -133,11 +133,7 @@ impl Ledger {
                 input_ago: own.iter().filter_map(|it| it.input_ago).min(),
                 has_program: programs().next().is_some(),
                 is_starting_work: programs().any(|it| {
-                    let is_elsewhere = self.programs.get(&it.id).is_some_and(|program| {
-                        program.boards.iter().all(|(_, uuid)| *uuid != board.board)
-                    });
-                    !(it.is_waiting || it.job.is_some() || is_elsewhere)
-                        && (it.is_running || it.age < STARTING_TIME)
+                    !it.is_waiting && it.job.is_none() && (it.is_running || it.age < STARTING_TIME)
                 }),
             };
             self.presence_checked(&board.board, user, report);
