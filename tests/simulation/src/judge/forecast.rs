@@ -9,10 +9,13 @@ use super::cause::Causes;
 use super::events::{Books, Event, Hold, WaiterKey, time_of, waiter_key};
 use super::{SLACK, Scene, Tally};
 use crate::daemon::MOMENT;
-use crate::machine::{Pid, Process, Time};
+use crate::machine::{Pid, Process, Role, Time};
 
 /// Times are shown in whole seconds.
 const ROUNDING: Duration = Duration::from_millis(1500);
+
+/// A program counts as starting other work for this long.
+const STARTING: Duration = Duration::from_secs(300);
 
 /// A new forecast is read no more often than this.
 const PERIOD: Duration = Duration::from_secs(60);
@@ -142,10 +145,14 @@ fn is_overrun(books: &Books, Scene { machine, scenario, now, .. }: Scene<'_>) ->
     };
     // A waiter's login is supposed to be idle, and to yield its board.
     let is_beside_waiter = |it: &Process| {
+        let is_young = it.role != Role::Login && it.began.is_some_and(|at| now < at + STARTING);
+        let is_kept = |hold: &Hold| {
+            hold.user == it.user && hold.kind == HoldKind::Login && !it.is_on(hold.board, now)
+        };
+        let is_on_none = it.computes(now) && !scenario.boards().any(|board| it.is_on(board, now));
         it.job.is_none()
-            && it.computes(now)
             && books.is_waiting(it.user)
-            && !scenario.boards().any(|board| it.is_on(board, now))
+            && (is_on_none || ((it.computes(now) || is_young) && books.holds.iter().any(is_kept)))
     };
     machine.processes.values().any(is_beside_waiter)
         || books.holds.iter().any(|hold| hold.until.is_some_and(|end| end + ROUNDING < now))
