@@ -121,6 +121,12 @@ impl<'a> Ask<'a> {
         count: usize,
     ) -> Vec<&'o Offer<'a>> {
         let chosen = self.cheapest_victims(sure.clone(), candidates.clone(), count);
+        if chosen.len() < count {
+            // A share counts for less on a larger board, whose victims may have more to lose.
+            let mut cheapest = self.cheapest([sure, candidates].concat());
+            cheapest.truncate(count);
+            return cheapest;
+        }
         // The last job to be picked may free enough boards to spare some of the others.
         let last = chosen[sure.len()..].last().map(|offer| offer.victims());
         let is_its =

@@ -247,7 +247,9 @@ impl<'a> BoardView<'a> {
                 })
                 .map(|own| name(own.user))
                 .collect(),
-            room: self.board.filter(|board| board.is_shared()).map(Board::room),
+            room: self.board.filter(|board| board.is_shared()).map(|board| {
+                if board.is_in_service() && board.script_lock.is_none() { board.room() } else { 0 }
+            }),
             sample_age: self
                 .sample()
                 .map(|it| self.view.clock.now.since(it.started).as_millis() as f64 / 1000.0),

@@ -76,7 +76,9 @@ impl<'a> Scene<'a> {
             pool.extend(shells.iter().map(|uuid| &ledger.boards[uuid]));
         }
         if pool.is_empty() {
-            let is_logins = |part: Part| part.share == ShareId::Logins && !part.size.is_whole();
+            let is_logins = |part: Part| {
+                part.share == ShareId::Logins && !part.size.is_whole() && part.preemptible.is_none()
+            };
             let has_share = |it: &&Board| it.holds_of(user).iter().map(Hold::part).any(is_logins);
             pool.extend(boards.iter().copied().filter(has_share));
         }
