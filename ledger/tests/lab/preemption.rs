@@ -300,3 +300,16 @@ fn a_stored_state_with_two_owners_of_a_board_is_not_taken_up() {
     server.crash();
     assert_eq!(server.holders(), "0 alice, 1 free");
 }
+
+#[test]
+fn a_board_is_promised_once_although_its_victim_leaves_work_on_it() {
+    let mut server = Server::new(1, defaults());
+    server.preemptible_job(BOB, 1, 11);
+    server.work.extend([(11, (0, BOB)), (12, (0, BOB))]);
+    server.sample_all();
+    assert_eq!((server.job(ALICE, 1, 1), server.being_stopped()), (vec![], vec![11]));
+    server.finish(BOB, 11);
+    server.pass(10);
+    server.work.clear();
+    assert_eq!(server.end(BOB, 11), [1]);
+}

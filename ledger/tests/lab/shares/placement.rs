@@ -306,3 +306,16 @@ fn a_jobs_share_leaves_a_board_at_full_load_alone_while_nobody_waits_and_another
     server.compute(ALICE, 0, 1, 2000);
     assert_eq!(server.login(BOB, 2), Ok(vec![0]));
 }
+
+#[test]
+fn a_program_is_not_steered_to_a_logins_share_that_only_a_preemptible_job_has_kept() {
+    let mut server = with_login_shares(1);
+    server.login(ALICE, 1).unwrap();
+    assert_eq!(server.share(BOB, 2 * SHARE, 11), [0]);
+    assert_eq!(server.preemptible_share(ALICE, SHARE, 2), [0]);
+    server.log_out(ALICE, 1);
+    server.pass(HOUR);
+    let boards = server.cuda(ALICE, 3, 9, None);
+    let has_hold = server.status().boards[0].holds.iter().any(|hold| hold.pid == Some(3));
+    assert_eq!((boards, has_hold), (vec![0], true));
+}
