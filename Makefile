@@ -50,7 +50,8 @@ test-world:
 	@tests/setup.sh build python hub axe world lab
 	cargo build --workspace --locked
 	cargo test --workspace --locked --exclude gpulock-tests -- $(ONLY)
-	$(E2E) -- --skip system:: --skip released:: $(ONLY)
+	@# These tests mostly wait.
+	$(E2E) -- --test-threads $$(($$(nproc) + 1)) --skip system:: --skip released:: $(ONLY)
 
 test-system: deb rpm
 	@tests/setup.sh system $(if $(SUITE),,slurm)
