@@ -52,10 +52,13 @@ impl Candidate {
         processes::is_program(&self.name)
     }
 
-    /// Returns whether it is a program on a terminal that has used 2% of a core since its start.
+    /// Returns whether it is a program on a terminal that runs, or has used 2% of a core since its start.
     pub fn computes_in_pane(&self) -> bool {
         let is_busy = Duration::from_millis(self.stat.cpu * 10) * 50 > self.stat.age();
-        self.owners && self.stat.terminal != 0 && self.is_program() && is_busy
+        self.owners
+            && self.stat.terminal != 0
+            && self.is_program()
+            && (is_busy || self.stat.running)
     }
 
     pub fn is_gpulock(&self) -> bool {
