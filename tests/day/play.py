@@ -103,7 +103,8 @@ def cron() -> None:
 
 def upgrade_a_library() -> None:
     root("lib=$(realpath /lib/*/libc.so.6); cp -p $lib $lib.new; mv $lib.new $lib")
-    root("needrestart -r a")
+    # It dies if a notifier of its own exits before it has written to that.
+    root("trap '' PIPE; needrestart -r a")
 
 
 def stop_the_daemon() -> None:

@@ -76,7 +76,8 @@ fn needrestart_restarts_the_daemon_and_leaves_jobs_alone() {
     host.terminal("alice").submit("-- gate");
     let (pid, daemon) = (host.await_gate("1"), host.daemon_pid());
     host.root("lib=$(realpath /lib/*/libc.so.6); cp -p $lib $lib.new; mv $lib.new $lib");
-    host.root("systemctl stop docker.socket docker containerd; needrestart -r a");
+    // It dies if a notifier of its own exits before it has written to that.
+    host.root("systemctl stop docker.socket docker containerd; trap '' PIPE; needrestart -r a");
     assert_ne!(host.daemon_pid(), daemon);
     assert_eq!(host.await_gate("1"), pid);
     host.root("touch /tmp/go");
