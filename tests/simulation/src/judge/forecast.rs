@@ -154,11 +154,14 @@ fn is_overrun(books: &Books, Scene { machine, scenario, now, .. }: Scene<'_>) ->
             && books.is_waiting(it.user)
             && (is_on_none || ((it.computes(now) || is_young) && books.holds.iter().any(is_kept)))
     };
-    // No event tells of the end of a lingering under its own user's preemptible job.
+    // No event tells of the end of a lingering under its own user's share or preemptible job.
     let lingers_unseen = |it: &Process| {
         it.job.is_none()
             && it.login.is_some_and(|login| !machine.processes.contains_key(&login))
-            && books.holds.iter().any(|hold| hold.borrowed && hold.user == it.user)
+            && books
+                .holds
+                .iter()
+                .any(|hold| (hold.borrowed || hold.share.is_some()) && hold.user == it.user)
     };
     machine.processes.values().any(|it| is_beside_waiter(it) || lingers_unseen(it))
         || books.holds.iter().any(|hold| hold.until.is_some_and(|end| end + ROUNDING < now))
