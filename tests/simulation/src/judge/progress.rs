@@ -157,6 +157,14 @@ fn has_room(waiter: &Waiter, own: u32, status: &Status, scenario: &Scenario) -> 
     waiter.preemptible || limits_of(waiter.uid, scenario).into_iter().all(is_within)
 }
 
+/// Returns whether the user waits, and for more boards than they have.
+fn only_waits(user: &String, status: &Status) -> bool {
+    let has = |board: &&BoardStatus| board.holds.iter().any(|hold| hold.user == *user);
+    let had = status.boards.iter().filter(has).count() as u32;
+    let mut own = status.queue.iter().filter(|it| it.user == *user && !it.preemptible).peekable();
+    own.peek().is_some() && own.all(|it| it.count > had && !it.stopped)
+}
+
 /// All work has ended, and every login has been idle for long. No waiter may be left that could be served.
 pub fn conclude(status: &Status, scenario: &Scenario) {
     let policy = &scenario.policy;
@@ -168,7 +176,10 @@ pub fn conclude(status: &Status, scenario: &Scenario) {
                 let is_waiting = status.queue.iter().any(|it| it.user == *user);
                 kind == HoldKind::Login && policy.schedule.lend_after.is_some() && !is_waiting
             }
-            false => policy.reclaim.contains(&kind),
+            false => {
+                policy.reclaim.contains(&kind)
+                    || (kind == HoldKind::Login && waiter.place == 1 && only_waits(user, status))
+            }
         };
         let is_open = |board: &&BoardStatus| {
             let has_shares = board.holds.iter().any(|hold| hold.share.is_some());
