@@ -9,6 +9,7 @@ use ledger::Bound;
 
 use super::events::{Books, Event, Hold};
 use super::{Act, SLACK, Scene};
+use crate::daemon::MOMENT;
 use crate::machine::{Pid, Process, Role, Time};
 
 #[derive(Default)]
@@ -30,7 +31,9 @@ fn is_for_longer_than(span: Duration, since: Time, now: Time) -> bool {
 impl Causes {
     pub fn watch(&mut self, books: &Books, Scene { machine, scenario, now, .. }: Scene<'_>) {
         for board in scenario.boards().filter(|_| books.is_sound(now)) {
-            self.used_at.extend(machine.on(board).map(|(_, it)| ((it.user, board), now)));
+            // What has come since the sample may be gone before the next.
+            let seen = machine.on(board).filter(|(_, it)| it.is_on(board, now - MOMENT.min(now)));
+            self.used_at.extend(seen.map(|(_, it)| ((it.user, board), now)));
         }
     }
 
