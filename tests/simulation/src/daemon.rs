@@ -228,16 +228,17 @@ impl Lab {
         panic!("the grants do not end");
     }
 
+    /// A forecast supposes that boards which come free together are seen together.
+    fn is_more_coming_free(&self) -> bool {
+        let is_dying = |it: &Process| it.killed_at.is_some_and(|at| at <= self.now() + MOMENT);
+        matches!(self.daemon.effects.front(), Some(Effect::Sample(_) | Effect::Survey(_)))
+            || self.machine.processes.values().any(is_dying)
+    }
+
     /// Serves the queue and carries out effects, until nothing more follows.
     pub fn settle(&mut self) {
         for _ in 0..MAX_EFFECTS {
-            // A forecast supposes that boards which come free together are seen together.
-            if !(self.scenario.is_punctual
-                && matches!(
-                    self.daemon.effects.front(),
-                    Some(Effect::Sample(_) | Effect::Survey(_))
-                ))
-            {
+            if !(self.scenario.is_punctual && self.is_more_coming_free()) {
                 self.serve_queue();
                 self.deliver_grants();
             }

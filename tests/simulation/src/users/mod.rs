@@ -172,6 +172,7 @@ impl Lab {
             };
             self.machine.pids(is_headed_there).into_iter().for_each(|pid| self.end(pid));
         }
+        self.report_exits();
         self.resume_waiters();
         self.dispatch();
         for starter in Vec::from_iter(self.starters.values().cloned()) {
