@@ -7,6 +7,10 @@ use common::{Index, Uid};
 
 use super::{BookingId, Fraction, Policy, RequestId, Tick};
 
+/// A job may be backfilled although it ends this much too late. Two jobs of 30 minutes then fit beside one of an
+/// hour, for all the time that their board takes to change hands.
+const HAND_OVER: Duration = Duration::from_millis(500);
+
 /// None of this is stored.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Plan {
@@ -75,7 +79,7 @@ pub(crate) struct Head {
 impl Head {
     /// Returns the longest time limit with which a job may start on a reserved board.
     pub fn backfill(&self, policy: &Policy, now: Tick) -> Duration {
-        let until = |start: Tick| start.since(now + policy.schedule.grace);
+        let until = |start: Tick| (start + HAND_OVER).since(now + policy.schedule.grace);
         let open = if self.is_held_up { policy.schedule.backfill } else { Duration::ZERO };
         let longest = self.expected_start.map_or(open, until);
         self.promised.or(self.latest_start).map_or(longest, |latest| longest.min(until(latest)))

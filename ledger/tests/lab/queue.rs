@@ -86,6 +86,21 @@ fn before_a_known_start_whatever_ends_in_time_is_backfilled() {
 }
 
 #[test]
+fn two_half_hours_are_backfilled_beside_an_hour_although_the_board_takes_a_moment_to_change_hands()
+{
+    let mut server = Server::new(2, defaults());
+    server.timed_job(ALICE, 1, 1, HOUR);
+    assert_eq!(
+        [server.job(BOB, 2, 11), server.timed_job(CAROL, 1, 21, HOUR / 2)],
+        [vec![], vec![1]]
+    );
+    assert_eq!(server.timed_job(CAROL, 1, 22, HOUR / 2), WAITS);
+    server.pass(HOUR / 2);
+    server.move_clock(seconds(1) / 5);
+    assert_eq!(server.end(CAROL, 21), [22]);
+}
+
+#[test]
 fn free_boards_that_the_waiter_will_not_need_are_not_reserved() {
     let mut server = Server::new(4, defaults());
     server.timed_job(ALICE, 2, 1, HOUR);
