@@ -22,6 +22,11 @@ impl Tick {
     pub fn before(self, span: Duration) -> Tick {
         Tick::default() + self.since(Tick::default() + span)
     }
+
+    /// Rounds it up to a whole second.
+    pub(crate) fn ceil(self) -> Tick {
+        Tick(self.0.checked_next_multiple_of(1_000_000_000).unwrap_or(u64::MAX))
+    }
 }
 
 impl Add<Duration> for Tick {

@@ -109,13 +109,14 @@ impl Ledger {
 
     /// Returns until when no preemptible waiter starts on the board, because it would be stopped before it had
     /// done anything: a job has just ended there and the next may follow, or the head is about to start.
+    /// Boards that have come free together open together, on a whole second.
     fn needed_until(&self, board: &Board) -> Option<Tick> {
         let head = self.plan.reserving().filter(|head| head.boards.contains(&board.index));
         let start = head.and_then(|head| head.latest_start);
         let start = start.filter(|start| *start <= self.now() + 2 * self.policy.schedule.grace);
         start
             .max(board.job_ended_at.map(|end| end + board.script_pause))
-            .map(|time| time + FREE_FOR)
+            .map(|time| (time + FREE_FOR).ceil())
             .filter(|until| self.now() < *until)
     }
 

@@ -240,7 +240,7 @@ fn a_preemptible_waiter_does_not_start_between_two_jobs_of_a_script() {
     server.job(ALICE, 1, 1);
     assert_eq!((server.preemptible_job(BOB, 1, 11), server.end(ALICE, 1)), (vec![], vec![]));
     assert_eq!((server.job(ALICE, 1, 2), server.end(ALICE, 2)), (vec![0], vec![]));
-    server.move_clock(seconds(3));
+    server.move_clock(seconds(4));
     assert_eq!(server.started(), [11]);
 
     // This script's pauses turn out to be longer.
@@ -249,8 +249,28 @@ fn a_preemptible_waiter_does_not_start_between_two_jobs_of_a_script() {
     assert_eq!((server.preemptible_job(BOB, 1, 12), server.end(ALICE, 3)), (vec![], vec![]));
     server.move_clock(seconds(6));
     assert_eq!(server.started(), WAITS);
-    server.move_clock(seconds(3));
+    server.move_clock(seconds(5));
     assert_eq!(server.started(), [12]);
+}
+
+#[test]
+fn boards_that_have_come_free_together_open_together_to_preemptible_waiters() {
+    let mut server = Server::new(2, defaults());
+    (1..=2).for_each(|pid| _ = server.job(ALICE, 1, pid));
+    assert_eq!(
+        [server.preemptible_job(BOB, 2, 11), server.preemptible_job(BOB, 1, 12)],
+        [WAITS; 2]
+    );
+    let (moment, mut started) = (seconds(1) / 10, Vec::new());
+    for pid in 1..=2 {
+        server.move_clock(moment);
+        started.extend(server.end(ALICE, pid));
+    }
+    for _ in 0..40 {
+        server.move_clock(moment);
+        started.extend(server.started());
+    }
+    assert_eq!(started, [11]);
 }
 
 #[test]
