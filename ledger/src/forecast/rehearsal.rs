@@ -34,7 +34,7 @@ impl Ledger {
     pub fn rehearse(&self, has_backlog: bool) -> Option<Rehearsal> {
         (has_backlog || !self.queue.is_empty()).then_some(())?;
         let is_leaving = |board: &Board| board.is_changing_hands(self.now());
-        let has_news = self.next_end().or(self.next_shift()).is_some()
+        let has_news = self.next_end(self.now()).or(self.next_shift()).is_some()
             || self.boards.values().any(is_leaving)
             || self.jobs.0.values().any(|job| job.stopping.is_some() || job.has_exited())
             || !self.tasks_to_start().is_empty();
@@ -64,12 +64,11 @@ impl Ledger {
         Some(Rehearsal { ledger, backlog, forecast, last_token, paused_until })
     }
 
-    /// Returns when a hold will next end, or the plan change, by time alone.
-    fn next_end(&self) -> Option<Tick> {
+    /// Returns when a hold will first end after that moment, or the plan change, by time alone.
+    fn next_end(&self, after: Tick) -> Option<Tick> {
         let changing = self.boards.values().filter(|board| board.is_changing_hands(self.now()));
         let settled = changing.filter_map(|board| Some(board.hold_ended_at? + RELEASE_GRACE));
-        let ends =
-            self.holds().filter_map(Hold::end).chain(settled).filter(|end| self.now() < *end);
+        let ends = self.holds().filter_map(Hold::end).chain(settled).filter(|end| after < *end);
         ends.chain(self.plan.due).chain(self.queue.next_timeout).min()
     }
 
@@ -100,6 +99,8 @@ impl Rehearsal {
         let horizon = self.ledger.now() + HORIZON;
         self.start_tasks();
         for _ in 0..4 * Self::MAX_STARTS {
+            // Each start takes a moment, in which more may come due.
+            let began = self.ledger.now();
             self.time_out();
             self.end_what_is_due();
             self.line_up();
@@ -108,7 +109,7 @@ impl Rehearsal {
             let is_leaving = |job: &Job| job.stopping.is_some() && !job.is_stuck(ledger.now());
             let is_unsettled = ledger.jobs.0.values().any(is_leaving)
                 || ledger.boards.values().any(|board| board.awaits_look(ledger.now()));
-            let next = [ledger.next_end(), ledger.next_shift(), backlog.next_timeout()];
+            let next = [ledger.next_end(began), ledger.next_shift(), backlog.next_timeout()];
             match next.into_iter().flatten().min() {
                 _ if ledger.queue.is_empty() && backlog.totals().waiting == 0 => {
                     return self.forecast;
@@ -129,7 +130,7 @@ impl Rehearsal {
         for idle_time in [&mut policy.reclaim_after, no_show].into_iter().chain(lend_after) {
             *idle_time = idle_time.saturating_add(span);
         }
-        *outbox = Outbox { replan: true, ..Outbox::default() };
+        outbox.discard();
     }
 
     fn time_out(&mut self) {

@@ -316,6 +316,13 @@ impl Outbox {
         self.effects.push(Effect::Notify(Notice { user, boards, news }));
     }
 
+    /// Forgets all that was to be done, but for a new plan.
+    pub fn discard(&mut self) {
+        self.effects.clear();
+        self.changes.clear();
+        (self.metered, self.let_go, self.replan) = (BTreeSet::new(), BTreeSet::new(), true);
+    }
+
     pub fn about<'a>(&'a mut self, uuid: &'a str, index: Index, now: Tick) -> BoardLog<'a> {
         BoardLog { outbox: self, uuid, index, now }
     }

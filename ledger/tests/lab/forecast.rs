@@ -48,6 +48,18 @@ fn each_waiter_has_a_start_where_the_ends_before_it_are_known() {
 }
 
 #[test]
+fn no_end_is_overlooked_however_closely_it_follows_another() {
+    for gap in 960..1010 {
+        let mut server = Server::new(2, defaults());
+        server.timed_job(ALICE, 1, 1, HOUR);
+        server.move_clock(seconds(gap) / 1_000_000);
+        server.timed_job(ALICE, 1, 2, HOUR);
+        (11..=12).for_each(|pid| _ = server.timed_job(BOB, 1, pid, HOUR));
+        assert_eq!(server.starts(), [(11, Some(60)), (12, Some(60))], "{gap} µs");
+    }
+}
+
+#[test]
 fn work_with_no_time_limit_is_named_whether_it_runs_or_is_next() {
     let mut server = Server::new(2, defaults());
     server.job(ALICE, 1, 1);
