@@ -8,7 +8,7 @@ use crate::model::*;
 impl Ledger {
     /// Returns whether anything has happened that [`take_effects`](Self::take_effects) has yet to hand out.
     pub fn has_effects(&self) -> bool {
-        let Outbox { effects, changes, metered, let_go, replan: _ } = &self.outbox;
+        let Outbox { effects, changes, metered, let_go, .. } = &self.outbox;
         !(effects.is_empty() && changes.is_empty() && metered.is_empty() && let_go.is_empty())
             || self.schedule != self.stored.schedule
     }

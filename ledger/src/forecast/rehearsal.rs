@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use common::Uid;
 use common::jobs::Exit;
+use common::{Index, Uid};
 
 use super::{Forecast, Start};
 use crate::batch::{Backlog, Run};
@@ -56,6 +56,7 @@ impl Ledger {
             next_hold: self.next_hold,
             slurm_jobs: self.slurm_jobs.clone(),
             limits: self.limits.clone(),
+            outbox: Outbox { is_ignored: true, ..Outbox::default() },
             ..Ledger::default()
         };
         ledger.queue.absent.clear();
@@ -156,31 +157,31 @@ impl Rehearsal {
             let is_due = job.deadline.is_some_and(|end| end <= now);
             (has_exited || is_due || job.stopping.is_some()) && !job.is_stuck(now)
         };
-        let over = BTreeSet::from_iter(ledger.jobs.ids(is_over));
-        let ends = |hold: &Hold| match hold.request_id().filter(|id| ledger.job(*id).is_some()) {
-            Some(id) => over.contains(&id),
-            None => hold.end().is_some_and(|end| end <= now),
+        let over = Vec::from_iter(ledger.jobs.ids(is_over));
+        let ends = |hold: &Hold| match hold.request_id() {
+            Some(id) if over.contains(&id) => true,
+            id => {
+                hold.end().is_some_and(|end| end <= now)
+                    && id.and_then(|id| ledger.job(id)).is_none()
+            }
         };
         let ended = Vec::from_iter(ledger.holds().filter(|hold| ends(hold)).map(|hold| hold.id));
-        let mut leavers = BTreeSet::<(Uuid, Uid)>::new();
+        let mut leavers = Vec::<(Index, Uid)>::new();
         for board in ledger.boards.values() {
             let is_leaving = |own: &&Ownership| {
                 // What runs beside a lock that ends is taken to belong to the holds that stay.
-                let (gone, kept): (Vec<&Hold>, Vec<_>) =
-                    own.holds.iter().partition(|it| ended.contains(&it.id));
-                gone.iter().any(|hold| hold.is_job() || !kept.iter().any(|it| it.is_job()))
+                let goes = |it: &&Hold| ended.contains(&it.id);
+                let keeps_job = || own.holds.iter().any(|it| it.is_job() && !goes(&it));
+                own.holds.iter().filter(goes).any(|hold| hold.is_job() || !keeps_job())
                     || (own.is_lingering() && board.is_changing_hands(now))
             };
             leavers.extend(
-                board
-                    .ownerships
-                    .iter()
-                    .filter(is_leaving)
-                    .map(|own| (board.uuid.clone(), own.user)),
+                board.ownerships.iter().filter(is_leaving).map(|own| (board.index, own.user)),
             );
         }
         for id in &over {
-            leavers.extend(ledger.jobs.0[id].boards.iter().map(|uuid| (uuid.clone(), id.user)));
+            let boards = ledger.jobs.0[id].boards.iter().filter_map(|uuid| ledger.boards.get(uuid));
+            leavers.extend(boards.map(|board| (board.index, id.user)));
         }
         ledger.edit_all(|board, log| {
             board.end_holds(|hold| ended.contains(&hold.id), EndReason::Exited, log)
@@ -209,26 +210,24 @@ impl Rehearsal {
     }
 
     /// Shows each board that is waiting to be looked at as it was, but for the work of those who are leaving it.
-    fn sample(&mut self, leavers: &BTreeSet<(Uuid, Uid)>) {
+    fn sample(&mut self, leavers: &[(Index, Uid)]) {
         let now = self.ledger.now();
-        let leaving = |board: &Board| {
-            Vec::from_iter(leavers.iter().filter(|it| it.0 == board.uuid).map(|it| it.1))
-        };
+        let leaving = |index| leavers.iter().filter(move |it| it.0 == index).map(|it| it.1);
         let unsettled = self.ledger.boards.values();
         let unsettled = unsettled.filter(|it| {
-            it.is_changing_hands(now) || it.awaits_look(now) || !leaving(it).is_empty()
+            leaving(it.index).next().is_some() || it.is_changing_hands(now) || it.awaits_look(now)
         });
         let unsettled =
             unsettled.filter_map(|board| Some((board.uuid.clone(), board.usage()?.clone())));
         for (uuid, mut usage) in Vec::from_iter(unsettled) {
             self.ledger.edit(&uuid, |board, _| {
-                let (leaving, is_picked) = (leaving(board), board.awaits_look(now));
+                let (index, is_picked) = (board.index, board.awaits_look(now));
                 let has_run = board.job_ended_at.is_some_and(|at| now < at + TOGETHER);
-                leaving.iter().for_each(|user| usage.remove_work_of(*user));
+                leaving(index).for_each(|user| usage.remove_work_of(user));
                 for own in &mut board.ownerships {
                     own.presence.checked_at = Some(now);
                     own.presence.seen_at = own.presence.seen_at.max(is_picked.then_some(now));
-                    if leaving.contains(&own.user) {
+                    if leavers.contains(&(index, own.user)) {
                         own.idle_since = own.idle_since.filter(|_| !has_run);
                         let ended = std::mem::take(&mut own.activity.just_ended);
                         own.forget_ended(|it| {
@@ -281,9 +280,10 @@ impl Rehearsal {
                     .into_iter()
                     .for_each(|id| _ = self.forecast.tasks.entry(id).or_insert(at));
             }
+            let is_task = waiter.is_some_and(|it| it.hold.task().is_some());
             self.ledger.apply(proposal);
             self.pass(MOMENT);
-            if self.start_tasks() && self.forecast.starts() < Self::MAX_STARTS {
+            if is_task && self.start_tasks() && self.forecast.starts() < Self::MAX_STARTS {
                 self.line_up();
             }
         }

@@ -291,17 +291,14 @@ impl Board {
         why: EndReason,
         log: &mut BoardLog<'_>,
     ) {
-        for ownership in &mut self.ownerships {
-            let size = ownership.size_to_keep();
+        for ownership in self.ownerships.iter_mut().filter(|own| own.holds.iter().any(&ends)) {
+            ownership.lingering_size = ownership.size_to_keep();
             let ended = ownership.holds.remove(&ends, why, log);
-            if !ended.is_empty() {
-                ownership.lingering_size = size;
-                ownership.replaced.retain(|earlier| ended.iter().all(|hold| hold.id != earlier.id));
-                ownership.remember(&ended, why, log.now);
-                self.hold_ended_at = Some(log.now);
-                if ended.iter().any(|hold| hold.is_job() && !hold.preemptible) {
-                    self.job_ended_at = Some(log.now);
-                }
+            ownership.replaced.retain(|earlier| ended.iter().all(|hold| hold.id != earlier.id));
+            ownership.remember(&ended, why, log.now);
+            self.hold_ended_at = Some(log.now);
+            if ended.iter().any(|hold| hold.is_job() && !hold.preemptible) {
+                self.job_ended_at = Some(log.now);
             }
         }
     }

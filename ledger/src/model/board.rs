@@ -289,9 +289,11 @@ impl Board {
             SampleState::Seen { usage, .. } if self.is_in_service() => usage,
             _ => return false,
         };
+        if !self.had_hold_within(RELEASE_GRACE, now) {
+            return !self.is_sampled_afresh();
+        }
         let lingers = self.state() == State::Lingering;
-        let about_to_go =
-            self.had_hold_within(RELEASE_GRACE, now) && usage.users.iter().all(Option::is_none);
+        let about_to_go = usage.users.iter().all(Option::is_none);
         let lingers_on = lingers && self.ownerships.iter().any(|it| it.activity.lives_on);
         !self.is_sampled_afresh()
             || ((usage.occupied || lingers) && about_to_go && !lingers_on)

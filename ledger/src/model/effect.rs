@@ -303,6 +303,8 @@ pub(crate) struct Outbox {
     pub let_go: BTreeSet<ProcessId>,
     /// Something has changed that the plan depends on. Every announcement sets this.
     pub replan: bool,
+    /// Nobody will read it, so what is costly to write may be left out.
+    pub is_ignored: bool,
 }
 
 impl Outbox {
@@ -338,9 +340,21 @@ pub(crate) struct BoardLog<'a> {
 
 impl BoardLog<'_> {
     pub fn announce(&mut self, user: Option<Uid>, event: Event) {
-        let board = Some((self.index, self.uuid.to_owned()));
+        self.announce_with(user, || event)
+    }
+
+    pub fn announce_with(&mut self, user: Option<Uid>, event: impl FnOnce() -> Event) {
         self.outbox.replan = true;
-        self.outbox.effects.push(Effect::Announce(Announcement { event, board, user }));
+        if !self.outbox.is_ignored {
+            let (event, board) = (event(), Some((self.index, self.uuid.to_owned())));
+            self.outbox.effects.push(Effect::Announce(Announcement { event, board, user }));
+        }
+    }
+
+    pub fn store(&mut self, hold: &Hold) {
+        if !self.outbox.is_ignored {
+            self.outbox.changes.push(Change::Hold(hold.id, Some(hold.clone())));
+        }
     }
 
     /// Announces it once for each of the board's owners, or once without a user if it has none.

@@ -118,26 +118,22 @@ impl Holds {
     ) {
         for hold in self.all.iter_mut().filter(|hold| picks(hold)) {
             change(hold);
-            log.outbox.changes.push(Change::Hold(hold.id, Some(hold.clone())));
+            log.store(hold);
         }
         self.summary = Summary::of(&self.all);
     }
 
     /// Adds a hold. One that has the same id ends for this reason, and is returned.
     pub fn put(&mut self, hold: Hold, why: EndReason, log: &mut BoardLog<'_>) -> Option<Hold> {
-        let replaced = match self.all.binary_search_by_key(&hold.id, |held| held.id) {
-            Ok(at) => Some(std::mem::replace(&mut self.all[at], hold.clone())),
-            Err(at) => {
-                self.all.insert(at, hold.clone());
-                None
-            }
-        };
-        self.summary = Summary::of(&self.all);
-        if let Some(old) = replaced.clone() {
-            log.announce(Some(old.user), Event::HoldEnded(old, why));
+        let place = self.all.binary_search_by_key(&hold.id, |held| held.id);
+        let replaced = place.ok().map(|at| self.all.remove(at));
+        if let Some(old) = &replaced {
+            log.announce_with(Some(old.user), || Event::HoldEnded(old.clone(), why));
         }
-        log.outbox.changes.push(Change::Hold(hold.id, Some(hold.clone())));
-        log.announce(Some(hold.user), Event::HoldBegan(hold));
+        log.store(&hold);
+        log.announce_with(Some(hold.user), || Event::HoldBegan(hold.clone()));
+        self.all.insert(place.unwrap_or_else(|at| at), hold);
+        self.summary = Summary::of(&self.all);
         replaced
     }
 
@@ -152,7 +148,7 @@ impl Holds {
         for hold in &ended {
             log.outbox.changes.push(Change::Hold(hold.id, None));
             log.outbox.let_go.extend(hold.term.process());
-            log.announce(Some(hold.user), Event::HoldEnded(hold.clone(), why));
+            log.announce_with(Some(hold.user), || Event::HoldEnded(hold.clone(), why));
         }
         if !ended.is_empty() {
             self.summary = Summary::of(&self.all);

@@ -245,10 +245,13 @@ impl Queue {
     }
 
     fn see_off(&mut self, gone: Vec<Waiter>, why: Departure, outbox: &mut Outbox) {
-        self.lines.retain(|_, own| !own.is_empty());
-        let still_waits = |user: &Uid| self.lines.contains_key(user);
-        self.advanced_at.retain(|user, _| still_waits(user));
-        self.told_of_turn.retain(still_waits);
+        for user in gone.iter().map(|waiter| waiter.id.user) {
+            if self.lines(user).is_empty() {
+                self.lines.remove(&user);
+                self.advanced_at.remove(&user);
+                self.told_of_turn.remove(&user);
+            }
+        }
         if gone.iter().any(|waiter| !waiter.enclosing.is_empty()) {
             self.enclosing = self.waiters().flat_map(|it| &it.enclosing).copied().collect();
         }

@@ -161,8 +161,12 @@ impl Board {
 
     /// Returns how much the request would add to that.
     pub fn cost_of(&self, request: &HoldRequest) -> Fraction {
-        let (part, had) = (self.part_for(request), self.fraction_of(request.user));
-        let own = self.ownership(request.user).filter(|own| !own.is_borrower());
-        self.fraction(own.map_or(part.size, |own| own.firm_size(Some(part)))).saturating_sub(had)
+        self.cost_of_part(request.user, self.part_for(request))
+    }
+
+    pub fn cost_of_part(&self, user: Uid, part: Part) -> Fraction {
+        let own = self.ownership(user).filter(|own| !own.is_borrower());
+        let with_it = self.fraction(own.map_or(part.size, |own| own.firm_size(Some(part))));
+        with_it.saturating_sub(self.fraction_of(user))
     }
 }

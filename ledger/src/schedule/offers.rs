@@ -82,7 +82,8 @@ impl<'a> Offers<'a> {
 impl<'a> Ask<'a> {
     pub fn offer(&self, board: &'a Board) -> Offer<'a> {
         let part = board.part_for(self.hold);
-        let cost = if self.hold.preemptible { Fraction::NONE } else { board.cost_of(self.hold) };
+        let cost = (!self.hold.preemptible).then(|| board.cost_of_part(self.user(), part));
+        let cost = cost.unwrap_or(Fraction::NONE);
         Offer { board, part, cost, access: self.access(board, part) }
     }
 

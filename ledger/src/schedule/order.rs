@@ -16,39 +16,31 @@ impl Ledger {
 
     pub(super) fn review_order(&mut self) {
         self.review_use();
-        let rank = |user: Uid| {
+        let mut changes = Vec::with_capacity(2 * self.plan.order.len());
+        let mut rank = |user: Uid| {
             let first = self.first_waiter_of(user);
-            let (arrived, overdue) = (first.hold.arrived, self.overdue(first));
+            let (arrived, overdue_at) = (first.hold.arrived, self.overdue_at(first));
+            let old_at = self.queue.lines(user)[0][0].hold.arrived + self.policy.schedule.half_life;
+            changes.extend([overdue_at, old_at]);
+            let overdue = Some(overdue_at).filter(|at| *at <= self.now());
             let boards = self.recent_use.boards.get(&user).copied().unwrap_or_default();
             // The bits of a float that is not negative are in the order of its value.
             let used = self.recent_use.seconds.get(&user).map_or(0, |seconds| seconds.to_bits());
             (overdue.is_none(), overdue, boards, used, arrived)
         };
-        let mut order: Vec<Uid> = self.queue.users().collect();
-        order.sort_by_cached_key(|user| rank(*user));
-        let old_at =
-            |user| self.queue.lines(user)[0][0].hold.arrived + self.policy.schedule.half_life;
-        let overdue_at = order
-            .iter()
-            .flat_map(|&user| [self.overdue_at(self.first_waiter_of(user)), old_at(user)]);
-        overdue_at
-            .filter(|at| self.now() < *at)
-            .min()
-            .into_iter()
-            .for_each(|at| self.replan_at(at));
-        self.plan.order = order;
+        let mut order = Vec::from_iter(self.queue.users().map(|user| (rank(user), user)));
+        order.sort_unstable();
+        let next = changes.into_iter().filter(|at| self.now() < *at).min();
+        next.into_iter().for_each(|at| self.replan_at(at));
+        self.plan.order = order.into_iter().map(|(_, user)| user).collect();
     }
 
     fn first_waiter_of(&self, user: Uid) -> &Waiter {
         self.queue.firm_fronts(user).next().unwrap_or(&self.queue.lines(user)[0][0])
     }
 
-    /// Returns since when a user's first waiter is overdue. Someone who always has a board would otherwise
+    /// Returns from when a user's first waiter is overdue. Someone who always has a board would otherwise
     /// never be served on a busy server.
-    fn overdue(&self, waiter: &Waiter) -> Option<Tick> {
-        Some(self.overdue_at(waiter)).filter(|at| *at <= self.now())
-    }
-
     fn overdue_at(&self, Waiter { id, hold, .. }: &Waiter) -> Tick {
         let since =
             self.queue.advanced_at.get(&id.user).map_or(hold.arrived, |at| hold.arrived.max(*at));
@@ -57,21 +49,24 @@ impl Ledger {
 
     /// Counts each user's boards, less one idle login board and those that they are letting go of.
     fn boards_of_users(&self) -> BTreeMap<Uid, Fraction> {
-        let mut counts = BTreeMap::<Uid, (Fraction, Fraction)>::new();
+        let (mut counts, mut idle_logins) = (BTreeMap::<Uid, Fraction>::new(), BTreeMap::new());
         for board in self.boards.values() {
             for own in board.ownerships.iter().filter(|own| !own.is_borrower()) {
-                let (count, idle_login) = counts.entry(own.user).or_default();
                 let fraction = board.fraction(own.firm_size(None));
                 if !(own.is_lingering() && board.is_changing_hands(self.now())) {
+                    let count = counts.entry(own.user).or_default();
                     *count = *count + fraction;
                 }
-                if own.has_only_logins() && own.idle_since.is_some() {
+                if own.idle_since.is_some() && own.has_only_logins() {
+                    let idle_login = idle_logins.entry(own.user).or_default();
                     *idle_login = fraction.max(*idle_login);
                 }
             }
         }
-        let counts = counts.into_iter().map(|(user, (all, idle))| (user, all.saturating_sub(idle)));
-        counts.filter(|(_, count)| *count > Fraction::NONE).collect()
+        for (user, idle) in idle_logins {
+            counts.entry(user).and_modify(|count| *count = count.saturating_sub(idle));
+        }
+        counts
     }
 
     /// Returns each user's recent use, in board-seconds. It outlasts a reboot if it is stored.

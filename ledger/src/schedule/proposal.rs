@@ -115,10 +115,7 @@ impl Ledger {
         let holds = Vec::from_iter(boards.iter().zip(ids).filter_map(|(it, id)| hold_on(it, id)));
         let class = holds.first().map(|hold| hold.class()).unwrap_or_default();
         let first = OwnershipRecord { class, ..OwnershipRecord::begin(request.user, self.now()) };
-        let job = request.request_id().zip(Job::of_holds(&holds));
-        let mut proposal = self.propose_holds(request.request_id(), &boards, holds, first);
-        proposal.changes.extend(job.map(|(id, job)| Change::Job(id, Some(job))));
-        proposal
+        self.propose_holds(request.request_id(), &boards, holds, first)
     }
 
     /// A login that has lost a board goes on as it was: as old as before, and idle for as long. So it
@@ -185,6 +182,28 @@ impl Ledger {
         holds: Vec<Hold>,
         first: OwnershipRecord,
     ) -> Proposal {
+        let unowned = boards.iter().filter(|board| !board.is_owned());
+        Proposal {
+            user: first.user,
+            id,
+            boards: boards.iter().map(|board| board.uuid.clone()).collect(),
+            unowned: unowned.map(|board| (board.uuid.clone(), board.index)).collect(),
+            changes: match self.outbox.is_ignored {
+                true => Vec::new(),
+                false => self.changes_for(id, boards, &holds, &first),
+            },
+            evictions: Vec::new(),
+            step: Step::Grant { holds, first: first.into() },
+        }
+    }
+
+    fn changes_for(
+        &self,
+        id: Option<RequestId>,
+        boards: &[&Board],
+        holds: &[Hold],
+        first: &OwnershipRecord,
+    ) -> Vec<Change> {
         let mut changes = Vec::new();
         for board in boards.iter().filter(|board| !board.is_owned_by(first.user)) {
             let mut record = self.record_of(board);
@@ -200,16 +219,8 @@ impl Ledger {
             .filter_map(|hold| hold.login_id())
             .filter(|id| self.boardless.0.contains_key(id));
         changes.extend(logins.map(|id| Change::BoardlessLogin(id, None)));
-        let unowned = boards.iter().filter(|board| !board.is_owned());
-        Proposal {
-            user: first.user,
-            id,
-            boards: boards.iter().map(|board| board.uuid.clone()).collect(),
-            unowned: unowned.map(|board| (board.uuid.clone(), board.index)).collect(),
-            changes,
-            evictions: Vec::new(),
-            step: Step::Grant { holds, first: first.into() },
-        }
+        changes.extend(id.zip(Job::of_holds(holds)).map(|(id, job)| Change::Job(id, Some(job))));
+        changes
     }
 
     /// Returns the hold that a request adds to a board, unless it only repeats one.

@@ -23,14 +23,17 @@ impl<'a> Ask<'a> {
         wanted: &BoardRequest,
         from: Tick,
     ) -> Vec<(Expected, &'a Board)> {
-        let mut coming = Vec::from_iter(
-            offers.eligible(wanted).filter_map(|it| Some((self.expected(it, from)?, it))),
-        );
-        coming.sort_by_key(|(expected, it)| (expected.at, !expected.is_known, it.board.is_owned()));
-        let allowed = self.affordable(Vec::new(), coming.iter().map(|(_, offer)| *offer));
-        let mut allowed = allowed.into_iter().peekable();
+        let mut coming = Vec::with_capacity(offers.all.len());
         coming
-            .retain(|(_, it)| allowed.next_if(|next| next.board.index == it.board.index).is_some());
+            .extend(offers.eligible(wanted).filter_map(|it| Some((self.expected(it, from)?, it))));
+        coming.sort_by_key(|(expected, it)| (expected.at, !expected.is_known, it.board.is_owned()));
+        if !self.budgets.is_empty() {
+            let allowed = self.affordable(Vec::new(), coming.iter().map(|(_, offer)| *offer));
+            let mut allowed = allowed.into_iter().peekable();
+            coming.retain(|(_, it)| {
+                allowed.next_if(|next| next.board.index == it.board.index).is_some()
+            });
+        }
         coming.into_iter().map(|(expected, offer)| (expected, offer.board)).collect()
     }
 }
@@ -64,7 +67,7 @@ impl Ledger {
         }
         let first = kept.or_else(|| self.first_to_reserve(&boards, None));
         let (head, record) = first.unzip();
-        let record = record.filter(|_| head.as_ref().is_some_and(|head| head.has_gathered));
+        let record = record.flatten();
         let new =
             record.as_ref().filter(|it| earlier.is_none_or(|earlier| earlier.waiter != it.waiter));
         if let Some(waiter @ Waiter { id, boards, .. }) =
@@ -82,7 +85,7 @@ impl Ledger {
         &self,
         boards: &[&Board],
         without: Option<RequestId>,
-    ) -> Option<(Head, Reservation)> {
+    ) -> Option<(Head, Option<Reservation>)> {
         let can_reserve =
             |it: &&Waiter| !it.hold.preemptible && Some(it.id) != without && self.is_contending(it);
         self.plan.order.iter().find_map(|user| {
@@ -100,7 +103,7 @@ impl Ledger {
         waiter: &'a Waiter,
         earlier: Option<&Reservation>,
         cache: &mut OffersCache<'a>,
-    ) -> Option<(Head, Reservation)> {
+    ) -> Option<(Head, Option<Reservation>)> {
         let (ask, wanted) = (self.ask_for(boards, waiter, Rank::First), &waiter.boards);
         let (offers, count, now) = (cache.of(&ask), wanted.count as usize, self.now());
         (ask.feasibility(offers, wanted) == Feasibility::Satisfiable).then_some(())?;
@@ -158,7 +161,6 @@ impl Ledger {
         let in_the_way = reach.iter().filter(|(_, board)| was_in_the_way(board));
         let held = in_the_way.clone().filter(|(it, _)| it.at > now).count();
         let blockers = in_the_way.filter(|(it, board)| it.at > now || stays(board));
-        let blockers: BTreeSet<Uuid> = blockers.map(|(_, board)| board.uuid.clone()).collect();
         let is_own =
             |board: &Board| board.ownership(waiter.id.user).is_some_and(Ownership::is_settled);
         // Room is gathered bit by bit where smaller shares would take it.
@@ -195,18 +197,16 @@ impl Ledger {
         };
         let (pauses, wasted, wasting_since) =
             earlier.map(|it| (it.pauses, it.wasted, it.wasting_since)).unwrap_or_default();
-        Some((
-            head,
-            Reservation {
-                waiter: waiter.id,
-                blockers,
-                since: Some(since),
-                promised,
-                pauses,
-                wasted,
-                wasting_since,
-            },
-        ))
+        let record = head.has_gathered.then(|| Reservation {
+            waiter: waiter.id,
+            blockers: blockers.map(|(_, board)| board.uuid.clone()).collect(),
+            since: Some(since),
+            promised,
+            pauses,
+            wasted,
+            wasting_since,
+        });
+        Some((head, record))
     }
 
     fn as_head_of_all(&self, waiter: &Waiter) -> Head {
