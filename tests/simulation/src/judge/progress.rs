@@ -16,6 +16,8 @@ pub struct Progress {
     /// Since when each waiter would have fitted on boards that are free, or that are only kept.
     fitting: BTreeMap<WaiterKey, Time>,
     kept_off: BTreeMap<WaiterKey, Time>,
+    /// When a firm job last ended on each board, which closes it to preemptible waiters for a while.
+    job_ended_at: BTreeMap<u32, Time>,
     /// So many pauses have interrupted the present reservation.
     pauses: u32,
     is_reserved: bool,
@@ -45,6 +47,11 @@ impl Progress {
             ("reserving_paused", _) => {
                 (self.pauses, self.kept_off) = (self.pauses + 1, BTreeMap::new())
             }
+            ("hold_ended", _)
+                if event.kind == Some(HoldKind::Process) && !books.ended_by(event).borrowed =>
+            {
+                self.job_ended_at.insert(event.board(), now);
+            }
             ("wait_began", _) if !books.is_waiting(event.user()) => {
                 self.served_at.insert(event.user(), now);
             }
@@ -73,7 +80,7 @@ impl Progress {
             let keys = keys.map(|waiter| waiter_key(waiter.pid, waiter.job));
             BTreeMap::from_iter(keys.map(|key| (key, *earlier.get(&key).unwrap_or(&now))))
         };
-        self.fitting = follow(&self.fitting, &|waiter, board| {
+        let is_free = |waiter: &Waiter, board: &BoardStatus| {
             // A user has one timed share of a board.
             let is_alike = |it: &Hold| it.kind == HoldKind::Timed && it.user == waiter.user;
             let is_repeat = waiter.job.is_none() && board.holds.iter().any(is_alike);
@@ -82,8 +89,14 @@ impl Progress {
                 && waiter.share <= board.room
                 && !is_repeat;
             status.free.contains(&board.index) || (has_room && status.queue.len() == 1)
+        };
+        self.fitting = follow(&self.fitting, &is_free);
+        let is_old = |since: &Time| *since + schedule.grace + SLACK < now;
+        let unexcused = follow(&self.fitting, &|waiter, board| {
+            let is_open = self.job_ended_at.get(&board.index.board).is_none_or(is_old);
+            is_free(waiter, board) && (is_open || !waiter.preemptible)
         });
-        let late = self.fitting.iter().find(|(_, since)| **since + schedule.grace + SLACK < now);
+        let late = unexcused.iter().find(|(_, since)| is_old(since));
         assert!(late.is_none(), "a board stays free while this waiter fits: {late:?}");
 
         let head = status.reservation.as_ref();
