@@ -248,10 +248,11 @@ impl Ownership {
                 && self.holds.strongest_class() <= Some(Class::Preemptible)
         };
         match self.ended_sessions.is_empty() {
+            true if !self.is_lingering() => None,
             _ if !self.ended_parts.is_empty() => {
                 (!self.is_borrower() && lists_only_borrowing()).then_some(self.lingering_size)
             }
-            true => self.is_lingering().then_some(self.lingering_size),
+            true => Some(self.lingering_size),
             false => Some(Size::Whole),
         }
     }

@@ -267,6 +267,18 @@ fn beside_another_hold_an_idle_leftover_keeps_its_part_only_as_long_as_it_would_
 }
 
 #[test]
+fn a_locks_share_is_not_counted_twice_once_only_a_preemptible_job_lies_in_it() {
+    let mut server = Server::new(1, defaults());
+    server.lock_share(ALICE, 0, Size::Mebibytes(11_000), terminal(1)).unwrap();
+    server.preemptible_share(ALICE, SHARE, 2);
+    server.container(ALICE, common::container::Gpus::All, 3, Some(2)).unwrap();
+    assert_eq!(server.shares(), ["alice 11000"]);
+    [3, 1].into_iter().for_each(|pid| server.exit(pid));
+    server.find_nothing_left(ALICE);
+    assert_eq!(server.shares(), ["alice 4000"]);
+}
+
+#[test]
 fn a_shell_that_has_a_whole_board_beside_its_share_keeps_the_variables_of_the_share() {
     let mut server = with_login_shares(2);
     server.login(ALICE, 1).unwrap();
