@@ -259,6 +259,8 @@ impl Ledger {
     pub(super) fn review_waste(&mut self, is_wasting: bool) {
         let now = self.now();
         let is_wasting = is_wasting && !self.is_start_near(Duration::ZERO);
+        // A known start is in doubt until the sample has come.
+        let may_pause = !self.awaits_sample();
         let Some(reservation) = &mut self.schedule.reservation else { return };
         let allowed = reservation.allowed_waste(&self.policy);
         let wasted = reservation.wasted_by(now);
@@ -267,7 +269,7 @@ impl Ledger {
         }
         if is_wasting && wasted < allowed {
             self.replan_at(now + (allowed - wasted));
-        } else if is_wasting {
+        } else if is_wasting && may_pause {
             let (user, until) =
                 (reservation.waiter.user, now + allowed.saturating_mul(PAUSE_PER_WASTE));
             (reservation.wasted, reservation.wasting_since) = (Duration::ZERO, None);

@@ -193,6 +193,20 @@ fn no_pause_begins_that_would_outlast_a_known_start() {
 }
 
 #[test]
+fn no_pause_begins_while_a_board_changes_hands_before_a_known_start() {
+    let mut server = Server::new(3, defaults());
+    (1..=2).for_each(|pid| _ = server.timed_job(ALICE, 1, pid, 4 * HOUR - 27));
+    assert_eq!([server.job(BOB, 3, 11), server.job(CAROL, 1, 21)], [WAITS, WAITS]);
+    // The waste reaches its bound just as the start comes near.
+    server.pass(HOUR - 5);
+    server.move_clock(seconds(4));
+    server.sample_all();
+    server.pass(2 * HOUR);
+    server.finish(ALICE, 2);
+    assert_eq!((server.started(), server.end(ALICE, 1)), (vec![], vec![11]));
+}
+
+#[test]
 fn a_waiter_that_needs_a_hog_reserves_nothing_and_the_idle_hogs_owner_is_told_once() {
     let mut server = Server::new(2, defaults());
     server.lock(ALICE, 0, None).unwrap();
