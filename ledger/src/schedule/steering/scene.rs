@@ -126,7 +126,9 @@ impl<'a> Scene<'a> {
             let inherited = parent.boards.iter().map(|it| (it.0.clone(), ledger.boards.get(&it.1)));
             return inherited.map(wish).collect();
         }
-        let is_agreed = !named.is_empty() && named.iter().all(|it| self.agreed(&it.0).is_some());
+        // Its own record does not count, or its wishes would change from one step to the next.
+        let is_agreed =
+            !named.is_empty() && named.iter().all(|it| self.agreed_by(None, &it.0).is_some());
         if !asked.is_ours || is_agreed || asked.names.as_ref().is_some_and(Vec::is_empty) {
             return named.into_iter().map(wish).collect();
         }
@@ -148,11 +150,15 @@ impl<'a> Scene<'a> {
     /// Returns the board that a name already means in the session. A program above this one has often
     /// started CUDA only to count boards, and so gives way to those beside it.
     pub fn agreed(&self, name: &str) -> Option<&'a Board> {
+        self.agreed_by(self.own, name)
+    }
+
+    fn agreed_by(&self, own: Option<&'a SteeredProgram>, name: &str) -> Option<&'a Board> {
         let board_of = |it: &&SteeredProgram| {
             self.ledger.boards.get(it.board_for(name)?).filter(|board| self.may_join(board))
         };
         let mut above = self.above.iter().filter_map(board_of);
-        (self.own.iter().chain(&self.beside).find_map(board_of))
+        (own.iter().chain(&self.beside).find_map(board_of))
             .or_else(|| above.find(|board| self.names_on(board) == 0))
     }
 

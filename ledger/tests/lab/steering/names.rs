@@ -137,3 +137,18 @@ fn a_program_that_has_lost_one_board_while_it_waited_for_another_is_answered() {
     assert_eq!(server.end(ALICE, 1), [20]);
     assert_eq!(server.boards_of(&starter), [0]);
 }
+
+#[test]
+fn a_value_from_before_the_session_got_another_board_gives_both_and_holds_no_other() {
+    let mut server = Server::new(2, defaults());
+    server.login(ALICE, 1).unwrap();
+    let term = Term::Terminal { leader: process(1), audit: Some(1) };
+    let lock = HoldRequest {
+        terminal: Some(process(1)),
+        ..HoldRequest::new(ALICE, term, server.clock.now)
+    };
+    server.request(Want::Board(uuid(1)), lock).unwrap();
+    let mut starter = server.starter(ALICE, 10, 1, Some("1"));
+    (starter.asked.is_ours, starter.shell.terminal) = (true, Some(process(1)));
+    assert_eq!(server.boards_of(&starter), [0, 1]);
+}
