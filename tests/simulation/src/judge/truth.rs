@@ -46,6 +46,14 @@ impl Truth {
                 }
                 self.advised.retain(|pid, _| !program.ends_with(&format!("-{pid}")));
             }
+            // Such work has its board from when that is promised to it, although the timed hold ends first.
+            ("evicting", _) => {
+                let holds = event.boards.iter().flat_map(|index| books.on(index.board));
+                let mut own = holds.filter(|it| it.user == event.user());
+                if own.any(|it| it.kind == HoldKind::Timed) {
+                    self.promises.clear();
+                }
+            }
             ("wait_ended", why) => {
                 self.promises.remove(&event.waiter());
                 self.advised.retain(|pid, _| {
