@@ -28,7 +28,7 @@ ln -s /opt/day/work.py /usr/local/bin/work
 LEFT_BEHIND = """
 systemctl list-units --all --no-legend --plain 'gpulock-task-*' 'gpulock-session-*'
 loginctl list-sessions --no-legend; ls /var/lib/systemd/linger /run/gpulock/jobs 2>&- | sed '/:/d; /^$/d'
-pgrep -a -x gpulock; find /sys/fs/cgroup -name 'gpulock-job-*'; true
+pgrep -a -x gpulock || test $? = 1; find /sys/fs/cgroup -name 'gpulock-job-*'
 """
 outages: list[tuple[float, float]] = []
 
