@@ -14,8 +14,8 @@ use crate::schedule::Rank;
 
 /// A sample or a start comes this long after the last, which keeps their order.
 const MOMENT: Duration = Duration::from_micros(1);
-/// What ends within this long ends together.
-const TOGETHER: Duration = Duration::from_millis(1);
+/// What has reached its end takes this long to go. So what ends within half of that goes with it.
+const GOING: Duration = Duration::from_millis(1);
 
 /// An end that is further off than this is as good as none.
 const HORIZON: Duration = Duration::from_secs(10 * 365 * 86_400);
@@ -100,24 +100,23 @@ impl Rehearsal {
         let horizon = self.ledger.now() + HORIZON;
         self.start_tasks();
         for _ in 0..4 * Self::MAX_STARTS {
-            // Each start takes a moment, in which more may come due.
-            let began = self.ledger.now();
+            let due = self.ledger.now().before(GOING / 2);
             self.time_out();
-            self.end_what_is_due();
+            self.end_what_is_due(due);
             self.line_up();
             self.serve();
             let Rehearsal { ledger, backlog, forecast, .. } = &self;
             let is_leaving = |job: &Job| job.stopping.is_some() && !job.is_stuck(ledger.now());
             let is_unsettled = ledger.jobs.0.values().any(is_leaving)
                 || ledger.boards.values().any(|board| board.awaits_look(ledger.now()));
-            let next = [ledger.next_end(began), ledger.next_shift(), backlog.next_timeout()];
+            let next = [ledger.next_end(due), ledger.next_shift(), backlog.next_timeout()];
             match next.into_iter().flatten().min() {
                 _ if ledger.queue.is_empty() && backlog.totals().waiting == 0 => {
                     return self.forecast;
                 }
                 _ if forecast.starts() >= Self::MAX_STARTS => break,
                 _ if is_unsettled => {}
-                Some(end) if end < horizon => self.pass(end.since(ledger.now()) + TOGETHER),
+                Some(end) if end < horizon => self.pass(end.since(ledger.now()) + GOING),
                 _ => return self.forecast,
             }
         }
@@ -150,18 +149,18 @@ impl Rehearsal {
         ledger.drop_overdue_waiters();
     }
 
-    fn end_what_is_due(&mut self) {
+    fn end_what_is_due(&mut self, due: Tick) {
         let (now, ledger) = (self.ledger.now(), &mut self.ledger);
         let is_over = |id, job: &Job| {
             let has_exited = !job.has_ended() && !ledger.is_known_to_run(id);
-            let is_due = job.deadline.is_some_and(|end| end <= now);
+            let is_due = job.deadline.is_some_and(|end| end <= due);
             (has_exited || is_due || job.stopping.is_some()) && !job.is_stuck(now)
         };
         let over = Vec::from_iter(ledger.jobs.ids(is_over));
         let ends = |hold: &Hold| match hold.request_id() {
             Some(id) if over.contains(&id) => true,
             id => {
-                hold.end().is_some_and(|end| end <= now)
+                hold.end().is_some_and(|end| end <= due)
                     && id.and_then(|id| ledger.job(id)).is_none()
             }
         };
@@ -222,7 +221,7 @@ impl Rehearsal {
         for (uuid, mut usage) in Vec::from_iter(unsettled) {
             self.ledger.edit(&uuid, |board, _| {
                 let (index, is_picked) = (board.index, board.awaits_look(now));
-                let has_run = board.job_ended_at.is_some_and(|at| now < at + TOGETHER);
+                let has_run = board.job_ended_at.is_some_and(|at| now < at + GOING);
                 leaving(index).for_each(|user| usage.remove_work_of(user));
                 for own in &mut board.ownerships {
                     own.presence.checked_at = Some(now);

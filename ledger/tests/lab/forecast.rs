@@ -49,7 +49,7 @@ fn each_waiter_has_a_start_where_the_ends_before_it_are_known() {
 
 #[test]
 fn no_end_is_overlooked_however_closely_it_follows_another() {
-    for gap in 960..1010 {
+    for gap in (460..510).chain(960..1010) {
         let mut server = Server::new(2, defaults());
         server.timed_job(ALICE, 1, 1, HOUR);
         server.move_clock(seconds(gap) / 1_000_000);

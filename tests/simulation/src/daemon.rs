@@ -230,7 +230,7 @@ impl Lab {
 
     /// A forecast supposes that boards which come free together are seen together.
     fn is_more_coming_free(&self) -> bool {
-        let is_dying = |it: &Process| it.killed_at.is_some_and(|at| at <= self.now() + MOMENT);
+        let is_dying = |it: &Process| it.killed_at.is_some_and(|at| at <= self.now() + MOMENT / 2);
         matches!(self.daemon.effects.front(), Some(Effect::Sample(_) | Effect::Survey(_)))
             || self.machine.processes.values().any(is_dying)
     }
