@@ -143,7 +143,9 @@ fn is_overrun(books: &Books, Scene { machine, scenario, now, .. }: Scene<'_>) ->
         };
         machine.on(board).any(|(_, it)| !books.on(board).any(|hold| is_its(hold, it)))
     };
-    // A waiter's login is supposed to be idle, and to yield its board.
+    let is_logged_out =
+        |it: &Process| it.login.is_some_and(|login| !machine.processes.contains_key(&login));
+    // A waiter's login is supposed to be idle, and to yield its board. So is one that has ended.
     let is_beside_waiter = |it: &Process| {
         let is_young = it.role != Role::Login && it.began.is_some_and(|at| now < at + STARTING);
         let is_kept = |hold: &Hold| {
@@ -152,12 +154,14 @@ fn is_overrun(books: &Books, Scene { machine, scenario, now, .. }: Scene<'_>) ->
         let is_on_none = it.computes(now) && !scenario.boards().any(|board| it.is_on(board, now));
         it.job.is_none()
             && books.is_waiting(it.user)
-            && (is_on_none || ((it.computes(now) || is_young) && books.holds.iter().any(is_kept)))
+            && (is_on_none
+                || (is_young && is_logged_out(it))
+                || ((it.computes(now) || is_young) && books.holds.iter().any(is_kept)))
     };
     // No event tells of the end of a lingering under its own user's share or preemptible job.
     let lingers_unseen = |it: &Process| {
         it.job.is_none()
-            && it.login.is_some_and(|login| !machine.processes.contains_key(&login))
+            && is_logged_out(it)
             && books
                 .holds
                 .iter()
