@@ -47,7 +47,9 @@ impl HoldRequest {
 impl<'a> Ask<'a> {
     /// The time for which the request would wait for a preempted job comes out of it.
     pub fn window(&self, offer: &Offer<'_>) -> Window {
-        if self.closed.contains(&offer.board.index) {
+        // Nothing tells whether two promises of one board could both be kept.
+        let is_promised = || offer.stops_jobs() && self.promised(offer.board).is_some();
+        if self.closed.contains(&offer.board.index) || is_promised() {
             return Window::NONE;
         }
         let reserved = self.reserved_for(offer.board).map_or(Window::ANY, |(_, window)| window);

@@ -255,3 +255,14 @@ fn a_timed_share_that_has_ended_does_not_shield_its_users_preemptible_job() {
     server.pass(2 * MINUTE);
     assert_eq!(server.being_stopped(), [1]);
 }
+
+#[test]
+fn no_job_is_stopped_for_a_lock_on_a_board_that_is_promised_to_its_users_job() {
+    let mut server = Server::new(1, defaults());
+    server.login(ALICE, 1).unwrap();
+    (2..=4).for_each(|pid| assert_eq!(server.preemptible_share(ALICE, SHARE, pid), [0]));
+    assert_eq!((server.share(ALICE, SHARE, 5), server.being_stopped()), (vec![], vec![4]));
+    let term = Term::Timed { until: server.clock.now + seconds(HOUR) };
+    assert!(server.lock_share(ALICE, 0, Size::Mebibytes(LARGEST), term).is_err());
+    assert_eq!(server.being_stopped(), [4]);
+}
