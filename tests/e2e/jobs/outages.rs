@@ -89,6 +89,34 @@ fn a_full_disk_refuses_new_jobs_and_loses_none() {
 }
 
 #[test]
+fn why_a_job_was_stopped_outlasts_a_full_disk_and_a_kill_of_the_daemon() {
+    let host = Host::without_daemon(&["", ""], "");
+    host.root("mkdir /var/lib/gpulock; mount -t tmpfs -o size=8m disk /var/lib/gpulock");
+    host.start_daemon();
+    host.install_gate();
+    let [mut alice, mut bob] = ["alice", "bob"].map(|user| host.terminal(user));
+    alice.submit("--retries 1 --gpu 0 -- gate");
+    alice.submit("--preemptible --gpu 1 -- gate");
+    let pids = ["1", "2"].map(|id| host.await_gate(id));
+    host.signal_daemon("KILL");
+    host.root("python3 -c \"import sqlite3; sqlite3.connect('/var/lib/gpulock/jobs.sqlite').execute('vacuum')\" 2>&-; true");
+    host.start_daemon();
+    host.await_job("2", "running");
+    host.fill("/var/lib/gpulock");
+    assert_has(alice.ok("gpulock cancel 1"), "not on the disk yet");
+    bob.ok("gpulock lock --wait 1");
+    pids.iter().for_each(|pid| host.await_exit(pid));
+    until(|| host.read("free"), |free| free == "0");
+
+    host.signal_daemon("KILL");
+    host.root("rm /var/lib/gpulock/filler");
+    host.start_daemon();
+    assert_eq!(host.await_job("1", "cancelled")["tries"], 1);
+    assert_eq!(host.await_job("2", "waiting")["preemptions"], 1);
+    until(|| host.root("ls /run/gpulock/stops"), |left| left.is_empty());
+}
+
+#[test]
 fn records_that_are_newer_are_left_alone_and_damaged_ones_are_set_aside() {
     let host = host(1, "");
     let mut alice = host.terminal("alice");

@@ -91,6 +91,9 @@ impl Desk {
             engine.update(|ledger| ledger.skip_job_ids(last));
             jobs.into_iter().for_each(|batch| self.take_up(batch));
             self.adopt_running()?;
+            let running = Vec::from_iter(self.backlog().running().map(|(id, ..)| id));
+            let stops = running.into_iter().filter_map(|id| Some((id, engine.jobs.stops.why(id)?)));
+            engine.jobs.inbox.lock().stops.extend(stops);
             self.records.is_loaded = true;
         }
         let notes = take(&mut engine.jobs.inbox.lock().notes);

@@ -10,6 +10,7 @@ mod dispatcher;
 pub mod listing;
 pub mod sessions;
 pub mod setbacks;
+mod stops;
 pub mod tasks;
 
 use std::path::Path;
@@ -37,6 +38,7 @@ pub struct Jobs {
     rung: Condvar,
     launcher: Launcher,
     sessions: sessions::Sessions,
+    stops: stops::Stops,
 }
 
 /// What has happened under the core's lock, or on a launcher's thread, and has yet to reach the backlog.
@@ -66,6 +68,7 @@ impl Jobs {
             rung,
             launcher: Launcher::new(runtime_dir, data_dir),
             sessions: Default::default(),
+            stops: stops::Stops::new(runtime_dir),
         }
     }
 
@@ -114,8 +117,15 @@ impl Jobs {
     pub(super) fn note_stops(&self, ledger: &Ledger, user: Uid) {
         let living =
             ledger.stopping(user).into_iter().filter(|(id, _)| ledger.is_known_to_run(*id));
-        self.post(|inbox| {
-            inbox.stops.extend(living.filter_map(|(id, job)| Some((id, job.stopping?.why))))
-        });
+        let mut stops = Vec::new();
+        for (id, is_task, why) in
+            living.filter_map(|(id, job)| Some((id, job.supervisor.is_some(), job.stopping?.why)))
+        {
+            if is_task {
+                self.stops.note(id, why);
+            }
+            stops.push((id, why));
+        }
+        self.post(|inbox| inbox.stops.extend(stops));
     }
 }

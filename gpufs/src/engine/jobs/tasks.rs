@@ -109,5 +109,9 @@ pub fn end(
     if desk.backlog().run_of(id).is_some_and(|run| Some(run.supervisor) == caller.process) {
         desk.backlog().end(id, Some(exit), Timestamp::now());
     }
-    desk.finish().map(|()| None)
+    desk.finish()?;
+    if desk.backlog().run_of(id).is_none() {
+        engine.jobs.stops.forget(id);
+    }
+    Ok(None)
 }
