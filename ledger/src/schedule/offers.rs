@@ -127,9 +127,7 @@ impl<'a> Ask<'a> {
         wanted: &BoardRequest,
         span: Option<Duration>,
     ) -> usize {
-        let open =
-            offers.eligible(wanted).filter(|it| it.is_at_hand() && self.window(it).admits(span));
-        self.cheapest(open.collect()).len()
+        self.cheapest(self.open(offers, wanted, span)).len()
     }
 
     /// This is the quick answer for most of a long queue. Ask it of the same offers only with the same plan.

@@ -123,9 +123,7 @@ impl<'a> Ask<'a> {
         if let Some(refusal) = offers.eligible(wanted).find_map(unfit) {
             return Decision::of(Err(refusal));
         }
-        let open = Vec::from_iter(
-            offers.eligible(wanted).filter(|it| it.is_at_hand() && self.is_open(it)),
-        );
+        let open = self.open(offers, wanted, self.hold.span());
         let with = |is_it: fn(&Access) -> bool| {
             Vec::from_iter(open.iter().copied().filter(|it| is_it(&it.access)))
         };

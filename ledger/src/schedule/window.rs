@@ -6,7 +6,7 @@ use std::time::Duration;
 use common::Uid;
 use common::status::HoldKind;
 
-use super::{Access, Ask, Offer};
+use super::{Access, Ask, Offer, Offers};
 use crate::model::*;
 
 /// A booking's times and a timed hold's end are on two clocks, which may differ by this much.
@@ -47,6 +47,10 @@ impl HoldRequest {
 impl<'a> Ask<'a> {
     /// The time for which the request would wait for a preempted job comes out of it.
     pub fn window(&self, offer: &Offer<'_>) -> Window {
+        self.window_if(offer.stops_jobs(), offer)
+    }
+
+    fn window_if(&self, waits: bool, offer: &Offer<'_>) -> Window {
         // Nothing tells whether two promises of one board could both be kept.
         let is_promised = || offer.stops_jobs() && self.promised(offer.board).is_some();
         if self.closed.contains(&offer.board.index) || is_promised() {
@@ -54,12 +58,30 @@ impl<'a> Ask<'a> {
         }
         let reserved = self.reserved_for(offer.board).map_or(Window::ANY, |(_, window)| window);
         let window = self.booked_window(offer.board).and(reserved);
-        let wait = if offer.stops_jobs() { self.policy().schedule.grace } else { Duration::ZERO };
+        let wait = if waits { self.policy().schedule.grace } else { Duration::ZERO };
         Window { longest: window.longest.saturating_sub(wait), ..window }
     }
 
     pub fn is_open(&self, offer: &Offer<'_>) -> bool {
         self.window(offer).admits(self.hold.span())
+    }
+
+    /// Returns the offers that are at hand and open for that long. A request that waits for a job to leave one
+    /// board starts that much later on them all.
+    pub(super) fn open<'o, 'b>(
+        &self,
+        offers: &'o Offers<'b>,
+        wanted: &BoardRequest,
+        span: Option<Duration>,
+    ) -> Vec<&'o Offer<'b>> {
+        let at_hand = offers.eligible(wanted).filter(|it| it.is_at_hand());
+        let mut open = Vec::from_iter(at_hand.filter(|it| self.window(it).admits(span)));
+        if open.iter().any(|it| it.stops_jobs())
+            && open.iter().filter(|it| it.victims().is_empty()).count() < wanted.count as usize
+        {
+            open.retain(|it| self.window_if(true, it).admits(span));
+        }
+        open
     }
 
     /// Refuses a board that the request would keep from Slurm, a booking, or a waiter that is ahead.

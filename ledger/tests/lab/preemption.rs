@@ -292,6 +292,19 @@ fn later_preemptible_jobs_give_way_to_one_that_has_waited_for_a_half_life() {
 }
 
 #[test]
+fn no_job_is_stopped_for_a_waiter_whose_other_board_is_booked_before_it_could_be_done() {
+    for (time, stopped) in [(HOUR - 45, vec![]), (HOUR - 65, vec![1])] {
+        let mut server = Server::new(2, defaults());
+        let second = common::protocol::Selectors { boards: vec!["1".into()], ..Default::default() };
+        server.preemptible_job(ALICE, 1, 1);
+        let at = server.clock.wall + seconds(HOUR);
+        server.command(|ledger| ledger.book(CAROL, &second, (at, seconds(HOUR)), None)).unwrap();
+        server.timed_job(BOB, 2, 2, time);
+        assert_eq!(server.being_stopped(), stopped);
+    }
+}
+
+#[test]
 fn no_job_is_stopped_until_the_promise_of_its_board_is_stored() {
     let mut server = Server::new(1, defaults());
     server.preemptible_job(ALICE, 1, 1);
