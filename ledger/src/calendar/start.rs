@@ -22,12 +22,14 @@ impl Ledger {
             self.exchange_boards();
         }
         self.plan.booked = self.booked_spans();
+        // From its lead on, a booking may exchange its boards.
+        let lead = self.policy.schedule.lead;
         let starts = self
             .plan
             .booked
             .values()
             .flatten()
-            .flat_map(|span| span.end.into_iter().chain([span.start]));
+            .flat_map(|span| span.end.into_iter().chain([span.start.before(lead), span.start]));
         starts
             .filter(|start| self.now() < *start)
             .min()
