@@ -130,7 +130,7 @@ lint:
 	@tests/setup.sh build python lint
 	cargo fmt --all --check
 	rustfmt --check --edition 2024 fuzz/targets/*.rs
-	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy --workspace --all-targets --test bench-docker --test bench-jobs --test day --locked -- -D warnings
 	@# The ledger's folders depend one way: the model, the rules, the forecast, the views.
 	! grep -rnE 'crate::(ledger|batch|schedule|calendar|lifecycle|forecast|view)' ledger/src/model
 	! grep -rnE 'crate::(forecast|view)' ledger/src --exclude-dir=forecast --exclude-dir=view

@@ -3,6 +3,8 @@
 #[allow(dead_code, unused_imports)]
 #[path = "../e2e/harness/mod.rs"]
 mod harness;
+#[path = "../day/script.rs"]
+mod script;
 
 use harness::Host;
 

@@ -3,6 +3,7 @@
 #[allow(dead_code, unused_imports)]
 #[path = "../e2e/harness/mod.rs"]
 mod harness;
+mod script;
 
 use harness::{Host, recipe, released_package};
 
@@ -18,15 +19,5 @@ fn main() {
     host.write("/opt/day/overnight.sh", recipe("guide", "Overnight jobs")[0]);
 
     let minutes = std::env::args().nth(1).expect("the minutes");
-    let mut root = host.terminal("root");
-    root.begin(&format!("/opt/day/play.py {minutes} && echo end || echo failed"));
-    // The script prints an empty line now and then, since a silent shell counts as stuck.
-    loop {
-        match root.line_with("").as_str() {
-            "end" => break,
-            "failed" => panic!("the day has failed"),
-            "" => {}
-            line => println!("{line}"),
-        }
-    }
+    host.play(&format!("/opt/day/play.py {minutes}"));
 }
