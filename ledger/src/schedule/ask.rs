@@ -47,7 +47,7 @@ pub(crate) struct Ask<'a> {
     pub manner: Manner,
     /// It keeps off its user's jobs and hogs, whatever its manner.
     pub is_exclusive: bool,
-    /// Idle owners give way to it. Preemptible jobs do in any case.
+    /// Idle owners give way to it. Preemptible jobs and waiters' logins do in any case.
     pub reclaims: bool,
     /// Even if it is preemptible, those jobs give way to it that have come after this one.
     pub outranks: Option<JobId>,

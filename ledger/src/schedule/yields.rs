@@ -34,6 +34,8 @@ impl Ask<'_> {
         let (ledger, policy, user) = (self.ledger, self.policy(), own.user);
         let is_idle_for = |span| own.has_been_idle_for(span, self.now);
         let is_loose = |hold: &Hold| hold.kind() == HoldKind::Login || hold.is_for_programs();
+        let is_reclaimable =
+            || own.has_only_holds_that_yield(policy) && is_idle_for(policy.reclaim_after);
         let victim = match () {
             _ if user == self.user() || own.is_borrower() || own.idle_since.is_none() => None,
             // A loan could not be promised for as long as other jobs take to stop.
@@ -44,11 +46,13 @@ impl Ask<'_> {
                 && (own.holds.iter().all(is_loose) || ledger.is_no_show(own))
                 && ledger.queue.firm_fronts(user).next().is_none())
             .then_some(Victim::Lender(user)),
-            _ if !self.reclaims || own.holds.has_preemptible() => None,
-            _ if own.has_only_holds_that_yield(policy) && is_idle_for(policy.reclaim_after) => {
+            _ if own.holds.has_preemptible() => None,
+            _ if self.reclaims && is_reclaimable() => {
                 Some(Victim::Owner(user, EndReason::Reclaimed))
             }
-            _ if ledger.is_no_show(own) => Some(Victim::Owner(user, EndReason::NoShow)),
+            _ if self.reclaims && ledger.is_no_show(own) => {
+                Some(Victim::Owner(user, EndReason::NoShow))
+            }
             _ => (self.rank == Rank::First && ledger.is_only_waiting(board, own))
                 .then_some(Victim::Owner(user, EndReason::Yielded)),
         };

@@ -235,6 +235,19 @@ fn two_logins_that_each_want_every_board_are_served_in_turn() {
 }
 
 #[test]
+fn a_waiters_login_yields_to_one_who_names_boards_although_another_is_free() {
+    let mut server = Server::new(3, defaults());
+    assert_eq!([server.login(ALICE, 1), server.login(BOB, 11)], [Ok(vec![0]), Ok(vec![1])]);
+    let named = |lock: &mut common::protocol::Lock| {
+        (lock.selectors.count, lock.selectors.boards) = (None, vec!["0".into(), "1".into()]);
+    };
+    assert_eq!(server.run_with(ALICE, 2, 2, named).unwrap(), WAITS);
+    assert_eq!([server.job(BOB, 3, 12), server.started()], [WAITS; 2]);
+    server.move_clock(HAND_OVER_TIMEOUT);
+    assert_eq!(server.started(), [2]);
+}
+
+#[test]
 fn a_login_keeps_its_board_while_its_own_sweep_needs_it_or_other_work_is_starting() {
     let mut server = Server::new(1, defaults());
     server.login(ALICE, 1).unwrap();
