@@ -34,7 +34,7 @@ impl Ledger {
     pub fn rehearse(&self, has_backlog: bool) -> Option<Rehearsal> {
         (has_backlog || !self.queue.is_empty()).then_some(())?;
         let is_leaving = |board: &Board| board.is_changing_hands(self.now());
-        let has_news = self.next_end(self.now()).or(self.next_shift()).is_some()
+        let has_news = self.next_end(self.now()).or(self.plan.due).or(self.next_shift()).is_some()
             || self.boards.values().any(is_leaving)
             || self.jobs.0.values().any(|job| job.stopping.is_some() || job.has_exited())
             || !self.tasks_to_start().is_empty();
@@ -65,12 +65,12 @@ impl Ledger {
         Some(Rehearsal { ledger, backlog, forecast, last_token, paused_until })
     }
 
-    /// Returns when a hold will first end after that moment, or the plan change, by time alone.
+    /// Returns when a hold will first end after that moment, or a waiter give up.
     fn next_end(&self, after: Tick) -> Option<Tick> {
         let changing = self.boards.values().filter(|board| board.is_changing_hands(self.now()));
         let settled = changing.filter_map(|board| Some(board.hold_ended_at? + RELEASE_GRACE));
         let ends = self.holds().filter_map(Hold::end).chain(settled).filter(|end| after < *end);
-        ends.chain(self.plan.due).chain(self.queue.next_timeout).min()
+        ends.chain(self.queue.next_timeout).min()
     }
 
     /// Returns when the head may next count on other boards by time alone. Work with no known end is always
@@ -109,14 +109,16 @@ impl Rehearsal {
             let is_leaving = |job: &Job| job.stopping.is_some() && !job.is_stuck(ledger.now());
             let is_unsettled = ledger.jobs.0.values().any(is_leaving)
                 || ledger.boards.values().any(|board| board.awaits_look(ledger.now()));
-            let next = [ledger.next_end(due), ledger.next_shift(), backlog.next_timeout()];
-            match next.into_iter().flatten().min() {
+            let ends = [ledger.next_end(due), ledger.next_shift(), backlog.next_timeout()];
+            let gone = ends.into_iter().flatten().map(|end| end.max(ledger.now()) + GOING);
+            // A plan that is due is made before a job whose limit is at the same moment has gone.
+            match gone.chain(ledger.plan.due).min() {
                 _ if ledger.queue.is_empty() && backlog.totals().waiting == 0 => {
                     return self.forecast;
                 }
                 _ if forecast.starts() >= Self::MAX_STARTS => break,
                 _ if is_unsettled => {}
-                Some(end) if end < horizon => self.pass(end.since(ledger.now()) + GOING),
+                Some(end) if end < horizon => self.pass(end.since(ledger.now())),
                 _ => return self.forecast,
             }
         }
