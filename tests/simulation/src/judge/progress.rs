@@ -8,7 +8,7 @@ use common::{Index, Uid};
 use super::events::{Books, Event, WaiterKey, time_of, waiter_key};
 use super::safety::{CONTEXT, capacity, limits_of};
 use super::{SLACK, Scene};
-use crate::machine::Time;
+use crate::machine::{Process, Role, Time};
 use crate::scenario::Scenario;
 
 #[derive(Default)]
@@ -16,6 +16,8 @@ pub struct Progress {
     /// Since when each waiter would have fitted on boards that are free, or that are only kept.
     fitting: BTreeMap<WaiterKey, Time>,
     kept_off: BTreeMap<WaiterKey, Time>,
+    /// Since when the first waiter would have fitted, had other waiters' idle logins yielded.
+    owed: BTreeMap<WaiterKey, Time>,
     /// When a firm job last ended on each board, which closes it to preemptible waiters for a while.
     job_ended_at: BTreeMap<u32, Time>,
     /// So many pauses have interrupted the present reservation.
@@ -32,7 +34,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn excuse(&mut self) {
-        (self.fitting, self.kept_off, self.overdue) = Default::default();
+        (self.fitting, self.kept_off, self.owed, self.overdue) = Default::default();
     }
 
     pub fn allowed_waste(&self, scenario: &Scenario) -> Time {
@@ -63,7 +65,8 @@ impl Progress {
         }
     }
 
-    pub fn look(&mut self, status: &Status, books: &Books, Scene { scenario, now, .. }: Scene<'_>) {
+    pub fn look(&mut self, status: &Status, books: &Books, scene: Scene<'_>) {
+        let Scene { scenario, machine, now, .. } = scene;
         if !books.is_sound(now) {
             return self.excuse();
         }
@@ -100,6 +103,26 @@ impl Progress {
         assert!(late.is_none(), "a board stays free while this waiter fits: {late:?}");
 
         let head = status.reservation.as_ref();
+        self.owed = follow(&self.owed, &|waiter, board| {
+            let is_at_work = |it: &Process| {
+                it.role != Role::Login
+                    && it.job.is_none()
+                    && it.began.is_some()
+                    && board.is_owned_by(it.user)
+            };
+            let yields = |it: &Hold| {
+                it.kind == HoldKind::Login && it.share.is_none() && only_waits(&it.user, status)
+            };
+            let is_given_up = board.state == State::Held
+                && board.holds.iter().all(yields)
+                && board.processes.as_ref().is_some_and(Vec::is_empty)
+                && !machine.processes.values().any(is_at_work);
+            let is_head = waiter.place == 1 && head.is_some_and(|it| it.user == waiter.user);
+            is_head && !waiter.preemptible && (board.state == State::Free || is_given_up)
+        });
+        let late = self.owed.iter().find(|(_, since)| is_old(since));
+        assert!(late.is_none(), "waiters' idle logins do not yield to this one: {late:?}");
+
         self.kept_off = follow(&self.kept_off, &|waiter, board| {
             board.state == State::Free && head.is_some_and(|head| head.user != waiter.user)
         });
