@@ -1,6 +1,7 @@
 //! The unfinished jobs, and which of their tasks are next.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use common::Uid;
 use common::jobs::{JobId, JobState, TaskId, Totals, Wish};
@@ -37,7 +38,8 @@ pub(super) struct Load {
 /// It has every unfinished job. A finished one stays until it has been stored.
 #[derive(Debug, Clone, Default)]
 pub struct Backlog {
-    pub(super) jobs: BTreeMap<JobId, Batch>,
+    /// A forecast's copy shares those that it does not change.
+    pub(super) jobs: BTreeMap<JobId, Arc<Batch>>,
     /// Each user's jobs that have a task which may start, by what they ask for.
     ready: BTreeMap<Uid, BTreeMap<Wish, BTreeSet<JobId>>>,
     /// These jobs wait for each job.
@@ -92,11 +94,11 @@ impl Backlog {
     }
 
     pub fn get(&self, id: JobId) -> Option<&Batch> {
-        self.jobs.get(&id)
+        self.jobs.get(&id).map(Arc::as_ref)
     }
 
     pub fn jobs_from(&self, first: JobId) -> impl Iterator<Item = &Batch> {
-        self.jobs.range(first..).map(|(_, batch)| batch)
+        self.jobs.range(first..).map(|(_, batch)| &**batch)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -140,7 +142,7 @@ impl Backlog {
     }
 
     pub fn unsaved(&self) -> impl Iterator<Item = Unsaved<'_>> {
-        self.unsaved.iter().map(|(id, indexes)| (&self.jobs[id], indexes))
+        self.unsaved.iter().map(|(id, indexes)| (&*self.jobs[id], indexes))
     }
 
     /// Notes that all is stored. It lets go of the finished jobs, and returns those that have just ended.
@@ -265,12 +267,12 @@ impl Backlog {
             load.running -= batch.running.len();
             load.bytes -= batch.size();
         }
-        Some(batch)
+        Some(Arc::unwrap_or_clone(batch))
     }
 
     fn put_back(&mut self, batch: Batch) {
         self.count_in(&batch);
-        self.jobs.insert(batch.record.id, batch);
+        self.jobs.insert(batch.record.id, batch.into());
     }
 
     fn count_in(&mut self, batch: &Batch) {

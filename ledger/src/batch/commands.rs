@@ -1,6 +1,7 @@
 //! What happens to submitted jobs: they are admitted, started, stopped, ended, cancelled and retried.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use common::duration::in_sentence;
 use common::jobs::{
@@ -116,7 +117,8 @@ impl Backlog {
     /// Notes that a task still runs, with the readings of its boards. That is stored with its next change.
     pub fn note_running(&mut self, request: RequestId, readings: &[Readings], now: Timestamp) {
         let Some((job, index)) = self.running.get(&request) else { return };
-        if let Some(task) = self.jobs.get_mut(job).and_then(|batch| batch.tasks.get_mut(index)) {
+        let batch = self.jobs.get_mut(job).map(Arc::make_mut);
+        if let Some(task) = batch.and_then(|batch| batch.tasks.get_mut(index)) {
             readings.iter().for_each(|it| task.note_use(it.memory_used, it.utilization));
             task.run.iter_mut().for_each(|run| run.seen = Some(now));
         }
