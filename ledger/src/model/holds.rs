@@ -165,7 +165,7 @@ impl Holds {
         for hold in &mut self.all {
             let warned_at = review(hold, log);
             if std::mem::replace(&mut hold.warned_at, warned_at) != warned_at {
-                log.outbox.changes.push(Change::Hold(hold.id, Some(hold.clone())));
+                log.store(hold);
             }
         }
     }
