@@ -13,7 +13,7 @@ DEBUG := $(dir $(BUILD))debug
 E2E := cargo test --workspace --locked --test e2e \
 	$(if $(SUDO),--config 'target."cfg(unix)".runner="sudo --preserve-env=SUITE"')
 
-.PHONY: build deb rpm install uninstall demo demo-shell test test-world test-system test-released \
+.PHONY: build deb rpm install uninstall demo demo-shell test test-world test-system test-released test-vm \
 	test-python2 test-libcuda day replay lint lint-page check-gpu bench bench-schedule simulate mutants soak fuzz
 .NOTPARALLEL:
 
@@ -62,6 +62,11 @@ test-released: deb
 	@tests/setup.sh released world system
 	cargo build --workspace --locked
 	$(E2E) -- $(or $(ONLY),released:: system::upgrade::)
+
+# Apart from `make test`, because an emulated processor is slow.
+test-vm: deb
+	@tests/setup.sh system vm
+	@$(SUDO) env BUILD=$(BUILD) tests/vm/run.sh
 
 # Apart from `make test`, because it plays in real time.
 day: deb
@@ -139,7 +144,7 @@ lint:
 	$(PYTHON)/ruff check etc tests
 	$(PYTHON)/ruff format --check etc tests
 	$(PYTHON)/mypy --strict tests/gpu tests/trials/check.py tests/bench-jobs/measure.py etc/python/gpu_lock.py
-	$(PYTHON)/mypy --strict tests/day tests/simulation/mutants.py
+	$(PYTHON)/mypy --strict tests/day tests/vm tests/simulation/mutants.py
 	luacheck --quiet etc/lua
 
 # Apart from `make lint`, because it needs Node.js.

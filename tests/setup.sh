@@ -10,6 +10,7 @@
 #   system  the root file systems of the booted tests, under target/system, and lintian;
 #           of the Debian release $SUITE, if that is set
 #   slurm   the packages of Slurm and task-spooler that it lacks, under target/slurm; it needs system
+#   vm      qemu, and Debian's kernel unpacked under target/kernel; it needs system
 #   released the package of the commit that tests/released-commit names, under target/released
 #   python2 Python 2.7 under target/python2, from conda-forge
 #   libcuda NVIDIA's libcuda.so.1 under target/libcuda, from conda-forge
@@ -113,6 +114,19 @@ slurm_packages() {
     rm -rf "$work"
 }
 
+kernel() {
+    local work=$PWD/target/kernel.new
+    install_missing qemu-system-x86 e2fsprogs kmod
+    [[ ! -d target/kernel ]] || return 0
+    rm -rf "$work"
+    mkdir "$work"
+    tar -xOf target/system/root.tar ./var/lib/dpkg/status >"$work/status"
+    download "$work" "$work/status" linux-image-cloud-amd64
+    dpkg-deb -x "$work"/apt/archives/linux-image-[0-9]*.deb "$work/kernel"
+    mv "$work/kernel" target
+    rm -rf "$work"
+}
+
 axe_core() {
     local package=axe-core@4.11.0
     [[ $(cat target/axe/stamp 2>/dev/null) != "$package" ]] || return 0
@@ -149,6 +163,7 @@ for need; do
     build) install_missing gcc libc6-dev ;;
     system) root_file_system ;;
     slurm) slurm_packages ;;
+    vm) kernel ;;
     released) tests/build-released.sh ;;
     world) unpack world "${WORLD_PACKAGES[@]}" ;;
     lab) unpack lab "${LAB_PACKAGES[@]}" ;;

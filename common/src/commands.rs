@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Index;
+use crate::jobs::{Length, Terms};
 
 /// Which boards would do.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -12,7 +13,7 @@ pub struct Selectors {
     pub count: Option<u32>,
     /// The boards to choose among, as indexes or UUIDs. If the list is empty, any will do.
     pub boards: Vec<String>,
-    /// A part of the board's name, in any letter case.
+    /// A part of the board's name, in any letter case. An underscore stands for any text, as in `rtx_3090`.
     pub model: Option<String>,
     /// The least memory that a board must have in all, in MiB.
     pub min_memory: Option<u64>,
@@ -29,7 +30,11 @@ impl Selectors {
         let big_enough =
             |wanted: u64| memory_total.is_some_and(|total| total + total / 100 >= wanted);
         let named = |part: &str| {
-            part.len() <= name.len() && name.to_lowercase().contains(&part.to_lowercase())
+            let name = name.to_lowercase();
+            part.len() <= name.len()
+                && (part.to_lowercase().split('_'))
+                    .try_fold(name.as_str(), |rest, word| Some(rest.split_once(word)?.1))
+                    .is_some()
         };
         self.min_memory.is_none_or(big_enough)
             && self.model.as_deref().map(str::trim).is_none_or(named)
@@ -75,6 +80,9 @@ pub struct Lock {
     /// The whole command line of `gpulock run`, which makes the request one of `gpulock jobs`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command_line: Option<String>,
+    /// These count only with `command_line`.
+    #[serde(default, skip_serializing_if = "Terms::is_plain")]
+    pub terms: Terms,
 }
 
 impl Lock {
@@ -93,6 +101,7 @@ impl Lock {
             preemptible,
             timeout_ms,
             command_line: None,
+            terms: Terms::default(),
         }
     }
 }
@@ -105,6 +114,14 @@ pub struct Book {
     pub at: String,
     pub length_ms: u64,
     pub note: Option<String>,
+}
+
+/// Moves a booking, or changes its length.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rebook {
+    pub id: u64,
+    pub at: Option<String>,
+    pub length: Option<Length>,
 }
 
 /// Takes boards out of service, now or later. An empty list means all of them.
@@ -224,6 +241,9 @@ pub struct Prefs {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub cpu: bool,
     pub email: Option<String>,
+    /// This program is run as the user, for each of their notices.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notify: Option<String>,
 }
 
 impl Prefs {
@@ -239,11 +259,11 @@ impl Prefs {
 
 impl Default for Prefs {
     fn default() -> Self {
-        Prefs { login: true, cpu: false, email: None }
+        Prefs { login: true, cpu: false, email: None, notify: None }
     }
 }
 
-/// The preferences to change. An empty address is none.
+/// The preferences to change. An empty address or program is none.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PrefsChange {
     pub login: Option<bool>,
@@ -251,4 +271,6 @@ pub struct PrefsChange {
     #[serde(default)]
     pub cpu: bool,
     pub email: Option<String>,
+    #[serde(default)]
+    pub notify: Option<String>,
 }

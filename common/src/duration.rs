@@ -13,14 +13,32 @@ pub enum DurationError {
     Malformed(String),
     #[error("{} lacks a unit: write {number}s, {number}m or {number}h", quote(text))]
     NoUnit { text: String, number: String },
+    #[error("{0} could begin with hours or with minutes: write {0}:00 or 0:{0}")]
+    Ambiguous(String),
     #[error("{} is longer than ten years", quote(.0))]
     TooLong(String),
 }
 
-/// Reads `500ms`, `90m`, `1h30m`, `1.5h`, `2 Hours` and the like. A bare number other than 0 is
+/// Rewrites Slurm's `2:00:00`, `1-12`, `1-12:30` and `1-12:30:00` with units.
+fn with_units(text: &str) -> Result<Option<String>, DurationError> {
+    let (days, clock) = text.split_once('-').unzip();
+    let parts = Vec::from_iter(days.into_iter().chain(clock.unwrap_or(text).split(':')));
+    let units = match (days, parts.len()) {
+        _ if !parts.iter().all(|it| !it.is_empty() && it.bytes().all(|b| b.is_ascii_digit())) => {
+            return Ok(None);
+        }
+        (Some(_), 2..=4) => "dhms",
+        (None, 3) => "hms",
+        (None, 2) => return Err(DurationError::Ambiguous(text.into())),
+        _ => return Ok(None),
+    };
+    Ok(Some(parts.iter().zip(units.chars()).map(|(part, unit)| format!("{part}{unit}")).collect()))
+}
+
+/// Reads `500ms`, `90m`, `1h30m`, `1.5h`, `2 Hours`, `1:30:00` and the like. A bare number other than 0 is
 /// refused: it is seconds to `sleep` and minutes to Slurm.
 pub fn parse(text: &str) -> Result<Duration, DurationError> {
-    let lower = text.trim().to_ascii_lowercase();
+    let lower = with_units(text.trim())?.unwrap_or_else(|| text.trim().to_ascii_lowercase());
     if lower == "0" {
         return Ok(Duration::ZERO);
     }
@@ -83,7 +101,9 @@ mod tests {
 
     #[test]
     fn spellings_of_ninety_minutes() {
-        for text in ["90m", "1h30m", "1.5h", " 1 Hour 30 MIN ", "5400s", "5400000ms"] {
+        for text in
+            ["90m", "1h30m", "1.5h", " 1 Hour 30 MIN ", "5400s", "5400000ms", "1:30:00", "0-1:30"]
+        {
             assert_eq!(parse(text), Ok(Duration::from_secs(5400)), "{text}");
         }
     }
@@ -95,6 +115,7 @@ mod tests {
             "\"15\" lacks a unit: write 15s, 15m or 15h"
         );
         assert!(parse("1h30").unwrap_err().to_string().contains("lacks a unit"));
+        assert!(parse("1:30").unwrap_err().to_string().ends_with("write 1:30:00 or 0:1:30"));
         assert_eq!(parse("0"), Ok(Duration::ZERO));
     }
 

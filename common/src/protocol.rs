@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Uid;
 pub use crate::commands::*;
-use crate::jobs::{Exit, JobId, Selection, Submission};
+use crate::jobs::{Exit, JobId, Selection, Submission, Update};
 
 pub const VERSION: u32 = 1;
 
@@ -53,12 +53,20 @@ pub enum Request {
     Job(Selection),
     /// The answer is a page of the selected tasks, each as a [`Job`](crate::jobs::Job).
     Tasks(Selection),
+    /// The same, for those that have failed, timed out or been interrupted.
+    FailedTasks(Selection),
     /// The answer is [`Changed`](crate::jobs::Changed). With no selection, all the caller's jobs end.
     Cancel(Option<Selection>),
     /// An administrator does that for another user.
     CancelOf { uid: Uid },
     /// The answer is [`Changed`](crate::jobs::Changed).
-    Retry(Selection),
+    Update(Selection, Box<Update>),
+    /// The same, for tasks that are to run again.
+    Retry(Selection, Box<Update>),
+    /// Makes the caller a part of its user's running job. The answer is [`Joined`](crate::jobs::Joined).
+    Join(Selection),
+    /// Adds a sentence to the record of the job whose first process the caller is. The answer is `null`.
+    Note(String),
     /// Makes the caller the first process of the task that was granted boards under this token. The
     /// answer is a [`Start`](crate::jobs::Start), and is given to one process only.
     StartTask { token: u64 },
@@ -81,6 +89,8 @@ pub enum Request {
     DropContainer { token: u64 },
     /// The answer is [`Booked`].
     Book(Book),
+    /// The answer is [`Booked`].
+    Rebook(Rebook),
     /// The answer is `null`.
     Unbook { id: u64 },
     /// The answer is a list of [`Booking`](crate::schedule::Booking)s.

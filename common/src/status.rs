@@ -6,7 +6,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::jobs::{TaskId, Totals};
+use crate::jobs::{HostSize, TaskId, Totals};
 use crate::protocol::Fault;
 use crate::schedule::{Booking, Reservation};
 use crate::{Index, Uid};
@@ -54,6 +54,24 @@ pub struct Status {
     pub bookings: Vec<Booking>,
     #[serde(default)]
     pub submitted: Totals,
+    /// The host has this much in all.
+    #[serde(default)]
+    pub host_size: HostSize,
+    #[serde(default)]
+    pub host_use: Vec<HostUse>,
+}
+
+/// What one job or one login uses of the host. With neither, it is what else its user runs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostUse {
+    pub user: String,
+    pub uid: Uid,
+    pub job: Option<TaskId>,
+    /// This is the pid with which the login ends.
+    pub login: Option<u32>,
+    /// These are MiB, and percent of one core.
+    pub ram: u64,
+    pub cpu: u32,
 }
 
 /// What the daemon has counted since it started.

@@ -63,6 +63,9 @@ pub struct Args {
     /// How the daemon starts `command` with a uid and a gid, where there is no systemd.
     #[arg(long, hide = true, num_args = 2, requires = "command")]
     pub start_job: Vec<u32>,
+    /// That command then has our standard input and error, and our exit status is its own.
+    #[arg(long, hide = true, requires = "start_job")]
+    pub attached: bool,
     #[arg(hide = true, last = true, requires = "start_job")]
     pub command: Vec<String>,
 }

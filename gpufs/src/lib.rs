@@ -52,7 +52,7 @@ fn dispatch(args: &Args) -> Result<(), Failure> {
         return Ok(jobs::check_account(uid).map(drop)?);
     }
     if let ([uid, gid], [program, arguments @ ..]) = (&args.start_job[..], &args.command[..]) {
-        return Ok(jobs::start(*uid, *gid, program.as_ref(), arguments)?);
+        return Ok(jobs::start(*uid, *gid, program.as_ref(), arguments, args.attached)?);
     }
     if args.cuda_devices {
         let seen = driver::cuda::visible_boards().map(|all| format!("sees {}", all.join(",")));

@@ -90,6 +90,7 @@ pub fn run(args: &Args, config: Config) -> Result<(), Failure> {
     spawn("keeper", move || keeper::keep(engine));
     spawn("jobs", move || jobs::dispatch(engine));
     spawn("upkeep", move || engine::upkeep::watch(engine));
+    spawn("meter", move || engine::host_use::watch(engine));
     spawn("events", move || engine::events::keep(engine));
     spawn("waiters", move || waiters::watch(engine));
     let socket_path = args.runtime_dir.join("socket");

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use common::duration;
-use common::jobs::Selection;
+use common::jobs::{Length, Selection};
 
 use crate::ask;
 use crate::failure::Failure;
 use crate::jobs::args as jobs;
-use crate::options::{Choice, Consent, Format, WaitOptions};
+use crate::options::{Choice, Consent, Format, JobTerms, WaitOptions};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -33,6 +33,7 @@ Examples:
   gpulock run -n 2 -- torchrun --nproc-per-node 2 train.py
   gpulock run --model a100 --min-memory 40G --timeout 1h -- python train.py
   gpulock run --time 90m -- python train.py
+  gpulock run --job 12 -- nvidia-smi
   for seed in $(seq 200); do gpulock run -q -- python train.py $seed & done; wait
 
 Boards that you own and are not using come first. The exit status is the command's, or
@@ -102,7 +103,7 @@ pub enum Command {
     #[command(after_help = RUN_HELP)]
     Run(Run),
     /// Queue a job that goes on after you log out, and print its id
-    #[command(after_help = jobs::SUBMIT_HELP)]
+    #[command(after_help = jobs::SUBMIT_HELP, args_override_self = true)]
     Submit(Box<jobs::Submit>),
     /// Show your jobs, or one job's details
     Jobs(jobs::Jobs),
@@ -118,8 +119,11 @@ pub enum Command {
     Wait(jobs::Ids),
     /// End jobs, whether they wait or run
     Cancel(jobs::Cancel),
-    /// Run a submitted job again, or an array's failed tasks
-    Retry(jobs::Ids),
+    /// Change a job: its time limit, its turn, or what it asks for
+    #[command(after_help = jobs::UPDATE_HELP)]
+    Update(Box<jobs::Update>),
+    /// Run a submitted job again, or an array's failed tasks, with the options of `update`
+    Retry(Box<jobs::Update>),
     /// How the daemon runs a submitted job.
     #[command(hide = true)]
     Supervise { token: u64, records: Option<PathBuf> },
@@ -129,6 +133,12 @@ pub enum Command {
     /// How the daemon keeps a user's session open while they have jobs.
     #[command(hide = true)]
     KeepSession,
+    /// How the daemon keeps up the unit that has the limits of a job of `run`.
+    #[command(hide = true)]
+    KeepLimits,
+    /// How the daemon has a user's own program run on a notice.
+    #[command(hide = true)]
+    Notify,
     /// What the daemon runs in place of a job, for `doctor`.
     #[command(hide = true)]
     Trial,
@@ -173,6 +183,11 @@ pub enum Command {
     Book(Book),
     /// Show the bookings and the drains
     Bookings(Format),
+    /// Move a booking, or change its length
+    #[command(
+        after_help = "Examples:\n  gpulock rebook 3 --at 'mon 9:00'\n  gpulock rebook 3 --for +2h"
+    )]
+    Rebook(Rebook),
     /// Remove a booking
     Unbook {
         /// Its id, which `gpulock bookings` shows
@@ -200,13 +215,13 @@ pub enum Command {
     },
     /// Show or change your preferences
     #[command(
-        after_help = "Examples:\n  gpulock prefs login=cpu\n  gpulock prefs email=me@example.org"
+        after_help = "Examples:\n  gpulock prefs login=cpu\n  gpulock prefs email=me@example.org\n  gpulock prefs notify=~/notify"
     )]
     Prefs {
         /// Another account's, by name or uid (administrators)
         #[arg(long, value_name = "USER")]
         user: Option<String>,
-        /// login=on|cpu|off, or email=ADDRESS
+        /// login=on|cpu|off, email=ADDRESS, or notify=PROGRAM
         #[arg(value_name = "KEY=VALUE", value_parser = pair)]
         changes: Vec<(String, String)>,
     },
@@ -250,7 +265,7 @@ pub struct Book {
     pub boards: Vec<String>,
     #[command(flatten)]
     pub choice: Choice,
-    /// From when: 09:00, 'tomorrow 9:00', '2027-01-05 09:00', RFC 3339 or +2h
+    /// From when: 09:00, 'mon 9:00', 'tomorrow 9:00', '2027-01-05 09:00', RFC 3339 or +2h
     #[arg(long, value_name = "TIME")]
     pub at: String,
     /// For how long, such as 4h
@@ -259,6 +274,18 @@ pub struct Book {
     /// What it is for. Everyone can read this
     #[arg(long, value_name = "TEXT")]
     pub note: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Rebook {
+    /// Its id, which `gpulock bookings` shows
+    pub id: u64,
+    /// From when, as for `gpulock book`
+    #[arg(long, value_name = "TIME", required_unless_present = "length")]
+    pub at: Option<String>,
+    /// For how long in all, such as 4h, or how much longer, such as +1h
+    #[arg(long = "for", value_name = "TIME", value_parser = crate::options::length)]
+    pub length: Option<Length>,
 }
 
 #[derive(clap::Args)]
@@ -281,7 +308,14 @@ pub struct Run {
     #[command(flatten)]
     pub consent: Consent,
     #[command(flatten)]
+    pub terms: JobTerms,
+    #[command(flatten)]
     pub waiting: WaitOptions,
+    /// Run at once beside this running job of yours, on its boards and within its limits
+    #[arg(long, value_name = "ID")]
+    #[arg(conflicts_with_all = ["count", "gres", "gpu", "model", "min_memory", "gpu_memory", "least_used"])]
+    #[arg(conflicts_with_all = ["time", "preemptible", "mem", "cpus", "signal"])]
+    pub job: Option<Selection>,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
@@ -299,7 +333,7 @@ pub struct Lock {
     pub span: Option<Duration>,
     /// Move the end of your timed holds on them, or else of all your timed holds, this much later
     #[arg(long, value_name = "TIME", value_parser = duration::parse, group = "until")]
-    #[arg(conflicts_with_all = ["count", "model", "min_memory", "gpu_memory", "least_used", "wait", "timeout"])]
+    #[arg(conflicts_with_all = ["count", "gres", "model", "min_memory", "gpu_memory", "least_used", "wait", "timeout"])]
     pub extend: Option<Duration>,
     /// Hold them until they are unlocked, or a reboot
     #[arg(long, group = "until")]

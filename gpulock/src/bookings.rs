@@ -1,4 +1,4 @@
-//! `gpulock book`, `bookings`, `unbook`, `drain` and `undrain`.
+//! `gpulock book`, `bookings`, `rebook`, `unbook`, `drain` and `undrain`.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use common::schedule::Booking;
 use common::status::FORMAT_VERSION;
 use formats::table::{self, Column};
 
-use crate::args::{Book, Drain};
+use crate::args::{Book, Drain, Rebook};
 use crate::ask;
 use crate::failure::{Failure, say};
 
@@ -24,6 +24,10 @@ pub fn book(socket: &Path, Book { boards, choice, at, span, note }: Book) -> Res
     }
     let book = protocol::Book { selectors, at, length_ms: span.as_millis() as u64, note };
     ask::print(&format!("{}\n", make(socket, &Request::Book(book))?.id))
+}
+
+pub fn rebook(socket: &Path, Rebook { id, at, length }: Rebook) -> Result<(), Failure> {
+    make(socket, &Request::Rebook(protocol::Rebook { id, at, length })).map(drop)
 }
 
 pub fn drain(socket: &Path, Drain { boards, at, reason }: Drain) -> Result<(), Failure> {

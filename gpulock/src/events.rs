@@ -142,6 +142,7 @@ impl Event {
             "job_submitted" => format!("{user} submits job {job}"),
             "job_cancelled" => format!("{by} cancels {whose} job {job}"),
             "job_retried" => format!("{by} retries {whose} job {job}"),
+            "job_updated" => format!("{by} changes {whose} job {job}"),
             "job_stopping" => {
                 format!("{user}'s {} is being stopped ({why})", purpose.trim_start_matches(" for "))
             }
@@ -160,6 +161,13 @@ impl Event {
                     key("end")
                 )
             }
+            "rebooked" => {
+                format!(
+                    "{by} moves {whose} booking {id} to last from {} to {}",
+                    key("start"),
+                    key("end")
+                )
+            }
             "unbooked" => format!("{by} removes {whose} booking {id}"),
             "booking_began" => format!("{user}'s booking {id} begins"),
             "booking_late" => format!("{user}'s booking {id} lacks boards"),
@@ -170,8 +178,10 @@ impl Event {
             "undrained" => format!("{user} takes boards out of drain {id}"),
             "prefs" => {
                 let email = (self.0["email"] == true).then(|| "the mail address".to_owned());
+                let notify = (self.0["notify"] == true).then(|| "the notify program".to_owned());
                 let login = self.0["login"].as_str().map(|value| format!("login={value}"));
-                let changed = Vec::from_iter(login.into_iter().chain(email)).join(" and ");
+                let changed =
+                    Vec::from_iter(login.into_iter().chain(email).chain(notify)).join(" and ");
                 format!("{by} changes {whose} preferences: {changed}")
             }
             "set" => format!(

@@ -1,5 +1,5 @@
 //! `gpulock`: the command line, a client of the daemon's socket. Under the names `gpu_lock`,
-//! `gpu_usage` and `cuthon` it stands in for those scripts.
+//! `gpu_usage` and `cuthon` it stands in for those scripts, and under `srun` and `scontrol` for Slurm.
 
 #![forbid(unsafe_code)]
 
@@ -19,6 +19,7 @@ mod legacy;
 mod lock;
 mod login;
 mod not_found;
+mod notify;
 mod options;
 mod prefs;
 mod queue;
@@ -42,6 +43,7 @@ use std::process::ExitCode;
 
 use args::{Args, Command};
 use clap::Parser;
+use common::jobs::Selections;
 use failure::Failure;
 
 pub fn main() -> ExitCode {
@@ -52,6 +54,8 @@ pub fn main() -> ExitCode {
         Some("gpu_lock" | "gpu_lock.py") => legacy::gpu_lock(&socket, words.collect()),
         Some("gpu_usage") => legacy::gpu_usage(&socket),
         Some("cuthon") => legacy::cuthon(&socket, words.collect()),
+        Some("srun") => jobs::sbatch::srun::srun(words.collect()),
+        Some("scontrol") => jobs::sbatch::srun::scontrol(words.collect()),
         _ => dispatch(&socket, Args::try_parse().unwrap_or_else(|it| tips::improve(it).exit())),
     };
     outcome.map_or_else(|failure| failure.report(&socket).into(), |()| ExitCode::SUCCESS)
@@ -64,14 +68,17 @@ fn dispatch(socket: &Path, args: Args) -> Result<(), Failure> {
         Command::Submit(options) => jobs::submit::run(socket, *options),
         Command::Jobs(options) => jobs::list::run(socket, options),
         Command::Logs { id, follow } => jobs::logs::run(socket, id, follow),
-        Command::Wait(options) => jobs::wait::run(socket, options.ids),
+        Command::Wait(options) => jobs::wait::run(socket, Selections::flatten(options.ids)),
         Command::Cancel(options) => jobs::control::cancel(socket, options),
-        Command::Retry(options) => jobs::control::retry(socket, options.ids),
+        Command::Update(options) => jobs::control::update(socket, *options),
+        Command::Retry(options) => jobs::control::retry(socket, *options),
         Command::Supervise { token, records } => {
             jobs::supervisor::run(socket, token, records.as_deref())
         }
         Command::Task { token } => jobs::task::run(socket, token),
         Command::KeepSession => jobs::session::keep(socket),
+        Command::KeepLimits => Ok(jobs::unit::keep_limits()?),
+        Command::Notify => notify::run(),
         Command::Trial => Ok(jobs::unit::trial()?),
         Command::Slurm { step } => slurm::run(socket, step),
         Command::Login { command } => login::run(socket, &command),
@@ -83,6 +90,7 @@ fn dispatch(socket: &Path, args: Args) -> Result<(), Failure> {
         Command::Queue(format) => queue::run(socket, format.json),
         Command::Book(options) => bookings::book(socket, options),
         Command::Bookings(format) => bookings::list(socket, format.json),
+        Command::Rebook(options) => bookings::rebook(socket, options),
         Command::Unbook { id } => bookings::unbook(socket, id),
         Command::Drain(options) => bookings::drain(socket, options),
         Command::Undrain { boards } => bookings::undrain(socket, boards),

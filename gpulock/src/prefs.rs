@@ -1,13 +1,14 @@
 //! `gpulock prefs`.
 
-use std::path::Path;
+use std::path::{self, Path};
+use std::{env, io};
 
 use common::SENDMAIL;
 use common::protocol::{Prefs, PrefsChange, Request};
-use common::text::{quote, switch};
+use common::text::{escape, quote, switch};
 
 use crate::failure::{Failure, say};
-use crate::{ask, users};
+use crate::{ask, run, users};
 
 pub fn run(
     socket: &Path,
@@ -31,7 +32,25 @@ pub fn run(
         ));
     }
     let login = prefs.login_word();
-    ask::print(&format!("login={login}\nemail={}\n", prefs.email.unwrap_or_default()))
+    let notify = prefs.notify.map(|it| format!("notify={}\n", escape(it))).unwrap_or_default();
+    ask::print(&format!("login={login}\nemail={}\n{notify}", prefs.email.unwrap_or_default()))
+}
+
+/// Returns a program's whole path, or nothing for nothing. Only bash expands a `~` after an equals sign.
+fn program(typed: &str) -> Result<String, Failure> {
+    if typed.is_empty() {
+        return Ok(String::new());
+    }
+    let home = typed.strip_prefix("~/").zip(env::home_dir()).map(|(rest, home)| home.join(rest));
+    let found =
+        run::find(home.as_deref().unwrap_or(Path::new(typed)).as_os_str()).map_err(io::Error::from);
+    let path = found.and_then(path::absolute).map_err(|error| {
+        Failure::usage(format!(
+            "notify is one program that you can run, without arguments. {}: {error}",
+            quote(typed)
+        ))
+    })?;
+    Ok(path.to_string_lossy().into())
 }
 
 fn parse(pairs: Vec<(String, String)>) -> Result<PrefsChange, Failure> {
@@ -46,7 +65,13 @@ fn parse(pairs: Vec<(String, String)>) -> Result<PrefsChange, Failure> {
                 change.login = Some(login.ok_or_else(neither)?);
             }
             "email" => change.email = Some(value),
-            _ => return Err(Failure::usage(format!("{} is neither login nor email", quote(&key)))),
+            "notify" => change.notify = Some(program(&value)?),
+            _ => {
+                return Err(Failure::usage(format!(
+                    "{} is not login, email or notify",
+                    quote(&key)
+                )));
+            }
         }
     }
     Ok(change)

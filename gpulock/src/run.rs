@@ -3,12 +3,13 @@
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use common::duration::in_sentence;
-use common::jobs::MAX_COMMAND;
+use common::jobs::{Joined, MAX_COMMAND, Selection};
 use common::protocol::{Granted, Lock, Request, Until};
 use common::text::{escape, shorten};
 use common::{BY_BUS, CONFINED_CGROUP, DEVICES, MARK, ORDER, UUIDS};
@@ -21,16 +22,28 @@ use crate::failure::{Failure, say};
 use crate::{ask, handoff, jobs, not_found, steering, wait};
 
 const UNBUFFERED: &str = "PYTHONUNBUFFERED";
+/// This has the port that gpulock has chosen, by which it tells that from one that the user has set.
+const PORT: &str = "GPULOCK_PORT";
+/// These lie below the kernel's ephemeral ports, and below those that PyTorch has by default.
+const PORTS: std::ops::Range<u32> = 20_000..29_000;
 
 pub fn run(socket: &Path, options: Run) -> Result<(), Failure> {
     let (program, arguments) = options.command.split_first().expect("clap requires a command");
     // A command that cannot be run had better fail now than after an hour in the queue.
     check(program)?;
+    if let Some(job) = options.job {
+        return run_beside(socket, job, &options.command);
+    }
+    let terms = options.terms.terms();
     let request =
         wait::request(options.choice.selectors(Vec::new()), Until::Job, &name_of(program));
     let command_line = Some(line_of(&options.command));
-    let request =
-        Lock { wait: !options.waiting.no_wait, command_line, ..options.consent.add_to(request) };
+    let request = Lock {
+        wait: !options.waiting.no_wait,
+        command_line,
+        terms,
+        ..options.consent.add_to(request)
+    };
     let wants_share = request.selectors.share.is_some();
     let warn = || handoff::find(&options.command).inspect(|server| say(&server.warning()));
     let (token, warned) = (request.token, warn().is_some());
@@ -52,8 +65,36 @@ pub fn run(socket: &Path, options: Run) -> Result<(), Failure> {
     if nix::sys::stat::fstat(io::stdout()).is_ok_and(|it| it.st_mode & S_IFMT == S_IFREG) {
         unbuffer(&mut command, variable);
     }
+    keep_apart(&mut command, terms.host.cpus, variable);
     steering::pass_on(&mut command, socket);
     become_job(socket, command, token, granted)
+}
+
+fn run_beside(socket: &Path, job: Selection, words: &[OsString]) -> Result<(), Failure> {
+    let Joined { pid, granted } = ask::change(socket, &Request::Join(job))?;
+    let mut command = Command::new(&words[0]);
+    set_for_share(command.args(&words[1..]), granted.share, variable);
+    keep_apart(&mut command, 0, variable);
+    steering::pass_on(&mut command, socket);
+    exec_on(command, pid, granted)
+}
+
+/// Gives a job a port of its own for `torchrun` and `torch.distributed`, and as many threads as it has `cpus`, unless
+/// the user has said otherwise. Jobs that start together have different pids, and those that have started have taken
+/// their ports.
+pub fn keep_apart(command: &mut Command, cpus: u32, get: impl Fn(&str) -> Option<String>) {
+    let nth =
+        |at: u32| (PORTS.start + (std::process::id() + at * 1009) % PORTS.len() as u32) as u16;
+    let is_free = |port: &u16| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok();
+    let port = (0..8).map(nth).find(is_free).unwrap_or(nth(0)).to_string();
+    for name in [PORT, "PET_MASTER_PORT", "MASTER_PORT"] {
+        if get(name).is_none_or(|value| Some(value) == get(PORT)) {
+            command.env(name, &port);
+        }
+    }
+    if cpus > 0 && get("OMP_NUM_THREADS").is_none() {
+        command.env("OMP_NUM_THREADS", cpus.to_string());
+    }
 }
 
 /// Has Python write to a log as it prints, unless the user has said otherwise. A job that is stopped would
@@ -106,16 +147,21 @@ pub fn line_of(command: &[OsString]) -> String {
 /// its signals and its exit status.
 pub fn become_job(
     socket: &Path,
-    mut command: Command,
+    command: Command,
     token: u64,
     granted: Granted,
 ) -> Result<(), Failure> {
     // The UUIDs are right whether or not the job comes to be confined.
     let confine = || ask::change::<Option<String>>(socket, &Request::Confine { token }).ok()?;
-    let devices = granted.filtered.then(confine).flatten().unwrap_or(granted.devices);
-    command.env(common::INVOCATION, common::invocation_of(std::process::id()));
+    let devices = granted.filtered.then(confine).flatten().unwrap_or(granted.devices.clone());
+    exec_on(command, std::process::id(), Granted { devices, ..granted })
+}
+
+/// `job` is the pid of the job's first process.
+fn exec_on(mut command: Command, job: u32, granted: Granted) -> Result<(), Failure> {
+    command.env(common::INVOCATION, common::invocation_of(job));
     // Without `GPULOCK_DEVICES`, the hook of a shell in the job takes the variable as set by hand.
-    command.env(DEVICES, devices).env(ORDER, BY_BUS).env_remove(MARK);
+    command.env(DEVICES, granted.devices).env(ORDER, BY_BUS).env_remove(MARK);
     let error = command.env(UUIDS, granted.uuids.join(",")).exec();
     Err(cannot_run(command.get_program(), &error))
 }
@@ -126,8 +172,8 @@ pub fn is_confined() -> bool {
         .is_ok_and(|cgroups| cgroups.contains(CONFINED_CGROUP))
 }
 
-/// Checks that the program can be run, and fails as `execvp` would.
-pub fn check(program: &OsStr) -> Result<(), Failure> {
+/// Looks for a program as `execvp` does.
+pub fn find(program: &OsStr) -> Result<PathBuf, ErrorKind> {
     let named = program.as_encoded_bytes().contains(&b'/');
     let path = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
     let dirs: Vec<PathBuf> =
@@ -135,11 +181,17 @@ pub fn check(program: &OsStr) -> Result<(), Failure> {
     let mut why = ErrorKind::NotFound;
     for file in dirs.into_iter().map(|dir| dir.join(program)) {
         match file.metadata().map(|it| it.is_file()) {
-            Ok(true) if access(&file, AccessFlags::X_OK).is_ok() => return Ok(()),
+            Ok(true) if access(&file, AccessFlags::X_OK).is_ok() => return Ok(file),
             Ok(is_file) if is_file || named => why = ErrorKind::PermissionDenied,
             _ => {}
         }
     }
+    Err(why)
+}
+
+/// Checks that the program can be run, and fails as `execvp` would.
+pub fn check(program: &OsStr) -> Result<(), Failure> {
+    let Err(why) = find(program) else { return Ok(()) };
     Err(match cannot_run(program, &why.into()) {
         Failure::Message(code, message) if why == ErrorKind::NotFound => {
             let lines = [message].into_iter().chain(not_found::hints(program));

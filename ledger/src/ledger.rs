@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use common::jobs::JobId;
+use common::jobs::{HostSize, JobId};
 use common::protocol::Prefs;
 use common::slurm::SlurmJob;
 use common::status::Driver;
@@ -27,6 +27,8 @@ pub struct Ledger {
     pub(crate) filter: FilterState,
     /// On each of these boards the driver keeps this user to their shares.
     pub(crate) driver_limits: BTreeSet<(Uuid, Uid)>,
+
+    pub(crate) host_size: HostSize,
 
     pub(crate) queue: Queue,
     pub(crate) boardless: BoardlessLogins,

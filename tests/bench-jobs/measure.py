@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import median
 
 SILENT = 0x8000
-GPULOCK, SBATCH = "gpulock submit -o /dev/null --", "sbatch -Q --gpus 1 -o /dev/null --wrap"
+GPULOCK, SBATCH = "gpulock submit -q -o /dev/null --", "sbatch -Q --gpus 1 -o /dev/null --wrap"
 # Each submits 100 jobs from one shell, and returns when all have ended.
 HUNDRED = {
     "gpulock": f"gpulock wait $(for _ in $(seq 100); do {GPULOCK} true; done)",
@@ -100,7 +100,7 @@ def throughput() -> None:
         lambda: shell(HUNDRED["task-spooler"]),
     )
     work = "Submit and finish 100 one-board jobs"
-    row(work, ms(ours), f"Slurm: {ms(slurm)}", ours / slurm, 0.2)
+    row(work, ms(ours), f"Slurm: {ms(slurm)}", ours / slurm, 0.1)
     row("The same", ms(ours), f"task-spooler: {ms(spooler)}", ours / spooler, None)
 
 
@@ -109,7 +109,7 @@ def one_submit() -> None:
     shell("scontrol update PartitionName=all State=DOWN", "root")
     ours, slurm, spooler = in_turn(
         100,
-        lambda: run(["gpulock", "submit", "--gpu", "0", "-o", "/dev/null", "--", "true"]),
+        lambda: run(["gpulock", "submit", "-q", "--gpu", "0", "-o", "/dev/null", "--", "true"]),
         lambda: run([*SBATCH.split(), "true"]),
         lambda: run(["tsp", "-n", "true"]),
     )
@@ -125,7 +125,7 @@ def array() -> None:
         start_afresh()
         idle, before = login(), resident()
         took = shell(
-            "gpulock submit --array 1-100000 -n 1 --gpu 0,1,2,3,4,5,6 -o /dev/null -- true"
+            "gpulock submit -q --array 1-100000 -n 1 --gpu 0,1,2,3,4,5,6 -o /dev/null -- true"
         )
         return [took, login(), idle, resident() - before]
 
@@ -135,10 +135,21 @@ def array() -> None:
     row("A login while they wait", ms(busy), f"before: {ms(idle)}", busy / idle, 1.2)
 
 
+def summary() -> None:
+    start_afresh()
+    shell("gpulock submit -q --array 1-100000 -o /dev/null -- false; sleep 10")
+    shell("gpulock update 1 --hold")
+    waiting = in_turn(9, lambda: run(["gpulock", "jobs", "1"]))[0]
+    shell("gpulock cancel 1.1-99999")
+    cancelled = in_turn(9, lambda: run(["gpulock", "jobs", "1"]))[0]
+    took = max(waiting, cancelled)
+    row("`jobs ID` on an array of 100,000", ms(took), "100 ms", took / 0.1, 1)
+
+
 def separate() -> None:
     def submit(count: int) -> tuple[float, float]:
         for _ in range(count // 500):
-            one = "gpulock submit -n 1 --gpu 0,1,2,3,4,5,6 -o /dev/null -- true $n"
+            one = "gpulock submit -q -n 1 --gpu 0,1,2,3,4,5,6 -o /dev/null -- true $n"
             shell(f"for n in $(seq 500); do {one}; done")
         return median(login() for _ in range(5)), resident()
 
@@ -154,5 +165,5 @@ PAM = ctypes.CDLL("libpam.so.0")
 if __name__ == "__main__":
     Path("/etc/pam.d/bench").write_text("session required pam_gpulock.so services=bench quiet\n")
     print("| Work | gpulock | Beside | Ratio | Target | |\n|---|---|---|---|---|---|")
-    for part in (throughput, one_submit, array, separate):
+    for part in (throughput, one_submit, array, summary, separate):
         part()

@@ -5,10 +5,12 @@
 
 pub mod config;
 mod holds;
+pub mod host;
 pub mod input;
 pub mod lab;
 pub mod moment;
 pub mod offers;
+pub mod sbatch;
 pub mod schedule;
 pub mod shares;
 pub mod sssd;

@@ -1,15 +1,15 @@
-//! The time at which a booking or a drain starts, as people type it.
+//! The time at which a booking, a drain or a job starts, as people type it.
 
 use common::duration::{self, DurationError};
 use common::text::quote;
 use jiff::Timestamp;
-use jiff::civil::{Date, DateTime, Time};
+use jiff::civil::{Date, DateTime, Time, Weekday};
 use jiff::tz::{AmbiguousOffset, TimeZone};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum MomentError {
     #[error(
-        "{} is not a time such as 09:00, \"tomorrow 9:00\", \"2027-01-05 09:00\", \
+        "{} is not a time such as 09:00, \"tomorrow 9:00\", \"mon 9:00\", \"2027-01-05 09:00\", \
          2027-01-05T09:00:00Z or +2h",
         quote(.0)
     )]
@@ -56,6 +56,27 @@ pub fn parse(text: &str, now: Timestamp, zone: &TimeZone) -> Result<Timestamp, M
     Timestamp::from_second(time.as_second()).map_err(|_| malformed())
 }
 
+/// Reads the time before which a job is not to start. As in Slurm, that can also be `now+60`, a day alone, or a time
+/// of day that is past, which is then tomorrow's. A date that is past is now.
+pub fn parse_begin(text: &str, now: Timestamp, zone: &TimeZone) -> Result<Timestamp, MomentError> {
+    let lower = text.trim().to_ascii_lowercase();
+    let text = match lower.strip_prefix("now").and_then(|it| it.trim_start().strip_prefix('+')) {
+        Some(seconds) if seconds.trim().parse::<u32>().is_ok() => format!("+{seconds}s"),
+        Some(span) => format!("+{span}"),
+        None => text.into(),
+    };
+    let read = |text: &str| match parse(text, now, zone) {
+        Err(MomentError::Past { .. }) => {
+            Ok(parse(&format!("tomorrow {text}"), now, zone).unwrap_or(now))
+        }
+        outcome => outcome,
+    };
+    match read(&text) {
+        Err(MomentError::NoTimeOfDay(day)) => read(&format!("{day} 0:00")),
+        outcome => outcome,
+    }
+}
+
 fn show(time: Timestamp, zone: &TimeZone) -> String {
     time.to_zoned_datetime(zone.clone()).strftime("%F %R %Z").to_string()
 }
@@ -70,7 +91,9 @@ fn in_zone(text: &str, now: Timestamp, zone: &TimeZone) -> Result<Timestamp, Mom
     {
         words.splice(..1, [date, time]);
     }
+    let weekday = words.first().and_then(|word| weekday(word));
     let day = words.first().and_then(|word| match *word {
+        _ if weekday.is_some() => today.yesterday().ok()?.nth_weekday(1, weekday?).ok(),
         "TODAY" => Some(today),
         "TOMORROW" => today.tomorrow().ok(),
         word => Date::strptime("%F", word).ok(),
@@ -84,7 +107,13 @@ fn in_zone(text: &str, now: Timestamp, zone: &TimeZone) -> Result<Timestamp, Mom
         (None, None) if day.is_some() => return Err(MomentError::NoTimeOfDay(text.into())),
         (None, None) => return Err(malformed()),
     };
-    let local = zone.to_ambiguous_timestamp(DateTime::from_parts(day.unwrap_or(today), time));
+    let day = match weekday {
+        Some(weekday) if day == Some(today) && time < zone.to_datetime(now).time() => {
+            today.nth_weekday(1, weekday).map_err(|_| malformed())?
+        }
+        _ => day.unwrap_or(today),
+    };
+    let local = zone.to_ambiguous_timestamp(DateTime::from_parts(day, time));
     let (earlier, later) = local.earlier().ok().zip(local.later().ok()).ok_or_else(malformed)?;
     let is_named = |time: &Timestamp| {
         abbreviation
@@ -104,8 +133,16 @@ fn in_zone(text: &str, now: Timestamp, zone: &TimeZone) -> Result<Timestamp, Mom
     }
 }
 
+/// Reads at least three letters of a day's name, in capitals.
+fn weekday(word: &str) -> Option<Weekday> {
+    let is_named = |day: &Weekday| format!("{day:?}").to_ascii_uppercase().starts_with(word);
+    Weekday::Monday.cycle_forward().take(7).find(is_named).filter(|_| word.len() >= 3)
+}
+
 /// A bare number is no time of day, since it could as well be hours from now.
 fn time_of_day(text: &str) -> Option<Time> {
+    let names = [("MIDNIGHT", "0:00"), ("NOON", "12:00"), ("FIKA", "15:00"), ("TEATIME", "16:00")];
+    let text = names.iter().find(|(name, _)| *name == text).map_or(text, |(_, time)| time);
     ["%H:%M", "%H:%M:%S", "%I:%M%p", "%I%p"]
         .into_iter()
         .find_map(|format| Time::strptime(format, text).ok())
@@ -128,6 +165,8 @@ mod tests {
             "tomorrow 9:00",
             " Tomorrow  09:00:00 ",
             "tomorrow 9am",
+            "tue 9:00",
+            "Tuesday 9am",
             "tomorrow 9:00 AM",
             "2027-01-05 09:00",
             "2027-01-05T09:00",
@@ -147,6 +186,30 @@ mod tests {
             at("2027-01-04T23:30:00Z", "tomorrow 0:15").as_deref(),
             Ok("2027-01-05T23:15:00Z")
         );
+    }
+
+    #[test]
+    fn todays_name_is_next_week_once_the_time_has_passed() {
+        let times = ["mon 14:00", "mon 9:00"].map(|text| at("2027-01-04T12:00:00Z", text).unwrap());
+        assert_eq!(times, ["2027-01-04T13:00:00Z", "2027-01-11T08:00:00Z"]);
+    }
+
+    #[test]
+    fn a_job_begins_at_slurms_times_too() {
+        for (text, time) in [
+            ("now+60", "04T12:01"),
+            ("now + 2hours", "04T14:00"),
+            ("16:00", "04T16:00"),
+            ("09:00", "05T09:00"),
+            ("midnight", "05T00:00"),
+            ("tomorrow", "05T00:00"),
+            ("2027-01-07", "07T00:00"),
+            ("2027-01-07T12:34:00", "07T12:34"),
+            ("2020-01-01", "04T12:00"),
+        ] {
+            let begin = parse_begin(text, "2027-01-04T12:00:00Z".parse().unwrap(), &TimeZone::UTC);
+            assert_eq!(begin.unwrap().to_string(), format!("2027-01-{time}:00Z"), "{text}");
+        }
     }
 
     #[test]

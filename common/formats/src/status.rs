@@ -7,7 +7,7 @@ use common::duration::brief;
 use common::status::{BoardStatus, DriverState, Mode, State, Status, or_na};
 
 use crate::table::{self, Column};
-use crate::{holds, schedule, shares};
+use crate::{holds, host, schedule, shares};
 
 const WIDTH: usize = 80;
 const HEADINGS: [&str; 9] =
@@ -32,6 +32,7 @@ pub fn render(status: &Status, colour: bool) -> String {
         }
     }
     let notes = holds::notes(status).into_iter().chain(shares::notes(status)).chain(notes(status));
+    let notes = notes.chain(host::notes(status));
     text.extend(notes.map(|note| table::wrap(&note, WIDTH)));
     text
 }

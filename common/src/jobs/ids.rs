@@ -87,6 +87,13 @@ impl Selection {
     }
 }
 
+impl TaskId {
+    /// Returns a number that no other task has, as Slurm's ids are. Its arrays' indexes have seven digits.
+    pub fn number(self) -> u64 {
+        self.index.map_or(self.job, |index| self.job.wrapping_mul(10_000_000) + u64::from(index))
+    }
+}
+
 impl From<TaskId> for Selection {
     fn from(TaskId { job, index }: TaskId) -> Self {
         Selection { job, range: index.map(|index| (index, index)) }
@@ -158,6 +165,13 @@ impl Array {
     /// Returns the number of tasks, were no index given twice.
     pub fn most_tasks(&self) -> u64 {
         self.ranges.iter().map(|(first, last, step)| u64::from((last - first) / step) + 1).sum()
+    }
+
+    /// Returns the first index, the last, and the step, which is 1 for a list.
+    pub fn outline(&self) -> (u32, u32, u32) {
+        let ends = self.ranges.iter().map(|(first, last, step)| last - (last - first) % step);
+        let first = self.ranges.iter().map(|range| range.0).min().unwrap_or(0);
+        (first, ends.max().unwrap_or(0), if let [range] = self.ranges[..] { range.2 } else { 1 })
     }
 
     pub fn indexes(&self) -> BTreeSet<u32> {

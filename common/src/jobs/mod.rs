@@ -1,6 +1,8 @@
 //! Submitted jobs: their part of the socket protocol, and the JSON of `gpulock jobs`.
 
 mod ids;
+mod logs;
+mod terms;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,7 +10,9 @@ use std::path::Path;
 use std::time::Duration;
 
 pub use ids::{Array, IdError, JobId, Selection, Selections, TaskId};
+pub use logs::{Piece, log_path, pieces};
 use serde::{Deserialize, Serialize};
+pub use terms::{HostSize, Length, Mail, NamedFile, Script, Terms, Update, Warning};
 
 use crate::commands::{Granted, Selectors};
 use crate::{Index, Uid};
@@ -17,8 +21,10 @@ pub const FORMAT_VERSION: u32 = 1;
 
 /// One user can have this many unfinished tasks.
 pub const MAX_TASKS: usize = 100_000;
-/// A job's arguments and environment can have this many bytes.
+/// A job's arguments, environment and script can have this many bytes.
 pub const MAX_PAYLOAD: usize = 2 << 20;
+/// So many of the files that a job's command names are watched for changes.
+pub const MAX_NAMED_FILES: usize = 16;
 pub const MAX_RETRIES: u32 = 100;
 /// This many characters of a command line are shown.
 pub const MAX_COMMAND: usize = 200;
@@ -33,6 +39,10 @@ pub const TASK_UNIT: &str = "gpulock-task-";
 /// The process that keeps that session asks this often whether it is still needed.
 pub const SESSION_PERIOD: Duration = Duration::from_secs(2);
 
+/// This directory, beside the socket, has the commands that scripts for Slurm call.
+pub const SLURM_COMMANDS: (&str, [&str; 2]) = ("bin", ["srun", "scontrol"]);
+
+pub const RESTART_COUNT: &str = "GPULOCK_RESTART_COUNT";
 pub const JOB_ID: &str = "GPULOCK_JOB_ID";
 pub const ARRAY_INDEX: &str = "GPULOCK_ARRAY_INDEX";
 
@@ -47,6 +57,8 @@ pub struct Wish {
     pub selectors: Selectors,
     pub time_ms: Option<u64>,
     pub preemptible: bool,
+    #[serde(default, skip_serializing_if = "Terms::is_plain")]
+    pub terms: Terms,
 }
 
 /// What `gpulock submit` asks for. The daemon stores it in this form.
@@ -67,15 +79,32 @@ pub struct Submission {
     pub retries: u32,
     /// Tasks that have not started after this long fail.
     pub timeout_ms: Option<u64>,
-    /// The size of the payload, which has the arguments and the environment. The daemon keeps that
-    /// for the job, and never looks into it.
+    /// The size of the payload, which has the arguments, the environment and any script. The daemon keeps
+    /// that for the job, and never looks into it.
     pub bytes: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<Script>,
+    /// Standard error goes here, and not to `log`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error_log: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<NamedFile>,
+    /// No task starts until it is released.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub held: bool,
+    /// No task starts before this time. It is as it was typed, until the daemon has read it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub begin: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mail: Option<Mail>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dependency {
     pub on: Selection,
     pub needs_success: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_failure: bool,
 }
 
 /// A unit that has been started as a task's is, for `gpulock doctor` to look at.
@@ -85,9 +114,12 @@ pub struct Trial {
     pub unit: Option<String>,
     /// Why a job could not have a cgroup of its own.
     pub no_cgroup: Option<String>,
+    /// These of `--mem` and `--cpus` are counted, and cannot be enforced.
+    #[serde(default)]
+    pub unenforced: Vec<String>,
 }
 
-/// The answer to a cancellation or a retry.
+/// The answer to a cancellation, an update or a retry.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Changed {
     pub tasks: usize,
@@ -100,10 +132,20 @@ pub struct Changed {
 pub struct Start {
     pub id: TaskId,
     pub granted: Granted,
-    pub directory: String,
-    pub log: String,
-    pub umask: u32,
-    pub bytes: usize,
+    /// The patterns in its logs' names are filled in.
+    #[serde(flatten)]
+    pub asked: Submission,
+    /// The task has been started so many times before.
+    #[serde(default)]
+    pub restarts: u32,
+}
+
+/// The answer to a process that has become part of a running job.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Joined {
+    /// This is that of the job's first process.
+    pub pid: u32,
+    pub granted: Granted,
 }
 
 /// This follows the id of a job that has just been submitted.
@@ -112,6 +154,9 @@ pub struct Receipt {
     pub job: Job,
     /// None of its tasks has started, or is about to.
     pub must_wait: bool,
+    /// This earlier job of the same user's still waits, and names this file, which has changed since.
+    #[serde(default)]
+    pub edited: Option<(JobId, String)>,
 }
 
 /// How a task's first process has ended.
@@ -140,11 +185,17 @@ pub enum JobState {
     Cancelled,
     TimedOut,
     Interrupted,
+    /// A job of `gpulock run` has exited. Only its parent knows with which code.
+    Ended,
 }
 
 impl JobState {
     pub fn is_finished(self) -> bool {
         !matches!(self, JobState::Waiting | JobState::Running)
+    }
+
+    pub fn is_failure(self) -> bool {
+        matches!(self, JobState::Failed | JobState::TimedOut | JobState::Interrupted)
     }
 }
 
@@ -158,6 +209,7 @@ impl fmt::Display for JobState {
             JobState::Cancelled => "cancelled",
             JobState::TimedOut => "timed_out",
             JobState::Interrupted => "interrupted",
+            JobState::Ended => "ended",
         })
     }
 }
@@ -205,6 +257,32 @@ pub struct Job {
     pub xids: Vec<u64>,
     #[serde(default)]
     pub notes: Vec<String>,
+    #[serde(default)]
+    pub error_log: Option<String>,
+    /// These are its `--mem`, in MiB, and its `--cpus`.
+    #[serde(default)]
+    pub mem: Option<u64>,
+    #[serde(default)]
+    pub cpus: Option<u32>,
+    /// It has so many MiB of the host's memory now, and uses so many percent of a core.
+    #[serde(default)]
+    pub ram: Option<u64>,
+    #[serde(default)]
+    pub cpu: Option<u32>,
+    #[serde(default)]
+    pub peak_ram: Option<u64>,
+    #[serde(default)]
+    pub cpu_seconds: Option<u64>,
+    #[serde(default)]
+    pub ranges: Option<Ranges>,
+}
+
+/// The least and the most among an array's tasks that have run to an end.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ranges {
+    pub seconds: Option<(u64, u64)>,
+    pub peak_memory: Option<(u64, u64)>,
+    pub peak_ram: Option<(u64, u64)>,
 }
 
 /// The submitted tasks of all users that have yet to end.
@@ -212,25 +290,4 @@ pub struct Job {
 pub struct Totals {
     pub waiting: u64,
     pub running: u64,
-}
-
-/// Fills in a log's path: `%j` is the task's whole id, `%A` the job's, `%a` the index and `%%` a percent
-/// sign. Any other sign stands for itself.
-pub fn log_path(pattern: &str, id: TaskId) -> String {
-    let index = id.index.map(|index| index.to_string()).unwrap_or_default();
-    let fill = |part: &str| {
-        part.replace("%j", &id.to_string()).replace("%A", &id.job.to_string()).replace("%a", &index)
-    };
-    pattern.split("%%").map(fill).collect::<Vec<_>>().join("%")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_logs_patterns_are_filled_in_and_a_doubled_sign_is_text() {
-        let id = TaskId { job: 12, index: Some(7) };
-        assert_eq!(log_path("/50%%a/%j %A_%a 9%.out", id), "/50%a/12.7 12_7 9%.out");
-    }
 }

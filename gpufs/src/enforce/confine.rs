@@ -6,7 +6,6 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use common::CONFINED_CGROUP;
 use ledger::{Node, RequestId};
 
 use super::bpf::Program;
@@ -25,7 +24,7 @@ pub fn confine(
     if !own.starts_with(&scope.cgroup) {
         return Err(io::Error::other("it is outside enforce.cgroup"));
     }
-    let path = own.join(format!("{CONFINED_CGROUP}{:x}", id.token));
+    let path = job_cgroups::confined(own, id.token);
     let program = Program::load("gpulock_job", &program::by_list(scope.caps, nodes))?;
     job_cgroups::make(&path)?;
     program.attach(cgroup::open(&path)?.as_fd())?;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use common::Index;
-use common::protocol::{Book, Booked, Drain};
+use common::protocol::{Book, Booked, Drain, Rebook};
 use jiff::Timestamp;
 use ledger::{BookingId, HAND_OVER_TIMEOUT, Ledger, Refusal};
 use nix::unistd::User;
@@ -31,11 +31,30 @@ pub fn book(engine: &'static Engine, caller: &Caller, book: &Book) -> Result<Boo
     answer(engine, id)
 }
 
+pub fn rebook(engine: &'static Engine, caller: &Caller, asked: &Rebook) -> Result<Booked, Refusal> {
+    let (id, start) = (asked.id, asked.at.as_deref().map(read_time).transpose()?);
+    requests::learn_limits(engine, caller.user, clock::now() + HAND_OVER_TIMEOUT);
+    change_booking(engine, caller, |ledger, is_admin| {
+        ledger.rebook(id, (caller.user, is_admin), start, asked.length)
+    })?;
+    answer(engine, id)
+}
+
 pub fn unbook(engine: &'static Engine, caller: &Caller, id: BookingId) -> Result<(), Refusal> {
-    let unbook =
-        |is_admin| change(engine, caller, |ledger| ledger.unbook(id, caller.user, is_admin));
-    match unbook(false) {
-        Err(Refusal::NotYourBooking { .. }) if admin::check(engine, caller).is_ok() => unbook(true),
+    change_booking(engine, caller, |ledger, is_admin| ledger.unbook(id, caller.user, is_admin))
+}
+
+/// The user database is asked whether the caller is an administrator only if the booking is another's.
+fn change_booking(
+    engine: &'static Engine,
+    caller: &Caller,
+    command: impl Fn(&mut Ledger, bool) -> Result<(), Refusal>,
+) -> Result<(), Refusal> {
+    let attempt = |is_admin| change(engine, caller, |ledger| command(ledger, is_admin));
+    match attempt(false) {
+        Err(Refusal::NotYourBooking { .. }) if admin::check(engine, caller).is_ok() => {
+            attempt(true)
+        }
         outcome => outcome,
     }
 }

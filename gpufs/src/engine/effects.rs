@@ -52,7 +52,7 @@ impl Transaction {
                 let line = engine.view(&self.ledger).event_line(&announcement);
                 engine.diagnostics.announce(line);
                 engine.diagnostics.count_event(&announcement.event);
-                engine.jobs.note(&announcement);
+                engine.jobs.note(engine.view(&self.ledger), &engine.job_cgroups, &announcement);
             }
             Effect::Notify(notice) => self.notify(&notice),
             Effect::Sample(index) => engine.driver.send(&Order::Sample { index }),
@@ -80,6 +80,9 @@ impl Transaction {
             Effect::Stop(user) => {
                 engine.jobs.note_stops(&self.ledger, user);
                 stopper::start(engine, &mut self.pending.stoppers, user);
+            }
+            Effect::Signal(id) => {
+                self.ledger.job(id).into_iter().for_each(|job| stopper::warn(engine, job.clone()))
             }
             Effect::FindExcess { board, user, pids, seen_at } => {
                 stopper::find_excess(engine, board, user, pids, seen_at)
@@ -112,19 +115,28 @@ impl Transaction {
 
     fn notify(&self, notice: &Notice) {
         let (engine, view) = (self.engine, self.engine.view(&self.ledger));
+        let (prefs, user) = (self.ledger.prefs_of(notice.user), engine.names.user(notice.user));
+        let (job, name) = notice.news.job().map(|(id, name)| (id, name.to_owned())).unzip();
         let message = Message {
             version: FORMAT_VERSION,
             notice: notice.news.name(),
             headline: notice.news.headline(),
             time: view.clock.show(view.clock.now),
             host: host::name(),
-            user: engine.names.user(notice.user),
+            email: notice.news.address(&user, prefs.email),
+            user,
             uid: notice.user,
-            email: self.ledger.prefs_of(notice.user).email,
+            job,
+            name: name.filter(|name| !name.is_empty()),
             boards: notice.boards.clone(),
             message: view.message(notice),
         };
-        engine.notifier.send(message, self.config.notify.command.clone(), |outcome| {
+        let own = prefs.notify.map(|program| {
+            move |user, line: &str| {
+                engine.jobs.launcher.notify(user, &program, line).map_err(|why| why.to_string())
+            }
+        });
+        engine.notifier.send(message, self.config.notify.command.clone(), own, |outcome| {
             let warning = outcome.err().map(|why| format!("notify.command has failed: {why}"));
             engine.diagnostics.warn(Subject::Notify, warning);
         });

@@ -13,6 +13,7 @@ mod effects;
 pub mod enforcement;
 pub mod events;
 mod forecast;
+pub mod host_use;
 pub mod jobs;
 pub mod keeper;
 pub mod logins;
@@ -75,6 +76,7 @@ pub struct Engine {
     notifier: Notifier,
     jobs: jobs::Jobs,
     job_cgroups: JobCgroups,
+    meter: host_use::Meter,
     latest_forecast: Mutex<forecast::Latest>,
     /// These three wait for the disk and the kernel. Their locks are taken before the core's, never under it.
     data_files: Mutex<keeper::Kept>,
@@ -98,8 +100,8 @@ impl Engine {
 
     pub fn status(&self) -> Status {
         let (warnings, counters) = (self.diagnostics.warnings(), self.diagnostics.counters());
-        let own =
-            DaemonStatus { host: host::name(), warnings, counters, submitted: self.jobs.totals() };
+        let (submitted, host_readings) = (self.jobs.totals(), self.meter.readings());
+        let own = DaemonStatus { host: host::name(), warnings, counters, submitted, host_readings };
         self.read_ahead(|view| view.status(own))
     }
 
@@ -150,6 +152,7 @@ impl Engine {
         self.accounts.flush();
         keeper::save_all(self);
         events::save(self);
+        jobs::save_runs(self);
         remains::sweep(self);
     }
 

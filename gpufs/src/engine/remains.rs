@@ -1,6 +1,7 @@
 //! Giving jobs their cgroups, and following what is left in those after the jobs' commands have exited.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
@@ -16,8 +17,8 @@ use crate::throttle::Work;
 const PAUSES: (Duration, Duration) = (Duration::from_millis(5), Duration::from_secs(1));
 
 /// Puts a job's first process in its cgroup. Without one the job still runs, and is known by its descendants.
-pub(super) fn enclose(engine: &Engine, process: &Pinned) {
-    if let Err(error) = engine.job_cgroups.enclose(process)
+pub(super) fn enclose(engine: &Engine, process: &Pinned, unit: Option<PathBuf>) {
+    if let Err(error) = engine.job_cgroups.enclose(process, unit)
         && process.check_alive().is_ok()
         && nix::unistd::geteuid().is_root()
     {
@@ -34,7 +35,7 @@ pub(super) fn enclose_running(engine: &Engine, user: Uid) {
     for job in jobs.iter().filter(|job| engine.job_cgroups.path(job.process).is_none()) {
         let family = job_processes::find(&engine.job_cgroups, job, &BTreeSet::new());
         let first = Pinned::open(job.process).ok();
-        let Some(path) = first.and_then(|it| engine.job_cgroups.enclose(&it).ok()) else {
+        let Some(path) = first.and_then(|it| engine.job_cgroups.enclose(&it, None).ok()) else {
             continue;
         };
         // One that is elsewhere has been put there for a reason, and is found as a descendant.

@@ -93,7 +93,8 @@ pub fn lock(
         }
     };
     if let (Until::Job, Some(process)) = (lock.until, hold.term.process()) {
-        remains::enclose(engine, &Pinned::open(process)?);
+        let unit = jobs::unit_for_run(engine, hold.user, process, lock.terms.host)?;
+        remains::enclose(engine, &Pinned::open(process)?, unit);
         jobs::sessions::open_for_run(engine, caller);
         presence::check_before_job(engine, caller);
     }

@@ -64,6 +64,7 @@ pub fn start(config: Config, launch: Launch) -> Result<&'static Engine, StartErr
     ledger.set_blocks(stored.blocks);
     ledger.set_prefs(stored.prefs);
     ledger.set_library(published::find_library());
+    ledger.set_host_size(crate::host::procfs::host_size());
     ledger.set_zone(clock::zone());
     ledger.set_calendar(stored.calendar.clone());
     ledger.set_recent_use(stored.recent_use.users, stored.recent_use.time);
@@ -102,6 +103,7 @@ pub fn start(config: Config, launch: Launch) -> Result<&'static Engine, StartErr
         driver: Default::default(),
         notifier: Default::default(),
         jobs,
+        meter: Default::default(),
         latest_forecast: Default::default(),
         data_files: Mutex::new(Kept { files: DataFiles::new(data_dir), calendar, recent_use }),
         event_file: Mutex::new(event_file),

@@ -7,10 +7,12 @@ use std::time::Duration;
 use std::{io, thread};
 
 use common::Uid;
+use common::jobs::Warning;
 use ledger::{Job, ProcessId, Refusal, RequestId, Tick, Uuid};
 use nix::sys::signal::Signal;
 
 use super::Engine;
+use crate::host::procfs::Stat;
 use crate::host::watch::{self, Pinned};
 use crate::host::{self, clock, job_processes, procfs};
 
@@ -21,9 +23,10 @@ const MAX_PAUSE: Duration = Duration::from_millis(200);
 /// can still remove them.
 const CLEAN_UP: Duration = Duration::from_secs(2);
 
-/// What is known of a job that has had its SIGTERM.
+/// What is known of a job that is being stopped.
 #[derive(Default)]
 struct Progress {
+    has_had_sigterm: bool,
     left: BTreeSet<ProcessId>,
     clean_up_until: Option<Tick>,
 }
@@ -37,6 +40,23 @@ pub(super) fn start(engine: &'static Engine, running: &mut BTreeSet<Uid>, user: 
                 log::error!("cannot start a thread to stop the jobs of uid {user}: {error}")
             }
         }
+    }
+}
+
+/// Sends a job its `--signal`.
+pub(super) fn warn(engine: &'static Engine, job: Job) {
+    let Some(Warning { signal, to_steps, .. }) = job.terms.warning else { return };
+    let send = move || {
+        let census = job_processes::find(&engine.job_cgroups, &job, &BTreeSet::new());
+        let is_step = |it: &Stat| procfs::status(it.parent).is_ok_and(|it| it.name == "srun");
+        let all = census.all().map(|it| it.stat);
+        let chosen = all.filter(|it| if to_steps { is_step(it) } else { it.id == job.process });
+        for process in chosen.flat_map(|it| Pinned::open(it.id)) {
+            let _ = Signal::try_from(signal).map(|signal| process.signal(signal));
+        }
+    };
+    if let Err(error) = thread::Builder::new().name("signal".into()).spawn(send) {
+        log::error!("cannot start a thread to signal a job: {error}");
     }
 }
 
@@ -90,9 +110,11 @@ fn stop_all(engine: &'static Engine, user: Uid) {
 /// Sends the signals that are due. Processes that start during the grace get no SIGTERM, since they may be
 /// saving the job's work.
 fn step(engine: &Engine, user: Uid, job: &Job, progress: &mut Progress) {
-    let (is_first, now) = (progress.left.is_empty(), clock::now());
+    let (now, grace) = (clock::now(), engine.read(|view| view.ledger.policy().schedule.grace));
+    let is_first = !progress.has_had_sigterm && job.terminate_at(grace).is_none_or(|at| at <= now);
+    progress.has_had_sigterm |= is_first;
     let is_overdue = job.stopping.is_some_and(|it| it.kill_at <= now);
-    if !is_overdue && !progress.left.iter().all(|it| watch::has_exited(*it)) {
+    if !is_first && !is_overdue && !progress.left.iter().all(|it| watch::has_exited(*it)) {
         return;
     }
     let census = job_processes::find(&engine.job_cgroups, job, &progress.left);

@@ -5,6 +5,7 @@ use common::protocol::{Prefs, PrefsChange};
 use ledger::Refusal;
 
 use super::{Engine, NAME_TIMEOUT};
+use crate::host::caller::Caller;
 use crate::host::{clock, subuids};
 
 /// Changes the preferences that are given, and returns them all.
@@ -12,12 +13,18 @@ pub fn prefs(
     engine: &'static Engine,
     user: Uid,
     change: PrefsChange,
-    by: Uid,
+    caller: &Caller,
 ) -> Result<Prefs, Refusal> {
+    let (by, is_set) =
+        (caller.user, |it: &Option<String>| it.as_ref().is_some_and(|it| !it.is_empty()));
+    let is_own = caller.uid == user && caller.process.is_some() && caller.inner_pid.is_none();
+    if is_set(&change.notify) && (!is_own || user == 0) {
+        return Err(Refusal::ForeignProgram);
+    }
     // A user has 65,536 subordinate uids, and could store preferences under each. A directory's real
     // accounts often lie in those ranges too.
     let lacks_account = || !engine.names.exists(user, clock::now() + 10 * NAME_TIMEOUT);
-    if (change.login == Some(false) || change.email.as_ref().is_some_and(|it| !it.is_empty()))
+    if (change.login == Some(false) || is_set(&change.email) || is_set(&change.notify))
         && subuids::is_subordinate(user)
         && lacks_account()
     {

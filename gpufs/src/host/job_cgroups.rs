@@ -8,6 +8,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
+use common::jobs::TASK_UNIT;
 use common::{CONFINED_CGROUP, JOB_CGROUP};
 use ledger::ProcessId;
 use parking_lot::Mutex;
@@ -46,6 +47,17 @@ pub fn outside_jobs(cgroup: &Path) -> &Path {
     cgroup.ancestors().find(|it| !is_ours(it)).unwrap_or(cgroup)
 }
 
+/// Returns the cgroup, beneath a job's own, in which `deny` mode confines it.
+pub fn confined(own: &Path, token: u64) -> PathBuf {
+    own.join(format!("{CONFINED_CGROUP}{token:x}"))
+}
+
+/// Reads the number after a key in one of a cgroup's files.
+fn count(file: PathBuf, key: &str) -> Option<u64> {
+    let text = fs::read_to_string(file).ok()?;
+    text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
+}
+
 /// The cgroup stays root's. Rootless Podman would not move out of one that is its user's, and could then enter
 /// no container.
 pub fn make(cgroup: &Path) -> io::Result<()> {
@@ -71,6 +83,19 @@ impl JobCgroups {
         fs::read_link(self.links.join(name(job))).ok()
     }
 
+    /// This never waits.
+    pub fn cpu_seconds(&self, job: ProcessId) -> Option<u64> {
+        count(self.path(job)?.join("cpu.stat"), "usage_usec").map(|it| (it + 500_000) / 1_000_000)
+    }
+
+    /// Returns whether the kernel has killed a process at the limit of the job's own unit. This never waits.
+    pub fn is_over_memory(&self, job: ProcessId) -> bool {
+        let unit = self.path(job).and_then(|own| Some(own.parent()?.to_owned()));
+        unit.filter(|unit| is_named(unit, TASK_UNIT)).is_some_and(|unit| {
+            ["oom", "oom_kill"].iter().all(|key| count(unit.join("memory.events"), key) > Some(0))
+        })
+    }
+
     /// Returns the scopes to which the Podmans of the job's user have moved themselves, each with that Podman's pid.
     pub fn podman_scopes(&self, job: ProcessId) -> Vec<(u32, PathBuf)> {
         let list = || {
@@ -88,11 +113,12 @@ impl JobCgroups {
     }
 
     /// Makes a process the first of a job, and returns that job's cgroup. Call this on its user's lane.
-    pub fn enclose(&self, process: &Pinned) -> io::Result<PathBuf> {
+    /// It lies in `unit`, if that is given.
+    pub fn enclose(&self, process: &Pinned, unit: Option<PathBuf>) -> io::Result<PathBuf> {
         let link = self.links.join(name(process.id()));
         let path = fs::read_link(&link).or_else(|_| {
             // Beneath a confined job, this one would have only the boards that the two have in common.
-            let own = cgroup::of_process(process.pid())?;
+            let own = unit.map_or_else(|| cgroup::of_process(process.pid()), Ok)?;
             let parent = own.ancestors().find(|it| !is_named(it, CONFINED_CGROUP)).unwrap_or(&own);
             Ok::<_, io::Error>(parent.join(name(process.id())))
         })?;

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Read};
 use std::time::Duration;
 
 use common::Uid;
+use common::jobs::HostSize;
 use ledger::{ProcessId, Tick};
 
 /// What `/proc/PID/status` says. Reading that file never waits for the process.
@@ -33,6 +34,8 @@ pub struct Stat {
     pub dead: bool,
     /// The process's CPU time in hundredths of a second, with that of the children it has reaped.
     pub cpu: u64,
+    /// The same, without the children's.
+    pub own_cpu: u64,
     /// The process is on a CPU, or waits for one or for the disk.
     pub running: bool,
     /// The process has been forked, and has not called `execve`.
@@ -141,6 +144,27 @@ pub fn hides_others() -> bool {
     proc.is_some_and(|line| line.contains("hidepid="))
 }
 
+/// Adds up the KiB after these keys.
+fn kibibytes(text: &str, keys: &[&str]) -> u64 {
+    let values = text.lines().filter_map(|line| keys.iter().find_map(|key| line.strip_prefix(key)));
+    values.flat_map(|value| value.trim_end_matches("kB").trim().parse::<u64>()).sum()
+}
+
+/// Returns the KiB that the process has in memory, other than of files. Pages that it shares, as with a forked worker,
+/// count by their share. This can stall as a [`Stat`] can.
+pub fn resident(pid: u32) -> u64 {
+    let sums = read(pid, "smaps_rollup").unwrap_or_default();
+    kibibytes(&String::from_utf8_lossy(&sums), &["Pss_Anon:", "Pss_Shmem:"])
+}
+
+/// Returns the machine's memory and its cores that are online, whichever of them this process may use.
+pub fn host_size() -> HostSize {
+    let [memory, cpus] =
+        ["/proc/meminfo", "/proc/stat"].map(fs::read_to_string).map(Result::unwrap_or_default);
+    let cpus = cpus.lines().filter(|line| line.starts_with("cpu") && !line.starts_with("cpu "));
+    HostSize { memory: kibibytes(&memory, &["MemTotal:"]) / 1024, cpus: cpus.count() as u32 }
+}
+
 pub fn boot_id() -> io::Result<String> {
     Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
 }
@@ -182,6 +206,7 @@ fn parse_stat(pid: u32, bytes: &[u8]) -> Option<Stat> {
         group: field(5)? as u32,
         terminal: field(7).unwrap_or(0) as u32,
         cpu: (14..=17).map(field).sum::<Option<u64>>()?,
+        own_cpu: field(14)? + field(15)?,
     })
 }
 
@@ -193,7 +218,8 @@ mod tests {
     fn a_name_cannot_pass_for_fields() {
         let line = b"7 (a) Z 1 \xff) S 3 7 5 0 -1 0 0 0 0 0 10 20 30 40 20 0 1 0 999 0 0";
         let id = ProcessId { pid: 7, start: 999 };
-        let expected = Stat { id, parent: 3, session: 5, group: 7, cpu: 100, ..Stat::default() };
+        let expected =
+            Stat { id, parent: 3, session: 5, group: 7, cpu: 100, own_cpu: 30, ..Stat::default() };
         assert_eq!(parse_stat(7, line), Some(expected));
     }
 

@@ -14,7 +14,10 @@ use serde::de::DeserializeOwned;
 use crate::store::sqlite::{self, Error};
 
 pub const FILE: &str = "jobs.sqlite";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
+/// Version 2 has jobs of `gpulock run` in it, with a state that a reader of version 1 would take for damage.
+const FROM_VERSION_1: &str = "CREATE INDEX IF NOT EXISTS failed_tasks ON tasks (job, number)
+    WHERE task ->> 'state' IN ('failed', 'timed_out', 'interrupted'); PRAGMA user_version = 2";
 /// An environment often has secrets, so what is deleted is overwritten.
 const PRAGMAS: &str =
     "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;
@@ -30,6 +33,8 @@ pub struct Database(Connection);
 #[derive(Default)]
 pub struct Changes {
     tasks: Vec<(JobId, u32, String)>,
+    /// Each of these has been updated, and has its size and its record.
+    records: Vec<(JobId, u64, String)>,
     /// Each job has an overview if it has ended.
     jobs: Vec<(JobId, Option<String>)>,
     /// The bytes that those which have ended count as.
@@ -38,7 +43,9 @@ pub struct Changes {
 
 impl Changes {
     pub fn of(backlog: &Backlog) -> Changes {
-        let mut changes = Changes::default();
+        let updated =
+            backlog.unsaved_records().map(|it| (it.record.id, it.size(), json(&it.record)));
+        let mut changes = Changes { records: updated.collect(), ..Changes::default() };
         for (batch, indexes) in backlog.unsaved() {
             let (id, has_ended) = (batch.record.id, batch.unfinished() == 0);
             changes
@@ -66,7 +73,11 @@ fn signed(number: u64) -> i64 {
 
 impl Database {
     pub fn open(path: &Path) -> Result<Self, Error> {
-        sqlite::open(path, VERSION, PRAGMAS, include_str!("schema.sql")).map(Database)
+        let connection = sqlite::open(path, VERSION, PRAGMAS, include_str!("schema.sql"))?;
+        if sqlite::version(&connection, VERSION)? == 1 {
+            connection.execute_batch(FROM_VERSION_1)?;
+        }
+        Ok(Database(connection))
     }
 
     /// Returns the highest id that a job has had, even if that job is no longer kept.
@@ -96,6 +107,25 @@ impl Database {
         Ok(all.commit()?)
     }
 
+    /// Adds jobs of one task that have ended. One whose id is taken, as after a backup was restored, is left out.
+    pub fn add_ended(&mut self, batches: &[Batch], now: Timestamp) -> Result<(), Error> {
+        let all = self.0.transaction()?;
+        {
+            let mut put = all.prepare("INSERT OR IGNORE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?)")?;
+            let mut add_task = all.prepare("INSERT INTO tasks VALUES (?, 0, ?)")?;
+            for batch @ Batch { record, .. } in batches {
+                let [id, token, size] = [record.id, record.asked.token, batch.size()].map(signed);
+                let (user, overview) = (record.user(), json(&batch.overview(0..=0)));
+                let values =
+                    params![id, user, token, size, now.as_second(), json(record), overview];
+                if put.execute(values)? > 0 {
+                    add_task.execute(params![id, json(&batch.task(0))])?;
+                }
+            }
+        }
+        Ok(all.commit()?)
+    }
+
     /// Writes all of the changes, or none.
     pub fn save(&mut self, changes: &Changes, now: Timestamp) -> Result<(), Error> {
         let all = self.0.transaction()?;
@@ -103,6 +133,10 @@ impl Database {
             let mut put = all.prepare("REPLACE INTO tasks VALUES (?, ?, ?)")?;
             for (job, index, task) in &changes.tasks {
                 put.execute(params![signed(*job), index, task])?;
+            }
+            for (job, size, record) in &changes.records {
+                let values = params![signed(*size), record, signed(*job)];
+                all.execute("UPDATE jobs SET size = ?, record = ? WHERE id = ?", values)?;
             }
             let mut sum_up = all.prepare("UPDATE jobs SET ended = ?, overview = ? WHERE id = ?")?;
             for (job, overview) in &changes.jobs {
@@ -159,9 +193,33 @@ impl Database {
         range: RangeInclusive<u32>,
         most: usize,
     ) -> Result<BTreeMap<u32, Task>, Error> {
-        let query = "SELECT number, task FROM tasks WHERE job = ? AND number BETWEEN ? AND ? ORDER BY number LIMIT ?";
+        self.tasks_from("tasks WHERE", id, range, most)
+    }
+
+    /// This is the same for those that have failed.
+    pub fn failed(
+        &self,
+        id: JobId,
+        range: RangeInclusive<u32>,
+        most: usize,
+    ) -> Result<BTreeMap<u32, Task>, Error> {
+        let from = "tasks INDEXED BY failed_tasks
+            WHERE task ->> 'state' IN ('failed', 'timed_out', 'interrupted') AND";
+        self.tasks_from(from, id, range, most)
+    }
+
+    fn tasks_from(
+        &self,
+        from: &str,
+        id: JobId,
+        range: RangeInclusive<u32>,
+        most: usize,
+    ) -> Result<BTreeMap<u32, Task>, Error> {
+        let query = format!(
+            "SELECT number, task FROM {from} job = ? AND number BETWEEN ? AND ? ORDER BY number LIMIT ?"
+        );
         let rows =
-            self.rows(query, params![signed(id), range.start(), range.end(), most as i64])?;
+            self.rows(&query, params![signed(id), range.start(), range.end(), most as i64])?;
         Ok(rows.into_iter().map(|(index, task)| (index as u32, task)).collect())
     }
 

@@ -5,6 +5,8 @@
 //! the environment itself, once it has no rights but the user's.
 
 use std::ffi::{CString, OsStr};
+use std::io::Write;
+use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf, absolute};
 use std::process::{Command, Stdio};
@@ -12,16 +14,21 @@ use std::time::Duration;
 
 use common::Uid;
 use common::client::new_token;
-use common::jobs::{PAM_SERVICE, SESSION_SERVICE, TASK_UNIT, TaskId, has_pam_service};
+use common::jobs::{
+    HostSize, PAM_SERVICE, SESSION_SERVICE, SLURM_COMMANDS, TASK_UNIT, TaskId, has_pam_service,
+};
 use common::text::{escape, shorten};
 use ledger::batch::Submitter;
 use nix::unistd::{Gid, User, geteuid, getgrouplist};
 
+use super::limits;
 use super::starter::{BARRED, DENIED};
-use crate::host::children;
+use crate::host::{cgroup, children};
 
 /// At boot a job's unit waits for the network's file systems, which can take a while.
 pub const LAUNCH_TIMEOUT: Duration = Duration::from_secs(120);
+
+const NOTIFY_TIMEOUT: Duration = Duration::from_secs(30);
 
 const PROPERTIES: [&str; 6] = [
     // The start then fails if PAM does. Before systemd 256, a unit of `Type=exec` that has a `PAMName` never
@@ -62,7 +69,7 @@ pub struct Launcher {
     data_dir: PathBuf,
 }
 
-fn has_systemd() -> bool {
+pub(super) fn has_systemd() -> bool {
     geteuid().is_root() && Path::new("/run/systemd/system").exists()
 }
 
@@ -71,34 +78,44 @@ impl Launcher {
         let program = std::env::current_exe().unwrap_or_default().with_file_name("gpulock");
         let [runtime_dir, data_dir] =
             [runtime_dir, data_dir].map(|it| absolute(it).unwrap_or_default());
+        let commands = runtime_dir.join(SLURM_COMMANDS.0);
+        let _ = std::fs::create_dir(&commands);
+        for link in SLURM_COMMANDS.1.map(|name| commands.join(name)) {
+            let new = link.with_extension("new");
+            let _ = symlink(&program, &new).and_then(|()| std::fs::rename(&new, link));
+        }
         Launcher { program, socket: runtime_dir.join("socket"), data_dir }
     }
 
     /// Returns once the supervisor runs. This waits for the user database, and for PAM.
-    pub fn launch(&self, task: TaskId, token: u64, by: &Submitter) -> Result<(), LaunchError> {
+    pub fn launch(
+        &self,
+        task: TaskId,
+        token: u64,
+        by: &Submitter,
+        size: HostSize,
+    ) -> Result<(), LaunchError> {
         let token = token.to_string();
         let arguments = ["supervise".as_ref(), token.as_ref(), self.data_dir.as_os_str()];
-        self.start(&task.to_string(), by, &arguments).map(drop)
+        self.start(&task.to_string(), by, size, &arguments).map(drop)
     }
 
     /// Starts a job that only waits for a moment, and returns its unit.
     pub fn try_out(&self, by: &Submitter) -> Result<Option<String>, LaunchError> {
-        self.start("trial", by, &["trial".as_ref()])
+        self.start("trial", by, HostSize::default(), &["trial".as_ref()])
     }
 
     fn start(
         &self,
         name: &str,
         by: &Submitter,
+        size: HostSize,
         arguments: &[&OsStr],
     ) -> Result<Option<String>, LaunchError> {
         let account = account(by)?;
         let Some((user, gid)) = account.as_ref().filter(|_| has_systemd()) else {
             let gid = account.map_or(by.gid, |(_, gid)| gid.as_raw());
-            let mut command = own_program();
-            command.env("GPULOCK_SOCKET", &self.socket);
-            command.args(["--start-job", &by.uid.to_string(), &gid.to_string(), "--"]);
-            return run(command.arg(&self.program).args(arguments)).map(|()| None);
+            return run(self.as_user(by.uid, gid, &[]).args(arguments)).map(|()| None);
         };
         let unit = format!("{TASK_UNIT}{name}-{:x}.service", new_token());
         let mut own = vec![
@@ -109,12 +126,63 @@ impl Launcher {
             format!("After=user@{}.service", user.uid),
         ];
         own.extend(has_pam_service(PAM_SERVICE).then(|| format!("PAMName={PAM_SERVICE}")));
+        own.extend(limits::properties(size));
         // systemd does not say why a unit has failed.
         let explain = |failure| match ask_pam(by.uid) {
             Err(why @ (LaunchError::Barred(_) | LaunchError::Denied(_))) => why,
             _ => failure,
         };
         self.start_unit(&unit, by.uid, &own, arguments).map(|()| Some(unit)).map_err(explain)
+    }
+
+    /// This is for a machine without systemd.
+    fn as_user(&self, uid: Uid, gid: u32, options: &[&str]) -> Command {
+        let mut command = own_program();
+        command.env("GPULOCK_SOCKET", &self.socket).args(options);
+        command.args(["--start-job", &uid.to_string(), &gid.to_string(), "--"]).arg(&self.program);
+        command
+    }
+
+    /// Starts a unit of this size, which lasts as long as the job that is put in it, and returns its cgroup. There
+    /// is none where no limit can be set.
+    pub fn start_limits(
+        &self,
+        user: Uid,
+        pid: u32,
+        size: HostSize,
+    ) -> Result<Option<PathBuf>, LaunchError> {
+        let mut own = limits::properties(size);
+        if own.is_empty() {
+            return Ok(None);
+        }
+        let unit = format!("{TASK_UNIT}run-{:x}.service", new_token());
+        own.push(format!("Description=gpulock's limits for pid {pid}"));
+        own.push(format!("Slice=user-{user}.slice"));
+        self.start_unit(&unit, user, &own, &["keep-limits".as_ref()])?;
+        let slice = cgroup::slice_of(user, None);
+        slice
+            .map(|it| Some(it.join(unit)))
+            .ok_or(LaunchError::Failed("its slice is not found".into()))
+    }
+
+    /// Runs a user's own program on a notice, with that user's rights and outside the daemon's unit. Both reach
+    /// `gpulock notify` on its standard input, so that systemd never reads them.
+    pub fn notify(&self, uid: Uid, program: &str, notice: &str) -> Result<(), LaunchError> {
+        let mut command = children::command("systemd-run");
+        if has_systemd() {
+            command.args(["--quiet", "--collect", "--pipe", "--wait"]);
+            command.arg(format!("--unit=gpulock-notify-{:x}.service", new_token()));
+            let mut own = vec![format!("User={uid}"), format!("Slice=user-{uid}.slice")];
+            own.push(format!("RuntimeMaxSec={}", NOTIFY_TIMEOUT.as_secs()));
+            own.extend(has_pam_service(PAM_SERVICE).then(|| format!("PAMName={PAM_SERVICE}")));
+            command
+                .args(own.iter().map(|it| format!("--property={it}")))
+                .arg("--")
+                .arg(&self.program);
+        } else {
+            command = self.as_user(uid, look_up(uid)?.gid.as_raw(), &["--attached"]);
+        }
+        run_on(command.arg("notify"), &format!("{program}\n{notice}"), NOTIFY_TIMEOUT)
     }
 
     /// Returns whether this machine has a logind that would clear up after a user who has no session.
@@ -193,17 +261,24 @@ fn account(by: &Submitter) -> Result<Option<(User, Gid)>, LaunchError> {
 }
 
 fn run(command: &mut Command) -> Result<(), LaunchError> {
-    let spawned = command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn();
+    run_on(command, "", LAUNCH_TIMEOUT)
+}
+
+/// `input` must fit a pipe.
+fn run_on(command: &mut Command, input: &str, timeout: Duration) -> Result<(), LaunchError> {
+    let spawned = command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn();
     let output = spawned.and_then(|mut child| {
-        children::wait(&mut child, LAUNCH_TIMEOUT)?;
+        let _ = child.stdin.take().map(|mut pipe| pipe.write_all(input.as_bytes()));
+        children::wait(&mut child, timeout)?;
         child.wait_with_output()
     });
     let output = output.map_err(|error| LaunchError::Failed(error.to_string()))?;
     let said = String::from_utf8_lossy(&output.stderr);
-    let why = said
-        .lines()
-        .next()
-        .map(|line| line.trim_start_matches("gpufs: error: ").trim_end_matches('.'));
+    let why = said.lines().next().map(|line| {
+        line.trim_start_matches("gpufs: error: ")
+            .trim_start_matches("gpulock: ")
+            .trim_end_matches('.')
+    });
     let why = why.map_or(output.status.to_string(), |why| shorten(&escape(why), 260));
     match output.status.code() {
         Some(0) => Ok(()),

@@ -3,6 +3,7 @@
 
 mod database;
 mod launcher;
+mod limits;
 #[allow(unsafe_code)]
 mod pam;
 mod starter;
@@ -11,4 +12,5 @@ mod tests;
 
 pub use database::{Changes, Database, FILE};
 pub use launcher::{LAUNCH_TIMEOUT, LaunchError, Launcher, ask_pam, look_up};
+pub use limits::unenforced;
 pub use starter::{StartError, check_account, start};

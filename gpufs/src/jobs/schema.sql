@@ -1,4 +1,4 @@
--- Version 1. Times are seconds since 1970. The JSON is that of the types in ledger/src/batch.
+-- Version 1, from which database.rs makes version 2. Times are seconds since 1970. The JSON is that of the types in ledger/src/batch.
 CREATE TABLE jobs (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     uid INTEGER NOT NULL,

@@ -4,6 +4,7 @@
 
 use std::ffi::CString;
 use std::io;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -67,8 +68,14 @@ pub fn check_account(uid: u32) -> Result<Option<Pam>, StartError> {
     }
 }
 
-/// Becomes the user, and leaves the command running.
-pub fn start(uid: u32, gid: u32, program: &Path, arguments: &[String]) -> Result<(), StartError> {
+/// Becomes the user, and leaves the command running or, if it is `attached`, becomes that.
+pub fn start(
+    uid: u32,
+    gid: u32,
+    program: &Path,
+    arguments: &[String],
+    attached: bool,
+) -> Result<(), StartError> {
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, OPEN_FILES.min(most), most)?;
     // An ordinary user's daemon takes only that user's jobs.
@@ -80,7 +87,10 @@ pub fn start(uid: u32, gid: u32, program: &Path, arguments: &[String]) -> Result
         setuid(user.uid)?;
     }
     let mut command = Command::new(program);
-    command.args(arguments).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    let spawned = command.spawn().map(drop);
+    command.args(arguments).stdout(Stdio::null());
+    let spawned = match attached {
+        true => Err(command.exec()),
+        false => command.stdin(Stdio::null()).stderr(Stdio::null()).spawn().map(drop),
+    };
     spawned.map_err(|error| StartError::Spawn { program: program.display().to_string(), error })
 }

@@ -24,8 +24,10 @@ fn ids(database: &Database) -> Vec<u64> {
 fn add_finished(database: &mut Database, id: u64, uid: u32, bytes: u64, ended: i64) {
     let asked = Submission { bytes: bytes as usize, ..Submission::default() };
     let by = Submitter { uid, ..Submitter::default() };
-    let batch =
-        Batch::new(Record { id, by, asked, since: at(ended), uptime: None }, BTreeMap::new());
+    let batch = Batch::new(
+        Record { id, by, asked, since: at(ended), ..Record::default() },
+        BTreeMap::new(),
+    );
     database.add(&batch, b"x").unwrap();
     let mut backlog = Backlog::default();
     backlog.bring_in(batch, at(ended));

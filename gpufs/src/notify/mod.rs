@@ -1,6 +1,6 @@
-//! Telling a user something: on their terminals, by mail, and through `notify.command`.
+//! Telling a user something: on their terminals, by mail, through `notify.command`, and through their own program.
 //!
-//! Each user has a lane for each of the three, so one that is slow or fails delays nothing else.
+//! Each user has a lane for each of the four, so one that is slow or fails delays nothing else.
 
 mod mail;
 mod program;
@@ -21,6 +21,7 @@ enum Channel {
     Terminals,
     Mail,
     Command,
+    Own,
 }
 
 /// A notice in words. `notify.command` reads it as JSON.
@@ -36,8 +37,17 @@ pub struct Message {
     pub uid: Uid,
     pub email: Option<String>,
     pub boards: Vec<Index>,
+    /// These are the id and the name of the job that it is about.
+    pub job: Option<String>,
+    pub name: Option<String>,
     /// This is one line, with nothing in it that a terminal would act on.
     pub message: String,
+}
+
+impl Message {
+    fn line(&self) -> String {
+        serde_json::to_string(self).expect("a notice has only string keys") + "\n"
+    }
 }
 
 #[derive(Default)]
@@ -48,15 +58,25 @@ pub struct Notifier {
 }
 
 impl Notifier {
-    /// Sends a notice by each channel, and never waits. `ran` is told how the command went.
+    /// Sends a notice by each channel, and never waits. `own` runs the user's program on a line. `ran` is told how
+    /// the command went.
     pub fn send(
         &'static self,
         notice: Message,
         command: Vec<String>,
+        own: Option<impl FnOnce(Uid, &str) -> Result<(), String> + Send + 'static>,
         ran: impl FnOnce(Result<(), RunError>) + Send + 'static,
     ) {
         let notice = Arc::new(notice);
-        self.by(Channel::Terminals, &notice, terminals::write);
+        self.by(Channel::Terminals, &notice, |it| terminals::write(it.uid, &it.message));
+        if let Some(run) = own {
+            self.by(Channel::Own, &notice, |notice| {
+                if let Err(why) = run(notice.uid, &notice.line()) {
+                    log::warn!("the notify program of {} has failed: {why}", notice.user);
+                    terminals::write(notice.uid, &format!("your notify program has failed: {why}"));
+                }
+            });
+        }
         if notice.email.is_some() {
             self.by(Channel::Mail, &notice, |notice| {
                 if let Err(why) = mail::send(notice) {
@@ -66,8 +86,7 @@ impl Notifier {
         }
         if !command.is_empty() {
             self.by(Channel::Command, &notice, move |notice| {
-                let line = serde_json::to_string(notice).expect("a notice has only string keys");
-                ran(program::run(&command, &(line + "\n")));
+                ran(program::run(&command, &notice.line()))
             });
         }
     }

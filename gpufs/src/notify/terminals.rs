@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use super::Message;
+use common::Uid;
 
 /// `mesg n` clears this bit of a terminal's mode.
 const GROUP_MAY_WRITE: u32 = 0o020;
@@ -14,10 +14,10 @@ const GROUP_MAY_WRITE: u32 = 0o020;
 /// A terminal that is stopped with Ctrl-S, or is not being read, for this long misses the notice.
 const PATIENCE: Duration = Duration::from_millis(500);
 
-pub fn write(notice: &Message) {
+pub fn write(user: Uid, message: &str) {
     let theirs = |file: Metadata| {
         file.file_type().is_char_device()
-            && file.uid() == notice.uid
+            && file.uid() == user
             && file.mode() & GROUP_MAY_WRITE != 0
     };
     let numbered = |dir: &str, prefix: &'static str| {
@@ -31,8 +31,8 @@ pub fn write(notice: &Message) {
         })
     };
     // A console at which nobody has logged in is root's too.
-    let consoles = numbered("/dev", "tty").filter(|_| notice.uid != 0);
-    let line = format!("\r\ngpulock: {}\r\n", notice.message);
+    let consoles = numbered("/dev", "tty").filter(|_| user != 0);
+    let line = format!("\r\ngpulock: {message}\r\n");
     let entries = numbered("/dev/pts", "").chain(consoles);
     let open = entries.filter(|it| it.metadata().is_ok_and(theirs)).filter_map(|entry| {
         let flags = libc::O_NONBLOCK | libc::O_NOCTTY | libc::O_NOFOLLOW;

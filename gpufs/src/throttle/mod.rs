@@ -25,12 +25,15 @@ pub enum Lane {
     Settings(Uid, Index),
     /// This lane looks at a user's processes for the ledger.
     Presence(Uid),
+    /// This lane reads what they use of the host.
+    Meter(Uid),
 }
 
 impl Throttle {
     /// Runs a job among the jobs of the same user, whichever subordinate uid has asked.
     pub fn run(&'static self, mut lane: Lane, job: impl FnOnce() + Send + 'static) {
-        let (Lane::Requests(uid) | Lane::Settings(uid, _) | Lane::Presence(uid)) = &mut lane;
+        let (Lane::Requests(uid) | Lane::Settings(uid, _) | Lane::Presence(uid) | Lane::Meter(uid)) =
+            &mut lane;
         *uid = subuids::counted_as(*uid);
         self.lanes.run(lane, job);
     }

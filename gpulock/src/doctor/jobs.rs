@@ -46,7 +46,7 @@ pub fn check(report: &mut Report, socket: &Path, has_daemon: bool) {
 /// Under sudo, the job is tried with that user's account.
 fn try_job(report: &mut Report, socket: &Path) {
     let uid = std::env::var("SUDO_UID").ok().and_then(|uid| uid.parse().ok()).unwrap_or(0);
-    let Trial { unit, no_cgroup } =
+    let Trial { unit, no_cgroup, unenforced } =
         match client::call(socket, &Request::TryJob { uid }, LONG_TIMEOUT) {
             Ok(trial) => trial,
             Err(error) => {
@@ -57,6 +57,14 @@ fn try_job(report: &mut Report, socket: &Path) {
     if let Some(why) = no_cgroup {
         let what = format!("jobs get no cgroup ({why}), so what they detach is not followed");
         report.warn("jobs", what, "mount cgroup v2, writable, under /sys/fs/cgroup");
+    }
+    if !unenforced.is_empty() {
+        let what = format!("{} are counted, and not enforced", unenforced.join(" and "));
+        report.warn(
+            "jobs",
+            what,
+            "that needs systemd, and the memory and cpu controllers on cgroup v2",
+        );
     }
     let Some(unit) = unit else { return report.fine("jobs", "a trial job has started") };
     let systemctl =

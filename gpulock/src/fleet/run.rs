@@ -19,7 +19,12 @@ use crate::failure::{Failure, say};
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
 
 pub fn run(source: &Fleet, options: Run) -> Result<(), Failure> {
-    let Run { choice, consent, waiting, command } = options;
+    let Run { choice, consent, terms, waiting, job, command } = options;
+    if job.is_some() || !terms.terms().is_plain() {
+        return Err(Failure::usage(
+            "`fleet run` has no --job, --mem, --cpus or --signal. Use `ssh HOST gpulock run` with those.",
+        ));
+    }
     if consent.preemptible {
         return Err(Failure::usage(
             "`fleet run` locks its boards first, and so cannot borrow them. Use `ssh HOST gpulock run --preemptible`.",

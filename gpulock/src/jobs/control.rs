@@ -1,13 +1,14 @@
-//! `gpulock cancel` and `retry`.
+//! `gpulock cancel`, `update` and `retry`.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use common::jobs::{Changed, Job, Selection, Selections};
+use common::duration::in_sentence;
+use common::jobs::{self, Changed, Job, JobState, Selection, Selections};
 use common::protocol::Request;
 use common::text::escape;
 
-use super::args::Cancel;
+use super::args::{Cancel, Update};
 use crate::failure::{Failure, say};
 use crate::{ask, users};
 
@@ -63,7 +64,7 @@ pub fn cancel(socket: &Path, Cancel { ids, user, .. }: Cancel) -> Result<(), Fai
         }
         Ok(())
     });
-    // A job of `gpulock run` is unknown once it has gone.
+    // A job of `gpulock run` that never started is unknown once it has gone.
     linger(|| {
         Ok(cancelled.iter().filter_map(|id| super::ask(socket, &Request::Job(*id)).ok()).collect())
     });
@@ -85,15 +86,54 @@ fn linger(look: impl Fn() -> Result<Vec<Job>, Failure>) {
     }
 }
 
-pub fn retry(socket: &Path, ids: Vec<Selections>) -> Result<(), Failure> {
-    let mut ids = Selections::flatten(ids);
+fn split(options: Update) -> (Vec<Selection>, Box<jobs::Update>) {
+    let either = |yes: bool, no: bool| (yes || no).then_some(yes);
+    let changes = jobs::Update {
+        time: options.time,
+        first: options.first,
+        hold: either(options.hold, options.release),
+        begin: options.begin,
+        parallel: options.parallel,
+        selectors: options.choice.selectors(Vec::new()),
+        memory: options.sizes.mem,
+        cpus: options.sizes.cpus,
+        preemptible: either(options.preemptible, options.no_preemptible),
+        booking: options.booking,
+    };
+    (Selections::flatten(options.ids), changes.into())
+}
+
+pub fn update(socket: &Path, options: Update) -> Result<(), Failure> {
+    let (mut ids, changes) = split(options);
+    if *changes == jobs::Update::default() {
+        return Err(Failure::usage(
+            "say what to change, as in `--time +1h`, `--first` or `--hold`.",
+        ));
+    }
+    // Each goes before all the others, so the first that is named is the last to be changed.
+    if changes.first {
+        ids.reverse();
+    }
+    for_each(socket, &ids, |id| {
+        tasks(ask::change(socket, &Request::Update(id, changes.clone()))?);
+        let job: Job = super::ask(socket, &Request::Job(id))?;
+        let limit = job.time_seconds.filter(|_| changes.time.is_some());
+        let limit = limit.map(|it| format!("Its time limit is {}.", in_sentence(it)));
+        let news = limit.into_iter().chain(job.reason.filter(|_| changes.needs_waiting()));
+        say(&Vec::from_iter([format!("job {id} is changed.")].into_iter().chain(news)).join(" "));
+        Ok(())
+    })
+}
+
+pub fn retry(socket: &Path, options: Update) -> Result<(), Failure> {
+    let (mut ids, changes) = split(options);
     // A job would be cancelled again at once if what it depends on had not been retried first.
     ids.sort_by_key(|id| id.job);
     for_each(socket, &ids, |id| {
-        let count = tasks(ask::change(socket, &Request::Retry(id))?);
+        let count = tasks(ask::change(socket, &Request::Retry(id, changes.clone()))?);
         let job = super::submitted(socket, id)?;
         say(&match count {
-            _ if job.state == common::jobs::JobState::Cancelled => {
+            _ if job.state == JobState::Cancelled => {
                 format!("job {id} is cancelled again. {}", job.reason.unwrap_or_default())
             }
             1 if job.tasks.is_none() => format!("job {id} is in the queue again."),

@@ -8,12 +8,13 @@ use common::duration::brief;
 use common::jobs::{FORMAT_VERSION, Job, JobState, PAGE, Selection, show_counts};
 use common::protocol::Request;
 use common::text::{escape, program_of};
-use common::{Index, Uid};
+use common::{Index, Uid, size};
 use formats::table::Column::{Left, Right};
 use formats::table::{self, width};
 use serde_json::json;
 
 use super::args::Jobs;
+use super::summary;
 use crate::failure::Failure;
 use crate::{ask, users};
 
@@ -43,15 +44,20 @@ pub fn all_jobs(socket: &Path, all: bool, user: Option<Uid>) -> Result<Vec<Job>,
     })
 }
 
-pub fn all_tasks(socket: &Path, id: Selection) -> Result<Vec<Job>, Error> {
+pub fn all_tasks(
+    socket: &Path,
+    id: Selection,
+    request: fn(Selection) -> Request,
+) -> Result<Vec<Job>, Error> {
     let (first, end) = id.indexes().into_inner();
     pages(socket, |last| {
         let from = last.map_or(Some(first), |task| task.id.range?.1.checked_add(1))?;
-        (from <= end).then_some(Request::Tasks(Selection { range: Some((from, end)), ..id }))
+        (from <= end).then_some(request(Selection { range: Some((from, end)), ..id }))
     })
 }
 
-pub fn run(socket: &Path, Jobs { id, all, user, format }: Jobs) -> Result<(), Failure> {
+pub fn run(socket: &Path, options: Jobs) -> Result<(), Failure> {
+    let Jobs { id, failed, all_tasks: lists_all, all, user, format } = options;
     let Some(id) = id else {
         let uid = user.as_ref().map(|user| users::uid_of(socket, user)).transpose()?;
         let jobs = all_jobs(socket, all, uid)?;
@@ -61,14 +67,23 @@ pub fn run(socket: &Path, Jobs { id, all, user, format }: Jobs) -> Result<(), Fa
         };
     };
     let job: Job = super::ask(socket, &Request::Job(id))?;
-    let tasks = job.tasks.is_some().then(|| all_tasks(socket, id)).transpose()?;
+    if job.tasks.is_some() && !(failed || lists_all || format.json) {
+        let first: Vec<Job> = super::ask(socket, &Request::FailedTasks(id))?;
+        return ask::print(&(details(&job, &[]) + &summary::failures(&job, &first)));
+    }
+    let request = if failed { Request::FailedTasks } else { Request::Tasks };
+    let tasks = job.tasks.is_some().then(|| all_tasks(socket, id, request)).transpose()?;
     match (format.json, tasks) {
         (true, None) => ask::print_json(&json!({ "version": FORMAT_VERSION, "jobs": [job] })),
         (true, Some(tasks)) => {
             ask::print_json(&json!({ "version": FORMAT_VERSION, "jobs": tasks, "array": job }))
         }
-        (false, None) => ask::print(&(details(&job) + &log_tail(&job))),
-        (false, Some(tasks)) => ask::print(&(details(&job) + "\n" + &task_table(&tasks))),
+        (false, None) => {
+            let tail = super::logs::tail_of(&job);
+            let end = format!("\nIts log ends with:\n  {}\n", tail.join("\n  "));
+            ask::print(&(details(&job, &tail) + if tail.is_empty() { "" } else { &end }))
+        }
+        (false, Some(tasks)) => ask::print(&(details(&job, &[]) + "\n" + &task_table(&tasks))),
     }
 }
 
@@ -107,10 +122,12 @@ fn list(mut jobs: Vec<Job>, has_users: bool) -> String {
             state(job),
             brief(job.seconds),
             boards(job),
+            job.ram.map_or("-".into(), size::at_least),
+            job.cpu.map_or("-".into(), |percent| format!("{percent}%")),
             what(job),
         ]
     };
-    let header = ["ID", "USER", "STATE", "FOR", "GPUS", "COMMAND"].map(String::from);
+    let header = ["ID", "USER", "STATE", "FOR", "GPUS", "RAM", "CPU", "COMMAND"].map(String::from);
     let mut text = lay_out([header].into_iter().chain(jobs.iter().map(cells)).collect());
     if left_out > 0 {
         text +=
@@ -129,7 +146,7 @@ fn task_table(tasks: &[Job]) -> String {
             range: task.id.range.zip(last.id.range).map(|(from, to)| (from.0, to.1)),
             ..task.id
         };
-        let reason = task.reason.clone().unwrap_or_default();
+        let reason = Vec::from_iter(task.reason.iter().chain(&task.notes).cloned()).join(" ");
         [
             id.to_string(),
             task.tries.to_string(),
@@ -143,53 +160,77 @@ fn task_table(tasks: &[Job]) -> String {
     lay_out([header].into_iter().chain(tasks.chunk_by(are_alike).map(cells)).collect())
 }
 
-fn lay_out(rows: Vec<[String; 6]>) -> String {
-    let [a, b, c, d, e, f] =
-        std::array::from_fn(|at| rows.iter().map(|row| width(&row[at])).max().unwrap_or(0));
-    let columns = [Left(a + 1), Left(b + 1), Left(c), Right(d + 1), Right(e + 1), Left(f)];
+/// The first three columns and the last are text, and the rest are numbers.
+fn lay_out<const N: usize>(rows: Vec<[String; N]>) -> String {
+    let columns = std::array::from_fn(|at| {
+        let widest = rows.iter().map(|row| width(&row[at])).max().unwrap_or(0);
+        match at {
+            0 | 1 => Left(widest + 1),
+            _ if at == 2 || at == N - 1 => Left(widest),
+            _ => Right(widest + 1),
+        }
+    });
     rows.into_iter().map(|row| table::row(columns, row)).collect()
 }
 
-fn details(job: &Job) -> String {
+/// `tail` is the end of its log.
+fn details(job: &Job, tail: &[String]) -> String {
     let state = job.tasks.as_ref().map_or(job.state.to_string(), show_counts);
     let used = [
         job.peak_memory.map(|peak| format!("peak memory {peak} MiB")),
         job.mean_load.map(|load| format!("mean load {load}%")),
     ];
+    let host = [
+        job.ram
+            .zip(job.cpu)
+            .map(|(ram, cpu)| format!("now {}", formats::host::ram_and_cpu(ram, cpu))),
+        job.peak_ram.map(|peak| format!("peak RAM {}", size::at_least(peak))),
+        job.cpu_seconds.map(|seconds| format!("CPU time {}", brief(seconds))),
+    ];
+    let limits = [
+        job.mem.map(|size| format!("--mem {}", size::exact(size))),
+        job.cpus.map(|count| format!("--cpus {count}")),
+    ];
+    let listed = |parts: &[Option<String>]| {
+        parts.iter().flatten().cloned().reduce(|all, more| format!("{all}, {more}"))
+    };
+    let (is_array, has_failed) = (job.tasks.is_some(), job.state.is_failure());
+    let why = [summary::lack_of_memory(tail).filter(|_| has_failed), job.reason.as_deref()];
+    let why = Some(Vec::from_iter(why.into_iter().flatten()).join(" ")).filter(|it| !it.is_empty());
     let xids = job.xids.iter().map(|code| format!("Xid {code}")).collect::<Vec<_>>().join(", ");
     let tries = match job.preemptions {
-        0 => (job.tries > 1).then(|| job.tries.to_string()),
+        0 => (job.tries > 1 && job.tasks.is_none()).then(|| job.tries.to_string()),
         preempted => Some(format!("{}, with {preempted} preempted", job.tries)),
     };
     let fields = [
         ("Job", Some(format!("{} ({}) of {}", job.id, job.name, job.user))),
         ("State", Some(format!("{state}; {}", brief(job.seconds)))),
-        ("Why", job.reason.clone()),
+        ("Why", why.filter(|_| !(is_array && has_failed))),
         ("GPU fault", (!xids.is_empty()).then(|| format!("{xids} on its board, while it ran"))),
         ("Notes", Some(job.notes.join(" ")).filter(|notes| !notes.is_empty())),
         ("Exit code", job.exit_code.filter(|_| job.tasks.is_none()).map(|code| code.to_string())),
         ("Command", job.command.clone()),
         ("Directory", job.directory.as_ref().map(escape)),
         ("Log", job.log.as_ref().map(escape)),
+        ("Error log", job.error_log.as_ref().map(escape)),
         ("GPUs", (!job.boards.is_empty()).then(|| boards(job))),
-        ("GPU use", used.into_iter().flatten().reduce(|memory, load| format!("{memory}, {load}"))),
+        ("GPU use", listed(&used[usize::from(is_array)..])),
+        ("Host use", listed(&host)),
+        ("Host limit", listed(&limits)),
         ("Time limit", job.time_seconds.map(brief)),
         ("Pid", job.pid.map(|pid| pid.to_string())),
         ("Tries", tries),
-        ("Submitted", Some(job.since.clone()).filter(|_| job.submitted)),
+        (
+            "Submitted",
+            Some(job.since.clone())
+                .filter(|_| job.submitted && !(is_array && job.started.is_some())),
+        ),
         ("Started", job.started.clone()),
         ("Ended", job.ended.clone()),
     ];
     fields
         .into_iter()
+        .chain(summary::ranges(job))
         .filter_map(|(name, value)| Some(format!("{:<12}{}\n", format!("{name}:"), value?)))
         .collect()
-}
-
-fn log_tail(job: &Job) -> String {
-    let lines = job.log.as_deref().filter(|_| job.tries > 0).map(super::logs::tail);
-    match lines.and_then(Result::ok).filter(|lines| !lines.is_empty()) {
-        Some(lines) => format!("\nIts log ends with:\n  {}\n", lines.join("\n  ")),
-        None => String::new(),
-    }
 }

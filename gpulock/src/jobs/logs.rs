@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use common::jobs::{Job, JobState, Selection};
-use common::protocol::Fault;
+use common::protocol::{Fault, Request};
 use common::text::{escape, shorten};
 use nix::fcntl::OFlag;
 
@@ -32,7 +32,7 @@ fn open(path: &str) -> io::Result<File> {
 }
 
 /// Returns a log's last lines, safe to show. Of a line that a progress bar has rewritten, it is the last version.
-pub fn tail(path: &str) -> io::Result<Vec<String>> {
+fn tail(path: &str) -> io::Result<Vec<String>> {
     let (mut file, mut bytes) = (open(path)?, Vec::new());
     file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL.1)))?;
     file.take(TAIL.1).read_to_end(&mut bytes)?;
@@ -44,6 +44,12 @@ pub fn tail(path: &str) -> io::Result<Vec<String>> {
         Vec::from_iter(bytes.rsplit(|byte| *byte == b'\n').filter_map(last_version).take(TAIL.0));
     lines.reverse();
     Ok(lines)
+}
+
+/// Returns the end of a task's standard error, or else of its log.
+pub fn tail_of(task: &Job) -> Vec<String> {
+    let tails = task.error_log.iter().chain(&task.log).flat_map(|path| tail(path));
+    tails.filter(|_| task.tries > 0).find(|lines| !lines.is_empty()).unwrap_or_default()
 }
 
 pub fn run(socket: &Path, id: Selection, follow: bool) -> Result<(), Failure> {
@@ -61,7 +67,7 @@ pub fn run(socket: &Path, id: Selection, follow: bool) -> Result<(), Failure> {
         return print(socket, job, follow);
     }
     // An array's logs come one after another. Tasks may share one.
-    let mut tasks = super::list::all_tasks(socket, id)?;
+    let mut tasks = super::list::all_tasks(socket, id, Request::Tasks)?;
     tasks.retain(|task| task.tries > 0 || (follow && task.state == JobState::Waiting));
     if tasks.is_empty() {
         say(&format!("no task of job {id} has started."));
@@ -84,11 +90,11 @@ pub fn run(socket: &Path, id: Selection, follow: bool) -> Result<(), Failure> {
 
 fn print(socket: &Path, mut job: Job, follow: bool) -> Result<(), Failure> {
     let (path, mut asked) = (job.log.clone().unwrap_or_default(), Instant::now());
-    let mut log = None;
+    let (mut log, mut errors) = (None, None);
     loop {
         let is_last_look = !follow || job.state.is_finished();
         match log.take().map_or_else(|| open(&path), Ok) {
-            Ok(file) => copy_new(log.insert(file))?,
+            Ok(file) => copy_new(log.insert(file), io::stdout())?,
             Err(error) if error.kind() == ErrorKind::NotFound && !is_last_look => {}
             Err(error) if error.kind() == ErrorKind::NotFound && job.state == JobState::Waiting => {
                 say(&format!("job {} has not started yet. With -f this waits for it.", job.id));
@@ -106,6 +112,8 @@ fn print(socket: &Path, mut job: Job, follow: bool) -> Result<(), Failure> {
                 return Err(Failure::Message(1, why.trim_end().into()));
             }
         }
+        errors = errors.or_else(|| open(job.error_log.as_ref()?).ok());
+        errors.as_mut().map_or(Ok(()), |file| copy_new(file, io::stderr()))?;
         if is_last_look {
             return Ok(());
         }
@@ -116,11 +124,11 @@ fn print(socket: &Path, mut job: Job, follow: bool) -> Result<(), Failure> {
     }
 }
 
-fn copy_new(log: &mut File) -> io::Result<()> {
+fn copy_new(log: &mut File, mut to: impl Write) -> io::Result<()> {
     // Its user may have emptied it.
     if log.metadata()?.len() < log.stream_position()? {
         log.rewind()?;
     }
-    io::copy(log, &mut io::stdout())?;
-    io::stdout().flush()
+    io::copy(log, &mut to)?;
+    to.flush()
 }

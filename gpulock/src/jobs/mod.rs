@@ -1,13 +1,18 @@
-//! Submitted jobs: `gpulock submit`, `jobs`, `logs`, `wait`, `cancel` and `retry`, and the processes
+//! Submitted jobs: `gpulock submit`, `jobs`, `logs`, `wait`, `cancel`, `update` and `retry`, and the processes
 //! by which the daemon runs one.
 
 pub mod args;
 pub mod control;
 pub mod list;
+mod log_names;
 pub mod logs;
+mod named_files;
 mod payload;
+pub mod sbatch;
+mod script;
 pub mod session;
 pub mod submit;
+mod summary;
 pub mod supervisor;
 pub mod task;
 pub mod unit;
@@ -61,7 +66,7 @@ fn pause(begun: Instant) {
     thread::sleep((begun.elapsed() / 20).clamp(Duration::from_millis(10), Duration::from_secs(1)));
 }
 
-/// Returns a job that has a record, and so an exit code and a log.
+/// Returns a job that has an exit code and a log.
 fn submitted(socket: &Path, id: Selection) -> Result<Job, Failure> {
     let job: Job = ask(socket, &Request::Job(id))?;
     let why = || {

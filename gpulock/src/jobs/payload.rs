@@ -1,5 +1,6 @@
 //! A job's arguments and environment as they are stored: the number of arguments, the arguments, and
 //! then each variable's name and value, with a NUL after each. No later release may read it otherwise.
+//! A copied script follows those.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -17,12 +18,15 @@ pub fn pack(
     words.flat_map(|word| word.into_encoded_bytes().into_iter().chain([0])).collect()
 }
 
-/// Returns the command, with that environment and no other.
-pub fn unpack(payload: &[u8]) -> Option<Command> {
+/// Returns the command, with that environment and no other. `inserted` is a further word, and its place.
+pub fn unpack(payload: &[u8], inserted: Option<(usize, &OsStr)>) -> Option<Command> {
     let words =
         Vec::from_iter(payload.strip_suffix(&[0])?.split(|byte| *byte == 0).map(OsStr::from_bytes));
     let (count, words) = words.split_first()?;
     let (arguments, variables) = words.split_at_checked(count.to_str()?.parse().ok()?)?;
+    let (at, word) = inserted.unzip();
+    let (before, after) = arguments.split_at_checked(at.unwrap_or(0))?;
+    let arguments = [before, word.as_slice(), after].concat();
     let (program, arguments) = arguments.split_first()?;
     let mut command = Command::new(program);
     command
@@ -44,9 +48,11 @@ mod tests {
             [(word(b"A"), word(b""))].into_iter(),
         );
         assert_eq!(payload, b"3\0echo\0\0\xff\n\0A\0\0");
-        let command = unpack(&payload).unwrap();
+        let command = unpack(&payload, None).unwrap();
         assert_eq!(Vec::from_iter(command.get_args()), [word(b""), word(b"\xff\n")]);
         assert_eq!(Vec::from_iter(command.get_envs()), [(OsStr::new("A"), Some(OsStr::new("")))]);
-        assert!([&b""[..], b"0\0", b"2\0echo\0", b"x\0"].iter().all(|bad| unpack(bad).is_none()));
+        assert!(
+            [&b""[..], b"0\0", b"2\0echo\0", b"x\0"].iter().all(|bad| unpack(bad, None).is_none())
+        );
     }
 }

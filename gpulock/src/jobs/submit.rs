@@ -1,22 +1,25 @@
 //! `gpulock submit`.
 
-use std::io::{self, ErrorKind, IsTerminal};
-use std::os::unix::fs::FileTypeExt;
-use std::path::Path;
+use std::env;
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
-use std::{env, fs};
 
 use common::client::{self, Conversation, Error};
 use common::jobs::{
-    Dependency, JobId, JobState, Receipt, Selection, Selections, Submission, TaskId, Wish, log_path,
+    Dependency, JobId, JobState, Mail, Receipt, Script, Selection, Selections, Submission, TaskId,
+    Terms, Wish, log_path,
 };
 use common::protocol::{Fault, Request};
 use common::text::escape;
 use nix::sys::stat::{Mode, umask};
-use nix::unistd::{AccessFlags, access};
 
 use super::args::Submit;
-use super::payload;
+use super::log_names::{self, Naming};
+use super::sbatch::{self, variables};
+use super::script::{self, Copy};
+use super::{named_files, payload};
 use crate::ask::{self, LONG_TIMEOUT};
 use crate::failure::{Failure, say};
 use crate::{handoff, run};
@@ -24,78 +27,176 @@ use crate::{handoff, run};
 /// With `--no-wait` a job has this long to get boards that are changing hands.
 const NO_WAIT: Duration = Duration::from_secs(2);
 
-pub fn run(socket: &Path, options: Submit) -> Result<(), Failure> {
-    let Submit {
-        choice,
-        consent,
-        waiting,
-        name,
-        output,
-        array,
-        after,
-        after_any,
-        retries,
-        command,
-    } = options;
-    run::check(&command[0])?;
-    let directory = env::current_dir()
-        .map_err(|error| Failure::usage(format!("the current directory: {error}")))?;
-    let directory = as_text(&directory)?.to_owned();
-    let log = as_text(&Path::new(&directory.replace('%', "%%")).join(output))?.to_owned();
-    let index = array.as_ref().and_then(|array| array.indexes().first().copied());
-    check_log(&log, index)?;
-    handoff::find(&command).inspect(|server| say(&server.warning()));
-
-    let payload = payload::pack(&command, env::vars_os());
-    let depend = |ids, needs_success| {
-        Selections::flatten(ids).into_iter().map(move |on| Dependency { on, needs_success })
-    };
-    let milliseconds = |span: Duration| span.as_millis() as u64;
-    let wish = Wish {
-        selectors: choice.selectors(Vec::new()),
-        time_ms: consent.time.map(milliseconds),
-        preemptible: consent.preemptible,
-    };
-    let submission = Submission {
-        token: client::new_token(),
-        wish,
-        name: name
-            .filter(|name| !name.trim().is_empty())
-            .unwrap_or_else(|| run::name_of(&command[0])),
-        command: run::line_of(&command),
-        directory,
-        log: log.clone(),
-        umask: umask(Mode::empty()).bits(),
-        array,
-        after: depend(after, true).chain(depend(after_any, false)).collect(),
-        retries,
-        timeout_ms: waiting.timeout.or(waiting.no_wait.then_some(NO_WAIT)).map(milliseconds),
-        bytes: payload.len(),
-    };
-    let request = Request::Submit(submission.into());
-    let (job, mut conversation) = send(socket, &request, &payload)?;
-    if waiting.no_wait {
+pub fn run(socket: &Path, mut options: Submit) -> Result<(), Failure> {
+    let copy = if options.wrap.is_some() { None } else { script::find(&options.command)? };
+    if let Some(Copy { directives: Some(directives), source, .. }) = &copy {
+        options = sbatch::with_directives(directives, source)?;
+    }
+    let (quiet, no_wait, waits) = (options.waiting.quiet, options.waiting.no_wait, options.wait);
+    let ignored = Vec::from_iter(options.slurm.ignored.0.iter().map(|name| format!("--{name}")));
+    let (asked, payload) = prepare(socket, options, copy)?;
+    if !quiet && !ignored.is_empty() {
+        say(&format!("on one server these mean nothing, and are ignored: {}.", ignored.join(", ")));
+    }
+    let (job, mut conversation) = send(socket, &Request::Submit(asked.clone().into()), &payload)?;
+    if no_wait {
         await_start(socket, job)?;
     }
     ask::print(&format!("{job}\n"))?;
-    let is_watched = !waiting.quiet && io::stderr().is_terminal();
-    if let Ok(Receipt { job: stored, must_wait }) = conversation.last(Instant::now() + LONG_TIMEOUT)
+    let is_watched = !quiet && io::stderr().is_terminal();
+    if let Ok(Receipt { job: stored, must_wait, edited }) =
+        conversation.last(Instant::now() + LONG_TIMEOUT)
     {
         let reason = stored.reason.as_deref().unwrap_or_default();
         if stored.state == JobState::Cancelled {
             say(&format!("job {job} is cancelled. {reason}"));
-        } else if !waiting.quiet && !waiting.no_wait && must_wait {
+        } else if !quiet && !no_wait && must_wait {
             say(&format!("job {job} waits. {reason}"));
         }
-        if is_watched && consent.time.is_none() && stored.state != JobState::Cancelled {
+        if let Some((earlier, path)) = edited {
+            say(&format!(
+                "job {earlier} still waits, and will use {} as it is now: that has changed since its \
+                 submission. `gpulock submit < SCRIPT` copies a script.",
+                named_files::shown(&path, &asked.directory)
+            ));
+        }
+        if is_watched && asked.wish.time_ms.is_none() && stored.state != JobState::Cancelled {
             run::tell_of_limit(stored.time_seconds);
         }
     }
     if is_watched && io::stdout().is_terminal() {
-        let (task, log) = (TaskId { job, index }, escape(log_path(&log, TaskId { job, index })));
+        let task = TaskId { job, index: asked.array.map(|array| array.outline().0) };
+        let log = escape(log_path(&asked.log, task));
         say(&format!("the log of {task} is {log}. `gpulock jobs` shows how it goes."));
     }
-    Ok(())
+    if waits { super::wait::run(socket, vec![Selection::whole(job)]) } else { Ok(()) }
+}
+
+fn current_directory() -> Result<PathBuf, Failure> {
+    env::current_dir().map_err(|error| Failure::usage(format!("the current directory: {error}")))
+}
+
+/// Checks all that can be checked here, and returns the job with its payload.
+fn prepare(
+    socket: &Path,
+    options: Submit,
+    copy: Option<Copy>,
+) -> Result<(Submission, Vec<u8>), Failure> {
+    let Submit { choice, consent, terms, waiting, array, slurm, .. } = options;
+    let is_slurms = copy.as_ref().is_some_and(|it| it.directives.is_some());
+    let layout = slurm.lay_out(choice.selectors(Vec::new()), terms.terms().host);
+    let mut environment = variables::inherited(socket);
+    slurm.export.iter().for_each(|list| variables::export(&mut environment, list));
+    if is_slurms {
+        environment.retain(|name, _| !name.as_encoded_bytes().starts_with(b"SLURM_"));
+        environment.insert("SLURM_SUBMIT_DIR".into(), current_directory()?.into());
+        environment.extend(layout.variables.into_iter().map(|(name, it)| (name.into(), it.into())));
+    }
+    if let Some(directory) = options.chdir {
+        env::set_current_dir(&directory).map_err(|error| {
+            Failure::usage(format!(
+                "--chdir {}: {error}",
+                escape(directory.as_os_str().as_encoded_bytes())
+            ))
+        })?;
+        environment.insert("PWD".into(), current_directory()?.into());
+    }
+    let directory = current_directory()?;
+
+    let wrapped = options.wrap.map(|line| ["sh".into(), "-c".into(), line].to_vec());
+    let (name, shown, command): (String, String, Vec<OsString>) = match (&copy, wrapped) {
+        (Some(copy), _) => (copy.name.clone(), copy.shown.clone(), copy.command.clone()),
+        (_, Some(command)) => ("wrap".into(), run::line_of(&command), command),
+        _ => (run::name_of(&options.command[0]), run::line_of(&options.command), options.command),
+    };
+    check(&command[0], copy.as_ref())?;
+    handoff::find(&command).inspect(|server| say(&server.warning()));
+    let name = options.name.filter(|name| !name.trim().is_empty()).unwrap_or(name);
+
+    let naming = Naming { name: &name, is_array: array.is_some(), is_slurms, step: None };
+    let log = |typed: &Path| {
+        let pattern = Path::new(&as_text(&directory)?.replace('%', "%%"))
+            .join(naming.pattern(as_text(typed)?)?);
+        log_names::check(as_text(&pattern)?, array.as_ref().map(|array| array.outline().0))?;
+        Ok::<_, Failure>(as_text(&pattern)?.to_owned())
+    };
+    let (log, error_log) = (
+        log(options.output.as_deref().unwrap_or(Path::new(naming.default())))?,
+        options.error.as_deref().map(log).transpose()?,
+    );
+
+    let depend = |ids, needs_success| {
+        let each = move |on| Dependency { on, needs_success, needs_failure: false };
+        Selections::flatten(ids).into_iter().map(each)
+    };
+    let slurms = options.dependency.unwrap_or_default();
+    let mut after =
+        Vec::from_iter(depend(options.after, true).chain(depend(options.after_any, false)));
+    after.extend(slurms.jobs);
+    if slurms.singleton {
+        let all = super::list::all_jobs(socket, false, None)?.into_iter();
+        let alike =
+            all.rev().find(|job| job.submitted && job.name == name && !job.state.is_finished());
+        after.extend(alike.map(|job| Dependency {
+            on: job.id,
+            needs_success: false,
+            needs_failure: false,
+        }));
+    }
+
+    let text = copy.as_ref().map_or(&[][..], |copy| &copy.text);
+    let payload = [&payload::pack(&command, environment.into_iter()), text].concat();
+    let milliseconds = |span: Duration| span.as_millis() as u64;
+    let warning = terms.signal.or(slurm.slurm_signal);
+    let wish = Wish {
+        selectors: layout.selectors,
+        time_ms: consent.time.map(milliseconds),
+        preemptible: consent.preemptible,
+        terms: Terms { host: layout.host, warning, booking: options.booking, first: 0 },
+    };
+    let address = options.mail_user.map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
+    let mail = options.mail_type.or_else(|| {
+        (address.is_some() && !is_slurms).then(|| Mail { end: true, ..Mail::default() })
+    });
+    let submission = Submission {
+        token: client::new_token(),
+        wish,
+        command: shown,
+        directory: as_text(&directory)?.into(),
+        error_log: error_log.filter(|it| *it != log),
+        log,
+        umask: umask(Mode::empty()).bits(),
+        after,
+        retries: options.retries,
+        timeout_ms: waiting.timeout.or(waiting.no_wait.then_some(NO_WAIT)).map(milliseconds),
+        bytes: payload.len(),
+        script: copy.as_ref().map(|copy| Script { bytes: text.len(), at: copy.at, is_slurms }),
+        files: named_files::find(&directory, &command, text),
+        held: options.hold,
+        begin: options.begin,
+        mail: mail.map(|mail| Mail { address, ..mail }),
+        name,
+        array,
+    };
+    Ok((submission, payload))
+}
+
+/// A file that is no program may be a script that has no `#SBATCH` lines, and so is not copied by itself.
+fn check(program: &OsString, copy: Option<&Copy>) -> Result<(), Failure> {
+    run::check(program).map_err(|failure| match (failure, copy) {
+        (Failure::Message(code, why), Some(Copy { source, .. })) => {
+            let why = why.lines().next().unwrap_or_default();
+            Failure::Message(code, format!("{source} needs {why}"))
+        }
+        (Failure::Message(code, why), None) if Path::new(program).is_file() => {
+            let file = run::line_of(std::slice::from_ref(program));
+            Failure::Message(
+                code,
+                format!("{why}\nIf it is a script, `gpulock submit < {file}` runs a copy."),
+            )
+        }
+        (failure, _) => failure,
+    })
 }
 
 /// Asking again with the same token finds the same job, so a restart of the daemon makes no second one.
@@ -140,38 +241,4 @@ fn as_text(path: &Path) -> Result<&str, Failure> {
         )
     };
     path.to_str().ok_or_else(|| Failure::usage(why()))
-}
-
-/// Checks that the first task could write its log. The id is not known yet, and no job has the id 0.
-fn check_log(pattern: &str, index: Option<u32>) -> Result<(), Failure> {
-    let log = log_path(pattern, TaskId { job: 0, index });
-    let (path, refuse) = (Path::new(&log), |why: &str| Err(io::Error::other(why)));
-    // Slurm has more patterns, and with one of those an array's tasks would all share a log.
-    let is_foreign =
-        |after: &str| after.starts_with(|c: char| c.is_ascii_alphanumeric() && !"jAa".contains(c));
-    let outcome = match fs::metadata(path).map(|it| it.file_type()) {
-        _ if pattern.replace("%%", "").split('%').skip(1).any(is_foreign) => {
-            refuse("the only patterns are %j, %A, %a and %%")
-        }
-        Ok(kind) if kind.is_file() || kind.is_char_device() => {
-            access(path, AccessFlags::W_OK).map_err(Into::into)
-        }
-        Ok(kind) if kind.is_dir() => refuse("it is a directory; name a file in it"),
-        Ok(_) => refuse("it is not a regular file"),
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            match path.parent().filter(|_| !log.ends_with('/')) {
-                Some(parent) if parent.is_dir() => {
-                    access(parent, AccessFlags::W_OK).map_err(Into::into)
-                }
-                _ => refuse("its directory does not exist"),
-            }
-        }
-        Err(error) => Err(error),
-    };
-    let shown = escape(pattern.replace("%%", "%"));
-    outcome.map_err(|error| {
-        Failure::usage(format!(
-            "the log {shown} cannot be written: {error}. `-o FILE` names another."
-        ))
-    })
 }

@@ -1,8 +1,8 @@
 //! Being the main process of a unit that the daemon has had systemd start.
 
-use std::io;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal};
@@ -16,6 +16,23 @@ pub struct Unit {
 /// This is `gpulock trial`, the job of `gpulock doctor`, which ends it sooner.
 pub fn trial() -> io::Result<()> {
     Unit::start().map(|mut unit| unit.sleep(Duration::from_secs(10)))
+}
+
+/// This is `gpulock keep-limits`, whose unit has a job of `gpulock run` in it. It outlasts that job by a moment, in which
+/// the daemon reads whether it was killed for its memory.
+pub fn keep_limits() -> io::Result<()> {
+    let (mut unit, mut seen) = (Unit::start()?, Instant::now());
+    let cgroups = fs::read_to_string("/proc/self/cgroup")?;
+    let own = cgroups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or_default();
+    while unit.told_to_end.is_none() && seen.elapsed() < Duration::from_secs(10) {
+        unit.sleep(Duration::from_secs(2));
+        let mut jobs = fs::read_dir(format!("/sys/fs/cgroup{own}"))?.flatten();
+        let events = |job: fs::DirEntry| fs::read_to_string(job.path().join("cgroup.events"));
+        if jobs.any(|job| events(job).is_ok_and(|it| it.contains("populated 1"))) {
+            seen = Instant::now();
+        }
+    }
+    Ok(())
 }
 
 impl Unit {

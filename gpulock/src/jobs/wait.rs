@@ -5,19 +5,17 @@ use std::path::Path;
 use std::time::Instant;
 
 use common::duration::brief;
-use common::jobs::{Job, JobState, Selections, show_counts};
+use common::jobs::{Job, JobState, Selection, show_counts};
 use nix::unistd::{getpgrp, tcgetpgrp};
 
 use crate::failure::{Failure, say};
 
 const BAR: u32 = 20;
 
-pub fn run(socket: &Path, ids: Vec<Selections>) -> Result<(), Failure> {
+pub fn run(socket: &Path, ids: Vec<Selection>) -> Result<(), Failure> {
     // A bad id is told now, and not after the jobs before it have ended.
-    let jobs: Vec<Job> = Selections::flatten(ids)
-        .into_iter()
-        .map(|id| super::submitted(socket, id))
-        .collect::<Result<_, _>>()?;
+    let jobs: Vec<Job> =
+        ids.into_iter().map(|id| super::submitted(socket, id)).collect::<Result<_, _>>()?;
     if super::is_inside() && jobs.iter().any(|job| job.tries == 0 && !job.state.is_finished()) {
         say(
             "this job keeps its boards while it waits, and so waits for ever if the other needs them. `--after` does not.",

@@ -5,7 +5,9 @@ use std::fmt::Write;
 
 use common::protocol::Fault;
 use common::schedule::BookingState;
-use common::status::{BoardStatus, Counters, DriverState, Share, State, Status, WAIT_BOUNDS};
+use common::status::{
+    BoardStatus, Counters, DriverState, HostUse, Share, State, Status, WAIT_BOUNDS,
+};
 use serde::Serialize;
 
 const MIB: f64 = 1_048_576.0;
@@ -85,6 +87,7 @@ pub fn render(status: Option<&Status>) -> String {
         shares(&mut page, status);
         queue(&mut page, status);
         schedule(&mut page, status);
+        host(&mut page, status);
     }
     page.0
 }
@@ -264,6 +267,26 @@ fn queue(page: &mut Page, status: &Status) {
     }
     page.sample("wait_seconds_sum", &[], counters.waited_seconds);
     page.sample("wait_seconds_count", &[], counters.waits as f64);
+}
+
+fn host(page: &mut Page, status: &Status) {
+    let each = |value: fn(&HostUse) -> f64| {
+        status.host_use.iter().map(move |row| {
+            let (job, login) =
+                (row.job.map(|it| it.to_string()), row.login.map(|it| it.to_string()));
+            // Prometheus has a label `job` of its own.
+            let labels = [("user", Some(row.user.clone())), ("job_id", job), ("login", login)];
+            (labels.map(|(name, it)| (name, it.unwrap_or_default())).into(), value(row))
+        })
+    };
+    let (ram, cpu) = (each(|row| row.ram as f64 * MIB), each(|row| f64::from(row.cpu) / 100.0));
+    page.family(
+        "gauge",
+        "host_memory_used_bytes",
+        "The host's memory that a job or a login has.",
+        ram,
+    );
+    page.family("gauge", "host_cores_used", "The cores that a job or a login keeps busy.", cpu);
 }
 
 fn schedule(page: &mut Page, status: &Status) {

@@ -33,5 +33,7 @@ pub fn lines(status: &Status, jobs: &[Job], width: usize) -> Vec<Line<'static>> 
             width,
         ));
     }
+    lines.extend([Line::default(), Line::from("Host").bold()]);
+    lines.extend(formats::host::notes(status).iter().flat_map(|note| wrapped(note, 0, width)));
     lines
 }

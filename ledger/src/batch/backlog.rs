@@ -7,7 +7,7 @@ use common::Uid;
 use common::jobs::{JobId, JobState, TaskId, Totals, Wish};
 use jiff::Timestamp;
 
-use super::{Batch, Ending, Run, Task};
+use super::{Batch, Ending, Record, Run, Task};
 use crate::model::{RequestId, StopReason, Tick};
 
 /// One user's stored jobs can have this many bytes.
@@ -49,7 +49,10 @@ pub struct Backlog {
     pub(super) loads: BTreeMap<Uid, Load>,
     /// The jobs whose `--timeout` has yet to be acted on, by when it passes.
     pub(super) timeouts: BTreeSet<(Tick, JobId)>,
+    /// The jobs whose `--begin` is still to come.
+    begins: BTreeSet<(Timestamp, JobId)>,
     unsaved: BTreeMap<JobId, BTreeSet<u32>>,
+    updated: BTreeSet<JobId>,
     /// The jobs that have finished since the last save, or were brought in finished.
     finished: BTreeSet<JobId>,
     endings: Vec<Ending>,
@@ -67,7 +70,41 @@ impl Backlog {
             batch.running.iter().filter_map(|it| Some((batch.tasks[it].run.as_ref()?.token, *it)));
         self.running.extend(runs.map(|(token, index)| (RequestId { user, token }, (id, index))));
         self.put_back(batch);
+        self.edit(id, now, |_| {});
         self.await_dependencies(id, now);
+    }
+
+    pub fn update(&mut self, new: Record, now: Timestamp) {
+        self.unsaved.entry(new.id).or_default();
+        self.updated.insert(new.id);
+        self.edit(new.id, now, |record| *record = new);
+    }
+
+    /// Returns the records that have changed since they were last stored.
+    pub fn unsaved_records(&self) -> impl Iterator<Item = &Batch> {
+        self.updated.iter().filter_map(|id| self.get(*id))
+    }
+
+    fn edit(&mut self, id: JobId, now: Timestamp, change: impl FnOnce(&mut Record)) {
+        let Some(mut batch) = self.take_out(id) else { return };
+        batch.record.begin.into_iter().for_each(|at| _ = self.begins.remove(&(at, id)));
+        change(&mut batch.record);
+        let begin = batch.record.begin.filter(|at| now < *at);
+        batch.is_early = begin.is_some();
+        self.begins.extend(begin.map(|at| (at, id)));
+        self.put_back(batch);
+    }
+
+    pub fn next_begin(&self) -> Option<Timestamp> {
+        self.begins.first().map(|(at, _)| *at)
+    }
+
+    /// Lets the jobs go on whose `--begin` has come.
+    pub fn wake(&mut self, now: Timestamp) {
+        while let Some(due @ (_, id)) = self.begins.first().copied().filter(|(at, _)| *at <= now) {
+            self.begins.remove(&due);
+            self.edit(id, now, |_| {});
+        }
     }
 
     /// Has a job that is here [time out](Self::time_out) then.
@@ -127,11 +164,11 @@ impl Backlog {
     /// Returns each user's next tasks in their order, up to `places` of those that ask for the same.
     pub fn candidates(&self, places: usize) -> BTreeMap<Uid, Vec<Candidate>> {
         let of_user = |wishes: &BTreeMap<Wish, BTreeSet<JobId>>| {
-            let mut lines: Vec<_> = wishes.values().collect();
-            lines.sort_by_key(|jobs| jobs.first());
+            let mut lines: Vec<_> = wishes.iter().collect();
+            lines.sort_by_key(|(wish, jobs)| (std::cmp::Reverse(wish.terms.first), jobs.first()));
             lines.truncate(MAX_WISHES);
             let places = places.min(MAX_PLACES / lines.len());
-            let line = |jobs: &BTreeSet<JobId>| {
+            let line = |(_, jobs): (_, &BTreeSet<JobId>)| {
                 Vec::from_iter(jobs.iter().flat_map(|id| self.jobs[id].candidates()).take(places))
             };
             let mut all: Vec<Candidate> = lines.into_iter().flat_map(line).collect();
@@ -147,7 +184,7 @@ impl Backlog {
 
     /// Notes that all is stored. It lets go of the finished jobs, and returns those that have just ended.
     pub fn saved(&mut self) -> Vec<Ending> {
-        self.unsaved.clear();
+        (self.unsaved, self.updated) = Default::default();
         for id in std::mem::take(&mut self.finished) {
             if self.jobs.remove(&id).is_some_and(|it| it.record.asked.timeout_ms.is_some()) {
                 self.timeouts.retain(|(_, job)| *job != id);
@@ -227,11 +264,14 @@ impl Backlog {
                 let Some(parent) = self.jobs.get(&on.job) else { return false };
                 let is_open = parent.has_unfinished(&range);
                 let mut tasks = parent.tasks.range(range);
-                if !is_open
-                    && dependency.needs_success
-                    && tasks.any(|(_, it)| it.state != JobState::Done)
-                {
-                    fault = Some(format!("It needed job {on} to succeed, which that has not."));
+                match (!is_open).then(|| tasks.all(|(_, it)| it.state == JobState::Done)) {
+                    Some(false) if dependency.needs_success => {
+                        fault = Some(format!("It needed job {on} to succeed, which that has not."))
+                    }
+                    Some(true) if dependency.needs_failure => {
+                        fault = Some(format!("It was to run only if job {on} failed."))
+                    }
+                    _ => {}
                 }
                 is_open
             });

@@ -5,23 +5,50 @@ use std::sync::Arc;
 
 use common::duration::in_sentence;
 use common::jobs::{
-    Exit, JobId, JobState, MAX_COMMAND, MAX_PAYLOAD, MAX_RETRIES, MAX_TASKS, Selection, Submission,
-    TaskId,
+    Exit, JobId, JobState, MAX_COMMAND, MAX_NAMED_FILES, MAX_PAYLOAD, MAX_RETRIES, MAX_TASKS,
+    Selection, Submission, TaskId, Update,
 };
 use common::protocol::Fault;
-use common::status::Readings;
 use common::text::{escape, shorten};
 use common::{Index, Uid};
 use jiff::Timestamp;
 
-use super::{Backlog, Batch, MAX_STORED, Run, Task};
+use super::{Backlog, Batch, MAX_STORED, Record, Run, Task};
+use crate::lifecycle::is_address;
 use crate::model::{Clock, Invalid, ProcessId, Refusal, RequestId, StopReason};
 
 const MAX_NAME: usize = 60;
 const MAX_DEPENDENCIES: usize = 1000;
 /// This many characters are kept of why a task could not be run.
 const MAX_FAULT: usize = 300;
-const MAX_NOTES: usize = 8;
+/// A new job's files are compared with those of so many jobs before it.
+const COMPARED: usize = 1000;
+
+impl Record {
+    /// Returns the record as an update leaves it. `begin` is the time that the update's text means.
+    pub fn updated(
+        &self,
+        update: &Update,
+        begin: Option<Timestamp>,
+        now: Timestamp,
+    ) -> Result<Record, Refusal> {
+        let (mut new, wish) = (self.clone(), update.applied_to(&self.asked.wish));
+        if update.time.is_some() && wish.time_ms.is_none() {
+            return Err(Refusal::Invalid(Invalid::NoLimit));
+        }
+        if let Some(most) = update.parallel {
+            let array = new.asked.array.as_mut();
+            array.ok_or(Refusal::Invalid(Invalid::NoArray(self.id)))?.at_once =
+                Some(most).filter(|most| *most > 0);
+        }
+        (new.asked.wish, new.begin) = (wish, begin.or(self.begin));
+        new.asked.held = update.hold.unwrap_or(self.asked.held);
+        if update.first {
+            new.asked.wish.terms.first = now.as_microsecond().unsigned_abs();
+        }
+        Ok(new)
+    }
+}
 
 impl Backlog {
     /// Refuses what is past a limit of one job's. Returns the submission with its text made safe to show.
@@ -33,6 +60,13 @@ impl Backlog {
         } else if asked.after.len() > MAX_DEPENDENCIES {
             return Err(Refusal::Invalid(Invalid::ManyDependencies { most: MAX_DEPENDENCIES }));
         }
+        // A user's name alone is an address on this machine.
+        let address = asked.mail.as_ref().and_then(|mail| mail.address.clone());
+        if let Some(text) = address.filter(|it| !is_address(it) && !is_address(&format!("{it}@x")))
+        {
+            return Err(Refusal::NotAnAddress { text });
+        }
+        asked.files.truncate(MAX_NAMED_FILES);
         asked.name = shorten(&escape(asked.name.trim()), MAX_NAME);
         asked.command = shorten(&escape(&asked.command), MAX_COMMAND);
         Ok(asked)
@@ -66,6 +100,11 @@ impl Backlog {
         batch.select(selection).map(|_| batch)
     }
 
+    /// Returns how many of the selected tasks wait.
+    pub fn waiting_in(&self, selection: Selection) -> Result<usize, Refusal> {
+        Ok(self.find(selection)?.waiting.range(selection.indexes()).count())
+    }
+
     /// Returns whether a task waits, and nothing of its own job's keeps it from starting.
     pub fn may_start(&self, user: Uid, TaskId { job, index }: TaskId) -> bool {
         self.get(job).is_some_and(|batch| {
@@ -80,7 +119,11 @@ impl Backlog {
     pub fn start(&mut self, id: TaskId, run: &Run, boards: &[Index], now: Timestamp) -> Task {
         let index = id.index.unwrap_or(0);
         let before = self.get(id.job).and_then(|batch| batch.task(index)).cloned();
-        self.change(id.job, &[index], now, |task| task.start(run.clone(), boards.into(), now));
+        let time_ms = self.get(id.job).and_then(|batch| batch.record.asked.wish.time_ms);
+        self.change(id.job, &[index], now, |task| {
+            task.start(run.clone(), boards.into(), now);
+            task.time_ms = time_ms;
+        });
         before.unwrap_or_default()
     }
 
@@ -101,27 +144,34 @@ impl Backlog {
     }
 
     /// Adds a sentence to the record of the running task that has this first process.
-    pub fn add_note(&mut self, process: ProcessId, note: String, now: Timestamp) {
-        let has_room = |(job, index): &&(JobId, u32)| {
-            self.jobs.get(job).and_then(|batch| batch.tasks.get(index)).is_some_and(|task| {
-                task.run.as_ref().is_some_and(|run| run.process == process)
-                    && task.notes.len() < MAX_NOTES
-                    && !task.notes.contains(&note)
-            })
-        };
-        if let Some(&(job, index)) = self.running.values().find(has_room) {
-            self.change(job, &[index], now, |task| task.notes.push(note.clone()));
+    pub fn add_note(&mut self, process: ProcessId, note: &str, now: Timestamp) {
+        let is_its = |task: &Task| task.run.as_ref().is_some_and(|run| run.process == process);
+        let request = self.running().find(|(.., task)| is_its(task)).map(|(request, ..)| request);
+        if let Some(&(job, index)) = request.and_then(|request| self.running.get(&request)) {
+            self.change(job, &[index], now, |task| task.add_note(note));
         }
     }
 
-    /// Notes that a task still runs, with the readings of its boards. That is stored with its next change.
-    pub fn note_running(&mut self, request: RequestId, readings: &[Readings], now: Timestamp) {
-        let Some((job, index)) = self.running.get(&request) else { return };
-        let batch = self.jobs.get_mut(job).map(Arc::make_mut);
-        if let Some(task) = batch.and_then(|batch| batch.tasks.get_mut(index)) {
-            readings.iter().for_each(|it| task.note_use(it.memory_used, it.utilization));
-            task.run.iter_mut().for_each(|run| run.seen = Some(now));
-        }
+    /// Returns a running task, to note its readings in. Those are stored with its next change.
+    pub fn running_task(&mut self, request: RequestId) -> Option<&mut Task> {
+        let (job, index) = self.running.get(&request)?;
+        Arc::make_mut(self.jobs.get_mut(job)?).tasks.get_mut(index)
+    }
+
+    /// Returns the latest earlier job of the same user's that still waits, and names one of this job's files as it
+    /// was before, with that file.
+    pub fn waits_with_older_file(&self, id: JobId) -> Option<(JobId, String)> {
+        let new = &self.get(id).filter(|it| !it.record.asked.files.is_empty())?.record;
+        let earlier = self.jobs.range(..id).rev().take(COMPARED).map(|(_, batch)| batch);
+        earlier.filter(|it| it.record.user() == new.user() && !it.waiting.is_empty()).find_map(
+            |it| {
+                let mut files = it.record.asked.files.iter();
+                let edited = files.find(|old| {
+                    new.asked.files.iter().any(|it| it.path == old.path && it.stamp != old.stamp)
+                });
+                Some((it.record.id, edited?.path.clone()))
+            },
+        )
     }
 
     /// Has the running tasks stored again, with their readings so far.

@@ -5,12 +5,12 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use common::Uid;
-use common::jobs::{Counts, Dependency, JobId, JobState, Selection, Submission, TaskId};
+use common::jobs::{Counts, Dependency, JobId, JobState, Ranges, Selection, Submission, TaskId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Ending, Task};
-use crate::model::{Clock, Refusal, Tick};
+use crate::model::{Beginning, Clock, Refusal, Tick};
 
 /// Each task counts as this many bytes of its user's storage.
 const TASK_SIZE: u64 = 512;
@@ -24,7 +24,7 @@ pub struct Submitter {
     pub name: String,
 }
 
-/// The part of a job that never changes.
+/// The part of a job that is the same for all its tasks.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     pub id: JobId,
@@ -34,6 +34,12 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uptime: Option<(String, Tick)>,
     pub asked: Submission,
+    /// No task starts before this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub begin: Option<Timestamp>,
+    /// It is a job of `gpulock run` that has ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_run: bool,
 }
 
 /// Some tasks taken together. A finished job is listed from this, without its tasks being read.
@@ -44,6 +50,11 @@ pub struct Overview {
     /// has not succeeded. Its boards and times are those of them all.
     pub task: Task,
     pub index: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ranges: Option<Ranges>,
+    /// So many tasks have notes. `task` has those of the first of them, which has this index.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub noted: Option<(u32, u32)>,
 }
 
 #[derive(Debug, Clone)]
@@ -55,6 +66,8 @@ pub struct Batch {
     pub(crate) running: BTreeSet<u32>,
     /// These dependencies have yet to be met.
     pub(crate) blockers: Vec<Dependency>,
+    /// Its `--begin` is still to come.
+    pub(crate) is_early: bool,
 }
 
 impl Record {
@@ -78,7 +91,7 @@ impl Record {
 
 impl Overview {
     pub fn of_one(index: u32, task: Task) -> Overview {
-        Overview { counts: [(task.state, 1)].into(), task, index }
+        Overview { counts: [(task.state, 1)].into(), task, index, ranges: None, noted: None }
     }
 }
 
@@ -88,20 +101,22 @@ impl Batch {
         waiting.retain(|index| tasks.get(index).is_none_or(|it| it.state == JobState::Waiting));
         let running = tasks.iter().filter(|(_, task)| task.state == JobState::Running);
         let running = running.map(|(index, _)| *index).collect();
-        Batch { record, tasks, waiting, running, blockers: Vec::new() }
+        Batch { record, tasks, waiting, running, blockers: Vec::new(), is_early: false }
     }
 
     pub fn unfinished(&self) -> usize {
         self.waiting.len() + self.running.len()
     }
 
-    /// Returns the bytes that it counts as. That does not change.
+    /// Returns the bytes that it counts as.
     pub fn size(&self) -> u64 {
-        let Submission { bytes, directory, log, array, after, wish, .. } = &self.record.asked;
+        let Submission { bytes, directory, log, array, after, wish, files, error_log, .. } =
+            &self.record.asked;
         let listed: usize = wish.selectors.boards.iter().map(|name| name.len() + 24).sum();
         let text =
             directory.len() + log.len() + wish.selectors.model.as_ref().map_or(0, String::len);
-        let lists = listed + 64 * after.len();
+        let paths = files.iter().map(|file| &file.path).chain(error_log);
+        let lists = listed + 64 * after.len() + paths.map(|path| path.len() + 32).sum::<usize>();
         let tasks = array.as_ref().map_or(1, |array| array.most_tasks());
         (bytes + text + lists) as u64 + TASK_SIZE * (tasks + 1)
     }
@@ -126,6 +141,27 @@ impl Batch {
         all.into_iter().take(most).collect()
     }
 
+    /// Returns the first `most` tasks in a range that have failed.
+    pub fn failed(&self, range: RangeInclusive<u32>, most: usize) -> BTreeMap<u32, Task> {
+        let failed = self.tasks.range(range).filter(|(_, task)| task.has_failed()).take(most);
+        failed.map(|(index, task)| (*index, task.clone())).collect()
+    }
+
+    /// Returns that the job has begun, if this is the first try of any of its tasks.
+    pub fn beginning(&self, index: u32) -> Option<Beginning> {
+        let task = self.task(index).filter(|task| task.tries == 1)?;
+        self.tasks.iter().all(|(other, it)| *other == index || it.tries == 0).then_some(())?;
+        let Record { id, since, asked, .. } = &self.record;
+        Some(Beginning {
+            job: *id,
+            user: self.record.user(),
+            name: asked.name.clone(),
+            mail: asked.mail.clone(),
+            boards: task.boards.clone(),
+            waited: task.started?.duration_since(*since).try_into().unwrap_or_default(),
+        })
+    }
+
     pub(super) fn has_unfinished(&self, range: &RangeInclusive<u32>) -> bool {
         [&self.waiting, &self.running].iter().any(|it| it.range(range.clone()).next().is_some())
     }
@@ -135,7 +171,8 @@ impl Batch {
         let at_once = self.record.asked.array.as_ref().and_then(|array| array.at_once);
         let room =
             at_once.map_or(usize::MAX, |most| (most as usize).saturating_sub(self.running.len()));
-        if self.blockers.is_empty() { room.min(self.waiting.len()) } else { 0 }
+        let is_free = self.blockers.is_empty() && !self.is_early && !self.record.asked.held;
+        if is_free { room.min(self.waiting.len()) } else { 0 }
     }
 
     pub(super) fn change(&mut self, index: u32, change: impl FnOnce(&mut Task)) {
@@ -159,6 +196,7 @@ impl Batch {
             exit_code: task.exit_code,
             cancelled_by: task.cancelled_by.filter(|_| is_all_cancelled),
             name: self.record.asked.name.clone(),
+            mail: self.record.asked.mail.clone(),
             counts: self.record.asked.array.as_ref().map(|_| counts),
             task: task.into(),
         }
@@ -180,7 +218,23 @@ impl Batch {
         let mut speakers = running.clone().chain(waiting).chain(finished.map(|(index, _)| index));
         let index = speakers.next().copied().unwrap_or_default();
         let mut task = self.tasks.get(&index).cloned().unwrap_or_default();
+        let (mut ranges, mut noted) = (None, None);
         if counts.values().sum::<u32>() > 1 {
+            let mut all = Ranges::default();
+            for (_, task) in tasks().filter(|(_, it)| it.state.is_finished()) {
+                widen(&mut all.seconds, task.seconds());
+                widen(&mut all.peak_memory, task.peak_memory);
+                widen(&mut all.peak_ram, task.peak_ram);
+            }
+            ranges = Some(all);
+            let mut with_notes = tasks().filter(|(_, it)| !it.notes.is_empty());
+            if let Some((index, first)) = with_notes.next() {
+                (noted, task.notes) =
+                    (Some((1 + with_notes.count() as u32, *index)), first.notes.clone());
+            }
+            task.time_ms = None;
+            task.peak_ram = tasks().filter_map(|(_, it)| it.peak_ram).max();
+            task.cpu_seconds = tasks().filter_map(|(_, it)| it.cpu_seconds).reduce(|a, b| a + b);
             let boards = running.flat_map(|index| &self.tasks[index].boards);
             task.boards = boards.copied().collect::<BTreeSet<_>>().into_iter().collect();
             task.started = tasks().filter_map(|(_, it)| it.started).min();
@@ -190,6 +244,13 @@ impl Batch {
             task.tries = tasks().map(|(_, it)| it.tries).sum();
             task.preemptions = tasks().map(|(_, it)| it.preemptions).sum();
         }
-        Overview { counts, task, index }
+        Overview { counts, task, index, ranges, noted }
+    }
+}
+
+fn widen(range: &mut Option<(u64, u64)>, value: Option<u64>) {
+    if let Some(value) = value {
+        *range =
+            Some(range.map_or((value, value), |(low, high)| (low.min(value), high.max(value))));
     }
 }

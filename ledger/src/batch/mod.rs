@@ -10,9 +10,11 @@ mod backlog;
 mod commands;
 mod job;
 mod retention;
+mod runs;
 
 pub use backlog::{Backlog, Candidate, MAX_STORED, Unsaved};
 pub use job::{Batch, Overview, Record, Submitter};
 pub use retention::Retention;
+pub use runs::Runs;
 
 pub use crate::model::{Ending, Run, Task};

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use common::jobs::Length;
 use common::protocol::Selectors;
 use common::text::escape;
 use common::{Index, Uid};
@@ -38,18 +39,68 @@ impl Ledger {
             share: None,
             ..self.select(selectors, false, false)?
         };
+        if self.open_bookings().filter(|(_, it)| it.user == user).count() >= MAX_BOOKINGS {
+            return Err(Refusal::TooMany { things: "bookings", most: MAX_BOOKINGS });
+        }
         self.check_booking(user, &wanted, start, length)?;
         let end = start.checked_add(length).map_err(Refusal::bad_value)?;
         let (name, note) = (self.accounts.get(&user).cloned().flatten(), as_note(note)?);
         let booking = Booking { user, name, wanted, boards: BTreeSet::new(), start, end, note };
-        self.check_overlaps(&booking)?;
         let (id, count) = (self.calendar.last_id + 1, booking.wanted.count);
-        let bookings = self.fit(id, &booking).ok_or_else(|| Refusal::FullyBooked {
-            next: self.next_fit(&booking).map(|time| self.local(time)),
-        })?;
-        (self.calendar.last_id, self.calendar.bookings) = (id, bookings);
+        self.enter(id, &booking)?;
+        self.calendar.last_id = id;
         self.announce_booking(id, user, BookingStep::Booked { count, start, end });
         Ok(id)
+    }
+
+    fn enter(&mut self, id: BookingId, booking: &Booking) -> Result<(), Refusal> {
+        self.check_overlaps(booking)?;
+        let has_begun = self.schedule.started.contains_key(&id);
+        self.calendar.bookings = self.fit(id, booking).ok_or_else(|| Refusal::FullyBooked {
+            next: self.next_fit(booking).filter(|_| !has_begun).map(|time| self.local(time)),
+        })?;
+        Ok(())
+    }
+
+    /// Moves a booking, or changes its length. One that has begun keeps its start and its boards.
+    pub fn rebook(
+        &mut self,
+        id: BookingId,
+        (by, is_admin): (Uid, bool),
+        start: Option<Timestamp>,
+        length: Option<Length>,
+    ) -> Result<(), Refusal> {
+        let old = self.open_bookings().find(|(it, _)| *it == id).map(|(_, it)| it.clone());
+        let old = old.ok_or(Refusal::NoSuchBooking { id })?;
+        if old.user != by && !is_admin {
+            return Err(Refusal::NotYourBooking { id });
+        } else if start.is_some() && self.schedule.started.contains_key(&id) {
+            return Err(Refusal::Invalid(Invalid::BookingBegun));
+        }
+        let before = old.end.duration_since(old.start).unsigned_abs();
+        let length = length.and_then(|it| it.from(Some(before.as_millis() as u64)));
+        let (start, length) =
+            (start.unwrap_or(old.start), length.map_or(before, Duration::from_millis));
+        self.check_booking(old.user, &old.wanted, start, length)?;
+        let end = start.checked_add(length).map_err(Refusal::bad_value)?;
+        if end <= self.clock.wall {
+            return Err(Refusal::Invalid(Invalid::BookingBegun));
+        }
+        // At another time its boards may be ones that a waiter has gathered.
+        let boards = if start == old.start { old.boards.clone() } else { BTreeSet::new() };
+        self.calendar.bookings.remove(&id);
+        if let Err(refusal) = self.enter(id, &Booking { start, end, boards, ..old.clone() }) {
+            self.calendar.bookings.insert(id, old);
+            return Err(refusal);
+        }
+        let term = Term::Timed { until: self.clock.tick(end) };
+        self.edit_all(|board, log| {
+            let Some(own) = board.ownership_mut(old.user) else { return };
+            let move_end = |hold: &mut Hold| (hold.term, hold.warned_at) = (term, None);
+            own.holds.amend(|hold| hold.booking() == Some(id), move_end, log);
+        });
+        self.announce_booking(id, old.user, BookingStep::Rebooked { start, end, by });
+        Ok(())
     }
 
     fn check_booking(
@@ -74,8 +125,6 @@ impl Ledger {
             return Err(Refusal::Invalid(Invalid::EmptyBooking));
         } else if limits.guessed && limits.boards.is_some() {
             return Err(Refusal::LookupStalled);
-        } else if self.open_bookings().filter(|(_, it)| it.user == user).count() >= MAX_BOOKINGS {
-            return Err(Refusal::TooMany { things: "bookings", most: MAX_BOOKINGS });
         }
         self.check_limits(wanted, &HoldRequest::new(user, Term::Hog, self.now()))
     }

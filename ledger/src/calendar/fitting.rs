@@ -72,15 +72,26 @@ impl Ledger {
 
     /// Returns the open bookings with this one among them. If it does not fit as they are, those that have
     /// not started are placed anew: those that name their boards first, and then from the earliest.
+    /// One that has started can only keep its own.
     pub(super) fn fit(&self, id: BookingId, new: &Booking) -> Option<Bookings> {
         let mut all: Bookings = self.open_bookings().map(|(id, it)| (id, it.clone())).collect();
-        if let Some(boards) = self.choose_for(new, &self.timetable(|_| true)) {
+        let (has_started, taken) =
+            (|id| self.schedule.started.contains_key(&id), self.timetable(|_| true));
+        let keeps_own =
+            |table: &Timetable| new.boards.iter().all(|it| table.is_open(it, new.span()));
+        let boards = match has_started(id) {
+            true => keeps_own(&taken).then(|| new.boards.clone()),
+            false => self.choose_for(new, &taken),
+        };
+        if let Some(boards) = boards {
             all.insert(id, Booking { boards, ..new.clone() });
             return Some(all);
         }
         all.insert(id, new.clone());
-        let has_started = |id| self.schedule.started.contains_key(&id);
         let mut table = self.timetable(has_started);
+        if has_started(id) {
+            keeps_own(&table).then(|| table.add(&new.boards, new.span()))?;
+        }
         let mut movable: Vec<&mut Booking> =
             all.iter_mut().filter(|(id, _)| !has_started(**id)).map(|(_, it)| it).collect();
         movable.sort_by_key(|booking| {

@@ -18,6 +18,7 @@ impl Ledger {
         let open = Vec::from_iter(self.open_bookings().map(|(id, _)| id));
         self.schedule.started.retain(|id, _| open.contains(id));
         open.into_iter().for_each(|id| self.follow_booking(id));
+        self.review_booked_jobs();
         if self.knows_its_boards() {
             self.exchange_boards();
         }
@@ -35,6 +36,27 @@ impl Ledger {
             .min()
             .into_iter()
             .for_each(|start| self.replan_at(start));
+    }
+
+    /// A job that was submitted into a booking is passed over until that begins, or is gone.
+    fn review_booked_jobs(&mut self) {
+        let lines = self.queue.users().flat_map(|user| {
+            self.queue.lines(user).iter().take_while(|it| it[0].hold.terms().booking.is_some())
+        });
+        let jobs = lines.flatten().map(|it| (it.id, self.awaited_booking(it).is_some()));
+        for (id, waits) in Vec::from_iter(jobs) {
+            if waits {
+                self.queue.stopped.insert(id);
+            } else if self.queue.stopped.remove(&id) {
+                self.pass_reservation_to(id);
+            }
+        }
+    }
+
+    pub(crate) fn awaited_booking(&self, waiter: &Waiter) -> Option<BookingId> {
+        waiter.hold.terms().booking.filter(|id| {
+            self.open_bookings().any(|(it, _)| it == *id) && !self.schedule.started.contains_key(id)
+        })
     }
 
     fn apply_drains(&mut self) {

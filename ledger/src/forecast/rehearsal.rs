@@ -34,7 +34,8 @@ impl Ledger {
     pub fn rehearse(&self, has_backlog: bool) -> Option<Rehearsal> {
         (has_backlog || !self.queue.is_empty()).then_some(())?;
         let is_leaving = |board: &Board| board.is_changing_hands(self.now());
-        let has_news = self.next_end(self.now()).or(self.plan.due).or(self.next_shift()).is_some()
+        let has_news = has_backlog
+            || self.next_end(self.now()).or(self.plan.due).or(self.next_shift()).is_some()
             || self.boards.values().any(is_leaving)
             || self.jobs.0.values().any(|job| job.stopping.is_some() || job.has_exited())
             || !self.tasks_to_start().is_empty();
@@ -45,6 +46,7 @@ impl Ledger {
             boards: self.boards.clone(),
             inventory: self.inventory.without_history(),
             driver: self.driver.clone(),
+            host_size: self.host_size,
             queue: self.queue.clone(),
             boardless: self.boardless.clone(),
             jobs: self.jobs.clone(),
@@ -109,7 +111,8 @@ impl Rehearsal {
             let is_leaving = |job: &Job| job.stopping.is_some() && !job.is_stuck(ledger.now());
             let is_unsettled = ledger.jobs.0.values().any(is_leaving)
                 || ledger.boards.values().any(|board| board.awaits_look(ledger.now()));
-            let ends = [ledger.next_end(due), ledger.next_shift(), backlog.next_timeout()];
+            let begin = backlog.next_begin().map(|time| ledger.clock.tick(time));
+            let ends = [ledger.next_end(due), ledger.next_shift(), backlog.next_timeout(), begin];
             let gone = ends.into_iter().flatten().map(|end| end.max(ledger.now()) + GOING);
             // A plan that is due is made before a job whose limit is at the same moment has gone.
             match gone.chain(ledger.plan.due).min() {
@@ -246,6 +249,7 @@ impl Rehearsal {
         if self.backlog.is_empty() {
             return;
         }
+        self.backlog.wake(self.ledger.clock.wall);
         let mut next = self.backlog.candidates(self.ledger.places_for_tasks());
         self.ledger
             .users_with_tasks()

@@ -1,6 +1,7 @@
 //! Cancelling the jobs that the ledger knows: those of `gpulock run`, and submitted ones that run.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use common::Uid;
 use common::jobs::{JobId, Selection, TaskId};
@@ -8,6 +9,9 @@ use common::jobs::{JobId, Selection, TaskId};
 use crate::batch::{Ending, Run};
 use crate::ledger::Ledger;
 use crate::model::*;
+
+/// The start of a submitted job is news after a wait of this long.
+const LONG_WAIT: Duration = Duration::from_secs(600);
 
 impl Ledger {
     /// Returns the request of each job of `gpulock run` that waits or has boards.
@@ -72,6 +76,12 @@ impl Ledger {
     /// Announces what someone has done to a job of this user's.
     pub fn announce_job(&mut self, user: Uid, job: Selection, step: JobStep, by: Uid) {
         self.outbox.announce(Some(user), Event::Job { job, step, by });
+    }
+
+    pub fn announce_beginning(&mut self, begun: Beginning) {
+        if LONG_WAIT <= begun.waited || begun.mail.as_ref().is_some_and(|mail| mail.begin) {
+            self.outbox.notify(begun.user, begun.boards.clone(), News::JobStarted(begun));
+        }
     }
 
     /// Announces that a submitted job has ended, and tells its user unless that was their own doing.

@@ -1,19 +1,22 @@
 //! Stopping jobs: at the end of their time, or when the boards of a preemptible one are wanted.
 
+use std::time::Duration;
+
 use common::Uid;
 
 use crate::ledger::Ledger;
 use crate::model::*;
 
 impl Job {
-    /// Returns when its user is to be warned, or else when it is to be stopped.
-    fn next_step(&self) -> Option<Tick> {
-        let deadline = self.deadline.filter(|_| self.stopping.is_none())?;
-        Some(if self.warned {
-            deadline
-        } else {
-            deadline.before(notice_of(deadline.since(self.since)))
-        })
+    /// Returns when its user is to be warned, when it is to get its signal, and when it is to be stopped.
+    fn steps(&self) -> [Option<Tick>; 3] {
+        let deadline = self.deadline.filter(|_| self.stopping.is_none());
+        let warn =
+            deadline.filter(|_| !self.warned).map(|it| it.before(notice_of(it.since(self.since))));
+        let lead = self.terms.warning.filter(|_| !self.signalled);
+        let signal =
+            deadline.zip(lead).map(|(end, it)| end.before(Duration::from_secs(it.seconds.into())));
+        [warn, signal, deadline]
     }
 
     fn as_program(&self) -> Program {
@@ -46,17 +49,37 @@ impl Ledger {
 
     /// A job that may have finished while the daemon was down is looked at before it is stopped.
     fn next_step(&self, id: RequestId, job: &Job) -> Option<Tick> {
-        job.next_step().filter(|_| self.is_known_to_run(id) || job.has_ended())
+        job.steps()
+            .into_iter()
+            .flatten()
+            .min()
+            .filter(|_| self.is_known_to_run(id) || job.has_ended())
     }
 
     pub(crate) fn stop_overdue_jobs(&mut self) {
         let now = self.now();
         for id in self.jobs.ids(|id, job| self.next_step(id, job).is_some_and(|due| due <= now)) {
-            match self.jobs.0[&id].deadline.filter(|deadline| now < *deadline) {
-                Some(deadline) => self.warn_of_deadline(id, deadline),
-                None => self.stop_job(id, StopReason::TimeLimit),
+            let steps @ [.., deadline] = self.jobs.0[&id].steps();
+            let [warns, signals, stops] = steps.map(|due| due.is_some_and(|due| due <= now));
+            if stops {
+                self.stop_job(id, StopReason::TimeLimit);
+                continue;
+            }
+            deadline.filter(|_| warns).into_iter().for_each(|at| self.warn_of_deadline(id, at));
+            if signals {
+                self.signal(id);
             }
         }
+    }
+
+    fn signal(&mut self, id: RequestId) {
+        self.jobs.edit(id, &mut self.outbox, |job| job.signalled = true);
+        self.outbox.effects.push(Effect::Signal(id));
+    }
+
+    /// The kernel has killed a process of the job's at its `--mem`, and the rest would only hang or go on without it.
+    pub fn stop_for_memory(&mut self, id: RequestId) {
+        self.stop_job(id, StopReason::OverMemory);
     }
 
     fn warn_of_deadline(&mut self, id: RequestId, at: Tick) {
@@ -68,7 +91,11 @@ impl Ledger {
             .iter()
             .for_each(|it| self.edit(it, |_, log| log.announce(Some(id.user), event.clone())));
         let boards = self.indexes(&job.boards);
-        self.outbox.notify(id.user, boards, News::JobEnding { job: job.as_program(), at });
+        self.outbox.notify(
+            id.user,
+            boards,
+            News::JobEnding { job: job.as_program(), id: job.task, at },
+        );
     }
 
     /// Stops the preemptible jobs on a board.
@@ -117,11 +144,15 @@ impl Ledger {
             why,
             program: job.program.clone(),
         };
-        let (boards, news) =
-            (self.indexes(&job.boards), News::JobStopping { job: job.as_program(), why });
+        let is_warned = job.terminate_at(self.policy.schedule.grace).is_some();
+        let news = News::JobStopping { job: job.as_program(), id: job.task, why, is_warned };
+        let boards = self.indexes(&job.boards);
         self.outbox.announce(Some(id.user), event);
         if why != StopReason::Cancelled {
             self.outbox.notify(id.user, boards, news);
+        }
+        if is_warned {
+            self.signal(id);
         }
         self.outbox.effects.push(Effect::Stop(id.user));
         self.stop_containers_of(id, why);

@@ -24,3 +24,4 @@ pub use lingering::{Findings, Leftovers};
 pub use presence::{BoardSessions, PresenceReport, SeenProcess};
 pub use release::{Releaser, Scope};
 pub use users::LoginRule;
+pub(crate) use users::is_address;

@@ -70,7 +70,7 @@ impl Ledger {
     pub fn propose_prefs(
         &self,
         user: Uid,
-        PrefsChange { login, cpu, email }: PrefsChange,
+        PrefsChange { login, cpu, email, notify }: PrefsChange,
     ) -> Result<Option<BTreeMap<Uid, Prefs>>, Refusal> {
         let old = self.prefs_of(user);
         let email = match email {
@@ -79,8 +79,14 @@ impl Ledger {
             Some(text) if is_address(&text) => Some(text),
             Some(text) => return Err(Refusal::NotAnAddress { text }),
         };
+        let notify = notify.or(old.notify.clone()).filter(|program| !program.is_empty());
+        let is_path =
+            |it: &String| it.starts_with('/') && it.len() < 4096 && !it.contains(char::is_control);
+        if !notify.as_ref().is_none_or(is_path) {
+            return Err(Refusal::Invalid(Invalid::NoProgram));
+        }
         let (login, cpu) = login.map_or((old.login, old.cpu), |login| (login, cpu && !login));
-        let new = Prefs { login, cpu, email };
+        let new = Prefs { login, cpu, email, notify };
         Ok((new != old).then(|| {
             without_defaults(self.prefs.clone().into_iter().chain([(user, new)]).collect())
         }))
@@ -92,8 +98,8 @@ impl Ledger {
         self.set_prefs(prefs);
         let after = self.prefs_of(user);
         let login = Some(after.login_word()).filter(|word| *word != before.login_word());
-        self.outbox
-            .announce(Some(user), Event::Prefs { login, email: before.email != after.email, by });
+        let (email, notify) = (before.email != after.email, before.notify != after.notify);
+        self.outbox.announce(Some(user), Event::Prefs { login, email, notify, by });
     }
 
     pub fn set_prefs(&mut self, prefs: BTreeMap<Uid, Prefs>) {
@@ -112,7 +118,7 @@ fn without_defaults(mut prefs: BTreeMap<Uid, Prefs>) -> BTreeMap<Uid, Prefs> {
 
 /// Returns whether this is one plain address, which a mail program can take for nothing else: no
 /// option, list, pipe or header.
-fn is_address(text: &str) -> bool {
+pub(crate) fn is_address(text: &str) -> bool {
     let part = |part: &str, also: &str| {
         part.starts_with(|c: char| c.is_ascii_alphanumeric())
             && part.chars().all(|c| c.is_ascii_alphanumeric() || also.contains(c))

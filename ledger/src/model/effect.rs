@@ -37,6 +37,8 @@ pub enum Effect {
     Meter(Uuid, BoardUse),
     /// This user has jobs whose processes must be stopped: see [`Ledger::stopping`](crate::Ledger::stopping).
     Stop(Uid),
+    /// This job must be sent its `--signal`.
+    Signal(RequestId),
     /// These processes of this user, as they were at that time, must be reported to
     /// [`Ledger::stop_excess`](crate::Ledger::stop_excess).
     FindExcess { board: Uuid, user: Uid, pids: Vec<u32>, seen_at: Tick },
@@ -81,10 +83,11 @@ pub enum Event {
     },
     /// An old script's lock has been removed.
     StaleLock,
-    /// This has the new value of `login=` if that has changed, and whether the address has.
+    /// This has the new value of `login=` if that has changed, and whether the address and the program have.
     Prefs {
         login: Option<&'static str>,
         email: bool,
+        notify: bool,
         by: Uid,
     },
     Lingering,
@@ -172,11 +175,13 @@ pub enum JobStep {
     Submitted,
     Cancelled,
     Retried,
+    Updated,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum BookingStep {
     Booked { count: u32, start: Timestamp, end: Timestamp },
+    Rebooked { start: Timestamp, end: Timestamp, by: Uid },
     Unbooked { by: Uid },
     Began,
     Late,
@@ -213,17 +218,22 @@ pub enum News {
     Yielded,
     JobEnding {
         job: Program,
+        id: Option<TaskId>,
         at: Tick,
     },
     JobStopping {
         job: Program,
+        id: Option<TaskId>,
         why: StopReason,
+        /// It gets its `--signal` first.
+        is_warned: bool,
     },
     /// An administrator has cancelled a job of `gpulock run`.
     JobCancelled {
         job: JobId,
         by: Uid,
     },
+    JobStarted(Beginning),
     /// A submitted job has ended, or the last task of an array has.
     JobEnded(Ending),
     IdleWhileWanted {

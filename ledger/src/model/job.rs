@@ -4,13 +4,16 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use common::Uid;
-use common::jobs::{JobId, TaskId};
+use common::jobs::{JobId, TaskId, Terms};
 use serde::{Deserialize, Serialize};
 
 use super::{Change, CpuMeter, Hold, Outbox, ProcessId, RequestId, Tick, Uuid};
 
 /// A job that has outlived SIGKILL by this long, as in a hung driver call, has no known end any more.
 pub(crate) const STUCK_AFTER: Duration = Duration::from_secs(60);
+
+/// A preempted job that has had its `--signal` gets SIGTERM at least this long before SIGKILL.
+const AFTER_SIGTERM: Duration = Duration::from_secs(5);
 
 /// A job of `run` or `submit`, or another process that may be stopped. It is kept apart from its holds,
 /// because its processes can outlive those.
@@ -35,6 +38,11 @@ pub struct Job {
     pub stopping: Option<Stopping>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<TaskId>,
+    #[serde(default, skip_serializing_if = "Terms::is_plain")]
+    pub terms: Terms,
+    /// It has had its `--signal`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub signalled: bool,
 }
 
 /// A job can be stopped in any of these.
@@ -77,6 +85,8 @@ pub enum StopReason {
     OverShare,
     /// It is a program that has been idle for `idle.stop_after`.
     Idle,
+    /// The kernel has killed one of its processes at its `--mem`.
+    OverMemory,
 }
 
 impl Job {
@@ -96,8 +106,17 @@ impl Job {
             deadline: first.deadline(),
             preemptible: first.preemptible,
             task: first.label.as_ref().map(|label| label.id),
+            terms: first.terms(),
             ..Job::default()
         })
+    }
+
+    /// Returns when a job that is being stopped gets SIGTERM, unless that is at once.
+    pub fn terminate_at(&self, grace: Duration) -> Option<Tick> {
+        let Stopping { kill_at, .. } =
+            self.stopping.filter(|it| it.why == StopReason::Preempted)?;
+        let lead = Duration::from_secs(self.terms.warning?.seconds.into());
+        Some((kill_at.before(grace) + lead).min(kill_at.before(AFTER_SIGTERM)))
     }
 
     pub fn has_exited(&self) -> bool {

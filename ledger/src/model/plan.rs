@@ -9,7 +9,7 @@ use super::{BookingId, Fraction, Policy, RequestId, Tick};
 
 /// A job may be backfilled although it ends this much too late. Two jobs of 30 minutes then fit beside one of an
 /// hour, for all the time that their board takes to change hands.
-const HAND_OVER: Duration = Duration::from_millis(500);
+pub(crate) const HAND_OVER: Duration = Duration::from_millis(500);
 
 /// None of this is stored.
 #[derive(Debug, Clone, Default)]
@@ -74,6 +74,9 @@ pub(crate) struct Head {
     pub promised: Option<Tick>,
     /// It needs this many boards beyond those that its user has.
     pub needs: Fraction,
+    /// It needs this much of the host. While it lacks that for longer than boards, it reserves no board.
+    pub host: common::jobs::HostSize,
+    pub lacks_host: bool,
 }
 
 impl Head {

@@ -64,7 +64,8 @@ pub(crate) struct Queue {
     /// nothing, since they could not be told.
     pub absent: BTreeSet<RequestId>,
     absent_until: Option<Tick>,
-    /// The waiters whose processes are stopped. They keep their places, and are passed over.
+    /// The waiters whose processes are stopped, or whose bookings have yet to begin. They keep their places, and
+    /// are passed over.
     pub stopped: BTreeSet<RequestId>,
     /// No waiter gives up before this.
     pub next_timeout: Option<Tick>,
@@ -91,8 +92,8 @@ impl Waiter {
     }
 
     /// An array's tasks have all arrived at once, and go by their indexes.
-    fn seniority(&self) -> (Tick, Option<TaskId>) {
-        (self.hold.arrived, self.job())
+    pub(crate) fn seniority(&self) -> impl Ord + use<> {
+        (self.hold.terms().precedence(), self.hold.arrived, self.job())
     }
 
     /// Returns the hold that the waiter would get now. A timed hold runs from its grant.
@@ -109,7 +110,9 @@ impl Waiter {
         let wish = |Waiter { hold, client, .. }: &Waiter| {
             (hold.size, hold.preemptible, hold.term.kind(), hold.span(), client.is_some())
         };
-        self.boards == other.boards && wish(self) == wish(other)
+        self.boards == other.boards
+            && wish(self) == wish(other)
+            && self.hold.terms() == other.hold.terms()
     }
 }
 
@@ -201,6 +204,17 @@ impl Queue {
             Event::WaitBegan { pid: waiter.pid(), job: waiter.job(), count: waiter.boards.count };
         outbox.announce(Some(waiter.id.user), event);
         outbox.changes.push(Change::Waiter(waiter.id, Some(waiter.clone())));
+        self.insert(waiter);
+    }
+
+    /// Changes a waiter that stays in the queue.
+    pub fn replace(&mut self, waiter: Waiter, outbox: &mut Outbox) {
+        if let Some(own) = self.lines.get_mut(&waiter.id.user) {
+            own.iter_mut().for_each(|line| line.retain(|it| it.id != waiter.id));
+            own.retain(|line| !line.is_empty());
+        }
+        outbox.changes.push(Change::Waiter(waiter.id, Some(waiter.clone())));
+        outbox.replan = true;
         self.insert(waiter);
     }
 

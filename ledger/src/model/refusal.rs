@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use common::jobs::{JobId, Selection, TaskId};
+use common::jobs::{HostSize, JobId, Selection, TaskId};
 use common::protocol::Fault;
 use common::status::{HoldKind, Recovery};
 use common::{Index, Uid};
@@ -60,6 +60,11 @@ pub enum Refusal {
     },
     NotYourBooking {
         id: u64,
+    },
+    /// A running job cannot have that much time, for this reason. It could have a limit of `most`.
+    NoLonger {
+        refusal: Box<Refusal>,
+        most: Option<Duration>,
     },
     /// The request has waited for as long as it said it would.
     TimedOut,
@@ -191,8 +196,12 @@ pub enum Refusal {
     /// There is no such job or task, or it is no longer kept.
     UnknownJob(Selection),
     NotYourJob(JobId),
-    /// The job is one of `gpulock run`, and so has no record.
+    /// The job is one of `gpulock run`, whose environment and exit code only its shell has.
     NotSubmitted(JobId),
+    /// None of these tasks is in a state for that change.
+    NothingToUpdate(Selection),
+    /// So many of the tasks run, and not one.
+    NotOneRunning(Selection, usize),
     NothingToRetry(Selection),
     /// What a retry needs is no longer kept.
     NoEnvironment(JobId),
@@ -221,6 +230,8 @@ pub enum Refusal {
     ListTooLong {
         most: usize,
     },
+    /// This would have a program run with more rights than the caller has, or with root's.
+    ForeignProgram,
     NotAnAddress {
         text: String,
     },
@@ -265,6 +276,22 @@ pub enum Invalid {
     OtherTerms(Index),
     NotStoppable,
     NoTime,
+    /// More time is asked for a job that has no limit.
+    NoLimit,
+    /// The new limit is shorter than this, for which the job has run.
+    AlreadyRun(Duration),
+    EarlySignal,
+    HostTooSmall {
+        asked: HostSize,
+        all: HostSize,
+    },
+    /// The change is one that an array's tasks can only have all together.
+    PartOfArray(JobId),
+    NoArray(JobId),
+    /// The booking has only so many boards.
+    SmallBooking(u32),
+    BookingBegun,
+    NoProgram,
     ShareSize,
     ShareOfUsedBoard,
     EmptyBooking,
@@ -324,6 +351,8 @@ impl Refusal {
             OverGroupLimit { .. } | OverTime { .. } | BookingLimit { .. } => Fault::OverLimit,
             NoSuchBooking { .. } => Fault::Invalid,
             NotYourBooking { .. } | NotYourJob(_) | CannotSubmit(_) => Fault::NotAllowed,
+            NothingToUpdate(_) | NotOneRunning(..) => Fault::Invalid,
+            ForeignProgram => Fault::NotAllowed,
             UnknownJob(_) | NotSubmitted(_) | NothingToRetry(_) | NoEnvironment(_) => {
                 Fault::Invalid
             }
@@ -345,7 +374,9 @@ impl Refusal {
             Lost { .. } | NoDriver(_) => Fault::Lost,
             Unanswered { .. } | DriverStuck | LookupStalled => Fault::TimedOut,
             Setting { fault, .. } => *fault,
-            After { refusal, .. } | Advised { refusal, .. } => refusal.fault(),
+            After { refusal, .. } | Advised { refusal, .. } | NoLonger { refusal, .. } => {
+                refusal.fault()
+            }
             Trouble { .. } | Conflict { .. } | NoAccounts(_) | Cancelled { .. } => Fault::Failed,
         }
     }

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use common::Uid;
-use common::jobs::TaskId;
+use common::jobs::{TaskId, Terms};
 use common::status::HoldKind;
 use serde::{Deserialize, Serialize};
 
@@ -94,9 +94,15 @@ pub struct JobLabel {
     /// A container has the tokens of the jobs that it was made inside of, and is stopped with any of them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inside: Vec<u64>,
+    #[serde(default, skip_serializing_if = "Terms::is_plain")]
+    pub terms: Terms,
 }
 
 impl JobLabel {
+    pub fn new(id: TaskId, command: Option<String>, terms: Terms) -> Box<JobLabel> {
+        JobLabel { id, command, inside: Vec::new(), terms }.into()
+    }
+
     pub(crate) fn submitted(&self) -> Option<TaskId> {
         self.command.is_none().then_some(self.id)
     }
@@ -176,6 +182,10 @@ impl HoldRequest {
 
     pub(crate) fn booking(&self) -> Option<BookingId> {
         if let Purpose::Booking(id) = self.purpose { Some(id) } else { None }
+    }
+
+    pub fn terms(&self) -> Terms {
+        self.label.as_ref().map(|label| label.terms).unwrap_or_default()
     }
 
     /// Returns the submitted task that it is for.

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use common::jobs::{Counts, Exit, JobId, JobState};
+use common::jobs::{Counts, Exit, JobId, JobState, Mail};
 use common::{Index, Uid};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{ProcessId, StopReason};
+
+const MAX_NOTES: usize = 8;
 
 /// The default is a task that has yet to start. All but its counts are about its last try.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,11 +31,19 @@ pub struct Task {
     /// Why gpulock has begun to stop it.
     pub stop: Option<StopReason>,
     pub cancelled_by: Option<Uid>,
-    /// The most memory that was in use on any of its boards, in MiB.
+    /// The most memory that it has had on any of its boards, in MiB.
     pub peak_memory: Option<u64>,
-    /// The sum of the readings of its boards' loads, and their number.
+    /// The sum of the readings of its load on its boards, and their number.
     pub load: (u64, u64),
-    /// These say where its programs were steered to, or have intruded.
+    /// The most that it has had of the host's memory, in MiB.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peak_ram: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_seconds: Option<u64>,
+    /// This is the time limit that it has run under. Its job's may have changed since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_ms: Option<u64>,
+    /// These say what has happened to it: steering, an intruder, an excess, an edited file.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
 }
@@ -51,6 +61,17 @@ pub struct Run {
     pub seen: Option<Timestamp>,
 }
 
+/// A job's first task has started.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Beginning {
+    pub job: JobId,
+    pub user: Uid,
+    pub(crate) name: String,
+    pub(crate) mail: Option<Mail>,
+    pub(crate) boards: Vec<Index>,
+    pub(crate) waited: Duration,
+}
+
 /// How a whole job has ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Ending {
@@ -61,6 +82,7 @@ pub struct Ending {
     /// Who has cancelled it, if all that has not succeeded was cancelled.
     pub cancelled_by: Option<Uid>,
     pub(crate) name: String,
+    pub(crate) mail: Option<Mail>,
     /// An array has these.
     pub(crate) counts: Option<Counts>,
     pub(crate) task: Box<Task>,
@@ -87,7 +109,7 @@ impl Task {
             (Some(StopReason::Cancelled), _) => JobState::Cancelled,
             (Some(StopReason::Preempted), _) => JobState::Waiting,
             (Some(StopReason::TimeLimit), _) => JobState::TimedOut,
-            (Some(StopReason::OverShare | StopReason::Idle), _) => JobState::Failed,
+            (Some(_), _) => JobState::Failed,
             // A job that saves its work at SIGTERM may well exit with 0, and has not finished.
             (None, None | Some(Exit { interrupted: true, .. })) => JobState::Interrupted,
             (None, Some(Exit { code: 0, .. })) => JobState::Done,
@@ -115,11 +137,26 @@ impl Task {
     }
 
     pub(crate) fn has_failed(&self) -> bool {
-        matches!(self.state, JobState::Failed | JobState::TimedOut | JobState::Interrupted)
+        self.state.is_failure()
+    }
+
+    pub fn add_note(&mut self, note: &str) {
+        if self.notes.len() < MAX_NOTES && !self.notes.iter().any(|it| it == note) {
+            self.notes.push(note.into());
+        }
+    }
+
+    pub fn mean_load(&self) -> Option<u32> {
+        self.load.0.checked_div(self.load.1).map(|mean| mean as u32)
+    }
+
+    /// Returns for how many seconds its last try has run, once that has ended.
+    pub(crate) fn seconds(&self) -> Option<u64> {
+        Some(self.ended?.duration_since(self.started?).as_secs_f64().round() as u64)
     }
 
     /// Adds one reading of one of its boards.
-    pub(crate) fn note_use(&mut self, memory: Option<u64>, load: Option<u32>) {
+    pub fn note_use(&mut self, memory: Option<u64>, load: Option<u32>) {
         self.peak_memory = self.peak_memory.max(memory);
         if let Some(load) = load {
             self.load = (self.load.0 + u64::from(load), self.load.1 + 1);

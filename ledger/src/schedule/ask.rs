@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use common::jobs::JobId;
+use common::jobs::{HostSize, JobId};
 use common::status::{HoldKind, State};
 use common::{Index, Uid};
 
@@ -58,6 +58,8 @@ pub(crate) struct Ask<'a> {
     pub closed: &'a [Index],
     pub booked: Option<&'a BTreeMap<Index, Vec<BookedSpan>>>,
     pub(super) budgets: Vec<Budget<'a>>,
+    /// The jobs that would not give way to it leave this much of the host.
+    pub host_left: HostSize,
     pub now: Tick,
 }
 
@@ -94,6 +96,7 @@ impl Ledger {
             closed: &[],
             booked: Some(&self.plan.booked),
             budgets: self.budgets(boards, hold, head),
+            host_left: self.host_left_for(hold),
             now: self.now(),
         }
     }

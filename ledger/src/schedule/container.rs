@@ -156,6 +156,7 @@ impl Ledger {
             id: TaskId { job: self.new_job_id(), index: None },
             command: Some(hold.program.clone().unwrap_or_default()),
             inside,
+            terms: Default::default(),
         });
         let hold = HoldRequest { preemptible, time: left, label: label.map(Box::new), ..hold };
         Ok(ContainerPlan { lacking: None, hold, beside })

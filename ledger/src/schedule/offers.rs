@@ -6,7 +6,7 @@
 use std::cell::OnceCell;
 use std::time::Duration;
 
-use common::jobs::JobId;
+use common::jobs::{HostSize, JobId};
 use common::status::HoldKind;
 
 use super::{Access, Ask, Manner, Rank};
@@ -158,7 +158,7 @@ impl<'a> Ask<'a> {
 }
 
 /// What decides an offer, besides the asker's user and rank.
-type Likeness = (Size, HoldKind, Manner, Option<JobId>, [bool; 5]);
+type Likeness = (Size, HostSize, HoldKind, Manner, Option<JobId>, [bool; 5]);
 
 /// Use one of these for each user.
 #[derive(Default)]
@@ -170,7 +170,7 @@ impl<'a> OffersCache<'a> {
             (ask.hold, ask.hold.is_for_programs());
         let flags =
             [*preemptible, ask.is_exclusive, steered, ask.reclaims, ask.rank == Rank::First];
-        let likeness = (*size, ask.kind(), ask.manner, ask.outranks, flags);
+        let likeness = (*size, ask.hold.terms().host, ask.kind(), ask.manner, ask.outranks, flags);
         let at = self.0.iter().position(|(known, _)| *known == likeness).unwrap_or_else(|| {
             self.0.push((likeness, ask.offers()));
             self.0.len() - 1

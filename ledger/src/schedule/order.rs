@@ -146,9 +146,10 @@ impl Ledger {
     }
 
     /// Of one user's waiters the head is first, then the satisfiable ones in order of arrival, then the rest.
-    fn rank_among_own(&self, (waiter, feasibility): (&Waiter, Feasibility)) -> (bool, bool, Tick) {
+    fn rank_among_own(&self, (waiter, feasibility): (&Waiter, Feasibility)) -> impl Ord + use<> {
         let is_next = self.rank(waiter.id) == Rank::First || self.promise_to(waiter.id).is_some();
-        (!is_next, feasibility != Feasibility::Satisfiable, waiter.hold.arrived)
+        let order = (waiter.hold.terms().precedence(), waiter.hold.arrived);
+        (!is_next, feasibility != Feasibility::Satisfiable, order)
     }
 
     /// Returns one user's waiters, line by line.

@@ -107,9 +107,13 @@ impl<'a> Ask<'a> {
         held.map(|_| Refusal::FixedShare { board: board.index })
     }
 
+    pub fn place(&self, offers: &Offers<'a>, wanted: &BoardRequest) -> Decision<'a> {
+        self.with_host_victims(self.place_on_boards(offers, wanted))
+    }
+
     /// The request gets boards that are ready. Failing that it waits for those that are changing hands, and
     /// only failing that does anyone give way.
-    pub fn place(&self, offers: &Offers<'a>, wanted: &BoardRequest) -> Decision<'a> {
+    fn place_on_boards(&self, offers: &Offers<'a>, wanted: &BoardRequest) -> Decision<'a> {
         let count = wanted.count as usize;
         let is_answered = |board: &&Board| {
             let holds = board.holds_of(self.user());

@@ -114,9 +114,14 @@ impl Ledger {
             reach = ask.reach(offers, wanted, from);
         }
         let last = reach.get(count - 1)?.0;
+        let room = ask.host_expected();
+        if let Some(room) = room.filter(|room| last.at + HAND_OVER < room.at) {
+            return Some(self.as_head_for_host(waiter, room, earlier));
+        }
         // A board that it expects too late to reserve may yet be kept by its owner, or given away.
         let mut known = reach.iter().filter(|(it, _)| it.is_known && it.at <= last.at);
         let latest_start = known.nth(count - 1).map(|(expected, _)| expected.at);
+        let latest_start = latest_start.filter(|_| room.is_none_or(|room| room.is_known));
 
         // If the last work to end frees more boards than are lacking, as many free ones are left to others.
         let mut needed: Vec<_> =
@@ -194,6 +199,8 @@ impl Ledger {
             expected_start: (last != ask.open_end()).then_some(last.at),
             latest_start,
             needs: least_cost(boards, &waiter.hold).times(count.saturating_sub(had)),
+            host: waiter.hold.terms().host,
+            lacks_host: false,
         };
         let (pauses, wasted, wasting_since) =
             earlier.map(|it| (it.pauses, it.wasted, it.wasting_since)).unwrap_or_default();
@@ -207,6 +214,39 @@ impl Ledger {
             wasting_since,
         });
         Some((head, record))
+    }
+
+    /// `room` is when the waiter can expect its part of the host.
+    fn as_head_for_host(
+        &self,
+        waiter: &Waiter,
+        room: Expected,
+        earlier: Option<&Reservation>,
+    ) -> (Head, Option<Reservation>) {
+        let keeps_off = self.plan.is_anyone_kept_off && self.rank(waiter.id) == Rank::First;
+        let head = Head {
+            boards: BTreeSet::new(),
+            awaited: BTreeSet::new(),
+            has_gathered: earlier.is_some() || keeps_off,
+            is_held_up: false,
+            expected_start: room.is_known.then_some(room.at),
+            lacks_host: true,
+            ..self.as_head_of_all(waiter)
+        };
+        let (pauses, wasted, wasting_since) =
+            earlier.map(|it| (it.pauses, it.wasted, it.wasting_since)).unwrap_or_default();
+        let record = head.has_gathered.then(|| Reservation {
+            waiter: waiter.id,
+            blockers: BTreeSet::new(),
+            since: Some(self.now())
+                .filter(|_| earlier.is_none())
+                .or(earlier.and_then(|it| it.since)),
+            promised: None,
+            pauses,
+            wasted,
+            wasting_since,
+        });
+        (head, record)
     }
 
     fn as_head_of_all(&self, waiter: &Waiter) -> Head {
@@ -223,6 +263,8 @@ impl Ledger {
             latest_start: None,
             promised: None,
             needs: Fraction::NONE,
+            host: waiter.hold.terms().host,
+            lacks_host: false,
         }
     }
 

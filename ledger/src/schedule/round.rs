@@ -97,7 +97,7 @@ impl Ledger {
                 .any(|it| it.hold.preemptible);
             needed.into_iter().filter(|_| waits).for_each(|(_, until)| self.replan_at(until));
             // The head must reserve in earnest, so that the bound on waste holds for it.
-            let head = self.plan.reserving().filter(|head| !head.awaited.is_empty());
+            let head = self.plan.reserving().filter(|it| it.lacks_host || !it.awaited.is_empty());
             self.outbox.replan |= is_anyone_kept_off
                 && !was_anyone_kept_off
                 && head.is_some_and(|head| !head.has_gathered);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use common::Index;
-use common::jobs::{self, TaskId};
+use common::jobs::{self, TaskId, Terms};
 use common::protocol::{Lock, Selectors, Until};
 use common::size::MAX_SHARE;
 use common::status::HoldKind;
@@ -55,6 +55,7 @@ impl Ledger {
         client: Option<ProcessId>,
         ancestors: &[u32],
     ) -> Result<Waiter, Refusal> {
+        self.check_host_size(lock.terms.host)?;
         let holder = hold.term.process();
         // Naming a board that is already held for the same process is only a repeat.
         let encloses = |job: &ProcessId| match holder == Some(*job) {
@@ -126,14 +127,8 @@ impl Ledger {
     pub fn label(&mut self, lock: &Lock) -> Option<Box<JobLabel>> {
         let line = lock.command_line.as_ref().filter(|_| lock.until == Until::Job)?;
         let id = TaskId { job: self.new_job_id(), index: None };
-        Some(
-            JobLabel {
-                id,
-                command: Some(shorten(&escape(line), jobs::MAX_COMMAND)),
-                inside: Vec::new(),
-            }
-            .into(),
-        )
+        let terms = Terms { booking: None, first: 0, ..lock.terms };
+        Some(JobLabel::new(id, Some(shorten(&escape(line), jobs::MAX_COMMAND)), terms))
     }
 
     /// Returns the time limit of a command's job. `limits.max_time` stands in for one that it lacks.
@@ -144,11 +139,15 @@ impl Ledger {
     ) -> Result<Option<Duration>, Refusal> {
         let (time, most) = (lock.time_ms.map(Duration::from_millis), self.limits.of(user).max_time);
         let can_be_stopped = matches!(lock.until, Until::Job | Until::Process(_));
+        let lead = lock.terms.warning.map(|it| Duration::from_secs(it.seconds.into()));
         match (time, most) {
             _ if !can_be_stopped && (time.is_some() || lock.preemptible) => {
                 Err(Refusal::Invalid(Invalid::NotStoppable))
             }
             (Some(Duration::ZERO), _) => Err(Refusal::Invalid(Invalid::NoTime)),
+            _ if time.or(most).is_some_and(|time| Some(time) <= lead) => {
+                Err(Refusal::Invalid(Invalid::EarlySignal))
+            }
             (Some(time), Some(most)) if time > most => Err(Refusal::OverTime { most }),
             _ => Ok(time.or(most.filter(|_| lock.until == Until::Job))),
         }

@@ -40,7 +40,10 @@ impl Ledger {
         let holds = self.holds_for_step(waiter.id, &waiter.boards, &waiter.enclosing)?;
         let left = holds[0].deadline().map(|end| end.since(self.now()));
         let time = left.into_iter().chain(waiter.hold.time).min();
-        let step = HoldRequest { preemptible: holds[0].preemptible, time, ..waiter.hold.clone() };
+        let mut step =
+            HoldRequest { preemptible: holds[0].preemptible, time, ..waiter.hold.clone() };
+        // It lies in its task's part of the host.
+        step.label.iter_mut().for_each(|label| label.terms.host = Default::default());
         Some(self.propose_beside(&step, &holds))
     }
 }

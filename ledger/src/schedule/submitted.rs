@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use common::Uid;
-use common::jobs::{JobId, TaskId, Wish};
+use common::jobs::{JobId, TaskId, Terms, Wish};
 use common::protocol::{Lock, Until};
 
 use crate::batch::Candidate;
@@ -15,8 +15,8 @@ use crate::ledger::Ledger;
 use crate::model::*;
 
 fn lock_for(wish: &Wish) -> Lock {
-    let Wish { selectors, time_ms, preemptible } = wish.clone();
-    Lock { time_ms, preemptible, ..Lock::new(selectors, Until::Job, 0, "") }
+    let Wish { selectors, time_ms, preemptible, terms } = wish.clone();
+    Lock { time_ms, preemptible, terms, ..Lock::new(selectors, Until::Job, 0, "") }
 }
 
 impl Ledger {
@@ -39,6 +39,20 @@ impl Ledger {
         self.waiter_for(user, &wish).map(|_| wish)
     }
 
+    /// Refuses to put a job in a booking that is not its user's, or has too few boards for it.
+    pub fn check_booked(&self, user: Uid, wish: &Wish) -> Result<(), Refusal> {
+        let Some(id) = wish.terms.booking else { return Ok(()) };
+        let booking = self.open_bookings().find(|(it, _)| *it == id);
+        let (_, booking) = booking.ok_or(Refusal::NoSuchBooking { id })?;
+        if booking.user != user {
+            Err(Refusal::NotYourBooking { id })
+        } else if booking.wanted.count < self.waiter_for(user, wish)?.boards.count {
+            Err(Refusal::Invalid(Invalid::SmallBooking(booking.wanted.count)))
+        } else {
+            Ok(())
+        }
+    }
+
     /// Refuses to run a job again for longer than its user could ask for now.
     pub fn check_retry(&self, user: Uid, wish: &Wish) -> Result<(), Refusal> {
         match self.limits.of(user).max_time {
@@ -51,8 +65,9 @@ impl Ledger {
 
     fn waiter_for(&self, user: Uid, wish: &Wish) -> Result<Waiter, Refusal> {
         let hold = HoldRequest::new(user, Term::Submitted, self.now());
+        let terms = Terms { warning: None, ..wish.terms };
         let mut waiter =
-            self.interpret(&Lock { time_ms: None, ..lock_for(wish) }, hold, None, &[])?;
+            self.interpret(&Lock { time_ms: None, terms, ..lock_for(wish) }, hold, None, &[])?;
         waiter.hold.time = wish.time_ms.map(Duration::from_millis);
         // An owner may take a named board while their other work is on it. A task waits for that to end.
         waiter.boards.named = false;
@@ -115,8 +130,7 @@ impl Ledger {
                     continue;
                 }
             };
-            let (token, label) =
-                (new_token(), Some(JobLabel { id: *id, command: None, inside: Vec::new() }.into()));
+            let (token, label) = (new_token(), Some(JobLabel::new(*id, None, wish.terms)));
             // The two clocks drift, and one can be set, so the ids have the last word on the order.
             let earliest = arrivals.range(..id).next_back().map(|(_, at)| *at).unwrap_or_default();
             let latest = arrivals.range(id..).next().map_or(self.now(), |(_, at)| *at);
@@ -129,6 +143,9 @@ impl Ledger {
             let hold = HoldRequest { token: Some(token), arrived, label, ..like.hold };
             let (id, hold) = (RequestId { user, token }, hold.for_program(name));
             self.queue.join(Waiter { id, hold, command: name.clone(), ..like }, &mut self.outbox);
+            if wish.terms.first > 0 && wish.terms.booking.is_none() {
+                self.pass_reservation_to(id);
+            }
         }
         refused
     }
@@ -137,6 +154,12 @@ impl Ledger {
     pub fn tasks_to_start(&self) -> BTreeMap<RequestId, TaskId> {
         let holds = self.holds().filter(|hold| hold.term == Term::Submitted);
         holds.filter_map(|hold| hold.request_id().zip(hold.task())).collect()
+    }
+
+    /// Returns the boards on which a request has a hold, in the order of their indexes.
+    pub fn boards_of(&self, id: RequestId) -> Vec<Uuid> {
+        let holds = self.boards_by_index().into_iter().flat_map(|board| board.holds_of(id.user));
+        holds.filter(|hold| hold.request_id() == Some(id)).map(|hold| hold.board.clone()).collect()
     }
 
     /// Returns whether a request has a hold.

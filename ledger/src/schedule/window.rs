@@ -56,10 +56,14 @@ impl<'a> Ask<'a> {
         if self.closed.contains(&offer.board.index) || is_promised() {
             return Window::NONE;
         }
-        let reserved = self.reserved_for(offer.board).map_or(Window::ANY, |(_, window)| window);
-        let window = self.booked_window(offer.board).and(reserved);
+        let window = self.board_window(offer.board).and(self.host_window());
         let wait = if waits { self.policy().schedule.grace } else { Duration::ZERO };
         Window { longest: window.longest.saturating_sub(wait), ..window }
+    }
+
+    pub(super) fn board_window(&self, board: &Board) -> Window {
+        let reserved = self.reserved_for(board).map_or(Window::ANY, |(_, window)| window);
+        self.booked_window(board).and(reserved)
     }
 
     pub fn is_open(&self, offer: &Offer<'_>) -> bool {

@@ -1,6 +1,7 @@
 //! What a waiter could ask for that would start now.
 
 use common::duration::in_sentence;
+use common::jobs::HostSize;
 use common::status::HoldKind;
 use common::{Index, Uid, size};
 
@@ -118,7 +119,26 @@ impl View<'_> {
                 let hold = HoldRequest { size: Size::Mebibytes(room), ..hold.clone() };
                 available(&BoardRequest { share: Some(room), ..wanted.clone() }, &hold) >= count
             });
+        let (asked, room) = (hold.terms().host, ledger.ask_behind(head, &boards, hold).host_room());
+        let lighter = (!asked.fits_in(room)).then(|| {
+            let mut hold = hold.clone();
+            let (memory, cpus) = (asked.memory.min(room.memory), asked.cpus.min(room.cpus));
+            hold.label.as_mut()?.terms.host = HostSize { memory, cpus };
+            let less = [
+                (
+                    memory < asked.memory,
+                    memory >= LEAST_ADVISED,
+                    format!("--mem {}", size::at_most(memory)),
+                ),
+                (cpus < asked.cpus, cpus > 0, format!("--cpus {cpus}")),
+            ];
+            let less = less.into_iter().filter(|(is_less, ..)| *is_less);
+            let less: Vec<_> =
+                less.map(|(_, is_some, way)| is_some.then_some(way)).collect::<Option<_>>()?;
+            (available(wanted, &hold) >= count).then(|| format!("{} or less", less.join(" ")))
+        });
         let ways = (shorter.into_iter())
+            .chain(lighter.flatten())
             .chain(may_borrow.then(|| "--preemptible".into()))
             .chain(fewer)
             .chain(smaller.map(|it| format!("--gpu-memory {} or less", size::at_most(it))));

@@ -25,8 +25,11 @@ impl Batch {
     /// Says why its waiting tasks have no place in the queue, if that lies with the job itself.
     pub fn why_held_back(&self) -> Option<String> {
         let blockers: Vec<String> = self.blockers.iter().map(|it| it.on.to_string()).collect();
+        let Record { id, begin, asked, .. } = &self.record;
         match blockers.as_slice() {
             _ if self.room() > 0 || self.waiting.is_empty() => None,
+            _ if asked.held => Some(format!("It is held, until `gpulock update {id} --release`.")),
+            _ if self.is_early => begin.map(|time| format!("It does not begin before {time:.0}.")),
             [] => Some(format!("Only {} of its tasks may run at a time.", self.running.len())),
             [first @ .., _] if first.len() >= 5 => {
                 Some(format!("It waits for {} jobs.", blockers.len()))
@@ -51,6 +54,9 @@ impl Task {
             }
             (_, Some(StopReason::OverShare), ..) => {
                 "It was stopped, because it kept its user over their share of the board.".into()
+            }
+            (_, Some(StopReason::OverMemory), ..) => {
+                "It has passed its --mem, and was killed for that.".into()
             }
             _ if self.fault.is_some() => return self.fault.clone(),
             _ if self.state == JobState::Interrupted => {
@@ -83,13 +89,14 @@ impl Record {
     pub fn show(
         &self,
         id: Selection,
-        Overview { counts, task, index }: Overview,
+        Overview { counts, task, index, ranges, noted }: Overview,
         names: &dyn Directory,
         now: Timestamp,
     ) -> jobs::Job {
         let (asked, state) = (&self.asked, task.state);
         let is_many = asked.array.is_some() && id.range.is_none_or(|(first, last)| first != last);
-        let time_seconds = asked.wish.time_ms.map(|time| time / 1000);
+        let own_time = task.time_ms.filter(|_| state != JobState::Waiting);
+        let time_seconds = own_time.or(asked.wish.time_ms).map(|time| time / 1000);
         let reason = task.reason(names, time_seconds).map(|reason| match () {
             _ if is_many => format!("{}: {reason}", self.task_id(index)),
             _ => reason,
@@ -98,6 +105,7 @@ impl Record {
         let from = if state == JobState::Waiting { Some(self.since) } else { task.started };
         let span = from.map(|from| ended.unwrap_or(now).duration_since(from));
         let seconds = span.map_or(0, |span| span.as_secs_f64().round() as i64);
+        let mean_load = task.mean_load();
         let show = |time: Timestamp| format!("{time:.0}");
         jobs::Job {
             id,
@@ -110,7 +118,7 @@ impl Record {
             exit_code: task.exit_code.filter(|_| state.is_finished()),
             boards: if state == JobState::Waiting { Vec::new() } else { task.boards },
             log: Some(log_path(&asked.log, self.task_id(index))).filter(|it| !it.is_empty()),
-            submitted: true,
+            submitted: !self.is_run,
             command: Some(asked.command.clone()),
             directory: Some(asked.directory.clone()).filter(|it| !it.is_empty()),
             pid: task.run.filter(|_| !is_many).map(|run| run.process.pid),
@@ -127,9 +135,22 @@ impl Record {
             tries: task.tries,
             preemptions: task.preemptions,
             peak_memory: task.peak_memory,
-            mean_load: task.load.0.checked_div(task.load.1).map(|mean| mean as u32),
+            mean_load,
             xids: Vec::new(),
-            notes: task.notes,
+            notes: (noted.into_iter())
+                .map(|(count, first)| {
+                    format!("{count} of its tasks have notes, such as {}:", self.task_id(first))
+                })
+                .chain(task.notes)
+                .collect(),
+            error_log: asked.error_log.as_ref().map(|log| log_path(log, self.task_id(index))),
+            mem: Some(asked.wish.terms.host.memory).filter(|it| *it > 0),
+            cpus: Some(asked.wish.terms.host.cpus).filter(|it| *it > 0),
+            ram: None,
+            cpu: None,
+            peak_ram: task.peak_ram,
+            cpu_seconds: task.cpu_seconds,
+            ranges,
         }
     }
 }

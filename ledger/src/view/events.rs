@@ -61,14 +61,14 @@ impl View<'_> {
             ),
             Event::Forced { by } => self.done_by(fields![event: "forced"], *by),
             Event::StaleLock => fields![event: "stale_lock"],
-            Event::Prefs { login, email, by } => {
-                self.done_by(fields![event: "prefs", login: login, email: email], *by)
-            }
+            Event::Prefs { login, email, notify, by } => self
+                .done_by(fields![event: "prefs", login: login, email: email, notify: notify], *by),
             Event::Job { job, step, by } => {
                 let event = match step {
                     JobStep::Submitted => "job_submitted",
                     JobStep::Cancelled => "job_cancelled",
                     JobStep::Retried => "job_retried",
+                    JobStep::Updated => "job_updated",
                 };
                 self.done_by(fields![event: event, job: job], *by)
             }
@@ -129,6 +129,10 @@ impl View<'_> {
             BookingStep::Booked { count, start, end } => {
                 fields![event: "booked", id: id, count: count, start: show(start), end: show(end)]
             }
+            BookingStep::Rebooked { start, end, by } => self.done_by(
+                fields![event: "rebooked", id: id, start: show(start), end: show(end)],
+                *by,
+            ),
             BookingStep::Unbooked { by } => self.done_by(fields![event: "unbooked", id: id], *by),
             BookingStep::Began => fields![event: "booking_began", id: id],
             BookingStep::Late => fields![event: "booking_late", id: id],

@@ -31,11 +31,12 @@ impl View<'_> {
                     return Welcome::Export { devices, uuids: Vec::new(), share: None, message };
                 }
                 false => {
-                    format!("no GPU is free ({}), so programs will use the CPU", self.holders())
+                    format!("no GPU is free ({}), so this login has none", self.holders())
                 }
             };
             let closed: String = self.say_closed().iter().map(|it| format!("{it} ")).collect();
-            let news = format!("{why}. {closed}`gpulock run -- COMMAND` waits for one.{advice}");
+            let news =
+                format!("{why}. {closed}`gpulock run` and `gpulock submit` wait for one.{advice}");
             return self.export(id.user, &[], &news);
         };
         let boards = ledger.boards_of_login(id.user, board, Some(hold.id));

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use common::duration::in_sentence;
 use common::jobs::{self, JobId, JobState, Selection, TaskId};
-use common::status::Readings;
 
+use super::View;
 use super::waiting::BEHIND_OWN;
-use super::{BoardView, View};
 use crate::model::*;
 
 impl View<'_> {
@@ -30,7 +29,7 @@ impl View<'_> {
     }
 
     fn attached(self, hold: &HoldRequest) -> Option<jobs::Job> {
-        let JobLabel { id, command, .. } =
+        let JobLabel { id, command, terms, .. } =
             hold.label.as_deref().filter(|it| it.submitted().is_none())?;
         Some(jobs::Job {
             id: Selection::whole(id.job),
@@ -43,22 +42,10 @@ impl View<'_> {
             seconds: self.clock.now.since(hold.arrived).as_secs(),
             time_seconds: hold.time.map(|time| time.as_secs()),
             preemptible: hold.preemptible,
+            mem: Some(terms.host.memory).filter(|it| *it > 0),
+            cpus: Some(terms.host.cpus).filter(|it| *it > 0),
             ..jobs::Job::default()
         })
-    }
-
-    /// Returns the latest readings of each board that has been sampled since this request got it. Of a
-    /// shared board's memory only its user's counts.
-    pub fn readings_of(self, id: RequestId) -> Vec<Readings> {
-        let of_board = |board: BoardView<'_>| {
-            let hold =
-                board.board?.holds_of(id.user).iter().find(|it| it.request_id() == Some(id))?;
-            let shared = board.board.filter(|it| it.is_shared()).and_then(Board::usage);
-            let readings = board.readings();
-            let memory_used = shared.map(|usage| usage.memory_of(id.user)).or(readings.memory_used);
-            (board.sample()?.started > hold.since).then_some(Readings { memory_used, ..readings })
-        };
-        self.boards().filter_map(of_board).collect()
     }
 
     pub(super) fn why_none_is_served(self) -> Option<String> {
@@ -113,6 +100,9 @@ impl View<'_> {
             });
         };
         let (place, feasibility) = self.ledger.place_of(waiter.id)?;
+        if self.ledger.awaited_booking(waiter).is_some() {
+            return Some(self.reason(waiter, feasibility, false));
+        }
         let (reason, advice) = (self.reason(waiter, feasibility, false), self.advice(waiter));
         let subject = match waiter.job().filter(|id| Selection::from(*id) != selection) {
             Some(task) => format!("Its task {task}"),

@@ -14,12 +14,14 @@ mod reason;
 mod refusals;
 mod status;
 mod steering;
+mod usage;
 mod waiting;
 
 pub use board::BoardView;
 use common::{Index, Uid};
 pub use refusals::Asker;
 pub use status::DaemonStatus;
+pub use usage::{BoardJobs, BoardReading, Group, HostReadings};
 
 use crate::forecast::Forecast;
 use crate::ledger::Ledger;

@@ -1,13 +1,13 @@
 //! The words of the notices.
 
 use common::duration::{brief, in_sentence};
-use common::jobs::JobState;
+use common::jobs::{JobState, Mail};
 use common::status::OnExcess;
 use common::text::escape;
 use common::{Index, Uid, size};
 
 use super::{BoardView, View};
-use crate::model::{Board, EndReason, Expiry, News, Notice, StopReason};
+use crate::model::{Beginning, Board, EndReason, Expiry, News, Notice, StopReason};
 
 const AFTER_LOSING_A_BOARD: &str = "A program that is already running, such as a REPL or a \
     notebook, still names it: restart that before it uses a GPU. A shell with the hook is corrected by \
@@ -27,6 +27,31 @@ impl News {
         self.name_and_headline().1
     }
 
+    /// Returns the id and the name of the job that it is about.
+    pub fn job(&self) -> Option<(String, &str)> {
+        match self {
+            News::JobStarted(it) => Some((it.job.to_string(), &it.name)),
+            News::JobEnded(it) => Some((it.job.to_string(), &it.name)),
+            News::JobEnding { job, id, .. } | News::JobStopping { job, id, .. } => {
+                Some(((*id)?.to_string(), &job.name))
+            }
+            News::JobCancelled { job, .. } => Some((job.to_string(), "")),
+            _ => None,
+        }
+    }
+
+    /// Returns where it is mailed to, for a user of this name who has that address in their preferences.
+    pub fn address(&self, user: &str, preferred: Option<String>) -> Option<String> {
+        let (mail, is_wanted): (_, &dyn Fn(&Mail) -> bool) = match self {
+            News::JobStarted(it) => (&it.mail, &|mail| mail.begin),
+            News::JobEnded(it) if it.state == JobState::Done => (&it.mail, &|mail| mail.end),
+            News::JobEnded(it) => (&it.mail, &|mail| mail.end || mail.fail),
+            _ => return preferred,
+        };
+        let Some(mail) = mail else { return preferred };
+        is_wanted(mail).then(|| mail.address.clone().or(preferred).unwrap_or_else(|| user.into()))
+    }
+
     fn name_and_headline(&self) -> (&'static str, &'static str) {
         match self {
             News::Turn { .. } => ("turn", "your turn has come"),
@@ -44,7 +69,8 @@ impl News {
             News::JobStopping { why: StopReason::Cancelled, .. } | News::JobCancelled { .. } => {
                 ("cancelled", "your job was cancelled")
             }
-            News::JobStopping { why: StopReason::OverShare, .. } => {
+            News::JobStarted(_) => ("job_started", "your job has started"),
+            News::JobStopping { why: StopReason::OverShare | StopReason::OverMemory, .. } => {
                 ("stopped_for_excess", "your process was stopped for its memory")
             }
             News::JobStopping { why: StopReason::Idle, .. } => {
@@ -117,24 +143,37 @@ impl View<'_> {
                  waiting in the queue yourself. A login gets a board back \
                  when one is free and nobody waits. {afterwards}"
             ),
-            News::JobEnding { job, at } => format!(
+            News::JobEnding { job, id: Some(id), at } => format!(
+                "your {job} on GPU {gpu} reaches its time limit in {}, and is stopped then. `gpulock update {id} --time +1h` asks for more.",
+                brief(at.since(self.clock.now).as_secs_f64().round() as u64)
+            ),
+            News::JobEnding { job, at, .. } => format!(
                 "your {job} on GPU {gpu} reaches its time limit in {}, and is stopped then.",
                 brief(at.since(self.clock.now).as_secs_f64().round() as u64)
             ),
-            News::JobStopping { job, why } => format!(
-                "your {job} on GPU {gpu} {}. Its processes get SIGTERM now, and SIGKILL in {}.",
+            News::JobStopping { job, why, is_warned, .. } => format!(
+                "your {job} on GPU {gpu} {}. {}, and SIGKILL in {}.",
                 match why {
                     StopReason::TimeLimit => "has reached its time limit",
                     StopReason::Preempted => "is preempted, because its board is wanted",
                     StopReason::Cancelled => "is cancelled",
                     StopReason::OverShare => "is stopped, because it keeps you over your share",
                     StopReason::Idle => "is stopped, because it is idle and others wait",
+                    StopReason::OverMemory => "is stopped, because it has passed its --mem",
+                },
+                match is_warned {
+                    true => "It gets its --signal now, then SIGTERM",
+                    false => "Its processes get SIGTERM now",
                 },
                 in_sentence(schedule.grace.as_secs())
             ),
             News::JobCancelled { job, by } => {
                 format!("{} has cancelled your job {job}.", self.names.user(*by))
             }
+            News::JobStarted(Beginning { job, name, waited, .. }) => format!(
+                "your job {job} ({name}) has started on GPU {gpu}, after {}.",
+                brief(waited.as_secs())
+            ),
             News::JobEnded(ending) => ending.sentence(self.names),
             News::IdleEnding { at } => format!(
                 "your program on GPU {gpu} is idle, and others wait. Unless you use it, it is stopped in {}.",

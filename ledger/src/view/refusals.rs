@@ -95,7 +95,7 @@ impl Refusal {
             }
             NotYourBooking { id } => {
                 format!(
-                    "Booking {id} is not yours. Only its user or an administrator can remove it."
+                    "Booking {id} is not yours. Only its user or an administrator can change it, and only its user can submit into it."
                 )
             }
             TimedOut => {
@@ -221,9 +221,32 @@ impl Refusal {
             UnknownJob(id) => format!("There is no job {id}; `gpulock jobs` lists yours."),
             NotYourJob(id) => format!("Job {id} is not yours."),
             NotSubmitted(id) => format!(
-                "Job {id} was started by `gpulock run`, and has no record. This needs one of \
-                 `gpulock submit`."
+                "Job {id} was started by `gpulock run`. This needs one of `gpulock submit`."
             ),
+            NothingToUpdate(id) => format!(
+                "Nothing of job {id} waits. A running job can only get another --time, and `gpulock \
+                 retry` takes these options for one that has ended."
+            ),
+            NotOneRunning(id, 0) => format!("Job {id} is not running."),
+            NotOneRunning(id, count) => format!(
+                "Job {id} has {count} tasks running. Name one, as `gpulock jobs {} --all-tasks` does.",
+                id.job
+            ),
+            NoLonger { refusal, most } => {
+                let why = match **refusal {
+                    Reserved { board, waiter } => {
+                        format!("GPU {board} is promised to {}, who waits.", name(waiter))
+                    }
+                    ref other => other.sentence(name, asker),
+                };
+                match most.map(|most| most.as_secs() / 60) {
+                    Some(minutes) => format!("{why} The job can have --time {minutes}m at most."),
+                    None => format!("{why} The job can have no more time."),
+                }
+            }
+            ForeignProgram => "Only a user themself, outside any container, can set their notify, \
+                 and root cannot have one."
+                .into(),
             NothingToRetry(id) => format!("Nothing of job {id} has failed or been cancelled."),
             NoEnvironment(id) => format!(
                 "Job {id} cannot be retried, since its environment is no longer kept: that goes an \
@@ -309,6 +332,38 @@ impl model::Invalid {
                 "Only a job or a process can have a time limit, or be preemptible.".into()
             }
             NoTime => "A time limit cannot be no time.".into(),
+            NoLimit => "The job has no time limit to add to.".into(),
+            AlreadyRun(ran) => format!(
+                "The job has run for {} already, and --time counts from its start. `--time +1h` adds an hour.",
+                in_sentence(ran.as_secs())
+            ),
+            EarlySignal => {
+                "The time of --signal, 60 s unless it is given, must be shorter than the \
+                 job's time limit."
+                    .into()
+            }
+            HostTooSmall { asked, all } if asked.cpus > all.cpus => {
+                format!("The job asks for {} cores, and this server has {}.", asked.cpus, all.cpus)
+            }
+            HostTooSmall { asked, all } => format!(
+                "The job asks for {} of the host's memory, and this server has {}. `--gpu-memory SIZE` \
+                 is for a board's.",
+                size::at_least(asked.memory),
+                size::at_most(all.memory)
+            ),
+            PartOfArray(job) => format!(
+                "That can only be changed for all of job {job}. Single tasks that run can get another --time."
+            ),
+            NoArray(job) => format!("Job {job} is no array, so it has no --parallel."),
+            SmallBooking(count) => {
+                format!("The job asks for more boards than the booking's {count}.")
+            }
+            BookingBegun => {
+                "The booking has begun, so only its end can move, and not into the past. \
+                 `--for +1h` adds an hour."
+                    .into()
+            }
+            NoProgram => "notify is the whole path of a program.".into(),
             ShareSize => "A share must be from 1M to 1024T.".into(),
             ShareOfUsedBoard => {
                 "A share needs room of its own, so it cannot go with --least-used.".into()
@@ -316,7 +371,10 @@ impl model::Invalid {
             EmptyBooking => "A booking cannot be for no time.".into(),
             LongNote { most } => format!("A note or a reason may have {most} characters at most."),
             LargeJob { most } => {
-                format!("A job may have {} MiB of arguments and environment at most.", most >> 20)
+                format!(
+                    "A job may have {} MiB of arguments, environment and script at most.",
+                    most >> 20
+                )
             }
             ManyRetries { most } => format!("A job may have {most} retries at most."),
             ManyDependencies { most } => format!("A job may have {most} dependencies at most."),

@@ -6,7 +6,7 @@ use common::report::Trace;
 use common::status::{Counters, DriverState, FORMAT_VERSION, OnExcess, State, Status};
 use common::text::escape;
 
-use super::{BoardView, View};
+use super::{BoardView, HostReadings, View};
 use crate::model::Policy;
 
 /// The part of the status that is the daemon's own, and that the ledger cannot know.
@@ -16,12 +16,13 @@ pub struct DaemonStatus {
     pub warnings: Vec<String>,
     pub counters: Counters,
     pub submitted: Totals,
+    pub host_readings: HostReadings,
 }
 
 impl View<'_> {
     pub fn status(
         self,
-        DaemonStatus { host, mut warnings, counters, submitted }: DaemonStatus,
+        DaemonStatus { host, mut warnings, counters, submitted, host_readings }: DaemonStatus,
     ) -> Status {
         let (ledger, clock) = (self.ledger, self.clock);
         let oldest = self.boards().filter_map(|board| Some(board.sample()?.started)).min();
@@ -54,6 +55,8 @@ impl View<'_> {
             reserving_paused_until: ledger.schedule.paused_until.map(|until| clock.show(until)),
             bookings: self.bookings(),
             submitted,
+            host_size: ledger.host_size,
+            host_use: self.host_use(&host_readings),
         }
     }
 

@@ -4,7 +4,7 @@ use std::cell::LazyCell;
 
 use common::protocol::Turn;
 use common::status::{self, State};
-use common::{Index, schedule};
+use common::{Index, schedule, size};
 
 use super::View;
 use crate::model::*;
@@ -80,7 +80,7 @@ impl<'a> View<'a> {
                 stalled: feasibility == Feasibility::Stalled,
                 limited: feasibility == Feasibility::Limited,
                 command: waiter.command.clone(),
-                stopped: ledger.is_stopped(waiter.id),
+                stopped: ledger.is_stopped(waiter.id) && waiter.client.is_some(),
                 preemptible: waiter.hold.preemptible,
                 time_seconds: waiter.hold.time.map(|time| time.as_secs()),
                 latest_start: head
@@ -94,7 +94,7 @@ impl<'a> View<'a> {
     }
 
     pub(super) fn reservation(self) -> Option<schedule::Reservation> {
-        let head = self.ledger.plan.reserving().filter(|head| head.has_gathered)?;
+        let head = self.ledger.plan.reserving().filter(|it| it.has_gathered && !it.lacks_host)?;
         let waiter = self.ledger.queue.find(head.id)?;
         Some(schedule::Reservation {
             user: self.names.user(head.id.user),
@@ -133,6 +133,10 @@ impl<'a> View<'a> {
         let (ledger, user) = (self.ledger, self.names.user(waiter.id.user));
         let eligible = || ledger.possible(&waiter.boards);
         let start = self.say_start_of(waiter);
+        if let Some(id) = ledger.awaited_booking(waiter) {
+            let from = ledger.local(ledger.calendar.bookings[&id].start);
+            return format!("It waits for booking {id}, from {from}.");
+        }
         let mut sentences = match feasibility {
             _ if ledger.is_stopped(waiter.id) => {
                 return "Its process is stopped, so it is passed over until that goes on.".into();
@@ -187,7 +191,10 @@ impl<'a> View<'a> {
 
     fn is_behind_own(self, waiter: &Waiter) -> bool {
         let mut own = self.ledger.queue.fronts(waiter.id.user);
-        own.any(|it| it.hold.arrived < waiter.hold.arrived && !it.hold.preemptible)
+        own.any(|it| {
+            let order = |it: &Waiter| (it.hold.terms().precedence(), it.hold.arrived);
+            order(it) < order(waiter) && !it.hold.preemptible
+        })
     }
 
     fn say_limited(self, waiter: &Waiter, user: &str, is_reader: bool) -> String {
@@ -214,7 +221,9 @@ impl<'a> View<'a> {
     /// `start` is what the forecast says.
     fn say_prospects(self, head: &Head, start: Option<String>) -> String {
         match (self.ledger.schedule.paused_until, head.latest_start) {
-            _ if head.awaited.is_empty() => "Its boards are changing hands.".into(),
+            _ if head.awaited.is_empty() && !head.lacks_host => {
+                "Its boards are changing hands.".into()
+            }
             (Some(until), _) => format!(
                 "Reserved boards stood idle for too long, so none are reserved until {}.{}",
                 self.say_time(until),
@@ -264,7 +273,23 @@ impl<'a> View<'a> {
         let booked = booked.filter_map(|it| {
             Some((it.index, it.drained.or(ask.bookings_on(it).next().map(|span| span.id))?))
         });
-        reserved.into_iter().flatten().chain(self.say_booked(booked)).collect()
+        let host = self.say_host_lacks(waiter).into_iter();
+        host.chain(reserved.into_iter().flatten()).chain(self.say_booked(booked)).collect()
+    }
+
+    fn say_host_lacks(self, waiter: &Waiter) -> Option<String> {
+        let boards = self.ledger.boards_by_index();
+        let ask = self.ledger.ask(&boards, &waiter.hold, self.ledger.rank(waiter.id));
+        let (asked, room) = (waiter.hold.terms().host, ask.host_room());
+        let (asked, room) = match () {
+            _ if ask.host_window().admits(waiter.hold.span()) => return None,
+            _ if asked.memory > room.memory => (
+                format!("{} of the host's memory", size::exact(asked.memory)),
+                size::at_most(room.memory),
+            ),
+            _ => (format!("{} cores", asked.cpus), room.cpus.to_string()),
+        };
+        Some(format!("It needs {asked}, and other jobs leave {room}."))
     }
 
     /// Says which boards are drained, or are free and yet booked, for a login that has got none.

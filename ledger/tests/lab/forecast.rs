@@ -99,14 +99,17 @@ fn a_job_behind_a_sweep_or_a_dependency_has_a_start_too() {
     let (mut server, mut backlog) = (Server::new(2, defaults()), Backlog::default());
     (0..2).for_each(|board| _ = server.lock(BOB, board, Some(HOUR)).unwrap());
     let wish = Wish { time_ms: Some(10 * MINUTE * 1000), ..Wish::default() };
-    let after = vec![Dependency { on: Selection::whole(2), needs_success: true }];
+    let after =
+        vec![Dependency { on: Selection::whole(2), needs_success: true, needs_failure: false }];
     let jobs = [(Some("1-100"), vec![]), (None, vec![]), (None, after)];
     for (id, (array, after)) in (1..).zip(jobs) {
         let array = array.map(|it| it.parse().unwrap());
         let asked = Submission { wish: wish.clone(), array, after, ..Submission::default() };
         let (by, since) = (Submitter { uid: ALICE, ..Submitter::default() }, server.clock.wall);
-        backlog
-            .bring_in(Batch::new(Record { id, by, since, uptime: None, asked }, [].into()), since);
+        backlog.bring_in(
+            Batch::new(Record { id, by, since, asked, ..Record::default() }, [].into()),
+            since,
+        );
     }
     let forecast = server.forecast(&backlog);
     let view = View { forecast: &forecast, ..server.view() };

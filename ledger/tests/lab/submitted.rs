@@ -43,7 +43,8 @@ impl Lab {
         let (id, since) = (self.server.command(Ledger::new_job_id), self.server.clock.wall);
         let needed = Vec::from_iter(asked.after.iter().map(|it| it.on.job));
         let by = Submitter { uid, ..Submitter::default() };
-        self.disk.insert(id, (Record { id, by, since, uptime: None, asked }, BTreeMap::new()));
+        self.disk
+            .insert(id, (Record { id, by, since, asked, ..Record::default() }, BTreeMap::new()));
         needed.into_iter().chain([id]).for_each(|id| self.backlog.bring_in(self.stored(id), since));
         self.dispatch();
     }
@@ -172,7 +173,7 @@ fn with_a_task_about_to_start() -> Lab {
     asked.wish.selectors.count = Some(2);
     let (by, since) = (Submitter { uid: ALICE, ..Submitter::default() }, lab.server.clock.wall);
     lab.backlog.bring_in(
-        Batch::new(Record { id: 1, by, since, uptime: None, asked }, BTreeMap::new()),
+        Batch::new(Record { id: 1, by, since, asked, ..Record::default() }, BTreeMap::new()),
         since,
     );
     let next = lab.backlog.candidates(1);
@@ -247,7 +248,7 @@ impl Lab {
         match step {
             Step::Submit { user, tasks, at_once, count, retries, after } => {
                 let after = after.and_then(|(job, needs_success)| {
-                    Some(Dependency { on: earlier(job)?, needs_success })
+                    Some(Dependency { on: earlier(job)?, needs_success, needs_failure: false })
                 });
                 let mut asked = Submission {
                     retries,
@@ -288,7 +289,7 @@ impl Lab {
                     self.started.iter().filter(|it| **it == record.task_id(*index)).count();
                 assert!(starts == task.tries as usize && task.tries <= 1 + asked.retries);
             }
-            for Dependency { on, needs_success } in
+            for Dependency { on, needs_success, .. } in
                 asked.after.iter().filter(|_| tasks.values().any(|it| it.tries > 0))
             {
                 let states = self.stored(on.job).overview(0..=99).counts.into_keys();

@@ -86,7 +86,7 @@ impl Lab {
                 Event::JobStopping { pid, why, .. } => {
                     let wish = self.wishes[pid as usize];
                     let has_consented = match why {
-                        StopReason::OverShare | StopReason::Idle => false,
+                        StopReason::OverShare | StopReason::OverMemory | StopReason::Idle => false,
                         StopReason::Preempted => wish.preemptible,
                         StopReason::Cancelled => false,
                         StopReason::TimeLimit => {

@@ -28,7 +28,8 @@ impl Host {
         self.install_tree("slurm", "/tmp/slurm");
         self.root("DEBIAN_FRONTEND=noninteractive dpkg -i --force-unsafe-io /tmp/slurm/*.deb && rm -r /tmp/slurm");
         let count = self.root(&format!("seq {} | wc -l", boards.replace('-', " ")));
-        let node = format!("NodeName=gpuhost NodeAddr=127.0.0.1 CPUs=8 Gres=gpu:{count}");
+        let node =
+            format!("NodeName=gpuhost NodeAddr=127.0.0.1 CPUs=8 RealMemory=1000 Gres=gpu:{count}");
         self.write("/etc/slurm/slurm.conf", &format!("{CONFIG}{node}\n{config}"));
         self.write("/etc/slurm/gres.conf", &format!("Name=gpu File=/dev/nvidia[{boards}]\n"));
         self.write("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v1\nCgroupAutomount=no\n");

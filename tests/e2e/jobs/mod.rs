@@ -3,11 +3,14 @@
 mod administrators;
 mod arrays;
 mod basics;
+mod changing;
 mod inside;
 mod leftovers;
 mod mislaid;
 mod outages;
+mod records;
 mod rights;
+mod scripts;
 mod waiting;
 
 use crate::harness::{Host, KEEP_NOTICES};

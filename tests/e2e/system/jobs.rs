@@ -48,6 +48,22 @@ fn a_job_is_a_unit_with_a_logins_limits_and_outlives_logout_an_upgrade_and_a_sto
 }
 
 #[test]
+fn a_users_notify_program_runs_outside_the_daemons_unit_and_doctor_names_what_is_not_enforced() {
+    let host = host(1);
+    let mut alice = host.login("alice");
+    alice.ok("printf '#!/bin/sh\\necho $(id -un; ps -ww -o unit= $$; cat) > told\\n' > '$tell %u'; chmod +x *tell*");
+    alice.ok("gpulock prefs notify='./$tell %u'");
+    alice.submit("--mem 100M -c 1 -- true");
+    let told = host.await_lines("/home/alice/told");
+    assert!(
+        told.starts_with("alice gpulock-notify-") && told.contains(r#""job":"1","name":"true""#),
+        "{told}"
+    );
+    let has_controller = host.root("cat /sys/fs/cgroup/cgroup.controllers").contains("memory");
+    assert_eq!(host.root("gpulock doctor; true").contains("--mem"), !has_controller);
+}
+
+#[test]
 fn an_expired_or_removed_accounts_jobs_do_not_start() {
     let host = host(1);
     let mut ada = host.terminal("ada");

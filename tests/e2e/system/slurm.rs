@@ -21,6 +21,49 @@ fn await_no_jobs(host: &Host) {
     until(|| host.root("squeue -h"), String::is_empty);
 }
 
+/// Each shows what a script can see, and is given to both `sbatch` and `gpulock submit`.
+const SCRIPTS: [&str; 4] = [
+    "#SBATCH --gres=gpu:2 --array=1-5:2   # a comment\n#SBATCH -J 'my name' -c 1 --mem 100 -t 5 -D sub\n\n #SBATCH -N 2",
+    "#SBATCH -o o_%x_%j_%A_%a_%u_%N_%4j_%J_%n_%t_%s_%%_%q -e err#or\n#SBATCH\t--gpus-per-task=1 --ntasks-per-node 2 --job-na=abbr",
+    "#SBATCH -a 7,9%1 -o %x_%3a -G1 -n 2 --mem-per-cpu=50 --export=ALL,SEED=4\n#SBATCH-J glued",
+    "#SBATCH --gpus-per-node=2 --nodes=1-2 --time=1-2 --comment=none",
+];
+const BODY: &str = r#"
+pwd; echo "$@" $SEED; echo to the errors >&2
+for name in ARRAY_{JOB_ID,TASK_{ID,COUNT,MIN,MAX,STEP}} JOB_{NAME,USER,UID,GID,NODELIST,NUM_NODES,CPUS_PER_NODE} \
+    CPUS_{ON_NODE,PER_TASK} GPUS_{ON_NODE,PER_TASK} MEM_PER_{NODE,CPU} N{NODES,ODELIST,ODEID,PROCS,TASKS,TASKS_PER_NODE} \
+    SUBMIT_{DIR,HOST} TASKS_PER_NODE PROCID LOCALID GTIDS RESTART_COUNT; do
+    echo $name=$(printenv SLURM_$name)
+done
+[ "$SLURM_ARRAY_TASK_ID" ] || echo $SLURM_JOB_ID
+srun bash -c 'echo $SLURM_PROCID $SLURM_LOCALID $SLURM_NTASKS $SLURM_STEP_NUM_TASKS ${#CUDA_VISIBLE_DEVICES}' | sort
+#SBATCH -N 3
+"#;
+
+#[test]
+fn the_same_scripts_give_the_same_tasks_variables_directories_and_logs_as_under_sbatch() {
+    let host = Host::installed(4);
+    host.install_slurm("0-3", "");
+    let mut bob = host.terminal("bob");
+    let mut play = |submit: &str, at: usize| {
+        bob.ok("mkdir -p ~/work/sub; cd ~/work");
+        let id = bob.ok(&format!("{submit} /tmp/job.sh one 'two words'"));
+        until(|| host.root("squeue -h; cat /run/gpus/jobs"), String::is_empty);
+        let files = bob.ok("find . -type f | sort | xargs -d '\\n' tail -v -n 99; cd; rm -r work");
+        // Slurm uses up an id for each task, so the two series part.
+        let same = |text: String, pattern: &str| {
+            text.replace(&pattern.replace("ID", &id), &pattern.replace("ID", "<id>"))
+        };
+        let patterns = ["slurm-ID", "JOB_ID=ID\n", "_ID_ID_", "_000ID_ID_", "COUNT=\nID\n"];
+        assert!(files.contains("SUBMIT_DIR=/home/bob/work"), "script {at}: {files}");
+        patterns.into_iter().fold(files, same)
+    };
+    for (at, head) in SCRIPTS.into_iter().enumerate() {
+        host.write("/tmp/job.sh", &format!("#!/bin/bash\n{head}{BODY}"));
+        assert_eq!(play("gpulock submit -q", at), play("sbatch --parsable", at), "script {at}");
+    }
+}
+
 #[test]
 fn slurms_jobs_own_its_boards_logins_keep_the_others_and_preemptible_jobs_fill_the_gaps() {
     let host = host("enforce.mode = 'deny'");

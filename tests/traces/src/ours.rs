@@ -126,9 +126,9 @@ impl Policy for Ours {
         // A preempted task of `gpulock submit` keeps its id and its time of arrival.
         let arrived = *self.arrivals.entry(id).or_insert(self.clock.now);
         let task = TaskId { job: id as JobId + 1, index: None };
-        let label = JobLabel { id: task, command: Some("job".into()), inside: Vec::new() };
+        let label = JobLabel::new(task, Some("job".into()), Default::default());
         let hold = HoldRequest::new(job.user, Term::Process(process(pid)), arrived);
-        let hold = HoldRequest { label: Some(label.into()), ..hold };
+        let hold = HoldRequest { label: Some(label), ..hold };
         let waiter =
             self.ledger.interpret(&lock, hold, Some(process(pid)), &[]).expect("it can be met");
         let proposal = self.ledger.enqueue(&waiter).expect("it can wait");

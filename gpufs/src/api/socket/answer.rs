@@ -15,7 +15,7 @@ use serde::Serialize;
 use super::CLIENT_TIMEOUT;
 use crate::api::files;
 use crate::engine::containers::{self, Proxy};
-use crate::engine::jobs::{commands, listing, sessions, tasks};
+use crate::engine::jobs::{commands, joining, listing, sessions, tasks, update};
 use crate::engine::{
     Engine, NAME_TIMEOUT, accounting, admin, bookings, enforcement, logins, requests, slurm,
     steering, users,
@@ -47,11 +47,12 @@ impl Connection {
         let _charge = match &request {
             Ok(Request::Report(_)) if self.is_abandoned() => return Ok(()),
             Ok(Request::Report(_)) => budgets.wait(self.peer.uid, Work::Reports),
-            Ok(Request::Jobs { .. } | Request::Job(_) | Request::Tasks(_))
-                if !self.is_abandoned() =>
-            {
-                budgets.wait(self.peer.uid, Work::Reports)
-            }
+            Ok(
+                Request::Jobs { .. }
+                | Request::Job(_)
+                | Request::Tasks(_)
+                | Request::FailedTasks(_),
+            ) if !self.is_abandoned() => budgets.wait(self.peer.uid, Work::Reports),
             // These requests wait for the user's share instead of being refused: they are bounded
             // by the holds and waits that they are about, and a sweep of many jobs must not fail.
             Ok(
@@ -64,6 +65,7 @@ impl Connection {
                 | Request::ContainerStarted { .. }
                 | Request::DropContainer { .. }
                 | Request::StartTask { .. }
+                | Request::Note(_)
                 | Request::KeepSession {}
                 | Request::EndTask { .. },
             ) if !self.is_abandoned() => budgets.wait(self.peer.uid, Work::Requests),
@@ -123,7 +125,12 @@ impl Connection {
                 reply!(Ok(named!(listing::first_unfinished(engine, &peer.identify()))))
             }
             Request::Job(id) => reply!(named!(listing::job(engine, &peer.identify(), id))),
-            Request::Tasks(id) => reply!(named!(listing::tasks(engine, &peer.identify(), id))),
+            Request::Tasks(id) => {
+                reply!(named!(listing::tasks(engine, &peer.identify(), id, false)))
+            }
+            Request::FailedTasks(id) => {
+                reply!(named!(listing::tasks(engine, &peer.identify(), id, true)))
+            }
             Request::Cancel(Some(id)) => reply!(commands::cancel(engine, &peer.identify(), id)),
             Request::Cancel(None) => reply!(commands::cancel_all(engine, &peer.identify(), None)),
             Request::CancelOf { uid } => {
@@ -131,7 +138,10 @@ impl Connection {
             }
             Request::KeepSession {} => reply!(Ok(sessions::is_needed(engine, &peer.identify()))),
             Request::TryJob { uid } => reply!(commands::try_out(engine, &peer.identify(), uid)),
-            Request::Retry(id) => reply!(commands::retry(engine, &peer.identify(), id)),
+            Request::Update(id, new) => reply!(update::update(engine, &peer.identify(), id, &new)),
+            Request::Retry(id, new) => reply!(update::retry(engine, &peer.identify(), id, &new)),
+            Request::Join(id) => reply!(joining::join(engine, &peer.identify(), id)),
+            Request::Note(text) => reply!(tasks::note(engine, &peer.identify(), &text)),
             Request::StartTask { token } => self.start_task(engine, token),
             Request::EndTask { token, exit } => {
                 reply!(tasks::end(engine, &peer.identify(), token, exit))
@@ -148,6 +158,7 @@ impl Connection {
                 reply!(Proxy::check(peer).map(|by| containers::dropped(engine, &by, token)))
             }
             Request::Book(book) => reply!(bookings::book(engine, &peer.identify(), &book)),
+            Request::Rebook(asked) => reply!(bookings::rebook(engine, &peer.identify(), &asked)),
             Request::Unbook { id } => reply!(bookings::unbook(engine, &peer.identify(), id)),
             Request::Bookings {} => reply!(Ok(engine.read(|view| view.bookings()))),
             Request::Drain(drain) => reply!(bookings::drain(engine, &peer.identify(), &drain)),
@@ -158,16 +169,13 @@ impl Connection {
                 reply!(enforcement::confine(engine, &peer.identify(), token))
             }
             Request::Prefs(change) => {
-                let user = peer.identify().user;
-                reply!(users::prefs(engine, user, change, user))
+                let caller = peer.identify();
+                reply!(users::prefs(engine, caller.user, change, &caller))
             }
             Request::PrefsOf { uid, change } => {
-                reply!(admin::check(engine, &peer.identify()).and_then(|by| users::prefs(
-                    engine,
-                    uid,
-                    change,
-                    by.user()
-                )))
+                let caller = peer.identify();
+                let allowed = admin::check(engine, &caller);
+                reply!(allowed.and_then(|_| users::prefs(engine, uid, change, &caller)))
             }
             Request::Set { board, changes } => {
                 reply!(files::set(engine, peer.identify(), &board, &changes))

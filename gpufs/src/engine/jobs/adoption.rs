@@ -60,7 +60,7 @@ fn record_of(id: RequestId, tasks: &[TaskId], job: &Job) -> Record {
     let name = job.program.clone().unwrap_or_default();
     let asked = Submission {
         token: new_token(),
-        wish: Wish { time_ms, preemptible: job.preemptible, ..Wish::default() },
+        wish: Wish { time_ms, preemptible: job.preemptible, terms: job.terms, ..Wish::default() },
         command: name.clone(),
         name,
         array: indexes.join(",").parse().ok(),
@@ -68,5 +68,5 @@ fn record_of(id: RequestId, tasks: &[TaskId], job: &Job) -> Record {
     };
     let (by, since) =
         (Submitter { uid: id.user, ..Submitter::default() }, clock::read().timestamp(job.since));
-    Record { id: tasks[0].job, by, since, uptime: None, asked }
+    Record { id: tasks[0].job, by, since, asked, ..Record::default() }
 }

@@ -1,4 +1,4 @@
-//! What users do to jobs: submit, cancel and retry. Call these on the user's lane.
+//! What users do to jobs: submit and cancel. Call these on the user's lane.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,15 +23,22 @@ pub fn check(
     asked: Submission,
     arrived: Tick,
 ) -> Result<Record, Refusal> {
-    let (asked, by) = (Backlog::tidy(asked)?, submitter(caller, gid)?);
+    let (mut asked, by) = (Backlog::tidy(asked)?, submitter(caller, gid)?);
+    let begin = read_begin(asked.begin.take().as_deref())?;
     engine.names.prepare(by.uid, arrived + NAME_TIMEOUT);
     requests::learn_limits(engine, by.uid, arrived + HAND_OVER_TIMEOUT);
     let mut transaction = Transaction::begin(engine, Some(by.uid));
     transaction.wait_while(arrived + HAND_OVER_TIMEOUT, |ledger| ledger.is_starting(clock::now()));
     let asked = Submission { wish: transaction.ledger.check_wish(by.uid, &asked.wish)?, ..asked };
+    transaction.ledger.check_booked(by.uid, &asked.wish)?;
     drop(transaction);
     presence::check_before_job(engine, caller);
-    Ok(Record { by, asked, ..Record::default() })
+    Ok(Record { by, asked, begin, ..Record::default() })
+}
+
+pub(super) fn read_begin(text: Option<&str>) -> Result<Option<Timestamp>, Refusal> {
+    let read = |text| formats::moment::parse_begin(text, Timestamp::now(), &clock::zone());
+    text.map(read).transpose().map_err(Refusal::bad_value)
 }
 
 /// A job has its caller's rights, so under sudo it is root's.
@@ -61,7 +68,7 @@ pub fn submit(engine: &'static Engine, record: Record, payload: &[u8]) -> Result
         return Ok(id);
     }
     for dependency in &record.asked.after {
-        find(&mut desk, dependency.on)?;
+        find_submitted(&mut desk, dependency.on)?;
     }
     let mut batch = Batch::new(record, BTreeMap::new());
     desk.backlog().admit(&batch)?;
@@ -79,11 +86,18 @@ pub fn submit(engine: &'static Engine, record: Record, payload: &[u8]) -> Result
     Ok(id)
 }
 
-/// Puts a submitted job in the backlog, and returns its user.
-fn find(desk: &mut Desk, selection: Selection) -> Result<Uid, Refusal> {
-    desk.bring_in(selection.job)?;
-    let user = desk.backlog().get(selection.job).map(|batch| batch.record.user());
-    user.ok_or_else(|| {
+pub(super) fn find_submitted(desk: &mut Desk, selection: Selection) -> Result<Record, Refusal> {
+    Some(find(desk, selection)?).filter(|it| !it.is_run).ok_or(Refusal::NotSubmitted(selection.job))
+}
+
+/// Puts a job in the backlog, and returns its record.
+fn find(desk: &mut Desk, selection: Selection) -> Result<Record, Refusal> {
+    if desk.backlog().get(selection.job).is_none() {
+        desk.save_runs();
+        desk.bring_in(selection.job)?;
+    }
+    let record = desk.backlog().get(selection.job).map(|batch| batch.record.clone());
+    record.ok_or_else(|| {
         match desk.engine.read(|view| view.ledger.attached_jobs()).contains_key(&selection.job) {
             true => Refusal::NotSubmitted(selection.job),
             false => Refusal::UnknownJob(selection),
@@ -91,7 +105,7 @@ fn find(desk: &mut Desk, selection: Selection) -> Result<Uid, Refusal> {
     })
 }
 
-fn changed(mut desk: Desk, tasks: usize) -> Changed {
+pub(super) fn changed(mut desk: Desk, tasks: usize) -> Changed {
     Changed { tasks, unsaved: desk.finish().err().map(|refusal| desk::why(&refusal).into()) }
 }
 
@@ -104,7 +118,7 @@ pub fn cancel(
     attached.retain(|job, _| selection == Selection::whole(*job));
     let user = match attached.values().next() {
         Some(id) => id.user,
-        None => find(&mut Desk::open(engine)?, selection)?,
+        None => find(&mut Desk::open(engine)?, selection)?.user(),
     };
     check_rights(engine, caller, user, selection)?;
     if !attached.is_empty() {
@@ -118,7 +132,7 @@ pub fn cancel(
 }
 
 /// The user database can stall, so do not call this at the desk.
-fn check_rights(
+pub(super) fn check_rights(
     engine: &Engine,
     caller: &Caller,
     user: Uid,
@@ -176,32 +190,6 @@ pub fn cancel_all(
     })
 }
 
-pub fn retry(
-    engine: &'static Engine,
-    caller: &Caller,
-    selection: Selection,
-) -> Result<Changed, Refusal> {
-    let user = find(&mut Desk::open(engine)?, selection)?;
-    // A container speaks for its maker, but must not start what runs outside it.
-    check_rights(engine, &Caller { user: caller.uid, ..*caller }, user, selection)?;
-    requests::learn_limits(engine, user, clock::now() + HAND_OVER_TIMEOUT);
-    let mut desk = Desk::open(engine)?;
-    find(&mut desk, selection)?;
-    if desk.read(|database| database.payload(selection.job))?.is_empty() {
-        return Err(Refusal::NoEnvironment(selection.job));
-    }
-    let asked = desk.backlog().get(selection.job).map(|batch| batch.record.asked.clone());
-    let Submission { wish, after, .. } = asked.unwrap_or_default();
-    Transaction::begin(engine, Some(user)).ledger.check_retry(user, &wish)?;
-    for dependency in after {
-        desk.bring_in(dependency.on.job)?;
-    }
-    let tasks = desk.backlog().retry(selection, Timestamp::now())?;
-    engine.update(|ledger| ledger.announce_job(user, selection, JobStep::Retried, caller.user));
-    sessions::open_soon(engine, user);
-    Ok(changed(desk, tasks))
-}
-
 /// Starts a unit as a task's would be, with no board and no record.
 pub fn try_out(engine: &'static Engine, caller: &Caller, uid: Uid) -> Result<Trial, Refusal> {
     if caller.uid != 0 {
@@ -211,5 +199,5 @@ pub fn try_out(engine: &'static Engine, caller: &Caller, uid: Uid) -> Result<Tri
     let User { name, gid, .. } = crate::jobs::look_up(uid).map_err(failed)?;
     let unit = engine.jobs.launcher.try_out(&Submitter { uid, gid: gid.as_raw(), name });
     let no_cgroup = job_cgroups::check().err().map(|error| error.to_string());
-    Ok(Trial { unit: unit.map_err(failed)?, no_cgroup })
+    Ok(Trial { unit: unit.map_err(failed)?, no_cgroup, unenforced: crate::jobs::unenforced() })
 }

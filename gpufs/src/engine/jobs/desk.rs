@@ -97,9 +97,11 @@ impl Desk {
             self.records.is_loaded = true;
         }
         let notes = take(&mut engine.jobs.inbox.lock().notes);
-        notes.into_iter().for_each(|(job, it)| self.backlog().add_note(job, it, Timestamp::now()));
+        notes.into_iter().for_each(|(job, it)| self.backlog().add_note(job, &it, Timestamp::now()));
         let stops = take(&mut engine.jobs.inbox.lock().stops);
         stops.into_iter().for_each(|(id, why)| self.backlog().note_stop(id, why, Timestamp::now()));
+        let looks = take(&mut engine.jobs.inbox.lock().last_looks);
+        looks.into_iter().for_each(|(id, look)| self.edit_running(id, |task| look.add_to(task)));
         Ok(())
     }
 
@@ -210,6 +212,7 @@ impl Desk {
         let (places, queued) =
             engine.read(|view| (view.ledger.places_for_tasks(), view.ledger.users_with_tasks()));
         let Records { is_behind, setbacks, .. } = &*self.records;
+        backlog.wake(Timestamp::now());
         let mut next = backlog.candidates(places);
         next.retain(|user, _| {
             !is_behind && setbacks.get(user).is_none_or(|it| !it.holds_back(now))

@@ -64,6 +64,8 @@ impl Dispatcher {
         if self.next_look <= now {
             self.next_look = now + PERIOD;
             self.look_at_running(&desk);
+            desk.take_readings();
+            desk.save_runs();
         }
         if self.next_upkeep() <= now || desk.records.ended_bytes > UPKEEP_BYTES {
             self.last_upkeep = now;
@@ -77,7 +79,7 @@ impl Dispatcher {
         self.stop_cancelled(&desk);
         desk.line_up();
         self.launch_granted(&mut desk);
-        is_loaded && desk.backlog().is_empty()
+        is_loaded && desk.backlog().is_empty() && self.engine.jobs.runs.lock().is_empty()
     }
 
     fn take_in(&mut self, desk: &mut Desk) {
@@ -121,7 +123,7 @@ impl Dispatcher {
         for (id, task) in granted {
             let backlog = desk.backlog();
             let batch = backlog.get(task.job).filter(|_| backlog.may_start(id.user, task));
-            let by = batch.map(|batch| batch.record.by.clone());
+            let by = batch.map(|it| (it.record.by.clone(), it.record.asked.wish.terms.host));
             drop(backlog);
             match (by, self.launched.get(&id)) {
                 (None, _) => requests::withdraw(engine, id),
@@ -132,11 +134,11 @@ impl Dispatcher {
                     LaunchError::Failed("its supervisor has not reported".into()),
                 ),
                 (_, Some(_)) => {}
-                (Some(by), None) => {
+                (Some((by, size)), None) => {
                     self.launched.insert(id, now + 2 * LAUNCH_TIMEOUT + START_TIMEOUT);
                     let launch = move || {
                         sessions::open(engine, id.user);
-                        let outcome = engine.jobs.launcher.launch(task, id.token, &by);
+                        let outcome = engine.jobs.launcher.launch(task, id.token, &by, size);
                         engine.jobs.post(|inbox| inbox.launches.push((id, task, outcome)));
                     };
                     if let Err(error) = thread::Builder::new().name("launch".into()).spawn(launch) {
@@ -157,7 +159,7 @@ impl Dispatcher {
         }
     }
 
-    /// Adds the boards' readings to each running task, and ends those that nobody is left to report on.
+    /// Notes that each task still runs, and ends those that nobody is left to report on.
     fn look_at_running(&self, desk: &Desk) {
         let running = |(id, _, task): (_, _, &ledger::batch::Task)| Some((id, task.run.clone()?));
         let running = Vec::from_iter(desk.backlog().running().filter_map(running));
@@ -165,8 +167,8 @@ impl Dispatcher {
             if self.is_lost(id, &run) {
                 desk.backlog().end(id, None, Timestamp::now());
             } else {
-                let readings = self.engine.read(|view| view.readings_of(id));
-                desk.backlog().note_running(id, &readings, Timestamp::now());
+                let seen = Some(Timestamp::now());
+                desk.edit_running(id, |task| task.run.iter_mut().for_each(|run| run.seen = seen));
             }
         }
     }

@@ -9,6 +9,7 @@ use ledger::Refusal;
 use ledger::batch::{Batch, Overview, Record};
 
 use super::desk::Desk;
+use super::readings;
 use crate::engine::Engine;
 use crate::host::caller::Caller;
 use crate::host::procfs;
@@ -59,7 +60,7 @@ fn explain(engine: &Engine, jobs: impl IntoIterator<Item = Job>) -> Vec<Job> {
     jobs
 }
 
-/// Leaves out of other users' jobs what `/proc` would not show of their processes.
+/// Adds what the jobs use now, and leaves out of other users' jobs what `/proc` would not show of their processes.
 fn censor(engine: &Engine, reader: &Caller, jobs: impl IntoIterator<Item = Job>) -> Vec<Job> {
     let is_hidden = procfs::hides_others();
     let censor = |job: Job| {
@@ -73,12 +74,16 @@ fn censor(engine: &Engine, reader: &Caller, jobs: impl IntoIterator<Item = Job>)
         let reason = job.reason.filter(|_| job.tries == 0);
         Job {
             log: None,
+            error_log: None,
+            notes: Vec::new(),
             directory: None,
             command: job.command.filter(|_| !is_hidden),
             reason,
             ..job
         }
     };
+    let mut jobs = Vec::from_iter(jobs);
+    readings::add_use(engine, &mut jobs);
     jobs.into_iter().map(censor).collect()
 }
 
@@ -119,6 +124,7 @@ pub fn jobs(
     let users = user.map(|it| [it; 2]).or((!all).then_some([reader.uid, reader.user]));
     let mut desk = Desk::open(engine)?;
     let mut jobs = in_memory(engine, from, PAGE, |user| users.is_none_or(|it| it.contains(&user)));
+    desk.save_runs();
     for (record, overview) in desk.read(|database| database.finished(from..=JobId::MAX, users))? {
         jobs.entry(record.id)
             .or_insert_with(|| show(engine, &record, Selection::whole(record.id), overview));
@@ -131,7 +137,7 @@ pub fn jobs(
 pub fn job(engine: &'static Engine, reader: &Caller, id: Selection) -> Result<Job, Refusal> {
     let mut job = match attached(engine, id) {
         Some(job) => job,
-        None => submitted(&mut Desk::open(engine)?, id)?,
+        None => recorded(&mut Desk::open(engine)?, id)?,
     };
     if waits(&job) {
         let is_held_back =
@@ -142,6 +148,12 @@ pub fn job(engine: &'static Engine, reader: &Caller, id: Selection) -> Result<Jo
         });
     }
     job.reason = joined(job.reason, engine.read(|view| view.why_job_runs_on(id)));
+    if let Some(pid) = job.pid.filter(|_| job.state == JobState::Running) {
+        let first = |view: ledger::View<'_>| {
+            view.ledger.jobs().map(|(_, it)| it.process).find(|process| process.pid == pid)
+        };
+        job.cpu_seconds = engine.read(first).and_then(|it| engine.job_cgroups.cpu_seconds(it));
+    }
     Ok(censor(engine, reader, [job]).remove(0))
 }
 
@@ -149,7 +161,8 @@ pub fn receipt(engine: &'static Engine, reader: &Caller, id: JobId) -> Result<Re
     let job = job(engine, reader, Selection::whole(id))?;
     let is_waiting = job.state == JobState::Waiting && job.reason.is_some();
     let must_wait = is_waiting && !engine.read_ahead(|view| view.is_about_to_start(job.id));
-    Ok(Receipt { job, must_wait })
+    let edited = engine.jobs.with_backlog(|backlog| backlog.waits_with_older_file(id));
+    Ok(Receipt { job, must_wait, edited })
 }
 
 fn attached(engine: &Engine, id: Selection) -> Option<Job> {
@@ -157,8 +170,9 @@ fn attached(engine: &Engine, id: Selection) -> Option<Job> {
     is_attached.then(|| engine.read(|view| view.attached_jobs()).remove(&id.job))?
 }
 
-fn submitted(desk: &mut Desk, id: Selection) -> Result<Job, Refusal> {
+fn recorded(desk: &mut Desk, id: Selection) -> Result<Job, Refusal> {
     let engine = desk.engine;
+    desk.save_runs();
     let of_batch = |batch: &Batch| {
         let task =
             batch.indexes(batch.select(id)?, 1).first().and_then(|it| batch.task(*it)).cloned();
@@ -182,10 +196,18 @@ fn submitted(desk: &mut Desk, id: Selection) -> Result<Job, Refusal> {
     Ok(job)
 }
 
-/// Returns a page of the selected tasks, one by one.
-pub fn tasks(engine: &'static Engine, reader: &Caller, id: Selection) -> Result<Vec<Job>, Refusal> {
+/// Returns a page of the selected tasks, or of those that have failed, one by one.
+pub fn tasks(
+    engine: &'static Engine,
+    reader: &Caller,
+    id: Selection,
+    only_failed: bool,
+) -> Result<Vec<Job>, Refusal> {
     let mut desk = Desk::open(engine)?;
     let (record, tasks) = match desk.finished(id.job)? {
+        Some((record, _)) if only_failed => {
+            (record, desk.read(|database| database.failed(id.job, id.indexes(), PAGE))?)
+        }
         Some((record, _)) => {
             (record, desk.read(|database| database.tasks(id.job, id.indexes(), PAGE))?)
         }
@@ -193,10 +215,11 @@ pub fn tasks(engine: &'static Engine, reader: &Caller, id: Selection) -> Result<
             let backlog = desk.backlog();
             let batch = backlog.get(id.job).ok_or(Refusal::UnknownJob(id))?;
             let task = |index| (index, batch.task(index).cloned().unwrap_or_default());
-            (
-                batch.record.clone(),
-                batch.indexes(id.indexes(), PAGE).into_iter().map(task).collect(),
-            )
+            let tasks = match only_failed {
+                true => batch.failed(id.indexes(), PAGE),
+                false => batch.indexes(id.indexes(), PAGE).into_iter().map(task).collect(),
+            };
+            (batch.record.clone(), tasks)
         }
     };
     drop(desk);

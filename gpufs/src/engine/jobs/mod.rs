@@ -7,23 +7,28 @@ mod adoption;
 pub mod commands;
 mod desk;
 mod dispatcher;
+pub mod joining;
 pub mod listing;
+mod readings;
 pub mod sessions;
 pub mod setbacks;
 mod stops;
 pub mod tasks;
+pub mod update;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use common::jobs::{TaskId, Totals};
+use common::jobs::{HostSize, TaskId, Totals};
 use common::{Index, Uid};
-use desk::Records;
+use desk::{Desk, Records};
 pub use dispatcher::dispatch;
 use jiff::Timestamp;
-use ledger::batch::Backlog;
-use ledger::{Announcement, Event, Ledger, ProcessId, RequestId, StopReason};
+use ledger::batch::{Backlog, Runs};
+use ledger::{Ledger, ProcessId, Refusal, RequestId, StopReason};
 use parking_lot::{Condvar, Mutex};
 
+use super::Engine;
+use crate::host::job_cgroups;
 use crate::jobs::{LaunchError, Launcher};
 
 /// While the disk hangs, Xids and notes beyond this many are dropped.
@@ -32,11 +37,12 @@ const MAX_POSTED: usize = 1000;
 pub struct Jobs {
     records: Mutex<Records>,
     backlog: Mutex<Backlog>,
-    /// No other lock is taken under these two.
+    /// Only the inbox's lock is taken under this, and none under the next two.
+    runs: Mutex<Runs>,
     inbox: Mutex<Inbox>,
     totals: Mutex<Totals>,
     rung: Condvar,
-    launcher: Launcher,
+    pub(super) launcher: Launcher,
     sessions: sessions::Sessions,
     stops: stops::Stops,
 }
@@ -49,6 +55,7 @@ struct Inbox {
     stops: Vec<(RequestId, StopReason)>,
     /// Each is for the record of the job with that first process.
     notes: Vec<(ProcessId, String)>,
+    last_looks: Vec<(RequestId, readings::LastLook)>,
     intrusions: Vec<(u32, Index)>,
     xids: Vec<(Timestamp, Index, u64)>,
     launches: Vec<(RequestId, TaskId, Result<(), LaunchError>)>,
@@ -63,6 +70,7 @@ impl Jobs {
         Jobs {
             records: records.into(),
             backlog,
+            runs: Runs::of(ledger).into(),
             inbox,
             totals,
             rung,
@@ -87,32 +95,6 @@ impl Jobs {
         self.rung.notify_one();
     }
 
-    /// Notes what an event means for submitted jobs. This never waits.
-    pub(super) fn note(&self, Announcement { event, board, .. }: &Announcement) {
-        match (event, board) {
-            (Event::HoldBegan(hold) | Event::HoldEnded(hold, _), _) if hold.task().is_some() => {
-                self.post(|_| ())
-            }
-            (Event::Reloaded | Event::Driver { .. } | Event::Found, _) => self.post(|_| ()),
-            (Event::Xid { code }, Some((board, _))) => self.post(|inbox| {
-                inbox.xids.truncate(MAX_POSTED);
-                inbox.xids.push((Timestamp::now(), *board, *code));
-            }),
-            (Event::Intrusion { pid, .. }, Some((board, _))) => self.post(|inbox| {
-                inbox.intrusions.truncate(MAX_POSTED);
-                inbox.intrusions.push((*pid, *board));
-            }),
-            _ => {}
-        }
-    }
-
-    pub(super) fn add_note(&self, job: ProcessId, note: &str) {
-        self.post(|inbox| {
-            inbox.notes.truncate(MAX_POSTED);
-            inbox.notes.push((job, note.into()));
-        });
-    }
-
     /// Notes why the ledger stops a user's jobs. It may have forgotten that by the time that they have ended.
     pub(super) fn note_stops(&self, ledger: &Ledger, user: Uid) {
         let living =
@@ -124,8 +106,31 @@ impl Jobs {
             if is_task {
                 self.stops.note(id, why);
             }
+            self.runs.lock().task(id).into_iter().for_each(|task| task.stop = Some(why));
             stops.push((id, why));
         }
         self.post(|inbox| inbox.stops.extend(stops));
+    }
+}
+
+/// Starts the unit that keeps a job of `gpulock run` to its size, and returns that unit's cgroup. A job inside another
+/// stays under that one's limits.
+pub(super) fn unit_for_run(
+    engine: &Engine,
+    user: Uid,
+    process: ProcessId,
+    size: HostSize,
+) -> Result<Option<PathBuf>, Refusal> {
+    if size.is_none() || !job_cgroups::jobs_around(process.pid).is_empty() {
+        return Ok(None);
+    }
+    let unit = engine.jobs.launcher.start_limits(user, process.pid, size);
+    unit.map_err(|why| Refusal::trouble("set the job's limits", why))
+}
+
+/// A daemon whose disk hangs must still stop.
+pub(super) fn save_runs(engine: &'static Engine) {
+    if let Some(records) = engine.jobs.records.try_lock_for(std::time::Duration::from_secs(1)) {
+        Desk { engine, records }.save_runs();
     }
 }

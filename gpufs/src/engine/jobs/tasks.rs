@@ -3,8 +3,9 @@
 //! A try is on the disk, with its one process, before that process learns what to run. So however
 //! often a supervisor is launched for it, the command runs at most once.
 
-use common::jobs::{Exit, Start, TaskId, log_path};
+use common::jobs::{Exit, Start, Submission, TaskId, log_path};
 use common::protocol::Granted;
+use common::text::{escape, shorten};
 use jiff::Timestamp;
 use ledger::batch::Run;
 use ledger::{Ledger, Refusal, RequestId};
@@ -15,6 +16,8 @@ use crate::engine::{Engine, remains, requests};
 use crate::host::caller::Caller;
 use crate::host::procfs;
 use crate::host::watch::Pinned;
+
+const MAX_NOTE: usize = 300;
 
 /// Makes the caller the task's first process, and returns what it is to run, with the payload.
 pub fn start(
@@ -29,7 +32,7 @@ pub fn start(
         Run { boot_id: engine.launch.boot_id.clone(), token, process, supervisor, seen: None };
     let (id, pinned) = (RequestId { user: caller.uid, token }, Pinned::open(process)?);
     if engine.read(|view| view.ledger.has_boards(id)) {
-        remains::enclose(engine, &pinned);
+        remains::enclose(engine, &pinned, None);
     }
 
     let mut desk = Desk::open(engine)?;
@@ -74,6 +77,7 @@ fn begin(
     if !is_repeat && !desk.backlog().may_start(id.user, task) {
         return Err(Refusal::NoSuchJob);
     }
+    let index = task.index.unwrap_or(0);
     let payload = desk.write(|database| database.payload(task.job))?;
     let asked = desk.backlog().get(task.job).ok_or(Refusal::NoSuchJob)?.record.asked.clone();
     if !is_repeat {
@@ -81,12 +85,24 @@ fn begin(
         desk.save().inspect_err(|_| desk.backlog().undo_start(task, &before, Timestamp::now()))?;
         desk.records.setbacks.remove(&id.user);
         let _ = desk.finish();
+        let begun = desk.backlog().get(task.job).and_then(|it| it.beginning(index));
+        begun.into_iter().for_each(|it| desk.engine.update(|ledger| ledger.announce_beginning(it)));
     }
-    let (log, bytes) = (log_path(&asked.log, task), payload.len());
-    Ok((
-        Start { id: task, granted, directory: asked.directory, log, umask: asked.umask, bytes },
-        payload,
-    ))
+    let tries = desk.backlog().get(task.job).and_then(|it| Some(it.task(index)?.tries));
+    let asked = Submission {
+        log: log_path(&asked.log, task),
+        error_log: asked.error_log.as_ref().map(|log| log_path(log, task)),
+        bytes: payload.len(),
+        ..asked
+    };
+    Ok((Start { id: task, granted, asked, restarts: tries.unwrap_or(1) - 1 }, payload))
+}
+
+/// Only a job's first process is believed, and only about that job.
+pub fn note(engine: &Engine, caller: &Caller, text: &str) -> Result<(), Refusal> {
+    let process = caller.process.ok_or(Refusal::OtherNamespace)?;
+    engine.jobs.add_note(process, &shorten(&escape(text), MAX_NOTE));
+    Ok(())
 }
 
 /// Returns `None` once the end is on the disk, and `Some` while what the command has left runs on. Only the

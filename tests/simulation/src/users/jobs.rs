@@ -26,7 +26,12 @@ impl Want {
 
     fn wish(&self) -> Wish {
         let time_ms = self.time.map(|time| time.as_millis() as u64);
-        Wish { selectors: self.selectors(), time_ms, preemptible: self.preemptible }
+        Wish {
+            selectors: self.selectors(),
+            time_ms,
+            preemptible: self.preemptible,
+            terms: Default::default(),
+        }
     }
 
     /// Returns what one of the options would ask for that the sentences say would start now.
