@@ -67,10 +67,22 @@ impl Ledger {
 }
 
 impl<'a> Ask<'a> {
-    /// Returns the room for a request that has no time limit.
+    /// Returns the room for a request that has no time limit: what is left now, and will be once the head has started.
+    /// Where that start is unknown, the head waits for the jobs from before its arrival, and for no later ones.
     pub fn host_room(&self) -> HostSize {
-        let head = self.head.filter(|_| !self.hold.preemptible);
-        head.map_or(self.host_left, |head| self.host_left.less(head.host))
+        let is_counted = !self.hold.preemptible && !self.hold.terms().host.is_none();
+        let Some(head) = self.head.filter(|_| is_counted) else { return self.host_left };
+        let arrived = self.ledger.queue.find(head.id).map(|it| it.hold.arrived);
+        let outlasts = |it: &HostTenant<'_>| match head.expected_start {
+            Some(at) => it.end.is_none_or(|end| at < end + self.policy().schedule.grace),
+            None => it.job.is_none_or(|job| arrived <= Some(job.since)),
+        };
+        let staying = self.ledger.host_tenants(self.hold);
+        let staying = staying.filter(|it| it.id != head.id && !it.yields_to(self.hold, self.now));
+        let spare = self.ledger.host_size.less(head.host);
+        let spare = staying.filter(outlasts).fold(spare, |left, it| left.less(it.size));
+        // In each of the two sizes, this is the lesser.
+        self.host_left.less(self.host_left.less(spare))
     }
 
     pub fn host_window(&self) -> Window {

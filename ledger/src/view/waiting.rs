@@ -281,6 +281,7 @@ impl<'a> View<'a> {
         let boards = self.ledger.boards_by_index();
         let ask = self.ledger.ask(&boards, &waiter.hold, self.ledger.rank(waiter.id));
         let (asked, room) = (waiter.hold.terms().host, ask.host_room());
+        let head = if asked.fits_in(ask.host_left) { " and the first waiter" } else { "" };
         let (asked, room) = match () {
             _ if ask.host_window().admits(waiter.hold.span()) => return None,
             _ if asked.memory > room.memory => (
@@ -289,7 +290,7 @@ impl<'a> View<'a> {
             ),
             _ => (format!("{} cores", asked.cpus), room.cpus.to_string()),
         };
-        Some(format!("It needs {asked}, and other jobs leave {room}."))
+        Some(format!("It needs {asked}, and other jobs{head} leave {room}."))
     }
 
     /// Says which boards are drained, or are free and yet booked, for a login that has got none.

@@ -50,8 +50,21 @@ fn smaller_jobs_pass_the_head_only_if_they_end_before_its_room_comes() {
     let mut server = server(4);
     assert!(server.sized(ALICE, 1, 40, timed(HOUR)) && !server.sized(BOB, 11, 60, |_| {}));
     assert!(!server.sized(ALICE, 2, 20, |_| {}) && !server.sized(ALICE, 3, 20, timed(2 * HOUR)));
-    assert!(server.sized(ALICE, 4, 20, timed(30 * MINUTE)) && server.sized(ALICE, 5, 4, |_| {}));
+    assert!(server.sized(ALICE, 4, 20, timed(30 * MINUTE)), "{}", server.why(ALICE, 4));
+    assert!(server.sized(ALICE, 5, 4, |_| {}), "{}", server.why(ALICE, 5));
+    assert!(server.why(ALICE, 2).contains("other jobs leave 0M"), "{}", server.why(ALICE, 2));
     assert_eq!([server.end(ALICE, 4), server.end(ALICE, 1)], [vec![], vec![11]]);
+}
+
+#[test]
+fn behind_an_open_end_later_jobs_share_only_what_the_head_will_not_need() {
+    let mut server = server(4);
+    assert!(server.sized(ALICE, 1, 40, |_| {}));
+    server.pass(5);
+    assert!(!server.sized(BOB, 11, 58, |_| {}) && server.sized(ALICE, 2, 4, |_| {}));
+    assert!(!server.sized(ALICE, 3, 4, |_| {}));
+    assert!(server.why(ALICE, 3).contains("other jobs and the first waiter leave 2G"));
+    assert_eq!(server.end(ALICE, 1), [11]);
 }
 
 #[test]
@@ -109,7 +122,9 @@ proptest! {
         }
         while !server.queue().is_empty() {
             server.pass(5);
-            let (user, pid) = *running(&server).first().expect("nothing runs while a job waits");
+            let Some(&(user, pid)) = running(&server).first() else {
+                panic!("nothing runs while jobs wait: {:?}", server.view().queue())
+            };
             server.end(user, pid);
         }
     }

@@ -99,10 +99,10 @@ fn the_signal_comes_once_before_each_limit_and_before_a_preemptions_sigterm() {
         lock.terms.warning = Some(Warning { signal: 10, seconds: 60, to_steps: false });
     };
     server.run_with(ALICE, 1, 1, warned).unwrap();
-    let after = [39, 2, 20].map(|seconds| (server.pass(seconds), server.signals()).1);
+    let after = [35, 5, 20].map(|seconds| (server.pass(seconds), server.signals()).1);
     assert_eq!(after, [0, 1, 1]);
     server.prolong(ALICE, 1, 100).unwrap();
-    assert_eq!([78, 2].map(|seconds| (server.pass(seconds), server.signals()).1), [1, 2]);
+    assert_eq!([75, 5].map(|seconds| (server.pass(seconds), server.signals()).1), [1, 2]);
 
     server.job(BOB, 1, 11);
     let (job, grace) = (server.ledger.job(id(ALICE, 1)).unwrap(), seconds(30));
