@@ -121,7 +121,8 @@ proptest! {
             }
         }
         while !server.queue().is_empty() {
-            server.pass(5);
+            // A preemptible waiter may wait out a script's pause, which is `jobs.grace` at most.
+            server.pass(35);
             let Some(&(user, pid)) = running(&server).first() else {
                 panic!("nothing runs while jobs wait: {:?}", server.view().queue())
             };
