@@ -204,7 +204,7 @@ fn preferences_are_each_users_own_and_outlast_a_reboot() {
     assert_eq!(alice.ok("gpulock prefs"), "login=on\nemail=");
     assert_has(alice.ok("gpulock prefs login=OFF email=alice@example.org"), "no mail will come");
     refused(&mut alice, "gpulock prefs login=on email=alice", 2, "not an address");
-    refused(&mut alice, "gpulock prefs colour=red", 2, "neither login nor email");
+    refused(&mut alice, "gpulock prefs colour=red", 2, "is not login, email or notify");
     host.signal_daemon("KILL");
     host.root("rm -r /run/gpulock");
     host.start_daemon();

@@ -102,7 +102,7 @@ fn top_leads_with_what_can_be_had_and_shows_the_timeline_the_reasons_and_the_job
         tmux.shows(part);
     }
     tmux.ok("tmux resize-window -x 60 -y 12 \\; send End");
-    tmux.shows("3 done");
+    tmux.shows(&format!("RAM and CPU of {}", LONG[1]));
 }
 
 #[test]

@@ -56,7 +56,7 @@ fn the_commands_and_flags_of_other_tools_lead_to_ours() {
         ("squeue", "`gpulock jobs`"),
         ("reserve", "`gpulock lock`"),
         ("sbatch job.sh", "`gpulock submit -- COMMAND`"),
-        ("submit --depends-on 1 -- true", "`--after ID`"),
+        ("submit --depends-on 1 -- true", "`gpulock submit --after ID`"),
         ("release 1", "`gpulock update ID --release`"),
         ("resume 1", "`gpulock update ID --release`"),
         ("pause 1", "`gpulock update ID --hold`"),

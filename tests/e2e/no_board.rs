@@ -2,8 +2,8 @@
 
 use crate::harness::{Host, Shell, until};
 
-const TOLD: &str = "gpulock: no GPU is free (0 alice), so programs will use the CPU. \
-    `gpulock run -- COMMAND` waits for one.";
+const TOLD: &str = "gpulock: no GPU is free (0 alice), so this login has none. \
+    `gpulock run` and `gpulock submit` wait for one.";
 
 /// Returns a host whose one board is taken, and the login that has it.
 fn full() -> (Host, Shell) {

@@ -85,7 +85,7 @@ fn a_turn_is_told_on_terminals_by_mail_and_to_the_command_and_a_sweeps_only_once
     assert_has(notice["message"].take().as_str().unwrap(), "your turn has come after");
     assert_has(notice["time"].take().as_str().unwrap(), "Z");
     let expected = json!({"version": 1, "notice": "turn", "time": null, "host": "gpuhost", "user": "alice",
-        "uid": 1000, "email": "alice@example.org", "boards": [0], "message": null});
+        "uid": 1000, "email": "alice@example.org", "boards": [0], "job": null, "name": null, "message": null});
     assert_eq!(notice, expected);
     for screen in &mut screens[2..] {
         screen.press("echo gpulock: $((6 * 7))\r");

@@ -100,4 +100,8 @@ fn format_1_opens_whole() {
     );
     assert!(array.task(1).unwrap().run.as_ref().unwrap().supervisor.pid > 0);
     assert_eq!(database.payload(2).unwrap().len(), asked.bytes);
+
+    let migrated = rusqlite::Connection::open(&path).unwrap();
+    let version = migrated.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0));
+    assert_eq!(version.unwrap(), 2);
 }

@@ -16,7 +16,7 @@ fn a_sweep_starts_in_order_and_can_be_cancelled_in_part() {
     );
     assert_has(alice.ok("gpulock jobs"), "[29 waiting, 31 cancelled] printenv GPULOCK_ARRAY_INDEX");
     assert_has(
-        alice.ok("gpulock jobs 1 | tr -s ' '"),
+        alice.ok("gpulock jobs 1 --all-tasks | tr -s ' '"),
         "\n1.30-59 0 cancelled 0s - alice has cancelled it.\n1.60 0 waiting",
     );
     bob.ok("gpulock unlock");

@@ -58,15 +58,16 @@ fn a_running_job_of_either_kind_outlives_its_first_limit_with_its_steps() {
         "gpulock: job 1 is changed. Its time limit is 1h."
     );
     alice.nohup("gpulock run --time 1h -- sleep 700");
-    host.await_job("3", "running");
-    assert_has(alice.fails("gpulock update 3 --time 1ms"), "--time counts from its start");
-    alice.ok("gpulock update 3 --time 9s");
+    until(|| host.sleepers(), |all| all == "700");
+    let listed = alice.ok("gpulock jobs | grep 'sleep 700'");
+    let run = listed.split(' ').next().unwrap();
+    assert_has(alice.fails(&format!("gpulock update {run} --time 1ms")), "counts from its start");
+    alice.ok(&format!("gpulock update {run} --time 9s"));
     until(|| host.sleepers(), String::is_empty);
-    assert_eq!(host.await_job("3", "timed_out")["time_seconds"], 9);
-    assert_eq!(
-        (host.job("1")["pid"].to_string(), &host.job("2")["state"]),
-        (pid, &json!("running"))
-    );
+    assert_eq!(host.await_job(run, "timed_out")["time_seconds"], 9);
+    assert_eq!(host.job("1")["pid"].to_string(), pid);
+    host.root("touch /tmp/go");
+    alice.ok("gpulock wait 1");
 }
 
 #[test]
@@ -110,7 +111,8 @@ fn the_signal_reaches_the_command_or_sruns_tasks_and_leaves_time_before_a_preemp
     assert_eq!(alice.ok("cat log"), "started\nsaved 0\nafter");
 
     alice.submit("--preemptible --signal USR1@60 -- saver");
-    for _ in 0..2 {
+    for tries in 1..=2 {
+        until(|| host.job("2"), |job| job["tries"] == tries);
         host.await_gate("2");
         host.terminal("bob").ok("gpulock run -q -- true");
     }

@@ -128,9 +128,9 @@ fn records_that_are_newer_are_left_alone_and_damaged_ones_are_set_aside() {
         host.start_daemon();
     };
     restart_after(
-        "python3 -c \"import sqlite3; sqlite3.connect('jobs.sqlite').execute('pragma user_version=2')\"",
+        "python3 -c \"import sqlite3; sqlite3.connect('jobs.sqlite').execute('pragma user_version=3')\"",
     );
-    assert_has(alice.fails("gpulock submit -- true"), "format 2, from a newer gpulock");
+    assert_has(alice.fails("gpulock submit -- true"), "format 3, from a newer gpulock");
     alice.ok("gpulock run -- true");
 
     restart_after("rm -f jobs.sqlite*; yes | head -9000 > jobs.sqlite");
