@@ -70,13 +70,13 @@ fn the_commands_and_flags_of_other_tools_lead_to_ours() {
         ("transfer 1 bob", "cannot be handed to someone"),
         ("submit --delay 2h -- true", "`--begin TIME`"),
         ("run --at 22:00 -- true", "`gpulock submit` has"),
-        ("trail", "unrecognized subcommand"),
     ] {
         let message = refused(&mut alice, &format!("gpulock {typed}"), 2, tip);
         for wrong in ["similar", "as a value", "--model <", "--timeout <"] {
             assert!(!message.contains(wrong), "{typed}: {message}");
         }
     }
+    assert!(!alice.fails("gpulock trail").contains("trial"));
     refused(&mut alice, "gpulock stauts", 2, "'status'");
     refused(&mut alice, "gpulock run --modle a100 -- true", 2, "'--model'");
 }

@@ -177,7 +177,7 @@ fn bad_input_is_refused_by_name_and_makes_no_job() {
     }
     let huge =
         "(ulimit -s unlimited; gpulock submit -- true $(yes $(printf %0999d 0) | head -2200))";
-    assert_has(alice.fails(huge), "2 MiB of arguments and environment");
+    assert_has(alice.fails(huge), "2 MiB of arguments, environment and script");
     assert_eq!(alice.ok("gpulock jobs"), "You have no jobs.");
     assert_eq!(alice.submit("-- true"), "1");
 }
