@@ -14,7 +14,7 @@ E2E := cargo test --workspace --locked --test e2e \
 	$(if $(SUDO),--config 'target."cfg(unix)".runner="sudo --preserve-env=SUITE"')
 
 .PHONY: build deb rpm install uninstall demo demo-shell test test-world test-system test-released test-vm \
-	test-python2 test-libcuda day replay lint lint-page check-gpu bench bench-schedule simulate mutants soak fuzz
+	test-python2 test-libcuda test-apptainer day replay lint lint-page check-gpu bench bench-schedule simulate mutants soak fuzz
 .NOTPARALLEL:
 
 build:
@@ -88,6 +88,10 @@ test-libcuda:
 	@tests/setup.sh build world libcuda
 	cargo build --workspace --locked
 	$(E2E) -- --ignored real_libcuda
+
+test-apptainer: deb
+	@tests/setup.sh system apptainer
+	$(E2E) -- --ignored in_apptainer
 
 # `make bench ONLY="pam read"` runs some of its parts. These need the booted system.
 BOOTED := jobs docker

@@ -56,6 +56,7 @@ for step in prolog task-prolog epilog; do
 done
 put 755 "$libexec/gpulock-docker" <"$BUILD/gpulock-docker"
 put 755 "$share/gpulock/docker-socket" <etc/docker/socket.sh
+put 755 "$share/gpulock/docker-package" <etc/docker/package.sh
 for unit in etc/*.service etc/docker/gpulock-docker.{service,socket}; do
     sed "s|@BINDIR@|$PREFIX/bin|; s|@LIBEXEC@|$libexec|; s|@SHARE@|$share|" "$unit" |
         put 644 "$PREFIX/lib/systemd/system/${unit##*/}"

@@ -14,6 +14,7 @@
 #   released the package of the commit that tests/released-commit names, under target/released
 #   python2 Python 2.7 under target/python2, from conda-forge
 #   libcuda NVIDIA's libcuda.so.1 under target/libcuda, from conda-forge
+#   apptainer Apptainer under target/apptainer, from conda-forge
 #   lint    shellcheck and luacheck
 #   peers   gpustat and nvitop under target/peers, for the benchmarks
 #   fuzz    cargo-fuzz under target/fuzz
@@ -172,6 +173,7 @@ for need; do
     hub) jupyterhub ;;
     python2) from_conda python2 python=2.7 ;;
     libcuda) from_conda libcuda cuda-compat ;;
+    apptainer) from_conda apptainer apptainer ;;
     peers) peers ;;
     fuzz) cargo_fuzz ;;
     lint) install_missing shellcheck lua-check ;;

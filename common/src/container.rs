@@ -44,6 +44,8 @@ pub enum Gpus {
     Count(u32),
     /// These are indexes, UUIDs or device files. With none, only the maker is asked for.
     Named(Vec<String>),
+    /// A container that is being made can have another board in place of each of these.
+    Preferred(Vec<String>),
 }
 
 /// The process that has asked Docker for something, and waits for the answer.
@@ -78,4 +80,10 @@ pub struct Admitted {
     pub boards: crate::protocol::Granted,
     /// It is part of a job, and is stopped with that.
     pub in_job: bool,
+    /// These are the numbers of the boards' device files.
+    #[serde(default)]
+    pub minors: Vec<u32>,
+    /// This says so if they are not the boards that it has named.
+    #[serde(default)]
+    pub warning: Option<String>,
 }

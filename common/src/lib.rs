@@ -59,3 +59,18 @@ pub const UUIDS: &str = "GPULOCK_UUIDS";
 /// This variable has what gpulock last put in `CUDA_VISIBLE_DEVICES`. If the two differ, the user
 /// has set the latter by hand.
 pub const MARK: &str = "GPULOCK_DEVICES";
+/// Apptainer passes these on without their prefix, also under `--cleanenv`.
+pub const APPTAINER_DEVICES: &str = "APPTAINERENV_CUDA_VISIBLE_DEVICES";
+pub const APPTAINER_ORDER: &str = "APPTAINERENV_CUDA_DEVICE_ORDER";
+
+/// Returns the variables that give a program these boards. Nothing steers inside Apptainer, so a number that stands
+/// for no board is not passed in.
+pub fn board_variables<'a>(devices: &'a str, uuids: &'a str) -> [(&'static str, &'a str); 5] {
+    [
+        (DEVICES, devices),
+        (ORDER, BY_BUS),
+        (UUIDS, uuids),
+        (APPTAINER_DEVICES, if uuids.is_empty() { "" } else { devices }),
+        (APPTAINER_ORDER, BY_BUS),
+    ]
+}

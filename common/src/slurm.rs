@@ -9,12 +9,15 @@ use serde::{Deserialize, Serialize};
 use crate::{Uid, protocol};
 
 /// A record is one line in the form of the socket protocol, and so has its version.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SlurmJob {
     pub id: u64,
     pub user: Uid,
     /// Slurm numbers only the boards of its `gres.conf`, from 0, in the order of their device files.
     pub numbers: Vec<usize>,
+    /// With `AutoDetect=nvml` it goes by the order of the PCI bus instead.
+    #[serde(default)]
+    pub by_bus: bool,
 }
 
 /// Returns the directory of the records, in which each is named by its job's id.

@@ -8,7 +8,7 @@ Version: %{release_version}
 Release: 1
 Summary: Share a server's NVIDIA GPUs among the people who log in
 License: MIT
-Requires: pam, systemd, util-linux
+Requires: pam, systemd >= 243, util-linux
 
 %description
 A PAM module gives each login a locked GPU and exports CUDA_VISIBLE_DEVICES.
@@ -21,21 +21,29 @@ cp -a %{tree}/. %{buildroot}
 %post
 systemd-sysusers gpulock.conf || :
 if [ "$1" -eq 1 ]; then
-    systemctl enable gpufs.service || :
+    systemctl --no-reload enable gpufs.service || :
     # authselect owns the shared stacks and has no way to add a module, so that is left to a person.
     echo "gpulock: add 'session optional pam_gpulock.so' at the end of /etc/pam.d/sshd,"
     echo "then run 'gpulock doctor'."
 fi
+# Only once, so that an administrator's `disable` outlasts upgrades.
+if [ ! -e /var/lib/gpulock/docker-offered ]; then
+    systemctl --no-reload enable gpulock-docker.socket && mkdir -p /var/lib/gpulock && touch /var/lib/gpulock/docker-offered
+fi 2>/dev/null || :
 if [ -d /run/systemd/system ]; then
-    systemctl daemon-reload || :
+    /usr/share/gpulock/docker-package reload
     if [ "$1" -eq 1 ]; then systemctl start gpufs.service; fi || :
     if [ "$1" -gt 1 ] && gpufs --check-config >/dev/null; then systemctl try-restart gpufs.service gpulock-serve.service; fi || :
+    /usr/share/gpulock/docker-package start systemctl restart
 fi
 
 %preun
 if [ "$1" -eq 0 ]; then
     /usr/share/gpulock/remove-from-pam --forget || exit
-    systemctl disable --now gpulock-docker.socket gpulock-serve.service gpufs.service || :
+    /usr/share/gpulock/docker-package retire
+    systemctl --no-reload disable gpulock-docker.socket || :
+    rm -f /var/lib/gpulock/docker-offered
+    systemctl --no-reload disable --now gpulock-serve.service gpufs.service || :
     gpufs --remove-filter || exit
     rm -f /run/gpulock/socket /run/gpulock/socket.root
 fi

@@ -40,4 +40,15 @@ if status is-interactive
             env $ours ncu $argv
         end
     end
+
+    # Podman's nvidia.com/gpu=all would be everyone's boards.
+    if command -q podman; and not functions -q podman
+        function podman
+            if test -x '@GPULOCK@'
+                '@GPULOCK@' podman -- $argv
+            else
+                command podman $argv
+            end
+        end
+    end
 end

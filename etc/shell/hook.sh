@@ -43,6 +43,13 @@ if [[ $- == *i* ]]; then
         }
     fi
 
+    # Podman's nvidia.com/gpu=all would be everyone's boards.
+    if [[ $(command -v podman) == /* ]]; then
+        function podman {
+            if [[ -x '@GPULOCK@' ]]; then '@GPULOCK@' podman -- "$@"; else command podman "$@"; fi
+        }
+    fi
+
     if [[ -n ${ZSH_VERSION-} ]]; then
         autoload -Uz add-zsh-hook
         add-zsh-hook precmd _gpulock_refresh

@@ -27,7 +27,7 @@ use std::time::{Duration, Instant};
 
 use common::protocol::Request;
 use common::steering::{self, Boards, Steer, Steered, WAIT};
-use common::{BY_BUS, DEFAULT_SOCKET, DEVICES, MARK, ORDER, UUIDS, client, duration};
+use common::{DEFAULT_SOCKET, DEVICES, MARK, UUIDS, board_variables, client, duration};
 
 /// The daemon takes up to 2 s over a board that is changing hands. A restart is waited for half as long.
 const TIMEOUT: Duration = Duration::from_secs(4);
@@ -52,14 +52,12 @@ fn steer() {
     let socket = env::var_os("GPULOCK_SOCKET").filter(|path| !path.is_empty());
     if let Some(boards) = ask(&socket.map_or(DEFAULT_SOCKET.into(), PathBuf::from), asked) {
         boards.message.iter().for_each(|line| host::say(line));
-        let ours = [
-            (DEVICES, Some(boards.devices.clone())),
-            (MARK, Some(boards.devices)),
-            (UUIDS, Some(boards.uuids.join(","))),
-            (ORDER, Some(BY_BUS.into())),
-        ];
+        let uuids = boards.uuids.join(",");
+        let ours =
+            board_variables(&boards.devices, &uuids).into_iter().chain([(MARK, &*boards.devices)]);
+        let ours = ours.map(|(name, value)| (name, Some(value.into())));
         let for_share = boards.share.map(|share| common::share::changes(Some(share), variable));
-        let all = ours.into_iter().chain(for_share.into_iter().flatten());
+        let all = ours.chain(for_share.into_iter().flatten());
         sys::set_variables(&Vec::from_iter(all.filter_map(|(name, it)| Some((name, it?)))));
     }
 }

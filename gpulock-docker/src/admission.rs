@@ -13,7 +13,7 @@ use crate::daemon::{self, Pending};
 use crate::docker::{self, Container, State};
 use crate::failure::Failure;
 use crate::spec::{MAX_SPEC, Spec};
-use crate::{Proxy, watch};
+use crate::{Proxy, displaced, watch};
 
 /// A container's boards cannot be changed later, so they are chosen here, and held for its start.
 pub async fn create(
@@ -32,6 +32,42 @@ pub async fn create(
         Err(error) => return Err(std::io::Error::other(error).into()),
     };
     let mut spec = Spec::parse(&bytes).map_err(Failure::Spec)?;
+    let mut warnings = Vec::from_iter(spec.drop_requests_for_none().map(String::from));
+    let mut bytes = if warnings.is_empty() { bytes } else { spec.to_bytes().into() };
+    let pending = match admit(proxy, client, name, &mut spec).await? {
+        Some((pending, said)) => {
+            warnings.extend(said);
+            bytes = spec.to_bytes().into();
+            Some(pending)
+        }
+        None if warnings.is_empty() => return send(head, bytes).await,
+        None => None,
+    };
+    let response = send(head, bytes).await?;
+    if response.status() != StatusCode::CREATED {
+        return Ok(response);
+    }
+    let (mut head, body) = response.into_parts();
+    let mut made: serde_json::Map<String, Value> = docker::read(body).await?;
+    if let Some(pending) = pending {
+        let slot = proxy.slots.of(made.get("Id").and_then(Value::as_str).unwrap_or(""));
+        daemon::expire_later(slot.clone(), slot.lock().await.insert(pending));
+    }
+    let dockers = made.get("Warnings").and_then(Value::as_array).cloned().unwrap_or_default();
+    let warnings = dockers.into_iter().chain(warnings.into_iter().map(Value::from));
+    made.insert("Warnings".into(), warnings.collect());
+    head.headers.remove(CONTENT_LENGTH);
+    Ok(Response::from_parts(head, Either::Right(format!("{}\n", Value::from(made)).into())))
+}
+
+/// Has the container's boards held, and gives it those. Returns `None` for one that is left as it is, and otherwise
+/// also what its maker should be told.
+async fn admit(
+    proxy: &Proxy,
+    client: Client,
+    name: &str,
+    spec: &mut Spec,
+) -> Result<Option<(Pending, Vec<String>)>, Failure> {
     let info = proxy.docker.info().await?;
     let by_variable = info.is_nvidias(spec.runtime());
     // An image that has yet to be pulled is refused here, so no board waits for the download.
@@ -39,15 +75,18 @@ pub async fn create(
         let (variables, boards) = docker::inspect_image(spec.image()).await?;
         spec.inherit(variables, &boards);
     }
-    let Some(gpus) = spec.wish(by_variable) else { return send(head, bytes).await };
-    let (needs_boards, name) =
-        (gpus != Gpus::Named(Vec::new()), if name.is_empty() { spec.image() } else { name });
+    let (gpus, needs_boards) = match spec.wish(by_variable) {
+        None => return Ok(None),
+        Some(Gpus::Named(names)) if names.is_empty() => (Gpus::Named(names), false),
+        Some(Gpus::Named(names)) => (Gpus::Preferred(names), true),
+        Some(gpus) => (gpus, true),
+    };
     if spec.cgroup_parent().is_some_and(|it| docker::maker_in(it).is_none()) {
-        return if needs_boards { Err(Failure::OwnCgroup) } else { send(head, bytes).await };
+        return if needs_boards { Err(Failure::OwnCgroup) } else { Ok(None) };
     }
     let asked = Admit {
         token: daemon::new_token(),
-        name: name.into(),
+        name: if name.is_empty() { spec.image() } else { name }.into(),
         gpus,
         maker: None,
         share: None,
@@ -55,25 +94,13 @@ pub async fn create(
         client: Some(client),
         pid: None,
     };
-    let (pending, admitted) = match Pending::admit(asked).await {
-        Ok(Some(admitted)) => admitted,
-        Err(failure) if needs_boards => return Err(failure),
-        Ok(None) | Err(_) => return send(head, bytes).await,
-    };
-
-    let warnings = spec.confine(&admitted, info.cgroup_parent(admitted.maker));
-    let response = send(head, spec.to_bytes().into()).await?;
-    if response.status() != StatusCode::CREATED {
-        return Ok(response);
+    match Pending::admit(asked).await {
+        Ok(Some((pending, admitted))) => {
+            Ok(Some((pending, spec.confine(&admitted, info.cgroup_parent(admitted.maker)))))
+        }
+        Err(failure) if needs_boards => Err(failure),
+        Ok(None) | Err(_) => Ok(None),
     }
-    let (mut head, body) = response.into_parts();
-    let mut made: serde_json::Map<String, Value> = docker::read(body).await?;
-    let slot = proxy.slots.of(made.get("Id").and_then(Value::as_str).unwrap_or(""));
-    daemon::expire_later(slot.clone(), slot.lock().await.insert(pending));
-    let dockers = made.get("Warnings").and_then(Value::as_array).cloned().unwrap_or_default();
-    made.insert("Warnings".into(), dockers.into_iter().chain(warnings.map(Value::from)).collect());
-    head.headers.remove(CONTENT_LENGTH);
-    Ok(Response::from_parts(head, Either::Right(format!("{}\n", Value::from(made)).into())))
 }
 
 async fn send(mut head: Parts, body: Bytes) -> Result<Response<Body>, Failure> {
@@ -119,6 +146,14 @@ pub async fn start(
     drop(locked);
     tokio::spawn(watch::settle(container.id, slot));
     Ok(response)
+}
+
+/// A container that its user stops is not brought back.
+pub async fn stop(container: &str, request: Request<Incoming>) -> Result<Response<Body>, Failure> {
+    if !displaced::all().is_empty() {
+        docker::inspect(container).await?.inspect(|it| displaced::forget(&it.id));
+    }
+    docker::send(request.map(Either::Left)).await
 }
 
 impl Container {

@@ -87,6 +87,11 @@ pub type Slot = tokio::sync::Mutex<Option<Pending>>;
 pub struct Slots(Mutex<HashMap<String, Weak<Slot>>>);
 
 impl Slots {
+    pub fn are_unused(&self) -> bool {
+        let all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        all.values().all(|slot| slot.strong_count() == 0)
+    }
+
     pub fn of(&self, id: &str) -> Arc<Slot> {
         let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         all.retain(|_, slot| slot.strong_count() > 0);

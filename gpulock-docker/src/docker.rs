@@ -1,6 +1,7 @@
 //! Asking Docker itself.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use common::Uid;
@@ -156,20 +157,32 @@ impl Info {
 
 /// Docker runs several programs to answer `/info`, so its answer is kept until it restarts or reloads.
 #[derive(Default)]
-pub struct Docker(Mutex<Option<Arc<Info>>>);
+pub struct Docker {
+    info: Mutex<Option<Arc<Info>>>,
+    is_followed: AtomicBool,
+}
 
 impl Docker {
+    /// Returns whether Docker's events are coming in. Otherwise a request could start a Docker that was stopped.
+    pub fn is_followed(&self) -> bool {
+        self.is_followed.load(Ordering::Relaxed)
+    }
+
+    pub fn set_followed(&self, is_followed: bool) {
+        self.is_followed.store(is_followed, Ordering::Relaxed);
+    }
+
     pub async fn info(&self) -> Result<Arc<Info>, Failure> {
-        let known = self.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let known = self.info.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let info = match known {
             Some(info) => return Ok(info),
             None => Arc::new(get::<Info>("/info").await?),
         };
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(Arc::clone(&info));
+        *self.info.lock().unwrap_or_else(PoisonError::into_inner) = Some(Arc::clone(&info));
         Ok(info)
     }
 
     pub fn forget_info(&self) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        *self.info.lock().unwrap_or_else(PoisonError::into_inner) = None;
     }
 }

@@ -20,18 +20,16 @@ pub fn request(bytes: &[u8]) {
     }
 
     let Ok(mut spec) = Spec::parse(parts.next().unwrap_or_default()) else { return };
-    let named = match spec.wish(true) {
-        Some(Gpus::Named(names)) if !names.is_empty() => names,
-        Some(Gpus::All | Gpus::Count(_)) => Vec::new(),
-        _ => return,
-    };
+    spec.drop_requests_for_none();
+    if spec.wish(true).is_none_or(|it| it == Gpus::Named(Vec::new())) {
+        return;
+    }
     let boards = json!({ "indexes": [2], "devices": "2", "uuids": ["GPU-c"], "share": 1024 });
     let boards = serde_json::from_value(boards).expect("these are a grant's keys");
-    spec.confine(&Admitted { maker: 1000, boards, in_job: true }, "alices.slice".into());
+    let admitted = Admitted { maker: 1000, boards, in_job: true, minors: vec![5], warning: None };
+    spec.confine(&admitted, "alices.slice".into());
     let confined = Spec::parse(&spec.to_bytes()).expect("what is written can be read");
-    // The daemon has seen the boards that were named, and has granted them all.
-    let is_granted =
-        |name: &String| ["GPU-c", "2"].contains(&name.as_str()) || named.contains(name);
+    let is_granted = |name: &String| ["GPU-c", "2", "/dev/nvidia5"].contains(&name.as_str());
     let wish = confined.wish(true);
     assert!(matches!(&wish, Some(Gpus::Named(names)) if names.iter().all(is_granted)), "{wish:?}");
     assert!(!confined.has_open_request());

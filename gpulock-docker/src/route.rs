@@ -14,6 +14,9 @@ pub enum Route {
     Restart {
         container: String,
     },
+    Stop {
+        container: String,
+    },
 }
 
 impl Route {
@@ -28,6 +31,7 @@ impl Route {
         match rest.rsplit_once('/') {
             Some((container, "start")) => Some(Route::Start { container: container.into() }),
             Some((container, "restart")) => Some(Route::Restart { container: container.into() }),
+            Some((container, "stop")) => Some(Route::Stop { container: container.into() }),
             _ if rest == "create" => {
                 let name = query.split('&').find_map(|pair| pair.strip_prefix("name="));
                 Some(Route::Create {
@@ -44,7 +48,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_making_and_starting_a_container_is_routed() {
+    fn only_making_starting_and_stopping_a_container_is_routed() {
         let named = Route::Create { name: "web".into() };
         assert_eq!(Route::of("/v1.41/containers/create", "platform=&name=%2Fweb"), Some(named));
         assert_eq!(
@@ -54,6 +58,10 @@ mod tests {
         assert_eq!(
             Route::of("/v1.45/containers/a%2Db/restart", "t=1"),
             Some(Route::Restart { container: "a-b".into() })
+        );
+        assert_eq!(
+            Route::of("/containers/a/stop", ""),
+            Some(Route::Stop { container: "a".into() })
         );
         for other in [
             "/v1.41/exec/abc/start",

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use common::container::{Client, DIRECT_SOCKET};
@@ -18,7 +19,7 @@ use crate::body::Body;
 use crate::docker;
 use crate::failure::Failure;
 use crate::route::Route;
-use crate::{Proxy, admission};
+use crate::{Proxy, admission, lifetime};
 
 /// How long the proxy pauses when it is out of descriptors.
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(100);
@@ -34,6 +35,7 @@ pub async fn accept(proxy: &'static Proxy, listener: UnixListener) -> Infallible
 }
 
 async fn serve(proxy: &'static Proxy, stream: UnixStream) -> io::Result<()> {
+    let _open = Arc::clone(&proxy.clients);
     let peer = stream.peer_cred()?;
     let client = Client { uid: peer.uid(), pid: peer.pid().unwrap_or(0).cast_unsigned() };
     let mut stream = BufReader::new(stream);
@@ -60,8 +62,8 @@ async fn answer(
 ) -> Result<Response<Body>, Failure> {
     let uri = request.uri();
     let route = Route::of(uri.path(), uri.query().unwrap_or(""))
-        .filter(|_| request.method() == Method::POST);
-    let Some(route) = route else { return pass(request).await };
+        .filter(|_| request.method() == Method::POST && !lifetime::is_retired());
+    let Some(route) = route else { return pass(proxy, request).await };
     // As a task of its own, this is seen through even if the client hangs up.
     let admitted = tokio::spawn(async move {
         match route {
@@ -72,18 +74,20 @@ async fn answer(
             Route::Restart { container } => {
                 admission::start(proxy, client, &container, true, request).await
             }
+            Route::Stop { container } => admission::stop(&container, request).await,
         }
     });
     admitted.await.map_err(io::Error::from)?
 }
 
 /// `attach`, `exec` and BuildKit's sessions turn the connection into a plain stream.
-async fn pass(mut request: Request<Incoming>) -> Result<Response<Body>, Failure> {
+async fn pass(proxy: &Proxy, mut request: Request<Incoming>) -> Result<Response<Body>, Failure> {
     let client = upgrade::on(&mut request);
     let mut response = docker::send(request.map(Either::Left)).await?;
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        let docker = upgrade::on(&mut response);
+        let (docker, open) = (upgrade::on(&mut response), Arc::clone(&proxy.clients));
         tokio::spawn(async move {
+            let _open = open;
             let (mut client, mut docker) =
                 (TokioIo::new(client.await.ok()?), TokioIo::new(docker.await.ok()?));
             copy_bidirectional_with_sizes(&mut client, &mut docker, TUNNEL_BUFFER, TUNNEL_BUFFER)

@@ -11,11 +11,11 @@ use hyper::{Method, StatusCode};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::Proxy;
 use crate::daemon::{self, Pending, RETRY_PERIOD, Slot};
 use crate::docker::{self, State};
 use crate::failure::Failure;
 use crate::spec::BOARDS_LABEL;
+use crate::{Proxy, displaced};
 
 /// systemd gives a Docker that is stopping less time than this.
 const STOPPING_TIME: Duration = Duration::from_secs(120);
@@ -34,6 +34,7 @@ pub async fn follow(proxy: &'static Proxy) {
                 Err(failure) => eprintln!("cannot follow Docker's events: {failure}"),
             }
         }
+        proxy.docker.set_followed(false);
         proxy.docker.forget_info();
         sleep(RETRY_PERIOD).await;
     }
@@ -49,6 +50,7 @@ async fn follow_events(proxy: &'static Proxy) -> Result<(), Failure> {
     let running: Vec<Value> =
         docker::get(&with_filters("/containers/json", json!({ "label": [BOARDS_LABEL] }))).await?;
     running.iter().for_each(|container| _ = settle(&container["Id"]));
+    proxy.docker.set_followed(true);
 
     let mut unread = Vec::new();
     while let Some(Ok(frame)) = events.frame().await {
@@ -80,6 +82,7 @@ pub async fn settle(id: String, slot: Arc<Slot>) {
             Err(refusal) if refusal.is_final() => {
                 eprintln!("stopping container {id}: {refusal}");
                 *pending = None;
+                displaced::remember(&id);
                 let stopped = docker::call(
                     Method::POST,
                     &format!("/containers/{}/stop?t=0", docker::escape(&id)),
@@ -111,6 +114,7 @@ async fn reconcile(
         (State::Running { pid }, Some(starting)) => {
             starting.bind(pid, &container.name).await?;
             *pending = None;
+            displaced::forget(id);
         }
         (State::Running { pid }, None) => {
             let asked = Admit { pid: Some(pid), ..container.admit(None) };

@@ -136,6 +136,12 @@ pub enum Command {
     /// How the daemon keeps up the unit that has the limits of a job of `run`.
     #[command(hide = true)]
     KeepLimits,
+    /// How the shell hook runs Podman.
+    #[command(hide = true)]
+    Podman {
+        #[arg(last = true)]
+        arguments: Vec<std::ffi::OsString>,
+    },
     /// How the daemon has a user's own program run on a notice.
     #[command(hide = true)]
     Notify,

@@ -21,6 +21,7 @@ mod login;
 mod not_found;
 mod notify;
 mod options;
+mod podman;
 mod prefs;
 mod queue;
 mod report;
@@ -78,6 +79,7 @@ fn dispatch(socket: &Path, args: Args) -> Result<(), Failure> {
         Command::Task { token } => jobs::task::run(socket, token),
         Command::KeepSession => jobs::session::keep(socket),
         Command::KeepLimits => Ok(jobs::unit::keep_limits()?),
+        Command::Podman { arguments } => podman::run(arguments),
         Command::Notify => notify::run(),
         Command::Trial => Ok(jobs::unit::trial()?),
         Command::Slurm { step } => slurm::run(socket, step),

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use common::protocol::{Login, Request, Session, Welcome};
 use common::text::escape;
-use common::{BY_BUS, DEVICES, MARK, ORDER, UUIDS, client};
+use common::{MARK, board_variables, client};
 
 use crate::ask::TIMEOUT;
 use crate::failure::{Failure, say};
@@ -39,7 +39,7 @@ pub fn run(socket: &Path, words: &[OsString]) -> Result<(), Failure> {
         }
     };
     if let Some((devices, uuids)) = devices {
-        command.env(DEVICES, &devices).env(MARK, &devices).env(UUIDS, uuids).env(ORDER, BY_BUS);
+        command.envs(board_variables(&devices, &uuids)).env(MARK, &devices);
     }
     steering::pass_on(command.args(arguments), socket);
     Err(run::cannot_run(program, &command.exec()))

@@ -12,14 +12,14 @@ use common::duration::in_sentence;
 use common::jobs::{Joined, MAX_COMMAND, Selection};
 use common::protocol::{Granted, Lock, Request, Until};
 use common::text::{escape, shorten};
-use common::{BY_BUS, CONFINED_CGROUP, DEVICES, MARK, ORDER, UUIDS};
+use common::{CONFINED_CGROUP, MARK, board_variables};
 use nix::libc::{S_IFMT, S_IFREG};
 use nix::unistd::{AccessFlags, access};
 
 use crate::args::Run;
 use crate::environment::variable;
 use crate::failure::{Failure, say};
-use crate::{ask, handoff, jobs, not_found, steering, wait};
+use crate::{ask, handoff, jobs, not_found, podman, steering, wait};
 
 const UNBUFFERED: &str = "PYTHONUNBUFFERED";
 /// This has the port that gpulock has chosen, by which it tells that from one that the user has set.
@@ -57,7 +57,7 @@ pub fn run(socket: &Path, options: Run) -> Result<(), Failure> {
         tell_of_limit(granted.time_seconds);
     }
     let mut command = Command::new(program);
-    command.args(arguments);
+    command.args(podman::confine(program, arguments, &granted.uuids));
     // A step that has asked for a board lies in its task's share, whose variables it has already.
     if wants_share || granted.share.is_none() {
         set_for_share(&mut command, granted.share, variable);
@@ -73,7 +73,8 @@ pub fn run(socket: &Path, options: Run) -> Result<(), Failure> {
 fn run_beside(socket: &Path, job: Selection, words: &[OsString]) -> Result<(), Failure> {
     let Joined { pid, granted } = ask::change(socket, &Request::Join(job))?;
     let mut command = Command::new(&words[0]);
-    set_for_share(command.args(&words[1..]), granted.share, variable);
+    command.args(podman::confine(&words[0], &words[1..], &granted.uuids));
+    set_for_share(&mut command, granted.share, variable);
     keep_apart(&mut command, 0, variable);
     steering::pass_on(&mut command, socket);
     exec_on(command, pid, granted)
@@ -161,8 +162,8 @@ pub fn become_job(
 fn exec_on(mut command: Command, job: u32, granted: Granted) -> Result<(), Failure> {
     command.env(common::INVOCATION, common::invocation_of(job));
     // Without `GPULOCK_DEVICES`, the hook of a shell in the job takes the variable as set by hand.
-    command.env(DEVICES, granted.devices).env(ORDER, BY_BUS).env_remove(MARK);
-    let error = command.env(UUIDS, granted.uuids.join(",")).exec();
+    command.env_remove(MARK);
+    let error = command.envs(board_variables(&granted.devices, &granted.uuids.join(","))).exec();
     Err(cannot_run(command.get_program(), &error))
 }
 

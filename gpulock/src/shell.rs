@@ -8,7 +8,7 @@ use common::client::{self, Error};
 use common::protocol::{Request, ShellEnv};
 use common::status::{BoardStatus, Mode, Status};
 use common::steering::INJECTION;
-use common::{BY_BUS, DEFAULT_STAMP, DEVICES, MARK, ORDER, STAMPS, UUIDS};
+use common::{APPTAINER_DEVICES, DEFAULT_STAMP, DEVICES, MARK, STAMPS, UUIDS};
 
 use crate::args::{Env, Shell};
 use crate::ask;
@@ -36,7 +36,8 @@ pub fn env(socket: &Path, options: &Env) -> Result<(), Failure> {
         // no mark, which would hand it the login's.
         if !status.as_ref().is_some_and(|status| has_lost_any(status, &uuids)) {
             let stale = !options.keep_numbers && has_stale_numbers(status, &devices, &uuids);
-            return if stale { ask::print(&export(DEVICES, &uuids)) } else { Ok(()) };
+            let renamed = [DEVICES, APPTAINER_DEVICES].map(|name| export(name, &uuids));
+            return if stale { ask::print(&renamed.concat()) } else { Ok(()) };
         }
     }
     let request = Request::Env { login: options.login };
@@ -66,14 +67,13 @@ pub fn env(socket: &Path, options: &Env) -> Result<(), Failure> {
             String::new()
         }
         Some(devices) => {
-            export(DEVICES, &devices)
+            let all = common::board_variables(&devices, &answer.uuids.join(","))
+                .map(|(name, it)| export(name, it));
+            all.concat()
                 + &export(MARK, &devices)
-                + &export(ORDER, BY_BUS)
-                + &export(UUIDS, &answer.uuids.join(","))
                 + &library.map_or(String::new(), |path| export(INJECTION, &path))
         }
-        None if fish => format!("set -e {DEVICES}; set -e {MARK};\n") + &unset(UUIDS),
-        None => format!("unset {DEVICES} {MARK};\n") + &unset(UUIDS),
+        None => [DEVICES, MARK, UUIDS, APPTAINER_DEVICES].map(unset).concat(),
     };
     let changes = common::share::changes(answer.share, crate::environment::variable).into_iter();
     let for_share =

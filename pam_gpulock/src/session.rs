@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use common::module_options::{OnError, Options};
 use common::protocol::{Login, Request, Session, Welcome};
-use common::{BY_BUS, DEVICES, MARK, ORDER, UUIDS, client};
+use common::{DEVICES, MARK, board_variables, client};
 use nix::unistd::{User, geteuid};
 
 use crate::steering;
@@ -41,10 +41,7 @@ fn log_in(pam: &mut Pam<'_>, options: &Options, user: &User) {
         Ok(Welcome::Untouched { reason }) => return debug(pam, options, &reason),
         Ok(Welcome::Export { devices, uuids, share, message }) => {
             debug(pam, options, &format!("{name} gets {DEVICES}={devices}"));
-            pam.export(DEVICES, &devices);
-            pam.export(MARK, &devices);
-            pam.export(UUIDS, &uuids.join(","));
-            pam.export(ORDER, BY_BUS);
+            export_boards(pam, &devices, &uuids.join(","));
             for (name, value) in common::share::changes(share, |name| pam.variable(name)) {
                 value.inspect(|value| pam.export(name, value));
             }
@@ -55,6 +52,11 @@ fn log_in(pam: &mut Pam<'_>, options: &Options, user: &User) {
         Err(error) => fail(pam, options, name, &error),
     }
     steering::offer(pam, &options.socket, user);
+}
+
+fn export_boards(pam: &mut Pam<'_>, devices: &str, uuids: &str) {
+    pam.export(MARK, devices);
+    board_variables(devices, uuids).into_iter().for_each(|(name, value)| pam.export(name, value));
 }
 
 /// The user database has not found this name.
@@ -97,9 +99,7 @@ fn socket(options: &Options) -> PathBuf {
 fn fail(pam: &mut Pam<'_>, options: &Options, name: &str, why: &dyn Display) {
     pam.log(Level::Warning, &format!("no board for {name}: {why}"));
     if options.on_error == OnError::Hide {
-        pam.export(DEVICES, "");
-        pam.export(MARK, "");
-        pam.export(UUIDS, "");
+        export_boards(pam, "", "");
         tell(pam, options, &format!("gpulock: the GPUs are hidden from this login: {why}"));
     }
 }

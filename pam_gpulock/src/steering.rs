@@ -5,7 +5,7 @@ use std::ffi::CString;
 use std::path::Path;
 
 use common::steering::{self, INJECTION, LIBRARY, PLACEHOLDER, Published};
-use common::{DEVICES, MARK};
+use common::{APPTAINER_DEVICES, DEVICES, MARK};
 use nix::unistd::{Group, User, getgrouplist};
 
 use crate::sys::Pam;
@@ -40,6 +40,8 @@ pub fn offer(pam: &mut Pam<'_>, socket: &Path, user: &User) {
             let devices = if is_cpu { "" } else { PLACEHOLDER };
             pam.export(DEVICES, devices);
             pam.export(MARK, devices);
+            // Nothing inside Apptainer would give the number a board of the user's.
+            pam.export(APPTAINER_DEVICES, "");
         }
     }
 }

@@ -264,3 +264,21 @@ fn status_fits_80_columns_and_has_colour_only_on_a_terminal() {
     assert!(!screen.shell.line_with("held").contains('\x1b'));
     assert_has(user.ok("gpulock run --help; gpulock --help"), "Examples:\n  gpulock run -n 2");
 }
+
+#[test]
+fn slurms_numbers_go_by_the_device_files_or_under_autodetect_by_the_bus() {
+    let host = Host::start(&["", "minor = 2", "minor = 1"], "boards.slurm = [1, 2]");
+    let job = "SLURM_CONF=/tmp/slurm.conf SLURM_JOB_ID=7 SLURM_JOB_UID=1001 SLURM_JOB_GPUS=0 \
+        SLURM_GPUS_ON_NODE=1 CUDA_VISIBLE_DEVICES=0 gpulock slurm";
+    let last_export =
+        || host.root(&format!("{job} task-prolog | grep CUDA_VISIBLE_DEVICES | tail -1"));
+    for (gres, board) in [("Name=gpu File=/dev/nvidia[1-2]", 2), ("AutoDetect=NVML", 1)] {
+        host.write("/tmp/gres.conf", gres);
+        host.root(&format!("rm -f /tmp/cgroup.conf; {job} prolog"));
+        assert_eq!(host.read(&format!("{board}/owner")), "bob");
+        assert!(last_export().ends_with(&format!("={board}")));
+        host.write("/tmp/cgroup.conf", "ConstrainDevices=yes");
+        assert!(last_export().ends_with("=0"));
+        host.root(&format!("{job} epilog"));
+    }
+}

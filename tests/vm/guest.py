@@ -25,7 +25,9 @@ DEBIAN_FRONTEND=noninteractive dpkg -i /opt/vm/*.deb
 """
 EAT = "python3 -c 'import time; kept = b\"x\" * ({} << 20); time.sleep({})'"
 # It prints how many cores four busy processes have had.
-SPIN = "TIMEFORMAT=%P; time (for _ in 1 2 3 4; do timeout 8 sh -c 'while :; do :; done' & done; wait)"
+SPIN = (
+    "TIMEFORMAT=%P; time (for _ in 1 2 3 4; do timeout 8 sh -c 'while :; do :; done' & done; wait)"
+)
 REBOOTED = Path("/opt/vm/rebooted")
 
 
@@ -90,7 +92,10 @@ def a_command_beside_a_job_is_within_its_memory() -> None:
 
 def cpus_holds_a_job_to_its_cores() -> None:
     def cores(options: str) -> float:
-        ssh("alice", f"rm -f spin; gpulock submit -W -o spin {options} -- bash -c {shlex.quote(SPIN)}")
+        ssh(
+            "alice",
+            f"rm -f spin; gpulock submit -W -o spin {options} -- bash -c {shlex.quote(SPIN)}",
+        )
         return float(Path("/home/alice/spin").read_text()) / 100
 
     free, held = cores(""), cores("--cpus 1")
@@ -98,9 +103,21 @@ def cpus_holds_a_job_to_its_cores() -> None:
     assert max(held, of_run) < 1.1 < free, (held, of_run, free)
 
 
+def the_driver_can_tell_a_sharers_slice() -> None:
+    ssh("alice", "gpulock lock --hog 3 --gpu-memory 2G")
+    until(
+        lambda: root("cat /run/gpus/3/status.json"),
+        lambda it: '"limited":true' in it.replace(" ", ""),
+    )
+    assert "misc" in root("cat /sys/fs/cgroup/user.slice/cgroup.subtree_control")
+    ssh("alice", "gpulock unlock 3")
+
+
 def the_filter_opens_a_board_to_its_owner_alone() -> None:
     root("for n in 0 1 2 3; do mknod -m 666 /dev/nvidia$n c 195 $n; done")
-    root("printf '[enforce]\\nmode = \"deny\"\\n' > /etc/gpulock/config.toml; systemctl reload gpufs")
+    root(
+        "printf '[enforce]\\nmode = \"deny\"\\n' > /etc/gpulock/config.toml; systemctl reload gpufs"
+    )
     until(lambda: json.loads(root("gpulock status --json")), lambda it: it["enforcement"] == "deny")
     assert json.loads(root("gpulock status --json"))["warnings"] == []
     ssh("alice", "gpulock lock --hog 2,3")
@@ -114,7 +131,9 @@ def the_filter_opens_a_board_to_its_owner_alone() -> None:
 
 
 def leave_work_for_the_reboot() -> None:
-    long = shlex.quote('echo start $GPULOCK_RESTART_COUNT; [ $GPULOCK_RESTART_COUNT = 1 ] || sleep 600')
+    long = shlex.quote(
+        "echo start $GPULOCK_RESTART_COUNT; [ $GPULOCK_RESTART_COUNT = 1 ] || sleep 600"
+    )
     ids = {
         "again": ssh("alice", f"gpulock submit -n 2 --retries 1 -o again -- sh -c {long}"),
         "once": ssh("bob", "gpulock submit -n 2 -- sleep 600"),
@@ -163,6 +182,7 @@ if __name__ == "__main__":
             so_is_a_job_of_run_and_its_login_goes_on,
             a_command_beside_a_job_is_within_its_memory,
             cpus_holds_a_job_to_its_cores,
+            the_driver_can_tell_a_sharers_slice,
             the_filter_opens_a_board_to_its_owner_alone,
             leave_work_for_the_reboot,
         )

@@ -117,9 +117,7 @@ fn take(
         transaction.finish();
         stored?;
     }
-    let ledger = &transaction.ledger;
-    let boards = engine.view(ledger).granted(id, &ledger.container_boards(&request.hold));
-    Ok(Admitted { maker: id.user, boards, in_job: ledger.is_stoppable(id) })
+    Ok(engine.view(&transaction.ledger).admitted(id, request))
 }
 
 /// The container that was admitted under this token has started, and may have exited again.

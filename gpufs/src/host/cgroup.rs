@@ -69,6 +69,14 @@ pub fn enter(process: &Pinned, cgroup: &Path) -> io::Result<()> {
     members.write_all(process.pid().to_string().as_bytes())
 }
 
+/// Gives a cgroup a controller, by way of all those above it, if the kernel has that one.
+pub fn hand_down(controller: &str, cgroup: &Path) {
+    let above = Vec::from_iter(cgroup.ancestors().skip(1).take_while(|it| is_cgroup(it)));
+    let enable =
+        |it: &&Path| fs::write(it.join("cgroup.subtree_control"), format!("+{controller}"));
+    let _ = above.iter().rev().try_for_each(enable);
+}
+
 /// Returns the slice in which systemd keeps all of this user's logins and jobs: the one that these
 /// processes are in, or else the one in the usual place. Any other cgroup may have other users in it.
 pub fn slice_of(user: Uid, pids: impl IntoIterator<Item = u32>) -> Option<PathBuf> {

@@ -2,9 +2,10 @@
 
 #[cfg(test)]
 mod tests;
+mod variables;
 
 use common::container::{Admitted, Gpus};
-use common::{DEVICES, Index, share};
+use common::{Index, share};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -18,6 +19,10 @@ pub const SHARE_LABEL: &str = "gpulock.share";
 const VISIBLE: &str = "NVIDIA_VISIBLE_DEVICES";
 /// A board's CDI name begins with one of these.
 const CDI_KINDS: [&str; 2] = ["nvidia.com/gpu=", "runtime.nvidia.com/gpu="];
+/// Docker's drivers for NVIDIA's boards. With none named, it goes by the capabilities.
+const DRIVERS: [&str; 4] = ["", "nvidia", "nvidia.cdi", "nvidia.runtime-hook"];
+const NO_COUNT: &str = "gpulock: this container has no GPU, since it asks for 0. \
+    For yours, give `--gpus all`, or `count: all` in Compose.";
 const NO_RESTART: &str = "gpulock: this container is part of a job, and so is not restarted.";
 
 /// Docker reads these keys in any letter case.
@@ -130,23 +135,30 @@ impl DeviceRequest {
         self.driver.as_deref() == Some("cdi")
     }
 
+    /// Only a GPU's driver has capabilities.
+    fn is_for_hook(&self) -> bool {
+        let driver = self.driver.as_deref().unwrap_or("");
+        DRIVERS.contains(&driver)
+            && !(driver.is_empty() && self.capabilities.iter().flatten().all(Vec::is_empty))
+    }
+
+    fn is_for_none(&self) -> bool {
+        self.is_for_hook() && self.count.unwrap_or(0) == 0 && self.ids().next().is_none()
+    }
+
     fn wish(&self) -> Option<Gpus> {
-        match (self.driver.as_deref().unwrap_or(""), self.count.unwrap_or(0)) {
-            ("cdi", _) => listed(self.ids().filter(|name| split_cdi(name).is_some())),
-            // Without a driver's name Docker goes by the capabilities, which only a GPU's driver has.
-            ("", _) if self.capabilities.iter().flatten().all(Vec::is_empty) => None,
-            ("" | "nvidia", _) if self.ids().next().is_some() => listed(self.ids()),
-            ("" | "nvidia", count @ 1..) => Some(Gpus::Count(count.try_into().unwrap_or(u32::MAX))),
-            // With neither a count nor names it is left to the image, and NVIDIA's images say `all`.
-            ("" | "nvidia", _) => Some(Gpus::All),
-            _ => None,
+        match self.count.filter(|_| self.ids().next().is_none()) {
+            _ if self.is_cdi() => listed(self.ids().filter(|name| split_cdi(name).is_some())),
+            _ if !self.is_for_hook() => None,
+            None | Some(0) => listed(self.ids()),
+            Some(count @ 1..) => Some(Gpus::Count(count.try_into().unwrap_or(u32::MAX))),
+            Some(_) => Some(Gpus::All),
         }
     }
 
     fn confine(&mut self, admitted: &Admitted) {
         let kind = self.ids().find_map(split_cdi).map(|(kind, _)| kind).filter(|_| self.is_cdi());
         let ids = match kind {
-            Some(_) if self.wish() != Some(Gpus::All) => return,
             Some(kind) => {
                 let others = self.ids().filter(|name| split_cdi(name).is_none()).map(String::from);
                 others.chain(cdi_names(kind, admitted)).collect()
@@ -155,6 +167,13 @@ impl DeviceRequest {
         };
         (self.count, self.ids) = (Some(0), Some(ids));
     }
+}
+
+/// Returns the path of one of `--device`'s entries, if that is a board's.
+fn board_file(device: &Value) -> Option<&str> {
+    let is_board =
+        |path: &&str| path.strip_prefix("/dev/nvidia").is_some_and(|it| it.parse::<u32>().is_ok());
+    device["PathOnHost"].as_str().filter(is_board)
 }
 
 impl Spec {
@@ -180,38 +199,13 @@ impl Spec {
         self.host_config.as_ref()?.cgroup_parent.as_deref().filter(|it| !it.is_empty())
     }
 
-    /// Takes note of the image's variables, which the container has unless it sets them itself.
-    pub fn inherit(&mut self, image_env: Vec<String>, image_boards: &str) {
-        self.image_env = image_env;
-        // An image that was committed from a container names that container's boards.
-        if !image_boards.is_empty() {
-            self.image_env.push(format!("{VISIBLE}=all"));
-            if self.variable(DEVICES) == Some(image_boards) {
-                self.set_variable(DEVICES, None);
-            }
-        }
-    }
-
-    /// The last setting counts, and a name without a value unsets its variable.
-    fn variable(&self, name: &str) -> Option<&str> {
-        let mut settings = self.image_env.iter().chain(self.env.iter().flatten());
-        let last = settings.rfind(|setting| setting.split('=').next() == Some(name))?;
-        last.split_once('=').map(|(_, value)| value)
-    }
-
-    fn set_variable(&mut self, name: &str, value: Option<&str>) {
-        let env = self.env.get_or_insert_default();
-        env.retain(|setting| setting.split('=').next() != Some(name));
-        env.push(value.map_or(name.into(), |value| format!("{name}={value}")));
-    }
-
-    fn wish_by_variable(&self) -> Option<Gpus> {
-        let has = |name| self.variable(name).is_some_and(|value| !value.is_empty());
-        match self.variable(VISIBLE) {
-            Some(names) => listed([names].into_iter()),
-            // NVIDIA's runtime takes such an image for one from before the variable, and gives it all.
-            None => (has("CUDA_VERSION") && !has("NVIDIA_REQUIRE_CUDA")).then_some(Gpus::All),
-        }
+    /// Takes out each request for 0 boards, which before Docker 27.3 gave those that the image names. Returns what
+    /// its maker should be told if that leaves it no request.
+    pub fn drop_requests_for_none(&mut self) -> Option<&'static str> {
+        let requests = self.host_config.as_mut()?.device_requests.as_mut()?;
+        let had = requests.extract_if(.., |it| it.is_for_none()).count() > 0;
+        had.then(|| self.set_variable(VISIBLE, Some("void")))?;
+        self.wish(false).is_none_or(|it| it == Gpus::Named(Vec::new())).then_some(NO_COUNT)
     }
 
     fn opens_any_device(&self) -> bool {
@@ -227,15 +221,7 @@ impl Spec {
     pub fn wish(&self, by_variable: bool) -> Option<Gpus> {
         let none = HostConfig::default();
         let host = self.host_config.as_ref().unwrap_or(&none);
-        let is_board = |path: &&str| {
-            path.strip_prefix("/dev/nvidia").is_some_and(|it| it.parse::<u32>().is_ok())
-        };
-        let files = host
-            .devices
-            .iter()
-            .flatten()
-            .filter_map(|it| it["PathOnHost"].as_str())
-            .filter(is_board);
+        let files = host.devices.iter().flatten().filter_map(board_file);
         let requests = host.device_requests.iter().flatten().filter_map(DeviceRequest::wish);
         let merge = |one, other| match (one, other) {
             (Gpus::Named(one), Gpus::Named(other)) => Gpus::Named([one, other].concat()),
@@ -261,7 +247,7 @@ impl Spec {
     }
 
     /// Gives it these boards and no others, whichever way it asks. Returns what its maker should be told.
-    pub fn confine(&mut self, admitted: &Admitted, cgroup_parent: String) -> Option<&'static str> {
+    pub fn confine(&mut self, admitted: &Admitted, cgroup_parent: String) -> Vec<String> {
         let uuids = admitted.boards.uuids.join(",");
         let share = admitted.boards.share.map(|share| share.to_string()).unwrap_or_default();
         let labels = [(BOARDS_LABEL, uuids.clone()), (SHARE_LABEL, share)];
@@ -270,13 +256,12 @@ impl Spec {
             .extend(labels.map(|(key, value)| (key.into(), value.into())));
         self.host_config.get_or_insert_default().cgroup_parent = Some(cgroup_parent);
         if uuids.is_empty() {
-            return None;
+            return Vec::new();
         }
         let kind =
             self.variable(VISIBLE).and_then(|names| split_cdi(names.trim())).map(|(kind, _)| kind);
-        if self.opens_any_device() && self.variable(DEVICES).is_none() {
-            self.set_variable(DEVICES, Some(&uuids));
-        }
+        let mut warnings = Vec::from_iter(admitted.warning.clone());
+        warnings.extend(self.renumber(&admitted.boards));
         self.set_variable(
             VISIBLE,
             Some(&kind.map_or(uuids, |kind| cdi_names(kind, admitted).join(","))),
@@ -289,10 +274,20 @@ impl Spec {
         let host = self.host_config.get_or_insert_default();
         let requests = host.device_requests.iter_mut().flatten();
         requests.filter(|it| it.wish().is_some()).for_each(|it| it.confine(admitted));
+        if let Some(devices) = &mut host.devices
+            && devices.extract_if(.., |it| board_file(it).is_some()).count() > 0
+        {
+            devices.extend(admitted.minors.iter().map(|minor| {
+                let path = format!("/dev/nvidia{minor}");
+                json!({ "PathOnHost": path, "PathInContainer": path, "CgroupPermissions": "rwm" })
+            }));
+        }
         // Docker would bring back what the job's end or its preemption has stopped.
-        let policy = host.restart_policy.as_mut().filter(|_| admitted.in_job)?;
-        let restarts = !["", "no"].contains(&policy["Name"].as_str().unwrap_or(""));
-        *policy = json!({ "Name": "no" });
-        restarts.then_some(NO_RESTART)
+        if let Some(policy) = host.restart_policy.as_mut().filter(|_| admitted.in_job) {
+            let restarts = !["", "no"].contains(&policy["Name"].as_str().unwrap_or(""));
+            *policy = json!({ "Name": "no" });
+            warnings.extend(restarts.then(|| NO_RESTART.into()));
+        }
+        warnings
     }
 }

@@ -21,11 +21,12 @@ fn named(names: &[&str]) -> Option<Gpus> {
     Some(Gpus::Named(names.iter().map(|it| it.to_string()).collect()))
 }
 
-fn confined(mut spec: Spec, share: Option<u64>, in_job: bool) -> (Value, Option<&'static str>) {
+fn confined(mut spec: Spec, share: Option<u64>, in_job: bool) -> (Value, Vec<String>) {
     let boards =
         json!({ "indexes": [2, 3], "devices": "2,3", "uuids": ["GPU-c", "GPU-d"], "share": share });
     let boards: Granted = serde_json::from_value(boards).unwrap();
-    let warning = spec.confine(&Admitted { maker: 1001, boards, in_job }, "bobs.slice".into());
+    let admitted = Admitted { maker: 1001, boards, in_job, minors: vec![6, 4], warning: None };
+    let warning = spec.confine(&admitted, "bobs.slice".into());
     (serde_json::from_slice(&spec.to_bytes()).unwrap(), warning)
 }
 
@@ -36,7 +37,16 @@ fn each_way_of_asking_is_read() {
         json!([{ "PathOnHost": "/dev/nvidia3" }, { "PathOnHost": "/dev/nvidiactl" }]);
     for (host_config, expected) in [
         (gpus(-1, &[]), Some(Gpus::All)),
-        (gpus(0, &[]), Some(Gpus::All)),
+        (gpus(0, &[]), None),
+        (json!({ "DeviceRequests": [{ "Driver": "nvidia.cdi", "Count": -1 }] }), Some(Gpus::All)),
+        (
+            json!({ "DeviceRequests": [{ "Driver": "nvidia.runtime-hook", "DeviceIDs": ["1"] }] }),
+            named(&["1"]),
+        ),
+        (
+            json!({ "DeviceRequests": [{ "Driver": "amd", "Count": -1, "Capabilities": [["gpu"]] }] }),
+            None,
+        ),
         (gpus(2, &[]), Some(Gpus::Count(2))),
         (gpus(0, &["1", " GPU-a,0:1"]), named(&["1", "GPU-a", "0:1"])),
         (gpus(0, &["all"]), Some(Gpus::All)),
@@ -90,12 +100,12 @@ fn a_confined_container_names_only_its_boards_and_keeps_all_else() {
         (&host["CgroupParent"], &made["Labels"][BOARDS_LABEL]),
         (&json!("bobs.slice"), &json!("GPU-c,GPU-d"))
     );
-    assert_eq!((&host["RestartPolicy"]["Name"], warning), (&json!("always"), None));
+    assert_eq!((&host["RestartPolicy"]["Name"], warning), (&json!("always"), vec![]));
 
     let (made, warning) = confined(spec(host_config, &[], &[]), None, true);
     assert_eq!(
         (&made["HostConfig"]["RestartPolicy"]["Name"], warning),
-        (&json!("no"), Some(NO_RESTART))
+        (&json!("no"), vec![NO_RESTART.into()])
     );
 }
 
@@ -124,12 +134,51 @@ fn a_share_comes_with_its_variables_unless_the_image_has_its_own() {
 }
 
 #[test]
-fn a_privileged_container_has_every_node_and_so_is_told_its_boards() {
-    let mut privileged = gpus(-1, &[]);
-    privileged["Privileged"] = true.into();
-    for (env, expected) in [(&[][..], "GPU-c,GPU-d"), (&["CUDA_VISIBLE_DEVICES=3"], "3")] {
-        let (made, _) = confined(spec(privileged.clone(), env, &[]), None, false);
-        assert_eq!(made["Env"][0], format!("CUDA_VISIBLE_DEVICES={expected}"));
+fn names_of_other_boards_give_way_to_its_own_in_every_form() {
+    let mut asked = cdi(&["nvidia.com/gpu=0"]);
+    asked["Devices"] =
+        json!([{ "PathOnHost": "/dev/nvidia0" }, { "PathOnHost": "/dev/nvidiactl" }]);
+    let made =
+        Spec::parse(confined(spec(asked, &[], &[]), None, false).0.to_string().as_bytes()).unwrap();
+    assert_eq!(made.wish(false), named(&["2", "3", "/dev/nvidia6", "/dev/nvidia4"]));
+    assert_eq!(made.host_config.unwrap().devices.unwrap()[0]["PathOnHost"], "/dev/nvidiactl");
+}
+
+#[test]
+fn a_request_for_none_leaves_nothing_to_the_image() {
+    let mut asked = spec(gpus(0, &[]), &[], &["NVIDIA_VISIBLE_DEVICES=all"]);
+    assert_eq!((asked.drop_requests_for_none(), asked.wish(true)), (Some(NO_COUNT), None));
+    assert!(asked.host_config.unwrap().device_requests.unwrap().is_empty());
+}
+
+#[test]
+fn the_variable_names_its_boards_as_cuda_counts_them_inside() {
+    let plain = json!({});
+    let (privileged, ruled) =
+        (json!({ "Privileged": true }), json!({ "DeviceCgroupRules": ["c 189:* rmw"] }));
+    for (host, typed, expected, is_told) in [
+        (&plain, None, None, false),
+        (&plain, Some("2,3"), Some("0,1"), true),
+        (&plain, Some("3"), Some("1"), true),
+        (&plain, Some("7"), Some("0"), true),
+        (&plain, Some("1"), Some("1"), false),
+        (&plain, Some("GPU-d"), Some("GPU-d"), false),
+        (&plain, Some(""), Some(""), false),
+        (&plain, Some("-1"), Some("-1"), false),
+        (&privileged, None, Some("2,3"), false),
+        (&privileged, Some("3"), Some("3"), false),
+        (&privileged, Some("0"), Some("2"), true),
+        (&ruled, None, Some("GPU-c,GPU-d"), false),
+    ] {
+        let setting = typed.map(|it| format!("CUDA_VISIBLE_DEVICES={it}"));
+        let (made, said) =
+            confined(spec(host.clone(), &Vec::from_iter(setting.as_deref()), &[]), None, false);
+        let made = Spec::parse(made.to_string().as_bytes()).unwrap();
+        assert_eq!(
+            (made.variable("CUDA_VISIBLE_DEVICES"), said.len()),
+            (expected, is_told.into()),
+            "{host} {typed:?}"
+        );
     }
 }
 
@@ -142,7 +191,7 @@ fn a_committed_image_passes_on_neither_its_containers_boards_nor_its_share() {
     second.inherit(serde_json::from_value(first["Env"].clone()).unwrap(), "GPU-c,GPU-d");
     assert_eq!(second.wish(true), Some(Gpus::All));
     let env = confined(second, None, false).0["Env"].take();
-    for name in ["CUDA_VISIBLE_DEVICES", "CUPY_GPU_MEMORY_LIMIT", "GPULOCK_MEMORY"] {
+    for name in ["CUDA_VISIBLE_DEVICES=0,1", "CUPY_GPU_MEMORY_LIMIT", "GPULOCK_MEMORY"] {
         assert!(env.as_array().unwrap().contains(&name.into()), "{env}");
     }
 }

@@ -24,20 +24,24 @@ pub fn check(report: &mut Report) {
             "Docker is here without gpulock's proxy, so `--gpus all` gives a container everyone's boards",
             "systemctl enable --now gpulock-docker.socket",
         ),
+        _ if !Path::new("/sys/fs/cgroup/cgroup.controllers").exists() => report.fault(
+            "docker",
+            "the proxy needs cgroup v2, so `--gpus all` gives a container everyone's boards",
+            "boot with systemd.unified_cgroup_hierarchy=1",
+        ),
         (public, proxy) if public != proxy => report.fault(
             "docker",
-            format!("{PUBLIC_SOCKET} is no longer the proxy's, so Docker's clients go round it"),
-            format!("start dockerd with `-H fd://`, so that it makes no socket of its own; then {RESTART}"),
+            format!("{PUBLIC_SOCKET} is not the proxy's, so `--gpus all` gives a container everyone's boards"),
+            format!(
+                "see `systemctl status gpulock-docker`. The socket must be open to the group docker, and dockerd \
+                 must have `-H fd://`. Then {RESTART}"
+            ),
         ),
         _ => check_proxy(report),
     }
 }
 
 fn check_proxy(report: &mut Report) {
-    if !Path::new("/sys/fs/cgroup/cgroup.controllers").exists() {
-        let what = "containers' makers are known by their cgroups, which needs cgroup v2";
-        report.fault("docker", what, "boot with systemd.unified_cgroup_hierarchy=1");
-    }
     let is_ours = |host: &str| {
         host.contains("/run/user/") || host.ends_with(PUBLIC_SOCKET) || host.is_empty()
     };

@@ -19,18 +19,23 @@ pub fn pack(
 }
 
 /// Returns the command, with that environment and no other. `inserted` is a further word, and its place.
-pub fn unpack(payload: &[u8], inserted: Option<(usize, &OsStr)>) -> Option<Command> {
+pub fn unpack(
+    payload: &[u8],
+    inserted: Option<(usize, &OsStr)>,
+    boards: &[String],
+) -> Option<Command> {
     let words =
         Vec::from_iter(payload.strip_suffix(&[0])?.split(|byte| *byte == 0).map(OsStr::from_bytes));
     let (count, words) = words.split_first()?;
     let (arguments, variables) = words.split_at_checked(count.to_str()?.parse().ok()?)?;
     let (at, word) = inserted.unzip();
     let (before, after) = arguments.split_at_checked(at.unwrap_or(0))?;
-    let arguments = [before, word.as_slice(), after].concat();
+    let arguments =
+        Vec::from_iter([before, word.as_slice(), after].concat().into_iter().map(OsStr::to_owned));
     let (program, arguments) = arguments.split_first()?;
     let mut command = Command::new(program);
     command
-        .args(arguments)
+        .args(crate::podman::confine(program, arguments, boards))
         .env_clear()
         .envs(variables.as_chunks().0.iter().map(|[name, value]| (name, value)));
     Some(command)
@@ -48,11 +53,13 @@ mod tests {
             [(word(b"A"), word(b""))].into_iter(),
         );
         assert_eq!(payload, b"3\0echo\0\0\xff\n\0A\0\0");
-        let command = unpack(&payload, None).unwrap();
+        let command = unpack(&payload, None, &[]).unwrap();
         assert_eq!(Vec::from_iter(command.get_args()), [word(b""), word(b"\xff\n")]);
         assert_eq!(Vec::from_iter(command.get_envs()), [(OsStr::new("A"), Some(OsStr::new("")))]);
         assert!(
-            [&b""[..], b"0\0", b"2\0echo\0", b"x\0"].iter().all(|bad| unpack(bad, None).is_none())
+            [&b""[..], b"0\0", b"2\0echo\0", b"x\0"]
+                .iter()
+                .all(|bad| unpack(bad, None, &[]).is_none())
         );
     }
 }

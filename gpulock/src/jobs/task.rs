@@ -42,7 +42,8 @@ pub fn run(socket: &Path, token: u64) -> Result<(), Failure> {
     let (words, text) = payload.split_at(script_from.ok_or_else(lost)?);
     let path = asked.script.map(|_| keep_script(text)).transpose()?;
     let at = asked.script.and_then(|script| script.at);
-    let mut command = payload::unpack(words, at.zip(path.as_deref())).ok_or_else(lost)?;
+    let mut command =
+        payload::unpack(words, at.zip(path.as_deref()), &start.granted.uuids).ok_or_else(lost)?;
     if let Some(path) = &path {
         command.env(variables::SCRIPT, path);
         if at.is_none() {

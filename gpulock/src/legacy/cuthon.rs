@@ -7,7 +7,7 @@ use std::process::Command;
 
 use clap::Parser;
 use common::protocol::{Lock, Selectors, Until};
-use common::{DEVICES, MARK, UUIDS};
+use common::{MARK, board_variables};
 
 use crate::failure::Failure;
 use crate::{run, steering, wait};
@@ -40,7 +40,7 @@ pub fn cuthon(socket: &Path, words: Vec<OsString>) -> Result<(), Failure> {
     let mut command = Command::new(python);
     command.args(pythons);
     if num_gpus == 0 {
-        command.env(DEVICES, "").env(UUIDS, "").env_remove(MARK);
+        command.envs(board_variables("", "")).env_remove(MARK);
         return Err(run::cannot_run(python, &command.exec()));
     }
     let selectors = Selectors { count: Some(num_gpus), least_used, ..Selectors::default() };

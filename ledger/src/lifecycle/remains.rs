@@ -1,5 +1,5 @@
 //! A job whose command has exited. It runs on, with its boards, until what that has left running has
-//! exited too or has been idle for `login.linger`.
+//! exited too or has been idle for `login.linger`, and its containers have ended.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -35,8 +35,14 @@ impl Ledger {
 
     /// Returns whether the job's command runs, or work of the job's has been seen since that exited.
     pub fn is_known_to_run(&self, id: RequestId) -> bool {
-        let has_work = || self.remains.get(&id).is_some_and(|it| !it.pids.is_empty());
+        let has_work = || {
+            self.remains.get(&id).is_some_and(|it| !it.pids.is_empty()) || self.has_containers(id)
+        };
         self.job(id).is_some_and(|job| !job.has_ended() && (!job.has_exited() || has_work()))
+    }
+
+    fn has_containers(&self, id: RequestId) -> bool {
+        self.containers_of(id).any(|hold| hold.is_for_container())
     }
 
     /// Returns whether a command has just exited, so that the rest of its job may be about to.
@@ -70,7 +76,8 @@ impl Ledger {
         }
         let is_idle = now >= remains.active_at + linger.max(RELEASE_GRACE);
         let job = &self.jobs.0[&id];
-        if !remains.pids.is_empty() && !is_idle && !job.has_ended() {
+        let remains = &self.remains[&id];
+        if !job.has_ended() && ((!remains.pids.is_empty() && !is_idle) || self.has_containers(id)) {
             return;
         }
         let usages = job.boards.iter().filter_map(|uuid| self.boards.get(uuid)).map(Board::usage);

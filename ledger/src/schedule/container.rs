@@ -94,7 +94,7 @@ impl Ledger {
 
     pub fn plan_container(&mut self, request: &ContainerRequest) -> Result<ContainerPlan, Refusal> {
         let named = match &request.gpus {
-            Gpus::Named(names) => self.find_boards(&self.without_device_files(names))?,
+            Gpus::Named(names) | Gpus::Preferred(names) => self.find_containers_boards(names)?,
             Gpus::All | Gpus::Count(_) => Vec::new(),
         };
         let hold = HoldRequest { purpose: Purpose::Container, ..request.hold.clone() };
@@ -104,13 +104,15 @@ impl Ledger {
         }
     }
 
-    fn without_device_files(&self, names: &[String]) -> Vec<String> {
+    /// A container can also name a board by its device file.
+    pub(crate) fn find_containers_boards(&self, names: &[String]) -> Result<Vec<Uuid>, Refusal> {
         let board_at = |name: &str| {
             let minor = name.strip_prefix("/dev/nvidia")?.parse().ok()?;
             let mut slots = self.inventory.slots().filter(|(index, _)| !index.is_instance());
             slots.find_map(|(_, it)| it.facts.as_ref().filter(|it| it.minor == Some(minor)))
         };
-        names.iter().map(|name| board_at(name).map_or(name, |it| &it.uuid).clone()).collect()
+        let names = names.iter().map(|name| board_at(name).map_or(name, |it| &it.uuid).clone());
+        self.find_boards(&Vec::from_iter(names))
     }
 
     /// Returns the holds of the processes that the client is inside of, the innermost first.
@@ -137,7 +139,7 @@ impl Ledger {
         }
         let own =
             Vec::from_iter(enclosing.iter().copied().filter(|it| it.job() == enclosing[0].job()));
-        let (chosen, count) = self.choose_among(own.clone(), &request.gpus, named);
+        let (chosen, count) = self.choose_among(own.clone(), &request.gpus, named, 0);
         if chosen.len() < count {
             return Err(Refusal::BeyondJob {
                 boards: self.indexes(own.iter().map(|it| &it.board)),
@@ -177,6 +179,7 @@ impl Ledger {
         for board in &boards {
             // A board that only a job has is that job's, unless it is asked for by name.
             let is_named = named.contains(&board.uuid);
+            let is_needed = is_named && matches!(gpus, Gpus::Named(_));
             let can_host = |it: &&Hold| {
                 it.class() != Class::Preemptible
                     && it.kind() != HoldKind::Slurm
@@ -191,21 +194,41 @@ impl Ledger {
             let ask = self.ask(&boards, &beside, Rank::Behind);
             match board.check_service().and(ask.keep_clear(board)) {
                 Ok(()) => hosts.push(host),
-                Err(refusal) if is_named => return Err(refusal),
+                // Until a booking begins, a login's or a lock's board is its user's to use.
+                Err(Refusal::Booked { starts_in, .. })
+                    if !starts_in.is_zero() && !host.is_job() =>
+                {
+                    hosts.push(host)
+                }
+                Err(refusal) if is_needed => return Err(refusal),
                 Err(_) => {}
             }
         }
-        let (chosen, count) = self.choose_among(hosts, gpus, named);
+        let ask = self.ask(&boards, &hold, Rank::Behind);
+        let is_to_be_taken = |uuid: &&Uuid| {
+            let board = &self.boards[*uuid];
+            let is_free = || (!hold.size.is_whole() || !board.has_holds()) && ask.could_lock(board);
+            hosts.iter().all(|it| it.board != **uuid)
+                && (matches!(gpus, Gpus::Named(_)) || is_free())
+        };
+        let taken = Vec::from_iter(named.iter().filter(is_to_be_taken).cloned());
+        let (chosen, count) = self.choose_among(hosts, gpus, named, taken.len());
         let is_new = |uuid: &&Uuid| chosen.iter().all(|it| it.board != **uuid);
+        // A MIG instance never stands in for a whole board.
+        let stands_in = |board: &&Board| {
+            !board.index.is_instance()
+                || named.is_empty()
+                || named.iter().any(|it| self.boards[it].index.is_instance())
+        };
         let selectors = Selectors {
             count: Some((count - chosen.len()) as u32),
-            boards: named.iter().filter(is_new).cloned().collect(),
+            boards: if chosen.len() + taken.len() == count { taken } else { Vec::new() },
             share: hold.size.share(),
             ..Selectors::default()
         };
         let lacking = || {
             let mut wanted = self.select(&selectors, false, false)?;
-            let others = self.possible(&wanted).map(|it| &it.uuid).filter(is_new);
+            let others = self.possible(&wanted).filter(stands_in).map(|it| &it.uuid).filter(is_new);
             let among = others.cloned().collect();
             wanted.among = wanted.among.or(Some(among));
             Ok::<_, Refusal>(Request { want: Want::Any(wanted), hold: hold.clone() })
@@ -217,24 +240,27 @@ impl Ledger {
         Ok(ContainerPlan { lacking, beside: chosen.iter().map(|it| it.id).collect(), hold })
     }
 
-    /// Returns those of the holds whose boards the container gets, and how many boards it needs in all.
+    /// Returns those of the holds whose boards the container gets, and how many boards it needs in all. It
+    /// will take `taken` of those that it has named.
     fn choose_among<'a>(
         &self,
         mut holds: Vec<&'a Hold>,
         gpus: &Gpus,
         named: &[Uuid],
+        taken: usize,
     ) -> (Vec<&'a Hold>, usize) {
         let count = match gpus {
             Gpus::All => holds.len().max(1),
             Gpus::Count(count) => *count as usize,
+            Gpus::Preferred(_) => named.len(),
             Gpus::Named(_) => {
                 holds.retain(|hold| named.contains(&hold.board));
                 named.len()
             }
         };
         let jobs = |board: &Board| board.holds().filter(|it| it.is_job()).count();
-        holds.sort_by_key(|hold| jobs(&self.boards[&hold.board]));
-        holds.truncate(count);
+        holds.sort_by_key(|hold| (!named.contains(&hold.board), jobs(&self.boards[&hold.board])));
+        holds.truncate(count - taken);
         (holds, count)
     }
 
@@ -309,12 +335,16 @@ impl Ledger {
         self.outbox.notify(user, Vec::new(), News::ContainerStopped { name: name.into(), why });
     }
 
-    /// Stops the containers that a job has made. One that has yet to start loses its holds, and so cannot.
+    /// Returns the holds of the containers that a job has made.
+    pub(crate) fn containers_of(&self, job: RequestId) -> impl Iterator<Item = &Hold> {
+        let own = self.boards.values().flat_map(move |board| board.holds_of(job.user));
+        own.filter(move |it| it.label.as_ref().is_some_and(|it| it.inside.contains(&job.token)))
+    }
+
+    /// One that has yet to start loses its holds, and so cannot.
     pub(crate) fn stop_containers_of(&mut self, job: RequestId, why: StopReason) {
-        let own = self.boards.values().flat_map(|board| board.holds_of(job.user));
-        let inside =
-            own.filter(|it| it.label.as_ref().is_some_and(|it| it.inside.contains(&job.token)));
-        for id in BTreeSet::from_iter(inside.filter_map(|hold| hold.request_id())) {
+        for id in BTreeSet::from_iter(self.containers_of(job).filter_map(|hold| hold.request_id()))
+        {
             if !self.stop_holder(id, why) {
                 self.withdraw(id);
             }

@@ -53,7 +53,10 @@ impl Ledger {
     /// A job keeps the boards that it has got, whatever becomes of `boards.slurm`.
     fn boards_of_slurm_job(&self, job: &SlurmJob) -> Vec<&Board> {
         let mut boards = self.boards_by_index();
-        boards.sort_by_key(|board| self.inventory.facts(board.index).and_then(|facts| facts.minor));
+        boards.sort_by_key(|board| {
+            let facts = self.inventory.facts(board.index)?;
+            Some((facts.pci_bus_id.as_ref().filter(|_| job.by_bus), facts.minor))
+        });
         if boards.iter().any(|board| board.is_held_for(job)) || !self.knows_its_boards() {
             boards.retain(|board| board.is_held_for(job));
             return boards;

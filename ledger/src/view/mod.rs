@@ -5,6 +5,7 @@ mod advice;
 mod batch;
 mod board;
 mod bookings;
+mod containers;
 mod events;
 mod future;
 mod greeting;

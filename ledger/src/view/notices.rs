@@ -219,10 +219,9 @@ impl View<'_> {
                 "your GPU {gpu} is {}. Your holds on it run on, and nothing new starts there then.",
                 self.booked_for(*id)
             ),
-            News::ContainerStopped { name, why } => format!(
-                "your container {name} is stopped, since it cannot have its GPUs back for its \
-                 restart. {why}"
-            ),
+            News::ContainerStopped { name, why } => {
+                format!("your container {name} is stopped until it can have its GPUs back. {why}")
+            }
             News::LoginServed => format!(
                 "a login of yours that had no GPU now has GPU {gpu}. Programs that are already \
                  running do not see it. A shell with the hook does, and any other after \

@@ -1,11 +1,9 @@
 //! The words of the refusals.
 
-use common::container::Gpus;
 use common::duration::{brief, in_sentence};
 use common::text::{escape, quote};
 use common::{Index, Uid, size};
 
-use super::View;
 use crate::model::{self, MigRule, Refusal};
 
 /// Who is told of a refusal. The advice on how to wait depends on it.
@@ -389,22 +387,5 @@ impl model::Exemption {
             Self::System => format!("uid {user} is below login.min_uid"),
             Self::NoGroup => format!("uid {user} is in none of login.groups"),
         }
-    }
-}
-
-impl View<'_> {
-    /// Adds to the refusal of a container that exists which boards it needs, and how to get those or others.
-    pub fn advise_container(self, refusal: Refusal, gpus: &Gpus, name: &str) -> Refusal {
-        let Gpus::Named(names) = gpus else { return refusal };
-        let Ok(boards) =
-            self.ledger.find_boards(names).map(|all| Index::list(&self.ledger.indexes(&all)))
-        else {
-            return refusal;
-        };
-        let advice = format!(
-            "This container was made with GPU {boards}, which `gpulock run --gpu {boards} -- docker start {name}` \
-             waits for. For others, make it anew, as Compose's --force-recreate does."
-        );
-        Refusal::Advised { refusal: refusal.into(), advice }
     }
 }

@@ -13,6 +13,10 @@ fn named(board: u32) -> Gpus {
     Gpus::Named(vec![board.to_string()])
 }
 
+fn preferred(boards: &[u32]) -> Gpus {
+    Gpus::Preferred(boards.iter().map(u32::to_string).collect())
+}
+
 impl Server {
     /// Asks for a container's boards, from inside the job with that pid if there is one.
     pub fn admit(
@@ -164,4 +168,19 @@ fn a_container_lies_in_its_makers_share_and_keeps_that_after_the_logout() {
     server.log_out(ALICE, 1);
     server.pass(HOUR);
     assert_eq!((server.shares(), server.notices()), (vec!["alice 4000, bob 4000".into()], vec![]));
+}
+
+#[test]
+fn a_name_gives_that_board_if_it_can_be_had_and_otherwise_one_of_its_makers() {
+    let mut server = Server::new(4, defaults());
+    server.login(ALICE, 1).unwrap();
+    server.login(BOB, 2).unwrap();
+    assert_eq!(server.container(BOB, preferred(&[0]), 10, None), Ok(vec![1]));
+    assert_eq!(server.container(BOB, preferred(&[0, 3]), 11, None), Ok(vec![1, 3]));
+    assert_eq!(server.container(CAROL, preferred(&[0]), 12, None), Ok(vec![2]));
+    assert_eq!(server.container(CAROL, preferred(&[0]), 13, None), Ok(vec![2]));
+    let too_few = Err(Refusal::TooFew { wanted: 2, available: 1 });
+    assert_eq!(server.container(ALICE, preferred(&[0, 1]), 14, None), too_few);
+    assert_eq!(server.job(ALICE, 1, 3), [0]);
+    assert_eq!(server.container(ALICE, preferred(&[2]), 15, Some(3)), Ok(vec![0]));
 }

@@ -15,7 +15,12 @@ fn policy(boards: &[u32]) -> Policy {
 }
 
 fn run_in_slurm(server: &mut Server, jobs: &[(u64, Uid, usize)]) {
-    let jobs = jobs.iter().map(|&(id, user, number)| SlurmJob { id, user, numbers: vec![number] });
+    let jobs = jobs.iter().map(|&(id, user, number)| SlurmJob {
+        id,
+        user,
+        numbers: vec![number],
+        by_bus: false,
+    });
     server.command(|ledger| ledger.set_slurm_jobs(jobs.collect()));
     server.pass(1);
 }

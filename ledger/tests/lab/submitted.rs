@@ -269,7 +269,8 @@ impl Lab {
                 let last = self.slurm.take();
                 self.dispatch();
                 last.into_iter().for_each(|job| self.server.find_nothing_left(job.user));
-                self.slurm = user.map(|user| SlurmJob { id: 70, user, numbers: vec![0] });
+                self.slurm =
+                    user.map(|user| SlurmJob { id: 70, user, numbers: vec![0], by_bus: false });
                 self.dispatch();
             }
             Step::Crash => self.crash(),

@@ -3,22 +3,29 @@
 use super::{Host, KEEP_NOTICES, Shell};
 
 impl Host {
-    /// Boots a server with four boards and both engines. The proxy is not enabled.
-    pub fn with_engines(config: &str) -> Host {
+    /// Boots a server with four boards and both engines, and without gpulock.
+    pub fn before_installation() -> Host {
         let host = Host::boot_variant(4, "-containers");
         host.install_driver();
-        host.install_package();
         host.make_nodes();
         host.install("fixtures/nvidia_hook.py", "/usr/bin/nvidia-container-runtime-hook");
         host.install("fixtures/engines.sh", "/tmp/engines.sh");
-        host.write("/etc/gpulock/config.toml", &format!("{KEEP_NOTICES}\n{config}"));
-        host.root("systemctl restart gpufs && /tmp/engines.sh");
+        host.root("/tmp/engines.sh");
         host
     }
 
     pub fn with_proxy(config: &str) -> Host {
-        let host = Host::with_engines(config);
-        host.root("systemctl enable --now gpulock-docker.socket");
+        let host = Host::before_installation();
+        host.install_package();
+        host.write("/etc/gpulock/config.toml", &format!("{KEEP_NOTICES}\n{config}"));
+        host.root("systemctl restart gpufs");
+        host
+    }
+
+    /// Its administrator has opted out of the proxy.
+    pub fn with_engines(config: &str) -> Host {
+        let host = Host::with_proxy(config);
+        host.root("systemctl disable --now gpulock-docker.socket");
         host
     }
 
@@ -47,6 +54,7 @@ impl Shell {
     /// Returns the indexes of the boards that NVIDIA's hook is told to give such a container.
     #[track_caller]
     pub fn given(&mut self, options: &str) -> String {
-        self.ok(&format!("docker run --rm {options} cat /given")).replace(&super::uuid(0)[..39], "")
+        let said = self.ok(&format!("docker run --rm {options} cat /given"));
+        said.lines().last().unwrap().replace(&super::uuid(0)[..39], "")
     }
 }

@@ -110,6 +110,9 @@ fn no_fault_of_ours_drains_the_node_and_the_daemon_misses_no_job() {
         await_no_jobs(&host);
         assert_eq!(host.slurm_node(), "idle", "{fault}");
     };
+    let shows = "cd; srun -Q --gpus 2 printenv {,APPTAINERENV_}CUDA_VISIBLE_DEVICES";
+    assert_eq!(host.terminal("bob").ok(shows), "2,3\n2,3");
+    await_no_jobs(&host);
     host.root("systemctl stop gpufs");
     runs("no daemon");
     sbatch(&host, "bob", "--gpus 2 --wrap gate");

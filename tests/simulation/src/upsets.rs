@@ -46,7 +46,7 @@ impl Lab {
             }
             Upset::Slurm => {
                 let (id, user) = (self.machine.new_pid().into(), self.someone());
-                self.set_slurm_jobs(vec![SlurmJob { id, user, numbers: vec![0] }]);
+                self.set_slurm_jobs(vec![SlurmJob { id, user, numbers: vec![0], by_bus: false }]);
             }
             Upset::OldScript => {
                 let user = self.scenario.users[0];

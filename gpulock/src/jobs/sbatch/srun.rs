@@ -9,9 +9,9 @@ use std::str::FromStr;
 use std::time::Duration;
 use std::{env, thread};
 
-use common::DEVICES;
 use common::jobs::{ARRAY_INDEX, JOB_ID, TaskId, log_path};
 use common::text::quote;
+use common::{APPTAINER_DEVICES, DEVICES};
 use formats::sbatch::values::{self, Gpus};
 use formats::sbatch::{self, Given, Tool};
 use nix::fcntl::{FcntlArg, fcntl};
@@ -172,7 +172,12 @@ fn start(
     let mut command = Command::new(&words[0]);
     let mut inherited = Environment::from_iter(env::vars_os());
     step.export.iter().for_each(|list| variables::export(&mut inherited, list));
-    command.args(&words[1..]).env_clear().envs(inherited).env(DEVICES, boards);
+    command
+        .args(&words[1..])
+        .env_clear()
+        .envs(inherited)
+        .env(DEVICES, boards)
+        .env(APPTAINER_DEVICES, boards);
     for (value, names) in [
         (task, &["SLURM_PROCID", "SLURM_LOCALID"][..]),
         (

@@ -26,10 +26,19 @@ fn in_jobs(config: &str) {
     await_stop(&host, "detached");
     host.until("free", "2");
 
+    assert_has(bob.fails(&format!("{job} -- docker run --gpus 2 cuda true")), "this job has GPU 2");
     assert_has(
-        bob.fails(&format!("{job} -- docker run --gpus device=1 cuda true")),
-        "this job has GPU 2",
+        bob.ok(&format!("{job} -- docker run --rm --gpus device=1 cuda cat /given")),
+        &format!("has GPU 2 in place of GPU 1 (a job has only its own).\n{}", uuid(2)),
     );
+    let id = bob.submit(&format!("--gpu 2 -- docker run -d --name long --gpus all cuda {SERVE}"));
+    until(|| bob.ok("docker ps"), |all| all.contains("long"));
+    until(
+        || host.json("2/status.json")["holds"].to_string(),
+        |holds| holds.contains("\"exited\":true"),
+    );
+    bob.fails(&format!("timeout 2 gpulock wait {id}"));
+    bob.ok(&format!("docker stop long && gpulock wait {id}"));
     bob.ok(&format!("{job} --time 5s -- {}", docker("timed")));
     await_stop(&host, "timed");
     assert_has(host.told("bob", "timed_out"), "container:timed");
@@ -94,9 +103,20 @@ fn a_restarted_container_takes_its_boards_again_or_stays_stopped() {
     host.until("2/owner", "alice");
     assert_has(bob.fails("docker start web"), "GPU 2 belongs to alice");
     host.kill(&waiter);
-    host.until("free", "2,3");
-    bob.ok("docker start web");
     host.await_container(2, "web");
+
+    // It comes back with its board, unless its user has stopped it meanwhile.
+    for comes_back in [true, false] {
+        host.root("gpulock drain 2 && systemctl restart docker");
+        await_stop(&host, "web");
+        host.root(if comes_back { "systemctl restart gpulock-docker" } else { "docker stop web" });
+        host.root("gpulock undrain 2");
+        if !comes_back {
+            assert_eq!(host.root("ls /var/lib/gpulock-docker/"), "");
+            bob.ok("docker start web");
+        }
+        host.await_container(2, "web");
+    }
 
     // One that was made with a share needs only that again.
     bob.ok(&format!(

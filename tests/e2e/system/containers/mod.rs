@@ -2,6 +2,7 @@
 
 mod asking;
 mod holding;
+mod installing;
 mod passing;
 mod whose;
 

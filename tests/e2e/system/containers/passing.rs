@@ -83,10 +83,7 @@ fn the_proxy_is_unprivileged_opens_docker_to_nobody_new_and_is_checked_by_doctor
     assert_eq!(host.json("0/status.json")["processes"][0]["user"], "bob");
 
     host.root("ln -f /run/gpulock-docker/docker.sock /run/docker.sock");
-    assert_has(
-        bob.run("gpulock doctor").1,
-        "FAULT docker: /run/docker.sock is no longer the proxy's",
-    );
+    assert_has(bob.run("gpulock doctor").1, "FAULT docker: /run/docker.sock is not the proxy's");
     host.root("systemctl restart gpulock-docker.socket");
     assert_has(bob.run("gpulock doctor").1, "ok    docker");
 }

@@ -102,9 +102,12 @@ impl Lab {
         let (name, token) = (pid.to_string(), u64::from(pid));
         let hold = HoldRequest::new(user, Term::Starting { proxy: id(pid) }, self.clock().now);
         let request = ContainerRequest {
-            gpus: match self.rng.u32(0..3) {
+            gpus: match self.rng.u32(0..4) {
                 0 => Gpus::All,
                 1 => Gpus::Count(self.rng.u32(1..=2)),
+                2 => Gpus::Preferred(Vec::from_iter(
+                    [(); 2].map(|()| self.rng.u32(self.scenario.boards()).to_string()),
+                )),
                 _ => Gpus::Named(vec![self.rng.u32(self.scenario.boards()).to_string()]),
             },
             hold: HoldRequest {

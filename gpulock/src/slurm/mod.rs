@@ -1,5 +1,7 @@
 //! `gpulock slurm`: what Slurm's prolog, task prolog and epilog run.
 
+pub mod config;
+
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -9,7 +11,7 @@ use std::{env, fs, io, thread};
 use common::protocol::{self, Granted, Request};
 use common::slurm::{self, SlurmJob};
 use common::text::quote;
-use common::{BY_BUS, DEVICES, MARK, ORDER, UUIDS};
+use common::{APPTAINER_DEVICES, DEVICES, MARK, board_variables};
 
 use crate::ask;
 use crate::failure::Failure;
@@ -35,7 +37,8 @@ pub fn run(socket: &Path, step: Step) -> Result<(), Failure> {
             let Ok(list) = env::var("SLURM_JOB_GPUS") else { return Ok(()) };
             let mut numbers = numbers(&list).ok_or_else(|| bad("SLURM_JOB_GPUS", quote(&list)))?;
             numbers.sort();
-            record(&records, &SlurmJob { id, user: number("SLURM_JOB_UID")?, numbers })?;
+            let by_bus = setting("gres.conf", "autodetect").as_deref() == Some("nvml");
+            record(&records, &SlurmJob { id, user: number("SLURM_JOB_UID")?, numbers, by_bus })?;
             let begun = Instant::now();
             while boards()?.is_none() {
                 if begun.elapsed() > CLEAR_TIMEOUT {
@@ -48,12 +51,18 @@ pub fn run(socket: &Path, step: Step) -> Result<(), Failure> {
             }
             Ok(())
         }
-        Step::TaskProlog => match slurm::read_all(&records).iter().find(|job| job.id == id) {
-            Some(job) => ask::print(
-                &boards()?.and_then(|granted| exports(job, &granted)).unwrap_or_default(),
-            ),
-            None => Ok(()),
-        },
+        Step::TaskProlog => {
+            // The job has the environment of the login that has submitted it.
+            let slurms =
+                env::var(DEVICES).ok().filter(|_| env::var_os("SLURM_GPUS_ON_NODE").is_some());
+            ask::print(&format!("export {APPTAINER_DEVICES}={}\n", slurms.unwrap_or_default()))?;
+            match slurm::read_all(&records).iter().find(|job| job.id == id) {
+                Some(job) => ask::print(
+                    &boards()?.and_then(|granted| exports(job, &granted)).unwrap_or_default(),
+                ),
+                None => Ok(()),
+            }
+        }
         Step::Epilog => match fs::remove_file(path_of(&records, id)) {
             Ok(()) => boards().map(drop),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
@@ -97,15 +106,26 @@ fn record(records: &Path, job: &SlurmJob) -> Result<(), Failure> {
     write().map_err(|error: io::Error| bad(records.display(), error))
 }
 
-/// Slurm's numbers are right for CUDA only if it has all the boards and no filter hides any. The UUIDs
-/// always are.
+fn setting(file: &str, key: &str) -> Option<String> {
+    let host = nix::unistd::gethostname().unwrap_or_default();
+    let lines = config::read(&config::main_file().with_file_name(file));
+    config::setting(&lines, &host.to_string_lossy(), key)
+}
+
+/// Slurm counts only its own boards, so its numbers are right for CUDA only where it hides all others from the job.
 fn exports(job: &SlurmJob, granted: &Granted) -> Option<String> {
-    let uuid =
-        |number| granted.uuids.get(job.numbers.iter().position(|it| *it == number)?).cloned();
-    let uuids: Option<Vec<String>> =
-        numbers(&env::var(DEVICES).ok()?)?.into_iter().map(uuid).collect();
-    let uuids = uuids.filter(|_| granted.uuids.len() == job.numbers.len())?.join(",");
-    Some(format!(
-        "export {DEVICES}={uuids}\nexport {UUIDS}={uuids}\nexport {ORDER}={BY_BUS}\nunset {MARK}\n"
-    ))
+    if setting("cgroup.conf", "constraindevices").as_deref() == Some("yes") {
+        return Some(format!("unset {MARK}\n"));
+    }
+    let place = |number| job.numbers.iter().position(|it| *it == number);
+    let places: Option<Vec<usize>> =
+        numbers(&env::var(DEVICES).ok()?)?.into_iter().map(place).collect();
+    let places = places.filter(|_| granted.uuids.len() == job.numbers.len())?;
+    let pick = |list: &str| {
+        let all = Vec::from_iter(list.split(','));
+        Some(places.iter().map(|at| all.get(*at).copied()).collect::<Option<Vec<_>>>()?.join(","))
+    };
+    let (devices, uuids) = (pick(&granted.devices)?, pick(&granted.uuids.join(","))?);
+    let lines = board_variables(&devices, &uuids).map(|(name, it)| format!("export {name}={it}\n"));
+    Some(format!("{}unset {MARK}\n", lines.concat()))
 }
