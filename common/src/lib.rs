@@ -11,6 +11,7 @@ pub mod duration;
 mod index;
 pub mod jobs;
 pub mod module_options;
+pub mod outlook;
 pub mod protocol;
 pub mod report;
 pub mod schedule;

@@ -49,6 +49,8 @@ pub enum Request {
     Jobs { all: bool, from: JobId, user: Option<Uid> },
     /// The answer is the first page of everyone's unfinished jobs. It never waits for the disk.
     Unfinished {},
+    /// The answer is an [`Outlook`](crate::outlook::Outlook).
+    Outlook {},
     /// The answer is one [`Job`](crate::jobs::Job) for all that is selected.
     Job(Selection),
     /// The answer is a page of the selected tasks, each as a [`Job`](crate::jobs::Job).

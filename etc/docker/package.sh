@@ -71,7 +71,7 @@ retire() {
 
 case ${1-} in
 reload) reload || true ;;
-start) shift && start "$@" || true ;;
+start) shift; start "$@" || true ;;
 retire) retire || true ;;
 may-reload) may_reload ;;
 *) echo "usage: $0 reload|start COMMAND...|retire|may-reload" >&2 && exit 2 ;;

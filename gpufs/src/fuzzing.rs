@@ -70,11 +70,11 @@ fn assert_sound(ledger: &mut Ledger) {
         simulated: true,
         forecast: Forecast::NONE,
     };
-    let status = view.status(DaemonStatus::default());
+    let (status, outlook) = (view.status(DaemonStatus::default()), view.outlook(Forecast::NONE));
     formats::status::render(&status, false).lines().for_each(assert_plain);
-    formats::offers::of(&status).iter().for_each(|offer| assert_plain(&offer.what));
+    formats::offers::of(&status, &outlook).iter().for_each(|offer| assert_plain(&offer.what));
     formats::work::queue(&status).iter().for_each(|line| assert_plain(&line.wants));
-    formats::timeline::of(&status)
+    formats::timeline::of(&status, &outlook)
         .rows
         .iter()
         .flat_map(|row| &row.spans)

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use common::Index;
 use common::protocol::{Events, Request};
+use formats::moment;
 use serde_json::Value;
 
 use crate::failure::Failure;
@@ -37,6 +38,8 @@ pub fn run(socket: &Path, follow: bool, user: Option<String>, json: bool) -> Res
 
 struct Event(Value);
 
+const TIMES: [&str; 5] = ["time", "until", "at", "start", "end"];
+
 fn in_words(line: &str) -> String {
     let event = Event(serde_json::from_str(line).unwrap_or_default());
     let board = event.part("GPU ", "board", ": ");
@@ -47,6 +50,7 @@ impl Event {
     fn key(&self, name: &str) -> String {
         match &self.0[name] {
             Value::Null => String::new(),
+            Value::String(time) if TIMES.contains(&name) => moment::in_words(time),
             Value::String(text) => text.clone(),
             other => other.to_string(),
         }

@@ -67,7 +67,9 @@ pub fn lock(socket: &Path, options: Lock) -> Result<(), Failure> {
 /// Says when the holds end. A script hears only of a time, since it has chosen any other end itself.
 fn ending(granted: &Granted, until: Until) -> Option<String> {
     let time = granted.until.as_ref().zip(granted.seconds_left);
-    let time = time.map(|(time, left)| format!("{time}, which is in {}", brief(left)));
+    let time = time.map(|(time, left)| {
+        format!("{}, which is in {}", formats::moment::in_words(time), brief(left))
+    });
     let (end, is_timed) = match until {
         Until::Milliseconds(_) | Until::Extension(_) => (time?, true),
         Until::Hog => ("you unlock it".into(), false),

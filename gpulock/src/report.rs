@@ -63,15 +63,12 @@ fn table(report: &Report, heading: &str) -> String {
         cells[2] = figures.mean_utilization.map_or("-".into(), |percent| format!("{percent:.0}%"));
         line(name, cells)
     };
-    let minute = |time: &str| {
-        time.chars().take("2026-03-01T12:00".len()).collect::<String>().replace('T', " ")
-    };
     let simulated = if report.simulated { "  SIMULATED BOARDS" } else { "" };
     let mut text = format!(
         "{}{simulated}  {} to {}\n",
         report.host,
-        minute(&report.since),
-        minute(&report.until)
+        formats::moment::in_words(&report.since),
+        formats::moment::in_words(&report.until)
     );
     text += &line(
         &heading.to_uppercase(),

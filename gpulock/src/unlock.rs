@@ -93,7 +93,11 @@ fn agrees_to_end(locks: &[String]) -> io::Result<bool> {
 }
 
 fn describe(hold: &Hold) -> String {
-    let until = hold.until.as_ref().map(|until| format!(" until {until}")).unwrap_or_default();
+    let until = hold
+        .until
+        .as_ref()
+        .map(|until| format!(" until {}", formats::moment::in_words(until)))
+        .unwrap_or_default();
     format!("{} hold{until}", hold.kind)
 }
 

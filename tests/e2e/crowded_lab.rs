@@ -89,7 +89,8 @@ fn top_leads_with_what_can_be_had_and_shows_the_timeline_the_reasons_and_the_job
         &format!("█ {}, ends in 2d22h", LONG[0]),
         "B booked by carol from",
         "x drained",
-        "█ alice, ends in 2h59m  R reserved for bob, who starts within",
+        "█ alice, ends in 2h59m  ▒ bob's job 3, starting in",
+        "R reserved for bob, who starts within",
     ] {
         tmux.shows(part);
     }

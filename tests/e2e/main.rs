@@ -35,6 +35,7 @@ mod old_scripts;
 mod old_shells;
 mod other_logins;
 mod outage;
+mod outlook;
 mod pause;
 mod preemption;
 mod queue;

@@ -32,10 +32,10 @@ END
 ln -s ../guest.service "$units/multi-user.target.wants"
 mke2fs -q -t ext4 -d "$root" "$work/disk" 2G >/dev/null
 
-# This kernel needs no initrd for such a disk. Without KVM, qemu emulates the processor.
-timeout 1800 qemu-system-x86_64 -accel kvm -accel tcg -cpu max -smp 2 -m 2G -nographic -nic none -monitor none \
+# This kernel needs no initrd for such a disk. The processor is emulated, since a nested KVM can halt at its boot.
+timeout 1800 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 2G -nographic -nic none -monitor none \
     -drive "file=$work/disk,format=raw,if=none,id=disk,cache=unsafe" -device nvme,drive=disk,serial=1 \
     -kernel "target/kernel/boot/$kernel" \
     -append "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet loglevel=2 panic=0 systemd.show_status=0" \
-    </dev/null | tr -d '\r\033' | tee "$work/console"
+    </dev/null | stdbuf -oL tr -d '\r\033' | tee "$work/console"
 grep -q 'All have passed\.$' "$work/console"

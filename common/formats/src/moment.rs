@@ -77,6 +77,22 @@ pub fn parse_begin(text: &str, now: Timestamp, zone: &TimeZone) -> Result<Timest
     }
 }
 
+/// Returns the server's time zone as it is now. `TimeZone::system` would remember it for minutes.
+pub fn zone() -> TimeZone {
+    let file = std::fs::read("/etc/localtime").ok().filter(|_| std::env::var_os("TZ").is_none());
+    file.and_then(|bytes| TimeZone::tzif("Local", &bytes).ok()).unwrap_or_else(TimeZone::system)
+}
+
+/// Writes a time as every sentence has it, such as `2027-01-05 09:00 CET`. `--at` takes that.
+pub fn local(time: Timestamp) -> String {
+    show(time, &zone())
+}
+
+/// This is [`local`] for a time from the JSON.
+pub fn in_words(time: &str) -> String {
+    time.parse().map_or_else(|_| time.into(), local)
+}
+
 fn show(time: Timestamp, zone: &TimeZone) -> String {
     time.to_zoned_datetime(zone.clone()).strftime("%F %R %Z").to_string()
 }

@@ -1,12 +1,13 @@
-//! What someone could have right now, which is what the page and `top` lead with.
+//! What someone could have right now, in words. The page and `top` lead with that.
 
 use common::duration::{brief, in_sentence};
-use common::size;
-use common::status::{BoardStatus, DriverState, State, Status};
+use common::outlook::{Opening, Outlook, Way};
+use common::status::{DriverState, Status};
+use common::{Index, size};
 use serde::Serialize;
 
 use crate::status::{in_runs, model};
-use crate::timeline;
+use crate::work;
 
 #[derive(Debug, PartialEq, Eq, Serialize)]
 pub struct Offer {
@@ -19,102 +20,67 @@ fn offer(what: String, options: &str) -> Offer {
     Offer { what, how: Some(format!("gpulock run {options}-- COMMAND")) }
 }
 
-fn list(boards: &[&BoardStatus]) -> String {
-    in_runs(&Vec::from_iter(boards.iter().map(|board| board.index)))
-}
-
-/// Returns the best first. There is always one, if only to say that there is nothing.
-pub fn of(status: &Status) -> Vec<Offer> {
+/// Returns when a whole board can be had, and then the other ways to start now.
+pub fn of(status: &Status, outlook: &Outlook) -> Vec<Offer> {
     if status.driver.state != DriverState::Ready {
         return vec![Offer { what: "Nothing can be had without the driver.".into(), how: None }];
     }
-    let is_reserved = |board: &BoardStatus| {
-        let mut reserved =
-            status.reservation.iter().flat_map(|it| it.boards.iter().chain(&it.awaited));
-        board.kept_for.is_some() || reserved.any(|index| *index == board.index)
+    let in_words = |Opening { way, boards }: &Opening| {
+        let list = in_runs(boards);
+        let (what, options) = match *way {
+            Way::Free => return by_model(status, boards),
+            Way::Preempting => {
+                (format!("GPU {list}, once a preemptible job has been stopped."), "".into())
+            }
+            Way::Reclaiming => (format!("GPU {list}, unless its idle holder is back."), "".into()),
+            Way::Share(room) => (
+                format!("A share of up to {} of GPU {list}.", size::at_most(room)),
+                "--gpu-memory SIZE ".into(),
+            ),
+            Way::Within(seconds) => {
+                let time = in_sentence(seconds - seconds % 60);
+                (format!("GPU {list}, for a job of up to {time}."), format!("--time {time} "))
+            }
+            Way::Preemptible => {
+                (format!("GPU {list}, until it is wanted."), "--preemptible ".into())
+            }
+        };
+        vec![offer(what, &options)]
     };
-    let is_open = |board: &&BoardStatus| {
-        board.state == State::Shared && board.booking.is_none() && !is_reserved(board)
-    };
-    let rooms =
-        status.boards.iter().filter(is_open).filter_map(|board| Some((board.room?, board.index)));
-    // Less than this would hold no model.
-    let share = rooms.max().filter(|(room, _)| *room >= 1024).map(|(room, board)| {
-        offer(
-            format!("A share of up to {} of GPU {board}.", size::at_most(room)),
-            "--gpu-memory SIZE ",
-        )
-    });
-
-    let is_set_aside = |it: &&BoardStatus| {
-        it.state == State::Free
-            && !status.free.contains(&it.index)
-            && (it.reason.is_none() || it.slurm)
-    };
-    let set_aside = Vec::from_iter(status.boards.iter().filter(is_set_aside));
-    let backfill =
-        status.reservation.as_ref().and_then(|it| it.backfill_seconds).and_then(|seconds| {
-            let boards = Vec::from_iter(
-                set_aside.iter().copied().filter(|it| is_reserved(it) && it.booking.is_none()),
-            );
-            let time = in_sentence(seconds);
-            (!boards.is_empty()).then(|| {
-                offer(
-                    format!("GPU {}, for a job of up to {time}.", list(&boards)),
-                    &format!("--time {time} "),
-                )
-            })
-        });
-    let until_booked =
-        set_aside.iter().filter(|it| !is_reserved(it) && !it.slurm).filter_map(|board| {
-            let booking = status.bookings.iter().find(|it| Some(it.id) == board.booking)?;
-            let left = timeline::seconds_until(status, &booking.start).filter(|left| *left > 0)?;
-            Some((left, board.index))
-        });
-    let until_booked = until_booked.max().map(|(left, board)| {
-        offer(format!("GPU {board}, for a job that ends within {}.", brief(left)), "--time TIME ")
-    });
-    let borrowed = (!set_aside.is_empty())
-        .then(|| offer(format!("GPU {}, until it is wanted.", list(&set_aside)), "--preemptible "));
-
-    let offers = Vec::from_iter(
-        free_by_model(status)
-            .chain([share, backfill, until_booked, borrowed].into_iter().flatten()),
-    );
-    if offers.is_empty() { vec![nothing(status)] } else { offers }
+    let is_plain = |it: &Opening| matches!(it.way, Way::Free | Way::Preempting | Way::Reclaiming);
+    let later = (!outlook.openings.iter().any(is_plain)).then(|| later(status, outlook));
+    later.into_iter().chain(outlook.openings.iter().flat_map(in_words)).collect()
 }
 
-fn free_by_model(status: &Status) -> impl Iterator<Item = Offer> {
-    let mut models: Vec<(&str, Vec<&BoardStatus>)> = Vec::new();
-    for board in status.boards.iter().filter(|board| status.free.contains(&board.index)) {
+fn by_model(status: &Status, free: &[Index]) -> Vec<Offer> {
+    let mut models: Vec<(&str, Vec<Index>)> = Vec::new();
+    for board in status.boards.iter().filter(|board| free.contains(&board.index)) {
         let name = model(board.name.as_deref().unwrap_or("GPU"));
         match models.iter_mut().find(|(other, _)| *other == name) {
-            Some((_, boards)) => boards.push(board),
-            None => models.push((name, vec![board])),
+            Some((_, boards)) => boards.push(board.index),
+            None => models.push((name, vec![board.index])),
         }
     }
     let is_choice = models.len() > 1;
-    models.into_iter().map(move |(name, boards)| {
-        let options = if is_choice { format!("--gpu {} ", boards[0].index) } else { String::new() };
-        offer(format!("{} × {name}, free: GPU {}.", boards.len(), list(&boards)), &options)
-    })
+    let in_words = |(name, boards): (&str, Vec<Index>)| {
+        let options = if is_choice { format!("--gpu {} ", boards[0]) } else { String::new() };
+        offer(format!("{} × {name}, free: GPU {}.", boards.len(), in_runs(&boards)), &options)
+    };
+    models.into_iter().map(in_words).collect()
 }
 
-fn nothing(status: &Status) -> Offer {
-    let ends = status
-        .boards
-        .iter()
-        .filter_map(|board| Some((timeline::held_for(status, board)?, board.index)));
-    let next = ends
-        .min()
-        .map(|(left, board)| format!(" The first known end is GPU {board}'s, in {}.", brief(left)));
-    let ahead = match status.queue.len() {
+fn later(status: &Status, outlook: &Outlook) -> Offer {
+    let next = match outlook.next {
+        Some((seconds, board)) => format!("A new job would get GPU {board} in {}.", brief(seconds)),
+        None => "No start is known for a new job.".into(),
+    };
+    let ahead = match work::waiting(status) {
         0 => "Nobody waits.".into(),
         1 => "1 request waits.".into(),
         count => format!("{count} requests wait."),
     };
     Offer {
-        what: format!("Nothing is free. {ahead}{}", next.unwrap_or_default()),
+        what: format!("Nothing is free. {next} {ahead}"),
         how: Some("gpulock submit -- COMMAND".into()),
     }
 }

@@ -5,6 +5,9 @@ use common::duration::{brief, in_sentence};
 use common::schedule::{Booking, BookingState, Reservation};
 use common::status::{Hold, HoldKind, Status, or_na};
 
+use crate::moment::in_words;
+use crate::timeline::seconds_until;
+
 /// Beyond this many bookings, the status only counts the rest.
 const MAX_BOOKINGS: usize = 3;
 
@@ -36,9 +39,12 @@ pub fn notes(status: &Status) -> Vec<String> {
             ));
         }
     }
-    notes.extend(status.reservation.iter().map(reservation));
+    notes.extend(status.reservation.iter().map(|it| reservation(status, it)));
     notes.extend(status.reserving_paused_until.iter().map(|until| {
-        format!("Reserved boards stood idle for too long, so none are reserved until {until}.")
+        format!(
+            "Reserved boards stood idle for too long, so none are reserved until {}.",
+            in_words(until)
+        )
     }));
     // A drain that is in force is given as its boards' reason.
     let mut coming =
@@ -53,10 +59,15 @@ pub fn notes(status: &Status) -> Vec<String> {
 }
 
 fn reservation(
+    status: &Status,
     Reservation { user, count, boards, awaited, latest_start, backfill_seconds, .. }: &Reservation,
 ) -> String {
-    let start =
-        latest_start.as_ref().map(|start| format!(" and starts by {start}")).unwrap_or_default();
+    let start = latest_start
+        .as_ref()
+        .map(|start| {
+            format!(" and starts within {}", brief(seconds_until(status, start).unwrap_or(0)))
+        })
+        .unwrap_or_default();
     let backfill =
         backfill_seconds.map(|seconds| format!(" --time {} or less, or", in_sentence(seconds)));
     // Shared boards are reserved while their shares end one by one.
@@ -70,6 +81,11 @@ fn reservation(
 
 /// Describes a booking or a drain in one sentence.
 pub fn booking(booking: &Booking) -> String {
+    format!("GPU {} is {}.", Index::list(&booking.boards), terms(booking))
+}
+
+/// Says whose it is, when and what for.
+pub fn terms(booking: &Booking) -> String {
     let Booking { local_start: start, local_end, state, .. } = booking;
     let what = match (&booking.user, local_end) {
         (Some(user), Some(end)) => format!("booked by {user} from {start} to {end}"),
@@ -77,5 +93,6 @@ pub fn booking(booking: &Booking) -> String {
         _ => format!("to be drained from {start}"),
     };
     let note = booking.note.as_ref().map(|note| format!(" ({note})")).unwrap_or_default();
-    format!("GPU {} is {what}{note}.", Index::list(&booking.boards))
+    let is_late = *state == BookingState::Late && booking.user.is_some();
+    format!("{what}{note}{}", if is_late { ", which is late" } else { "" })
 }

@@ -102,7 +102,7 @@ fn style(row: &Row, column: usize) -> Option<u8> {
         (_, "STATE") | (STATE, "split") => Some(2),
         (STATE, "free") => Some(32),
         (STATE, "held" | "shared") => Some(36),
-        (STATE, "lingering" | "busy" | "kept" | "booked") => Some(33),
+        (STATE, "lingering" | "busy" | "kept" | "booked" | "Slurm's") => Some(33),
         (STATE, _) => Some(31),
         (OWNER, _) => Some(1),
         _ => None,
@@ -149,12 +149,13 @@ pub fn in_runs(indexes: &[Index]) -> String {
     Vec::from_iter(indexes.chunk_by(follows).map(run)).join(", ")
 }
 
-/// Returns the state as people see it, which can also be `kept`, `booked`, `drained` or `split`.
+/// Returns the state as people see it, which can also be `kept`, `booked`, `drained`, `split` or `Slurm's`.
 pub fn state(board: &BoardStatus) -> String {
     match board.kept_for {
         Some(_) => "kept".into(),
         None if is_split(board) => "split".into(),
         None if board.drained && board.state == State::Blocked => "drained".into(),
+        None if board.slurm && board.state == State::Free => "Slurm's".into(),
         None if board.booking.is_some() && board.state == State::Free => "booked".into(),
         None => board.state.to_string(),
     }

@@ -9,6 +9,8 @@ use serde::Serialize;
 use crate::status::in_runs;
 use crate::timeline;
 
+const STARTS_GIVEN: usize = 6;
+
 /// A waiter, with its user's later ones that ask for just the same.
 #[derive(Debug, PartialEq, Eq, Serialize)]
 pub struct Waiting {
@@ -32,35 +34,53 @@ pub struct Progress {
     pub done: Option<f64>,
 }
 
+/// Counts all that waits, also the submitted tasks that have no place in the queue yet.
+pub fn waiting(status: &Status) -> u64 {
+    let placed = status.queue.iter().filter(|waiter| waiter.pid == 0).count() as u64;
+    status.queue.len() as u64 + status.submitted.waiting.saturating_sub(placed)
+}
+
 pub fn queue(status: &Status) -> Vec<Waiting> {
-    let mut lines: Vec<Waiting> = Vec::new();
+    let mut lines: Vec<(String, Vec<&Waiter>)> = Vec::new();
     for waiter in &status.queue {
         let wants = wants(waiter);
-        let is_alike = |it: &&mut Waiting| {
-            (&it.user, &it.command, &it.wants) == (&waiter.user, &waiter.command, &wants)
+        let is_alike = |(other, all): &&mut (String, Vec<&Waiter>)| {
+            (&all[0].user, &all[0].command, other) == (&waiter.user, &waiter.command, &wants)
         };
-        if let Some(line) = lines.iter_mut().find(is_alike) {
-            line.requests += 1;
-            continue;
+        match lines.iter_mut().find(is_alike) {
+            Some((_, all)) => all.push(waiter),
+            None => lines.push((wants, vec![waiter])),
         }
-        let until =
-            |start: &Option<String>| Some(brief(timeline::seconds_until(status, start.as_ref()?)?));
-        let start = (until(&waiter.latest_start).map(|left| format!("starts within {left}")))
-            .or_else(|| {
-                until(&waiter.expected_start).map(|left| format!("starts in about {left}"))
-            });
-        lines.push(Waiting {
-            place: waiter.place,
-            user: waiter.user.clone(),
-            command: waiter.command.clone(),
-            requests: 1,
-            wants,
-            waited: brief(waiter.waited_seconds),
-            why: waiter.reason.clone().unwrap_or_default(),
-            until: start.unwrap_or_else(|| "no known start".into()),
-        });
     }
-    lines
+    let line = |(wants, all): (String, Vec<&Waiter>)| Waiting {
+        place: all[0].place,
+        user: all[0].user.clone(),
+        command: all[0].command.clone(),
+        requests: all.len(),
+        wants,
+        waited: brief(all[0].waited_seconds),
+        why: all[0].reason.clone().unwrap_or_default(),
+        until: starts(status, &all),
+    };
+    lines.into_iter().map(line).collect()
+}
+
+/// Gives each one's start. Of many it gives the first few and the last.
+fn starts(status: &Status, waiters: &[&Waiter]) -> String {
+    let start = |waiter: &&Waiter| timeline::seconds_until(status, waiter.expected_start.as_ref()?);
+    let mut known = Vec::from_iter(waiters.iter().filter_map(start));
+    known.sort();
+    let unknown = waiters.len() - known.len();
+    let mut known = Vec::from_iter(known.into_iter().map(brief));
+    if known.len() > STARTS_GIVEN {
+        known.splice(STARTS_GIVEN - 1..known.len() - 1, ["…".into()]);
+    }
+    let verb = if waiters.len() == 1 { "starts" } else { "start" };
+    match (known.join(", "), unknown) {
+        (known, _) if known.is_empty() => "no known start".into(),
+        (known, 0) => format!("{verb} in {known}"),
+        (known, _) => format!("{verb} in {known}; no known start for {unknown}"),
+    }
 }
 
 fn wants(waiter: &Waiter) -> String {
@@ -84,7 +104,7 @@ fn wants(waiter: &Waiter) -> String {
 }
 
 /// Leaves out the waiting jobs of `gpulock run`, which the queue has.
-pub fn jobs(jobs: &[Job]) -> Vec<Progress> {
+pub fn jobs(status: &Status, jobs: &[Job], ended: &[Job]) -> Vec<Progress> {
     let progress = |job: &Job| {
         let (state, done) = match (&job.tasks, job.state) {
             (Some(counts), _) => {
@@ -122,6 +142,14 @@ pub fn jobs(jobs: &[Job]) -> Vec<Progress> {
                 (format!("{state} for {}{}", brief(job.seconds), why.unwrap_or_default()), None)
             }
         };
+        let ago = job.ended.as_ref().and_then(|end| timeline::seconds_between(end, &status.time));
+        let more = [
+            ago.map(|ago| format!("the last {} ago", brief(ago))),
+            job.ram
+                .zip(job.cpu)
+                .map(|(ram, cpu)| format!("RAM {}, CPU {cpu}%", size::at_least(ram))),
+        ];
+        let state = more.into_iter().flatten().fold(state, |all, more| format!("{all}; {more}"));
         Progress {
             id: job.id.to_string(),
             user: job.user.clone(),
@@ -130,7 +158,10 @@ pub fn jobs(jobs: &[Job]) -> Vec<Progress> {
             done,
         }
     };
-    jobs.iter()
+    // The two lists are from different moments.
+    let unfinished = jobs.iter().filter(|job| ended.iter().all(|it| it.id != job.id));
+    unfinished
+        .chain(ended)
         .filter(|job| job.submitted || job.state != JobState::Waiting)
         .map(progress)
         .collect()

@@ -52,7 +52,7 @@ pub struct Dates {
 
 impl Dates {
     pub fn now() -> Self {
-        Dates { now: clock::now(), wall: Timestamp::now(), zone: clock::zone() }
+        Dates { now: clock::now(), wall: Timestamp::now(), zone: formats::moment::zone() }
     }
 
     pub fn before(&self, span: Duration) -> Timestamp {

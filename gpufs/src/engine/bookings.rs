@@ -78,7 +78,8 @@ pub fn undrain(
 }
 
 fn read_time(text: &str) -> Result<Timestamp, Refusal> {
-    formats::moment::parse(text, Timestamp::now(), &clock::zone()).map_err(Refusal::bad_value)
+    formats::moment::parse(text, Timestamp::now(), &formats::moment::zone())
+        .map_err(Refusal::bad_value)
 }
 
 /// A booking of a second can be over by the time that it is stored.
@@ -92,7 +93,7 @@ fn change<T>(
     caller: &Caller,
     command: impl FnOnce(&mut Ledger) -> Result<T, Refusal>,
 ) -> Result<T, Refusal> {
-    let (zone, mut kept) = (clock::zone(), engine.data_files.lock());
+    let (zone, mut kept) = (formats::moment::zone(), engine.data_files.lock());
     let mut transaction = Transaction::begin(engine, Some(caller.user));
     transaction
         .wait_while(clock::now() + HAND_OVER_TIMEOUT, |ledger| ledger.is_starting(clock::now()));

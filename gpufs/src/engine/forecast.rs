@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use common::outlook::Outlook;
 use ledger::{Forecast, Rehearsal, Tick, View};
+use parking_lot::Mutex;
 
 use super::Engine;
 use crate::host::clock;
@@ -25,22 +27,28 @@ pub(super) struct Latest {
 impl Engine {
     /// This is [`read`](Self::read) with a forecast. Do not hold the backlog's lock.
     pub fn read_ahead<T>(&self, look: impl FnOnce(View<'_>) -> T) -> T {
-        let forecast = self.forecast();
+        let forecast = self.forecast(&self.latest_forecast, false);
         self.read(|view| look(View { forecast: &forecast, ..view }))
     }
 
-    fn forecast(&self) -> Arc<Forecast> {
-        let mut latest = self.latest_forecast.lock();
+    pub fn outlook(&self) -> Outlook {
+        let probe = self.forecast(&self.latest_probe, true);
+        self.read_ahead(|view| view.outlook(&probe))
+    }
+
+    fn forecast(&self, latest: &Mutex<Latest>, has_newcomer: bool) -> Arc<Forecast> {
+        let mut latest = latest.lock();
         let (age, revision) =
             (clock::now().since(latest.made_at), self.read(|view| view.ledger.revision()));
         let is_current = latest.revision == Some(revision) && age < MAX_AGE;
         if !is_current && age >= latest.outlasts_changes {
             let began = clock::thread_time();
             let rehearsal = self.jobs.with_backlog(|backlog| {
-                let rehearsal =
-                    self.read(|view| view.ledger.rehearse(backlog.totals().waiting > 0));
+                let has_more = has_newcomer || backlog.totals().waiting > 0;
+                let rehearsal = self.read(|view| view.ledger.rehearse(has_more));
                 rehearsal.map(|it| it.with_backlog(backlog.clone()))
             });
+            let rehearsal = rehearsal.map(|it| if has_newcomer { it.with_newcomer() } else { it });
             let forecast = rehearsal.map(Rehearsal::run).unwrap_or_default();
             let cost = clock::thread_time() - began;
             let outlasts_changes = if cost > CHEAP { 10 * cost } else { Duration::ZERO };

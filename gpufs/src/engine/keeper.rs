@@ -9,7 +9,6 @@ use ledger::Calendar;
 
 use super::Engine;
 use super::diagnostics::Subject;
-use crate::host::clock;
 use crate::store::{DataFiles, RecentUse};
 
 const PERIOD: Duration = Duration::from_secs(2);
@@ -54,7 +53,7 @@ impl Kept {
 pub fn keep(engine: &Engine) -> ! {
     loop {
         thread::sleep(PERIOD);
-        let zone = clock::zone();
+        let zone = formats::moment::zone();
         engine.core.lock().ledger.set_zone(zone);
         save(engine, |saved| saved * GROWTH + 1.0);
     }

@@ -78,6 +78,7 @@ pub struct Engine {
     job_cgroups: JobCgroups,
     meter: host_use::Meter,
     latest_forecast: Mutex<forecast::Latest>,
+    latest_probe: Mutex<forecast::Latest>,
     /// These three wait for the disk and the kernel. Their locks are taken before the core's, never under it.
     data_files: Mutex<keeper::Kept>,
     event_file: Mutex<EventFile>,

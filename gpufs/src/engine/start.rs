@@ -65,7 +65,7 @@ pub fn start(config: Config, launch: Launch) -> Result<&'static Engine, StartErr
     ledger.set_prefs(stored.prefs);
     ledger.set_library(published::find_library());
     ledger.set_host_size(crate::host::procfs::host_size());
-    ledger.set_zone(clock::zone());
+    ledger.set_zone(formats::moment::zone());
     ledger.set_calendar(stored.calendar.clone());
     ledger.set_recent_use(stored.recent_use.users, stored.recent_use.time);
     let (calendar, recent_use) = (stored.calendar, ledger.recent_use());
@@ -105,6 +105,7 @@ pub fn start(config: Config, launch: Launch) -> Result<&'static Engine, StartErr
         jobs,
         meter: Default::default(),
         latest_forecast: Default::default(),
+        latest_probe: Default::default(),
         data_files: Mutex::new(Kept { files: DataFiles::new(data_dir), calendar, recent_use }),
         event_file: Mutex::new(event_file),
         filter: Mutex::new(Filter::new(runtime_dir)),

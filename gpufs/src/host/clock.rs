@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use ledger::{Clock, Tick};
 use nix::time::{ClockId, clock_gettime};
 
@@ -20,10 +19,4 @@ pub fn thread_time() -> Duration {
 
 pub fn read() -> Clock {
     Clock { now: now(), wall: Timestamp::now() }
-}
-
-/// Returns the server's time zone as it is now. `TimeZone::system` would remember it for minutes.
-pub fn zone() -> TimeZone {
-    let file = std::fs::read("/etc/localtime").ok().filter(|_| std::env::var_os("TZ").is_none());
-    file.and_then(|bytes| TimeZone::tzif("Local", &bytes).ok()).unwrap_or_else(TimeZone::system)
 }

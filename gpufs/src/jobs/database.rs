@@ -239,6 +239,13 @@ impl Database {
         Ok(self.rows(query, values)?.into_iter().map(|(_, job)| job).collect())
     }
 
+    /// Returns the newest ten.
+    pub fn arrays_ended_since(&self, second: i64) -> Result<Vec<(Record, Overview)>, Error> {
+        let query = "SELECT id, '[' || record || ',' || overview || ']' FROM jobs
+            WHERE ended >= ? AND record ->> '$.asked.array' NOT NULL ORDER BY ended DESC LIMIT 10";
+        Ok(self.rows(query, params![second])?.into_iter().map(|(_, job)| job).collect())
+    }
+
     pub fn add_xids(&mut self, xids: &[(Timestamp, Index, u64)]) -> Result<(), Error> {
         let all = self.0.transaction()?;
         for (time, board, code) in xids {

@@ -9,6 +9,7 @@ use common::jobs::{FORMAT_VERSION, Job, JobState, PAGE, Selection, show_counts};
 use common::protocol::Request;
 use common::text::{escape, program_of};
 use common::{Index, Uid, size};
+use formats::moment::in_words;
 use formats::table::Column::{Left, Right};
 use formats::table::{self, width};
 use serde_json::json;
@@ -222,11 +223,11 @@ fn details(job: &Job, tail: &[String]) -> String {
         ("Tries", tries),
         (
             "Submitted",
-            Some(job.since.clone())
+            Some(in_words(&job.since))
                 .filter(|_| job.submitted && !(is_array && job.started.is_some())),
         ),
-        ("Started", job.started.clone()),
-        ("Ended", job.ended.clone()),
+        ("Started", job.started.as_deref().map(in_words)),
+        ("Ended", job.ended.as_deref().map(in_words)),
     ];
     fields
         .into_iter()

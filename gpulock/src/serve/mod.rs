@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use common::client;
 use common::jobs::Job;
+use common::outlook::Outlook;
 use common::protocol::Request;
 use common::report::{By, Query, Report, Trace};
 use common::status::Status;
@@ -72,6 +73,7 @@ pub fn run(socket: &Path, listen: Option<String>) -> Result<(), Failure> {
     let status = Cached::<Status>::new(socket, Request::Status {}, 100);
     let traces = Cached::<Vec<Trace>>::new(socket, Request::Traces {}, 1000);
     let jobs = Cached::<Vec<Job>>::new(socket, Request::Unfinished {}, 1000);
+    let outlook = Cached::<Outlook>::new(socket, Request::Outlook {}, 1000);
     let week = Query { since: "7d".into(), until: None, by: By::User };
     let week = Cached::<Report>::new(socket, Request::Report(week), 20_000);
     http::serve(&listener, &|path| match path {
@@ -79,10 +81,11 @@ pub fn run(socket: &Path, listen: Option<String>) -> Result<(), Failure> {
             "text/plain; version=0.0.4",
             metrics::render(status.get().ok().as_ref()),
         ),
-        "/page.json" => match status.get() {
-            Ok(status) => {
+        "/page.json" => match status.get().and_then(|status| Ok((status, outlook.get()?))) {
+            Ok((status, outlook)) => {
                 let all = page::data(
                     status,
+                    &outlook,
                     traces.get().unwrap_or_default(),
                     jobs.get().ok(),
                     week.get().ok(),

@@ -33,6 +33,7 @@ fn ask(socket: &Path) -> Answer {
     Ok(Data {
         status: client::call(socket, &Request::Status {}, TIMEOUT)?,
         traces: client::call(socket, &Request::Traces {}, TIMEOUT)?,
+        outlook: client::call(socket, &Request::Outlook {}, TIMEOUT)?,
         jobs: client::call(socket, &Request::Unfinished {}, TIMEOUT)?,
     })
 }

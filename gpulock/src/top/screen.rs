@@ -1,6 +1,7 @@
 //! What `gpulock top` shows: the same head and foot around each of its views.
 
 use common::jobs::Job;
+use common::outlook::Outlook;
 use common::report::Trace;
 use common::status::Status;
 use formats::offers;
@@ -22,6 +23,7 @@ pub struct Data {
     pub status: Status,
     pub traces: Vec<Trace>,
     pub jobs: Vec<Job>,
+    pub outlook: Outlook,
 }
 
 #[derive(Clone, Copy)]
@@ -71,14 +73,15 @@ impl Screen {
 
     pub fn draw(&mut self, frame: &mut Frame<'_>) {
         self.step(0);
-        let (area, Data { status, traces, jobs }) = (frame.area(), &self.data);
+        let (area, Data { status, traces, jobs, outlook }) = (frame.area(), &self.data);
         let width = area.width.into();
         let mut head =
             vec![Line::from(formats::status::heading(status).replace('\n', "  ")).bold()];
         match &self.stale {
             Some(why) => head.push(why.clone().red().reversed().into()),
             None => {
-                let offers = Vec::from_iter(offers::of(status).into_iter().map(|offer| offer.what));
+                let offers =
+                    Vec::from_iter(offers::of(status, outlook).into_iter().map(|offer| offer.what));
                 head.extend(
                     wrapped(&format!("Now: {}", offers.join(" ")), 0, width).take(OFFER_LINES),
                 );
@@ -103,9 +106,11 @@ impl Screen {
                 (Boards { status, traces }.draw(frame, body, &mut self.list), "timeline")
             }
             View::Timeline => {
-                (scroll(timeline::lines(status, width), frame, body), "queue and jobs")
+                (scroll(timeline::lines(status, outlook, width), frame, body), "queue and jobs")
             }
-            View::Work => (scroll(work::lines(status, jobs, width), frame, body), "boards"),
+            View::Work => {
+                (scroll(work::lines(status, jobs, &outlook.ended, width), frame, body), "boards")
+            }
         };
         frame.render_widget(
             Line::from(format!("↑↓ PgUp PgDn Home End: {place}   Tab: {next}   q: quit")).dim(),

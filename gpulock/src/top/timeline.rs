@@ -1,5 +1,6 @@
 //! `top`'s view of each board's time to come.
 
+use common::outlook::Outlook;
 use common::status::Status;
 use formats::timeline::{self, Kind, Row};
 use ratatui::style::{Color, Stylize};
@@ -13,13 +14,14 @@ fn sign(kind: Kind, has_end: bool) -> Span<'static> {
         Kind::Held if has_end => "█".fg(Color::Cyan),
         Kind::Held => "░".fg(Color::Cyan),
         Kind::Reserved => "R".fg(Color::Yellow),
+        Kind::Planned => "▒".fg(Color::Yellow),
         Kind::Booked => "B".bold(),
         Kind::Closed => "x".fg(Color::Red),
     }
 }
 
-pub fn lines(status: &Status, width: usize) -> Vec<Line<'static>> {
-    let timeline = timeline::of(status);
+pub fn lines(status: &Status, outlook: &Outlook, width: usize) -> Vec<Line<'static>> {
+    let timeline = timeline::of(status, outlook);
     let label =
         timeline.rows.iter().map(|row| row.index.to_string().len()).max().unwrap_or(0).max(3) + 1;
     let quarter = (width.saturating_sub(label) / 4).max(1);

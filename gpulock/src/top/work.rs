@@ -10,8 +10,8 @@ use super::text::wrapped;
 
 const BAR: usize = 10;
 
-pub fn lines(status: &Status, jobs: &[Job], width: usize) -> Vec<Line<'static>> {
-    let mut lines = vec![Line::from(format!("Queue: {}", status.queue.len())).bold()];
+pub fn lines(status: &Status, jobs: &[Job], ended: &[Job], width: usize) -> Vec<Line<'static>> {
+    let mut lines = vec![Line::from(format!("Queue: {}", work::waiting(status))).bold()];
     for Waiting { place, user, command, requests, wants, waited, why, until } in work::queue(status)
     {
         let more = if requests > 1 { format!(" ×{requests}") } else { String::new() };
@@ -22,7 +22,7 @@ pub fn lines(status: &Status, jobs: &[Job], width: usize) -> Vec<Line<'static>> 
         ));
         lines.extend(wrapped(&why, 3, width).map(Stylize::dim));
     }
-    let jobs = work::jobs(jobs);
+    let jobs = work::jobs(status, jobs, ended);
     lines.extend([Line::default(), Line::from(format!("Jobs: {}", jobs.len())).bold()]);
     for Progress { id, user, name, state, done } in jobs {
         let filled = done.map(|done| (done * BAR as f64) as usize);

@@ -35,6 +35,12 @@ impl Ledger {
         time.strftime(if time.second() == 0 { "%F %R %Z" } else { "%F %T %Z" }).to_string()
     }
 
+    /// This is [`local`](Self::local) without the seconds.
+    pub(crate) fn minute(&self, time: Timestamp) -> String {
+        let second = time.as_second();
+        self.local(Timestamp::from_second(second - second.rem_euclid(60)).unwrap_or(time))
+    }
+
     /// Returns the bookings that are not over. One whose whole time has passed unseen is kept for a while,
     /// since the clock may only have been wrong.
     pub(crate) fn open_bookings(&self) -> impl Iterator<Item = (BookingId, &Booking)> {

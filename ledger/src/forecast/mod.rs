@@ -10,6 +10,7 @@
 mod rehearsal;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use common::jobs::{Selection, TaskId};
 use common::{Index, Uid};
@@ -17,12 +18,16 @@ pub use rehearsal::Rehearsal;
 
 use crate::model::{RequestId, Tick};
 
+/// This stands for someone who has no board and has had none lately. No account has that uid.
+pub(crate) const NEWCOMER: RequestId = RequestId { user: Uid::MAX - 1, token: 0 };
+
 #[derive(Debug, Clone)]
 pub(crate) struct Start {
     pub user: Uid,
     pub at: Tick,
     pub boards: Vec<Index>,
-    pub has_end: bool,
+    pub span: Option<Duration>,
+    pub job: Option<TaskId>,
     pub is_preemptible: bool,
     /// A pause in reserving that has yet to begin lets it start.
     pub is_let_past: bool,
@@ -64,7 +69,13 @@ impl Forecast {
 
     /// Returns what is to start and has no known end.
     pub(crate) fn open_ended(&self) -> impl Iterator<Item = &Start> {
-        self.waiters.values().filter(|start| !start.has_end)
+        self.waiters.values().filter(|start| start.span.is_none())
+    }
+
+    pub(crate) fn in_order(&self) -> Vec<&Start> {
+        let mut starts = Vec::from_iter(self.waiters.values());
+        starts.sort_by_key(|start| start.at);
+        starts
     }
 
     pub fn starts(&self) -> usize {

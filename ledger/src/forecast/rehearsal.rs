@@ -6,11 +6,11 @@ use std::time::Duration;
 use common::jobs::Exit;
 use common::{Index, Uid};
 
-use super::{Forecast, Start};
+use super::{Forecast, NEWCOMER, Start};
 use crate::batch::{Backlog, Run};
 use crate::ledger::Ledger;
 use crate::model::*;
-use crate::schedule::Rank;
+use crate::schedule::{Proposal, Rank};
 
 /// A sample or a start comes this long after the last, which keeps their order.
 const MOMENT: Duration = Duration::from_micros(1);
@@ -67,6 +67,16 @@ impl Ledger {
         Some(Rehearsal { ledger, backlog, forecast, last_token, paused_until })
     }
 
+    /// Returns a newcomer's `gpulock run` without options.
+    pub(crate) fn newcomer(&self) -> Waiter {
+        let hold = HoldRequest::new(NEWCOMER.user, Term::Process(ProcessId::default()), self.now());
+        let time = self.limits.of(NEWCOMER.user).max_time;
+        let hold = HoldRequest { token: Some(NEWCOMER.token), time, ..hold };
+        let (client, command, enclosing, gives_up_at) = Default::default();
+        let (id, boards) = (NEWCOMER, BoardRequest::any(1));
+        Waiter { id, client, boards, hold, command, enclosing, gives_up_at }
+    }
+
     /// Returns when a hold will first end after that moment, or a waiter give up.
     fn next_end(&self, after: Tick) -> Option<Tick> {
         let changing = self.boards.values().filter(|board| board.is_changing_hands(self.now()));
@@ -98,6 +108,13 @@ impl Rehearsal {
         Rehearsal { backlog, ..self }
     }
 
+    /// Has a newcomer ask for any one board now. The forecast then ends with their start.
+    pub fn with_newcomer(mut self) -> Rehearsal {
+        let waiter = self.ledger.newcomer();
+        self.ledger.apply(Proposal::join(waiter, false));
+        self
+    }
+
     pub fn run(mut self) -> Forecast {
         let horizon = self.ledger.now() + HORIZON;
         self.start_tasks();
@@ -116,7 +133,9 @@ impl Rehearsal {
             let gone = ends.into_iter().flatten().map(|end| end.max(ledger.now()) + GOING);
             // A plan that is due is made before a job whose limit is at the same moment has gone.
             match gone.chain(ledger.plan.due).min() {
-                _ if ledger.queue.is_empty() && backlog.totals().waiting == 0 => {
+                _ if (ledger.queue.is_empty() && backlog.totals().waiting == 0)
+                    || forecast.start_of(NEWCOMER).is_some() =>
+                {
                     return self.forecast;
                 }
                 _ if forecast.starts() >= Self::MAX_STARTS => break,
@@ -274,7 +293,8 @@ impl Rehearsal {
                     user: waiter.id.user,
                     at,
                     boards,
-                    has_end: waiter.hold.span().is_some(),
+                    span: waiter.hold.span(),
+                    job: waiter.job(),
                     is_preemptible: waiter.hold.preemptible,
                     is_let_past: self.ledger.schedule.paused_until > self.paused_until
                         && self.ledger.rank(waiter.id) == Rank::Behind,

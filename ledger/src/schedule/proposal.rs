@@ -40,7 +40,7 @@ enum Step {
 }
 
 impl Proposal {
-    pub(super) fn join(waiter: Waiter, is_brief: bool) -> Proposal {
+    pub(crate) fn join(waiter: Waiter, is_brief: bool) -> Proposal {
         let (id, change) = (waiter.id, Change::Waiter(waiter.id, Some(waiter.clone())));
         Proposal::without_boards(id, change, Step::Join { waiter: waiter.into(), is_brief })
     }

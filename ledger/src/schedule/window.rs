@@ -72,7 +72,7 @@ impl<'a> Ask<'a> {
 
     /// Returns the offers that are at hand and open for that long. A request that waits for a job to leave one
     /// board starts that much later on them all.
-    pub(super) fn open<'o, 'b>(
+    pub fn open<'o, 'b>(
         &self,
         offers: &'o Offers<'b>,
         wanted: &BoardRequest,

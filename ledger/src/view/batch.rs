@@ -23,13 +23,15 @@ impl Ending {
 
 impl Batch {
     /// Says why its waiting tasks have no place in the queue, if that lies with the job itself.
-    pub fn why_held_back(&self) -> Option<String> {
+    pub fn why_held_back(&self, local: impl Fn(Timestamp) -> String) -> Option<String> {
         let blockers: Vec<String> = self.blockers.iter().map(|it| it.on.to_string()).collect();
         let Record { id, begin, asked, .. } = &self.record;
         match blockers.as_slice() {
             _ if self.room() > 0 || self.waiting.is_empty() => None,
             _ if asked.held => Some(format!("It is held, until `gpulock update {id} --release`.")),
-            _ if self.is_early => begin.map(|time| format!("It does not begin before {time:.0}.")),
+            _ if self.is_early => {
+                begin.map(|time| format!("It does not begin before {}.", local(time)))
+            }
             [] => Some(format!("Only {} of its tasks may run at a time.", self.running.len())),
             [first @ .., _] if first.len() >= 5 => {
                 Some(format!("It waits for {} jobs.", blockers.len()))

@@ -53,8 +53,8 @@ impl View<'_> {
             boards,
             start: format!("{start:.0}"),
             end: end.map(|end| format!("{end:.0}")),
-            local_start: ledger.local(start),
-            local_end: end.map(|end| ledger.local(end)),
+            local_start: ledger.minute(start),
+            local_end: end.map(|end| ledger.minute(end)),
             state,
             note: note.clone(),
         })

@@ -1,6 +1,7 @@
 //! When a waiter or a job is expected to start, or what keeps that from being known.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use common::Index;
 use common::duration::brief;
@@ -27,7 +28,13 @@ impl View<'_> {
     }
 
     pub(super) fn say_time(self, time: Tick) -> String {
-        format!("{}, in {}", self.clock.show(time), brief(time.since(self.clock.now).as_secs()))
+        // "By" a time must not be before it.
+        let minute = self.local(time + Duration::from_secs(59));
+        format!("{minute}, in {}", brief(time.since(self.clock.now).as_secs()))
+    }
+
+    pub(super) fn local(self, time: Tick) -> String {
+        self.ledger.minute(self.clock.timestamp(time))
     }
 
     /// Says when a request that any board would do for is expected to start, unless that is now.

@@ -50,7 +50,7 @@ impl View<'_> {
         let part = share.map(|it| format!("{} of ", size::exact(it))).unwrap_or_default();
         let news = match end {
             Some(end) => {
-                let until = end.map_or("you unlock".into(), |end| self.clock.show(end));
+                let until = end.map_or("you unlock".into(), |end| self.local(end));
                 format!(
                     "this login has {part}GPU {}, which you have locked until {until}.",
                     Index::list(&ledger.indexes(&boards))

@@ -11,6 +11,7 @@ mod future;
 mod greeting;
 mod jobs;
 mod notices;
+mod outlook;
 mod reason;
 mod refusals;
 mod status;

@@ -192,7 +192,7 @@ impl View<'_> {
             News::BookingBegan { id, end } => format!(
                 "booking {id} has begun: GPU {gpu} is yours until {}. A new login gets it, and so \
                  does `gpulock run`. If you leave it unused for {}, it yields to a waiter.",
-                self.ledger.local(*end),
+                self.ledger.minute(*end),
                 in_sentence(schedule.no_show.as_secs())
             ),
             News::BookingLate { id, users } => format!(

@@ -59,7 +59,10 @@ impl BoardView<'_> {
         if let Some(id) = self.board.and_then(|board| board.drained.filter(|_| !board.blocked)) {
             return format!("it is {}", self.view.booked_for(id));
         }
-        let by = self.block().map(|it| format!(" ({}, {})", self.view.names.user(it.uid), it.time));
+        let by = self.block().map(|it| {
+            let time = it.time.parse().map_or(it.time.clone(), |time| ledger.minute(time));
+            format!(" ({}, {time})", self.view.names.user(it.uid))
+        });
         match ledger.parent_of(self.index) {
             _ if ledger.policy.excludes(self.index, uuid) => "it is in boards.exclude".into(),
             _ if ledger.blocks.contains_key(uuid) => {

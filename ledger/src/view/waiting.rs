@@ -134,7 +134,7 @@ impl<'a> View<'a> {
         let eligible = || ledger.possible(&waiter.boards);
         let start = self.say_start_of(waiter);
         if let Some(id) = ledger.awaited_booking(waiter) {
-            let from = ledger.local(ledger.calendar.bookings[&id].start);
+            let from = ledger.minute(ledger.calendar.bookings[&id].start);
             return format!("It waits for booking {id}, from {from}.");
         }
         let mut sentences = match feasibility {

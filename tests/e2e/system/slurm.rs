@@ -51,10 +51,8 @@ fn the_same_scripts_give_the_same_tasks_variables_directories_and_logs_as_under_
         until(|| host.root("squeue -h; cat /run/gpus/jobs"), String::is_empty);
         let files = bob.ok("find . -type f | sort | xargs -d '\\n' tail -v -n 99; cd; rm -r work");
         // Slurm uses up an id for each task, so the two series part.
-        let same = |text: String, pattern: &str| {
-            text.replace(&pattern.replace("ID", &id), &pattern.replace("ID", "<id>"))
-        };
-        let patterns = ["slurm-ID", "JOB_ID=ID\n", "_ID_ID_", "_000ID_ID_", "COUNT=\nID\n"];
+        let same = |text: String, pattern: &str| text.replace(&pattern.replace('#', &id), pattern);
+        let patterns = ["slurm-#", "JOB_ID=#\n", "_000#_#_", "_#_#_", "COUNT=\n#\n"];
         assert!(files.contains("SUBMIT_DIR=/home/bob/work"), "script {at}: {files}");
         patterns.into_iter().fold(files, same)
     };

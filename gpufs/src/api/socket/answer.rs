@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use common::container::Admit;
 use common::jobs::Submission;
+use common::outlook::Outlook;
 use common::protocol::{self, Lock, Login, Reply, Request, Turn, Until};
 use common::steering::Steer;
 use common::text::{escape, shorten};
@@ -120,6 +121,10 @@ impl Connection {
             Request::Submit(asked) => self.submit(engine, *asked),
             Request::Jobs { all, from, user } => {
                 reply!(named!(listing::jobs(engine, &peer.identify(), (all, user), from)))
+            }
+            Request::Outlook {} => {
+                let ended = named!(listing::ended_arrays(engine, &peer.identify()));
+                reply!(Ok(Outlook { ended, ..engine.outlook() }))
             }
             Request::Unfinished {} => {
                 reply!(Ok(named!(listing::first_unfinished(engine, &peer.identify()))))

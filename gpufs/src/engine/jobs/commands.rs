@@ -37,7 +37,8 @@ pub fn check(
 }
 
 pub(super) fn read_begin(text: Option<&str>) -> Result<Option<Timestamp>, Refusal> {
-    let read = |text| formats::moment::parse_begin(text, Timestamp::now(), &clock::zone());
+    let read =
+        |text| formats::moment::parse_begin(text, Timestamp::now(), &formats::moment::zone());
     text.map(read).transpose().map_err(Refusal::bad_value)
 }
 

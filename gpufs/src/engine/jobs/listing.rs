@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use common::Uid;
 use common::jobs::{Job, JobId, JobState, PAGE, Receipt, Selection};
+use formats::moment;
 use jiff::Timestamp;
 use ledger::Refusal;
 use ledger::batch::{Batch, Overview, Record};
@@ -14,13 +15,16 @@ use crate::engine::Engine;
 use crate::host::caller::Caller;
 use crate::host::procfs;
 
+/// The page and `top` show an array for this long after its end.
+const SHOWN_FOR_SECONDS: i64 = 3600;
+
 fn show(engine: &Engine, record: &Record, id: Selection, overview: Overview) -> Job {
     record.show(id, overview, &engine.names, Timestamp::now())
 }
 
 fn show_tasks(engine: &Engine, batch: &Batch, id: Selection) -> Job {
     let job = show(engine, &batch.record, id, batch.overview(id.indexes()));
-    let held_back = batch.why_held_back().filter(|_| waits(&job));
+    let held_back = batch.why_held_back(moment::local).filter(|_| waits(&job));
     Job { reason: joined(job.reason.clone(), held_back), ..job }
 }
 
@@ -115,6 +119,16 @@ pub fn first_unfinished(engine: &Engine, reader: &Caller) -> Vec<Job> {
     censor(engine, reader, explain(engine, unfinished(engine, PAGE)))
 }
 
+/// Returns the arrays that have ended lately, unless the records cannot be read.
+pub fn ended_arrays(engine: &'static Engine, reader: &Caller) -> Vec<Job> {
+    let since = Timestamp::now().as_second() - SHOWN_FOR_SECONDS;
+    let ended =
+        Desk::open(engine).and_then(|mut desk| desk.read(|it| it.arrays_ended_since(since)));
+    let shown =
+        |(record, all): (Record, _)| show(engine, &record, Selection::whole(record.id), all);
+    censor(engine, reader, ended.into_iter().flatten().map(shown))
+}
+
 pub fn jobs(
     engine: &'static Engine,
     reader: &Caller,
@@ -140,8 +154,9 @@ pub fn job(engine: &'static Engine, reader: &Caller, id: Selection) -> Result<Jo
         None => recorded(&mut Desk::open(engine)?, id)?,
     };
     if waits(&job) {
-        let is_held_back =
-            engine.jobs.with_backlog(|it| it.get(id.job).and_then(Batch::why_held_back).is_some());
+        let is_held_back = engine.jobs.with_backlog(|it| {
+            it.get(id.job).and_then(|it| it.why_held_back(moment::local)).is_some()
+        });
         engine.read_ahead(|view| {
             job.expected_start = view.expected_start(id);
             job.reason = joined(job.reason.take(), view.why_job_waits(id, is_held_back));

@@ -1,12 +1,20 @@
 // The overview's tiles, and a card for each board.
 
-import { bar, brief, element, gib, keyed, known, spread, withAttributes } from "./dom.js";
+import { bar, brief, element, gib, keyed, known, sentence, spread, withAttributes } from "./dom.js";
 
 // A board whose last reading is older than this is said to be silent.
 export const STALE_SECONDS = 6;
 
 const anchor = (board) => `gpu-${String(board.index).replaceAll("/", "-")}`;
 const working = (board) => (board.shown === "split" ? [] : (board.processes ?? []).filter((process) => !process.ignored));
+
+const tone = (board) => (board.shown === "Slurm's" ? "slurm" : board.shown);
+
+// A tile has no room for a name's domain, which its card has.
+function owners(board) {
+  const users = board.shares.length > 0 ? board.shares.map((share) => share.user) : [board.owner ?? board.kept_for];
+  return users.length > 2 ? `${users.length} users` : users.map((user) => user?.split("@")[0]).join(", ");
+}
 
 function marks(board) {
   return [
@@ -18,8 +26,8 @@ function marks(board) {
 
 export function overview(boards) {
   const tile = (board) => {
-    const words = [element("strong", "", `${board.index}`), " ", element("span", "", board.shown), ...marks(board).map((mark) => element("span", "mark", mark))];
-    return keyed(board.index, element("li", "", withAttributes(element("a", `tile ${board.shown}`, ...words), { href: `#${anchor(board)}` })));
+    const words = [element("strong", "", `${board.index}`), " ", (board.shown !== "held" || !owners(board)) && element("span", "", board.shown), owners(board) && element("span", "who", owners(board)), ...marks(board).map((mark) => element("span", "mark", mark))];
+    return keyed(board.index, element("li", "", withAttributes(element("a", `tile ${tone(board)}`, ...words), { href: `#${anchor(board)}` })));
   };
   return element("ul", "tiles", ...boards.map(tile));
 }
@@ -50,9 +58,11 @@ function shares(board) {
   const line = (share) => {
     const sizes = `${known(share.used, gib)} of ${gib(share.held)} GiB`;
     const who = element("span", "", share.over && element("strong", "mark", "over "), element("strong", "", share.user));
-    return keyed(share.uid, element("div", "", spread("share small", who, sizes), bar([share.over ? "over" : "memory", 0, share.used / share.held])));
+    const tenure = element("p", "tenure dim small", board.tenures.get(share.user) ?? "lingering");
+    return keyed(share.uid, element("div", "", spread("share small", who, sizes), bar([share.over ? "over" : "memory", 0, share.used / share.held]), tenure));
   };
-  return element("div", "shares", ...board.shares.map(line), spread("room small dim", "Left to share", `${Math.floor(board.room / 102.4) / 10} GiB`));
+  const room = board.room > 0 ? ["Left to share", `${Math.floor(board.room / 102.4) / 10} GiB`] : ["Nothing is left to share"];
+  return element("div", "shares", ...board.shares.map(line), spread("room small dim", ...room));
 }
 
 function unowned(board) {
@@ -69,7 +79,7 @@ function holder(board) {
   if (board.room !== null) return shares(board);
   const idle = board.idle_seconds === null ? "" : `, idle ${brief(board.idle_seconds)}`;
   const lent = board.borrower !== null && board.borrower !== board.owner && element("p", "small", `lent to ${board.borrower}`);
-  return element("div", "owned", spread("", element("strong", "owner", board.owner), element("span", "dim small", `for ${brief(board.owned_seconds)}${idle}`)), lent);
+  return element("div", "owned", spread("", element("strong", "owner", board.owner), element("span", "dim small", `${board.tenures.get(board.owner) ?? `for ${brief(board.owned_seconds)}`}${idle}`)), lent);
 }
 
 // Processes that read the same share a line, and intruders come first.
@@ -93,12 +103,12 @@ export function card(board, trace) {
   const key = (className, word) => element("span", `key ${className}`, word);
   const node = element(
     "article",
-    `panel ${board.shown}`,
+    `panel ${tone(board)}`,
     spread("title", element("h3", "", `GPU ${board.index}`), element("span", "badge", board.shown)),
     element("p", "model dim small", (board.name ?? "").replace(/^NVIDIA |GeForce | \(simulated\)$/g, "")),
     holder(board),
     board.sample_age > STALE_SECONDS && element("p", "silent mark small", `No new reading for ${brief(board.sample_age)}.`),
-    board.reason && (board.state !== "busy" || working(board).length === 0) && element("p", "reason dim small", board.reason),
+    board.reason && (board.state !== "busy" || working(board).length === 0) && element("p", "reason dim small", ...sentence(board.reason)),
     element("div", "loaded", spread("small", key("load", "Load"), known(board.utilization, (load) => `${load}%`)), bar(["load", 0, board.utilization / 100])),
     element("div", "filled", spread("small", key("memory", "Memory"), memory), bar(["memory", 0, board.memory_used / board.memory_total])),
     trace && plot(trace),

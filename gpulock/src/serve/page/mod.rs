@@ -1,9 +1,10 @@
 //! The web page: its files, and the data that it asks for.
 
 use common::jobs::{Job, PAGE};
+use common::outlook::Outlook;
 use common::report::{Report, Trace};
 use common::status::Status;
-use formats::{offers, timeline, work};
+use formats::{moment, offers, timeline, work};
 use serde_json::{Value, json};
 
 use super::http::Response;
@@ -25,6 +26,7 @@ pub fn file(path: &str) -> Option<Response> {
 /// in and see them.
 pub fn data(
     mut status: Status,
+    outlook: &Outlook,
     traces: Vec<Trace>,
     jobs: Option<Vec<Job>>,
     week: Option<Report>,
@@ -33,13 +35,16 @@ pub fn data(
     processes.for_each(|process| process.command = None);
     json!({
         "states": Vec::from_iter(status.boards.iter().map(formats::status::state)),
-        "offers": offers::of(&status),
+        "offers": offers::of(&status, outlook),
+        "waiting": work::waiting(&status),
+        "tenures": Vec::from_iter(status.boards.iter().map(|it| timeline::tenures(&status, it))),
         "queue": work::queue(&status),
-        "jobs": jobs.as_deref().map(work::jobs),
+        "jobs": jobs.as_deref().map(|jobs| work::jobs(&status, jobs, &outlook.ended)),
         "jobs_are_cut": jobs.is_some_and(|jobs| jobs.len() == PAGE),
-        "timeline": timeline::of(&status),
+        "timeline": timeline::of(&status, outlook),
         "status": status,
         "traces": traces,
+        "period": week.as_ref().map(|it| [&it.since, &it.until].map(|time| moment::in_words(time))),
         "week": week,
     })
 }

@@ -1,6 +1,6 @@
 // The offers, the queue, the jobs, the timeline and the week. The server has put most of them in words.
 
-import { bar, element, keyed, known, spread, withAttributes } from "./dom.js";
+import { bar, element, keyed, known, sentence, spread, withAttributes } from "./dom.js";
 
 const list = (items, otherwise) => (items.length > 0 ? element("ul", "list", ...items) : element("p", "dim", otherwise));
 
@@ -13,7 +13,7 @@ export function queue(lines) {
   const item = ({ place, user, command, requests, wants, waited, why, until }) => {
     const who = [`${place}. `, element("strong", "", user), " ", element("span", "program", command), requests > 1 && ` ×${requests}`];
     const parts = [spread("", element("span", "", ...who), element("span", "dim small", `waited ${waited}`)), spread("small", element("span", "wants", wants), until)];
-    return keyed(JSON.stringify([user, command, wants]), element("li", "", ...parts, element("p", "why dim small", why)));
+    return keyed(JSON.stringify([user, command, wants]), element("li", "", ...parts, element("p", "why dim small", ...sentence(why))));
   };
   return list(lines.map(item), "Nobody is waiting.");
 }
@@ -22,9 +22,9 @@ export function jobs(all, isCut) {
   if (all === null) return element("p", "dim", "The jobs cannot be listed.");
   const item = ({ id, user, name, state, done }) => {
     const who = element("span", "", `${id} `, element("strong", "", user), " ", element("span", "program", name));
-    return keyed(id, element("li", "", spread("", who, element("span", "dim small", state)), done !== null && bar(["load", 0, done])));
+    return keyed(id, element("li", "", spread("", who, element("span", "dim small", ...sentence(state))), done !== null && bar(["load", 0, done])));
   };
-  const more = isCut ? [element("li", "dim", "These are the oldest. `gpulock jobs --all` lists the rest.")] : [];
+  const more = isCut ? [element("li", "dim", ...sentence("These are the oldest. `gpulock jobs --all` lists the rest."))] : [];
   return list([...all.map(item), ...more], "No job is running.");
 }
 
@@ -33,9 +33,9 @@ export function timeline({ seconds, ticks, rows }) {
   const row = ({ index, spans }) => {
     const words = spans.map((span) => element("span", `key ${span.kind}`, span.words));
     const said = element("p", "small spans", ...words);
-    return keyed(index, element("li", "lane", element("strong", "small", `GPU ${index}`), element("div", "", bar(...spans.map(fill)), said)));
+    return keyed(index, element("li", "lane", element("strong", "small", `GPU ${index}`), element("div", "", bar(...spans.filter((span) => span.from < seconds).map(fill)), said)));
   };
-  const axis = element("li", "lane", element("span", ""), element("div", "axis dim small", ...ticks.map((tick) => element("span", "", tick))));
+  const axis = element("li", "ticks lane", element("span", ""), element("div", "axis dim small", ...ticks.map((tick) => element("span", "", tick))));
   return element("ul", "", axis, ...rows.map(row));
 }
 
@@ -50,7 +50,7 @@ const COLUMNS = [
   ["kWh", (row) => row.energy_kwh.toFixed(1)],
 ];
 
-export function week(report) {
+export function week(report, period) {
   if (report === null) return [element("p", "dim", "The accounts cannot be read.")];
   const had = (row) => row.held_hours + row.unheld_hours;
   const rows = report.rows.toSorted((one, other) => (one.name === null) - (other.name === null) || had(other) - had(one));
@@ -63,10 +63,10 @@ export function week(report) {
     const name = row.name ?? "(nobody)";
     return keyed(name, element("tr", "", heading("row", name, bar(["unused", used, held], ["load", 0, used], ["unheld", held, all])), ...figures(row)));
   };
-  const minute = (time) => time.slice(0, 16).replace("T", " ");
   const keys = [["load", "used"], ["unused", "held and not used"], ["unheld", "used without a hold"]];
   return [
-    spread("period dim small", `${minute(report.since)} to ${minute(report.until)}`, ...keys.map(([kind, words]) => element("span", `key ${kind}`, words))),
+    ...(report.warning ? [element("p", "alert", ...sentence(`Warning: ${report.warning}.`))] : []),
+    spread("period dim small", period.join(" to "), ...keys.map(([kind, words]) => element("span", `key ${kind}`, words))),
     element(
       "table",
       "",
