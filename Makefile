@@ -128,7 +128,7 @@ soak: build
 # and with it no nightly compiler.
 fuzz:
 	@tests/setup.sh build fuzz
-	for target in $(or $(ONLY),protocol values config docker); do \
+	for target in $(or $(ONLY),protocol values scripts config docker); do \
 		mkdir -p target/fuzz/corpus/$$target && \
 		target/fuzz/bin/cargo-fuzz run --sanitizer none --debug-assertions --target-dir target/fuzz \
 			$$target target/fuzz/corpus/$$target fuzz/seeds/$$target -- \

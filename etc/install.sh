@@ -88,6 +88,6 @@ for name in gpu_lock.py gpu_usage cuthon; do
     echo ".so man1/gpu_lock.1" | put 644 "$share/man/man1/$name.1"
 done
 echo ".so man1/gpulock.1" | put 644 "$share/man/man1/gpulock-views.1"
-for doc in README.md CHANGELOG.md CONTRIBUTING.md docs/*.md docs/*.png; do
+for doc in README.md CHANGELOG.md CONTRIBUTING.md docs/*.md docs/*.png docs/dev/*.md; do
     put 644 "$share/doc/gpulock/$doc" <"$doc"
 done

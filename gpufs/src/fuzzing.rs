@@ -8,6 +8,7 @@ use common::jobs::{Array, MAX_TASKS, Selections};
 use common::protocol::{self, Request, Until};
 use common::text::escape;
 use formats::config::parse;
+use formats::sbatch;
 use ledger::batch::{Backlog, Batch, Record};
 use ledger::{
     Admission, Change, ContainerRequest, DaemonStatus, Directory, Facts, Forecast, HoldRequest,
@@ -212,12 +213,35 @@ fn times_and_arrays(text: &str) {
     let now = "2026-03-28T12:00:00Z".parse().expect("it is a time");
     let zone = jiff::tz::TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").expect("it is a zone");
     formats::moment::parse(text, now, &zone).err().into_iter().for_each(assert_plain);
+    formats::moment::parse_begin(text, now, &zone).err().into_iter().for_each(assert_plain);
     text.parse::<Selections>().err().into_iter().for_each(assert_plain);
     match text.parse::<Array>() {
         Ok(array) if array.most_tasks() <= MAX_TASKS as u64 => {
             assert!((1..=array.most_tasks()).contains(&(array.indexes().len() as u64)))
         }
         other => other.err().into_iter().for_each(assert_plain),
+    }
+}
+
+/// The bytes are a script with `#SBATCH` lines, one of their values, or a `CUDA_VISIBLE_DEVICES`.
+pub fn scripts(bytes: &[u8]) {
+    let names = common::steering::names(bytes);
+    assert_eq!(common::steering::names(names.join(",").as_bytes()), names);
+    let lines = sbatch::directives(bytes).inspect_err(|why| assert_plain(why)).ok().flatten();
+    let given = lines.into_iter().flatten().filter_map(|line| line.option.value);
+    for text in given.chain(String::from_utf8(bytes.into())) {
+        use sbatch::values::*;
+        let refusals = [
+            minutes(&text).err(),
+            mebibytes(&text).err(),
+            one_node(&text).err(),
+            gres(&text).err(),
+            mail_types(&text).err(),
+            text.parse::<Gpus>().err(),
+            text.parse::<Dependencies>().err(),
+        ];
+        refusals.iter().flatten().for_each(assert_plain);
+        times_and_arrays(&text);
     }
 }
 
@@ -244,6 +268,7 @@ mod tests {
         let targets = [
             ("protocol", super::protocol as fn(&[u8])),
             ("values", super::values),
+            ("scripts", super::scripts),
             ("config", super::config),
         ];
         for (name, target) in targets {

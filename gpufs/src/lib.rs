@@ -1,4 +1,4 @@
-//! `gpufs`: the daemon. `docs/architecture.md` has the map.
+//! `gpufs`: the daemon. `docs/dev/architecture.md` has the map.
 
 mod accounts;
 mod api;

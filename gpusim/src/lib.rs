@@ -1,6 +1,6 @@
 //! Simulated NVIDIA boards. One model serves `gpufs --simulate` and the stand-in
 //! `libnvidia-ml.so.1`. Its calls, units and error codes are those of `nvml.h`.
-//! `docs/simulator.md` describes the scenario file and recordings.
+//! `docs/dev/simulator.md` describes the scenario file and recordings.
 
 #![forbid(unsafe_code)]
 

@@ -21,7 +21,7 @@
 //!
 //! Each uses only those above it, and the four in the middle are the rules.
 //!
-//! `tests/lab/day.rs` plays a lab's day, and is the shortest way in. `docs/architecture.md` has a glossary.
+//! `tests/lab/day.rs` plays a lab's day, and is the shortest way in. `docs/dev/architecture.md` has a glossary.
 
 #![forbid(unsafe_code)]
 

@@ -62,7 +62,9 @@ fn a_plain_copy_of_the_database_has_the_accounts() {
 #[test]
 fn the_manuals_backup_and_restore_bring_back_accounts_preferences_and_blocks() {
     let host = Host::with_boards(2);
-    let [backup, restore] = recipe("accounts", "Backing up")[..] else { panic!("two recipes") };
+    let [backup, restore] = recipe("administration", "Backing up")[..] else {
+        panic!("two recipes")
+    };
     let mut bob = host.terminal("bob");
     bob.ok("gpulock run -- sleep 0.5; gpulock prefs email=bob@example.org");
     host.root("echo 1 > /run/gpus/1/blocked");

@@ -65,7 +65,7 @@ fn hub(boards: usize, config: &str) -> Host {
 
 #[test]
 fn under_the_manuals_recipe_each_jupyterhub_server_has_its_own_hold() {
-    let host = hub(2, recipe("login", "JupyterHub")[0]);
+    let host = hub(2, recipe("tools", "JupyterHub")[0]);
     let devices = ["alice", "bob", "carol"].map(|user| host.root(&format!("hub start {user}")));
     assert_eq!(devices, ["'0'", "'1'", "''"]);
     assert_eq!(host.each("owner"), ["alice", "bob"]);

@@ -66,9 +66,8 @@ fn promtool_accepts_the_metrics_and_the_manual_lists_them_all() {
         assert_has(&metrics, &format!("\n{line}\n"));
     }
     let served = metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
-    let manual = include_str!("../../docs/monitoring.md")
-        .lines()
-        .filter(|line| line.starts_with("| `gpulock_"));
+    let manual =
+        include_str!("../../docs/files.md").lines().filter(|line| line.starts_with("| `gpulock_"));
     let documented =
         manual.flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2));
     assert_eq!(BTreeSet::from_iter(served), BTreeSet::from_iter(documented));

@@ -6,7 +6,7 @@
 It runs its own gpufs on temporary directories, and leaves the report of `gpulock doctor --report`
 in REPORT. Each part runs, or says why it cannot. It changes none of the machine's PAM files, and no
 setting unless --memory-limits asks for the part that sets a limit on a cgroup of its own. It needs only
-Python's standard library. `docs/testing.md` lists the parts.
+Python's standard library. `docs/dev/testing.md` lists the parts.
 """
 
 from __future__ import annotations

@@ -222,7 +222,7 @@ pub fn show_counts(counts: &Counts) -> String {
     counts.iter().map(|(state, count)| format!("{count} {state}")).collect::<Vec<_>>().join(", ")
 }
 
-/// A job, one task, or several tasks of an array taken together. `docs/jobs.md` explains each key.
+/// A job, one task, or several tasks of an array taken together. `docs/files.md` explains each key.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Job {
     pub id: Selection,

@@ -111,7 +111,11 @@ impl Converter<'_> {
     /// Ends a link. If it leads to another manual page, that page's name is added.
     fn close_link(&mut self) {
         let file = self.link.split('#').next().unwrap_or_default();
-        if let Some(other) = self.all.iter().find(|o| o.source == file && o.name != self.name) {
+        let is_section = |page: &&Page| page.source.to_lowercase().replace(' ', "-") == self.link;
+        let is_in_file = |page: &&Page| !file.is_empty() && page.source.starts_with(file);
+        let pages = || self.all.iter();
+        let other = pages().find(is_section).or(pages().find(|it| it.source == file));
+        if let Some(other) = other.or(pages().find(is_in_file)).filter(|it| it.name != self.name) {
             self.inlines.extend([vec![roman(" [")], reference(other), vec![roman("]")]].concat());
         }
     }
@@ -148,7 +152,7 @@ mod tests {
 
     #[test]
     fn tables_links_and_code_are_converted() {
-        let markdown = "# Title\n\n## Use\n\nSee [holds](holds.md#x).\n\n\
+        let markdown = "# Title\n\n## Use\n\nSee [holds](sharing.md#holds).\n\n\
                         | File | Reads | Accepts |\n|---|---|---|\n| `a` | one | |\n\n```\n.hidden --x\n```\n";
         let roff = page(&PAGES[0], PAGES, markdown);
         assert!(!roff.contains("Title") && !roff.contains("Accepts"), "{roff}");

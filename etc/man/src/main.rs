@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::{env, fs, io};
 
 pub struct Page {
+    /// This is a file, or after a `#` the heading of one of its sections.
     source: &'static str,
     name: &'static str,
     section: &'static str,
@@ -17,14 +18,14 @@ pub struct Page {
 
 const PAGES: &[Page] = &[
     Page {
-        source: "gpulock.md",
+        source: "commands.md#gpulock",
         name: "gpulock",
         section: "1",
         summary: "see and share this server's NVIDIA GPUs",
         synopsis: "gpulock [COMMAND] [OPTION]...",
     },
     Page {
-        source: "old-scripts.md",
+        source: "tools.md#The old scripts",
         name: "gpu_lock",
         section: "1",
         summary: "the calls of the scripts that gpulock replaces",
@@ -36,6 +37,13 @@ const PAGES: &[Page] = &[
         section: "7",
         summary: "a day's work on a shared GPU server",
         synopsis: "gpulock run -- COMMAND",
+    },
+    Page {
+        source: "administration.md",
+        name: "gpulock-administration",
+        section: "7",
+        summary: "setting up a shared GPU server, and looking after it",
+        synopsis: "gpulock doctor",
     },
     Page {
         source: "files.md",
@@ -52,25 +60,25 @@ const PAGES: &[Page] = &[
         synopsis: "/etc/gpulock/config.toml",
     },
     Page {
-        source: "holds.md",
+        source: "sharing.md#Holds",
         name: "gpulock-holds",
         section: "7",
         summary: "who owns a GPU, and until when",
         synopsis: "/run/gpus/N/holds",
     },
     Page {
-        source: "scheduling.md",
+        source: "sharing.md#The queue",
         name: "gpulock-scheduling",
         section: "7",
         summary: "the queue, time limits and preemptible jobs",
         synopsis: "gpulock run [--time TIME] [--preemptible] -- COMMAND",
     },
     Page {
-        source: "containers.md",
+        source: "tools.md#Containers",
         name: "gpulock-containers",
         section: "7",
-        summary: "Docker and Podman on a shared GPU server",
-        synopsis: "systemctl enable --now gpulock-docker.socket",
+        summary: "Docker, Podman and Apptainer on a shared GPU server",
+        synopsis: "docker run --gpus all IMAGE",
     },
     Page {
         source: "jobs.md",
@@ -80,28 +88,28 @@ const PAGES: &[Page] = &[
         synopsis: "gpulock submit [OPTION]... -- COMMAND",
     },
     Page {
-        source: "slurm.md",
+        source: "tools.md#Slurm",
         name: "gpulock-slurm",
         section: "7",
         summary: "moving GPUs to Slurm, one at a time",
         synopsis: "boards.slurm = [INDEX, ...]",
     },
     Page {
-        source: "bookings.md",
+        source: "sharing.md#Bookings",
         name: "gpulock-bookings",
         section: "7",
         summary: "GPUs at a later time, and drains",
         synopsis: "gpulock book --at TIME --for TIME",
     },
     Page {
-        source: "steering.md",
+        source: "sharing.md#Steering",
         name: "gpulock-steering",
         section: "7",
         summary: "how a CUDA program comes to its user's own GPU",
         synopsis: "[GPULOCK_WAIT=TIME] COMMAND",
     },
     Page {
-        source: "shares.md",
+        source: "sharing.md#Shares",
         name: "gpulock-shares",
         section: "7",
         summary: "several people on one GPU",
@@ -111,7 +119,7 @@ const PAGES: &[Page] = &[
         source: "sharing.md",
         name: "gpulock-sharing",
         section: "7",
-        summary: "idle reclaim, limits, enforcement, notices and MIG",
+        summary: "how GPUs are shared out",
         synopsis: "/etc/gpulock/config.toml",
     },
     Page {
@@ -122,35 +130,35 @@ const PAGES: &[Page] = &[
         synopsis: "enforce.mode = \"deny\"",
     },
     Page {
-        source: "accounts.md",
+        source: "commands.md#gpulock report",
         name: "gpulock-report",
         section: "1",
         summary: "who has used the GPUs, and how well",
         synopsis: "gpulock report [OPTION]...",
     },
     Page {
-        source: "fleet.md",
+        source: "tools.md#Several servers",
         name: "gpulock-fleet",
         section: "1",
         summary: "see several servers, and run on one that has room",
         synopsis: "gpulock fleet [OPTION]... [run [OPTION]... -- COMMAND]",
     },
     Page {
-        source: "monitoring.md",
+        source: "tools.md#The page and Prometheus",
         name: "gpulock-monitoring",
         section: "7",
-        summary: "the live view, the web page and the metrics",
-        synopsis: "gpulock top, gpulock serve",
+        summary: "the web page and the metrics",
+        synopsis: "gpulock serve",
     },
     Page {
-        source: "gpufs.md",
+        source: "commands.md#gpufs",
         name: "gpufs",
         section: "8",
         summary: "daemon that shares NVIDIA GPUs and shows them as files",
         synopsis: "gpufs [OPTION]...",
     },
     Page {
-        source: "login.md",
+        source: "commands.md#pam_gpulock",
         name: "pam_gpulock",
         section: "8",
         summary: "PAM module that gives each login a locked GPU",
@@ -166,8 +174,21 @@ fn main() -> io::Result<()> {
     for page in PAGES {
         let dir = man.join(format!("man{}", page.section));
         fs::create_dir_all(&dir)?;
-        let roff = convert::page(page, PAGES, &fs::read_to_string(docs.join(page.source))?);
+        let (file, heading) = page.source.split_once('#').unwrap_or((page.source, ""));
+        let text = fs::read_to_string(docs.join(file))?;
+        let part = section(&text, heading)
+            .ok_or(io::Error::other(format!("there is no {}", page.source)))?;
+        let roff = convert::page(page, PAGES, &part);
         fs::write(dir.join(format!("{}.{}", page.name, page.section)), roff)?;
     }
     Ok(())
+}
+
+/// Returns the text under a heading, with the headings in it one level up. An empty one stands for the whole.
+fn section(text: &str, heading: &str) -> Option<String> {
+    if heading.is_empty() {
+        return Some(text.into());
+    }
+    let (_, rest) = text.split_once(&format!("\n## {heading}\n"))?;
+    Some(rest.split("\n## ").next()?.replace("\n### ", "\n## "))
 }

@@ -1,4 +1,4 @@
-//! The status in Prometheus's text format. `docs/monitoring.md` lists the metrics, and a test holds it to that.
+//! The status in Prometheus's text format. `docs/files.md` lists the metrics, and a test holds it to that.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;

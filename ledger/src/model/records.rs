@@ -4,7 +4,7 @@
 //! command says what it has changed: the containers of holds, waiters, jobs and logins write their own changes, and
 //! the other records are few enough to be compared with what was last stored.
 //!
-//! The JSON of these types is a stored format. See "Stored formats" in `docs/architecture.md`.
+//! The JSON of these types is a stored format. See "Stored formats" in `docs/dev/architecture.md`.
 
 use std::collections::BTreeMap;
 

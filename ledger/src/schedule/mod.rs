@@ -1,4 +1,4 @@
-//! Who gets which boards, and whose turn it is. `docs/architecture.md` has the rules on one screen.
+//! Who gets which boards, and whose turn it is. `docs/dev/architecture.md` has the rules on one screen.
 //!
 //! | File | Says |
 //! |---|---|

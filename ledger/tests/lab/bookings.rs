@@ -113,7 +113,7 @@ fn work_that_would_run_into_a_booking_is_kept_off_and_the_rest_is_let_on() {
     assert_eq!([server.end(BOB, 12), server.job(BOB, 1, 13)], [WAITS; 2]);
     assert_eq!(
         server.why(BOB, 13),
-        "GPU 0 is booked by alice from 2026-03-02 21:00 UTC. It starts by 2026-03-02T22:00:00Z, in 11h59m, \
+        "GPU 0 is booked by alice from 2026-03-02 21:00 UTC. It starts by 2026-03-02 22:00 UTC, in 11h59m, \
          unless others have to be let past. With --time 10h59m or less, or --preemptible, you start now."
     );
     server.exit(13);

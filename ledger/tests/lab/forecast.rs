@@ -43,7 +43,7 @@ fn each_waiter_has_a_start_where_the_ends_before_it_are_known() {
     assert_eq!(server.starts(), [(1, Some(20)), (2, Some(50)), (3, Some(60))]);
     assert_eq!(
         server.feasibility()[1].1,
-        "It is expected to start at 2026-03-02T08:50:00Z, in 50m. Its user's earlier requests are ahead."
+        "It is expected to start at 2026-03-02 08:50 UTC, in 50m. Its user's earlier requests are ahead."
     );
 }
 
@@ -128,7 +128,7 @@ fn a_waiter_that_will_time_out_is_told_so_and_delays_nobody() {
     assert_eq!((impatient.unwrap(), server.timed_job(CAROL, 1, 2, HOUR)), (vec![], vec![]));
     assert_eq!(server.starts(), [(1, None), (2, Some(20))]);
     let reason = &server.feasibility()[0].1;
-    assert!(reason.starts_with("Its --timeout passes at 2026-03-02T08:05:00Z"), "{reason}");
+    assert!(reason.starts_with("Its --timeout passes at 2026-03-02 08:05 UTC"), "{reason}");
     assert!(!reason.contains("starts by"), "{reason}");
 }
 

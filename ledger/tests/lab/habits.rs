@@ -177,7 +177,7 @@ fn a_login_gets_the_boards_that_its_user_has_reserved_and_an_extension_moves_the
     reserve(&mut server, 4, 20);
     assert_eq!(server.login(ALICE, 1), Ok(vec![0]));
     let told =
-        "gpulock: this login has GPU 0,1,2,3, which you have locked until 2026-03-03T04:00:00Z.";
+        "gpulock: this login has GPU 0,1,2,3, which you have locked until 2026-03-03 04:00 UTC.";
     assert_eq!(welcome(&server, ALICE, 1), ("0,1,2,3".into(), told.into()));
 
     // The second time, it is the same request again.

@@ -201,7 +201,7 @@ fn in_deny_mode_a_board_opens_for_each_user_who_has_a_share_of_it() {
 
 #[test]
 fn the_configuration_for_a_course_gives_students_shares_and_staff_whole_boards() {
-    let host = Host::without_daemon(&[A100; 2], recipe("course", "Configure it")[0]);
+    let host = Host::without_daemon(&[A100; 2], recipe("administration", "A course")[0]);
     host.root("echo students:x:600:bob,carol >> /etc/group");
     host.start_daemon();
     let _logins = ["bob", "carol", "alice"].map(|user| host.login(user));

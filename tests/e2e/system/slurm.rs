@@ -4,7 +4,7 @@ use crate::harness::{Host, assert_has, recipe, until, uuid};
 
 /// Slurm has boards 2 and 3 of four.
 fn host(config: &str) -> Host {
-    let (host, blocks) = (Host::installed(4), recipe("slurm", "Move a board"));
+    let (host, blocks) = (Host::installed(4), recipe("tools", "Slurm"));
     host.install_gate();
     host.reconfigure(&format!("{config}\n{}", blocks[0]));
     host.root(&format!("mkdir /etc/slurm; {}", blocks[2]));

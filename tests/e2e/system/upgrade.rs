@@ -225,3 +225,34 @@ fn the_released_module_and_gpulock_work_with_the_present_daemon() {
     assert_has(bob.ok("gpulock events --json"), r#""why":"forced""#);
     log_out(&host, alice, 0);
 }
+
+#[test]
+fn shares_bookings_submitted_jobs_and_containers_come_through_an_upgrade() {
+    let host = Host::before_installation();
+    host.install_released_package();
+    host.install_gate();
+    host.root("systemctl enable --now gpulock-docker.socket");
+    let [mut alice, mut bob] = ["alice", "bob"].map(|user| host.login(user));
+    let mut carol = host.terminal("carol");
+    bob.ok(
+        "docker run -d --name web --gpus device=2 cuda sh -c 'trap exit TERM; sleep 600 & wait'",
+    );
+    let container = host.await_container(2, "web");
+    carol.ok("gpulock lock 3 --gpu-memory 2G --hog; gpulock book 1 --at +2d --for 1h --note demo");
+    let running = alice.submit("--gpu 3 --gpu-memory 4G -- gate");
+    host.await_gate(&running);
+    let waiting = bob.submit("--gpu 2 --array 1-3 -- true");
+    until(|| host.queue().len(), |waiters| *waiters == 3);
+    let kept = || ["3/shares", "bookings"].map(|file| host.read(file));
+    let (before, owners) = (kept(), Ownership::of(&host));
+
+    host.root(&format!("{INSTALL} /tmp/gpulock.deb"));
+    until(|| Ownership::of(&host), |after| after.matches(&owners));
+    assert_eq!((kept(), host.await_container(2, "web")), (before, container));
+    assert_eq!(alice.given("--gpus all cuda"), "0");
+    host.root("systemctl restart gpulock-docker");
+    assert_eq!(bob.given("--gpus device=0 cuda"), "1");
+    host.root("touch /tmp/go; docker stop web");
+    alice.ok(&format!("gpulock wait {running}"));
+    bob.ok(&format!("gpulock wait {waiting}"));
+}

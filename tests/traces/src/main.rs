@@ -1,5 +1,5 @@
 //! `make bench-schedule`: plays job traces on the ledger and on other policies, for one server.
-//! `docs/promises.md` has the figures.
+//! `docs/dev/figures.md` has the figures.
 
 mod forecast;
 mod ours;

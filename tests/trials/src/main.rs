@@ -1,5 +1,5 @@
 //! The benchmarks and the fault run. Both run as root in the private world of `tests/world/enter.sh`;
-//! `docs/promises.md` describes them.
+//! `docs/dev/figures.md` describes them.
 
 mod bare_fs;
 mod bench;

@@ -1,4 +1,4 @@
-//! Which boards a program gets when it starts CUDA. `docs/steering.md` has the rules in words.
+//! Which boards a program gets when it starts CUDA. `docs/sharing.md` has the rules in words.
 
 mod draft;
 mod scene;

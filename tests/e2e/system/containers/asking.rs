@@ -116,13 +116,13 @@ fn the_manuals_recipes_work_in_a_plain_login_without_the_proxy() {
     let _alice = host.login("alice");
     let mut bob = host.login("bob");
     bob.ok("podman import -q /tmp/box.tar box");
-    let [docker, podman] = recipe("containers", "Without the proxy")[..2] else { panic!() };
+    let [podman, docker] = recipe("tools", "Containers")[..] else { panic!() };
     assert_eq!(bob.ok(&docker.replace("IMAGE", "cuda cat /given")), uuid(1));
     assert_eq!(bob.ok(&podman.replace("IMAGE", "-v /proc:/proc box opens")), "1");
     assert_has(bob.run("gpulock doctor").1, "warn  docker: Docker is here without gpulock's proxy");
 
     let all = "podman run --rm -v /proc:/proc --device nvidia.com/gpu=all box opens";
-    let typed = format!("bash -ic 'eval \"$(gpulock hook bash)\"; {all}' 2>/dev/null");
+    let typed = format!("bash -ic 'eval \"$(gpulock shell-init bash)\"; {all}' 2>/dev/null");
     assert_eq!(bob.ok(&typed), "1");
     assert_eq!(bob.ok(&format!("gpulock run -q --gpu 2,3 -- {all}")), "2,3");
     assert_eq!(
@@ -167,7 +167,7 @@ fn a_shared_service_holds_its_board_and_is_no_intruder() {
     );
     host.write(
         "/etc/systemd/system/ollama.service.d/gpulock.conf",
-        recipe("containers", "A shared service")[0],
+        recipe("tools", "A shared service")[0],
     );
     host.root(
         "chmod 755 /usr/local/bin/ollama && systemctl daemon-reload && systemctl start ollama",

@@ -24,7 +24,7 @@ impl Truth {
         self.advised.insert(pid, now + scenario.policy.schedule.grace + SLACK);
     }
 
-    /// `docs/scheduling.md` lists what can delay a known start.
+    /// `docs/sharing.md` lists what can delay a known start.
     pub fn hear(&mut self, event: &Event, books: &Books, scene: Scene<'_>) {
         match (event.event.as_str(), event.why.as_str()) {
             ("hold_began", _) => {
