@@ -43,7 +43,9 @@ start() {
             echo "gpulock: Docker is left alone, since docker.socket does not start it. A container can have anyone's GPUs."
         return 0
     fi
-    "$@" gpulock-docker.socket gpulock-docker.service 2>/dev/null
+    "$@" gpulock-docker.socket 2>/dev/null
+    # This waits for the start that the socket has asked for.
+    ! systemctl -q is-active gpulock-docker.socket || systemctl start gpulock-docker.service 2>/dev/null
     if ! "$socket" is-diverted; then
         echo "gpulock: Docker is left alone, since the proxy before it has not started. A container can have anyone's GPUs."
         echo "gpulock: for the cause, run: systemctl status gpulock-docker"

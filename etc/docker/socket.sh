@@ -22,15 +22,13 @@ give_back() {
 }
 
 case ${1-} in
-prepare)
-    touch "$own/starting"
-    is_diverted || ln -f "$public" "$own/docker.sock"
-    ;;
 divert)
-    chown --reference="$own/docker.sock" "$own/proxy.sock"
-    chmod --reference="$own/docker.sock" "$own/proxy.sock"
-    is_diverted || publish "$own/proxy.sock"
     rm -f "$own/starting"
+    is_diverted && exit
+    ln -f "$public" "$own/docker.sock"
+    chown --reference="$public" "$own/proxy.sock"
+    chmod --reference="$public" "$own/proxy.sock"
+    publish "$own/proxy.sock"
     ;;
 stand-in)
     # A proxy that has run is started again at once, and its clients wait for that.
@@ -50,5 +48,5 @@ restore)
     rm -f "$own/docker.sock" "$own/proxy.sock" "$own/starting"
     ;;
 is-diverted) is_diverted ;;
-*) echo "usage: $0 prepare|divert|stand-in|retire|restore|is-diverted" >&2 && exit 2 ;;
+*) echo "usage: $0 divert|stand-in|retire|restore|is-diverted" >&2 && exit 2 ;;
 esac

@@ -49,10 +49,10 @@ fn run() -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let proxy = &*Box::leak(Box::<Proxy>::default());
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let listener = tokio::net::UnixListener::from_std(listener)?;
+        let (shared, listener) = (listener.try_clone()?, tokio::net::UnixListener::from_std(listener)?);
         tokio::spawn(watch::follow(proxy));
         tokio::spawn(displaced::bring_back(proxy));
-        tokio::spawn(serve::accept(proxy, listener));
+        tokio::spawn(serve::accept(proxy, listener, shared));
         lifetime::last(proxy).await;
         Ok(())
     })

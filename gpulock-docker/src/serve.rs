@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::os::unix::net;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,8 +26,11 @@ use crate::{Proxy, admission, lifetime};
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(100);
 const TUNNEL_BUFFER: usize = 64 << 10;
 
-pub async fn accept(proxy: &'static Proxy, listener: UnixListener) -> Infallible {
+/// `shared` is the same socket as `listener`.
+pub async fn accept(proxy: &'static Proxy, listener: UnixListener, shared: net::UnixListener) -> Infallible {
     loop {
+        // systemd makes the socket a blocking one whenever it runs one of the unit's commands.
+        let _ = shared.set_nonblocking(true);
         match listener.accept().await {
             Ok((stream, _)) => drop(tokio::spawn(serve(proxy, stream))),
             Err(_) => tokio::time::sleep(SHORTAGE_PAUSE).await,

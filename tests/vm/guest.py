@@ -18,7 +18,7 @@ echo 'AuthorizedKeysFile /etc/ssh/user_key.pub' > /etc/ssh/sshd_config.d/test.co
 printf '%s\\n' 'IdentityFile /etc/ssh/user_key' 'StrictHostKeyChecking no' 'LogLevel ERROR' > /etc/ssh/ssh_config.d/test.conf
 systemctl restart ssh
 mkdir /opt/sim /etc/systemd/system/gpufs.service.d
-printf '[[board]]\\n%.0s' 0 1 2 3 > /opt/sim/boards.toml
+printf '%s\\n' '[driver]' 'version = "615.10"' '[[board]]'{,,,} > /opt/sim/boards.toml
 printf '%s\\n' '[Service]' 'Environment=GPUSIM_SCENARIO=/opt/sim/boards.toml GPUSIM_STATE=/opt/sim' \
     > /etc/systemd/system/gpufs.service.d/stand-in.conf
 DEBIAN_FRONTEND=noninteractive dpkg -i /opt/vm/*.deb

@@ -84,6 +84,7 @@ fn files_can_be_laid_out_under_another_prefix() {
         "gpulock",
         "gpulock-config",
         "gpulock-files",
+        "gpulock-administration",
         "gpulock-bookings",
         "gpulock-containers",
         "gpulock-guide",
