@@ -49,7 +49,8 @@ fn run() -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let proxy = &*Box::leak(Box::<Proxy>::default());
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let (shared, listener) = (listener.try_clone()?, tokio::net::UnixListener::from_std(listener)?);
+        let (shared, listener) =
+            (listener.try_clone()?, tokio::net::UnixListener::from_std(listener)?);
         tokio::spawn(watch::follow(proxy));
         tokio::spawn(displaced::bring_back(proxy));
         tokio::spawn(serve::accept(proxy, listener, shared));

@@ -27,7 +27,11 @@ const SHORTAGE_PAUSE: Duration = Duration::from_millis(100);
 const TUNNEL_BUFFER: usize = 64 << 10;
 
 /// `shared` is the same socket as `listener`.
-pub async fn accept(proxy: &'static Proxy, listener: UnixListener, shared: net::UnixListener) -> Infallible {
+pub async fn accept(
+    proxy: &'static Proxy,
+    listener: UnixListener,
+    shared: net::UnixListener,
+) -> Infallible {
     loop {
         // systemd makes the socket a blocking one whenever it runs one of the unit's commands.
         let _ = shared.set_nonblocking(true);

@@ -28,6 +28,9 @@ use crate::host::{cgroup, children};
 /// At boot a job's unit waits for the network's file systems, which can take a while.
 pub const LAUNCH_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// By then a supervisor has usually asked for its task.
+const USUAL_START: Duration = Duration::from_millis(300);
+
 const NOTIFY_TIMEOUT: Duration = Duration::from_secs(30);
 
 const PROPERTIES: [&str; 6] = [
@@ -87,22 +90,23 @@ impl Launcher {
         Launcher { program, socket: runtime_dir.join("socket"), data_dir }
     }
 
-    /// Returns once the supervisor runs. This waits for the user database, and for PAM.
+    /// Returns once the supervisor runs, or the task no longer `awaits` one. This waits for the user database, and for PAM.
     pub fn launch(
         &self,
         task: TaskId,
         token: u64,
         by: &Submitter,
         size: HostSize,
+        awaits: &dyn Fn() -> bool,
     ) -> Result<(), LaunchError> {
         let token = token.to_string();
         let arguments = ["supervise".as_ref(), token.as_ref(), self.data_dir.as_os_str()];
-        self.start(&task.to_string(), by, size, &arguments).map(drop)
+        self.start(&task.to_string(), by, size, &arguments, awaits).map(drop)
     }
 
     /// Starts a job that only waits for a moment, and returns its unit.
     pub fn try_out(&self, by: &Submitter) -> Result<Option<String>, LaunchError> {
-        self.start("trial", by, HostSize::default(), &["trial".as_ref()])
+        self.start("trial", by, HostSize::default(), &["trial".as_ref()], &|| true)
     }
 
     fn start(
@@ -111,6 +115,7 @@ impl Launcher {
         by: &Submitter,
         size: HostSize,
         arguments: &[&OsStr],
+        awaits: &dyn Fn() -> bool,
     ) -> Result<Option<String>, LaunchError> {
         let account = account(by)?;
         let Some((user, gid)) = account.as_ref().filter(|_| has_systemd()) else {
@@ -132,7 +137,9 @@ impl Launcher {
             Err(why @ (LaunchError::Barred(_) | LaunchError::Denied(_))) => why,
             _ => failure,
         };
-        self.start_unit(&unit, by.uid, &own, arguments).map(|()| Some(unit)).map_err(explain)
+        // systemd tells each `systemd-run` that waits of every unit's every change, which takes a third of a short job's time.
+        run(&mut self.unit_command(&["--no-block"], &unit, by.uid, &own, arguments))?;
+        await_start(&unit, awaits).map(|()| Some(unit)).map_err(explain)
     }
 
     /// This is for a machine without systemd.
@@ -158,7 +165,7 @@ impl Launcher {
         let unit = format!("{TASK_UNIT}run-{:x}.service", new_token());
         own.push(format!("Description=gpulock's limits for pid {pid}"));
         own.push(format!("Slice=user-{user}.slice"));
-        self.start_unit(&unit, user, &own, &["keep-limits".as_ref()])?;
+        run(&mut self.unit_command(&[], &unit, user, &own, &["keep-limits".as_ref()]))?;
         let slice = cgroup::slice_of(user, None);
         slice
             .map(|it| Some(it.join(unit)))
@@ -198,25 +205,37 @@ impl Launcher {
             format!("Description=gpulock's session for the jobs of uid {user}"),
             format!("PAMName={SESSION_SERVICE}"),
         ];
-        self.start_unit(&unit, user, &own, &["keep-session".as_ref()])
+        run(&mut self.unit_command(&[], &unit, user, &own, &["keep-session".as_ref()]))
     }
 
-    fn start_unit(
+    fn unit_command(
         &self,
+        options: &[&str],
         unit: &str,
         user: Uid,
         properties: &[String],
         arguments: &[&OsStr],
-    ) -> Result<(), LaunchError> {
+    ) -> Command {
         let mut command = children::command("systemd-run");
-        command.args(["--quiet", "--collect", "--unit", unit]);
+        command.args(options).args(["--quiet", "--collect", "--unit", unit]);
         command.arg(format!("--property=User={user}"));
         command.arg(format!("--setenv=GPULOCK_SOCKET={}", self.socket.display()));
         for property in PROPERTIES.into_iter().chain(properties.iter().map(String::as_str)) {
             command.args(["--property", property]);
         }
-        run(command.arg("--").arg(&self.program).args(arguments))
+        command.arg("--").arg(&self.program).args(arguments);
+        command
     }
+}
+
+/// Asks systemd only about a unit that is slow. A second `start` joins the first, or finds that the unit has gone.
+fn await_start(unit: &str, awaits: &dyn Fn() -> bool) -> Result<(), LaunchError> {
+    std::thread::sleep(USUAL_START);
+    if !awaits() {
+        return Ok(());
+    }
+    let joined = run(children::command("systemctl").args(["start", "--", unit]));
+    joined.map_err(|_| LaunchError::Failed("its unit has failed to start".into()))
 }
 
 pub fn ask_pam(user: Uid) -> Result<(), LaunchError> {

@@ -138,7 +138,10 @@ impl Dispatcher {
                     self.launched.insert(id, now + 2 * LAUNCH_TIMEOUT + START_TIMEOUT);
                     let launch = move || {
                         sessions::open(engine, id.user);
-                        let outcome = engine.jobs.launcher.launch(task, id.token, &by, size);
+                        let awaits =
+                            || engine.read(|view| view.ledger.tasks_to_start()).contains_key(&id);
+                        let outcome =
+                            engine.jobs.launcher.launch(task, id.token, &by, size, &awaits);
                         engine.jobs.post(|inbox| inbox.launches.push((id, task, outcome)));
                     };
                     if let Err(error) = thread::Builder::new().name("launch".into()).spawn(launch) {
