@@ -50,8 +50,7 @@ fn every_way_of_asking_gives_only_the_makers_boards() {
     );
     assert_eq!(bob.given("--runtime nvidia -e NVIDIA_VISIBLE_DEVICES=1,0 box"), "1,2");
     assert_eq!(bob.given("--gpus device=3 box"), "3");
-    let shows =
-        "docker run --rm --gpus all --env CUDA_VISIBLE_DEVICES box printenv CUDA_VISIBLE_DEVICES";
+    let shows = "docker run --rm --gpus all --env CUDA_VISIBLE_DEVICES box sh -c 'echo $CUDA_VISIBLE_DEVICES'";
     assert_eq!(bob.ok(&format!("{shows} 2>/dev/null")), "0");
     host.until("free", "2,3");
     let holds = host.events("hold_began").len();

@@ -60,7 +60,7 @@ fn in_jobs(config: &str) {
         "{job} --preemptible -- docker start borrower && docker restart -t 0 borrower"
     ));
     host.await_container(2, "borrower");
-    assert_has(bob.fails("gpulock unlock 2"), "held by your container:borrower");
+    assert_has(bob.fails("gpulock unlock 2"), "held by your running job");
     alice.ok(&format!("{job} -- true"));
     await_stop(&host, "borrower");
     assert_eq!(host.inspect("borrower", "HostConfig.RestartPolicy.Name"), "no");

@@ -106,5 +106,5 @@ fn a_purge_fails_no_request_and_a_container_keeps_the_socket_that_it_has_mounted
     host.await_exit(&proxy);
 
     install(&host);
-    assert_eq!(host.login("bob").given("--gpus all cuda"), "0");
+    assert_eq!(bob.given("--gpus all cuda"), "0");
 }
