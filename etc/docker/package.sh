@@ -24,14 +24,19 @@ may_reload() {
     names=$(with_boards | cut -d' ' -f1 | paste -sd' ')
     [ "$names" ] || return 0
     echo "gpulock: systemd was not reloaded, since that can cut these containers off from their GPUs: $names"
-    echo "gpulock: once they have ended, run: systemctl daemon-reload"
+    echo "gpulock: it works without that. The next reboot or daemon-reload takes up what has changed in its units."
     return 1
 }
 
 reload() {
     sum=$(cat /usr/lib/systemd/system/gpufs.service /usr/lib/systemd/system/gpulock-* | sha256sum)
-    if [ "$sum" != "$(cat $units 2>/dev/null)" ] && may_reload && systemctl --system daemon-reload; then
-        mkdir -p "${units%/*}" && echo "$sum" >$units
+    [ "$sum" != "$(cat $units 2>/dev/null)" ] || return 0
+    if may_reload; then
+        systemctl --system daemon-reload && mkdir -p "${units%/*}" && echo "$sum" >$units
+    else
+        # systemd has yet to learn that Docker's socket wants the proxy's, so this starts that with Docker.
+        systemd-run --quiet --unit gpulock-docker-follow --path-property=PathChanged=/run/docker.pid \
+            "$0" start systemctl start 2>/dev/null
     fi
 }
 
@@ -43,6 +48,8 @@ start() {
             echo "gpulock: Docker is left alone, since docker.socket does not start it. A container can have anyone's GPUs."
         return 0
     fi
+    # What a removal has left of the units is let go first.
+    systemctl stop gpulock-docker.socket gpulock-docker.service 2>/dev/null
     "$@" gpulock-docker.socket 2>/dev/null
     # This waits for the start that the socket has asked for.
     ! systemctl -q is-active gpulock-docker.socket || systemctl start gpulock-docker.service 2>/dev/null
@@ -59,12 +66,13 @@ start() {
 
 # The proxy goes by itself once it has no client.
 retire() {
+    systemctl stop gpulock-docker-follow.path 2>/dev/null
     "$socket" retire
     for _ in 1 2 3; do
         [ "$(systemctl is-active gpulock-docker.service)" != active ] || sleep 1
     done
     if [ "$(systemctl is-active gpulock-docker.service)" = active ]; then
-        echo "gpulock: Docker has its socket back. The proxy passes on what its last clients ask, and then exits."
+        echo "gpulock: Docker has its socket back. The proxy goes on serving attached clients, and containers that have mounted that socket."
     else
         systemctl stop gpulock-docker.socket 2>/dev/null
     fi

@@ -34,7 +34,7 @@ if [ -d /run/systemd/system ]; then
     /usr/share/gpulock/docker-package reload
     if [ "$1" -eq 1 ]; then systemctl start gpufs.service; fi || :
     if [ "$1" -gt 1 ] && gpufs --check-config >/dev/null; then systemctl try-restart gpufs.service gpulock-serve.service; fi || :
-    /usr/share/gpulock/docker-package start systemctl restart
+    /usr/share/gpulock/docker-package start systemctl start
 fi
 
 %preun

@@ -21,8 +21,15 @@ pub fn is_retired() -> bool {
 /// Tells systemd that the proxy is alive, until it can go. After an upgrade systemd then starts the new one.
 pub async fn last(proxy: &Proxy) {
     let _ = sd_notify::notify(&[NotifyState::Ready]);
+    let mut is_watched = true;
     loop {
-        let _ = sd_notify::notify(&[NotifyState::Watchdog]);
+        if is_watched {
+            // Once the package's unit has gone, systemd would hear no more, and yet keep its watchdog.
+            is_watched = !is_retired();
+            let state =
+                if is_watched { NotifyState::Watchdog } else { NotifyState::WatchdogUsec(0) };
+            let _ = sd_notify::notify(&[state]);
+        }
         sleep(PERIOD).await;
         let can_go = match is_retired() {
             true => timeout(PERIOD, is_mounted()).await == Ok(false),

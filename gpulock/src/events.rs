@@ -156,7 +156,11 @@ impl Event {
                 format!("{user}'s job {job} has ended as {}{code}", self.words("state"))
             }
             "container_stopped" => {
-                format!("{user}'s container {} is stopped: {}", key("container"), key("why"))
+                format!(
+                    "{user}'s container {} is stopped until it can have its boards: {}",
+                    key("container"),
+                    key("why")
+                )
             }
             "booked" => {
                 format!(
@@ -219,7 +223,8 @@ mod tests {
     #[test]
     fn every_event_of_the_manual_has_a_sentence() {
         let table = include_str!("../../docs/files.md").split("| `event` |").nth(1).unwrap();
-        let cells = table.lines().filter_map(|row| row.split('|').nth(1));
+        let rows = table.lines().take_while(|row| !row.is_empty());
+        let cells = rows.filter_map(|row| row.split('|').nth(1));
         let names = Vec::from_iter(cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)));
         assert!(names.contains(&"job_ended") && names.len() > 30, "{names:?}");
         for name in names {

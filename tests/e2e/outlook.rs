@@ -36,7 +36,7 @@ fn the_next_board_and_each_waiters_start_are_the_forecasts() {
     bob.ok("gpulock cancel 1 2 3");
 
     carol.ok("gpulock book 0 --at +22m --for 8h --note demo; gpulock book 3 --at +20d --for 1h");
-    host.root("gpulock drain 1; gpulock block 2");
+    host.root("gpulock drain 1; gpulock set 2 blocked=1");
     let page = shows(&host, "/offers/0", "A new job would get GPU 3 in 3h00m.");
     assert_eq!(page["timeline"]["seconds"], 12 * 3600);
     assert_has(page["timeline"]["rows"][0].to_string(), "UTC (demo)");
@@ -49,19 +49,30 @@ fn what_would_start_now_is_offered_and_nothing_else() {
     alice.submit("--preemptible --gpu 0,1 -- sleep 600");
     alice.ok("gpulock lock -q 2 --gpu-memory 4G --for 1h50s");
     bob.ok("gpulock lock -q 2 --gpu-memory 4G");
-    shows(&host, "/offers/0", "GPU 0, 1, once a preemptible job has been stopped.");
+    shows(&host, "/offers/0", "GPU 0,1, once a preemptible job has been stopped.");
     shows(&host, "/offers/1", "A share of up to");
     shows(&host, "/offers/2", "GPU 3, until it is wanted.");
     shows(&host, "/states/3", "Slurm's");
     shows(&host, "/tenures/2/alice", "ends in 1h00m");
     shows(&host, "/tenures/2/bob", "no known end");
     shows(&host, "/jobs/0", "; RAM ");
-    for (close, open) in [("drain", "undrain"), ("block", "unblock")] {
-        host.root(&format!("gpulock {close} 2"));
+    for (close, open) in [("drain 2", "undrain"), ("set 2 blocked=1", "set 2 blocked=0")] {
+        host.root(&format!("gpulock {close}"));
         assert_eq!(shows(&host, "/offers/1", "GPU 3")["status"]["boards"][2]["room"], 0);
-        host.root(&format!("gpulock {open} 2"));
+        host.root(&format!("gpulock {open}"));
         shows(&host, "/offers/1", "A share of up to");
     }
+}
+
+#[test]
+fn a_reserved_board_is_offered_until_its_waiters_start() {
+    let host = host("");
+    let [mut alice, mut bob] = ["alice", "bob"].map(|user| host.terminal(user));
+    alice.ok("gpulock lock -q -n 3 --for 1h50s");
+    bob.submit("-n 4 --time 8h -- true");
+    shows(&host, "/offers/0", "GPU 0 in 9h00m at the earliest. 1 request waits.");
+    shows(&host, "/offers/1", "GPU 3, for a job of up to");
+    shows(&host, "/offers/2", "GPU 3, until it is wanted.");
 }
 
 #[test]

@@ -5,6 +5,8 @@ use common::status::{HostUse, Status};
 
 /// A user's line names so many of their jobs and logins.
 const NAMED: usize = 6;
+/// A user who has neither, and fewer MiB than this, has no line while they use next to no CPU.
+const LEAST_OTHER: u64 = 256;
 
 /// Writes MiB and percent of a core, as in `3.2G 180%`.
 pub fn ram_and_cpu(ram: u64, cpu: u32) -> String {
@@ -31,5 +33,9 @@ pub fn notes(status: &Status) -> Vec<String> {
             Vec::from_iter(named.chain(rest)).join(", ")
         )
     };
-    status.host_use.chunk_by(|one, next| one.uid == next.uid).map(line).collect()
+    let is_worth_it = |row: &HostUse| {
+        row.job.is_some() || row.login.is_some() || row.ram >= LEAST_OTHER || row.cpu >= 10
+    };
+    let users = status.host_use.chunk_by(|one, next| one.uid == next.uid);
+    users.filter(|rows| rows.iter().any(is_worth_it)).map(line).collect()
 }

@@ -71,7 +71,11 @@ fn by_model(status: &Status, free: &[Index]) -> Vec<Offer> {
 
 fn later(status: &Status, outlook: &Outlook) -> Offer {
     let next = match outlook.next {
-        Some((seconds, board)) => format!("A new job would get GPU {board} in {}.", brief(seconds)),
+        // Those who wait are ahead of anyone who has had more than they.
+        Some((seconds, board)) => {
+            let hedge = if status.queue.is_empty() { "" } else { " at the earliest" };
+            format!("A new job would get GPU {board} in {}{hedge}.", brief(seconds))
+        }
         None => "No start is known for a new job.".into(),
     };
     let ahead = match work::waiting(status) {

@@ -50,7 +50,7 @@ const READ_OR_WRITE: u32 = 6 << 16;
 /// no screen, and nobody could log in at it.
 const GREETERS: RangeInclusive<Uid> = 60578..=60705;
 
-/// NVIDIA's container hook becomes `nobody` to open the boards, and is then still in Docker's own cgroup.
+/// NVIDIA's container hook becomes `nobody` to open the boards. Where the kernel tells cgroups, it is known by Docker's.
 const NOBODY: Uid = 65_534;
 
 /// A maker's slice is looked for this far below the root. It is at level 3, unless the server is itself
@@ -94,9 +94,9 @@ pub fn by_owner(caps: Option<Caps>, map: &Map, min_uid: Uid, by_cgroup: bool) ->
         found.into_iter().for_each(|at| lines[at].3 = (lines.len() - at - 1) as i16);
         lines.push((LOAD_WORD, R0, R0, 0, 0));
     }
+    lines.extend((!by_cgroup).then_some((IF_EQUAL, R0, 0, ALLOW, NOBODY)));
     lines.extend([
         (IF_BELOW, R0, 0, ALLOW, min_uid.max(1)),
-        (IF_EQUAL, R0, 0, ALLOW, NOBODY),
         (IF_ABOVE, R0, 0, 1, *GREETERS.end()),
         (IF_ABOVE, R0, 0, ALLOW, GREETERS.start() - 1),
         (TO_BIG_ENDIAN, R0, 0, 0, 32),

@@ -62,7 +62,7 @@ pub fn admit(
     let id = RequestId { user, token: asked.token };
     let advise = |refusal: Refusal| match refusal {
         Refusal::NoSuchProcess { .. } => refusal,
-        _ if !exists || refusal.fault().may_pass() => refusal,
+        _ if !exists || client.is_none() || refusal.fault().may_pass() => refusal,
         _ => engine.read(|view| view.advise_container(refusal, &asked.gpus, &name)),
     };
     take(engine, id, &request, deadline).map(Some).map_err(advise).or_else(|refusal| {

@@ -38,8 +38,9 @@ pub(super) fn enforce(engine: &'static Engine) {
     let (wanted, min_uid) = engine.config(|config| (config.enforce.clone(), config.login.min_uid));
     let (mut fault, mut has_containers) = (None, false);
     if wanted.mode == Mode::Deny {
-        let slices = cgroup::slices();
+        let mut slices = cgroup::slices();
         has_containers = !slices.is_empty();
+        slices.extend(cgroup::engines());
         let map = access_map(&mut engine.core.lock(), slices);
         let installed = map.and_then(|map| filter.install(wanted.cgroup.as_deref(), &map, min_uid));
         fault = installed.err().map(not_in_force);

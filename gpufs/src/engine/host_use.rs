@@ -20,7 +20,8 @@ use crate::throttle::Lane;
 /// bounds.
 const PAUSE_PER_COST: u32 = 300;
 const PAUSES: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(60));
-const NOBODY: Uid = 65_534;
+/// These are systemd's dynamic users, and `nobody`.
+const SERVICES: std::ops::RangeInclusive<Uid> = 61_184..=65_534;
 
 #[derive(Default)]
 pub(super) struct Meter(Mutex<BTreeMap<Uid, Reading>>);
@@ -59,7 +60,7 @@ fn start_round(engine: &'static Engine) {
     for pid in procfs::pids().into_iter().flatten() {
         let Ok(uid) = fs::metadata(format!("/proc/{pid}")).map(|it| it.uid()) else { continue };
         let user = if uid < min_uid { uid } else { host::user_of(pid, uid) };
-        if (min_uid <= user && user != NOBODY) || with_jobs.contains(&user) {
+        if (min_uid <= user && !SERVICES.contains(&user)) || with_jobs.contains(&user) {
             pids.entry(user).or_default().push(pid);
         }
     }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirEntryExt, OpenOptionsExt};
+use std::os::unix::fs::{DirEntryExt, MetadataExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use common::Uid;
@@ -98,7 +98,13 @@ pub fn make_slice(maker: Uid) -> io::Result<()> {
     fs::create_dir_all(makers_slices()?.join(container::slice(maker)))
 }
 
-/// Returns each such slice's id, which is its inode's number, with its maker.
+/// Returns the ids of the cgroups in which Docker runs NVIDIA's hook. No container is in those, so all there is root's.
+pub fn engines() -> impl Iterator<Item = (u64, Uid)> {
+    let id = |unit| Some(fs::metadata(root().ok()?.join("system.slice").join(unit)).ok()?.ino());
+    ["containerd.service", "docker.service"].into_iter().filter_map(id).map(|id| (id, 0))
+}
+
+/// Returns the id of each maker's slice, which is its inode's number, with its maker.
 pub fn slices() -> Vec<(u64, Uid)> {
     let entries = makers_slices().and_then(fs::read_dir).into_iter().flatten().flatten();
     entries

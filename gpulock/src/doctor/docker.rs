@@ -13,7 +13,7 @@ use super::Report;
 
 /// Docker may have to be started first.
 const TIMEOUT: Duration = Duration::from_secs(15);
-const RESTART: &str = "systemctl restart gpulock-docker.socket";
+const RESTART: &str = "systemctl restart gpulock-docker";
 
 pub fn check(report: &mut Report) {
     let inode = |path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));

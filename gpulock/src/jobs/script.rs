@@ -29,7 +29,8 @@ pub struct Copy {
     pub directives: Option<Vec<Directive>>,
 }
 
-/// Returns the script on standard input, or the one that the command names if that has `#SBATCH` lines.
+/// Returns the script on standard input, or the one that the command names if that has `#SBATCH` lines or is no
+/// command on the path, as `job.sh` is not.
 pub fn find(command: &[OsString]) -> Result<Option<Copy>, Failure> {
     if command.is_empty() || reads_its_script(command) {
         return from_standard_input(command).map(Some);
@@ -45,17 +46,20 @@ pub fn find(command: &[OsString]) -> Result<Option<Copy>, Failure> {
         return refuse("is UTF-16 text, which no shell reads. Save it as UTF-8.");
     }
     let tidy = tidy(&text);
-    let Some(directives) = directives(&tidy, &source)? else {
+    let directives = directives(&tidy, &source)?;
+    let is_no_command =
+        at == 0 && tidy.starts_with(b"#!") && run::find(word) == Err(io::ErrorKind::NotFound);
+    if directives.is_none() && !is_no_command {
         // Python, for one, reads such lines, but not if the kernel has to find it by the first.
         let is_hurt = at > 0 || text.starts_with(b"#!") || text.starts_with(MARK);
         return match is_hurt && tidy != text {
-            true => refuse(&format!(
+            true => check_text(&tidy, &source).and(refuse(&format!(
                 "was saved for Windows, with CRLF line ends or a byte order mark, and would not run. \
                  `dos2unix` mends that, and `gpulock submit < {source}` runs a mended copy."
-            )),
+            ))),
             false => Ok(None),
         };
-    };
+    }
     check_text(&tidy, &source)?;
     let before = if at > 0 { command[..at].to_vec() } else { interpreter(&tidy) };
     Ok(Some(Copy {
@@ -64,7 +68,7 @@ pub fn find(command: &[OsString]) -> Result<Option<Copy>, Failure> {
         at: Some(before.len()),
         command: [&before, &command[at + 1..]].concat(),
         text: tidy,
-        directives: Some(directives),
+        directives,
         source,
     }))
 }

@@ -266,7 +266,8 @@ impl Backlog {
                 let mut tasks = parent.tasks.range(range);
                 match (!is_open).then(|| tasks.all(|(_, it)| it.state == JobState::Done)) {
                     Some(false) if dependency.needs_success => {
-                        fault = Some(format!("It needed job {on} to succeed, which that has not."))
+                        fault =
+                            Some(format!("It needed job {on} to succeed, and that job did not."))
                     }
                     Some(true) if dependency.needs_failure => {
                         fault = Some(format!("It was to run only if job {on} failed."))

@@ -48,8 +48,8 @@ impl Ledger {
         }
     }
 
-    /// A job may run on for as long as one could that started on its boards now. Only a start for which boards are
-    /// being kept is a promise, so a waiter that has gathered none does not keep it from that.
+    /// A job may run on for as long as one could that started on its boards now. The first waiter has a promise
+    /// once boards are kept for it, or it has been told by when it starts.
     fn new_time_limit(&self, id: RequestId, length: Length) -> Result<Duration, Refusal> {
         let job = self.job(id).ok_or(Refusal::NoSuchJob)?;
         let time =
@@ -62,7 +62,10 @@ impl Ledger {
         }
         let Some(old) = job.deadline.filter(|old| *old < end) else { return Ok(time) };
         let boards = self.boards_by_index();
-        let head = self.plan.reserving().filter(|it| it.has_gathered && it.id.user != id.user);
+        let head = self
+            .plan
+            .reserving()
+            .filter(|it| (it.has_gathered || it.latest_start.is_some()) && it.id.user != id.user);
         for board in job.boards.iter().filter_map(|uuid| self.boards.get(uuid)) {
             let mut holds = board.holds_of(id.user).iter();
             let Some(held) = holds.find(|it| it.request_id() == Some(id)) else { continue };

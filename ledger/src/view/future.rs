@@ -1,7 +1,6 @@
 //! When a waiter or a job is expected to start, or what keeps that from being known.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use common::Index;
 use common::duration::brief;
@@ -28,9 +27,7 @@ impl View<'_> {
     }
 
     pub(super) fn say_time(self, time: Tick) -> String {
-        // "By" a time must not be before it.
-        let minute = self.local(time + Duration::from_secs(59));
-        format!("{minute}, in {}", brief(time.since(self.clock.now).as_secs()))
+        format!("{}, in {}", self.local(time), brief(time.since(self.clock.now).as_secs()))
     }
 
     pub(super) fn local(self, time: Tick) -> String {

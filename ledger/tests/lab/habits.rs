@@ -185,7 +185,7 @@ fn a_login_gets_the_boards_that_its_user_has_reserved_and_an_extension_moves_the
         let proposal =
             server.ledger.propose_extension(login_id(ALICE, 7), &[], Duration::from_secs(4 * HOUR));
         assert_eq!(server.commit(proposal.unwrap(), None), [0, 1, 2, 3]);
-        assert!(welcome(&server, ALICE, 1).1.ends_with("08:00:00Z."));
+        assert!(welcome(&server, ALICE, 1).1.ends_with("08:00 UTC."));
     }
     server.command(|ledger| ledger.withdraw(login_id(ALICE, 7)));
     assert_eq!(welcome(&server, ALICE, 1).1, told);

@@ -71,7 +71,7 @@ fn before_a_known_start_whatever_ends_in_time_is_backfilled() {
     let mut server = behind_a_big_job(Some(3 * HOUR));
     assert_eq!(
         server.why(BOB, 11),
-        "3 GPUs are reserved for bob. It starts by 2026-03-02 11:01 UTC, in 3h00m, at the latest. With -n 3, you start now."
+        "3 GPUs are reserved for bob. It starts by 2026-03-02 11:00 UTC, in 3h00m, at the latest. With -n 3, you start now."
     );
     assert_eq!(server.timed_job(CAROL, 1, 21, 3 * HOUR + 1), WAITS);
     assert_eq!(

@@ -37,13 +37,14 @@ impl Server {
 }
 
 #[test]
-fn a_running_job_gets_more_time_although_someone_waits_and_keeps_it_through_a_crash() {
-    let mut server = Server::new(1, defaults());
-    assert_eq!(
-        [server.timed_job(ALICE, 1, 1, 100), server.job(BOB, 1, 11)],
-        [vec![0], WAITS.to_vec()]
-    );
+fn a_running_job_gets_more_time_unless_a_waiter_counts_on_its_end_and_keeps_it_through_a_crash() {
+    let mut server = Server::new(2, defaults());
+    server.timed_job(ALICE, 1, 1, 100);
+    server.timed_job(CAROL, 1, 21, 50);
+    assert_eq!(server.job(BOB, 1, 11), WAITS);
+    assert!(server.prolong(CAROL, 21, HOUR).unwrap_err().starts_with("GPU 1 is promised to"));
     assert_eq!(server.prolong(ALICE, 1, 100), Ok(200));
+    assert_eq!(server.end(CAROL, 21), [11]);
     server.crash();
     server.pass(190);
     assert_eq!(server.being_stopped(), [0; 0]);

@@ -54,7 +54,7 @@ fn a_failure_cancels_what_needs_success_and_a_retry_brings_the_chain_back() {
     alice.ok("touch /tmp/go; gpulock wait 4 5");
     assert_eq!(
         reason(&host.await_job("3", "cancelled")),
-        "It needed job 2 to succeed, which that has not."
+        "It needed job 2 to succeed, and that job did not."
     );
     assert_has(alice.ok("gpulock retry 2"), "is cancelled again. It needed job 1 to succeed");
 

@@ -202,3 +202,15 @@ fn slurms_dependencies_and_its_mail_work() {
          alice Subject: [gpuhost] job 3 =?utf-8?Q?=28=6E=C3=A9=29=3A?= your job is done\n"
     );
 }
+
+#[test]
+fn a_script_that_is_named_as_for_sbatch_is_copied_without_any_line_of_slurms() {
+    let host = super::host(1, "");
+    let mut alice = host.terminal("alice");
+    alice.ok("cd; printf '#!/bin/sh\\necho ran $1 $SLURM_JOB_ID\\n' > plain.sh");
+    alice.submit("--hold plain.sh once");
+    assert_eq!(
+        alice.ok("rm plain.sh; gpulock update 1 --release 2>&-; gpulock wait 1; gpulock logs 1"),
+        "ran once"
+    );
+}

@@ -53,6 +53,11 @@ fn words(line: &[u8]) -> Option<Vec<Vec<u8>>> {
         match (byte, open) {
             (b'#', None) => break,
             (_, None) if byte.is_ascii_whitespace() => all.extend(word.take()),
+            // Web pages have no-break spaces.
+            (0xc2, None) if bytes.clone().next() == Some(0xa0) => {
+                bytes.next();
+                all.extend(word.take());
+            }
             (b'\\', _) => word.get_or_insert_with(Vec::new).extend(bytes.next()),
             (b'"' | b'\'', None) => (word, open) = (word.or(Some(Vec::new())), Some(byte)),
             _ if open == Some(byte) => open = None,
@@ -83,6 +88,7 @@ mod tests {
             read(script).unwrap(),
             "2:job-name=my name;2:time=5;6:error=err;7:job-name=a#b;7:exclusive=;7:output=$HOME/x;"
         );
+        assert_eq!(read("#SBATCH\u{a0}-J\u{a0}£".as_bytes()).unwrap(), "1:job-name=£;");
         assert_eq!(directives(b"#!/bin/sh\n# SBATCH -N 1\ntrain"), Ok(None));
     }
 

@@ -41,7 +41,7 @@ fn one_shared_board_is_drained_for_a_waiter_and_the_others_go_on() {
     assert_eq!(server.timed_share(CAROL, SHARE, 12, HOUR), [1]);
     assert_eq!([4, 5].map(|pid| server.end(ALICE, pid).len()), [0, 0]);
     assert!(
-        server.why(BOB, 10).contains("It starts by 2026-03-02 09:01 UTC"),
+        server.why(BOB, 10).contains("It starts by 2026-03-02 09:00 UTC"),
         "{}",
         server.why(BOB, 10)
     );

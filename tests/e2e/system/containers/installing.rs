@@ -29,6 +29,10 @@ fn an_installation_names_containers_with_boards_and_a_disable_outlasts_upgrades(
     let [_alice, mut bob] = ["alice", "bob"].map(|user| host.login(user));
     assert_eq!(bob.given("--gpus all cuda"), "1");
 
+    host.root("systemctl stop docker.socket docker; systemctl start docker");
+    until(|| is_diverted(&host), |it| *it);
+    host.root("docker start nvidia-free");
+
     // An upgrade cuts off no client, and the new proxy takes over when the old one has none.
     host.root("docker rm -f old");
     let proxy = || host.root("systemctl show -P MainPID gpulock-docker");
@@ -100,11 +104,15 @@ fn a_purge_fails_no_request_and_a_container_keeps_the_socket_that_it_has_mounted
     assert_has(host.root("apt-get -q -y purge gpulock"), "Docker has its socket back");
     host.root("touch /tmp/go");
     assert_eq!(bob.finish().1, "0");
+    // That is longer than the watchdog's time.
+    host.root("sleep 18");
     assert_eq!(host.root(&format!("{mounted} run --rm --gpus all cuda cat /given")), "all");
     let proxy = host.root("pidof gpulock-docker");
     host.root("docker rm -f watcher");
     host.await_exit(&proxy);
 
+    // Nor does a new installation need a reload.
+    host.root(&format!("docker run -d --gpus device=3 cuda {SERVE}"));
     install(&host);
     assert_eq!(bob.given("--gpus all cuda"), "0");
 }

@@ -84,6 +84,6 @@ fn the_proxy_is_unprivileged_opens_docker_to_nobody_new_and_is_checked_by_doctor
 
     host.root("ln -f /run/gpulock-docker/docker.sock /run/docker.sock");
     assert_has(bob.run("gpulock doctor").1, "FAULT docker: /run/docker.sock is not the proxy's");
-    host.root("systemctl restart gpulock-docker.socket");
+    host.root("systemctl restart gpulock-docker");
     assert_has(bob.run("gpulock doctor").1, "ok    docker");
 }
