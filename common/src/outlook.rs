@@ -38,7 +38,7 @@ pub enum Way {
     Preemptible,
 }
 
-/// A waiter's time on a board, or that of several tasks of one array in a row.
+/// A waiter's time on a board, or that of several in a row. Those have a `job` if they are one array's tasks.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Planned {
     pub board: Index,

@@ -90,6 +90,7 @@ fn top_leads_with_what_can_be_had_and_shows_the_timeline_the_reasons_and_the_job
         "B booked by carol from",
         "x drained",
         "█ alice, ends in 2h59m  ▒ bob's job 3, starting in",
+        "▒ 7 more jobs, starting in",
         "R reserved for bob, who starts within",
     ] {
         tmux.shows(part);

@@ -152,7 +152,8 @@ fn reserved(status: &Status, board: &BoardStatus) -> Option<Span> {
 
 fn planned(Planned { user, job, starts, from, to, .. }: &Planned) -> Span {
     let what = match (job, starts) {
-        (None, _) => user.clone(),
+        (None, 1) => user.clone(),
+        (None, _) => format!("{starts} more jobs"),
         (Some(job), 1) => format!("{user}'s job {job}"),
         (Some(job), _) => format!("{starts} tasks of {user}'s job {job}"),
     };

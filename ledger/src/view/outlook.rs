@@ -10,7 +10,7 @@ use crate::schedule::{Offer, Rank};
 
 /// Less than so many MiB would hold no model.
 const LEAST_SHARE: u64 = 1024;
-/// A board's lane has so many waiters at most.
+/// A board's lane has so many spans at most, of which the last has all the rest.
 const MAX_PLANNED: usize = 6;
 
 impl View<'_> {
@@ -82,14 +82,18 @@ impl View<'_> {
                 (self.seconds_to(start.at), start.span.map(|it| self.seconds_to(start.at + it)));
             for &board in &start.boards {
                 let lane = lanes.entry(board).or_default();
-                match lane.last_mut().filter(|last| job.is_some() && last.job == job) {
-                    Some(last) => (last.starts, last.to) = (last.starts + 1, to),
+                let is_full = lane.len() == MAX_PLANNED;
+                match lane.last_mut().filter(|last| is_full || (job.is_some() && last.job == job)) {
+                    Some(last) => {
+                        last.job = last.job.filter(|it| Some(*it) == job);
+                        (last.starts, last.to) = (last.starts + 1, to);
+                    }
                     None => {
                         lane.push(Planned { board, user: user.clone(), job, starts: 1, from, to })
                     }
                 }
             }
         }
-        lanes.into_values().flat_map(|lane| lane.into_iter().take(MAX_PLANNED)).collect()
+        lanes.into_values().flatten().collect()
     }
 }
