@@ -7,8 +7,8 @@ use crate::trace::{BOARDS, Job};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Rule {
-    /// This is commit `821c228`: users take turns, and boards are kept for the job whose turn it is.
-    Released,
+    /// Users take turns, and boards are kept for the job whose turn it is.
+    InTurn,
     FirstComeFirstServed,
     /// The first job has a reservation. Others pass it if their limits show that they cannot delay it.
     Easy,
@@ -57,12 +57,12 @@ impl Policy for Reference {
 
     fn decide(&mut self, now: u64) -> Option<Decision> {
         let idle = BOARDS - self.running.values().map(|(_, count)| count).sum::<u32>();
-        let is_next = |job: &Job| self.rule != Rule::Released || job.user == self.turns[0];
+        let is_next = |job: &Job| self.rule != Rule::InTurn || job.user == self.turns[0];
         let first = self.queue.iter().position(|(_, job)| is_next(job))?;
         let place = match self.rule {
             _ if self.queue[first].1.count <= idle => first,
             Rule::Easy => self.backfill(idle, now)?,
-            Rule::Released | Rule::FirstComeFirstServed => return None,
+            Rule::InTurn | Rule::FirstComeFirstServed => return None,
         };
         let (id, job) = self.queue.remove(place);
         self.running.insert(id, (now + job.limit, job.count));

@@ -33,7 +33,7 @@ impl Outcome {
 }
 
 pub fn print(name: &str, seed: u64, trace: &Trace) {
-    let [released, first_come, easy] = [Rule::Released, Rule::FirstComeFirstServed, Rule::Easy]
+    let [in_turn, first_come, easy] = [Rule::InTurn, Rule::FirstComeFirstServed, Rule::Easy]
         .map(|rule| outcome(trace, || Reference::new(rule)));
     let [nothing, time, consent] = GIVES.map(|gives| outcome(trace, || Ours::new(gives)));
     let ours =
@@ -52,7 +52,7 @@ pub fn print(name: &str, seed: u64, trace: &Trace) {
         "---|".repeat(4 + sizes.len())
     );
     let others = [
-        ("Released", &released),
+        ("In turn", &in_turn),
         ("First come, first served", &first_come),
         ("EASY backfill", &easy),
     ];
@@ -81,7 +81,7 @@ pub fn print(name: &str, seed: u64, trace: &Trace) {
         );
     };
     let waste = |outcome: &Outcome| outcome.percent(outcome.wasted);
-    for ((gives, outcome), most) in ours.into_iter().zip([waste(&released) / 2.0, 2.0, 0.5]) {
+    for ((gives, outcome), most) in ours.into_iter().zip([waste(&in_turn) / 2.0, 2.0, 0.5]) {
         check(gives, "Idle while a waiter fits, %", waste(outcome), most);
         if std::ptr::eq(outcome, &time) {
             check(gives, "Mean wait, hours", outcome.hours(None)[0], easy.hours(None)[0]);

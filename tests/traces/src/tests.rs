@@ -39,7 +39,7 @@ fn the_reference_policies_do_what_their_names_say() {
         outcome(Reference::new(Rule::FirstComeFirstServed)),
         (vec![0, 990, 1080, 1070, 6060], 3920)
     );
-    assert_eq!(outcome(Reference::new(Rule::Released)), (vec![0, 990, 1080, 1160, 1270], 4520));
+    assert_eq!(outcome(Reference::new(Rule::InTurn)), (vec![0, 990, 1080, 1160, 1270], 4520));
     assert_eq!(outcome(Reference::new(Rule::Easy)), (vec![0, 0, 990, 1070, 6060], 3700));
 }
 

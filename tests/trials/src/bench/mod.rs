@@ -241,7 +241,7 @@ fn calls() {
         ("Of those, lists of processes", "RunningProcesses", 3.0, 0.2),
     ] {
         let ours = trace.lines().filter(|call| call.contains(part)).count() as f64 / board_seconds;
-        let beside = format!("commit `821c228`: {everything}");
+        let beside = format!("reading all each second: {everything}");
         row(work, format!("{ours:.2}"), beside, ours / everything, Target::AtMost(most));
     }
 }
