@@ -11,7 +11,7 @@ use crate::ledger::Ledger;
 use crate::model::{Clock, Hold, ProcessId, RequestId, StopReason};
 
 /// While they cannot be stored, the oldest records beyond this many are dropped.
-const MAX_UNSAVED: usize = 10_000;
+const MAX_UNSAVED: usize = 1_000;
 
 #[derive(Default)]
 pub struct Runs {

@@ -11,10 +11,15 @@ use crate::schedule::{Proposal, Rank};
 
 /// A booking is late if it lacks a board for this long, and none is about to be let go.
 const LATE_AFTER: Duration = Duration::from_secs(2);
+/// Fewer than this many are given up before the calendar is next stored.
+const MAX_GIVEN_UP: usize = 32;
 
 impl Ledger {
     pub(crate) fn review_calendar(&mut self) {
         self.apply_drains();
+        let (given_up, wall) = (&mut self.schedule.given_up, self.clock.wall);
+        given_up.retain(|(_, end)| wall < *end);
+        self.calendar.bookings.retain(|id, booking| !given_up.contains(&(*id, booking.end)));
         let open = Vec::from_iter(self.open_bookings().map(|(id, _)| id));
         self.schedule.started.retain(|id, _| open.contains(id));
         open.into_iter().for_each(|id| self.follow_booking(id));
@@ -100,6 +105,9 @@ impl Ledger {
         };
         if is_over {
             self.calendar.bookings.remove(&id);
+            let given_up = &mut self.schedule.given_up;
+            given_up.extend((wall < end).then_some((id, end)));
+            given_up.drain(..given_up.len().saturating_sub(MAX_GIVEN_UP));
             return;
         }
         if was_given < progress.given.len() {

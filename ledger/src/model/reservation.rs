@@ -17,6 +17,9 @@ pub struct ScheduleRecord {
     pub promises: Vec<Promise>,
     /// These bookings' times have come.
     pub started: BTreeMap<BookingId, Progress>,
+    /// These have been given up before their ends. The calendar is stored later, and after a crash may still have them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub given_up: Vec<(BookingId, jiff::Timestamp)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

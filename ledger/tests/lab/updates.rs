@@ -133,3 +133,18 @@ fn a_booking_moves_and_grows_where_there_is_room_and_stays_as_it_was_otherwise()
     assert_eq!(rebook(ALICE, None, Some(more(HOUR))), (Ok(()), "10:00".into()));
     assert!(server.status().boards[0].holds[0].until.as_ref().unwrap().contains("T10:00:"));
 }
+
+#[test]
+fn a_booking_that_was_given_up_does_not_come_back_with_a_calendar_from_before() {
+    let mut server = Server::new(1, defaults());
+    server.book_in(ALICE, 0, HOUR);
+    assert_eq!(server.holders(), "0 alice");
+    let stored = server.ledger.calendar().clone();
+    let alice = Releaser { user: ALICE, is_root: false, process: None, terminal: None };
+    server.command(|ledger| ledger.release(&uuid(0), alice, Scope::Usual)).unwrap();
+    server.pass(2);
+    server.crash();
+    server.command(|ledger| ledger.set_calendar(stored));
+    server.pass(2);
+    assert_eq!(server.holders(), "0 free");
+}

@@ -51,7 +51,7 @@ impl Faults {
     pub fn begin(random: Rng) -> Faults {
         fs::create_dir_all("/run/sim").unwrap();
         for (dir, size) in
-            [("/run/soak/state", "size=2m,mode=755"), ("/run/soak/data", "size=48m,mode=755")]
+            [("/run/soak/state", "size=2m,mode=755"), ("/run/soak/data", "size=128m,mode=755")]
         {
             fs::create_dir_all(dir).unwrap();
             mount(Some("small"), dir, Some("tmpfs"), MsFlags::empty(), Some(size)).unwrap();
@@ -107,7 +107,7 @@ impl Faults {
                 .unwrap();
             }
             "lookups stall" => fs::write("/run/sim/stall", "").unwrap(),
-            "data full" => assert!(fs::write(DATA_FILLER, vec![0; 49 << 20]).is_err()),
+            "data full" => assert!(fs::write(DATA_FILLER, vec![0; 129 << 20]).is_err()),
             _ => assert!(fs::write(FILLER, vec![1; 4 << 20]).is_err()),
         }
         self.pause(150);

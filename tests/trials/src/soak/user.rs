@@ -67,7 +67,10 @@ pub fn operate(uid: u32, alone: bool, random: &mut Rng) {
         // is recorded before the new hold can hide it.
         let mut back = holds_of(&board.to_string());
         back.retain(|line| lists(line, "hog", uid) || lists(line, "timed", uid));
-        record("released", json!({"board": board, "back": back}));
+        let events = || submitter::gpulock(uid, &format!("events --json --user {uid}")).output();
+        let story = (!back.is_empty()).then(|| events().map(|it| String::from_utf8(it.stdout)));
+        let story = story.map(|it| it.unwrap().unwrap());
+        record("released", json!({"board": board, "back": back, "events": story}));
     }
 
     let mut command = Command::new(if is_job { "gpulock".as_ref() } else { ourselves.as_path() });
