@@ -95,9 +95,11 @@ def evening() -> None:
 
 
 def cron() -> None:
-    line = f"* * * * * crontab -r; gpulock run -q -- /usr/local/bin/{work('cron', 6)} >cron.log"
+    # `crontab -r` would not do: cron misses a table's removal in the second in which it has read it.
+    once = "* * * * * mkdir once 2>&- &&"
+    line = f"{once} gpulock run -q -- /usr/local/bin/{work('cron', 6)} >cron.log"
     ssh("heidi", f"echo '{line}' | crontab")
-    line = f"* * * * * crontab -r; GPULOCK_WAIT=1h /usr/local/bin/{work('unchanged', 2)} >cron.log"
+    line = f"{once} GPULOCK_WAIT=1h /usr/local/bin/{work('unchanged', 2)} >cron.log"
     ssh("judy", f"echo '{line}' | crontab")
 
 
