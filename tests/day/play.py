@@ -161,7 +161,8 @@ def morning() -> int:
 
     jobs = json.loads(root("gpulock jobs --all --json"))["jobs"]
     states = sorted(job["state"] for job in jobs)
-    judge.check("gpulock's records agree", states == ["done"] * 8 + ["timed_out"], jobs)
+    expected = ["done"] * 8 + ["ended"] * 3 + ["timed_out"]
+    judge.check("gpulock's records agree", states == expected, jobs)
     [unseen] = (job for job in jobs if job["name"] == "unseen")
     ended = datetime.fromisoformat(unseen["ended"]).timestamp()
     offs = [abs(ended - run.ended) for run in judge.named("unseen")]
