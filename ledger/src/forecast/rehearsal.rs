@@ -92,7 +92,9 @@ impl Ledger {
         let SchedulePolicy { backfill, grace, .. } = self.policy.schedule;
         let needed = self.queue.find(head.id)?.hold.needs_clear_for(&self.policy);
         let booked = self.plan.booked.values().flatten();
-        let booked = booked.flat_map(|it| it.end.into_iter().chain([it.start.before(needed)]));
+        // A board that it would not have to wait for stays open to it for one grace more.
+        let closes = |start: Tick| [start.before(needed), (start + grace).before(needed)];
+        let booked = booked.flat_map(|it| it.end.into_iter().chain(closes(it.start)));
         let ends = self.holds().filter_map(|it| it.deadline().map(|end| end + grace).or(it.end()));
         let times = booked.chain(ends).flat_map(|time| [time, time.before(backfill + grace)]);
         times.chain(head.promised).filter(|time| self.now() < *time).min()
