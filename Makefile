@@ -144,6 +144,8 @@ lint:
 	! grep -rnE 'crate::(ledger|batch|schedule|calendar|lifecycle|forecast|view)' ledger/src/model
 	! grep -rnE 'crate::(forecast|view)' ledger/src --exclude-dir=forecast --exclude-dir=view
 	! grep -rn 'crate::view' ledger/src/forecast
+	@# A message has its commands in single quotes.
+	! grep -rn '`' ledger/src/view gpulock/src/tips.rs | grep -vE '^[^ ]+ *//'
 	shellcheck -x $(SCRIPTS)
 	$(PYTHON)/ruff check etc tests
 	$(PYTHON)/ruff format --check etc tests

@@ -426,12 +426,12 @@ impl Recovery {
         let board = board.whole();
         match self {
             Recovery::Reset => format!(
-                "once its work has ended, run `gpulock pause; sudo nvidia-smi --gpu-reset -i \
-                 {board}; gpulock resume`"
+                "once its work has ended, run 'gpulock pause; sudo nvidia-smi --gpu-reset -i \
+                 {board}; gpulock resume'"
             ),
             Recovery::Reboot => "reboot the machine".into(),
             Recovery::Drain => "end the jobs that use it together with other boards".into(),
-            Recovery::Other => format!("see GPU Recovery Action in `nvidia-smi -q -i {board}`"),
+            Recovery::Other => format!("see GPU Recovery Action in 'nvidia-smi -q -i {board}'"),
         }
     }
 }

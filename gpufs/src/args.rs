@@ -36,7 +36,7 @@ pub struct Args {
     /// The driver's library [default: libnvidia-ml.so.1]
     #[arg(long, value_name = "FILE")]
     nvml_lib: Option<PathBuf>,
-    /// Use simulated boards: a count, a scenario file, or the output of `nvidia-smi -q -x`
+    /// Use simulated boards: a count, a scenario file, or the output of 'nvidia-smi -q -x'
     #[arg(long, value_name = "N|FILE", conflicts_with = "nvml_lib")]
     simulate: Option<Source>,
     /// Check a configuration, print it with its defaults, and exit

@@ -30,7 +30,7 @@ pub enum Failure {
 fn of_daemon(error: &client::Error) -> String {
     match error {
         client::Error::Refused { message, .. } => message.clone(),
-        _ => format!("No GPU can be given now: {error}. `gpulock doctor` says more."),
+        _ => format!("No GPU can be given now: {error}. 'gpulock doctor' says more."),
     }
 }
 

@@ -37,7 +37,7 @@ struct Proxy {
 pub fn main() -> ExitCode {
     let Err(error) = run() else { return ExitCode::SUCCESS };
     eprintln!(
-        "gpulock-docker: {error}. It is started by `systemctl enable --now gpulock-docker.socket`."
+        "gpulock-docker: {error}. It is started by 'systemctl enable --now gpulock-docker.socket'."
     );
     ExitCode::FAILURE
 }

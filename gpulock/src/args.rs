@@ -122,7 +122,7 @@ pub enum Command {
     /// Change a job: its time limit, its turn, or what it asks for
     #[command(after_help = jobs::UPDATE_HELP)]
     Update(Box<jobs::Update>),
-    /// Run a submitted job again, or an array's failed tasks, with the options of `update`
+    /// Run a submitted job again, or an array's failed tasks, with the options of 'update'
     Retry(Box<jobs::Update>),
     /// How the daemon runs a submitted job.
     #[command(hide = true)]
@@ -175,7 +175,7 @@ pub enum Command {
     /// Change boards' settings (administrators)
     #[command(after_help = SET_HELP)]
     Set {
-        /// Indexes or UUIDs, between commas, or `all`
+        /// Indexes or UUIDs, between commas, or 'all'
         #[arg(value_name = "LIST")]
         boards: String,
         /// app_clocks, locked_clocks, power_limit, persistence_mode, autoboost or blocked
@@ -196,7 +196,7 @@ pub enum Command {
     Rebook(Rebook),
     /// Remove a booking
     Unbook {
-        /// Its id, which `gpulock bookings` shows
+        /// Its id, which 'gpulock bookings' shows
         id: u64,
     },
     /// Let nothing new start on boards, now or from a later time (administrators)
@@ -284,9 +284,9 @@ pub struct Book {
 
 #[derive(clap::Args)]
 pub struct Rebook {
-    /// Its id, which `gpulock bookings` shows
+    /// Its id, which 'gpulock bookings' shows
     pub id: u64,
-    /// From when, as for `gpulock book`
+    /// From when, as for 'gpulock book'
     #[arg(long, value_name = "TIME", required_unless_present = "length")]
     pub at: Option<String>,
     /// For how long in all, such as 4h, or how much longer, such as +1h
@@ -299,7 +299,7 @@ pub struct Drain {
     /// Indexes or UUIDs, between commas [default: all]
     #[arg(value_name = "LIST", value_delimiter = ',')]
     pub boards: Vec<String>,
-    /// From when, as for `gpulock book` [default: now]
+    /// From when, as for 'gpulock book' [default: now]
     #[arg(long, value_name = "TIME")]
     pub at: Option<String>,
     /// What logins and waiters are told
@@ -420,7 +420,7 @@ pub struct Fleet {
     /// Ask this Prometheus
     #[arg(long, global = true, value_name = "URL", conflicts_with = "hosts")]
     pub prometheus: Option<String>,
-    /// Ask these hosts' `gpulock serve`: HOST or HOST:PORT, between commas
+    /// Ask these hosts' 'gpulock serve': HOST or HOST:PORT, between commas
     #[arg(long, global = true, value_name = "LIST", value_delimiter = ',')]
     pub hosts: Vec<String>,
     #[command(flatten)]

@@ -11,7 +11,7 @@ use crate::failure::Failure;
 
 pub fn pause(socket: &Path) -> Result<(), Failure> {
     let done = "Paused: gpufs has let go of the driver. Holds stay, and no board is given out \
-                until `gpulock resume`.";
+                until 'gpulock resume'.";
     ask(socket, &Request::Pause {}, done)
 }
 

@@ -51,7 +51,7 @@ impl Failure {
             }
             Failure::Daemon(error) => (
                 format!(
-                    "{error}\nIs gpufs running, on {}? `gpulock doctor` checks.",
+                    "{error}\nIs gpufs running, on {}? 'gpulock doctor' checks.",
                     socket.display()
                 ),
                 NO_DAEMON,

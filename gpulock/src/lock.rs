@@ -25,8 +25,8 @@ struct Locked {
 pub fn lock(socket: &Path, options: Lock) -> Result<(), Failure> {
     if options.pid.is_none() && (options.consent.time.is_some() || options.consent.preemptible) {
         return Err(Failure::usage(
-            "--time and --preemptible stop a process, so they need --pid. `--for TIME` holds the \
-             boards for that long, and `--timeout TIME` limits the wait.",
+            "--time and --preemptible stop a process, so they need --pid. '--for TIME' holds the \
+             boards for that long, and '--timeout TIME' limits the wait.",
         ));
     }
     let until = match (options.span, options.pid) {

@@ -16,15 +16,15 @@ pub fn hints(program: &OsStr) -> Vec<String> {
     let quoted = shlex::try_quote(&word).unwrap_or_default();
     let is_line = word.contains(' ') || word.contains(SHELL_SYNTAX);
     let through_shell =
-        format!("No shell reads the command. To have one read it, write `-- bash -c {quoted}`.");
+        format!("No shell reads the command. To have one read it, write: -- bash -c {quoted}");
     if let Some((name, _)) = assignment(&word) {
         let hint = match name {
             common::DEVICES => {
-                format!("Leave out {name}. To choose boards, write `--gpu LIST` before `--`.")
+                format!("Leave out {name}. To choose boards, write '--gpu LIST' before '--'.")
             }
             _ => format!(
-                "To set a variable, write `-- env {name}=VALUE COMMAND`, or put `{name}=VALUE` before \
-                 `gpulock`."
+                "To set a variable, write '-- env {name}=VALUE COMMAND', or put '{name}=VALUE' before \
+                 'gpulock'."
             ),
         };
         return [hint].into_iter().chain(is_line.then_some(through_shell)).collect();
@@ -32,20 +32,20 @@ pub fn hints(program: &OsStr) -> Vec<String> {
     let hint = if word.contains(SHELL_SYNTAX) {
         through_shell
     } else if is_line {
-        format!("The quotes make one word of the whole command. Leave them out: `-- {word}`.")
+        format!("The quotes make one word of the whole command. Leave them out: '-- {word}'.")
     } else if word.is_empty() || word.contains('/') {
         return Vec::new();
     } else if BUILT_INS.contains(&word.as_str()) {
-        format!("`{word}` is built into the shell. Write `-- bash -c '{word} ...'`.")
+        format!("'{word}' is built into the shell. Write: -- bash -c '{word} ...'")
     } else if env::var_os(format!("BASH_FUNC_{word}%%")).is_some() {
-        format!("`{word}` is a shell function. Write `-- bash -c '{word} ...'`.")
+        format!("'{word}' is a shell function. Write: -- bash -c '{word} ...'")
     } else if Path::new(program).is_file() {
-        format!("That file is not on the PATH. Write `./{word}`, or name its interpreter first.")
+        format!("That file is not on the PATH. Write './{word}', or name its interpreter first.")
     } else {
         // A shell does not pass on its aliases, or the functions that it has not exported.
         format!(
-            "A shell function or an alias is not a program. For a function, run `export -f {word}` \
-             and then write `-- bash -c '{word} ...'`."
+            "A shell function or an alias is not a program. For a function, run 'export -f {word}' \
+             and then write: -- bash -c '{word} ...'"
         )
     };
     vec![hint]

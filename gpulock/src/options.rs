@@ -126,7 +126,7 @@ pub fn length(text: &str) -> Result<Length, duration::DurationError> {
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "{} is not in the range of counts, 1 and up; to name boards, write `--gpu {list}`",
+    "{} is not in the range of counts, 1 and up; to name boards, write '--gpu {list}'",
     escape(word)
 )]
 struct NotACount {

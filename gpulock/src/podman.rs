@@ -37,7 +37,7 @@ pub fn run(arguments: Vec<OsString>) -> Result<(), Failure> {
         match confine(PODMAN.as_ref(), &arguments, &uuids) {
             confined if uuids.is_empty() && confined != arguments => Err(Failure::Message(
                 125,
-                "this shell has no GPU. `gpulock run -- podman …` waits for one.".into(),
+                "this shell has no GPU. 'gpulock run -- podman …' waits for one.".into(),
             )),
             confined => Ok(confined),
         }

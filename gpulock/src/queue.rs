@@ -64,7 +64,7 @@ pub fn run(socket: &Path, json: bool) -> Result<(), Failure> {
     }
     if queue.len() > MAX_REASONS {
         text +=
-            "`gpulock jobs ID` has a later job's reason and start, and `--json` has them all.\n";
+            "'gpulock jobs ID' has a later job's reason and start, and '--json' has them all.\n";
     }
     ask::print(&text)
 }

@@ -64,7 +64,7 @@ fn whole_boards(socket: &Path) -> Result<Vec<String>, Failure> {
     let indexes = status::fetch(socket)?.boards.into_iter().map(|board| board.index);
     let boards: Vec<_> = indexes.filter(|it| !it.is_instance()).map(|it| it.to_string()).collect();
     if boards.is_empty() {
-        let message = "there is no board to set; `gpulock status` says why.";
+        let message = "there is no board to set; 'gpulock status' says why.";
         return Err(Failure::Message(Fault::Lost.exit_code(), message.into()));
     }
     Ok(boards)

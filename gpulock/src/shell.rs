@@ -55,7 +55,7 @@ pub fn env(socket: &Path, options: &Env) -> Result<(), Failure> {
     }
     if !options.hook && crate::run::is_confined() {
         say(
-            "this shell was started by a job, and can open only that job's boards. `gpulock run` works from here.",
+            "this shell was started by a job, and can open only that job's boards. 'gpulock run' works from here.",
         );
     }
     let library =

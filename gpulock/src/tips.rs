@@ -8,23 +8,23 @@ use clap::error::{ContextKind, ContextValue, Error, ErrorKind};
 
 use crate::args::Args;
 
-const UNLOCK: &str = "`gpulock unlock [LIST]` gives boards back";
-const COUNT: &str = "`-n N`, or `--gpus N`, says how many boards";
-const LIST: &str = "`--gpu LIST` names boards, as in `--gpu 0,2`";
-const SUBMIT: &str = "`gpulock submit -- COMMAND` queues a job that outlasts your login, and \
-    `gpulock submit job.sh` a script with #SBATCH lines";
-const JOBS: &str = "`gpulock jobs` lists your jobs, and `gpulock jobs --all` everyone's";
-const JOB: &str = "`gpulock jobs ID` shows how a job goes, and what it has used";
-const LOGS: &str = "`gpulock logs ID` prints a job's log, and `gpulock logs -f ID` follows it";
+const UNLOCK: &str = "'gpulock unlock [LIST]' gives boards back";
+const COUNT: &str = "'-n N', or '--gpus N', says how many boards";
+const LIST: &str = "'--gpu LIST' names boards, as in '--gpu 0,2'";
+const SUBMIT: &str = "'gpulock submit -- COMMAND' queues a job that outlasts your login, and \
+    'gpulock submit job.sh' a script with #SBATCH lines";
+const JOBS: &str = "'gpulock jobs' lists your jobs, and 'gpulock jobs --all' everyone's";
+const JOB: &str = "'gpulock jobs ID' shows how a job goes, and what it has used";
+const LOGS: &str = "'gpulock logs ID' prints a job's log, and 'gpulock logs -f ID' follows it";
 const CANCEL: &str =
-    "`gpulock cancel ID` ends a job, whether it runs or waits; `gpulock jobs` shows the ids";
-const UPDATE: &str = "`gpulock update ID` changes a job: its --time, its turn, or what it asks for";
-const HOLD: &str = "`gpulock update ID --hold` starts no more of a job's tasks";
-const RELEASE: &str = "`gpulock update ID --release` lets a held job start";
-const FIRST: &str = "`gpulock update ID --first` puts a job before your others";
-const PARALLEL: &str = "`gpulock update ID --parallel N` runs N of an array's tasks at a time";
+    "'gpulock cancel ID' ends a job, whether it runs or waits; 'gpulock jobs' shows the ids";
+const UPDATE: &str = "'gpulock update ID' changes a job: its --time, its turn, or what it asks for";
+const HOLD: &str = "'gpulock update ID --hold' starts no more of a job's tasks";
+const RELEASE: &str = "'gpulock update ID --release' lets a held job start";
+const FIRST: &str = "'gpulock update ID --first' puts a job before your others";
+const PARALLEL: &str = "'gpulock update ID --parallel N' runs N of an array's tasks at a time";
 const AFTER: &str =
-    "`gpulock submit --after ID` waits for a job's success, and `--after-any ID` for its end";
+    "'gpulock submit --after ID' waits for a job's success, and '--after-any ID' for its end";
 const KEPT: &str = "nothing needs clearing: a finished job leaves the list by itself";
 
 /// Returns the error with our tips in place of clap's, if we have any for the word that it is about.
@@ -66,64 +66,64 @@ fn for_command(word: &str) -> &'static [&'static str] {
     match word {
         "release" => &[
             RELEASE,
-            "`gpulock unlock [LIST]` gives boards back, and its numbers are boards, not jobs",
+            "'gpulock unlock [LIST]' gives boards back, and its numbers are boards, not jobs",
         ],
         "drop" | "unreserve" | "unhog" => &[UNLOCK],
-        "rm" | "remove" | "delete" | "del" => &[CANCEL, "`gpulock unbook ID` removes a booking"],
-        "free" => &[UNLOCK, "`gpulock status` shows which boards are free"],
+        "rm" | "remove" | "delete" | "del" => &[CANCEL, "'gpulock unbook ID' removes a booking"],
+        "free" => &[UNLOCK, "'gpulock status' shows which boards are free"],
         "ls" | "list" | "show" | "info" | "who" | "smi" | "sinfo" => {
-            &["`gpulock status` lists the boards and their owners", JOBS]
+            &["'gpulock status' lists the boards and their owners", JOBS]
         }
         "ps" | "job" | "squeue" | "qstat" => &[
             JOBS,
-            "`gpulock status` shows the programs on each board, and `gpulock top` their pids",
+            "'gpulock status' shows the programs on each board, and 'gpulock top' their pids",
         ],
         "kill" | "stop" | "scancel" | "qdel" => {
-            &[CANCEL, "`gpulock unlock LIST` gives boards back, and ends no process"]
+            &[CANCEL, "'gpulock unlock LIST' gives boards back, and ends no process"]
         }
-        "reset" | "shutdown" => &["`gpulock cancel --all` ends all your jobs"],
-        "hold" => &[HOLD, "`gpulock lock` takes boards"],
+        "reset" | "shutdown" => &["'gpulock cancel --all' ends all your jobs"],
+        "hold" => &[HOLD, "'gpulock lock' takes boards"],
         "reserve" | "acquire" | "take" | "claim" | "get" | "alloc" | "salloc" => {
-            &["`gpulock lock` takes boards", "`gpulock book` books them for a later time"]
+            &["'gpulock lock' takes boards", "'gpulock book' books them for a later time"]
         }
-        "hog" => &["`gpulock lock --hog` keeps boards until they are unlocked"],
+        "hog" => &["'gpulock lock --hog' keeps boards until they are unlocked"],
         "exec" | "srun" | "python" | "python3" => {
-            &["`gpulock run -- COMMAND` waits for boards, and runs a command on them"]
+            &["'gpulock run -- COMMAND' waits for boards, and runs a command on them"]
         }
         "start" => {
-            &["`gpulock run -- COMMAND` waits for boards, and runs a command on them", RELEASE]
+            &["'gpulock run -- COMMAND' waits for boards, and runs a command on them", RELEASE]
         }
         "attach" | "sattach" | "send" => {
-            &["`gpulock run --job ID -- bash` gives you a shell beside a running job", LOGS]
+            &["'gpulock run --job ID -- bash' gives you a shell beside a running job", LOGS]
         }
-        "watch" | "monitor" | "sview" => &["`gpulock top` is a live view"],
+        "watch" | "monitor" | "sview" => &["'gpulock top' is a live view"],
         "sbatch" | "qsub" | "batch" | "add" | "tsp" | "ts" => &[SUBMIT],
         "log" | "follow" | "tail" | "cat" | "output" => &[LOGS],
-        "history" | "sacct" => &[JOBS, "`gpulock events` shows what has happened"],
+        "history" | "sacct" => &[JOBS, "'gpulock events' shows what has happened"],
         "sstat" | "seff" => &[JOB],
         "scontrol" => &[JOB, UPDATE],
         "edit" | "modify" | "change" | "qalter" | "move" => {
-            &[UPDATE, "`gpulock rebook ID` moves a booking, or changes its length"]
+            &[UPDATE, "'gpulock rebook ID' moves a booking, or changes its length"]
         }
         "extend" => &[
-            "`gpulock update ID --time +1h` gives a job more time",
-            "`gpulock lock --extend 1h` prolongs your timed holds, and `gpulock rebook ID --for +1h` a booking",
+            "'gpulock update ID --time +1h' gives a job more time",
+            "'gpulock lock --extend 1h' prolongs your timed holds, and 'gpulock rebook ID --for +1h' a booking",
         ],
         "stash" | "suspend" | "qhold" => &[HOLD],
         "enqueue" | "unhold" | "qrls" => &[RELEASE],
         "switch" | "swap" | "urgent" | "priority" | "bump" => &[FIRST],
         "parallel" | "group" | "slots" => &[PARALLEL],
         "requeue" | "restart" | "rerun" | "resubmit" | "redo" => {
-            &["`gpulock retry ID` runs a job again"]
+            &["'gpulock retry ID' runs a job again"]
         }
         "clean" | "clear" => &[KEPT],
-        "sprio" | "sshare" => &["`gpulock queue` shows the order, and why each waits"],
+        "sprio" | "sshare" => &["'gpulock queue' shows the order, and why each waits"],
         "transfer" | "give" | "handover" => &[
-            "a board cannot be handed to someone: `gpulock unlock LIST` gives it to the next in the queue",
+            "a board cannot be handed to someone: 'gpulock unlock LIST' gives it to the next in the queue",
         ],
-        "usage" | "sreport" => &["`gpulock report` shows who has used the boards"],
+        "usage" | "sreport" => &["'gpulock report' shows who has used the boards"],
         "block" | "unblock" => &[
-            "`gpulock set LIST blocked=1` takes boards out of service, and `blocked=0` puts them back",
+            "'gpulock set LIST blocked=1' takes boards out of service, and 'blocked=0' puts them back",
         ],
         _ => &[],
     }
@@ -183,7 +183,7 @@ fn for_flag(command: &str, flag: &str) -> &'static [&'static str] {
         ("", "-r" | "-k") => return &[CANCEL],
         ("", "-K" | "-T") => return for_command("reset"),
         ("", "-u" | "-U") => return &[FIRST],
-        ("", "-w") => return &["`gpulock wait ID` waits until a job ends"],
+        ("", "-w") => return &["'gpulock wait ID' waits until a job ends"],
         ("", "-S") => return &[PARALLEL],
         ("", "-C") => return &[KEPT],
         ("", "-d" | "-D" | "-W") => return &[AFTER],
@@ -203,51 +203,51 @@ fn for_flag(command: &str, flag: &str) -> &'static [&'static str] {
         ("run" | "submit" | "lock" | "book", Meaning::Boards) => &[LIST],
         ("run" | "submit" | "lock" | "book", Meaning::CountOrBoards) => &[COUNT, LIST],
         ("run" | "submit" | "update" | "retry", Meaning::Memory) => &[
-            "`--mem SIZE` is the host's memory",
-            "`--gpu-memory SIZE` takes part of a board, and `--min-memory SIZE` a whole one that has that much",
+            "'--mem SIZE' is the host's memory",
+            "'--gpu-memory SIZE' takes part of a board, and '--min-memory SIZE' a whole one that has that much",
         ],
         ("lock" | "book", Meaning::Memory) => &[
-            "`--min-memory SIZE` takes only boards that have that much. Only a job can ask for the host's memory",
+            "'--min-memory SIZE' takes only boards that have that much. Only a job can ask for the host's memory",
         ],
         ("run" | "submit" | "update" | "retry", Meaning::Cores) => {
-            &["`--cpus N` says how many cores"]
+            &["'--cpus N' says how many cores"]
         }
         (
             "run",
             Meaning::Name | Meaning::Dependency | Meaning::Begin | Meaning::Hold | Meaning::Array,
-        ) => &["`gpulock submit` has --name, --after, --begin, --hold and --array"],
+        ) => &["'gpulock submit' has --name, --after, --begin, --hold and --array"],
         ("submit" | "update" | "retry", Meaning::Begin) => {
-            &["`--begin TIME` starts it no sooner than that"]
+            &["'--begin TIME' starts it no sooner than that"]
         }
         ("lock", Meaning::Begin) => {
-            &["`gpulock book --at TIME --for TIME` has boards at a later time"]
+            &["'gpulock book --at TIME --for TIME' has boards at a later time"]
         }
-        ("submit" | "update", Meaning::Hold) => &["`--hold` keeps it from starting", RELEASE],
+        ("submit" | "update", Meaning::Hold) => &["'--hold' keeps it from starting", RELEASE],
         ("run" | "submit" | "update", Meaning::Order) => &[FIRST],
-        ("submit", Meaning::Directory) => &["`--chdir DIR` runs it there"],
-        ("submit", Meaning::Array) => &["`--array 1-200%4` runs four of 200 tasks at a time"],
+        ("submit", Meaning::Directory) => &["'--chdir DIR' runs it there"],
+        ("submit", Meaning::Array) => &["'--array 1-200%4' runs four of 200 tasks at a time"],
         ("run" | "submit" | "lock" | "book", Meaning::Model) => {
-            &["`--model TEXT` takes only boards of that name"]
+            &["'--model TEXT' takes only boards of that name"]
         }
         ("lock", Meaning::Time) => {
-            &["`--for TIME` holds the boards for that long, and `--timeout TIME` limits the wait"]
+            &["'--for TIME' holds the boards for that long, and '--timeout TIME' limits the wait"]
         }
         ("run" | "submit", Meaning::Time) => {
-            &["`--time TIME` limits the job, and `--timeout TIME` limits the wait"]
+            &["'--time TIME' limits the job, and '--timeout TIME' limits the wait"]
         }
-        ("submit", Meaning::Name) => &["`--name TEXT` names the job"],
+        ("submit", Meaning::Name) => &["'--name TEXT' names the job"],
         ("submit", Meaning::Dependency) => &[AFTER],
         ("book" | "rebook", Meaning::Time | Meaning::Begin) => {
-            &["`--at TIME` says from when, and `--for TIME` for how long"]
+            &["'--at TIME' says from when, and '--for TIME' for how long"]
         }
         ("unlock", Meaning::Boards | Meaning::CountOrBoards) => {
-            &["name the boards without a flag, as in `gpulock unlock 0,2`"]
+            &["name the boards without a flag, as in 'gpulock unlock 0,2'"]
         }
         ("set", Meaning::Boards | Meaning::CountOrBoards) => {
-            &["name the boards without a flag, as in `gpulock set 0,2 KEY=VALUE`"]
+            &["name the boards without a flag, as in 'gpulock set 0,2 KEY=VALUE'"]
         }
         ("", _) => {
-            &["boards are chosen after `run` or `lock`, as in `gpulock run -n 2 -- COMMAND`"]
+            &["boards are chosen after 'run' or 'lock', as in 'gpulock run -n 2 -- COMMAND'"]
         }
         _ => &[],
     }

@@ -30,7 +30,7 @@ pub fn main() -> ExitCode {
         Some(Command::Top) => top::run(&socket),
         Some(Command::Serve { listen }) => serve::run(&socket, listen),
         Some(Command::Fleet(options)) => fleet::run(options),
-        _ => Err(Failure::usage(format!("{PROGRAM} is a part of gpulock. Run `gpulock` instead."))),
+        _ => Err(Failure::usage(format!("{PROGRAM} is a part of gpulock. Run 'gpulock' instead."))),
     };
     outcome.map_or_else(|failure| failure.report(&socket).into(), |()| ExitCode::SUCCESS)
 }

@@ -143,7 +143,7 @@ impl Wait<'_> {
         let (waited, holders) =
             (brief(self.begun.elapsed().as_secs()), self.holders.as_deref().unwrap_or_default());
         let message = format!(
-            "gave up after {waited} ({holders}). `gpulock queue` shows who waits; a longer --timeout, \
+            "gave up after {waited} ({holders}). 'gpulock queue' shows who waits; a longer --timeout, \
              or none, waits for longer."
         );
         Failure::Message(Fault::Busy.exit_code(), message)

@@ -31,11 +31,11 @@ pub enum FileError {
     TooManyBoards,
     #[error(transparent)]
     Toml(#[from] Box<toml::de::Error>),
-    #[error("this is the text of `nvidia-smi -q`; record it again with -q -x")]
+    #[error("this is the text of 'nvidia-smi -q'; record it again with -q -x")]
     NotXml,
-    #[error("it is not the whole XML of `nvidia-smi -q -x`: {0}")]
+    #[error("it is not the whole XML of 'nvidia-smi -q -x': {0}")]
     Xml(#[from] roxmltree::Error),
-    #[error("it has no <nvidia_smi_log>, which `nvidia-smi -q -x` prints")]
+    #[error("it has no <nvidia_smi_log>, which 'nvidia-smi -q -x' prints")]
     NoLog,
     #[error("it has no <gpu>")]
     NoBoard,

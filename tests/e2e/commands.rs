@@ -154,7 +154,7 @@ fn lock_takes_each_kind_of_hold_and_unlock_gives_back_the_right_ones() {
         &mut bob,
         "gpulock lock 1",
         75,
-        "GPU 1 belongs to alice. `gpulock status` shows the others",
+        "GPU 1 belongs to alice. 'gpulock status' shows the others",
     );
     refused(&mut bob, "gpulock lock", 75, "gpulock lock --wait");
     refused(&mut bob, "gpulock unlock 1", 77, "GPU 1 belongs to alice");

@@ -27,7 +27,7 @@ fn gpus_is_a_count() {
     host.until("free", "0,1,2");
     assert_eq!(alice.ok("gpulock lock --gpus=2"), "0,1");
     assert_has(alice.ok("gpulock fleet run --gpus 2 --help"), "--gpus");
-    for (value, hint) in [("0,2", "`--gpu 0,2`"), ("0", "`--gpu 0`"), ("all", "`--gpu LIST`")] {
+    for (value, hint) in [("0,2", "'--gpu 0,2'"), ("0", "'--gpu 0'"), ("all", "'--gpu LIST'")] {
         refused(&mut alice, &format!("gpulock run --gpus {value} -- true"), 2, hint);
     }
 }
@@ -37,39 +37,39 @@ fn the_commands_and_flags_of_other_tools_lead_to_ours() {
     let host = Host::without_daemon(&[""], "");
     let mut alice = host.terminal("alice");
     for (typed, tip) in [
-        ("run -g 0 python x.py", "`--gpu LIST`"),
-        ("lock -g2", "`-n N`"),
-        ("run --memory 20G -- true", "`--mem SIZE` is the host's memory"),
-        ("lock --mem=20G", "`--min-memory SIZE`"),
-        ("fleet --hosts a run --vram 20G -- true", "`--min-memory SIZE`"),
-        ("run --num_gpus 2 -- true", "`-n N`"),
-        ("lock --time 2h", "`--for TIME`"),
-        ("unlock -g 0", "`gpulock unlock 0,2`"),
-        ("set --gpu 0 blocked=1", "`gpulock set 0,2 KEY=VALUE`"),
-        ("--gpus 2 python x.py", "`gpulock run -n 2 -- COMMAND`"),
-        ("release 0", "`gpulock unlock [LIST]`"),
-        ("free 0", "`gpulock unlock [LIST]`"),
-        ("free", "`gpulock status`"),
-        ("ls", "`gpulock status`"),
-        ("ps", "`gpulock top`"),
-        ("kill 123", "`gpulock cancel ID`"),
-        ("squeue", "`gpulock jobs`"),
-        ("reserve", "`gpulock lock`"),
-        ("sbatch job.sh", "`gpulock submit -- COMMAND`"),
-        ("submit --depends-on 1 -- true", "`gpulock submit --after ID`"),
-        ("release 1", "`gpulock update ID --release`"),
-        ("resume 1", "`gpulock update ID --release`"),
-        ("pause 1", "`gpulock update ID --hold`"),
-        ("stash 1", "`gpulock update ID --hold`"),
-        ("top 1", "`gpulock update ID --first`"),
-        ("-u 1", "`gpulock update ID --first`"),
-        ("status 1", "`gpulock jobs ID`"),
-        ("follow 1", "`gpulock logs -f ID`"),
-        ("remove 1", "`gpulock cancel ID`"),
-        ("restart 1", "`gpulock retry ID`"),
+        ("run -g 0 python x.py", "'--gpu LIST'"),
+        ("lock -g2", "'-n N'"),
+        ("run --memory 20G -- true", "'--mem SIZE' is the host's memory"),
+        ("lock --mem=20G", "'--min-memory SIZE'"),
+        ("fleet --hosts a run --vram 20G -- true", "'--min-memory SIZE'"),
+        ("run --num_gpus 2 -- true", "'-n N'"),
+        ("lock --time 2h", "'--for TIME'"),
+        ("unlock -g 0", "'gpulock unlock 0,2'"),
+        ("set --gpu 0 blocked=1", "'gpulock set 0,2 KEY=VALUE'"),
+        ("--gpus 2 python x.py", "'gpulock run -n 2 -- COMMAND'"),
+        ("release 0", "'gpulock unlock [LIST]'"),
+        ("free 0", "'gpulock unlock [LIST]'"),
+        ("free", "'gpulock status'"),
+        ("ls", "'gpulock status'"),
+        ("ps", "'gpulock top'"),
+        ("kill 123", "'gpulock cancel ID'"),
+        ("squeue", "'gpulock jobs'"),
+        ("reserve", "'gpulock lock'"),
+        ("sbatch job.sh", "'gpulock submit -- COMMAND'"),
+        ("submit --depends-on 1 -- true", "'gpulock submit --after ID'"),
+        ("release 1", "'gpulock update ID --release'"),
+        ("resume 1", "'gpulock update ID --release'"),
+        ("pause 1", "'gpulock update ID --hold'"),
+        ("stash 1", "'gpulock update ID --hold'"),
+        ("top 1", "'gpulock update ID --first'"),
+        ("-u 1", "'gpulock update ID --first'"),
+        ("status 1", "'gpulock jobs ID'"),
+        ("follow 1", "'gpulock logs -f ID'"),
+        ("remove 1", "'gpulock cancel ID'"),
+        ("restart 1", "'gpulock retry ID'"),
         ("transfer 1 bob", "cannot be handed to someone"),
-        ("submit --delay 2h -- true", "`--begin TIME`"),
-        ("run --at 22:00 -- true", "`gpulock submit` has"),
+        ("submit --delay 2h -- true", "'--begin TIME'"),
+        ("run --at 22:00 -- true", "'gpulock submit' has"),
     ] {
         let message = refused(&mut alice, &format!("gpulock {typed}"), 2, tip);
         for wrong in ["similar", "as a value", "--model <", "--timeout <"] {
@@ -87,21 +87,21 @@ fn a_command_that_needs_a_shell_gets_a_hint_that_works() {
     let mut alice = host.terminal("alice");
     alice.ok("cd; train() { printenv CUDA_VISIBLE_DEVICES; }; cp /bin/true job");
     for (typed, hint) in [
-        ("'python x.py'", "Leave them out: `-- python x.py`"),
-        ("'./job --fast'", "Leave them out: `-- ./job --fast`"),
-        ("'cd /tmp && pwd'", "`-- bash -c 'cd /tmp && pwd'`"),
-        ("FOO=1 printenv FOO", "`-- env FOO=VALUE COMMAND`"),
-        ("DATA=/tmp/x printenv DATA", "`-- env DATA=VALUE COMMAND`"),
-        ("'FOO=1 printenv FOO'", "`-- bash -c 'FOO=1 printenv FOO'`"),
-        ("train", "`export -f train`"),
+        ("'python x.py'", "Leave them out: '-- python x.py'"),
+        ("'./job --fast'", "Leave them out: '-- ./job --fast'"),
+        ("'cd /tmp && pwd'", "write: -- bash -c 'cd /tmp && pwd'"),
+        ("FOO=1 printenv FOO", "'-- env FOO=VALUE COMMAND'"),
+        ("DATA=/tmp/x printenv DATA", "'-- env DATA=VALUE COMMAND'"),
+        ("'FOO=1 printenv FOO'", "write: -- bash -c 'FOO=1 printenv FOO'"),
+        ("train", "'export -f train'"),
         ("source env.sh", "is built into the shell"),
-        ("job", "`./job`"),
+        ("job", "'./job'"),
     ] {
         let message = refused(&mut alice, &format!("gpulock run {typed}"), 127, hint);
         assert_has(message, ": command not found\n");
     }
-    refused(&mut alice, "gpulock login FOO=1 true", 127, "`-- env FOO=VALUE COMMAND`");
-    refused(&mut alice, "export -f train; gpulock run train", 127, "`train` is a shell function");
+    refused(&mut alice, "gpulock login FOO=1 true", 127, "'-- env FOO=VALUE COMMAND'");
+    refused(&mut alice, "export -f train; gpulock run train", 127, "'train' is a shell function");
     assert_eq!(
         alice.ok("gpulock run -- bash -c train; gpulock run env FOO=1 printenv FOO"),
         "0\n1"

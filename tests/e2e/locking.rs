@@ -245,8 +245,8 @@ fn bad_writes_are_refused_with_their_cause() {
         (&long, "0/lock", "EINVAL", "4 KiB"),
         ("0", "request", "EINVAL", "not a count"),
         ("2", "request", "EINVAL", "this machine has 1"),
-        ("alice", "0/owner", "EACCES", "`owner` can only be read"),
-        ("1", "0/lokc", "EACCES", "no file `lokc`"),
+        ("alice", "0/owner", "EACCES", "'owner' can only be read"),
+        ("1", "0/lokc", "EACCES", "no file 'lokc'"),
     ] {
         assert_eq!(alice.put(value, file), errno, "{value}");
         assert_has(alice.last_error(), cause);

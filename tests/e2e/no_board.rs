@@ -3,7 +3,7 @@
 use crate::harness::{Host, Shell, until};
 
 const TOLD: &str = "gpulock: no GPU is free (0 alice), so this login has none. \
-    `gpulock run` and `gpulock submit` wait for one.";
+    'gpulock run' and 'gpulock submit' wait for one.";
 
 /// Returns a host whose one board is taken, and the login that has it.
 fn full() -> (Host, Shell) {
@@ -24,7 +24,7 @@ fn a_prompt_and_a_program_are_told_and_other_commands_are_not() {
     assert_eq!(host.root("ssh -tt bob@gpuhost <<< exit").matches(TOLD).count(), 1);
     assert_eq!(as_bob(&host, "echo out"), ["out", ""]);
     let told = "gpulock: train has no GPU, since its login has none (0 alice). \
-        `gpulock run -- COMMAND` waits for one.";
+        'gpulock run -- COMMAND' waits for one.";
     assert_eq!(as_bob(&host, "train"), ["on none", told]);
 }
 

@@ -95,7 +95,7 @@ fn gpu_lock_py_is_a_command_a_python_script_and_the_module() {
 }
 
 #[test]
-#[ignore = "needs Python 2.7: run `make test-python2`"]
+#[ignore = "needs Python 2.7: run 'make test-python2'"]
 fn gpu_lock_py_runs_in_python_2() {
     let host = Host::with_boards(2);
     host.install_tree("python2", "/tmp/python2");
@@ -110,7 +110,7 @@ fn in_a_login_gpu_lock_warns_of_the_variable_and_leaves_the_logins_hold() {
     assert_eq!(alice.ok("gpu_lock --id 2> ~/warning"), "1");
     assert_has(
         alice.ok("cat ~/warning"),
-        "`unset CUDA_VISIBLE_DEVICES; export CUDA_DEVICE_ORDER=PCI_BUS_ID`",
+        "'unset CUDA_VISIBLE_DEVICES; export CUDA_DEVICE_ORDER=PCI_BUS_ID'",
     );
     assert_eq!(
         alice.ok("gpu_lock --free 0; gpu_lock --free 0"),
@@ -216,7 +216,7 @@ fn the_python_module_installs_with_pip_into_a_virtual_environment_and_answers_ea
 }
 
 #[test]
-#[ignore = "needs Python 2.7: run `make test-python2`"]
+#[ignore = "needs Python 2.7: run 'make test-python2'"]
 fn the_python_module_answers_each_call_in_python_2() {
     let host = Host::with_boards(3);
     host.install_modules();

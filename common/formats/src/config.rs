@@ -50,7 +50,8 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ParseError> {
         let before = text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
         let line = text.lines().nth(before).unwrap_or("");
         let place = key.unwrap_or_else(|| quote(line));
-        let mut why = error.message().trim_end().replace("expected u32", "expected a whole number");
+        let why = error.message().trim_end().replace('`', "'");
+        let mut why = why.replace("expected u32", "expected a whole number");
         why.extend(with_name_quoted(line).map(|it| format!("; put the name in quotes: {it}")));
         ParseError::Invalid { line: before + 1, place, why }
     };

@@ -53,7 +53,7 @@ pub fn notes(status: &Status) -> Vec<String> {
     notes.extend(
         Some(coming.count())
             .filter(|more| *more > 0)
-            .map(|more| format!("`gpulock bookings` lists {more} more.")),
+            .map(|more| format!("'gpulock bookings' lists {more} more.")),
     );
     notes
 }

@@ -16,7 +16,7 @@ pub fn cure() -> Option<String> {
     let all = Vec::from_iter(texts.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()));
     refuses_jobs(&all.join("\n")).then(|| {
         format!(
-            "add the line `ad_gpo_map_batch = +{PAM_SERVICE}` to the domain's section of {FILE}, and \
+            "add the line 'ad_gpo_map_batch = +{PAM_SERVICE}' to the domain's section of {FILE}, and \
              restart sssd"
         )
     })

@@ -84,12 +84,12 @@ pub fn notes(status: &Status) -> Vec<String> {
     status.queue.iter().for_each(|waiter| *waiting.entry(&waiter.user).or_default() += 1);
     if !waiting.is_empty() {
         let users: Vec<_> = waiting.iter().map(|(user, count)| format!("{user} {count}")).collect();
-        notes.push(format!("Waiting: {}. See `gpulock queue`.", users.join(", ")));
+        notes.push(format!("Waiting: {}. See 'gpulock queue'.", users.join(", ")));
     }
     let placed = status.queue.iter().filter(|waiter| waiter.pid == 0).count() as u64;
     if let more @ 1.. = status.submitted.waiting.saturating_sub(placed) {
         notes.push(format!(
-            "Submitted tasks that have no place in the queue yet: {more}. See `gpulock jobs --all`."
+            "Submitted tasks that have no place in the queue yet: {more}. See 'gpulock jobs --all'."
         ));
     }
     notes.extend(status.warnings.iter().map(|warning| format!("Warning: {warning}.")));
@@ -120,7 +120,7 @@ pub fn heading(status: &Status) -> String {
             let deny = if status.enforcement == Mode::Deny { "  deny mode" } else { "" };
             format!("  driver {}  {free} of {all} free{deny}", or_na(driver.version.as_ref()))
         }
-        (DriverState::Paused, _) => "\nPaused: `gpulock resume` takes up the driver again.".into(),
+        (DriverState::Paused, _) => "\nPaused: 'gpulock resume' takes up the driver again.".into(),
         (_, Some(error)) => format!("\nNo driver: {error}. gpufs keeps trying."),
         (_, None) => "\nThe driver is starting.".to_owned(),
     };

@@ -39,7 +39,7 @@ fn letter(notice: &Message, address: &str) -> String {
     format!(
         "To: {address}\nSubject: [{host}] {about}{news}\nAuto-Submitted: auto-generated\n\
          MIME-Version: 1.0\nContent-Type: text/plain; charset=utf-8\nContent-Transfer-Encoding: 8bit\n\n\
-         {}\n\nSent by gpulock on {host} at {}.\n`gpulock prefs email=` stops these, but for those of --mail-type.\n",
+         {}\n\nSent by gpulock on {host} at {}.\n'gpulock prefs email=' stops these, but for those of --mail-type.\n",
         notice.message, notice.time
     )
 }

@@ -22,7 +22,7 @@ const CDI_KINDS: [&str; 2] = ["nvidia.com/gpu=", "runtime.nvidia.com/gpu="];
 /// Docker's drivers for NVIDIA's boards. With none named, it goes by the capabilities.
 const DRIVERS: [&str; 4] = ["", "nvidia", "nvidia.cdi", "nvidia.runtime-hook"];
 const NO_COUNT: &str = "gpulock: this container has no GPU, since it asks for 0. \
-    For yours, give `--gpus all`, or `count: all` in Compose.";
+    For yours, give '--gpus all', or 'count: all' in Compose.";
 const NO_RESTART: &str = "gpulock: this container is part of a job, and so is not restarted.";
 
 /// Docker reads these keys in any letter case.

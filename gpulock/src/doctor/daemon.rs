@@ -39,7 +39,7 @@ pub fn check(report: &mut Report, socket: &Path) -> Option<(Setup, Status)> {
             Some((setup, status))
         }
         Err(error) => {
-            let fix = format!("{RESTART}; `journalctl -u gpufs` says why it stopped");
+            let fix = format!("{RESTART}; 'journalctl -u gpufs' says why it stopped");
             report.fault("daemon", format!("{}: {error}", socket.display()), fix);
             config(report, None);
             report.warn(
@@ -97,7 +97,7 @@ fn config(report: &mut Report, setup: Option<&Setup>) {
     let output = match gpufs.output() {
         Ok(output) => output,
         Err(error) => {
-            let what = format!("`gpufs --check-config` cannot be run: {error}");
+            let what = format!("'gpufs --check-config' cannot be run: {error}");
             return report.warn("config", what, "put gpufs on the PATH");
         }
     };
@@ -105,7 +105,7 @@ fn config(report: &mut Report, setup: Option<&Setup>) {
     if !output.status.success() {
         let what = complaints.trim().trim_start_matches("gpufs: error: ");
         if what.ends_with("(os error 13)") {
-            return report.warn("config", what, "run `sudo gpulock doctor`");
+            return report.warn("config", what, "run 'sudo gpulock doctor'");
         }
         return report.fault("config", what, format!("correct the file, then {RESTART}"));
     }
@@ -182,7 +182,7 @@ fn mount(report: &mut Report, dir: &Path) {
             "mount",
             format!("the daemon has mounted {dir}, but it cannot be seen from here"),
             "take PrivateTmp=, ProtectSystem=, ProtectHome= and the like out of \
-             `systemctl cat gpufs`: they hide its mounts",
+             'systemctl cat gpufs': they hide its mounts",
         ),
         Ok(Err(error)) => report.fault("mount", format!("{dir} cannot be read: {error}"), RESTART),
         Err(_) => report.fault("mount", format!("{dir} does not answer"), RESTART),

@@ -21,20 +21,20 @@ pub fn check(report: &mut Report) {
         (None, None) => {}
         (Some(_), None) => report.warn(
             "docker",
-            "Docker is here without gpulock's proxy, so `--gpus all` gives a container everyone's boards",
+            "Docker is here without gpulock's proxy, so '--gpus all' gives a container everyone's boards",
             "systemctl enable --now gpulock-docker.socket",
         ),
         _ if !Path::new("/sys/fs/cgroup/cgroup.controllers").exists() => report.fault(
             "docker",
-            "the proxy needs cgroup v2, so `--gpus all` gives a container everyone's boards",
+            "the proxy needs cgroup v2, so '--gpus all' gives a container everyone's boards",
             "boot with systemd.unified_cgroup_hierarchy=1",
         ),
         (public, proxy) if public != proxy => report.fault(
             "docker",
-            format!("{PUBLIC_SOCKET} is not the proxy's, so `--gpus all` gives a container everyone's boards"),
+            format!("{PUBLIC_SOCKET} is not the proxy's, so '--gpus all' gives a container everyone's boards"),
             format!(
-                "see `systemctl status gpulock-docker`. The socket must be open to the group docker, and dockerd \
-                 must have `-H fd://`. Then {RESTART}"
+                "see 'systemctl status gpulock-docker'. The socket must be open to the group docker, and dockerd \
+                 must have '-H fd://'. Then {RESTART}"
             ),
         ),
         _ => check_proxy(report),
@@ -54,7 +54,7 @@ fn check_proxy(report: &mut Report) {
         Ok(true) if !Path::new(DOCKER_PID_FILE).exists() => report.fault(
             "docker",
             format!("there is no {DOCKER_PID_FILE}, so the proxy does not follow containers' restarts"),
-            "take `pidfile` out of Docker's configuration",
+            "take 'pidfile' out of Docker's configuration",
         ),
         Ok(true) => report.fine("docker", format!("Docker answers through the proxy at {PUBLIC_SOCKET}")),
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
@@ -63,12 +63,12 @@ fn check_proxy(report: &mut Report) {
         Ok(false) => report.fault(
             "docker",
             format!("the proxy cannot reach Docker at {DIRECT_SOCKET}"),
-            format!("see `systemctl status docker`; that socket must be open to the group docker. Then {RESTART}"),
+            format!("see 'systemctl status docker'; that socket must be open to the group docker. Then {RESTART}"),
         ),
         Err(error) => report.fault(
             "docker",
             format!("Docker does not answer through the proxy: {error}"),
-            "see `systemctl status gpulock-docker docker`. `systemctl disable --now gpulock-docker.socket` takes the proxy away",
+            "see 'systemctl status gpulock-docker docker'. 'systemctl disable --now gpulock-docker.socket' takes the proxy away",
         ),
     }
 }

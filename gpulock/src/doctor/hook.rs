@@ -49,7 +49,7 @@ pub fn check(report: &mut Report) {
             report.warn(
                 "hook",
                 format!("{place} replaces {VARIABLE}, which takes the shell hook out of bash"),
-                "put `eval \"$(gpulock shell-init bash)\"` after that line",
+                "put 'eval \"$(gpulock shell-init bash)\"' after that line",
             );
         } else if *effect == Effect::Freezes
             && !lines[..position].iter().any(|(_, earlier)| *earlier == Effect::Loads)
@@ -59,7 +59,7 @@ pub fn check(report: &mut Report) {
                 format!(
                     "{place} makes {VARIABLE} read-only, which keeps the shell hook out of bash"
                 ),
-                "put `eval \"$(gpulock shell-init bash)\"` before that line",
+                "put 'eval \"$(gpulock shell-init bash)\"' before that line",
             );
         }
     }

@@ -50,7 +50,7 @@ fn try_job(report: &mut Report, socket: &Path) {
         match client::call(socket, &Request::TryJob { uid }, LONG_TIMEOUT) {
             Ok(trial) => trial,
             Err(error) => {
-                let fix = "`journalctl -u 'gpulock-task-*'` says more";
+                let fix = "for more, run: journalctl -u 'gpulock-task-*'";
                 return report.fault("jobs", format!("a trial job has failed. {error}"), fix);
             }
         };
@@ -79,7 +79,7 @@ fn try_job(report: &mut Report, socket: &Path) {
             is_fine = false;
             let fix = match values.get("DropInPaths").filter(|paths| !paths.is_empty()) {
                 Some(paths) => format!("take that setting out of {paths}"),
-                None => "`journalctl -u 'gpulock-task-*'` says more".into(),
+                None => "for more, run: journalctl -u 'gpulock-task-*'".into(),
             };
             report.fault("jobs", format!("a trial job's unit has {key}={value}: {harm}"), fix);
         }

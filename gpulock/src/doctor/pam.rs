@@ -96,7 +96,7 @@ fn options(rule: &Rule) -> (Options, Vec<String>) {
 fn check_stack(report: &mut Report, service: &Service, stack: &[Rule], socket: &Path) -> bool {
     let Service { name, title, .. } = service;
     let Some(position) = stack.iter().position(|rule| rule.is(MODULE)) else {
-        let by_hand = format!("add `session optional {MODULE}` at the end of /etc/pam.d/{name}");
+        let by_hand = format!("add 'session optional {MODULE}' at the end of /etc/pam.d/{name}");
         let fix = match service.named {
             true => format!("{by_hand}, with a services= that lists {name}"),
             false => format!(
@@ -116,8 +116,8 @@ fn check_stack(report: &mut Report, service: &Service, stack: &[Rule], socket: &
     }
     if rule.control != "optional" {
         let what =
-            format!("{place}: it is `{}`, which can refuse or cut short a login", rule.control);
-        report.fault("pam", what, "make it `optional`");
+            format!("{place}: it is '{}', which can refuse or cut short a login", rule.control);
+        report.fault("pam", what, "make it 'optional'");
     }
     if let Some(second) = after.iter().find(|rule| rule.is(MODULE)) {
         report.warn(
@@ -147,7 +147,7 @@ fn check_stack(report: &mut Report, service: &Service, stack: &[Rule], socket: &
     if !stack.iter().any(|rule| rule.is("pam_loginuid.so")) {
         let what =
             format!("{title} lacks pam_loginuid.so, so boards may linger longer than needed");
-        report.warn("pam", what, format!("add `session required pam_loginuid.so` before {MODULE}"));
+        report.warn("pam", what, format!("add 'session required pam_loginuid.so' before {MODULE}"));
     }
     check_options(report, service, rule, socket)
 }
@@ -163,7 +163,7 @@ fn check_options(report: &mut Report, service: &Service, rule: &Rule, socket: &P
     let place = &rule.place;
     let (options, complaints) = options(rule);
     for complaint in complaints {
-        report.fault("pam", format!("{place}: {complaint}"), "correct it; see `man pam_gpulock`");
+        report.fault("pam", format!("{place}: {complaint}"), "correct it; see 'man pam_gpulock'");
     }
     let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.into());
     if real(&options.socket) != real(socket) {

@@ -45,7 +45,7 @@ pub fn check(report: &mut Report, status: &Status) {
         if !lines.iter().any(|line| line.contains_key(&key.to_lowercase())) {
             let what =
                 format!("{} has no {key}, so gpulock cannot follow Slurm's jobs", config.display());
-            report.fault("slurm", what, "add gpulock's, as `man gpulock-slurm` shows");
+            report.fault("slurm", what, "add gpulock's, as 'man gpulock-slurm' shows");
         }
     }
 }

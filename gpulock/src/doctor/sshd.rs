@@ -60,12 +60,12 @@ fn checked_directives(report: &mut Report) -> Vec<Directive> {
         }
         Err(error) => {
             let what = format!("its configuration cannot be read: {error}");
-            report.warn("sshd", what, "run `sudo gpulock doctor`");
+            report.warn("sshd", what, "run 'sudo gpulock doctor'");
             return Vec::new();
         }
     }
 
-    let fix = "set `UsePAM yes`, then sudo systemctl reload ssh (or sshd)";
+    let fix = "set 'UsePAM yes', then sudo systemctl reload ssh (or sshd)";
     // sshd takes the first value that it finds, and without one does not use PAM.
     match directives.iter().find(|directive| directive.keyword == "usepam") {
         Some(first)

@@ -26,7 +26,7 @@ pub fn check(report: &mut Report, socket: &Path, status: &Status) {
             fix,
         );
     };
-    let cure = "run `eval \"$(gpulock env)\"`";
+    let cure = "run 'eval \"$(gpulock env)\"'";
     match crate::environment::variable(INJECTION) {
         Some(other) if !is_ours(Some(&other)) => {
             let what = format!("{INJECTION} names {other}, so your programs are not steered");
@@ -67,7 +67,7 @@ pub fn check(report: &mut Report, socket: &Path, status: &Status) {
         Ok(seen) if seen.starts_with("sees") => report.fault(
             "steering",
             format!("CUDA does not obey the library: a program that was led to GPU {index} saw other boards, or none"),
-            "set enforce.mode = \"deny\" or \"warn\", and send the file of `gpulock doctor --report`",
+            "set enforce.mode = \"deny\" or \"warn\", and send the file of 'gpulock doctor --report'",
         ),
         failure => report.warn(
             "steering",

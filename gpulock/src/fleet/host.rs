@@ -51,7 +51,7 @@ impl Host {
         host.error = match [named("gpulock_up"), named("gpulock_driver_up")]
             .map(|it| it.map(|it| it.value > 0.0))
         {
-            [None, _] => Some("unreachable: what answers there is not `gpulock serve`".into()),
+            [None, _] => Some("unreachable: what answers there is not 'gpulock serve'".into()),
             [Some(false), _] => Some("its daemon does not answer".into()),
             [_, Some(false)] => Some("it has no driver, or is paused".into()),
             _ => None,

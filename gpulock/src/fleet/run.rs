@@ -22,18 +22,18 @@ pub fn run(source: &Fleet, options: Run) -> Result<(), Failure> {
     let Run { choice, consent, terms, waiting, job, command } = options;
     if job.is_some() || !terms.terms().is_plain() {
         return Err(Failure::usage(
-            "`fleet run` has no --job, --mem, --cpus or --signal. Use `ssh HOST gpulock run` with those.",
+            "'fleet run' has no --job, --mem, --cpus or --signal. Use 'ssh HOST gpulock run' with those.",
         ));
     }
     if consent.preemptible {
         return Err(Failure::usage(
-            "`fleet run` locks its boards first, and so cannot borrow them. Use `ssh HOST gpulock run --preemptible`.",
+            "'fleet run' locks its boards first, and so cannot borrow them. Use 'ssh HOST gpulock run --preemptible'.",
         ));
     }
     let (selectors, begun) = (choice.selectors(Vec::new()), Instant::now());
     if selectors.share.is_some() {
         return Err(Failure::usage(
-            "`fleet run` chooses a host by its free boards, and takes them whole. Use `ssh HOST gpulock run --gpu-memory SIZE`.",
+            "'fleet run' chooses a host by its free boards, and takes them whole. Use 'ssh HOST gpulock run --gpu-memory SIZE'.",
         ));
     }
     let wanted = selectors.count.map_or(selectors.boards.len().max(1), |count| count as usize);

@@ -41,7 +41,7 @@ pub enum FetchError {
     Http(ureq::Error),
     #[error("its answer is not Prometheus's")]
     NotPrometheus,
-    #[error("it has no gpulock metrics. Does it scrape `gpulock serve`?")]
+    #[error("it has no gpulock metrics. Does it scrape 'gpulock serve'?")]
     NoMetrics,
     #[error("Prometheus cannot reach it")]
     DownInPrometheus,

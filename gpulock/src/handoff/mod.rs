@@ -41,7 +41,7 @@ impl Server {
         format!(
             "warning: this command hands its work to a {server} that is already running. That work \
              is not part of the job, and the boards are freed when the command returns.\n\
-             Put `gpulock run` inside instead: {instead}"
+             Put 'gpulock run' inside instead: {instead}"
         )
     }
 }

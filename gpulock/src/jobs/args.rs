@@ -26,7 +26,7 @@ Examples:
   gpulock update 13 --first        before your other jobs
   gpulock update 12 --parallel 2   two of its tasks at a time
 
-The other options are for tasks that wait. `--gpu any` and `--model any` take a choice back.";
+The other options are for tasks that wait. '--gpu any' and '--model any' take a choice back.";
 
 #[derive(clap::Args)]
 pub struct Submit {
@@ -59,7 +59,7 @@ pub struct Submit {
     /// Start when this booking of yours begins, before your other jobs
     #[arg(long, alias = "reservation", value_name = "ID", conflicts_with = "no_wait")]
     pub booking: Option<u64>,
-    /// Start only after `gpulock update ID --release`
+    /// Start only after 'gpulock update ID --release'
     #[arg(short = 'H', long, conflicts_with = "no_wait")]
     pub hold: bool,
     /// Slurm's way to say the next two: afterok:ID, afterany:ID, afternotok:ID or singleton
@@ -78,10 +78,10 @@ pub struct Submit {
     /// Mail only these of its notices: BEGIN, END, FAIL, ALL or NONE
     #[arg(long, value_name = "LIST", value_parser = values::mail_types)]
     pub mail_type: Option<Mail>,
-    /// Where that mail goes [default: the address in `gpulock prefs`]
+    /// Where that mail goes [default: the address in 'gpulock prefs']
     #[arg(long, value_name = "ADDRESS")]
     pub mail_user: Option<String>,
-    /// Then wait until it ends, as `gpulock wait` does
+    /// Then wait until it ends, as 'gpulock wait' does
     #[arg(short = 'W', long)]
     pub wait: bool,
     /// Run this line with sh, in place of a command

@@ -107,7 +107,7 @@ pub fn update(socket: &Path, options: Update) -> Result<(), Failure> {
     let (mut ids, changes) = split(options);
     if *changes == jobs::Update::default() {
         return Err(Failure::usage(
-            "say what to change, as in `--time +1h`, `--first` or `--hold`.",
+            "say what to change, as in '--time +1h', '--first' or '--hold'.",
         ));
     }
     // Each goes before all the others, so the first that is named is the last to be changed.

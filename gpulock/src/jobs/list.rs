@@ -132,7 +132,7 @@ fn list(mut jobs: Vec<Job>, has_users: bool) -> String {
     let mut text = lay_out([header].into_iter().chain(jobs.iter().map(cells)).collect());
     if left_out > 0 {
         text +=
-            &format!("{left_out} older jobs have ended. `gpulock jobs | less` shows them too.\n");
+            &format!("{left_out} older jobs have ended. 'gpulock jobs | less' shows them too.\n");
     }
     text
 }

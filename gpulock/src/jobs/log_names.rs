@@ -84,7 +84,7 @@ pub fn check(pattern: &str, index: Option<u32>) -> Result<(), Failure> {
     let shown = escape(pattern.replace("%0J", "%j").replace("%%", "%"));
     outcome.map_err(|error| {
         Failure::usage(format!(
-            "the log {shown} cannot be written: {error}. `-o FILE` names another."
+            "the log {shown} cannot be written: {error}. '-o FILE' names another."
         ))
     })
 }

@@ -71,7 +71,7 @@ fn submitted(socket: &Path, id: Selection) -> Result<Job, Failure> {
     let job: Job = ask(socket, &Request::Job(id))?;
     let why = || {
         format!(
-            "job {id} was started by `gpulock run`, and has its output and its exit status there."
+            "job {id} was started by 'gpulock run', and has its output and its exit status there."
         )
     };
     if job.submitted { Ok(job) } else { Err(Failure::Message(Fault::Invalid.exit_code(), why())) }

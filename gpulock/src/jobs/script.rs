@@ -55,7 +55,7 @@ pub fn find(command: &[OsString]) -> Result<Option<Copy>, Failure> {
         return match is_hurt && tidy != text {
             true => check_text(&tidy, &source).and(refuse(&format!(
                 "was saved for Windows, with CRLF line ends or a byte order mark, and would not run. \
-                 `dos2unix` mends that, and `gpulock submit < {source}` runs a mended copy."
+                 'dos2unix' mends that, and 'gpulock submit < {source}' runs a mended copy."
             ))),
             false => Ok(None),
         };
@@ -77,8 +77,8 @@ fn from_standard_input(command: &[OsString]) -> Result<Copy, Failure> {
     let text = if io::stdin().is_terminal() { Vec::new() } else { read(io::stdin())? };
     if text.trim_ascii().is_empty() {
         return Err(Failure::usage(
-            "there is nothing to run. Write `gpulock submit -- COMMAND`, `gpulock submit job.sh` or \
-             `gpulock submit < job.sh`.",
+            "there is nothing to run. Write 'gpulock submit -- COMMAND', 'gpulock submit job.sh' or \
+             'gpulock submit < job.sh'.",
         ));
     }
     let text = tidy(&text);

@@ -56,7 +56,7 @@ pub fn run(socket: &Path, mut options: Submit) -> Result<(), Failure> {
         if let Some((earlier, path)) = edited {
             say(&format!(
                 "job {earlier} still waits, and will use {} as it is now: that has changed since its \
-                 submission. `gpulock submit < SCRIPT` copies a script.",
+                 submission. 'gpulock submit < SCRIPT' copies a script.",
                 named_files::shown(&path, &asked.directory)
             ));
         }
@@ -67,7 +67,7 @@ pub fn run(socket: &Path, mut options: Submit) -> Result<(), Failure> {
     if is_watched && io::stdout().is_terminal() {
         let task = TaskId { job, index: asked.array.map(|array| array.outline().0) };
         let log = escape(log_path(&asked.log, task));
-        say(&format!("the log of {task} is {log}. `gpulock jobs` shows how it goes."));
+        say(&format!("the log of {task} is {log}. 'gpulock jobs' shows how it goes."));
     }
     if waits { super::wait::run(socket, vec![Selection::whole(job)]) } else { Ok(()) }
 }
@@ -192,7 +192,7 @@ fn check(program: &OsString, copy: Option<&Copy>) -> Result<(), Failure> {
             let file = run::line_of(std::slice::from_ref(program));
             Failure::Message(
                 code,
-                format!("{why}\nIf it is a script, `gpulock submit < {file}` runs a copy."),
+                format!("{why}\nIf it is a script, 'gpulock submit < {file}' runs a copy."),
             )
         }
         (failure, _) => failure,
@@ -212,7 +212,7 @@ fn send(socket: &Path, request: &Request, payload: &[u8]) -> Result<(JobId, Conv
     });
     if is_sent && matches!(outcome, Err(Error::Unreachable(_) | Error::TimedOut)) {
         say(
-            "the job may have been stored all the same. Look at `gpulock jobs` before you submit it again.",
+            "the job may have been stored all the same. Look at 'gpulock jobs' before you submit it again.",
         );
     }
     outcome

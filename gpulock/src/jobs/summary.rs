@@ -63,7 +63,7 @@ pub fn failures(array: &Job, failed: &[Job]) -> String {
     let counts = array.tasks.iter().flatten().filter(|(state, _)| state.is_failure());
     let (all, id) = (counts.map(|(_, count)| *count as usize).sum::<usize>(), array.id);
     if all == 0 {
-        return format!("\n`gpulock jobs {id} --all-tasks` lists its tasks.\n");
+        return format!("\n'gpulock jobs {id} --all-tasks' lists its tasks.\n");
     }
     let log = |task: &Job| task.error_log.clone().or(task.log.clone());
     let has_own_logs = failed.iter().any(|task| log(task) != log(array)) || failed.len() == 1;
@@ -86,5 +86,5 @@ pub fn failures(array: &Job, failed: &[Job]) -> String {
     if let more @ 1.. = all.saturating_sub(kinds.iter().map(|(.., tasks)| tasks.len()).sum()) {
         text += &format!("{more} more have failed.\n");
     }
-    text + &format!("`gpulock retry {id}` runs them again. --failed and --all-tasks list more.\n")
+    text + &format!("'gpulock retry {id}' runs them again. --failed and --all-tasks list more.\n")
 }

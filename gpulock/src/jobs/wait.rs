@@ -18,7 +18,7 @@ pub fn run(socket: &Path, ids: Vec<Selection>) -> Result<(), Failure> {
         ids.into_iter().map(|id| super::submitted(socket, id)).collect::<Result<_, _>>()?;
     if super::is_inside() && jobs.iter().any(|job| job.tries == 0 && !job.state.is_finished()) {
         say(
-            "this job keeps its boards while it waits, and so waits for ever if the other needs them. `--after` does not.",
+            "this job keeps its boards while it waits, and so waits for ever if the other needs them. '--after' does not.",
         );
     }
     let mut first_failure = None;

@@ -21,7 +21,7 @@ Usage:
   gpu_lock --id-to-hog [N]  lock a board, or board N, until it is freed; print its index or -1
   gpu_lock --free N         free board N
   gpu_lock --noverbose      print only who has each board
-This is gpulock: see `man gpu_lock`, and `gpulock run` for new work.
+This is gpulock: see 'man gpu_lock', and 'gpulock run' for new work.
 ";
 
 pub fn gpu_lock(socket: &Path, words: Vec<OsString>) -> Result<(), Failure> {
@@ -101,8 +101,8 @@ fn warn_of_renumbering(index: u32) {
     if visible.split(',').nth(index as usize) != Some(&index.to_string()) {
         say(&format!(
             "{DEVICES} is set to \"{}\", so CUDA's device {index} is not board {index}. Put \
-             `unset {DEVICES}; export {ORDER}={BY_BUS}` at the top of this script, or start the \
-             program with `gpulock run` and use device 0.",
+             'unset {DEVICES}; export {ORDER}={BY_BUS}' at the top of this script, or start the \
+             program with 'gpulock run' and use device 0.",
             common::text::escape(visible)
         ));
     }
@@ -110,7 +110,7 @@ fn warn_of_renumbering(index: u32) {
 
 fn warn_of_filter(index: u32) {
     say(&format!(
-        "this server is in deny mode, where CUDA counts only your own boards, so its device {index} may not be board {index}. Start the program with `gpulock run` and use device 0."
+        "this server is in deny mode, where CUDA counts only your own boards, so its device {index} may not be board {index}. Start the program with 'gpulock run' and use device 0."
     ));
 }
 

@@ -40,7 +40,7 @@ fn ask(socket: &Path) -> Answer {
 
 pub fn run(socket: &Path) -> Result<(), Failure> {
     if !io::stdout().is_terminal() {
-        return Err(Failure::usage("top needs a terminal. `gpulock status` prints once."));
+        return Err(Failure::usage("top needs a terminal. 'gpulock status' prints once."));
     }
     let screen = Screen::new(ask(socket)?, crate::status::wants_colour());
     // The daemon is asked on a thread, so that one which has stopped does not hold up the keys.

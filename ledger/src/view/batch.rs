@@ -17,7 +17,7 @@ impl Ending {
             (None, Some(reason)) => format!("has ended as {state}. {reason}"),
             (None, None) => format!("is {state}."),
         };
-        format!("your job {job} ({name}) {how} `gpulock jobs {job}` says more.")
+        format!("your job {job} ({name}) {how} 'gpulock jobs {job}' says more.")
     }
 }
 
@@ -28,7 +28,7 @@ impl Batch {
         let Record { id, begin, asked, .. } = &self.record;
         match blockers.as_slice() {
             _ if self.room() > 0 || self.waiting.is_empty() => None,
-            _ if asked.held => Some(format!("It is held, until `gpulock update {id} --release`.")),
+            _ if asked.held => Some(format!("It is held, until 'gpulock update {id} --release'.")),
             _ if self.is_early => {
                 begin.map(|time| format!("It does not begin before {}.", local(time)))
             }

@@ -42,7 +42,7 @@ impl View<'_> {
             return refusal;
         };
         let advice = format!(
-            "This container was made with GPU {boards}, which `gpulock run --gpu {boards} -- docker start {name}` \
+            "This container was made with GPU {boards}, which 'gpulock run --gpu {boards} -- docker start {name}' \
              waits for. For others, make it anew, as Compose's --force-recreate does."
         );
         Refusal::Advised { refusal: refusal.into(), advice }

@@ -36,7 +36,7 @@ impl View<'_> {
             };
             let closed: String = self.say_closed().iter().map(|it| format!("{it} ")).collect();
             let news =
-                format!("{why}. {closed}`gpulock run` and `gpulock submit` wait for one.{advice}");
+                format!("{why}. {closed}'gpulock run' and 'gpulock submit' wait for one.{advice}");
             return self.export(id.user, &[], &news);
         };
         let boards = ledger.boards_of_login(id.user, board, Some(hold.id));

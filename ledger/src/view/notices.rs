@@ -11,9 +11,9 @@ use crate::model::{Beginning, Board, EndReason, Expiry, News, Notice, StopReason
 
 const AFTER_LOSING_A_BOARD: &str = "A program that is already running, such as a REPL or a \
     notebook, still names it: restart that before it uses a GPU. A shell with the hook is corrected by \
-    itself, and any other by `eval \"$(gpulock env)\"`. `gpulock run` waits for a board.";
+    itself, and any other by 'eval \"$(gpulock env)\"'. 'gpulock run' waits for a board.";
 const AFTER_LOSING_A_BOARD_STEERED: &str = "A program that starts CUDA from now on gets another \
-    board if one is free. `gpulock run` waits for one.";
+    board if one is free. 'gpulock run' waits for one.";
 const CHECK_YOUR_WORK: &str = "Check what was running there";
 
 impl News {
@@ -144,7 +144,7 @@ impl View<'_> {
                  when one is free and nobody waits. {afterwards}"
             ),
             News::JobEnding { job, id: Some(id), at } => format!(
-                "your {job} on GPU {gpu} reaches its time limit in {}, and is stopped then. `gpulock update {id} --time +1h` asks for more.",
+                "your {job} on GPU {gpu} reaches its time limit in {}, and is stopped then. 'gpulock update {id} --time +1h' asks for more.",
                 brief(at.since(self.clock.now).as_secs_f64().round() as u64)
             ),
             News::JobEnding { job, at, .. } => format!(
@@ -185,13 +185,13 @@ impl View<'_> {
                 brief(idle.as_secs())
             ),
             News::IdleWhileWanted { idle } => format!(
-                "your GPU {gpu} has stood idle for {}, and others wait for it. `gpulock unlock {gpu}` \
+                "your GPU {gpu} has stood idle for {}, and others wait for it. 'gpulock unlock {gpu}' \
                  gives it back.",
                 brief(idle.as_secs())
             ),
             News::BookingBegan { id, end } => format!(
                 "booking {id} has begun: GPU {gpu} is yours until {}. A new login gets it, and so \
-                 does `gpulock run`. If you leave it unused for {}, it yields to a waiter.",
+                 does 'gpulock run'. If you leave it unused for {}, it yields to a waiter.",
                 self.ledger.minute(*end),
                 in_sentence(schedule.no_show.as_secs())
             ),
@@ -225,7 +225,7 @@ impl View<'_> {
             News::LoginServed => format!(
                 "a login of yours that had no GPU now has GPU {gpu}. Programs that are already \
                  running do not see it. A shell with the hook does, and any other after \
-                 `eval \"$(gpulock env)\"`."
+                 'eval \"$(gpulock env)\"'."
             ),
             News::Intruded { pid, intruder } => format!(
                 "{} is on your GPU {gpu}, with {}. They have been told.",
@@ -233,14 +233,14 @@ impl View<'_> {
                 process(pid)
             ),
             News::Intruding { pid, owners } => format!(
-                "your {} is on GPU {gpu}, which belongs to {}. Please end it; `gpulock run` gets \
+                "your {} is on GPU {gpu}, which belongs to {}. Please end it; 'gpulock run' gets \
                  you a board.",
                 process(pid),
                 owners.iter().map(|it| self.names.user(*it)).collect::<Vec<_>>().join(",")
             ),
             News::OverShare { held, used } => format!(
-                "you are using {} of GPU {gpu}, and your share of it is {}. {}{} Next time, `gpulock run \
-                 --gpu-memory SIZE` gets you more.{}",
+                "you are using {} of GPU {gpu}, and your share of it is {}. {}{} Next time, 'gpulock run \
+                 --gpu-memory SIZE' gets you more.{}",
                 size::at_least(*used),
                 size::exact(*held),
                 match self.ledger.policy.shares.on_excess {
@@ -299,7 +299,7 @@ impl View<'_> {
         let how_far = if is_limited { ", as far as your limit allows" } else { "" };
         let advice = match why {
             EndReason::Limit => "It has reached your limit on how long a hold may last".to_owned(),
-            _ => format!("`gpulock lock {gpu} --for TIME` sets a new end{how_far}"),
+            _ => format!("'gpulock lock {gpu} --for TIME' sets a new end{how_far}"),
         };
         format!("your {what} on GPU {gpu} ends in {left}. {advice}.")
     }
@@ -311,16 +311,16 @@ fn advice_for_vllm(board: BoardView<'_>, user: Uid, share: u64) -> Option<String
     let mut words = own.flat_map(|it| [it.name, it.command]).flatten();
     words.find(|it| it.to_lowercase().contains("vllm"))?;
     let thousandths = share * 1000 / board.board?.memory?.total.max(1);
-    Some(format!(" Give vLLM `--gpu-memory-utilization 0.{thousandths:03}`."))
+    Some(format!(" Give vLLM '--gpu-memory-utilization 0.{thousandths:03}'."))
 }
 
 /// Says which lock would cover what the user has beyond their shares, if one can be had.
 fn way_to_grow(board: &Board, user: Uid, excess: u64) -> Option<String> {
     let (index, more) = (board.index, excess.next_multiple_of(1024));
     if board.owners().all(|owner| owner == user) {
-        return Some(format!(" `gpulock lock {index}` gives you the whole board."));
+        return Some(format!(" 'gpulock lock {index}' gives you the whole board."));
     }
     let is_covered = more <= board.room() && board.holds_of(user).iter().all(|hold| hold.is_job());
     is_covered
-        .then(|| format!(" `gpulock lock {index} --gpu-memory {}` covers it.", size::exact(more)))
+        .then(|| format!(" 'gpulock lock {index} --gpu-memory {}' covers it.", size::exact(more)))
 }

@@ -22,7 +22,7 @@ impl BoardView<'_> {
 
     fn why_busy(self) -> Option<String> {
         let cure = format!(
-            "If that is nobody's, an administrator can `gpulock unlock --force {}`",
+            "If that is nobody's, an administrator can 'gpulock unlock --force {}'",
             self.index
         );
         let by_use = self.slot.tracker.cause.map(|cause| match cause {

@@ -23,15 +23,15 @@ impl Refusal {
         let (waits, to_wait) = match asker {
             Asker::Run => ("without --no-wait this waits", "leave out --no-wait"),
             Asker::Container => (
-                "`gpulock run -- docker …` waits",
-                "put `gpulock run -n COUNT --` before the command",
+                "'gpulock run -- docker …' waits",
+                "put 'gpulock run -n COUNT --' before the command",
             ),
-            Asker::Other => ("`gpulock run` waits", "use `gpulock run` or `gpulock lock --wait`"),
+            Asker::Other => ("'gpulock run' waits", "use 'gpulock run' or 'gpulock lock --wait'"),
         };
-        let elsewhere = format!("`gpulock status` shows the others, and {waits} for one.");
+        let elsewhere = format!("'gpulock status' shows the others, and {waits} for one.");
         let say_pid =
             |pid: &Option<u32>| pid.map_or("just starting".into(), |it| format!("pid {it}"));
-        const SEE_STATUS: &str = "`gpulock status` shows what this machine has.";
+        const SEE_STATUS: &str = "'gpulock status' shows what this machine has.";
         match self {
             Owned { board, owner } => {
                 format!("GPU {board} belongs to {}. {elsewhere}", name(*owner))
@@ -69,7 +69,7 @@ impl Refusal {
                 name(*waiter)
             ),
             Booked { board, by, starts_in } => format!(
-                "GPU {board} is {} {}, and this would run into that. `gpulock bookings` lists what is booked.",
+                "GPU {board} is {} {}, and this would run into that. 'gpulock bookings' lists what is booked.",
                 by.map_or("to be drained".into(), |user| format!("booked by {}", name(user))),
                 match starts_in.as_secs() {
                     0 => "from now on".into(),
@@ -81,7 +81,7 @@ impl Refusal {
             ),
             FullyBooked { next: None } => {
                 "That does not fit beside the other bookings and drains, \
-                 and no later time would. `gpulock bookings` lists them."
+                 and no later time would. 'gpulock bookings' lists them."
                     .into()
             }
             BookingLimit { key, most } => format!(
@@ -89,7 +89,7 @@ impl Refusal {
                 in_sentence(most.as_secs())
             ),
             NoSuchBooking { id } => {
-                format!("There is no booking {id}; `gpulock bookings` lists them.")
+                format!("There is no booking {id}; 'gpulock bookings' lists them.")
             }
             NotYourBooking { id } => {
                 format!(
@@ -102,7 +102,7 @@ impl Refusal {
             Advised { refusal, advice } => format!("{} {advice}", refusal.sentence(name, asker)),
             OverGroupLimit { group, total } => format!(
                 "That would take the group {} past the {total} boards that its members may have \
-                 together. `gpulock status` shows who has them.",
+                 together. 'gpulock status' shows who has them.",
                 escape(group)
             ),
             OverTime { most } => format!(
@@ -114,7 +114,7 @@ impl Refusal {
                 let which = if *choosy { "of the kind that you ask for " } else { "" };
                 let mig = mig_rule.map_or("", |rule| match rule {
                     MigRule::NotForScripts => {
-                        " This call takes no MIG instance; `gpulock run` does."
+                        " This call takes no MIG instance; 'gpulock run' does."
                     }
                     MigRule::OneAtATime => {
                         " MIG instances are given one at a time, unless --gpu lists them."
@@ -144,7 +144,7 @@ impl Refusal {
             ),
             Lost { board } => {
                 format!(
-                    "GPU {board} is lost: the driver cannot reach it. `gpulock status` says why."
+                    "GPU {board} is lost: the driver cannot reach it. 'gpulock status' says why."
                 )
             }
             Unanswered { board } => {
@@ -163,7 +163,7 @@ impl Refusal {
             ),
             OverLimit { limit, owned } => format!(
                 "That would take you past your limit of boards, which is {limit}: you have \
-                 GPU {}. `gpulock unlock N` gives one back.",
+                 GPU {}. 'gpulock unlock N' gives one back.",
                 Index::list(owned)
             ),
             Flood => {
@@ -182,12 +182,12 @@ impl Refusal {
             }
             NotOwner { board, owner } => format!(
                 "GPU {board} belongs to {}. Only they can release it, or an administrator with \
-                 `gpulock unlock --force {board}`.",
+                 'gpulock unlock --force {board}'.",
                 name(*owner)
             ),
             JobRunning { board, job: Some(job), .. } => format!(
                 "GPU {board} is held by your running job {job}, and is released when that ends. \
-                 `gpulock cancel {job}` ends it."
+                 'gpulock cancel {job}' ends it."
             ),
             JobRunning { board, pid, job: None } => format!(
                 "GPU {board} is held by your running job, {}, and is released when that ends.",
@@ -197,7 +197,7 @@ impl Refusal {
                 "Only administrators may do that: root and the members of the group {group}."
             ),
             NotOpener => "The file was opened by one user and written by another. Let the writer \
-                          open it, as in `echo VALUE | sudo tee FILE`."
+                          open it, as in 'echo VALUE | sudo tee FILE'."
                 .into(),
             NotYourProcess { pid } => format!("Process {pid} is not yours. Name one of your own."),
             NoSuchProcess { pid } => {
@@ -205,29 +205,29 @@ impl Refusal {
             }
             SpeaksForAnother => "Only root may speak for another user.".into(),
             OtherNamespace => "Your pid namespace is not the daemon's, so it cannot tell which \
-                               process you mean. Write `for 2h` or `hog`."
+                               process you mean. Write 'for 2h' or 'hog'."
                 .into(),
-            ReadOnly { name } => format!("The file `{name}` can only be read."),
-            NoSuchFile { name } => format!("There is no file `{name}`, and none can be made here."),
+            ReadOnly { name } => format!("The file '{name}' can only be read."),
+            NoSuchFile { name } => format!("There is no file '{name}', and none can be made here."),
             FileLock => {
-                "A file lock takes no board. Write `1` or `pid` to the board's `lock`.".into()
+                "A file lock takes no board. Write '1' or 'pid' to the board's 'lock'.".into()
             }
             NoSuchBoard { name } => {
-                format!("There is no GPU {}; `gpulock status` lists them.", quote(name))
+                format!("There is no GPU {}; 'gpulock status' lists them.", quote(name))
             }
             NoSuchJob => "There is no such job.".into(),
-            UnknownJob(id) => format!("There is no job {id}; `gpulock jobs` lists yours."),
+            UnknownJob(id) => format!("There is no job {id}; 'gpulock jobs' lists yours."),
             NotYourJob(id) => format!("Job {id} is not yours."),
             NotSubmitted(id) => format!(
-                "Job {id} was started by `gpulock run`. This needs one of `gpulock submit`."
+                "Job {id} was started by 'gpulock run'. This needs one of 'gpulock submit'."
             ),
             NothingToUpdate(id) => format!(
-                "Nothing of job {id} waits. A running job can only get another --time, and `gpulock \
-                 retry` takes these options for one that has ended."
+                "Nothing of job {id} waits. A running job can only get another --time, and 'gpulock \
+                 retry' takes these options for one that has ended."
             ),
             NotOneRunning(id, 0) => format!("Job {id} is not running."),
             NotOneRunning(id, count) => format!(
-                "Job {id} has {count} tasks running. Name one, as `gpulock jobs {} --all-tasks` does.",
+                "Job {id} has {count} tasks running. Name one, as 'gpulock jobs {} --all-tasks' does.",
                 id.job
             ),
             NoLonger { refusal, most } => {
@@ -252,11 +252,11 @@ impl Refusal {
                  backup. Submit it anew."
             ),
             CannotSubmit(why) => {
-                format!("You cannot submit a job: {why}. `gpulock run` still works.")
+                format!("You cannot submit a job: {why}. 'gpulock run' still works.")
             }
             Cancelled { by } => format!("{} has cancelled this job.", name(*by)),
             Slurms { board } => format!(
-                "Only Slurm gives out GPU {board}, and takes it back. `gpulock run --preemptible` \
+                "Only Slurm gives out GPU {board}, and takes it back. 'gpulock run --preemptible' \
                  can borrow it while it is idle."
             ),
             FixedShare { board } => {
@@ -271,16 +271,16 @@ impl Refusal {
                 format!("GPU {board} is already locked, by a script or a job of yours.")
             }
             NothingToExtend { board } => format!(
-                "You have no timed hold{} to extend. `gpulock lock --for TIME` takes one.",
+                "You have no timed hold{} to extend. 'gpulock lock --for TIME' takes one.",
                 board.map(|board| format!(" on GPU {board}")).unwrap_or_default()
             ),
             BeyondJob { boards } => format!(
-                "A job's container can have only that job's boards, which are what `--gpus all` \
+                "A job's container can have only that job's boards, which are what '--gpus all' \
                  gives, and this job has GPU {}.",
                 Index::list(boards)
             ),
             ContainerRunning { board, program } => format!(
-                "GPU {board} is held by your {program}, and is released when that exits, as after `docker stop`."
+                "GPU {board} is held by your {program}, and is released when that exits, as after 'docker stop'."
             ),
             JobIsStopping => "This job is being stopped, and can start no container.".into(),
             CountOfZero => "The count of boards must be 1 or more.".into(),
@@ -332,7 +332,7 @@ impl model::Invalid {
             NoTime => "A time limit cannot be no time.".into(),
             NoLimit => "The job has no time limit to add to.".into(),
             AlreadyRun(ran) => format!(
-                "The job has run for {} already, and --time counts from its start. `--time +1h` adds an hour.",
+                "The job has run for {} already, and --time counts from its start. '--time +1h' adds an hour.",
                 in_sentence(ran.as_secs())
             ),
             EarlySignal => {
@@ -344,7 +344,7 @@ impl model::Invalid {
                 format!("The job asks for {} cores, and this server has {}.", asked.cpus, all.cpus)
             }
             HostTooSmall { asked, all } => format!(
-                "The job asks for {} of the host's memory, and this server has {}. `--gpu-memory SIZE` \
+                "The job asks for {} of the host's memory, and this server has {}. '--gpu-memory SIZE' \
                  is for a board's.",
                 size::at_least(asked.memory),
                 size::at_most(all.memory)
@@ -358,7 +358,7 @@ impl model::Invalid {
             }
             BookingBegun => {
                 "The booking has begun, so only its end can move, and not into the past. \
-                 `--for +1h` adds an hour."
+                 '--for +1h' adds an hour."
                     .into()
             }
             NoProgram => "notify is the whole path of a program.".into(),

@@ -90,7 +90,7 @@ impl View<'_> {
             ),
             _ if wanted == 0 => return self.say_emptied(starter),
             _ if got.len() < wanted && course.job.is_some() => {
-                format!("has {has}{instead}. To have them all, give its job `-n {wanted}`.")
+                format!("has {has}{instead}. To have them all, give its job '-n {wanted}'.")
             }
             _ if got.len() < wanted => {
                 let limit = course.refusal.as_ref().filter(|it| it.is_about_user());
@@ -108,19 +108,19 @@ impl View<'_> {
                 let or_wait =
                     course.refusal.iter().map(|_| format!(" So does a program with {WAIT}=1h."));
                 format!(
-                    "has {has}{instead}. {why} `{run}` waits.{}{}",
+                    "has {has}{instead}. {why} '{run}' waits.{}{}",
                     String::from_iter(or_wait),
                     advice()
                 )
             }
             _ if course.is_boardless => format!(
-                "has {has} while it runs. For two, set CUDA_VISIBLE_DEVICES=0,1 or use `gpulock run -n 2 -- COMMAND`."
+                "has {has} while it runs. For two, set CUDA_VISIBLE_DEVICES=0,1 or use 'gpulock run -n 2 -- COMMAND'."
             ),
             _ if course.is_doubled && course.job.is_some() => format!(
-                "has {has}{instead}. Another of its job's programs is there too; a larger `-n` keeps them apart."
+                "has {has}{instead}. Another of its job's programs is there too; a larger '-n' keeps them apart."
             ),
             _ if course.is_doubled => format!(
-                "has {has}{instead}. Another of your programs is there too; `gpulock run -n COUNT -- COMMAND` \
+                "has {has}{instead}. Another of your programs is there too; 'gpulock run -n COUNT -- COMMAND' \
                  waits for a board for each."
             ),
             _ if course.is_as_named || starter.asked.names.is_none() => return None,
@@ -139,7 +139,7 @@ impl View<'_> {
         }
         Some(match ledger.shell_boards(shell).is_empty() && self.free().is_empty() {
             true => format!(
-                "has no GPU, since its login has none ({}). `gpulock run -- COMMAND` waits for one.{}",
+                "has no GPU, since its login has none ({}). 'gpulock run -- COMMAND' waits for one.{}",
                 self.holders(),
                 self.advice_for_job(user, 1)
             ),

@@ -209,7 +209,7 @@ impl<'a> View<'a> {
                 )
             }
             _ if is_reader && has_login_share && waiter.boards.share.is_none() => {
-                "Your login's share counts against your limit on boards. `gpulock unlock --login` gives it \
+                "Your login's share counts against your limit on boards. 'gpulock unlock --login' gives it \
                  back, and a job with --gpu-memory can use it."
                     .into()
             }

@@ -17,7 +17,7 @@ fn an_urgent_job_passes_its_users_sweep_and_a_held_one_waits_through_a_reboot() 
     assert_has(bob.fails("gpulock update 3 --first"), "Job 3 is not yours.");
     assert_has(
         alice.ok("gpulock update 3 --first; gpulock update 2 --hold"),
-        "`gpulock update 2 --release`",
+        "'gpulock update 2 --release'",
     );
     assert_has(alice.fails("gpulock update 1.2 --first"), "for all of job 1");
     host.reboot_daemon();

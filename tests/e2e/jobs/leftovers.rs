@@ -11,7 +11,7 @@ fn a_job_runs_until_what_it_has_left_is_done_and_its_command_decides_how_it_went
     alice.submit("--after 1 -- ls made");
     until(|| reason(&host.job("1")).to_owned(), |why| why.starts_with("Its command has exited."));
     assert_has(alice.ok("gpulock status"), "until what job 1 has left running exits");
-    assert_has(alice.fails("gpulock unlock 0"), "`gpulock cancel 1` ends it");
+    assert_has(alice.fails("gpulock unlock 0"), "'gpulock cancel 1' ends it");
     host.signal_daemon("KILL");
     host.start_daemon();
     host.await_samples();

@@ -27,7 +27,7 @@ fn an_arrays_failures_are_grouped_on_one_screen() {
         "35 done, 5 failed",
         "Each took:",
         "\n4 failed: 3,7-9\n  It ran out of GPU memory. torch.OutOfMemoryError: CUDA out of memory.",
-        "\n1 failed: 12\n  It exited with code 1. KeyError: lr\n`gpulock retry 1` runs them again.",
+        "\n1 failed: 12\n  It exited with code 1. KeyError: lr\n'gpulock retry 1' runs them again.",
     ] {
         assert_has(&summary, part);
     }
@@ -90,7 +90,7 @@ fn ram_and_cpu_are_shown_for_a_job_and_a_login_and_a_job_of_run_leaves_a_record(
     );
     host.reboot_daemon();
     for command in ["retry 1", "submit --after 1 -- true", "logs 1"] {
-        assert_has(alice.fails(&format!("cd; gpulock {command}")), "was started by `gpulock run`");
+        assert_has(alice.fails(&format!("cd; gpulock {command}")), "was started by 'gpulock run'");
     }
     assert_has(alice.ok("gpulock cancel 1"), "has already ended");
     assert_eq!(

@@ -37,7 +37,7 @@ fn a_booked_board_is_not_borrowed_and_the_advice_works() {
     assert_has(&said, "With --time 2h59m");
     assert_eq!(bob.lands("train; CUDA_VISIBLE_DEVICES=0 train"), ["none", "none"]);
     assert_eq!(bob.lands("gpulock run --time 2h -- train"), ["0"]);
-    assert_has(bob.fails("gpulock submit -- CUDA_VISIBLE_DEVICES=3 train"), "write `--gpu LIST`");
+    assert_has(bob.fails("gpulock submit -- CUDA_VISIBLE_DEVICES=3 train"), "write '--gpu LIST'");
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn a_job_that_takes_its_neighbours_share_is_stopped_and_vllm_is_told_its_fractio
     alice.nohup("gpulock run --gpu-memory 16G -- train 1000");
     bob.ok("cd; cp /usr/bin/train vllm");
     let modest = bob.nohup("gpulock run --gpu-memory 8G -- ./vllm 12000");
-    assert_has(host.told("bob", "over_share"), "Give vLLM `--gpu-memory-utilization 0.");
+    assert_has(host.told("bob", "over_share"), "Give vLLM '--gpu-memory-utilization 0.");
     host.await_samples();
     host.kill(&modest);
     host.await_samples();

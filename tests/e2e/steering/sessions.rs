@@ -49,7 +49,7 @@ fn each_task_and_each_of_a_jobs_workers_gets_the_jobs_own_boards() {
     bob.nohup(&format!("gpulock run -n 2 -- sh -c '{workers}'"));
     until(|| [0, 1, 2, 3].map(on), |counts| *counts == [0, 1, 1, 0]);
     let said = bob.ok("gpulock run -- env CUDA_VISIBLE_DEVICES=0,1 train");
-    assert_has(said, "To have them all, give its job `-n 2`.\non 3");
+    assert_has(said, "To have them all, give its job '-n 2'.\non 3");
 }
 
 #[test]

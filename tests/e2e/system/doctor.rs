@@ -62,7 +62,7 @@ fn in_the_files_of_pam_sshd_and_the_shells() {
             "warn  environment",
             "if it runs",
         ),
-        (line("s/optional/required/"), "FAULT pam", "it is `required`"),
+        (line("s/optional/required/"), "FAULT pam", "it is 'required'"),
         (line("s/$/ timeout=5/"), "FAULT pam", "lacks a unit"),
         (line("s|$| socket=/tmp/s|"), "FAULT pam", "it asks /tmp/s"),
         (line("s/$/ services=login/"), "FAULT pam", "leaves out sshd"),

@@ -130,7 +130,7 @@ fn a_job_that_pam_denies_waits_without_a_place_and_it_and_doctor_name_sssds_line
     // This is how pam_sss answers for a service that no policy is mapped to.
     host.write("/etc/pam.d/gpulock-job", "account required pam_debug.so acct=perm_denied\n");
     host.terminal("alice").submit("-- true");
-    let line = "`ad_gpo_map_batch = +gpulock-job`";
+    let line = "'ad_gpo_map_batch = +gpulock-job'";
     let job = until(|| host.job("1"), |job| job["reason"].to_string().contains(line));
     assert_eq!((&job["state"], host.queue().len()), (&"waiting".into(), 0));
     assert_has(host.terminal("root").fails("gpulock doctor"), line);

@@ -83,7 +83,7 @@ pub fn gres(text: &str) -> Result<Gpus, ValueError> {
         Some("") => "1".parse(),
         Some(rest) if rest.starts_with(':') && !rest.contains(',') => rest[1..].parse(),
         _ => Err(ValueError::Impossible(
-            "the only resource is gpu[:MODEL]:N, once. `--gpu-memory SIZE` asks for part of a board",
+            "the only resource is gpu[:MODEL]:N, once. '--gpu-memory SIZE' asks for part of a board",
         )),
     }
 }

@@ -277,7 +277,7 @@ pub fn scontrol(words: Vec<OsString>) -> Result<(), Failure> {
             ask::print(&(super::host_name() + "\n"))
         }
         _ => Err(Failure::usage(
-            "scontrol: only `show hostnames` works here. `gpulock jobs ID` shows a job, and `gpulock update` changes one.",
+            "scontrol: only 'show hostnames' works here. 'gpulock jobs ID' shows a job, and 'gpulock update' changes one.",
         )),
     }
 }

@@ -1,6 +1,6 @@
 // The overview's tiles, and a card for each board.
 
-import { bar, brief, element, gib, keyed, known, sentence, spread, withAttributes } from "./dom.js";
+import { bar, brief, element, gib, keyed, known, spread, withAttributes } from "./dom.js";
 
 // A board whose last reading is older than this is said to be silent.
 export const STALE_SECONDS = 6;
@@ -108,7 +108,7 @@ export function card(board, trace) {
     element("p", "model dim small", (board.name ?? "").replace(/^NVIDIA |GeForce | \(simulated\)$/g, "")),
     holder(board),
     board.sample_age > STALE_SECONDS && element("p", "silent mark small", `No new reading for ${brief(board.sample_age)}.`),
-    board.reason && (board.state !== "busy" || working(board).length === 0) && element("p", "reason dim small", ...sentence(board.reason)),
+    board.reason && (board.state !== "busy" || working(board).length === 0) && element("p", "reason dim small", board.reason),
     element("div", "loaded", spread("small", key("load", "Load"), known(board.utilization, (load) => `${load}%`)), bar(["load", 0, board.utilization / 100])),
     element("div", "filled", spread("small", key("memory", "Memory"), memory), bar(["memory", 0, board.memory_used / board.memory_total])),
     trace && plot(trace),

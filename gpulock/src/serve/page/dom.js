@@ -21,9 +21,6 @@ export function element(tag, className, ...children) {
   return node;
 }
 
-// The daemon's sentences have their commands between backticks.
-export const sentence = (text) => text.split("`").map((part, at) => (at % 2 ? element("code", "", part) : part));
-
 export function withAttributes(node, attributes) {
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
   return node;

@@ -1,7 +1,7 @@
 // Asking the server, and saying when what is shown is no longer the present.
 
 import { card, overview, STALE_SECONDS } from "./boards.js";
-import { brief, byId, element, sentence, setText, update } from "./dom.js";
+import { brief, byId, element, setText, update } from "./dom.js";
 import * as panels from "./panels.js";
 
 const POLL_MS = 2000;
@@ -20,7 +20,7 @@ function show({ status, states, tenures, traces, offers, waiting, queue, jobs, j
   setText(byId("host"), host);
   byId("simulated").hidden = !status.simulated;
   setText(byId("summary"), `${status.free.length} of ${count} free · ${waiting} waiting · driver ${status.driver.version ?? "unknown"}`);
-  update(byId("warnings"), status.warnings.map((warning) => element("p", "alert", ...sentence(`Warning: ${warning}.`))));
+  update(byId("warnings"), status.warnings.map((warning) => element("p", "alert", `Warning: ${warning}.`)));
   update(byId("offers"), [panels.offers(offers)]);
   update(byId("overview"), [overview(boards)]);
   update(byId("queue"), [panels.queue(queue)]);
@@ -45,7 +45,7 @@ function showAge() {
   document.body.classList.toggle("stale", why !== null);
   document.title = why === null ? title : `stale · ${host}`;
   byId("stale").hidden = why === null;
-  setText(byId("trouble"), why === null ? "" : `This is stale: ${why.replaceAll("`", "")}.`);
+  setText(byId("trouble"), why === null ? "" : `This is stale: ${why}.`);
   setText(byId("age"), age === null ? "No reading has come since the page was opened." : `The last reading was ${brief(age)} ago.`);
 }
 

@@ -1,6 +1,6 @@
 // The offers, the queue, the jobs, the timeline and the week. The server has put most of them in words.
 
-import { bar, element, keyed, known, sentence, spread, withAttributes } from "./dom.js";
+import { bar, element, keyed, known, spread, withAttributes } from "./dom.js";
 
 const list = (items, otherwise) => (items.length > 0 ? element("ul", "list", ...items) : element("p", "dim", otherwise));
 
@@ -13,7 +13,7 @@ export function queue(lines) {
   const item = ({ place, user, command, requests, wants, waited, why, until }) => {
     const who = [`${place}. `, element("strong", "", user), " ", element("span", "program", command), requests > 1 && ` ×${requests}`];
     const parts = [spread("", element("span", "", ...who), element("span", "dim small", `waited ${waited}`)), spread("small", element("span", "wants", wants), until)];
-    return keyed(JSON.stringify([user, command, wants]), element("li", "", ...parts, element("p", "why dim small", ...sentence(why))));
+    return keyed(JSON.stringify([user, command, wants]), element("li", "", ...parts, element("p", "why dim small", why)));
   };
   return list(lines.map(item), "Nobody is waiting.");
 }
@@ -22,9 +22,9 @@ export function jobs(all, isCut) {
   if (all === null) return element("p", "dim", "The jobs cannot be listed.");
   const item = ({ id, user, name, state, done }) => {
     const who = element("span", "", `${id} `, element("strong", "", user), " ", element("span", "program", name));
-    return keyed(id, element("li", "", spread("", who, element("span", "dim small", ...sentence(state))), done !== null && bar(["load", 0, done])));
+    return keyed(id, element("li", "", spread("", who, element("span", "dim small", state)), done !== null && bar(["load", 0, done])));
   };
-  const more = isCut ? [element("li", "dim", ...sentence("These are the oldest. `gpulock jobs --all` lists the rest."))] : [];
+  const more = isCut ? [element("li", "dim", "These are the oldest. 'gpulock jobs --all' lists the rest.")] : [];
   return list([...all.map(item), ...more], "No job is running.");
 }
 
@@ -65,7 +65,7 @@ export function week(report, period) {
   };
   const keys = [["load", "used"], ["unused", "held and not used"], ["unheld", "used without a hold"]];
   return [
-    ...(report.warning ? [element("p", "alert", ...sentence(`Warning: ${report.warning}.`))] : []),
+    ...(report.warning ? [element("p", "alert", `Warning: ${report.warning}.`)] : []),
     spread("period dim small", period.join(" to "), ...keys.map(([kind, words]) => element("span", `key ${kind}`, words))),
     element(
       "table",

@@ -237,7 +237,7 @@ fn someone_whose_login_share_keeps_them_from_a_whole_board_is_told_how_to_get_on
     server.command(|ledger| ledger.reconfigure(policy));
     (0..2).for_each(|pid| _ = server.login(ALICE + pid, pid).unwrap());
     assert_eq!(server.job(ALICE, 1, 2), WAITS);
-    assert!(server.why(ALICE, 2).contains("`gpulock unlock --login`"));
+    assert!(server.why(ALICE, 2).contains("'gpulock unlock --login'"));
     let shell = Shell { user: ALICE, ancestors: vec![0], ..Shell::default() };
     server.command(|ledger| ledger.give_up_login(&shell));
     assert_eq!(server.started(), [2]);

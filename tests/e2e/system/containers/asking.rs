@@ -105,7 +105,7 @@ fn every_way_of_asking_gives_only_the_makers_boards() {
     alice.ok("gpulock lock 2,3");
     assert_has(
         carol.fails("docker run --gpus all cuda true"),
-        "put `gpulock run -n COUNT --` before the command",
+        "put 'gpulock run -n COUNT --' before the command",
     );
 }
 
@@ -134,7 +134,7 @@ fn the_manuals_recipes_work_in_a_plain_login_without_the_proxy() {
 }
 
 #[test]
-#[ignore = "run by `make test-apptainer`"]
+#[ignore = "run by 'make test-apptainer'"]
 fn a_program_in_apptainer_sees_only_its_users_boards() {
     let host = Host::with_engines("");
     host.install_tree("apptainer", "/opt/apptainer");

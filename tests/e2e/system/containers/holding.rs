@@ -53,7 +53,7 @@ fn in_jobs(config: &str) {
     bob.ok("docker run -d --name borrower --restart always --gpus device=2 cuda sleep 600 && docker stop -t 0 borrower");
     assert_has(
         bob.fails("gpulock run --gpu 1 -- docker start borrower"),
-        "`gpulock run --gpu 2 -- docker start borrower` waits",
+        "'gpulock run --gpu 2 -- docker start borrower' waits",
     );
     host.until("free", "2");
     bob.ok(&format!(
