@@ -7,8 +7,8 @@ fn force_and_blocked_record_who_did_it_and_the_owner_is_told() {
     let host = Host::start(&["", "", ""], KEEP_NOTICES);
     let _logins = ["bob", "carol"].map(|user| host.login(user));
     host.terminal("ada").ok("echo 1 > /run/gpus/1/blocked; gpulock unlock --force 0");
-    assert_has(host.told("bob", "forced"), "ada has taken GPU 0 from you");
-    assert_has(host.told("carol", "blocked"), "ada has taken your GPU 1 out of service");
+    host.await_told("bob", "forced", "ada has taken GPU 0 from you");
+    host.await_told("carol", "blocked", "ada has taken your GPU 1 out of service");
     // Root's `0` is a force too, and through sudo it is the invoking user's.
     host.terminal("alice").ok("echo 0 | sudo tee /run/gpus/1/lock");
     let events = host.root("gpulock events");

@@ -37,7 +37,7 @@ fn a_booking_keeps_work_off_outlasts_a_reboot_and_becomes_a_timed_hold() {
         (host.holds(0), host.login("alice").devices()),
         (vec!["timed".into()], "0,1".into())
     );
-    assert_has(host.told("alice", "booking_began"), "booking 1 has begun");
+    host.await_told("alice", "booking_began", "booking 1 has begun");
     alice.ok("gpulock unbook 1");
     until(
         || (host.holds(1), host.read("bookings")),
@@ -81,13 +81,13 @@ fn work_that_runs_over_is_not_stopped_and_an_unused_booking_yields() {
     let job = bob.nohup("gpulock run -- sleep 600");
     host.until("0/owner", "bob");
     assert_has(alice.ok("gpulock book --at now --for 1h"), "may not be free by then (GPU 0 bob)");
-    assert_has(host.told("bob", "running_over"), "alice has booked your GPU 0");
-    assert_has(host.told("alice", "booking_late"), "still in the hands of bob");
+    host.await_told("bob", "running_over", "alice has booked your GPU 0");
+    host.await_told("alice", "booking_late", "still in the hands of bob");
     assert_eq!(host.read("0/owner"), "bob");
     bob.begin("gpulock run -q -- true");
     host.kill(&job);
     assert_eq!(bob.finish().0, 0);
-    assert_has(host.told("alice", "no_show"), "unused for 2s");
+    host.await_told("alice", "no_show", "unused for 2s");
 }
 
 #[test]

@@ -70,7 +70,7 @@ fn a_board_whose_driver_asks_for_a_reset_is_kept_back_with_the_reason_and_the_cu
     host.write_scenario("", &[&faulty(1), &faulty(2), ""]);
     until(|| host.each("state"), |states| *states == ["blocked", "blocked", "free"]);
     assert_eq!([host.read("0/owner"), host.read("0/blocked")], ["alice", "0"]);
-    assert_has(host.told("alice", "recovery"), "GPU 0 has a fault: the driver asks for a reset");
+    host.await_told("alice", "recovery", "GPU 0 has a fault: the driver asks for a reset");
     assert_eq!([alice.put("1", "1/lock"), host.login("bob").devices()], ["EBUSY", "2"]);
     assert_has(alice.last_error(), "the driver asks for a reboot");
 
@@ -102,7 +102,7 @@ fn a_board_whose_call_times_out_is_not_given_out_and_is_lost_only_if_that_goes_o
     assert_eq!((host.events("lost").len(), host.notices("lost").len()), (0, 0));
 
     host.write_scenario("", &[slow, "", ""]);
-    assert_has(host.told("alice", "lost"), "the driver timed out");
+    host.await_told("alice", "lost", "the driver timed out");
 }
 
 #[test]

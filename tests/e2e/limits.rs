@@ -116,8 +116,8 @@ fn max_hold_ends_a_hold_after_a_warning_and_its_work_keeps_the_board_busy() {
     host.terminal("ada").ok(renewals);
 
     for (user, board) in [("alice", 0), ("bob", 1), ("carol", 2), ("ada", 3)] {
-        assert_has(host.told(user, "ending"), "reached your limit");
-        assert_has(host.told(user, "ended"), &format!("GPU {board}"));
+        host.await_told(user, "ending", "reached your limit");
+        host.await_told(user, "ended", &format!("GPU {board}"));
     }
     until(|| host.each("state"), |states| states[..3] == ["busy", "free", "free"]);
     assert_eq!(bob.put("1", "0/lock"), "EBUSY");

@@ -69,7 +69,7 @@ fn a_process_makes_only_its_own_instance_busy_and_an_xid_reaches_only_its_owner(
 
     let _logins = ["carol", "bob"].map(|user| host.login(user));
     host.set_boards(&[&format!("{on_first}\nxids = [{{ code = 31, gpu_instance = 9 }}]")]);
-    assert_has(host.told("bob", "xid"), "GPU 0/mig/2 has reported Xid error 31");
+    host.await_told("bob", "xid", "GPU 0/mig/2 has reported Xid error 31");
     assert_eq!(host.events("xid").len(), 1);
     assert_eq!(host.events("intrusion").len(), 0);
 }
@@ -97,7 +97,7 @@ fn a_new_partitioning_between_pause_and_resume_is_picked_up() {
     );
     assert_eq!(host.read("free"), "0/mig/0,0/mig/1");
     assert_eq!(host.read(&format!("by-uuid/{}/state", mig_uuid(40, 1))), "lost");
-    assert_has(host.told("bob", "lost"), "the driver no longer lists it");
+    host.await_told("bob", "lost", "the driver no longer lists it");
     assert_eq!(host.login("carol").devices(), mig_uuid(20, 1));
     bob.exit();
     until(|| host.root("ls /run/gpus/0/mig"), |listed| listed == "0\n1");

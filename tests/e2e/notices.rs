@@ -28,11 +28,8 @@ fn a_process_on_anothers_board_is_marked_and_both_are_told_once() {
         host.set_boards(&[&format!("process = [{}]", processes.join(", "))]);
     };
     on_board(&[&hers, &roots, &his]);
-    assert_has(
-        host.told("alice", "intruded"),
-        &format!("bob is on your GPU 0, with sleep (pid {his})"),
-    );
-    assert_has(host.told("bob", "intruding"), "GPU 0, which belongs to alice");
+    host.await_told("alice", "intruded", &format!("bob is on your GPU 0, with sleep (pid {his})"));
+    host.await_told("bob", "intruding", "GPU 0, which belongs to alice");
     assert_has(host.read("status"), "! GPU 0 belongs to alice, and is being used by bob.");
     let marked = |line: &&str| line.contains("[intruder]");
     assert_eq!(
@@ -104,11 +101,11 @@ fn owners_are_told_of_an_end_a_loss_and_an_xid_but_not_of_a_pause() {
     let host = Host::start(&["", ""], KEEP_NOTICES);
     let _alice = host.login("alice");
     host.terminal("bob").ok("gpulock lock --for 2s");
-    assert_has(host.told("bob", "ending"), "your timed hold on GPU 1 ends in");
+    host.await_told("bob", "ending", "your timed hold on GPU 1 ends in");
     host.root("gpulock pause && gpulock resume");
 
     host.set_boards(&["xids = [{ code = 13 }, { code = 13 }]", ""]);
-    assert_has(host.told("alice", "xid"), "your GPU 0 has reported Xid error 13");
+    host.await_told("alice", "xid", "your GPU 0 has reported Xid error 13");
     until(|| host.events("xid").len(), |count| *count == 2);
     assert_eq!(host.notices("lost").len(), 0);
 
@@ -116,8 +113,8 @@ fn owners_are_told_of_an_end_a_loss_and_an_xid_but_not_of_a_pause() {
         "",
         &["lost = true\nxids = [{ code = 13 }, { code = 13 }, { code = 79 }]", ""],
     );
-    assert_has(host.told("alice", "lost"), "your GPU 0 is lost: the board has fallen off the bus");
-    until(|| host.told("alice", "xid"), |message| message.contains("error 79"));
+    host.await_told("alice", "lost", "your GPU 0 is lost: the board has fallen off the bus");
+    host.await_told("alice", "xid", "error 79");
     assert_eq!(host.notices("xid").len(), 2);
 }
 
@@ -166,7 +163,7 @@ fn users_text_stays_text() {
 
     let shown = r#"\x1b[2J\x0dBcc: "$(x)"#;
     assert_has(alice.shell.line_with("bob is on your GPU"), shown);
-    assert_has(host.told("alice", "intruded"), shown);
+    host.await_told("alice", "intruded", shown);
     let mail = until(|| host.log("mail"), |mail| mail.contains("stops these"));
     let (headers, body) = mail.split_once("\n\n").unwrap();
     assert!(!headers.contains("Bcc") && body.contains(shown), "{mail}");

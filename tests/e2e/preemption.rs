@@ -27,7 +27,7 @@ fn a_job_a_lock_that_does_not_wait_and_a_logins_program_each_preempt() {
     host.install_train();
     assert_eq!(host.login("carol").lands("train"), ["0"]);
     host.await_exit(&job);
-    assert_has(host.told("bob", "preempted"), "is preempted, because its board is wanted");
+    host.await_told("bob", "preempted", "is preempted, because its board is wanted");
     assert_eq!(host.json("status.json")["counters"]["preemptions"], 4);
 }
 

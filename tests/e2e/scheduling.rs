@@ -185,7 +185,7 @@ fn a_hog_that_stands_idle_while_others_wait_is_shown_and_its_owner_told() {
     host.terminal("alice").ok("gpulock lock --hog");
     host.enqueue(&mut host.terminal("bob"), "gpulock run -- true");
     assert_has(host.read("status"), "under alice's lock, while others wait.");
-    assert_has(host.told("alice", "idle"), "'gpulock unlock 0' gives it back");
+    host.await_told("alice", "idle", "'gpulock unlock 0' gives it back");
 }
 
 #[test]

@@ -37,8 +37,8 @@ fn at_its_limit_a_job_is_warned_and_gets_sigterm_once_with_time_to_save_its_work
         alice.run(&format!("gpulock run --time 2s -- bash -c \"{job}\"")),
         (3, "saved".into())
     );
-    assert_has(host.told("alice", "job_ending"), "reaches its time limit in");
-    assert_has(host.told("alice", "timed_out"), "SIGTERM now, and SIGKILL in 30s");
+    host.await_told("alice", "job_ending", "reaches its time limit in");
+    host.await_told("alice", "timed_out", "SIGTERM now, and SIGKILL in 30s");
     host.until("free", "0,1,2");
     assert_eq!(host.json("status.json")["counters"]["time_limits"], 1);
 }

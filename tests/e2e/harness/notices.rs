@@ -21,4 +21,12 @@ impl Host {
         let find = || self.notices(kind).into_iter().rfind(|notice| notice["user"] == user);
         until(find, Option::is_some).unwrap()["message"].as_str().unwrap().into()
     }
+
+    /// Waits for a notice that has `part` in its message. Others of its kind may come before or after it.
+    #[track_caller]
+    pub fn await_told(&self, user: &str, kind: &str, part: &str) {
+        let theirs =
+            || Vec::from_iter(self.notices(kind).into_iter().filter(|it| it["user"] == user));
+        until(theirs, |all| all.iter().any(|it| it["message"].as_str().unwrap().contains(part)));
+    }
 }

@@ -33,7 +33,7 @@ fn a_job_has_its_submitters_surroundings_and_a_logins_limits() {
             json!("/home/alice/50%j dir/gpulock-1.out")
         ]
     );
-    assert_has(host.told("alice", "job_done"), "your job 1 (sh) is done.");
+    host.await_told("alice", "job_done", "your job 1 (sh) is done.");
 }
 
 #[test]
@@ -201,7 +201,7 @@ fn what_has_gone_by_the_start_fails_the_job_with_the_reason() {
         ("It was not run: ./mine: command not found.", &json!(127))
     );
     assert_eq!(reason(&host.job("3")), "It got no board within 2s.");
-    assert_has(host.told("alice", "job_failed"), "has ended as failed.");
+    host.await_told("alice", "job_failed", "has ended as failed.");
 }
 
 #[test]

@@ -33,7 +33,7 @@ fn a_colleague_can_neither_read_nor_end_nor_repeat_a_job_and_an_administrator_ca
 
     let mut ada = host.terminal("ada");
     ada.ok("gpulock cancel 1");
-    assert_has(host.told("alice", "job_failed"), "ada has cancelled it.");
+    host.await_told("alice", "job_failed", "ada has cancelled it.");
 }
 
 #[test]

@@ -9,8 +9,8 @@ fn the_user_is_marked_and_all_on_the_board_are_told() {
     let [mut alice, _bob] = ["alice", "bob"].map(|user| host.login(user));
     let pid = alice.nohup("sleep 600");
     host.set_boards(&[&computing(&[(&pid, 20_480)])]);
-    assert_has(host.told("alice", "over_share"), "using 20G of GPU 0, and your share of it is 8G");
-    assert_has(host.told("bob", "neighbour_over_share"), "alice is using more than their share");
+    host.await_told("alice", "over_share", "using 20G of GPU 0, and your share of it is 8G");
+    host.await_told("bob", "neighbour_over_share", "alice is using more than their share");
     let status = host.read("status");
     assert_has(&status, "! alice is using 20G of GPU 0, and holds 8G.");
     assert_has(&status, "a job that takes what is promised to another is stopped.");
@@ -36,12 +36,9 @@ fn the_excess_is_stopped_after_a_warning_and_no_neighbour_is() {
 
     let runaway = alice.nohup("sh -c 'trap \"\" TERM; exec sleep 600'");
     host.set_boards(&[&computing(&[&innocent[..], &[(&runaway, 3000)]].concat())]);
-    assert_has(host.told("alice", "over_share"), "Unless you use less within 1s");
+    host.await_told("alice", "over_share", "Unless you use less within 1s");
     host.await_exit(&runaway);
-    assert_has(
-        host.told("alice", "stopped_for_excess"),
-        &format!("(pid {runaway}) on GPU 0 is stopped"),
-    );
+    host.await_told("alice", "stopped_for_excess", &format!("(pid {runaway}) on GPU 0 is stopped"));
 
     let job = alice.submit("--gpu-memory 1G -- gate");
     let task = host.await_gate(&job);

@@ -71,7 +71,7 @@ fn a_job_that_takes_its_neighbours_share_is_stopped_and_vllm_is_told_its_fractio
     alice.nohup("gpulock run --gpu-memory 16G -- train 1000");
     bob.ok("cd; cp /usr/bin/train vllm");
     let modest = bob.nohup("gpulock run --gpu-memory 8G -- ./vllm 12000");
-    assert_has(host.told("bob", "over_share"), "Give vLLM '--gpu-memory-utilization 0.");
+    host.await_told("bob", "over_share", "Give vLLM '--gpu-memory-utilization 0.");
     host.await_samples();
     host.kill(&modest);
     host.await_samples();
@@ -89,7 +89,7 @@ fn an_idle_notebook_is_shown_and_told_and_with_stop_after_makes_way() {
     let notebook = alice.nohup("train 500");
     until(|| host.holds(0).len(), |holds| *holds == 2);
     host.enqueue(&mut host.terminal("bob"), "gpulock run -- sleep 600");
-    assert_has(host.told("alice", "idle"), "your program on GPU 0 has been idle");
+    host.await_told("alice", "idle", "your program on GPU 0 has been idle");
     assert_has(host.root("gpulock status"), "under alice's program, while others wait");
     host.reconfigure(&format!("{config}\nidle.stop_after = '2s'"));
     host.told("alice", "idle_ending");

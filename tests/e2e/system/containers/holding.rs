@@ -41,7 +41,7 @@ fn in_jobs(config: &str) {
     bob.ok(&format!("docker stop long && gpulock wait {id}"));
     bob.ok(&format!("{job} --time 5s -- {}", docker("timed")));
     await_stop(&host, "timed");
-    assert_has(host.told("bob", "timed_out"), "container:timed");
+    host.await_told("bob", "timed_out", "container:timed");
 
     let id = bob.submit(&format!("--gpu 2 -- sh -c '{}; sleep 600'", docker("submitted")));
     until(|| bob.ok("docker ps"), |all| all.contains("submitted"));
@@ -97,7 +97,7 @@ fn a_restarted_container_takes_its_boards_again_or_stays_stopped() {
     // Whoever waits is ahead of a restart.
     let waiter = host.enqueue(&mut alice, "gpulock run --gpu 2 -- sleep 600");
     host.kill(&pid);
-    assert_has(host.told("bob", "container_stopped"), "your container web is stopped");
+    host.await_told("bob", "container_stopped", "your container web is stopped");
     assert_eq!(host.events("container_stopped")[0]["container"], "web");
     await_stop(&host, "web");
     host.until("2/owner", "alice");

@@ -41,8 +41,8 @@ fn through_the_proxy(config: &str, opens: &str) {
         (&"bob".into(), &"own".into(), &false.into())
     );
     host.set_boards(&[&running(&stray), &running(&own), "", ""]);
-    assert_has(host.told("alice", "intruded"), "bob is on your GPU 0");
-    assert_has(host.told("bob", "intruding"), "which belongs to alice");
+    host.await_told("alice", "intruded", "bob is on your GPU 0");
+    host.await_told("bob", "intruding", "which belongs to alice");
     assert_eq!(host.notices("intruded").len(), 1);
     until(
         || ["used_hours", "unheld_hours"].map(|it| hours(&host, "bob", it)),
