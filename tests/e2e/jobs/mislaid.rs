@@ -48,6 +48,7 @@ fn a_removed_users_job_and_booking_keep_no_board_and_do_not_pass_to_the_uids_nex
     bob.submit("-n 2 -- true");
     bob.ok("gpulock book -n 2 --at +10m --for 1h");
     alice.fails("gpulock run --no-wait -- true");
+    assert_has(bob.ok("gpulock jobs 2"), "Directory");
 
     host.root("cp /etc/passwd /tmp; sed -i /^bob:/d /etc/passwd");
     let bookings = || host.root("gpulock bookings --json").matches("\"uid\"").count();
@@ -56,10 +57,11 @@ fn a_removed_users_job_and_booking_keep_no_board_and_do_not_pass_to_the_uids_nex
     alice.ok("gpulock run --no-wait -- true");
     assert_has(host.root("gpulock jobs --user bob"), "2   bob");
 
-    host.root("sed s/^bob:/dora:/ /tmp/passwd > /etc/passwd");
+    host.root("sed -i s/^bob:/dora:/ /etc/shadow; sed s/^bob:/dora:/ /tmp/passwd > /etc/passwd");
     until(|| host.queue().len(), |waiters| *waiters == 1);
     assert_eq!(bookings(), 0);
-    until(|| bob.ok("gpulock jobs 2"), |shown| !shown.contains("Directory"));
+    let shown = host.login("dora").ok("gpulock jobs 2");
+    assert!(!shown.contains("Directory"), "{shown}");
     // The directory service was only down.
     host.root("cp /tmp/passwd /etc");
     until(bookings, |count| *count == 1);
