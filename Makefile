@@ -8,18 +8,20 @@ SCRIPTS := .ci/run etc/remove-from-pam $(addprefix etc/deb/,postinst prerm postr
 	$(wildcard etc/*.sh etc/*/*.sh tests/*.sh tests/*/*.sh)
 export BUILD := $(or $(CARGO_TARGET_DIR),target)/release
 DEBUG := $(dir $(BUILD))debug
+RELEASE := cargo build --release --workspace --locked \
+	--exclude gpulock-simulation --exclude gpulock-traces --exclude gpulock-trials
 
 # Only the end-to-end tests run as root, and nothing is compiled as root on another's behalf.
 E2E := cargo test --workspace --locked --test e2e \
 	$(if $(SUDO),--config 'target."cfg(unix)".runner="sudo --preserve-env=SUITE"')
 
 .PHONY: build deb rpm install uninstall demo demo-shell test test-world test-system test-released test-vm \
-	test-python2 test-libcuda test-apptainer day replay lint lint-page check-gpu bench bench-schedule simulate mutants soak fuzz
+	test-python2 test-libcuda test-apptainer day replay lint lint-page check-gpu trials bench bench-schedule simulate mutants soak fuzz
 .NOTPARALLEL:
 
 build:
 	@! command -v apt-get >/dev/null || tests/setup.sh build
-	cargo build --release --workspace --locked
+	$(RELEASE)
 
 deb rpm: build
 	etc/$@/build.sh
@@ -30,7 +32,7 @@ install:
 	@etc/deb/install.sh
 else
 install:
-	$(if $(shell command -v cargo),cargo build --release --workspace --locked)
+	$(if $(shell command -v cargo),$(RELEASE))
 	DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' PAMDIR='$(PAMDIR)' etc/install.sh
 endif
 
@@ -50,12 +52,13 @@ test-world:
 	@tests/setup.sh build python hub axe world lab
 	cargo build --workspace --locked
 	cargo test --workspace --locked --exclude gpulock-tests -- $(ONLY)
-	@# These tests mostly wait.
-	$(E2E) -- --test-threads $$(($$(nproc) + 1)) --skip system:: --skip released:: $(ONLY)
+	@# The end-to-end tests wait for much of their time, so more run at once than there are cores.
+	$(E2E) -- --test-threads $$(($$(nproc) + 2)) --skip system:: --skip released:: $(ONLY)
 
 test-system: deb rpm
 	@tests/setup.sh system $(if $(SUITE),,slurm)
-	$(E2E) -- $(or $(addprefix system::,$(ONLY)),system:: --skip system::upgrade:: $(if $(SUITE),--skip system::slurm::))
+	$(E2E) -- --test-threads $$(($$(nproc) + 1)) \
+		$(or $(addprefix system::,$(ONLY)),system:: --skip system::upgrade:: $(if $(SUITE),--skip system::slurm::))
 
 # Apart from the two above, which therefore also run in a tree that lacks the released commit.
 test-released: deb
@@ -93,9 +96,12 @@ test-apptainer: deb
 	@tests/setup.sh system apptainer
 	$(E2E) -- --ignored in_apptainer
 
+trials: build
+	cargo build --release --locked --package gpulock-trials
+
 # `make bench ONLY="pam read"` runs some of its parts. These need the booted system.
 BOOTED := jobs docker
-bench: build
+bench: trials
 ifneq ($(filter-out $(BOOTED),$(or $(ONLY),all)),)
 	@tests/setup.sh python world peers
 	@$(SUDO) tests/trials/run.sh $(BUILD) bench $(filter-out $(BOOTED),$(ONLY))
@@ -120,7 +126,7 @@ mutants:
 	@tests/setup.sh build
 	python3 tests/simulation/mutants.py
 
-soak: build
+soak: trials
 	@tests/setup.sh world
 	@$(SUDO) tests/trials/run.sh $(BUILD) soak $(or $(SEED),1) $(or $(OPERATIONS),100000) $(or $(KILLS),1000)
 
